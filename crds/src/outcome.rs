@@ -1,0 +1,82 @@
+//! How far a job is, and a worker's last word.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The version of [`Outcome`] that this release writes.
+pub const OUTCOME_VERSION: u32 = 1;
+/// Kubernetes keeps this many bytes of a termination message.
+pub const MAX_OUTCOME_BYTES: usize = 4096;
+
+/// How far training is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// Agent steps trained on, each counted once.
+    pub env_steps: u64,
+    /// Batches trained on.
+    pub updates: u64,
+    /// Agent steps trained on per second: recently while the job runs, and over the whole run at its end.
+    pub steps_per_second: f64,
+    /// The mean return of the last 100 episodes. Absent until one has ended.
+    pub mean_return: Option<f64>,
+    /// The mean, over samples, of the updates between choosing an action and training on it.
+    pub policy_lag: f64,
+    /// The stage that limits speed: actors, inference, training or allReduce.
+    pub bottleneck: Option<String>,
+    /// Seconds since training began.
+    pub seconds: f64,
+    /// Episodes that have ended in the steps trained on.
+    pub episodes: u64,
+    /// Updates in which all ranks skipped a step because its loss or gradient was not finite.
+    pub skipped_updates: u64,
+}
+
+/// What a worker writes as it exits. It exits 0 exactly when `success` is set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Outcome {
+    pub version: u32,
+    pub success: bool,
+    /// One CamelCase word, fit for a condition: `MeanReturnReached`, `NoGpu`, `PeerLost`.
+    pub reason: String,
+    pub message: String,
+    /// Whether starting the worker again could help.
+    pub retryable: bool,
+    pub progress: Option<Progress>,
+    pub parameters: Option<u64>,
+    /// Of this learner's ranks, in order.
+    pub weight_checksums: Vec<String>,
+}
+
+impl Outcome {
+    /// The reason of a learner that stopped only because another failed. The other's reason is the cause.
+    pub const PEER_LOST: &str = "PeerLost";
+    /// The reason of a worker that was told to stop by a signal.
+    pub const INTERRUPTED: &str = "Interrupted";
+
+    pub fn success(reason: &str, message: impl Into<String>) -> Self {
+        Self { success: true, ..Self::failure(reason, message, false) }
+    }
+
+    pub fn failure(reason: &str, message: impl Into<String>, retryable: bool) -> Self {
+        Self { version: OUTCOME_VERSION, reason: reason.into(), message: message.into(), retryable, ..Self::default() }
+    }
+
+    /// JSON that fits a termination message. A long message loses its end.
+    pub fn to_json(&self) -> String {
+        let mut outcome = self.clone();
+        loop {
+            let json = serde_json::to_string(&outcome).expect("an outcome has no map keys to refuse");
+            if json.len() < MAX_OUTCOME_BYTES || outcome.message.is_empty() {
+                return json;
+            }
+            outcome.message.truncate(outcome.message.floor_char_boundary(outcome.message.len() * 7 / 8));
+        }
+    }
+
+    /// `None` for anything else, such as the log tail that Kubernetes substitutes after a crash.
+    pub fn from_json(text: &str) -> Option<Self> {
+        serde_json::from_str::<Self>(text).ok().filter(|outcome| outcome.version > 0)
+    }
+}

@@ -1,0 +1,219 @@
+//! A job's settings with every default filled in. They are pinned when the job starts.
+
+use serde::{Deserialize, Serialize};
+
+/// Everything about a job that cannot change while it runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub environment: Environment,
+    pub algorithm: Algorithm,
+    pub loss: Loss,
+    pub model: Model,
+    pub training: Training,
+    pub learners: Learners,
+    pub inference: Inference,
+    pub actors: Actors,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Environment {
+    pub id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Algorithm {
+    Impala(Impala),
+    Ppo(Ppo),
+    A2c(ActorCritic),
+    A3c(ActorCritic),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Impala {
+    pub lambda: f64,
+    pub rho_clip: f64,
+    pub c_clip: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ppo {
+    /// GAE's lambda. With GAE off this is 1: plain bootstrapped returns.
+    pub lambda: f64,
+    pub clip: f64,
+    pub epochs: u32,
+    pub minibatches: u32,
+    pub normalize_advantages: bool,
+    pub kl_penalty: Option<KlPenalty>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KlPenalty {
+    pub target: f64,
+    pub initial_cost: f64,
+}
+
+/// The settings that A2C and A3C share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ActorCritic {
+    pub lambda: f64,
+}
+
+/// The terms that every algorithm's loss has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Loss {
+    pub discount: f64,
+    pub value_cost: f64,
+    pub entropy_cost: Schedule,
+}
+
+/// A value that moves linearly between `(environment steps, value)` points, and is level outside them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Schedule {
+    /// The value at step 0.
+    pub start: f64,
+    /// In order of steps.
+    pub points: Vec<(u64, f64)>,
+}
+
+impl Schedule {
+    pub fn constant(value: f64) -> Self {
+        Self { start: value, points: Vec::new() }
+    }
+
+    pub fn at(&self, env_steps: u64) -> f64 {
+        let (mut from_step, mut from) = (0, self.start);
+        for &(step, value) in &self.points {
+            if env_steps < step {
+                return from + (value - from) * (env_steps - from_step) as f64 / (step - from_step) as f64;
+            }
+            (from_step, from) = (step, value);
+        }
+        from
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Model {
+    pub encoder: Encoder,
+    /// The widths of the layers after the encoder. `None` follows the encoder, once the spaces are known.
+    pub hidden: Option<Vec<u32>>,
+    /// `None` follows the encoder.
+    pub activation: Option<Activation>,
+    pub memory: Memory,
+    pub memory_size: u32,
+    /// Whether the value function has a network of its own.
+    pub separate_value: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Encoder {
+    Auto,
+    Mlp,
+    NatureCnn,
+    ImpalaResnet,
+    CausalConv,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Activation {
+    Tanh,
+    Relu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Memory {
+    None,
+    Lstm,
+    Gru,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Training {
+    pub unroll_length: u32,
+    /// Environment steps per update over all ranks: a multiple of `unroll_length`.
+    pub batch_size: u32,
+    /// The most steps in one backward pass: a multiple of `unroll_length`. `None` is a rank's whole share.
+    pub micro_batch_size: Option<u32>,
+    /// The bound on mean policy lag, in updates. 0 is synchronous: one batch per policy version.
+    pub max_policy_lag: u32,
+    pub learning_rate: Schedule,
+    pub optimizer: Optimizer,
+    /// 0 turns clipping off.
+    pub max_grad_norm: f64,
+    /// Rewards are clipped to plus or minus this, and then scaled.
+    pub reward_clip: Option<f64>,
+    pub reward_scale: f64,
+    pub normalize_observations: bool,
+    pub normalize_returns: bool,
+    pub seed: u64,
+    /// In deterministic mode, the fixed number of actors.
+    pub lockstep_actors: Option<u32>,
+}
+
+impl Training {
+    /// The unrolls in one batch.
+    pub fn unrolls(&self) -> usize {
+        (self.batch_size / self.unroll_length) as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Optimizer {
+    Adam { beta1: f64, beta2: f64, epsilon: f64 },
+    RmsProp { decay: f64, momentum: f64, epsilon: f64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Learners {
+    pub replicas: u32,
+    pub gpus: u32,
+    pub cpu_ranks: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inference {
+    pub location: Location,
+    pub device: InferenceDevice,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Location {
+    Learner,
+    Actor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum InferenceDevice {
+    Cpu,
+    /// The first training GPU also infers.
+    SharedGpu,
+    /// The first GPU infers and the rest train.
+    DedicatedGpu,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Actors {
+    pub envs_per_actor: u32,
+    /// How many groups share an actor's environments, as evenly as they can: 1 to `envs_per_actor`.
+    pub groups: u32,
+}

@@ -1,0 +1,130 @@
+//! What a runner hands to one worker process.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Settings;
+
+/// The variable that holds a worker's [`WorkerConfig`] as JSON.
+pub const CONFIG_VAR: &str = "RLJOB_CONFIG";
+/// The variable that holds the job's token, which every gRPC call carries.
+pub const TOKEN_VAR: &str = "RLJOB_TOKEN";
+/// The variable that holds the IP address at which other learners reach this one.
+pub const ADDRESS_VAR: &str = "RLJOB_ADDRESS";
+/// The variable that names the file for a worker's [`Outcome`](crate::outcome::Outcome).
+pub const OUTCOME_VAR: &str = "RLJOB_OUTCOME_FILE";
+/// The version of [`WorkerConfig`] that this release writes and reads.
+pub const CONFIG_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerConfig {
+    pub version: u32,
+    pub job: String,
+    pub index: u32,
+    /// Counts the starts of this worker, from 0.
+    pub attempt: u32,
+    pub role: Role,
+    /// Every learner's `host:port`, by index. Rendezvous is at the first.
+    pub learners: Vec<String>,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Learner(LearnerPlan),
+    Actor,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LearnerPlan {
+    pub listen: Listen,
+    /// The ranks of the whole job.
+    pub world_size: u32,
+    /// This learner's ranks, in order. The first runs in the learner's own process.
+    pub ranks: Vec<RankPlan>,
+    /// How many ranks share this learner's CPU allowance: its own in a pod, the whole job's locally.
+    pub ranks_on_host: u32,
+    /// Where this learner runs inference. Empty when actors do.
+    pub inference: Vec<Device>,
+    /// The limits at launch. A runner sends later edits over gRPC.
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Listen {
+    /// This port, on the learner's own address.
+    Port(u16),
+    /// The runner has bound the socket and passes it as standard input, so no port can be taken in between.
+    Stdin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RankPlan {
+    pub rank: u32,
+    pub learner: u32,
+    pub device: Device,
+    /// This rank's steps of each batch: a whole number of unrolls, possibly none.
+    pub batch_size: u32,
+    /// Where this rank's unrolls start in the job's batch.
+    pub first_unroll: u32,
+}
+
+/// The first limit that is reached completes the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    /// The generation of the spec that these came from. A learner keeps the highest.
+    pub revision: u64,
+    pub env_steps: Option<u64>,
+    pub mean_return: Option<f64>,
+    pub seconds: Option<f64>,
+}
+
+/// A device, numbered as the process sees it, and spelt `cpu` or `cuda:N`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Device {
+    Cpu,
+    Cuda(u32),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.pad("cpu"),
+            Self::Cuda(index) => f.pad(&format!("cuda:{index}")),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.strip_prefix("cuda:").map(str::parse) {
+            Some(Ok(index)) => Ok(Self::Cuda(index)),
+            None if text == "cpu" => Ok(Self::Cpu),
+            _ => Err(format!("{text:?} is not a device; write cpu or cuda:N")),
+        }
+    }
+}
+
+impl From<Device> for String {
+    fn from(device: Device) -> Self {
+        device.to_string()
+    }
+}
+
+impl TryFrom<String> for Device {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}

@@ -1,0 +1,79 @@
+//! The job's token, on both ends of a call.
+
+use std::{fmt, time::Duration};
+
+use subtle::ConstantTimeEq;
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, Endpoint},
+};
+
+const HEADER: &str = "authorization";
+
+/// How often an idle peer is pinged, and how long it has to answer before it counts as lost.
+pub const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(20));
+/// HTTP/2 flow control must not make a large observation wait for acknowledgements.
+pub const WINDOW_BYTES: u32 = 16 << 20;
+
+/// A connection to a learner whose calls carry the token.
+pub type Connection = InterceptedService<Channel, Token>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("the job's token must be printable ASCII, and not empty")]
+    Token,
+    #[error("{0:?} is not a learner's host:port")]
+    Address(String),
+}
+
+/// As an interceptor, adds the token to outgoing calls.
+#[derive(Clone)]
+pub struct Token(AsciiMetadataValue);
+
+impl Token {
+    pub fn new(secret: &str) -> Result<Self, ConnectError> {
+        if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(ConnectError::Token);
+        }
+        let mut value: AsciiMetadataValue = format!("Bearer {secret}").parse().map_err(|_| ConnectError::Token)?;
+        value.set_sensitive(true);
+        Ok(Self(value))
+    }
+
+    /// Connects on first use, and resolves the name again on each reconnection. Call it inside a Tokio runtime.
+    pub fn connect(&self, address: &str) -> Result<Connection, ConnectError> {
+        let channel = Endpoint::from_shared(format!("http://{address}"))
+            .map_err(|_| ConnectError::Address(address.into()))?
+            .connect_timeout(Duration::from_secs(3))
+            .http2_keep_alive_interval(KEEP_ALIVE.0)
+            .keep_alive_timeout(KEEP_ALIVE.1)
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .connect_lazy();
+        Ok(InterceptedService::new(channel, self.clone()))
+    }
+
+    /// An interceptor that refuses incoming calls without this token.
+    pub fn guard(&self) -> impl Interceptor + Clone + use<> {
+        let expected = self.0.clone();
+        move |request: Request<()>| match request.metadata().get(HEADER) {
+            Some(given) if given.as_bytes().ct_eq(expected.as_bytes()).into() => Ok(request),
+            _ => Err(Status::unauthenticated("the call does not carry this job's token")),
+        }
+    }
+}
+
+impl Interceptor for Token {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert(HEADER, self.0.clone());
+        Ok(request)
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(hidden)")
+    }
+}

@@ -1,0 +1,198 @@
+//! Action distributions on the host: how a network's outputs are laid out, and sampling from them.
+
+use std::f32::consts::TAU;
+
+use crate::{
+    policy::Decisions,
+    seed::{Key, Rng},
+    space::Space,
+};
+
+/// What a forbidden action's logit becomes. It is finite, so that entropies and gradients stay so.
+pub const MASKED_LOGIT: f32 = -1e9;
+
+/// One independent part of an action.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Head {
+    /// This many logits, for one action value: the index.
+    Categorical(usize),
+    /// This many logits, each for an action value of 0 or 1.
+    Bernoulli(usize),
+    /// This many means and then as many log standard deviations, for as many action values.
+    Gaussian(usize),
+}
+
+impl Head {
+    /// The distribution's parameters in a row of network outputs.
+    pub fn parameters(self) -> usize {
+        match self {
+            Self::Categorical(size) | Self::Bernoulli(size) => size,
+            Self::Gaussian(size) => 2 * size,
+        }
+    }
+
+    /// The values in a row of actions.
+    pub fn width(self) -> usize {
+        match self {
+            Self::Categorical(_) => 1,
+            Self::Bernoulli(size) | Self::Gaussian(size) => size,
+        }
+    }
+
+    /// Appends an action and returns its log-probability.
+    fn sample(self, parameters: &[f32], rng: &mut Rng, actions: &mut Vec<f32>) -> f32 {
+        match self {
+            Self::Categorical(_) => {
+                let (choice, log_prob) = choose(parameters, rng);
+                actions.push(choice as f32);
+                log_prob
+            }
+            Self::Bernoulli(_) => {
+                parameters.iter().map(|&logit| Self::Categorical(2).sample(&[0., logit], rng, actions)).sum()
+            }
+            Self::Gaussian(size) => {
+                let (means, log_stds) = parameters.split_at(size);
+                let draw = |(mean, log_std): (&f32, &f32)| {
+                    let noise = rng.normal() as f32;
+                    actions.push(mean + noise * log_std.exp());
+                    -0.5 * (noise * noise + TAU.ln()) - log_std
+                };
+                means.iter().zip(log_stds).map(draw).sum()
+            }
+        }
+    }
+}
+
+/// Draws in one pass, keeping each candidate with its share of the mass so far.
+fn choose(logits: &[f32], rng: &mut Rng) -> (usize, f32) {
+    let max = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let (mut choice, mut total) = (0, 0.);
+    for (index, logit) in logits.iter().enumerate() {
+        let mass = (logit - max).exp();
+        total += mass;
+        if rng.uniform() * f64::from(total) < f64::from(mass) {
+            choice = index;
+        }
+    }
+    (choice, logits[choice] - max - total.ln())
+}
+
+/// The heads of an action space, in the order of its leaves.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ActionLayout {
+    heads: Vec<Head>,
+    /// For each action value: its bounds, and whether it is a whole number.
+    bounds: Vec<(f32, f32, bool)>,
+}
+
+impl ActionLayout {
+    pub fn new(space: &Space) -> Self {
+        let (mut heads, mut bounds) = (Vec::new(), Vec::new());
+        for leaf in space.leaves() {
+            match leaf.space {
+                Space::Box { dtype, low, high, .. } => {
+                    heads.push(Head::Gaussian(leaf.elements()));
+                    let pairs = low.iter().cycle().zip(high.iter().cycle()).take(leaf.elements());
+                    let whole = !dtype.name().starts_with("float");
+                    bounds.extend(pairs.map(|(&low, &high)| (low as f32, high as f32, whole)));
+                }
+                Space::Discrete(size) => {
+                    heads.push(Head::Categorical(*size));
+                    bounds.push((0., (size - 1) as f32, false));
+                }
+                Space::MultiDiscrete(sizes) => {
+                    heads.extend(sizes.iter().map(|&size| Head::Categorical(size)));
+                    bounds.extend(sizes.iter().map(|size| (0., (size - 1) as f32, false)));
+                }
+                Space::MultiBinary(count) => {
+                    heads.push(Head::Bernoulli(*count));
+                    bounds.extend(std::iter::repeat_n((0., 1., false), *count));
+                }
+                Space::Tuple(_) | Space::Dict(_) => unreachable!("a leaf has no children"),
+            }
+        }
+        Self { heads, bounds }
+    }
+
+    pub fn heads(&self) -> &[Head] {
+        &self.heads
+    }
+
+    /// The values in one row of distribution parameters.
+    pub fn parameters(&self) -> usize {
+        self.heads.iter().map(|head| head.parameters()).sum()
+    }
+
+    /// The values in one row of actions.
+    pub fn width(&self) -> usize {
+        self.bounds.len()
+    }
+
+    /// Appends one decision for each row of `parameters`. A row's decision depends only on it and its key.
+    pub fn sample(&self, parameters: &[f32], keys: &[Key], decisions: &mut Decisions) {
+        assert_eq!(parameters.len(), keys.len() * self.parameters(), "one row of parameters for each key");
+        let mut rest = parameters;
+        for key in keys {
+            let (mut rng, mut log_prob) = (key.rng(), 0.);
+            for head in &self.heads {
+                let own;
+                (own, rest) = rest.split_at(head.parameters());
+                log_prob += head.sample(own, &mut rng, &mut decisions.actions);
+            }
+            decisions.log_probs.push(log_prob);
+        }
+    }
+
+    /// Brings rows of actions into the space, for the environment. Training uses them as they were drawn.
+    pub fn clip(&self, actions: &mut [f32]) {
+        for (action, &(low, high, whole)) in actions.iter_mut().zip(self.bounds.iter().cycle()) {
+            *action = if whole { action.round() } else { *action }.max(low).min(high);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::space::Dtype;
+
+    const DRAWS: usize = 20_000;
+
+    fn draw(space: Space, row: &[f32]) -> Decisions {
+        let keys: Vec<_> = (0..DRAWS as u64).map(|index| Key(7).child(index)).collect();
+        let mut decisions = Decisions::default();
+        ActionLayout::new(&space).sample(&row.repeat(DRAWS), &keys, &mut decisions);
+        decisions
+    }
+
+    #[test]
+    fn categorical_draws_follow_the_softmax_and_skip_masked_actions() {
+        let expected = [0., 0.2, 0.5, 0.3, 0.];
+        let drawn = draw(Space::Discrete(5), &expected.map(|p: f32| (p.ln() + 50.).max(MASKED_LOGIT)));
+        for (index, p) in expected.into_iter().enumerate() {
+            let share = drawn.actions.iter().filter(|&&action| action == index as f32).count() as f32 / DRAWS as f32;
+            assert!((share - p).abs() <= p * 0.05, "action {index} had a share of {share}");
+        }
+        for (action, log_prob) in drawn.actions.iter().zip(&drawn.log_probs) {
+            assert!((log_prob.exp() - expected[*action as usize]).abs() < 1e-5);
+        }
+    }
+
+    #[test]
+    fn a_tuple_draws_each_part_from_its_own_parameters() {
+        let space = Space::Tuple(vec![Space::MultiBinary(1), Space::symmetric(&[9.])]);
+        let drawn = draw(space, &[3f32.ln(), 2., 0.5f32.ln()]);
+        let mean = |of: &dyn Fn(&[f32]) -> f32| drawn.actions.chunks(2).map(of).sum::<f32>() / DRAWS as f32;
+        assert!((mean(&|row| row[0]) - 0.75).abs() < 0.01);
+        assert!((mean(&|row| row[1]) - 2.).abs() < 0.01);
+        assert!((mean(&|row| (row[1] - 2.).powi(2)) - 0.25).abs() < 0.01);
+    }
+
+    #[test]
+    fn clipping_keeps_bounds_and_rounds_integer_boxes() {
+        let whole = Space::Box { dtype: Dtype::I32, shape: vec![2], low: vec![0.], high: vec![5.] };
+        let mut actions = [-3., 1.6, 9., 0.25, -1., 0.4];
+        ActionLayout::new(&Space::Tuple(vec![Space::symmetric(&[2.]), whole])).clip(&mut actions);
+        assert_eq!(actions, [-2., 2., 5., 0.25, 0., 0.]);
+    }
+}

@@ -1,0 +1,17 @@
+//! The trainer's vocabulary, with no tensors, network or cluster in it.
+//!
+//! ```text
+//! Env ── observations ──► Policy ── Decisions ──► Env ── Transitions ──┐
+//!             └────────────────────────┴───────────────────────────────┴─► Recorder ─► Unrolls
+//! ```
+
+pub mod actions;
+pub mod env;
+pub mod mlp;
+pub mod policy;
+pub mod seed;
+pub mod space;
+pub mod unrolls;
+
+/// An error from behind one of this crate's traits. Its text is written for the user.
+pub type Fault = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,144 @@
+//! One dense layer, written once over any [`Lanes`].
+
+use super::{
+    Activation,
+    lanes::{LANES, Lanes, Portable},
+};
+
+/// A tile of this many rows and vectors keeps eight sums in registers, enough to hide the latency of FMA.
+const TILE_ROWS: usize = 4;
+const TILE_VECTORS: usize = 2;
+const TILE_WIDTH: usize = TILE_VECTORS * LANES;
+
+type Strip = [[f32; LANES]; TILE_VECTORS];
+
+/// Applies a layer to rows that are `stride` apart, and writes rows that are [`Layer::stride`] apart.
+pub type Kernel = fn(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]);
+
+#[derive(Debug)]
+pub struct Layer {
+    pub inputs: usize,
+    pub outputs: usize,
+    activation: Activation,
+    /// For each tile's worth of outputs: the biases, then each input's weights. The last is padded with zeros.
+    panels: Vec<Strip>,
+}
+
+impl Layer {
+    pub fn new(inputs: usize, outputs: usize, activation: Activation) -> Self {
+        Self { inputs, outputs, activation, panels: vec![Strip::default(); outputs.div_ceil(TILE_WIDTH) * (inputs + 1)] }
+    }
+
+    pub fn stride(&self) -> usize {
+        self.outputs.next_multiple_of(TILE_WIDTH)
+    }
+
+    pub fn load(&mut self, weight: &[f32], bias: &[f32]) {
+        assert_eq!((weight.len(), bias.len()), (self.outputs * self.inputs, self.outputs), "the layer's sizes");
+        for (output, (row, bias)) in weight.chunks(self.inputs).zip(bias).enumerate() {
+            let panel = &mut self.panels[output / TILE_WIDTH * (self.inputs + 1)..];
+            for (strip, value) in panel.iter_mut().zip(std::iter::once(bias).chain(row)) {
+                strip.as_flattened_mut()[output % TILE_WIDTH] = *value;
+            }
+        }
+    }
+}
+
+pub fn fastest() -> Kernel {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(kernel) = super::lanes::avx2::kernel() {
+        return kernel;
+    }
+    portable
+}
+
+pub fn portable(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]) {
+    dense::<Portable>(layer, inputs, stride, outputs);
+}
+
+// No closures from here on: they would be compiled without the caller's target features.
+#[inline(always)]
+pub fn dense<V: Lanes>(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]) {
+    let rows = inputs.len() / stride;
+    let tiled = rows - rows % TILE_ROWS;
+    for row in (0..tiled).step_by(TILE_ROWS) {
+        tile::<V, TILE_ROWS>(layer, &inputs[row * stride..], stride, &mut outputs[row * layer.stride()..]);
+    }
+    for row in tiled..rows {
+        tile::<V, 1>(layer, &inputs[row * stride..], stride, &mut outputs[row * layer.stride()..]);
+    }
+    let vectors = outputs[..rows * layer.stride()].as_chunks_mut::<LANES>().0;
+    for vector in vectors {
+        *vector = match layer.activation {
+            Activation::Identity => return,
+            Activation::Tanh => tanh(V::load(vector)).store(),
+            Activation::Relu => V::load(vector).clamp(0., f32::INFINITY).store(),
+        };
+    }
+}
+
+#[inline(always)]
+fn tile<V: Lanes, const ROWS: usize>(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]) {
+    let mut rows = [inputs; ROWS];
+    for (index, row) in rows.iter_mut().enumerate() {
+        *row = &inputs[index * stride..][..layer.inputs];
+    }
+    for (index, panel) in layer.panels.chunks_exact(layer.inputs + 1).enumerate() {
+        let mut sums = [[V::load(&panel[0][0]), V::load(&panel[0][1])]; ROWS];
+        for (input, strip) in panel[1..][..layer.inputs].iter().enumerate() {
+            for (sum, row) in sums.iter_mut().zip(rows) {
+                let value = V::splat(row[input]);
+                *sum = [value.mul_add(V::load(&strip[0]), sum[0]), value.mul_add(V::load(&strip[1]), sum[1])];
+            }
+        }
+        for (row, sum) in sums.iter().enumerate() {
+            let place = &mut outputs[row * layer.stride() + index * TILE_WIDTH..][..TILE_WIDTH];
+            place.copy_from_slice([sum[0].store(), sum[1].store()].as_flattened());
+        }
+    }
+}
+
+/// Lambert's continued fraction for tanh, cut after 14 terms and multiplied out: `x P(x²) / Q(x²)`.
+const FRACTION: ([f32; 7], [f32; 8]) = {
+    // Numerator and denominator both follow `next = (2k - 1) last + x² before`.
+    let mut before = [[0f64; 8], [1., 0., 0., 0., 0., 0., 0., 0.]];
+    let mut last = [before[1]; 2];
+    let mut term = 2;
+    while term <= 14 {
+        let mut next = [[0.; 8]; 2];
+        let mut index = 0;
+        while index < 16 {
+            let (side, power) = (index / 8, index % 8);
+            let shifted = if power == 0 { 0. } else { before[side][power - 1] };
+            next[side][power] = (2 * term - 1) as f64 * last[side][power] + shifted;
+            index += 1;
+        }
+        (before, last, term) = (last, next, term + 1);
+    }
+    let (mut p, mut q, mut power) = ([0.; 7], [0.; 8], 0);
+    while power < 8 {
+        if power < 7 {
+            p[power] = (last[0][power] / last[1][0]) as f32;
+        }
+        q[power] = (last[1][power] / last[1][0]) as f32;
+        power += 1;
+    }
+    (p, q)
+};
+
+/// Beyond 8.5, tanh is within a rounding error of 1.
+#[inline(always)]
+fn tanh<V: Lanes>(x: V) -> V {
+    let x = x.clamp(-8.5, 8.5);
+    let square = x.mul(x);
+    x.mul(polynomial(&FRACTION.0, square)).div(polynomial(&FRACTION.1, square))
+}
+
+#[inline(always)]
+fn polynomial<V: Lanes, const N: usize>(coefficients: &[f32; N], x: V) -> V {
+    let mut sum = V::splat(coefficients[N - 1]);
+    for &coefficient in coefficients[..N - 1].iter().rev() {
+        sum = sum.mul_add(x, V::splat(coefficient));
+    }
+    sum
+}

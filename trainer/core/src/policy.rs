@@ -1,0 +1,57 @@
+//! The seams through which actors and learners use a model without knowing what it is.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{Fault, seed::Key, unrolls::Unrolls};
+
+/// Everything that a policy needs in order to act: parameters, then normaliser statistics.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Weights {
+    /// The number of updates behind these values.
+    pub version: u64,
+    pub values: Arc<Vec<f32>>,
+}
+
+/// What a policy chose, one row for each observation.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Decisions {
+    /// Rows of [`ActionLayout::width`](crate::actions::ActionLayout::width) values, not yet clipped to any bounds.
+    pub actions: Vec<f32>,
+    pub log_probs: Vec<f32>,
+}
+
+/// When an inference batch closes: at this size or after this wait, whichever is first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batching {
+    pub rows: usize,
+    pub wait: Duration,
+}
+
+pub trait Policy: Send {
+    /// The values of recurrent state for each environment. 0 without memory.
+    fn state_size(&self) -> usize;
+
+    fn batching(&self) -> Batching;
+
+    fn load(&mut self, weights: &[f32]) -> Result<(), Fault>;
+
+    /// Appends a decision for each packed observation, drawn with its key, and advances `state` in place.
+    /// The caller zeroes an environment's state when an episode begins.
+    fn act(&mut self, observations: &[u8], keys: &[Key], state: &mut [f32], decisions: &mut Decisions)
+    -> Result<(), Fault>;
+}
+
+/// The gradient of the loss over one whole batch, computed away from the learner.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Gradient {
+    /// In the layout of the parameters.
+    pub values: Vec<f32>,
+    /// Whatever else the learner needs from the batch, such as losses and observation moments.
+    pub statistics: Vec<f64>,
+}
+
+/// A policy that can also differentiate its loss, with the same copy of the model.
+pub trait GradientSource: Policy {
+    /// `env_steps` is where schedules stand.
+    fn gradient(&mut self, unrolls: &Unrolls, env_steps: u64) -> Result<Gradient, Fault>;
+}

@@ -1,0 +1,2 @@
+mod collective;
+pub use collective::{Alone, Collective, CollectiveError};
