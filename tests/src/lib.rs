@@ -1,0 +1,3 @@
+//! What the tests that drive the built binaries share.
+
+pub mod cluster;

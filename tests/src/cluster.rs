@@ -1,0 +1,190 @@
+//! Real Kubernetes for tests, in two tiers. `docs/testing.md` says what each needs.
+//!
+//! ```no_run
+//! # use rljob_tests::cluster::Cluster;
+//! # fn test(manifest: &str) {
+//! let Some(cluster) = Cluster::control_plane() else { return };
+//! cluster.install_crd();
+//! let namespace = cluster.namespace("example");
+//! let verdict = namespace.try_kubectl(&["apply", "--dry-run=server", "-f", "-"], manifest);
+//! # }
+//! ```
+//!
+//! A cluster ends when it is dropped or when the test process does, so tests may share one in a `static`.
+
+mod keeper;
+mod namespace;
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use keeper::{Keeper, Tier};
+pub use namespace::Namespace;
+use tempfile::TempDir;
+
+/// Names the kubeconfig of an existing cluster for the tests with real pods.
+pub const KUBECONFIG_VAR: &str = "RLJOB_TEST_KUBECONFIG";
+/// How long a condition may take. It is generous, because it only bounds a test that is failing.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+pub struct Cluster {
+    kubeconfig: PathBuf,
+    source: Source,
+}
+
+enum Source {
+    Started(Keeper),
+    /// Someone else's cluster, with a folder for the clients' caches.
+    Named(TempDir),
+}
+
+impl Cluster {
+    /// An API server and etcd on loopback. No controller, scheduler or kubelet runs.
+    ///
+    /// Where they cannot run, says why and gives `None`, or panics when `CI=true`.
+    pub fn control_plane() -> Option<Self> {
+        Self::start(Tier::ControlPlane)
+    }
+
+    /// A cluster that runs pods on two nodes: the one that [`KUBECONFIG_VAR`] names, or else a new one.
+    ///
+    /// Where there is none, says why and gives `None`, or panics when `CI=true`.
+    pub fn with_nodes() -> Option<Self> {
+        let Some(kubeconfig) = env::var_os(KUBECONFIG_VAR).filter(|path| !path.is_empty()) else {
+            return Self::start(Tier::Nodes);
+        };
+        let kubeconfig = repository().join(kubeconfig);
+        // Given a missing file, kubectl would try a server on localhost.
+        assert!(kubeconfig.is_file(), "{KUBECONFIG_VAR} names {}, which is not a file", kubeconfig.display());
+        Some(Self { kubeconfig, source: Source::Named(TempDir::new().expect("a temporary folder")) })
+    }
+
+    fn start(tier: Tier) -> Option<Self> {
+        if let Some(why) = tier.obstacle() {
+            let notice = match tier {
+                Tier::ControlPlane => format!("the tests on a real API server cannot run: {why}"),
+                Tier::Nodes => format!("the tests with real pods cannot run: {why}. Or set {KUBECONFIG_VAR}"),
+            };
+            assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{notice}");
+            // The test runner would hide what `eprintln!` prints.
+            writeln!(io::stderr(), "\nSKIPPED: {notice} (see docs/testing.md)").expect("standard error is open");
+            return None;
+        }
+        let keeper = Keeper::start(tier);
+        Some(Self { kubeconfig: keeper.folder.join("kubeconfig"), source: Source::Started(keeper) })
+    }
+
+    /// A folder that goes when the cluster does.
+    pub fn folder(&self) -> &Path {
+        match &self.source {
+            Source::Started(keeper) => &keeper.folder,
+            Source::Named(folder) => folder.path(),
+        }
+    }
+
+    /// Any program, set up to reach this cluster and no other.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = match &self.source {
+            Source::Started(keeper) => keeper.command(program.as_ref()),
+            Source::Named(_) => Command::new(program),
+        };
+        for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("HELM_")) {
+            command.env_remove(name);
+        }
+        command.current_dir(repository()).env("PATH", search_path()).env("KUBECONFIG", &self.kubeconfig);
+        command.env("KUBECACHEDIR", self.folder().join("cache"));
+        command
+    }
+
+    /// Runs kubectl with `input` on its standard input. Gives its output, or else its complaint.
+    pub fn try_kubectl(&self, args: &[&str], input: &str) -> Result<String, String> {
+        run(self.command("kubectl").args(args), input)
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        succeed(self.command("kubectl").args(args))
+    }
+
+    #[track_caller]
+    pub fn helm(&self, args: &[&str]) -> String {
+        succeed(self.command("helm").args(args))
+    }
+
+    /// Installs the RLJob CRD alone, as a user would with `kubectl apply`.
+    pub fn install_crd(&self) {
+        self.kubectl(&["apply", "-f", "crds/rljob.yaml"]);
+        self.await_crd();
+    }
+
+    pub fn await_crd(&self) {
+        eventually("the API server to serve RLJobs", || self.try_kubectl(&["get", "rljobs.rljob.dev"], "").ok());
+    }
+
+    /// A new namespace that enforces the `restricted` Pod Security level.
+    pub fn namespace(&self, prefix: &str) -> Namespace<'_> {
+        Namespace::create(self, prefix)
+    }
+
+    /// Imports docker-archives into every node. A named cluster must have its images already.
+    pub fn load_images(&self, archives: &[PathBuf]) {
+        if let Source::Started(keeper) = &self.source {
+            keeper.load_images(archives);
+        }
+    }
+}
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// The root of the checkout.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are a folder of the repository")
+}
+
+/// `PATH`, led by the programs that `scripts/cluster-tools.sh` installs.
+fn search_path() -> OsString {
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    env::join_paths([repository().join(".tools/bin")].into_iter().chain(env::split_paths(&inherited)))
+        .expect("the repository's path has no colon")
+}
+
+fn run(command: &mut Command, input: &str) -> Result<String, String> {
+    let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = started.unwrap_or_else(|error| panic!("could not start {:?}: {error}", command.get_program()));
+    let mut stdin = child.stdin.take().expect("standard input is piped");
+    let output = thread::scope(|scope| {
+        // A program that stops reading early says why in its own output.
+        scope.spawn(move || stdin.write_all(input.as_bytes()));
+        child.wait_with_output().expect("the child can be waited for")
+    });
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+#[track_caller]
+fn succeed(command: &mut Command) -> String {
+    match run(command, "") {
+        Ok(output) => output,
+        Err(error) => {
+            panic!("{:?} {:?} failed: {error}", command.get_program(), command.get_args().collect::<Vec<_>>())
+        }
+    }
+}
