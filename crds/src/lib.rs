@@ -1,5 +1,24 @@
 //! The RLJob API: types, validation and the worker plan.
+//!
+//! ```text
+//! file ─manifest─► RLJob ─validate─► RLJobSpec ─resolve─► Settings ─Plan::new─► Plan ─► WorkerConfig
+//!                    ▲                                       ▲
+//!        crd: schema, help and rules                      defaults
+//! ```
 
+pub mod crd;
+pub mod defaults;
 pub mod outcome;
+pub mod plan;
+mod resolve;
 pub mod settings;
+pub mod spec;
+pub mod status;
+pub mod validation;
 pub mod worker;
+
+pub use plan::Plan;
+pub use settings::Settings;
+pub use spec::{RLJob, RLJobSpec};
+pub use status::RLJobStatus;
+pub use validation::{Problem, Problems, validate};

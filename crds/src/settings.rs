@@ -1,5 +1,6 @@
 //! A job's settings with every default filled in. They are pinned when the job starts.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Everything about a job that cannot change while it runs.
@@ -115,7 +116,7 @@ pub struct Model {
     pub separate_value: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Encoder {
     Auto,
@@ -125,14 +126,14 @@ pub enum Encoder {
     CausalConv,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Activation {
     Tanh,
     Relu,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Memory {
     None,
@@ -193,7 +194,7 @@ pub struct Inference {
     pub device: InferenceDevice,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Location {
     Learner,

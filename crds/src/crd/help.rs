@@ -1,0 +1,136 @@
+//! The sentences that the help takes from the code, so that they cannot go stale.
+
+use serde_json::{Value, json};
+
+use crate::{
+    defaults::{self, ALGORITHMS, Defaults},
+    spec::NATIVE_ENVIRONMENTS,
+};
+
+/// A sentence to append to each field's help, by its path below `spec`.
+pub fn additions() -> Vec<(String, String)> {
+    let mut sentences = vec![
+        ("environment.id".into(), format!("Built in: {}.", NATIVE_ENVIRONMENTS.join(", "))),
+        ("algorithm".into(), format!("Default: {}.", ALGORITHMS[0].algorithm)),
+        ("training.optimizer".into(), "Default: adam.".into()),
+    ];
+    for (index, (path, _)) in stated(&ALGORITHMS[0]).into_iter().enumerate() {
+        let caveat = match path {
+            "training.batchSize" => ", rounded up to whole unrolls",
+            "algorithm.ppo.minibatches" => ", or as many as can be drawn",
+            "actors.groups" => ", or envsPerActor if that is less",
+            _ => "",
+        };
+        sentences.push((path.into(), format!("Default: {}{caveat}.", by_algorithm(|d| stated(d)[index].1.clone()))));
+    }
+    for defaults in &ALGORITHMS {
+        sentences.extend(own(defaults).into_iter().map(|(path, value)| (path, format!("Default: {}.", plain(&value)))));
+    }
+    sentences
+}
+
+/// A value under the default algorithm, with the exceptions: `32 (ppo: 64, a2c: 8)`.
+pub fn by_algorithm(value: impl Fn(&Defaults) -> Value) -> String {
+    let usual = value(&ALGORITHMS[0]);
+    let exceptions: Vec<String> = (ALGORITHMS.iter().filter(|defaults| value(defaults) != usual))
+        .map(|defaults| format!("{}: {}", defaults.algorithm, plain(&value(defaults))))
+        .collect();
+    if exceptions.is_empty() { plain(&usual) } else { format!("{} ({})", plain(&usual), exceptions.join(", ")) }
+}
+
+fn plain(value: &Value) -> String {
+    match (value.as_str(), value.as_f64()) {
+        (Some(text), _) => text.into(),
+        (_, Some(number)) => number.to_string(),
+        _ => value.to_string(),
+    }
+}
+
+/// The defaults of the fields that only this algorithm's key holds.
+fn own(d: &Defaults) -> Vec<(String, Value)> {
+    let mut fields = vec![
+        ("discount", json!(d.discount)),
+        ("valueCost", json!(d.value_cost)),
+        ("entropyCost", json!(d.entropy_cost)),
+        ("lambda", json!(d.lambda)),
+    ];
+    if d.algorithm != defaults::A2C.algorithm {
+        fields.push(("maxPolicyLag", json!(d.max_policy_lag)));
+    }
+    fields.into_iter().map(|(name, value)| (format!("algorithm.{}.{name}", d.algorithm), value)).collect()
+}
+
+/// The defaults of all other fields, under one algorithm.
+fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
+    vec![
+        ("environment.provider", json!("native")),
+        ("algorithm.impala.rhoClip", json!(defaults::RHO_CLIP)),
+        ("algorithm.impala.cClip", json!(defaults::C_CLIP)),
+        ("algorithm.ppo.clip", json!(defaults::PPO_CLIP)),
+        ("algorithm.ppo.gae", json!(true)),
+        ("algorithm.ppo.epochs", json!(defaults::PPO_EPOCHS)),
+        ("algorithm.ppo.minibatches", json!(defaults::PPO_MINIBATCHES)),
+        ("algorithm.ppo.normalizeAdvantages", json!(defaults::PPO_NORMALIZE_ADVANTAGES)),
+        ("algorithm.ppo.klPenalty.target", json!(defaults::KL_TARGET)),
+        ("algorithm.ppo.klPenalty.initialCost", json!(defaults::KL_INITIAL_COST)),
+        ("model.encoder", json!("auto")),
+        ("model.memory", json!("none")),
+        ("model.memorySize", json!(defaults::MEMORY_SIZE)),
+        ("model.valueNetwork", json!(d.value_network)),
+        ("training.unrollLength", json!(d.unroll_length)),
+        ("training.batchSize", json!(d.batch_size)),
+        ("training.learningRate", json!(d.learning_rate)),
+        ("training.optimizer.adam.beta1", json!(defaults::ADAM_BETA1)),
+        ("training.optimizer.adam.beta2", json!(defaults::ADAM_BETA2)),
+        ("training.optimizer.adam.epsilon", json!(defaults::ADAM_EPSILON)),
+        ("training.optimizer.rmsProp.decay", json!(defaults::RMS_PROP_DECAY)),
+        ("training.optimizer.rmsProp.momentum", json!(defaults::RMS_PROP_MOMENTUM)),
+        ("training.optimizer.rmsProp.epsilon", json!(defaults::RMS_PROP_EPSILON)),
+        ("training.maxGradNorm", json!(d.max_grad_norm)),
+        ("training.rewardScale", json!(d.reward_scale)),
+        ("training.normalizeObservations", json!(d.normalize_observations)),
+        ("training.normalizeReturns", json!(d.normalize_returns)),
+        ("training.seed", json!(defaults::SEED)),
+        ("training.deterministic", json!(false)),
+        ("learners.replicas", json!(1)),
+        ("learners.gpus", json!(0)),
+        ("learners.cpuRanks", json!(1)),
+        ("inference.location", json!(if d.algorithm == defaults::A3C.algorithm { "actor" } else { "learner" })),
+        ("inference.device", json!("auto")),
+        ("actors.replicas", json!(defaults::ACTORS)),
+        ("actors.envsPerActor", json!(d.envs_per_actor)),
+        ("actors.groups", json!(defaults::GROUPS)),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Settings;
+
+    fn resolved(algorithm: &str, path: &str, value: Value) -> Settings {
+        let mut spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {}, "algorithm": {algorithm: {}}});
+        *path.split('.').fold(&mut spec, |node, name| &mut node[name]) = value;
+        // Only the field under test may be null: a null `replicas` does not deserialise.
+        spec["actors"].as_object_mut().into_iter().for_each(|actors| actors.retain(|_, value| !value.is_null()));
+        spec.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        Settings::resolve(&serde_json::from_value(spec).unwrap())
+    }
+
+    #[test]
+    fn writing_a_stated_default_changes_nothing() {
+        for defaults in &ALGORITHMS {
+            let shared = stated(defaults).into_iter().map(|(path, value)| (path.to_owned(), value));
+            for (path, value) in shared.chain(own(defaults)) {
+                let algorithm = defaults.algorithm;
+                assert_eq!(resolved(algorithm, &path, value), resolved(algorithm, &path, Value::Null), "{path}");
+            }
+        }
+    }
+
+    #[test]
+    fn exceptions_follow_the_usual_value() {
+        assert_eq!(by_algorithm(|d| json!(d.algorithm.len() == 3)), "false (ppo: true, a2c: true, a3c: true)");
+        assert_eq!(by_algorithm(|_| json!(1e-5)), "0.00001");
+    }
+}

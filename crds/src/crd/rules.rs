@@ -1,0 +1,283 @@
+//! The rules that span fields, in CEL. The API server runs them from the CRD, and [`crate::validate`] runs the same
+//! text. Paths start below `spec`.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::help::by_algorithm;
+use crate::{
+    defaults::{ALGORITHMS, Defaults},
+    spec::{MAX_NAME_LENGTH, NATIVE_ENVIRONMENTS},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rule {
+    rule: String,
+    /// The cause and the fix.
+    message: String,
+    field_path: String,
+}
+
+pub fn on_the_job() -> Vec<Rule> {
+    vec![
+        refuse(
+            "metadata.name",
+            format!("size(self.metadata.name) > {MAX_NAME_LENGTH}"),
+            format!("is too long to make pod names from; use at most {MAX_NAME_LENGTH} characters"),
+        ),
+        refuse(
+            "metadata.name",
+            "!self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
+            "also names a Service; use only a-z, 0-9 and '-', start with a letter and end with a letter or digit",
+        ),
+    ]
+}
+
+pub fn on_the_spec() -> Vec<Rule> {
+    let groups = [choices(), batches(), schedules(), placement(), a3c(), deterministic(), edits()];
+    groups.into_iter().flatten().collect()
+}
+
+fn choices() -> Vec<Rule> {
+    vec![
+        refuse(
+            "environment.id",
+            format!("!(self.environment.id in ['{}'])", NATIVE_ENVIRONMENTS.join("', '")),
+            format!("is not a built-in environment; use one of {}", NATIVE_ENVIRONMENTS.join(", ")),
+        ),
+        refuse(
+            "stop",
+            "!has(self.stop.envSteps) && !has(self.stop.meanReturn) && !has(self.stop.seconds)",
+            "has no limit, so the job would never end; set envSteps, meanReturn or seconds",
+        ),
+        exactly_one("algorithm", &ALGORITHMS.map(|defaults| defaults.algorithm), "ppo: {}"),
+        exactly_one("training.optimizer", &["adam", "rmsProp"], "rmsProp: {}"),
+        refuse(
+            "model.memorySize",
+            format!("{} && !{}", has("model.memorySize"), recurrent()),
+            "has no effect without memory; set model.memory to lstm or gru, or remove memorySize",
+        ),
+        refuse(
+            "algorithm.ppo.lambda",
+            format!("{} && !{}", has("algorithm.ppo.lambda"), get("algorithm.ppo.gae", true)),
+            "has no effect when gae is false; remove lambda, or turn gae on",
+        ),
+    ]
+}
+
+fn batches() -> Vec<Rule> {
+    let unroll = get("training.unrollLength", follow(|d| d.unroll_length));
+    // The bounds refuse a length of 0, but the API server runs these rules all the same.
+    let sound = format!("{} > 0", get("training.unrollLength", 1));
+    let batch =
+        get("training.batchSize", format!("({} + {unroll} - 1) / {unroll} * {unroll}", follow(|d| d.batch_size)));
+    let whole_unrolls = |path| {
+        let default = by_algorithm(|d| json!(d.unroll_length));
+        refuse(
+            path,
+            format!("{} && {sound} && self.{path} % {unroll} != 0", has(path)),
+            format!("must be a multiple of training.unrollLength, which defaults to {default}; change either"),
+        )
+    };
+    let minibatches = format!("{sound} && {}", get("algorithm.ppo.minibatches", 0));
+    let envs = get("actors.envsPerActor", follow(|d| d.envs_per_actor));
+    vec![
+        whole_unrolls("training.batchSize"),
+        whole_unrolls("training.microBatchSize"),
+        refuse(
+            "training.microBatchSize",
+            format!("{sound} && {} > {batch}", get("training.microBatchSize", 0)),
+            "is larger than training.batchSize, so it has no effect; lower or remove it",
+        ),
+        refuse(
+            "algorithm.ppo.minibatches",
+            format!("!{} && {minibatches} > {batch}", recurrent()),
+            "is more than the steps in a batch; lower it, or raise training.batchSize",
+        ),
+        refuse(
+            "algorithm.ppo.minibatches",
+            format!("{} && {minibatches} > {batch} / {unroll}", recurrent()),
+            "is more than the unrolls in a batch (batchSize / unrollLength), and a model with memory trains on \
+             whole unrolls; lower it, or raise training.batchSize",
+        ),
+        refuse(
+            "actors.groups",
+            format!("{} > {envs}", get("actors.groups", 0)),
+            "is more than the environments of an actor; lower it, or raise actors.envsPerActor",
+        ),
+    ]
+}
+
+fn schedules() -> Vec<Rule> {
+    let entropy_costs = ALGORITHMS.map(|defaults| format!("algorithm.{}.entropyCost", defaults.algorithm));
+    let scheduled = entropy_costs.into_iter().chain(["training.learningRate".into()]);
+    scheduled.flat_map(|value| schedule(&value)).collect()
+}
+
+fn schedule(value: &str) -> [Rule; 4] {
+    let (linear, points) = (format!("{value}Schedule.linear"), format!("{value}Schedule.points"));
+    [
+        exactly_one(&format!("{value}Schedule"), &["linear", "points"], "linear: {to: 0}"),
+        refuse(
+            &linear,
+            format!("{} && !has(self.{linear}.envSteps) && !has(self.stop.envSteps)", has(&linear)),
+            "has no end; set its envSteps, or stop.envSteps",
+        ),
+        refuse(
+            &points,
+            format!(
+                "{} && !(self.{points}.map(p, p.envSteps).isSorted() && \
+                 self.{points}.all(p, self.{points}.exists_one(q, q.envSteps == p.envSteps)))",
+                has(&points)
+            ),
+            "must be in increasing order of envSteps; sort them, and remove repeated steps",
+        ),
+        refuse(
+            value,
+            format!(
+                "{} && has(self.{value}) && self.{points}.exists(p, p.envSteps == 0 && p.value != self.{value})",
+                has(&points)
+            ),
+            "has no effect, because its schedule has another value at envSteps 0; remove one of the two",
+        ),
+    ]
+}
+
+fn placement() -> Vec<Rule> {
+    let (gpus, device) = (get("learners.gpus", 0), get("inference.device", "'auto'"));
+    let on_actor = format!("({} == 'actor' || {})", get("inference.location", "''"), has("algorithm.a3c"));
+    vec![
+        refuse(
+            "learners.cpuRanks",
+            format!("{} > 1 && {gpus} > 0", get("learners.cpuRanks", 1)),
+            "has no effect with GPUs, where each training GPU is one rank; remove it, or set learners.gpus to 0",
+        ),
+        refuse(
+            "inference.device",
+            format!("{on_actor} && {device} in ['sharedGpu', 'dedicatedGpu']"),
+            "names a learner's GPU, but inference runs on the actors; use auto or cpu",
+        ),
+        refuse(
+            "inference.device",
+            format!("!{on_actor} && {device} == 'sharedGpu' && {gpus} < 1"),
+            "sharedGpu needs a GPU; set learners.gpus to 1 or more, or use auto",
+        ),
+        refuse(
+            "inference.device",
+            format!("!{on_actor} && {device} == 'dedicatedGpu' && {gpus} < 2"),
+            "dedicatedGpu needs one GPU to infer and another to train; set learners.gpus to 2 or more, or use auto",
+        ),
+    ]
+}
+
+fn a3c() -> Vec<Rule> {
+    let refuse = |path, default: &str, test, message: &str| {
+        refuse(path, format!("{} && {} {test}", has("algorithm.a3c"), get(path, default)), message)
+    };
+    let one_rank = "a3c applies gradients on exactly one rank; use at most 1, or choose a2c or impala";
+    vec![
+        refuse("learners.replicas", "1", "> 1", one_rank),
+        refuse("learners.gpus", "0", "> 1", one_rank),
+        refuse("learners.cpuRanks", "1", "> 1", one_rank),
+        refuse(
+            "inference.location",
+            "'actor'",
+            "!= 'actor'",
+            "a3c computes gradients on the actors, so they also infer; use actor, or choose a2c",
+        ),
+        refuse(
+            "training.deterministic",
+            "false",
+            "== true",
+            "a3c applies gradients in the order they arrive, which varies; remove this, or choose a2c",
+        ),
+        refuse(
+            "training.normalizeReturns",
+            "false",
+            "== true",
+            "a3c's learner sees no rewards to take statistics from; use training.rewardScale, or choose a2c",
+        ),
+    ]
+}
+
+fn deterministic() -> Vec<Rule> {
+    let refuse = |path, when: String, message: &str| {
+        refuse(path, format!("{} && {when}", get("training.deterministic", false)), message)
+    };
+    let no_lag = |path| {
+        let message = "training.deterministic runs with no policy lag; remove this, or set it to 0";
+        refuse(path, format!("{} > 0", get(path, 0)), message)
+    };
+    vec![
+        no_lag("algorithm.impala.maxPolicyLag"),
+        no_lag("algorithm.ppo.maxPolicyLag"),
+        refuse(
+            "inference.location",
+            format!("{} == 'actor'", get("inference.location", "''")),
+            "training.deterministic needs inference on the learner; use learner",
+        ),
+        refuse(
+            "actors.replicas",
+            "self.actors.replicas < 1".into(),
+            "training.deterministic needs a fixed set of actors; use 1 or more",
+        ),
+        refuse(
+            "actors.replicas",
+            "self.actors.replicas != oldSelf.actors.replicas".into(),
+            "is immutable with training.deterministic; delete the job and create it again",
+        ),
+    ]
+}
+
+/// Comparing objects also compares what is inside a schemaless pod template.
+fn edits() -> Vec<Rule> {
+    let sections = ["environment", "algorithm", "model", "training", "learners", "inference"];
+    let immutable = sections.into_iter().chain(["actors.envsPerActor", "actors.groups", "actors.template"]);
+    let rule = |path| {
+        refuse(
+            path,
+            format!("has(self.{path}) != has(oldSelf.{path}) || has(self.{path}) && self.{path} != oldSelf.{path}"),
+            "is immutable: only actors.replicas and stop can be edited; delete the job and create it again",
+        )
+    };
+    immutable.map(rule).collect()
+}
+
+fn refuse(path: &str, when: impl Display, message: impl Into<String>) -> Rule {
+    Rule { rule: format!("!({when})"), message: message.into(), field_path: format!(".{path}") }
+}
+
+fn exactly_one(path: &str, keys: &[&str], example: &str) -> Rule {
+    let present: Vec<String> = keys.iter().map(|key| format!("(has(self.{path}.{key}) ? 1 : 0)")).collect();
+    refuse(
+        path,
+        format!("{} && {} != 1", has(path), present.join(" + ")),
+        format!("must have exactly one of {}; write, for example, {example}", keys.join(", ")),
+    )
+}
+
+/// Whether a field is present, when its parents may not be.
+fn has(path: &str) -> String {
+    let ends = path.match_indices('.').map(|(end, _)| end).chain([path.len()]);
+    ends.map(|end| format!("has(self.{})", &path[..end])).collect::<Vec<_>>().join(" && ")
+}
+
+fn get(path: &str, default: impl Display) -> String {
+    format!("({} ? self.{path} : {default})", has(path))
+}
+
+fn recurrent() -> String {
+    format!("({} != 'none')", get("model.memory", "'none'"))
+}
+
+/// A default that follows the algorithm.
+fn follow(value: fn(&Defaults) -> u32) -> String {
+    let usual = value(&ALGORITHMS[0]);
+    let exceptions: String = (ALGORITHMS.iter().filter(|defaults| value(defaults) != usual))
+        .map(|defaults| format!("has(self.algorithm.{}) ? {} : ", defaults.algorithm, value(defaults)))
+        .collect();
+    format!("(!has(self.algorithm) ? {usual} : {exceptions}{usual})")
+}

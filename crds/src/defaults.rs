@@ -1,0 +1,106 @@
+//! Every tunable default. The CRD's help and rules quote these: run `rljob-generate` after changing one.
+
+use crate::spec::ValueNetwork;
+
+/// The defaults that follow the algorithm.
+#[derive(Clone, Copy, Debug)]
+pub struct Defaults {
+    /// The algorithm's key in the spec.
+    pub algorithm: &'static str,
+    pub discount: f64,
+    pub value_cost: f64,
+    pub entropy_cost: f64,
+    pub lambda: f64,
+    pub max_policy_lag: u32,
+    pub unroll_length: u32,
+    /// Rounded up to whole unrolls.
+    pub batch_size: u32,
+    pub learning_rate: f64,
+    pub max_grad_norm: f64,
+    pub reward_scale: f64,
+    pub normalize_observations: bool,
+    pub normalize_returns: bool,
+    pub value_network: ValueNetwork,
+    pub envs_per_actor: u32,
+}
+
+pub const IMPALA: Defaults = Defaults {
+    algorithm: "impala",
+    discount: 0.99,
+    value_cost: 0.5,
+    entropy_cost: 0.01,
+    lambda: 0.95,
+    max_policy_lag: 16,
+    unroll_length: 32,
+    batch_size: 1024,
+    learning_rate: 1e-3,
+    max_grad_norm: 40.0,
+    reward_scale: 1.0,
+    normalize_observations: false,
+    normalize_returns: false,
+    value_network: ValueNetwork::Shared,
+    envs_per_actor: 32,
+};
+
+pub const PPO: Defaults = Defaults {
+    algorithm: "ppo",
+    entropy_cost: 0.0,
+    max_policy_lag: 0,
+    unroll_length: 64,
+    batch_size: 2048,
+    max_grad_norm: 0.5,
+    value_network: ValueNetwork::Separate,
+    envs_per_actor: 16,
+    ..IMPALA
+};
+
+/// A2C is synchronous by definition, so its lag is not a setting.
+pub const A2C: Defaults = Defaults {
+    algorithm: "a2c",
+    max_policy_lag: 0,
+    unroll_length: 8,
+    batch_size: 256,
+    max_grad_norm: 0.5,
+    value_network: ValueNetwork::Separate,
+    envs_per_actor: 16,
+    ..IMPALA
+};
+
+/// A3C refuses `normalize_returns`.
+pub const A3C: Defaults = Defaults {
+    algorithm: "a3c",
+    max_policy_lag: 4,
+    unroll_length: 16,
+    batch_size: 128,
+    normalize_returns: false,
+    ..A2C
+};
+
+/// The first is the default algorithm.
+pub const ALGORITHMS: [Defaults; 4] = [IMPALA, PPO, A2C, A3C];
+
+pub const RHO_CLIP: f64 = 1.0;
+pub const C_CLIP: f64 = 1.0;
+
+pub const PPO_CLIP: f64 = 0.2;
+pub const PPO_EPOCHS: u32 = 4;
+/// Fewer if the batch has fewer parts to draw.
+pub const PPO_MINIBATCHES: u32 = 8;
+pub const PPO_NORMALIZE_ADVANTAGES: bool = true;
+pub const KL_TARGET: f64 = 0.01;
+pub const KL_INITIAL_COST: f64 = 0.2;
+
+pub const ADAM_BETA1: f64 = 0.9;
+pub const ADAM_BETA2: f64 = 0.999;
+pub const ADAM_EPSILON: f64 = 1e-5;
+pub const RMS_PROP_DECAY: f64 = 0.99;
+pub const RMS_PROP_MOMENTUM: f64 = 0.0;
+pub const RMS_PROP_EPSILON: f64 = 1e-5;
+
+pub const MEMORY_SIZE: u32 = 64;
+pub const SEED: u64 = 1;
+
+/// The one default that the CRD stores, because `/scale` needs the field to exist.
+pub const ACTORS: u32 = 2;
+/// Fewer if an actor has fewer environments.
+pub const GROUPS: u32 = 2;

@@ -1,0 +1,183 @@
+//! Fills a spec's gaps from the defaults.
+
+use crate::{
+    defaults::{self, Defaults},
+    settings::*,
+    spec::*,
+};
+
+impl Settings {
+    /// The settings of a spec that has passed [`validate`](crate::validate).
+    pub fn resolve(spec: &RLJobSpec) -> Self {
+        let choice = spec.algorithm.clone().unwrap_or_default();
+        let Shared { defaults, loss, lambda, max_policy_lag } = Shared::of(&choice);
+        let model = model(&spec.model, defaults);
+        let training = training(spec, defaults, max_policy_lag);
+        let algorithm = algorithm(&choice, lambda.unwrap_or(defaults.lambda), &model, &training);
+        let learners = Learners {
+            replicas: spec.learners.replicas.unwrap_or(1),
+            gpus: spec.learners.gpus.unwrap_or(0),
+            cpu_ranks: spec.learners.cpu_ranks.unwrap_or(1),
+        };
+        let envs_per_actor = spec.actors.envs_per_actor.unwrap_or(defaults.envs_per_actor);
+        let entropy_cost = loss.entropy_cost.unwrap_or(defaults.entropy_cost);
+        Self {
+            environment: Environment { id: spec.environment.id.clone() },
+            loss: Loss {
+                discount: loss.discount.unwrap_or(defaults.discount),
+                value_cost: loss.value_cost.unwrap_or(defaults.value_cost),
+                entropy_cost: schedule(entropy_cost, loss.entropy_cost_schedule.as_ref(), &spec.stop),
+            },
+            inference: inference(&spec.inference, &algorithm, learners.gpus),
+            actors: Actors {
+                envs_per_actor,
+                groups: spec.actors.groups.unwrap_or(defaults::GROUPS).min(envs_per_actor),
+            },
+            algorithm,
+            model,
+            training,
+            learners,
+        }
+    }
+}
+
+impl Algorithm {
+    /// The algorithm's key in the spec.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Impala(_) => defaults::IMPALA.algorithm,
+            Self::Ppo(_) => defaults::PPO.algorithm,
+            Self::A2c(_) => defaults::A2C.algorithm,
+            Self::A3c(_) => defaults::A3C.algorithm,
+        }
+    }
+}
+
+/// What any algorithm's settings have.
+struct Shared {
+    defaults: &'static Defaults,
+    loss: LossSpec,
+    lambda: Option<f64>,
+    max_policy_lag: Option<u32>,
+}
+
+impl Shared {
+    fn of(choice: &AlgorithmSpec) -> Self {
+        let (defaults, loss, lambda, max_policy_lag) = match choice.clone() {
+            AlgorithmSpec { ppo: Some(ppo), .. } => (&defaults::PPO, ppo.loss, ppo.lambda, ppo.max_policy_lag),
+            AlgorithmSpec { a2c: Some(a2c), .. } => (&defaults::A2C, a2c.loss, a2c.lambda, Some(0)),
+            AlgorithmSpec { a3c: Some(a3c), .. } => {
+                (&defaults::A3C, a3c.shared.loss, a3c.shared.lambda, a3c.max_policy_lag)
+            }
+            AlgorithmSpec { impala, .. } => {
+                let impala = impala.unwrap_or_default();
+                (&defaults::IMPALA, impala.loss, impala.lambda, impala.max_policy_lag)
+            }
+        };
+        Self { defaults, loss, lambda, max_policy_lag }
+    }
+}
+
+fn algorithm(choice: &AlgorithmSpec, lambda: f64, model: &Model, training: &Training) -> Algorithm {
+    match choice {
+        AlgorithmSpec { ppo: Some(ppo), .. } => {
+            let parts = if model.memory == Memory::None { training.batch_size } else { training.unrolls() as u32 };
+            Algorithm::Ppo(Ppo {
+                lambda: if ppo.gae == Some(false) { 1.0 } else { lambda },
+                clip: ppo.clip.unwrap_or(defaults::PPO_CLIP),
+                epochs: ppo.epochs.unwrap_or(defaults::PPO_EPOCHS),
+                minibatches: ppo.minibatches.unwrap_or(defaults::PPO_MINIBATCHES.min(parts)),
+                normalize_advantages: ppo.normalize_advantages.unwrap_or(defaults::PPO_NORMALIZE_ADVANTAGES),
+                kl_penalty: ppo.kl_penalty.as_ref().map(|penalty| KlPenalty {
+                    target: penalty.target.unwrap_or(defaults::KL_TARGET),
+                    initial_cost: penalty.initial_cost.unwrap_or(defaults::KL_INITIAL_COST),
+                }),
+            })
+        }
+        AlgorithmSpec { a2c: Some(_), .. } => Algorithm::A2c(ActorCritic { lambda }),
+        AlgorithmSpec { a3c: Some(_), .. } => Algorithm::A3c(ActorCritic { lambda }),
+        AlgorithmSpec { impala, .. } => Algorithm::Impala(Impala {
+            lambda,
+            rho_clip: impala.as_ref().and_then(|impala| impala.rho_clip).unwrap_or(defaults::RHO_CLIP),
+            c_clip: impala.as_ref().and_then(|impala| impala.c_clip).unwrap_or(defaults::C_CLIP),
+        }),
+    }
+}
+
+fn model(spec: &ModelSpec, defaults: &Defaults) -> Model {
+    Model {
+        encoder: spec.encoder.unwrap_or(Encoder::Auto),
+        hidden: spec.hidden.clone(),
+        activation: spec.activation,
+        memory: spec.memory.unwrap_or(Memory::None),
+        memory_size: spec.memory_size.unwrap_or(defaults::MEMORY_SIZE),
+        separate_value: spec.value_network.unwrap_or(defaults.value_network) == ValueNetwork::Separate,
+    }
+}
+
+fn training(job: &RLJobSpec, defaults: &Defaults, max_policy_lag: Option<u32>) -> Training {
+    let spec = &job.training;
+    let unroll_length = spec.unroll_length.unwrap_or(defaults.unroll_length);
+    let deterministic = spec.deterministic == Some(true);
+    let learning_rate = spec.learning_rate.unwrap_or(defaults.learning_rate);
+    Training {
+        unroll_length,
+        batch_size: spec.batch_size.unwrap_or_else(|| defaults.batch_size.next_multiple_of(unroll_length)),
+        micro_batch_size: spec.micro_batch_size,
+        max_policy_lag: if deterministic { 0 } else { max_policy_lag.unwrap_or(defaults.max_policy_lag) },
+        learning_rate: schedule(learning_rate, spec.learning_rate_schedule.as_ref(), &job.stop),
+        optimizer: optimizer(spec.optimizer.clone().unwrap_or_default()),
+        max_grad_norm: spec.max_grad_norm.unwrap_or(defaults.max_grad_norm),
+        reward_clip: spec.reward_clip,
+        reward_scale: spec.reward_scale.unwrap_or(defaults.reward_scale),
+        normalize_observations: spec.normalize_observations.unwrap_or(defaults.normalize_observations),
+        normalize_returns: spec.normalize_returns.unwrap_or(defaults.normalize_returns),
+        seed: spec.seed.unwrap_or(defaults::SEED),
+        lockstep_actors: deterministic.then_some(job.actors.replicas),
+    }
+}
+
+fn schedule(start: f64, spec: Option<&ScheduleSpec>, stop: &StopSpec) -> Schedule {
+    let points = match spec {
+        Some(ScheduleSpec { linear: Some(linear), .. }) => {
+            linear.env_steps.or(stop.env_steps).map(|steps| (steps, linear.to)).into_iter().collect()
+        }
+        Some(ScheduleSpec { points: Some(points), .. }) => {
+            points.iter().map(|point| (point.env_steps, point.value)).collect()
+        }
+        _ => Vec::new(),
+    };
+    match points.as_slice() {
+        [(0, first), later @ ..] => Schedule { start: *first, points: later.to_vec() },
+        _ => Schedule { start, points },
+    }
+}
+
+fn optimizer(spec: OptimizerSpec) -> Optimizer {
+    if let Some(rms_prop) = spec.rms_prop {
+        return Optimizer::RmsProp {
+            decay: rms_prop.decay.unwrap_or(defaults::RMS_PROP_DECAY),
+            momentum: rms_prop.momentum.unwrap_or(defaults::RMS_PROP_MOMENTUM),
+            epsilon: rms_prop.epsilon.unwrap_or(defaults::RMS_PROP_EPSILON),
+        };
+    }
+    let adam = spec.adam.unwrap_or_default();
+    Optimizer::Adam {
+        beta1: adam.beta1.unwrap_or(defaults::ADAM_BETA1),
+        beta2: adam.beta2.unwrap_or(defaults::ADAM_BETA2),
+        epsilon: adam.epsilon.unwrap_or(defaults::ADAM_EPSILON),
+    }
+}
+
+fn inference(spec: &InferenceSpec, algorithm: &Algorithm, gpus: u32) -> Inference {
+    let usual = if matches!(algorithm, Algorithm::A3c(_)) { Location::Actor } else { Location::Learner };
+    let location = spec.location.unwrap_or(usual);
+    let device = match (spec.device.unwrap_or(DeviceChoice::Auto), location, gpus) {
+        (DeviceChoice::Cpu, ..) | (DeviceChoice::Auto, Location::Actor, _) | (DeviceChoice::Auto, _, 0) => {
+            InferenceDevice::Cpu
+        }
+        (DeviceChoice::SharedGpu, ..) | (DeviceChoice::Auto, _, 1) => InferenceDevice::SharedGpu,
+        (DeviceChoice::DedicatedGpu | DeviceChoice::Auto, ..) => InferenceDevice::DedicatedGpu,
+    };
+    Inference { location, device }
+}

@@ -1,0 +1,172 @@
+//! What a user writes.
+//!
+//! A field's doc comment is its help in `kubectl explain` and the reference; [`crate::crd`] appends its default.
+//! Bounds are declared here, and rules that span fields in `crd/rules.rs`. A field that is left out stays `None`
+//! until [`Settings::resolve`](crate::Settings::resolve).
+
+mod algorithm;
+mod training;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::{algorithm::*, training::*};
+use crate::{defaults, settings::Location, status::RLJobStatus, worker::Limits};
+
+/// The environments that are built in.
+pub const NATIVE_ENVIRONMENTS: [&str; 4] = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "CartPoleNoVelocity-v1"];
+/// A DNS label's 63 characters, less the longest suffix of a pod's name.
+pub const MAX_NAME_LENGTH: usize = 63 - "-learner-999-99999".len();
+
+/// The largest count of steps. Tools that hold JSON numbers as doubles keep it exact.
+const MAX_STEPS: u64 = 1_000_000_000_000_000;
+/// As a lower bound, this is published as "above 0".
+pub(crate) const ABOVE_ZERO: f64 = f64::MIN_POSITIVE;
+/// As an upper bound, this is published as "below 1".
+pub(crate) const BELOW_ONE: f64 = 1f64.next_down();
+
+/// A partial pod template, kept as it was written.
+///
+/// The API server refuses edits to it, but checks nothing inside it: whoever uses one must expect any JSON.
+pub type PodTemplate = serde_json::Map<String, serde_json::Value>;
+
+/// What to train, for how long, and on which machines. Only actors.replicas and stop can be edited.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "rljob.dev",
+    version = "v1alpha1",
+    kind = "RLJob",
+    plural = "rljobs",
+    shortname = "rlj",
+    namespaced,
+    status = "RLJobStatus",
+    derive = "PartialEq",
+    doc = "An RLJob trains a reinforcement-learning agent: actors step environments, and learners train on the steps."
+)]
+#[serde(rename_all = "camelCase")]
+pub struct RLJobSpec {
+    /// The task to learn.
+    pub environment: EnvironmentSpec,
+    /// Exactly one of impala, ppo, a2c and a3c, as in `ppo: {}`.
+    pub algorithm: Option<AlgorithmSpec>,
+    /// The network.
+    #[serde(default)]
+    pub model: ModelSpec,
+    /// Batches, the optimiser and reward handling, for any algorithm.
+    #[serde(default)]
+    pub training: TrainingSpec,
+    /// At least one limit. The first that is reached completes the job. Can be edited while the job runs.
+    pub stop: StopSpec,
+    /// The workers that train.
+    #[serde(default)]
+    pub learners: LearnersSpec,
+    /// Where actions are chosen.
+    #[serde(default)]
+    pub inference: InferenceSpec,
+    /// The workers that step environments.
+    #[serde(default)]
+    pub actors: ActorsSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EnvironmentSpec {
+    /// The environment's name.
+    #[schemars(length(max = 253))]
+    pub id: String,
+    /// What implements the environment. Native ones are built into the trainer.
+    pub provider: Option<Provider>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Provider {
+    Native,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StopSpec {
+    /// Stop after training on this many agent steps.
+    #[schemars(range(min = 1, max = MAX_STEPS))]
+    pub env_steps: Option<u64>,
+    /// Stop when the mean return of the last 100 episodes reaches this.
+    pub mean_return: Option<f64>,
+    /// Stop after training for this many seconds.
+    #[schemars(range(min = ABOVE_ZERO, max = 1e9))]
+    pub seconds: Option<f64>,
+}
+
+impl StopSpec {
+    /// `revision` is the generation of the spec.
+    pub fn limits(&self, revision: u64) -> Limits {
+        Limits { revision, env_steps: self.env_steps, mean_return: self.mean_return, seconds: self.seconds }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LearnersSpec {
+    /// Learner pods, usually one per host.
+    #[schemars(range(min = 1, max = 1000))]
+    pub replicas: Option<u32>,
+    /// GPUs per learner. Each that trains is one rank. 0 trains on the CPU.
+    #[schemars(range(max = 64))]
+    pub gpus: Option<u32>,
+    /// Ranks per learner when gpus is 0.
+    #[schemars(range(min = 1, max = 64))]
+    pub cpu_ranks: Option<u32>,
+    /// A pod template, merged over the generated learner pod, whose main container is named trainer.
+    #[serde(default)]
+    #[schemars(schema_with = "schemaless")]
+    pub template: Option<PodTemplate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InferenceSpec {
+    /// On the learner, observations from all actors are batched. On the actor, each has a copy of the weights.
+    pub location: Option<Location>,
+    /// sharedGpu infers on a learner's first training GPU. dedicatedGpu keeps its first GPU for inference and
+    /// trains on the rest. auto is cpu with no GPU or with inference on the actor, sharedGpu with one GPU, and
+    /// dedicatedGpu with more.
+    pub device: Option<DeviceChoice>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum DeviceChoice {
+    Auto,
+    Cpu,
+    SharedGpu,
+    DedicatedGpu,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ActorsSpec {
+    /// Actor pods. `kubectl scale` edits this. With 0, learners wait.
+    #[schemars(range(max = 10_000))]
+    pub replicas: u32,
+    /// Environments that each actor steps.
+    #[schemars(range(min = 1, max = 65_536))]
+    pub envs_per_actor: Option<u32>,
+    /// Groups that share an actor's environments, so that one steps while another waits for actions.
+    #[schemars(range(min = 1, max = 256))]
+    pub groups: Option<u32>,
+    /// A pod template, merged over the generated actor pod, whose main container is named trainer.
+    #[schemars(schema_with = "schemaless")]
+    pub template: Option<PodTemplate>,
+}
+
+impl Default for ActorsSpec {
+    fn default() -> Self {
+        Self { replicas: defaults::ACTORS, envs_per_actor: None, groups: None, template: None }
+    }
+}
+
+/// The full schema of a pod would make the CRD too large for `kubectl apply`.
+fn schemaless(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}

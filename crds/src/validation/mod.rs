@@ -1,0 +1,46 @@
+//! The API server's verdict on a job, reached locally from the same schema and rules.
+
+pub(crate) mod problem;
+pub(crate) mod structure;
+pub(crate) mod suggest;
+
+use std::sync::LazyLock;
+
+use kube::core::cel::{CompiledSchema, Validator, compile_schema};
+use serde_json::{Value, json};
+
+pub use self::problem::{Problem, Problems};
+use crate::{RLJob, crd};
+
+/// The CRD's schema, without the parts that are not the user's to get right.
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+    let mut schema = crd::schema();
+    for name in ["apiVersion", "kind", "metadata", "status"] {
+        schema["properties"][name] = json!({});
+    }
+    schema
+});
+static RULES: LazyLock<CompiledSchema> = LazyLock::new(|| compile_schema(&SCHEMA));
+
+/// Checks a job as the API server does when it is created. Pod templates are not looked into.
+pub fn validate(job: &RLJob) -> Result<(), Problems> {
+    let name = job.metadata.name.as_deref().unwrap_or_default();
+    check(&mut json!({"metadata": {"name": name}, "spec": job.spec}))
+}
+
+/// Checks a document whose `metadata.name` is text, and leaves its spec fit to deserialise.
+pub(crate) fn check(document: &mut Value) -> Result<(), Problems> {
+    Problems::check(structure::check(document, &SCHEMA))?;
+    let broken = Validator::new().validate_compiled(&RULES, document, None).err();
+    Problems::check(broken.into_iter().flatten().map(|rule| explain(rule.field_path, rule.message, document)).collect())
+}
+
+/// A rule's message is fixed text, so the value that broke it is added here.
+fn explain(field: String, message: String, document: &Value) -> Problem {
+    let value = field.split('.').fold(document, |value, name| &value[name]);
+    if value.is_string() || value.is_number() {
+        let message = format!("{message} (found {})", problem::describe(value));
+        return Problem::new(field, message);
+    }
+    Problem::new(field, message)
+}

@@ -1,0 +1,84 @@
+//! What is wrong with a manifest, for people to read.
+
+use std::fmt;
+
+use serde_json::Value;
+
+/// More problems than this are counted rather than listed.
+const LISTED: usize = 20;
+/// Longer text from a manifest is cut short in messages.
+const QUOTED_CHARS: usize = 80;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Problem {
+    /// As in `spec.model.hidden[0]`. Empty for a problem with the whole file.
+    pub field: String,
+    /// The cause and the fix.
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { field: field.into(), message: message.into() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.field.is_empty() { "" } else { ": " };
+        let line = format!("{}{separator}{}", self.field, self.message);
+        // A manifest's own text must not be able to steer the terminal, or pass for another line.
+        line.chars()
+            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") })
+    }
+}
+
+/// One or more problems, displayed one to a line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problems(pub Vec<Problem>);
+
+impl Problems {
+    pub(crate) fn check(problems: Vec<Problem>) -> Result<(), Self> {
+        if problems.is_empty() { Ok(()) } else { Err(Self(problems)) }
+    }
+}
+
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Self {
+        Self(vec![problem])
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines: Vec<String> = self.0.iter().take(LISTED).map(Problem::to_string).collect();
+        if self.0.len() > LISTED {
+            lines.push(format!("and {} more", self.0.len() - LISTED));
+        }
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl std::error::Error for Problems {}
+
+pub(crate) fn shorten(text: &str) -> String {
+    match text.char_indices().nth(QUOTED_CHARS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}
+
+/// A value as a message names it.
+pub(crate) fn describe(value: &Value) -> String {
+    match value {
+        Value::Null => "empty".into(),
+        Value::String(text) => format!("{:?}", shorten(text)),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "a mapping".into(),
+        Value::Number(number) => match number.as_f64() {
+            Some(float) if number.is_f64() && (1e-9..1e21).contains(&float.abs()) => float.to_string(),
+            _ => number.to_string(),
+        },
+        Value::Bool(flag) => flag.to_string(),
+    }
+}
