@@ -8,6 +8,7 @@
 
 pub mod crd;
 pub mod defaults;
+pub mod manifest;
 pub mod outcome;
 pub mod plan;
 mod resolve;

@@ -1,6 +1,8 @@
 //! A job's settings with every default filled in. They are pinned when the job starts.
 
 use schemars::JsonSchema;
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// Everything about a job that cannot change while it runs.
@@ -217,4 +219,12 @@ pub struct Actors {
     pub envs_per_actor: u32,
     /// How many groups share an actor's environments, as evenly as they can: 1 to `envs_per_actor`.
     pub groups: u32,
+}
+
+impl Actors {
+    /// Which of an actor's environments each group holds.
+    pub fn group_members(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (envs, groups) = (self.envs_per_actor as usize, self.groups as usize);
+        (0..groups).map(move |group| group * envs / groups..(group + 1) * envs / groups)
+    }
 }

@@ -1,12 +1,15 @@
 //! The CustomResourceDefinition: the schema derived from the types, completed with defaults in the help, rules,
 //! subresources and columns. Use [`definition`], not the bare `RLJob::crd()`.
 
+mod files;
 mod help;
+mod reference;
 mod rules;
 
 use kube::CustomResourceExt;
 use serde_json::{Map, Value, json};
 
+pub use self::files::generated_files;
 use crate::{
     RLJob, defaults,
     spec::{ABOVE_ZERO, BELOW_ONE},
@@ -89,5 +92,46 @@ fn tidy_bound(node: &mut Map<String, Value>, key: &str, exclusive_key: &str, exc
     }
     if bound == exclusive || bound.fract() == 0.0 {
         node.insert(key.into(), json!(bound.round() as i64));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every field below `schema`, by path.
+    fn fields<'a>(schema: &'a Value, path: &str) -> Vec<(String, &'a Value)> {
+        let own = [schema, &schema["items"]].into_iter().filter_map(|node| node["properties"].as_object()).flatten();
+        own.flat_map(|(name, field)| {
+            let path = format!("{path}.{name}");
+            fields(field, &path).into_iter().chain([(path, field)])
+        })
+        .collect()
+    }
+
+    #[test]
+    fn every_field_has_help() {
+        let schema = schema();
+        let all = fields(&schema, "");
+        assert!(all.iter().any(|(path, _)| path == ".spec.training.learningRateSchedule.points.value"));
+        for (path, field) in all.into_iter().filter(|(path, _)| !path.starts_with(".metadata")) {
+            assert!(field["description"].as_str().is_some_and(|help| help.len() > 10), "{path} has no help");
+        }
+    }
+
+    #[test]
+    fn every_integer_is_bounded_so_that_an_admitted_job_deserialises() {
+        for (path, field) in fields(&schema()["properties"]["spec"], "spec") {
+            for integer in [field, &field["items"]].into_iter().filter(|node| node["type"] == "integer") {
+                assert!(integer["minimum"].is_u64() && integer["maximum"].is_u64(), "{path}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_only_stored_default_is_the_scale_target() {
+        let schema = schema();
+        let stored = fields(&schema, "").into_iter().filter(|(_, field)| field.get("default").is_some());
+        assert_eq!(stored.map(|(path, _)| path).collect::<Vec<_>>(), [".spec.actors.replicas", ".spec.actors"]);
     }
 }

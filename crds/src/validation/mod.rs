@@ -30,7 +30,7 @@ pub fn validate(job: &RLJob) -> Result<(), Problems> {
 
 /// Checks a document whose `metadata.name` is text, and leaves its spec fit to deserialise.
 pub(crate) fn check(document: &mut Value) -> Result<(), Problems> {
-    Problems::check(structure::check(document, &SCHEMA))?;
+    Problems::check(structure::check(document, &SCHEMA, ""))?;
     let broken = Validator::new().validate_compiled(&RULES, document, None).err();
     Problems::check(broken.into_iter().flatten().map(|rule| explain(rule.field_path, rule.message, document)).collect())
 }

@@ -8,9 +8,9 @@ use super::{
 };
 
 /// Checks `value` against `schema`. Like the API server, it drops null fields and takes `1e6` as a whole number.
-pub fn check(value: &mut Value, schema: &Value) -> Vec<Problem> {
+pub fn check(value: &mut Value, schema: &Value, path: &str) -> Vec<Problem> {
     let mut walk = Walk { root: schema, problems: Vec::new() };
-    walk.value(value, schema, "");
+    walk.value(value, schema, path);
     walk.problems
 }
 
@@ -144,7 +144,9 @@ fn wrong_type(value: &Value, schema: &Value) -> String {
         "boolean" => "true or false, without quotes".into(),
         "string" if choices(schema).is_empty() => "text; put it in quotes".into(),
         "string" => format!("one of {}", choices(schema).join(", ")),
-        _ if text.is_some_and(|text| text.parse().is_ok_and(f64::is_finite)) => "a number; remove the quotes".into(),
+        _ if text.is_some_and(|text| text.parse().is_ok_and(f64::is_finite)) => {
+            "a number, without quotes or leading zeros".into()
+        }
         "integer" => "a whole number, written as in 2000 or 2e3".into(),
         _ => "a number, written as in 0.0003 or 3e-4".into(),
     };

@@ -1,0 +1,90 @@
+//! Reads the RLJobs in a file as `kubectl apply` would, and validates them.
+
+mod metadata;
+mod overrides;
+mod syntax;
+
+use std::io::Read;
+
+use kube::Resource;
+use serde_json::Value;
+
+pub use self::{
+    overrides::Override,
+    syntax::{MAX_BYTES, MAX_DEPTH},
+};
+use crate::{
+    Problem, Problems, RLJob,
+    validation::{self, problem::describe, suggest::closest},
+};
+
+/// One RLJob of a file.
+#[derive(Debug)]
+pub struct Entry {
+    /// Its place among the file's objects of any kind, from 1.
+    pub position: usize,
+    pub job: Result<RLJob, Problems>,
+}
+
+/// The RLJobs in a file, at least one, each with the overrides applied. Objects of other kinds are passed over.
+pub fn load(file: impl Read, overrides: &[Override]) -> Result<Vec<Entry>, Problem> {
+    let objects = syntax::documents(file)?.into_iter().flat_map(unpack_list);
+    let entries: Vec<Entry> = (1..)
+        .zip(objects)
+        .filter(|(_, object)| !is_another_kind(object))
+        .map(|(position, object)| Entry { position, job: job(object, overrides) })
+        .collect();
+    if entries.is_empty() {
+        let message = format!("holds no RLJob; one starts with `apiVersion: {}` and `kind: RLJob`", api_version());
+        return Err(Problem::new("", message));
+    }
+    Ok(entries)
+}
+
+fn api_version() -> String {
+    RLJob::api_version(&()).into_owned()
+}
+
+/// `kubectl get -o yaml` wraps several objects in a list.
+fn unpack_list(mut document: Value) -> Vec<Value> {
+    let is_list = document["kind"] == "List" || document["kind"] == "RLJobList";
+    match document.get_mut("items") {
+        Some(Value::Array(items)) if is_list => std::mem::take(items),
+        _ => vec![document],
+    }
+}
+
+/// A slip in an RLJob's kind or group must not make it pass for something else, unchecked.
+fn is_another_kind(object: &Value) -> bool {
+    let (Some(kind), Some(version)) = (object["kind"].as_str(), object["apiVersion"].as_str()) else { return false };
+    closest(kind, ["RLJob"]).is_none() && version.split('/').next() != Some(&RLJob::group(&()))
+}
+
+fn job(mut object: Value, overrides: &[Override]) -> Result<RLJob, Problems> {
+    let Some(fields) = object.as_object_mut() else {
+        let message = format!("is {}, but must be a mapping of apiVersion, kind, metadata and spec", describe(&object));
+        return Err(Problem::new("", message).into());
+    };
+    // The API server ignores it too, so a job saved from a cluster can be used again.
+    fields.remove("status");
+    overrides.iter().try_for_each(|change| change.apply(&mut object))?;
+
+    let mut problems = Vec::new();
+    for (field, expected) in [("apiVersion", api_version()), ("kind", RLJob::kind(&()).into_owned())] {
+        if object[field] != expected {
+            problems.push(Problem::new(field, format!("is {}; write {expected}", describe(&object[field]))));
+        }
+    }
+    let (metadata, mut checked) = (metadata::check(&mut object["metadata"]), object.clone());
+    if !object["metadata"]["name"].is_string() {
+        // That has been reported, and need not hide what is wrong with the spec.
+        checked["metadata"] = serde_json::json!({"name": "job"});
+    }
+    problems.extend(metadata);
+    problems.extend(validation::check(&mut checked).err().into_iter().flat_map(|problems| problems.0));
+    Problems::check(problems)?;
+    serde_json::from_value(checked).map_err(|error| Problem::new("metadata", error.to_string()).into())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,66 @@
+//! `--set path=value`.
+
+use std::str::FromStr;
+
+use serde_json::{Value, json};
+
+use super::syntax;
+use crate::{
+    Problem,
+    validation::problem::{describe, shorten},
+};
+
+/// One field of a manifest, replaced before validation. The value is YAML, and `null` removes the field.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Override {
+    /// From the top of the manifest.
+    path: Vec<String>,
+    value: Value,
+}
+
+impl FromStr for Override {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let refuse = |message: &str| Err(Problem::new("", message));
+        let Some((path, value)) = text.split_once('=') else {
+            return refuse("write FIELD=VALUE, as in actors.replicas=4");
+        };
+        let mut path: Vec<String> = path.trim().split('.').map(String::from).collect();
+        if path.iter().any(String::is_empty) || path.len() > syntax::MAX_DEPTH {
+            return refuse("write the field as names joined by dots, as in actors.replicas=4");
+        }
+        if path.iter().any(|name| name.contains('[')) {
+            return refuse("set a list as a whole, as in 'model.hidden=[64, 64]'");
+        }
+        // An unset shell variable must not quietly select the default.
+        if value.trim().is_empty() {
+            return refuse("the value is empty; write null to remove a field");
+        }
+        if path[0] != "spec" && path[0] != "metadata" {
+            path.insert(0, "spec".into());
+        }
+        Ok(Self { path, value: syntax::value(value)? })
+    }
+}
+
+impl Override {
+    pub(super) fn apply(&self, manifest: &mut Value) -> Result<(), Problem> {
+        let mut node = manifest;
+        for (depth, name) in self.path.iter().enumerate() {
+            if node.is_null() {
+                if self.value.is_null() {
+                    return Ok(());
+                }
+                *node = json!({});
+            }
+            if !node.is_object() {
+                let message = format!("is {}, so --set cannot reach {} in it", describe(node), shorten(name));
+                return Err(Problem::new(self.path[..depth].join("."), message));
+            }
+            node = &mut node[name];
+        }
+        *node = self.value.clone();
+        Ok(())
+    }
+}

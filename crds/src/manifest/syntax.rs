@@ -1,0 +1,104 @@
+//! From a file's bytes to JSON values, within limits.
+
+use std::io::Read;
+
+use serde_json::Value;
+use serde_saphyr::{Error, Options, budget::BudgetBreach};
+
+use crate::{Problem, validation::problem::shorten};
+
+/// Near the most that etcd stores for one object.
+pub const MAX_BYTES: usize = 1 << 20;
+pub const MAX_DEPTH: usize = 64;
+/// Counted after aliases are expanded.
+const MAX_VALUES: usize = 100_000;
+const MAX_DOCUMENTS: usize = 1000;
+
+/// The documents of a YAML or JSON file, less the empty ones.
+pub fn documents(file: impl Read) -> Result<Vec<Value>, Problem> {
+    let mut bytes = Vec::new();
+    let read = file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+    read.map_err(|error| refuse(format!("cannot be read: {error}")))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(refuse("is larger than the limit of 1 MiB; keep large objects in files of their own"));
+    }
+    let text = decode(bytes)?;
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options()).map_err(explain)?;
+    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+}
+
+pub fn value(text: &str) -> Result<Value, Problem> {
+    serde_saphyr::from_str_with_options(text, options()).map_err(explain)
+}
+
+fn refuse(message: impl Into<String>) -> Problem {
+    Problem::new("", message)
+}
+
+/// UTF-8, or the UTF-16 that PowerShell writes and kubectl reads.
+fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks();
+        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
+        text.ok().filter(|_| odd.is_empty()).ok_or_else(|| refuse("is damaged UTF-16; save it as UTF-8"))
+    };
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
+            refuse(format!("line {line} is not UTF-8 text; save the file as UTF-8"))
+        })?,
+    };
+    if text.contains('\0') {
+        return Err(refuse("holds NUL bytes, so it is not UTF-8 text; save it as UTF-8"));
+    }
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+fn options() -> Options {
+    let mut options = serde_saphyr::options! {
+        // kubectl reads 0644 as octal, and a manifest must mean the same to both.
+        legacy_octal_numbers: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_VALUES,
+            max_documents: MAX_DOCUMENTS,
+            max_total_scalar_bytes: 4 * MAX_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    options.alias_limits.max_total_replayed_events = MAX_VALUES;
+    options
+}
+
+fn explain(error: Error) -> Problem {
+    let line = error.location().map(|place| format!("line {}, column {}: ", place.line(), place.column()));
+    let text = error.to_string();
+    let cause = match &error {
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
+        _ if text.contains("recursion limit") => too_deep(),
+        Error::Budget { breach: BudgetBreach::Documents { .. }, .. } => {
+            format!("has more than the limit of {MAX_DOCUMENTS} documents; split the file")
+        }
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => too_many(),
+        _ if text.contains("budget breached") || text.contains("alias replay limit") => too_many(),
+        Error::DuplicateMappingKey { key, .. } => {
+            format!("the key {} appears twice; remove one", shorten(key.as_deref().unwrap_or("here")))
+        }
+        _ => format!("not valid YAML or JSON: {}", shorten(text.split(" at line ").next().unwrap_or_default())),
+    };
+    refuse(format!("{}{cause}", line.unwrap_or_default()))
+}
+
+fn too_deep() -> String {
+    format!("nesting passes the limit of {MAX_DEPTH} levels; flatten it")
+}
+
+fn too_many() -> String {
+    format!(
+        "passes the limit of {MAX_VALUES} values or 4 MiB, with aliases expanded; split the file, or use fewer aliases"
+    )
+}
