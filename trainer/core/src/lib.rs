@@ -9,6 +9,7 @@ pub mod actions;
 pub mod env;
 pub mod mlp;
 pub mod policy;
+pub mod recorder;
 pub mod seed;
 pub mod space;
 pub mod unrolls;

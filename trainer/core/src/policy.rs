@@ -37,8 +37,13 @@ pub trait Policy: Send {
 
     /// Appends a decision for each packed observation, drawn with its key, and advances `state` in place.
     /// The caller zeroes an environment's state when an episode begins.
-    fn act(&mut self, observations: &[u8], keys: &[Key], state: &mut [f32], decisions: &mut Decisions)
-    -> Result<(), Fault>;
+    fn act(
+        &mut self,
+        observations: &[u8],
+        keys: &[Key],
+        state: &mut [f32],
+        decisions: &mut Decisions,
+    ) -> Result<(), Fault>;
 }
 
 /// The gradient of the loss over one whole batch, computed away from the learner.

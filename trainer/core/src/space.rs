@@ -16,7 +16,12 @@ pub struct Spaces {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Space {
     /// `low` and `high` hold one bound for all elements, or one for each.
-    Box { dtype: Dtype, shape: Vec<usize>, low: Vec<f64>, high: Vec<f64> },
+    Box {
+        dtype: Dtype,
+        shape: Vec<usize>,
+        low: Vec<f64>,
+        high: Vec<f64>,
+    },
     /// Values count from 0.
     Discrete(usize),
     MultiDiscrete(Vec<usize>),
@@ -134,7 +139,9 @@ impl Space {
         let choices = |size: &usize| (1..=1 << 24).contains(size);
         for leaf in self.leaves() {
             let sound = match leaf.space {
-                Self::Box { low, high, .. } => [low, high].iter().all(|bound| [1, leaf.elements()].contains(&bound.len())),
+                Self::Box { low, high, .. } => {
+                    [low, high].iter().all(|bound| [1, leaf.elements()].contains(&bound.len()))
+                }
                 Self::Discrete(size) => choices(size),
                 Self::MultiDiscrete(sizes) => sizes.iter().all(choices),
                 _ => true,

@@ -26,7 +26,12 @@ pub struct Layer {
 
 impl Layer {
     pub fn new(inputs: usize, outputs: usize, activation: Activation) -> Self {
-        Self { inputs, outputs, activation, panels: vec![Strip::default(); outputs.div_ceil(TILE_WIDTH) * (inputs + 1)] }
+        Self {
+            inputs,
+            outputs,
+            activation,
+            panels: vec![Strip::default(); outputs.div_ceil(TILE_WIDTH) * (inputs + 1)],
+        }
     }
 
     pub fn stride(&self) -> usize {

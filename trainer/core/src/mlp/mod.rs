@@ -29,8 +29,10 @@ impl Mlp {
     pub fn new(inputs: usize, layers: &[(usize, Activation)]) -> Self {
         assert!(!layers.is_empty(), "a network needs a layer");
         let widths = std::iter::once(inputs).chain(layers.iter().map(|layer| layer.0));
-        let layers: Vec<_> =
-            widths.zip(layers).map(|(inputs, &(outputs, activation))| Layer::new(inputs, outputs, activation)).collect();
+        let layers: Vec<_> = widths
+            .zip(layers)
+            .map(|(inputs, &(outputs, activation))| Layer::new(inputs, outputs, activation))
+            .collect();
         let widest = layers.iter().map(Layer::stride).max().unwrap_or(0);
         let buffer = vec![0.; CHUNK_ROWS * widest];
         Self { layers, activations: [buffer.clone(), buffer], kernel: kernel::fastest() }

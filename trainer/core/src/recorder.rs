@@ -1,0 +1,221 @@
+//! Builds a group's unrolls step by step, wherever its inference runs.
+
+use crate::{
+    Fault,
+    env::{Ending, Transitions},
+    policy::{Decisions, Policy},
+    seed::Key,
+    unrolls::{Shape, Unrolls, WrongSize},
+};
+
+/// Zeroes the recurrent state of each environment whose episode has ended.
+pub fn forget_ended(state: &mut [f32], endings: &[Ending]) {
+    let size = state.len() / endings.len();
+    for (row, _) in endings.iter().enumerate().filter(|(_, ending)| ending.ends()) {
+        state[row * size..][..size].fill(0.);
+    }
+}
+
+/// Copies row `i` of `rows` to place `step` of unroll `i`.
+fn scatter<T: Copy>(unrolls: &mut [T], rows: &[T], count: usize, step: usize) {
+    let size = rows.len() / count;
+    for (unroll, row) in unrolls.chunks_exact_mut(unrolls.len() / count).zip(rows.chunks_exact(size)) {
+        if let [value] = row {
+            unroll[step] = *value;
+        } else {
+            unroll[step * size..][..size].copy_from_slice(row);
+        }
+    }
+}
+
+/// [`Inference::decide`] and [`observe`](Self::observe) alternate until it is complete.
+#[derive(Debug)]
+pub struct Recorder {
+    unrolls: Unrolls,
+    /// The steps whose results are in.
+    step: usize,
+    keys: Vec<Key>,
+    observations: Vec<u8>,
+    state: Vec<f32>,
+    actions: Vec<f32>,
+    /// Each episode that ended, in order of time: its unroll, its return, and its final observation if it has one.
+    episodes: Vec<(usize, f64, Vec<u8>)>,
+}
+
+impl Recorder {
+    /// One unroll for each key, of which there must be some. An empty `state` stands for zeros.
+    pub fn new(shape: Shape, keys: Vec<Key>, observations: &[u8], state: &[f32]) -> Result<Self, WrongSize> {
+        WrongSize::check("observations", observations.len(), keys.len() * shape.observation_bytes)?;
+        let mut unrolls = Unrolls::zeroed(shape, keys.len());
+        if !state.is_empty() {
+            WrongSize::check("state", state.len(), unrolls.state.len())?;
+            unrolls.state.copy_from_slice(state);
+        }
+        scatter(&mut unrolls.observations, observations, keys.len(), 0);
+        let (state, observations) = (unrolls.state.clone(), observations.to_vec());
+        Ok(Self { unrolls, step: 0, keys, observations, state, actions: Vec::new(), episodes: Vec::new() })
+    }
+
+    pub fn count(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// The steps whose results are still to come.
+    pub fn remaining(&self) -> usize {
+        self.unrolls.shape.length - self.step
+    }
+
+    /// The actions that were last decided.
+    pub fn actions(&self) -> &[f32] {
+        &self.actions
+    }
+
+    /// The recurrent state for the next decision.
+    pub fn state(&self) -> &[f32] {
+        &self.state
+    }
+
+    /// Records what the last actions led to.
+    pub fn observe(&mut self, observations: &[u8], transitions: &Transitions) -> Result<(), WrongSize> {
+        let (count, size) = (self.count(), self.unrolls.shape.observation_bytes);
+        WrongSize::check("observations", observations.len(), count * size)?;
+        transitions.check(count, size)?;
+        scatter(&mut self.unrolls.rewards, &transitions.rewards, count, self.step);
+        scatter(&mut self.unrolls.endings, &transitions.endings, count, self.step);
+        self.step += 1;
+        scatter(&mut self.unrolls.observations, observations, count, self.step);
+        self.observations.copy_from_slice(observations);
+
+        let mut finals = transitions.final_observations.chunks_exact(size);
+        let ended = transitions.endings.iter().enumerate().filter(|(_, ending)| ending.ends());
+        for ((unroll, &ending), &total) in ended.zip(&transitions.returns) {
+            let last = if ending == Ending::Truncated { finals.next() } else { None };
+            self.episodes.push((unroll, total, last.unwrap_or_default().to_vec()));
+        }
+        forget_ended(&mut self.state, &transitions.endings);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Unrolls {
+        assert_eq!(self.remaining(), 0, "the unrolls are complete");
+        self.episodes.sort_by_key(|episode| episode.0);
+        for (_, total, last) in self.episodes {
+            self.unrolls.returns.push(total);
+            self.unrolls.final_observations.extend(last);
+        }
+        self.unrolls
+    }
+}
+
+/// Runs a policy once for any number of groups. It keeps its buffers between batches.
+#[derive(Debug, Default)]
+pub struct Inference {
+    observations: Vec<u8>,
+    keys: Vec<Key>,
+    state: Vec<f32>,
+    decisions: Decisions,
+}
+
+impl Inference {
+    /// Chooses and records each group's next actions. `version` is that of the policy's weights.
+    pub fn decide(&mut self, policy: &mut dyn Policy, version: u64, groups: &mut [&mut Recorder]) -> Result<(), Fault> {
+        let Self { observations, keys, state, decisions } = self;
+        observations.clear();
+        keys.clear();
+        state.clear();
+        decisions.actions.clear();
+        decisions.log_probs.clear();
+        for group in groups.iter() {
+            observations.extend_from_slice(&group.observations);
+            keys.extend(group.keys.iter().map(|key| key.child(group.step as u64)));
+            state.extend_from_slice(&group.state);
+        }
+        policy.act(observations, keys, state, decisions)?;
+
+        let mut first = 0;
+        for group in groups {
+            let (count, Shape { length, action_width, state_size, .. }) = (group.count(), group.unrolls.shape);
+            let rows = |size: usize| first * size..(first + count) * size;
+            decisions.actions[rows(action_width)].clone_into(&mut group.actions);
+            group.state.copy_from_slice(&state[rows(state_size)]);
+            scatter(&mut group.unrolls.actions, &group.actions, count, group.step);
+            scatter(&mut group.unrolls.log_probs, &decisions.log_probs[rows(1)], count, group.step);
+            group.unrolls.versions[group.step..].iter_mut().step_by(length).for_each(|slot| *slot = version);
+            first += count;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        env::Ending::{Continues, Terminated, Truncated},
+        policy::Batching,
+    };
+
+    const SHAPE: Shape = Shape { length: 2, observation_bytes: 1, action_width: 1, state_size: 1 };
+
+    /// Acts its observation, counts steps in its state, and gives the count before as the log-probability.
+    struct Counter;
+
+    impl Policy for Counter {
+        fn state_size(&self) -> usize {
+            1
+        }
+        fn batching(&self) -> Batching {
+            Batching { rows: 1, wait: Duration::ZERO }
+        }
+        fn load(&mut self, _: &[f32]) -> Result<(), Fault> {
+            Ok(())
+        }
+        fn act(&mut self, seen: &[u8], _: &[Key], state: &mut [f32], out: &mut Decisions) -> Result<(), Fault> {
+            out.actions.extend(seen.iter().map(|&byte| f32::from(byte)));
+            out.log_probs.extend_from_slice(state);
+            state.iter_mut().for_each(|count| *count += 1.);
+            Ok(())
+        }
+    }
+
+    fn transitions(endings: [Ending; 2], finals: &[u8], returns: &[f64]) -> Transitions {
+        let (final_observations, returns) = (finals.to_vec(), returns.to_vec());
+        Transitions { rewards: vec![0.5, 1.5], endings: endings.to_vec(), final_observations, returns }
+    }
+
+    #[test]
+    fn steps_become_unrolls_with_state_reset_and_endings_in_unroll_order() {
+        let mut other = Recorder::new(SHAPE, vec![Key(9)], &[99], &[]).unwrap();
+        let mut group = Recorder::new(SHAPE, vec![Key(0), Key(1)], &[10, 20], &[5., 7.]).unwrap();
+        let mut inference = Inference::default();
+        inference.decide(&mut Counter, 3, &mut [&mut other, &mut group]).unwrap();
+        assert_eq!((other.actions(), group.actions()), (&[99.][..], &[10., 20.][..]));
+        group.observe(&[11, 21], &transitions([Continues, Truncated], &[29], &[200.])).unwrap();
+        inference.decide(&mut Counter, 4, &mut [&mut group]).unwrap();
+        group.observe(&[12, 22], &transitions([Truncated, Terminated], &[19], &[100., 201.])).unwrap();
+
+        let unrolls = group.finish();
+        assert_eq!(unrolls.observations, [10, 11, 12, 20, 21, 22]);
+        assert_eq!(unrolls.actions, [10., 11., 20., 21.]);
+        assert_eq!(unrolls.log_probs, [5., 6., 7., 0.]);
+        assert_eq!(unrolls.rewards, [0.5, 0.5, 1.5, 1.5]);
+        assert_eq!(unrolls.versions, [3, 4, 3, 4]);
+        assert_eq!(unrolls.state, [5., 7.]);
+        assert_eq!(unrolls.final_observations, [19, 29]);
+        assert_eq!(unrolls.returns, [100., 200., 201.]);
+
+        let mut joined = unrolls.slice(0..1);
+        assert_eq!(joined.check(1), Ok(()));
+        joined.extend(&unrolls, 1..2);
+        assert_eq!(joined, unrolls);
+    }
+
+    #[test]
+    fn rejects_a_truncation_without_its_final_observation() {
+        let mut group = Recorder::new(SHAPE, vec![Key(0), Key(1)], &[10, 20], &[]).unwrap();
+        let error = group.observe(&[11, 21], &transitions([Truncated, Continues], &[], &[1.])).unwrap_err();
+        assert_eq!(error, WrongSize { what: "final_observations", found: 0, expected: 1 });
+    }
+}

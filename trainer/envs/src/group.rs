@@ -1,0 +1,97 @@
+//! Many copies of one task, with time limits, episode returns and resets.
+
+use std::ops::Range;
+
+use rljob_core::{
+    Fault,
+    env::{Ending, Env, Transitions},
+    seed::{Key, Rng},
+    space::Spaces,
+};
+
+/// The state of one episode of a task that has one action value.
+pub trait Task: Send {
+    const TIME_LIMIT: u32;
+
+    fn spaces() -> Spaces;
+
+    fn reset(rng: &mut Rng) -> Self;
+
+    /// The reward, and whether the new state is terminal.
+    fn step(&mut self, action: f32) -> (f64, bool);
+
+    fn observation(&self) -> impl IntoIterator<Item = f64>;
+}
+
+struct Episode<T> {
+    task: T,
+    steps: u32,
+    reward: f64,
+}
+
+impl<T: Task> Episode<T> {
+    fn new(task: T) -> Self {
+        Self { task, steps: 0, reward: 0. }
+    }
+
+    fn observe(&self, bytes: &mut Vec<u8>) {
+        for value in self.task.observation() {
+            bytes.extend_from_slice(&(value as f32).to_le_bytes());
+        }
+    }
+}
+
+pub struct Group<T> {
+    spaces: Spaces,
+    members: Vec<(Episode<T>, Rng)>,
+}
+
+impl<T: Task> Group<T> {
+    pub fn new(keys: &[Key]) -> Self {
+        let start = |mut rng| (Episode::new(T::reset(&mut rng)), rng);
+        Self { spaces: T::spaces(), members: keys.iter().map(|key| start(key.rng())).collect() }
+    }
+
+    /// Begins a new episode of one member from a given state.
+    pub fn restart(&mut self, member: usize, task: T) {
+        self.members[member].0 = Episode::new(task);
+    }
+}
+
+impl<T: Task> Env for Group<T> {
+    fn spaces(&self) -> &Spaces {
+        &self.spaces
+    }
+
+    fn count(&self) -> usize {
+        self.members.len()
+    }
+
+    fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>) {
+        self.members[members].iter().for_each(|(episode, _)| episode.observe(observations));
+    }
+
+    fn step(&mut self, members: Range<usize>, actions: &[f32], transitions: &mut Transitions) -> Result<(), Fault> {
+        assert_eq!(members.len(), actions.len(), "one action for each environment");
+        for ((episode, rng), &action) in self.members[members].iter_mut().zip(actions) {
+            let (reward, terminal) = episode.task.step(action);
+            episode.steps += 1;
+            episode.reward += reward;
+            let ending = if terminal {
+                Ending::Terminated
+            } else if episode.steps == T::TIME_LIMIT {
+                episode.observe(&mut transitions.final_observations);
+                Ending::Truncated
+            } else {
+                Ending::Continues
+            };
+            transitions.rewards.push(reward as f32);
+            transitions.endings.push(ending);
+            if ending.ends() {
+                transitions.returns.push(episode.reward);
+                *episode = Episode::new(T::reset(rng));
+            }
+        }
+        Ok(())
+    }
+}

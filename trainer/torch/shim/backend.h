@@ -1,0 +1,17 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+// Mirrors `RawMember` in src/ffi.rs.
+struct Member {
+  int rank;
+  int size;
+  int64_t timeout_ms;
+  const char* address;
+  int device;
+};
+
+// The signature of `rljob_nccl_backend`, which lives in a shared object of its own. It may throw.
+using BackendFactory = void(const c10::intrusive_ptr<c10d::Store>& store, const Member& member,
+                            c10::intrusive_ptr<c10d::Backend>& backend);

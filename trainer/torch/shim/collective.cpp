@@ -1,0 +1,123 @@
+// c10d behind a C interface. No exception leaves it: each call returns null, or a message to free().
+
+#include <cstring>
+
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "backend.h"
+
+// Mirrors `RawStore` in src/ffi.rs. `get` hands the value to `sink`. Both return false on failure.
+struct StoreCalls {
+  using Sink = void(void* target, const uint8_t* data, size_t size);
+  const void* context;
+  bool (*set)(const void* context, const char* key, const uint8_t* data, size_t size);
+  bool (*get)(const void* context, const char* key, int64_t timeout_ms, Sink* sink, void* target);
+  void (*release)(const void* context);
+};
+
+namespace {
+
+using Bytes = std::vector<uint8_t>;
+using Keys = std::vector<std::string>;
+using std::chrono::milliseconds;
+
+// Forming a Gloo or NCCL group takes only set, get, wait and check.
+class Store final : public c10d::Store {
+ public:
+  Store(StoreCalls calls, milliseconds timeout) : c10d::Store(timeout), calls_(calls) {}
+  ~Store() override { calls_.release(calls_.context); }
+
+  c10::intrusive_ptr<c10d::Store> clone() override { return c10::intrusive_ptr<Store>::reclaim_copy(this); }
+
+  void set(const std::string& key, const Bytes& value) override {
+    TORCH_CHECK(calls_.set(calls_.context, key.c_str(), value.data(), value.size()), "rendezvous refused ", key);
+  }
+  Bytes get(const std::string& key) override { return require(key, timeout_); }
+  void wait(const Keys& keys) override { wait(keys, timeout_); }
+  void wait(const Keys& keys, const milliseconds& timeout) override {
+    for (const auto& key : keys) require(key, timeout);
+  }
+  bool check(const Keys& keys) override {
+    return std::all_of(keys.begin(), keys.end(), [&](const auto& key) { return find(key, {}).has_value(); });
+  }
+
+  int64_t add(const std::string&, int64_t) override { TORCH_CHECK(false, "rendezvous has no counters"); }
+  bool deleteKey(const std::string&) override { TORCH_CHECK(false, "rendezvous keys cannot be deleted"); }
+  int64_t getNumKeys() override { TORCH_CHECK(false, "rendezvous keys cannot be counted"); }
+
+ private:
+  std::optional<Bytes> find(const std::string& key, milliseconds timeout) {
+    Bytes value;
+    auto sink = [](void* target, const uint8_t* data, size_t size) {
+      static_cast<Bytes*>(target)->assign(data, data + size);
+    };
+    if (!calls_.get(calls_.context, key.c_str(), timeout.count(), sink, &value)) return std::nullopt;
+    return value;
+  }
+  Bytes require(const std::string& key, milliseconds timeout) {
+    auto value = find(key, timeout);
+    TORCH_CHECK(value, "no rank published ", key, " within ", timeout.count(), " ms");
+    return *value;
+  }
+
+  StoreCalls calls_;
+};
+
+void gloo_backend(const c10::intrusive_ptr<c10d::Store>& store, const Member& member,
+                  c10::intrusive_ptr<c10d::Backend>& backend) {
+  auto options = c10d::ProcessGroupGloo::Options::create(milliseconds(member.timeout_ms));
+  options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname(member.address));
+  options->threads = 1;
+  backend = c10::make_intrusive<c10d::ProcessGroupGloo>(store, member.rank, member.size, options);
+}
+
+template <typename Body>
+char* guarded(Body body) {
+  try {
+    body();
+    return nullptr;
+  } catch (const c10::Error& error) {
+    return strdup(error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    return strdup(error.what());
+  } catch (...) {
+    return strdup("an unknown C++ exception");
+  }
+}
+
+}  // namespace
+
+extern "C" {
+
+// A null factory means Gloo. The store is released in every case, at the latest with the backend.
+char* rljob_backend_new(BackendFactory* factory, StoreCalls calls, const Member* member, c10d::Backend** out) {
+  return guarded([&] {
+    c10::intrusive_ptr<c10d::Backend> backend;
+    (factory ? factory : gloo_backend)(c10::make_intrusive<Store>(calls, milliseconds(member->timeout_ms)), *member,
+                                       backend);
+    *out = backend.release();
+  });
+}
+
+char* rljob_backend_all_reduce(c10d::Backend* backend, const at::Tensor* tensor) {
+  return guarded([&] {
+    std::vector<at::Tensor> tensors{*tensor};
+    backend->allreduce(tensors)->wait();
+  });
+}
+
+char* rljob_backend_broadcast(c10d::Backend* backend, const at::Tensor* tensor) {
+  return guarded([&] {
+    std::vector<at::Tensor> tensors{*tensor};
+    backend->broadcast(tensors)->wait();
+  });
+}
+
+// A broken NCCL group must be aborted: shutting it down would wait for peers that are gone.
+char* rljob_backend_free(c10d::Backend* backend, bool broken) {
+  return guarded([&] {
+    auto owned = c10::intrusive_ptr<c10d::Backend>::reclaim(backend);
+    broken ? owned->abort() : owned->shutdown();
+  });
+}
+}

@@ -1,0 +1,139 @@
+//! The ranks of a job as one [`Collective`].
+
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use tch::{Device, Tensor};
+
+use crate::{Collective, CollectiveError, MemoryStore, Store, cuda, ffi::Backend};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub rank: usize,
+    pub size: usize,
+    /// Where Gloo listens.
+    pub address: IpAddr,
+    /// The training device. A GPU brings NCCL in.
+    pub device: Device,
+    /// For forming the group, and for each operation.
+    pub timeout: Duration,
+}
+
+/// Tensors on a GPU go through NCCL, and those on the host through Gloo, so that a vote never stalls a GPU.
+pub struct Group {
+    member: Member,
+    nccl: Option<Backend>,
+    gloo: Backend,
+}
+
+impl Group {
+    /// Blocks until every rank has joined.
+    pub fn join(store: Arc<dyn Store>, member: Member) -> Result<Self, CollectiveError> {
+        let gloo = Backend::new(None, store.clone(), &member)?;
+        let nccl = || {
+            let factory = cuda::nccl_factory().map_err(|error| CollectiveError(error.to_string()))?;
+            Backend::new(Some(factory), store, &member)
+        };
+        Ok(Self { member, nccl: member.device.is_cuda().then(nccl).transpose()?, gloo })
+    }
+
+    fn backend(&mut self, tensor: &Tensor) -> Result<&mut Backend, CollectiveError> {
+        match (tensor.device(), &mut self.nccl) {
+            (Device::Cpu, _) => Ok(&mut self.gloo),
+            (device, Some(nccl)) if device == self.member.device => Ok(nccl),
+            (device, _) => {
+                Err(CollectiveError(format!("a rank on {:?} got a tensor on {device:?}", self.member.device)))
+            }
+        }
+    }
+}
+
+impl Collective for Group {
+    fn rank(&self) -> usize {
+        self.member.rank
+    }
+
+    fn size(&self) -> usize {
+        self.member.size
+    }
+
+    fn all_reduce(&mut self, tensor: &mut Tensor) -> Result<(), CollectiveError> {
+        self.backend(tensor)?.all_reduce(tensor)
+    }
+
+    fn broadcast(&mut self, tensor: &mut Tensor) -> Result<(), CollectiveError> {
+        self.backend(tensor)?.broadcast(tensor)
+    }
+}
+
+fn on_loopback(rank: usize, size: usize) -> Member {
+    Member { rank, size, address: Ipv4Addr::LOCALHOST.into(), device: Device::Cpu, timeout: Duration::from_secs(120) }
+}
+
+/// For tests: real Gloo ranks in one process, to be driven by a thread each.
+pub fn loopback(size: usize) -> Vec<Group> {
+    let store = Arc::new(MemoryStore::default());
+    let start = |rank| {
+        let store = store.clone();
+        thread::spawn(move || Group::join(store, on_loopback(rank, size)))
+    };
+    let joining: Vec<_> = (0..size).map(start).collect();
+    joining.into_iter().map(|thread| thread.join().expect("no panic").expect("Gloo forms on loopback")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn three_ranks_sum_and_broadcast() {
+        thread::scope(|scope| {
+            for mut group in loopback(3) {
+                scope.spawn(move || {
+                    let own = group.rank() as f64 + 1.;
+                    let mut values = [own, 10. * own];
+                    group.sum(&mut values).unwrap();
+                    assert_eq!(values, [6., 60.]);
+                    let mut tensor = Tensor::from_slice(&[own as f32; 1000]);
+                    group.broadcast(&mut tensor).unwrap();
+                    assert_eq!(crate::host_slice::<f32>(&tensor), [1.; 1000]);
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn a_lost_peer_is_an_error() {
+        let mut groups = loopback(2);
+        groups.pop();
+        let error = groups[0].sum(&mut [1.]).unwrap_err().to_string();
+        assert!(error.contains("by peer") || error.contains("Broken pipe"), "{error}");
+    }
+
+    #[test]
+    fn a_peer_that_never_comes_is_an_error() {
+        let member = Member { timeout: Duration::from_millis(50), ..on_loopback(0, 2) };
+        let error = Group::join(Arc::new(MemoryStore::default()), member).err().unwrap().to_string();
+        assert!(error.contains("no rank published"), "{error}");
+    }
+
+    /// With no GPU, the refusal comes from inside ProcessGroupNCCL, which shows that the shim loads and links.
+    #[test]
+    #[cfg(nccl)]
+    fn nccl_reduces_on_a_gpu_or_says_that_there_is_none() {
+        cuda::nccl_factory().unwrap();
+        let member = Member { device: Device::Cuda(0), ..on_loopback(0, 1) };
+        match Group::join(Arc::new(MemoryStore::default()), member) {
+            Ok(mut group) => {
+                let mut tensor = Tensor::from_slice(&[2f32]).to(member.device);
+                group.all_reduce(&mut tensor).unwrap();
+                assert_eq!(tensor.double_value(&[0]), 2.);
+            }
+            Err(error) => assert!(!tch::Cuda::is_available() && error.0.contains("no GPUs found"), "{error}"),
+        }
+    }
+}
