@@ -1,3 +1,4 @@
 //! What the tests that drive the built binaries share.
 
 pub mod cluster;
+pub mod manifests;

@@ -1,0 +1,397 @@
+# Each breaks one rule. Both sides must name `field` with a message that `says` the same.
+---
+# field: metadata.name
+# says: at most 45 characters
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+---
+# field: metadata.name
+# says: start with a letter
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: 1st}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+---
+# field: metadata.name
+# says: use only a-z
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: cart.pole}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.id
+# says: use one of CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v0}
+  stop: {envSteps: 1000}
+---
+# field: spec.stop
+# says: set envSteps, meanReturn or seconds
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {}
+---
+# field: spec.algorithm
+# says: exactly one of impala, ppo, a2c, a3c
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {impala: {}, ppo: {}}
+---
+# field: spec.algorithm
+# says: ppo: {}
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm:
+    ppo:
+---
+# field: spec.training.optimizer
+# says: exactly one of adam, rmsProp
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {optimizer: {adam: {}, rmsProp: {}}}
+---
+# field: spec.model.memorySize
+# says: no effect without memory
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  model: {memorySize: 32}
+---
+# field: spec.algorithm.ppo.lambda
+# says: no effect when gae is false
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {ppo: {gae: false, lambda: 0.9}}
+---
+# field: spec.training.batchSize
+# says: multiple of training.unrollLength
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {unrollLength: 20, batchSize: 128}
+---
+# field: spec.training.batchSize
+# says: which defaults to
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {ppo: {}}
+  training: {batchSize: 1009}
+---
+# field: spec.training.microBatchSize
+# says: multiple of training.unrollLength
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {unrollLength: 8, microBatchSize: 12}
+---
+# field: spec.training.microBatchSize
+# says: larger than training.batchSize
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {unrollLength: 8, batchSize: 64, microBatchSize: 72}
+---
+# field: spec.algorithm.ppo.minibatches
+# says: more than the steps
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {ppo: {minibatches: 65}}
+  training: {unrollLength: 8, batchSize: 64}
+---
+# field: spec.algorithm.ppo.minibatches
+# says: more than the unrolls
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {ppo: {minibatches: 9}}
+  model: {memory: gru}
+  training: {unrollLength: 8, batchSize: 64}
+---
+# field: spec.algorithm.ppo.minibatches
+# says: more than the unrolls
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {ppo: {minibatches: 2}}
+  model: {memory: gru}
+  training: {unrollLength: 16384}
+---
+# field: spec.actors.groups
+# says: raise actors.envsPerActor
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  actors: {envsPerActor: 2, groups: 3}
+---
+# field: spec.training.learningRateSchedule
+# says: exactly one of linear, points
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {learningRateSchedule: {}}
+---
+# field: spec.algorithm.a3c.entropyCostSchedule.linear
+# says: set its envSteps, or stop.envSteps
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {seconds: 60}
+  algorithm: {a3c: {entropyCostSchedule: {linear: {to: 0}}}}
+---
+# field: spec.training.learningRateSchedule.points
+# says: increasing order
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {learningRateSchedule: {points: [{envSteps: 9, value: 1}, {envSteps: 8, value: 0}]}}
+---
+# field: spec.algorithm.ppo.entropyCostSchedule.points
+# says: remove repeated steps
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {ppo: {entropyCostSchedule: {points: [{envSteps: 9, value: 1}, {envSteps: 9, value: 0}]}}}
+---
+# field: spec.training.learningRate
+# says: another value at envSteps 0
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {learningRate: 0.1, learningRateSchedule: {points: [{envSteps: 0, value: 0.2}]}}
+---
+# field: spec.learners.cpuRanks
+# says: no effect with GPUs
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 1, cpuRanks: 2}
+---
+# field: spec.inference.device
+# says: sharedGpu needs a GPU
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  inference: {device: sharedGpu}
+---
+# field: spec.inference.device
+# says: learners.gpus to 2 or more
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 1}
+  inference: {device: dedicatedGpu}
+---
+# field: spec.inference.device
+# says: inference runs on the actors
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 1}
+  inference: {location: actor, device: sharedGpu}
+---
+# field: spec.inference.device
+# says: inference runs on the actors
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {a3c: {}}
+  learners: {gpus: 1}
+  inference: {device: sharedGpu}
+---
+# field: spec.learners.replicas
+# says: exactly one rank
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {a3c: {}}
+  learners: {replicas: 2}
+---
+# field: spec.learners.gpus
+# says: exactly one rank
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {a3c: {}}
+  learners: {gpus: 2}
+---
+# field: spec.learners.cpuRanks
+# says: exactly one rank
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {a3c: {}}
+  learners: {cpuRanks: 2}
+---
+# field: spec.inference.location
+# says: use actor
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {a3c: {}}
+  inference: {location: learner}
+---
+# field: spec.training.deterministic
+# says: in the order they arrive
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {a3c: {}}
+  training: {deterministic: true}
+---
+# field: spec.training.normalizeReturns
+# says: use training.rewardScale
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {a3c: {}}
+  training: {normalizeReturns: true}
+---
+# field: spec.algorithm.impala.maxPolicyLag
+# says: no policy lag
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {deterministic: true}
+  algorithm: {impala: {maxPolicyLag: 1}}
+---
+# field: spec.algorithm.ppo.maxPolicyLag
+# says: no policy lag
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {deterministic: true}
+  algorithm: {ppo: {maxPolicyLag: 1}}
+---
+# field: spec.inference.location
+# says: needs inference on the learner
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {deterministic: true}
+  inference: {location: actor}
+---
+# field: spec.actors.replicas
+# says: use 1 or more
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {deterministic: true}
+  actors: {replicas: 0}

@@ -1,0 +1,44 @@
+//! The corpus in `tests/manifests/`, which goes through both `rljob validate` and the API server.
+
+use std::{fs, path::PathBuf};
+
+use crate::cluster::repository;
+
+/// A manifest that must be refused, and the comments above it that say how.
+pub struct Bad {
+    pub text: String,
+    pub field: String,
+    /// Words of `rljob validate`'s message.
+    pub says: String,
+    /// Words of the API server's.
+    pub server: String,
+}
+
+/// The paths of the manifests in `examples/`.
+pub fn examples() -> Vec<PathBuf> {
+    let entries = fs::read_dir(repository().join("examples")).expect("the examples can be listed");
+    let paths = entries.map(|entry| entry.expect("the examples can be listed").path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).collect()
+}
+
+/// The good manifests, and the examples.
+pub fn good() -> Vec<String> {
+    let examples = examples().into_iter().map(|path| fs::read_to_string(path).expect("an example can be read"));
+    documents("good.yaml").into_iter().chain(examples).collect()
+}
+
+pub fn bad() -> Vec<Bad> {
+    let case = |text: String| {
+        let note = |label: &str| text.lines().find_map(|line| line.strip_prefix(label)).map(String::from);
+        let (field, says) = note("# field: ").zip(note("# says: ")).expect("a bad manifest notes its field and words");
+        Bad { field, server: note("# server: ").unwrap_or(says.clone()), says, text }
+    };
+    ["bad-shape.yaml", "bad-rules.yaml"].into_iter().flat_map(documents).map(case).collect()
+}
+
+fn documents(name: &str) -> Vec<String> {
+    let text = fs::read_to_string(repository().join("tests/manifests").join(name)).expect("the corpus can be read");
+    let documents: Vec<String> = text.split("\n---\n").skip(1).map(|document| format!("{document}\n")).collect();
+    assert!(!documents.is_empty(), "{name} has no documents after its heading");
+    documents
+}
