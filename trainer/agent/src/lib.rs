@@ -1,0 +1,34 @@
+//! The trainer's mathematics: models, losses and optimisers, with no I/O.
+//!
+//! ```text
+//! Unrolls ─► Batch ─► Model ─► returns ─► losses ─► Accumulator ─► all-reduce ─► Optimiser
+//!                       ▲ └─► Agent::weights ─► Policy::load                         │
+//!                       └────────────────────────────────────────────────────────────┘
+//! ```
+//!
+//! Every loss is a sum over steps, divided by the steps of the whole job's batch or minibatch. Ranks and
+//! micro-batches only share out that sum, so their number changes nothing but rounding.
+
+mod agent;
+mod algorithms;
+mod batch;
+mod distribution;
+mod error;
+mod figures;
+mod gradient;
+mod heads;
+mod host;
+mod losses;
+mod model;
+mod network;
+mod normaliser;
+mod observations;
+mod optimiser;
+mod parameters;
+mod policy;
+mod returns;
+
+pub use agent::{Agent, Position, Update};
+pub use algorithms::gradient_source;
+pub use error::AgentError;
+pub use policy::policy;

@@ -1,0 +1,113 @@
+//! One rank's model and the algorithm that trains it.
+
+use rljob_core::{
+    policy::Gradient,
+    seed::{Key, Purpose},
+    space::Spaces,
+    unrolls::Unrolls,
+};
+use rljob_crds::settings::Settings;
+use rljob_torch::Collective;
+use tch::{Device, Kind, Tensor};
+
+use crate::{
+    algorithms::{self, Algorithm, Share},
+    error::{AgentError, Result},
+    model::Model,
+    network::Network,
+};
+
+/// How far the job is before an update.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub updates: u64,
+    pub env_steps: u64,
+}
+
+/// What came of an update. It is the same on all ranks.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    /// The cause, if a loss or a gradient was not finite and the update was given up.
+    pub skipped: Option<String>,
+    /// Over the whole batch. A metric that is not finite is left out.
+    pub metrics: Vec<(&'static str, f64)>,
+}
+
+impl Update {
+    fn finite(mut self) -> Self {
+        self.metrics.retain(|(_, value)| value.is_finite());
+        self
+    }
+}
+
+pub struct Agent {
+    model: Model,
+    algorithm: Box<dyn Algorithm>,
+    /// In the job's batch.
+    unrolls: usize,
+}
+
+impl Agent {
+    pub fn new(settings: &Settings, spaces: &Spaces, device: Device) -> Result<Self> {
+        Self::with_kind(settings, spaces, device, Kind::Float)
+    }
+
+    /// `kind` is `Float` or `Double`.
+    pub fn with_kind(settings: &Settings, spaces: &Spaces, device: Device, kind: Kind) -> Result<Self> {
+        let mut model = Model::new(Network::new(settings, spaces)?, kind, device)?;
+        let algorithm = algorithms::new(settings, &model)?;
+        model.parameters.initialise(&model.network.layout, Key::new(settings.training.seed, Purpose::Weights))?;
+        Ok(Self { model, algorithm, unrolls: settings.training.unrolls() })
+    }
+
+    /// How many numbers are trained.
+    pub fn parameters(&self) -> usize {
+        self.model.network.layout.size()
+    }
+
+    /// The parameters in the order of [`weights`](Self::weights), as views of the agent's own memory.
+    pub fn named_parameters(&self) -> Result<Vec<(&str, Tensor)>> {
+        let layout = &self.model.network.layout;
+        Ok(layout.names().zip(layout.views(&self.model.parameters.flat)?).collect())
+    }
+
+    /// The values of recurrent state for each environment.
+    pub fn state_size(&self) -> usize {
+        self.model.network.state_size()
+    }
+
+    /// Adopts rank 0's first weights. A seed fixes them only up to rounding, which differs between processors.
+    pub fn synchronise(&mut self, ranks: &mut dyn Collective) -> Result<()> {
+        Ok(ranks.broadcast(&mut self.model.parameters.flat)?)
+    }
+
+    /// Trains on this rank's share of a batch, which may be empty and starts at the batch's `first_unroll`.
+    pub fn update(
+        &mut self,
+        unrolls: &Unrolls,
+        first_unroll: usize,
+        position: Position,
+        ranks: &mut dyn Collective,
+    ) -> Result<Update> {
+        let end = first_unroll + unrolls.count();
+        if end > self.unrolls {
+            return Err(AgentError::Input(format!("a share ends at unroll {end} of a batch of {}", self.unrolls)));
+        }
+        self.algorithm.update(&mut self.model, Share { unrolls, first_unroll, position }, ranks).map(Update::finite)
+    }
+
+    /// Steps along a gradient from a [`gradient_source`](crate::gradient_source), as A3C's parameter server.
+    pub fn apply(&mut self, gradient: &Gradient, position: Position) -> Result<Update> {
+        self.algorithm.apply(&mut self.model, gradient, position).map(Update::finite)
+    }
+
+    /// What a [`policy`](crate::policy) loads: the parameters, and then the normalisers' statistics.
+    pub fn weights(&self) -> Result<Vec<f32>> {
+        self.model.weights()
+    }
+
+    /// Covers every bit of the parameters and the normalisers.
+    pub fn checksum(&self) -> Result<u64> {
+        self.model.checksum()
+    }
+}

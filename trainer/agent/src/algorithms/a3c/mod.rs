@@ -1,0 +1,95 @@
+//! A3C (Mnih et al., 2016): A2C's update, with its gradient computed in actors and applied by one learner.
+
+use rljob_core::{
+    Fault,
+    policy::{Batching, Decisions, Gradient, GradientSource, Policy},
+    seed::Key,
+    space::Spaces,
+    unrolls::{Unrolls, WrongSize},
+};
+use rljob_crds::settings::{self, Settings};
+use rljob_torch::{Alone, Collective};
+use tch::Device;
+
+use super::{
+    Algorithm, Share,
+    a2c::{A2c, Objective},
+};
+use crate::{
+    agent::{Position, Update},
+    error::{AgentError, Result},
+    figures::Figures,
+    model::Model,
+    network::Network,
+    normaliser::Sums,
+    policy::{SmallPolicy, TorchPolicy},
+};
+
+/// The parameter server.
+pub struct Server(pub A2c);
+
+impl Algorithm for Server {
+    fn update(&mut self, model: &mut Model, share: Share<'_>, ranks: &mut dyn Collective) -> Result<Update> {
+        self.0.update(model, share, ranks)
+    }
+
+    fn apply(&mut self, model: &mut Model, gradient: &Gradient, position: Position) -> Result<Update> {
+        let statistics = Figures::SIZE + Sums::SIZE * model.network.channels();
+        WrongSize::check("the gradient", gradient.values.len(), model.network.layout.size())?;
+        WrongSize::check("the gradient's statistics", gradient.statistics.len(), statistics)?;
+        let (figures, sums) = gradient.statistics.split_at(Figures::SIZE);
+        let objective = &mut self.0.objective;
+        objective.gradient.import(objective.settings.training.batch_size as usize, &gradient.values, figures)?;
+        self.0.descend(model, sums.to_vec(), position, &mut Alone)
+    }
+}
+
+/// An actor's side.
+struct Worker {
+    torch: TorchPolicy,
+    /// Acts in `torch`'s place if the network is small enough.
+    small: Option<SmallPolicy>,
+    objective: Objective,
+}
+
+/// A policy on the CPU that also differentiates A3C's loss over one whole batch.
+pub fn gradient_source(settings: &Settings, spaces: &Spaces) -> Result<Box<dyn GradientSource>> {
+    let settings::Algorithm::A3c(own) = &settings.algorithm else {
+        return Err(AgentError::Model("actors compute gradients only with algorithm.a3c".into()));
+    };
+    let torch = TorchPolicy::new(Network::new(settings, spaces)?, Device::Cpu)?;
+    let small = SmallPolicy::suits(&torch.model.network).then(|| Network::new(settings, spaces).map(SmallPolicy::new));
+    let objective = Objective::new(settings, own, &torch.model)?;
+    Ok(Box::new(Worker { torch, small: small.transpose()?, objective }))
+}
+
+impl Policy for Worker {
+    fn state_size(&self) -> usize {
+        self.torch.state_size()
+    }
+
+    fn batching(&self) -> Batching {
+        self.small.as_ref().map_or(self.torch.batching(), Policy::batching)
+    }
+
+    fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {
+        self.torch.load(weights)?;
+        self.small.as_mut().map_or(Ok(()), |small| small.load(weights))
+    }
+
+    fn act(&mut self, observations: &[u8], keys: &[Key], state: &mut [f32], out: &mut Decisions) -> Result<(), Fault> {
+        match &mut self.small {
+            Some(small) => small.act(observations, keys, state, out),
+            None => self.torch.act(observations, keys, state, out),
+        }
+    }
+}
+
+impl GradientSource for Worker {
+    fn gradient(&mut self, unrolls: &Unrolls, env_steps: u64) -> Result<Gradient, Fault> {
+        WrongSize::check("the batch", unrolls.steps(), self.objective.settings.training.batch_size as usize)?;
+        let sums = self.objective.differentiate(&self.torch.model, unrolls, env_steps)?;
+        let (values, figures) = self.objective.gradient.export()?;
+        Ok(Gradient { values, statistics: [figures, sums].concat() })
+    }
+}

@@ -1,0 +1,65 @@
+//! The algorithms, and the seam that they sit behind.
+
+mod a2c;
+mod a3c;
+mod impala;
+mod ppo;
+
+pub use a3c::gradient_source;
+use rljob_core::{policy::Gradient, unrolls::Unrolls};
+use rljob_crds::settings::{self, Settings};
+use rljob_torch::Collective;
+
+use crate::{
+    agent::{Position, Update},
+    error::{AgentError, Result},
+    figures::Figure,
+    model::Model,
+    optimiser::Outcome,
+};
+
+/// One rank's part of the job's batch.
+#[derive(Clone, Copy)]
+pub struct Share<'a> {
+    pub unrolls: &'a Unrolls,
+    /// Where it starts among the whole batch's unrolls.
+    pub first_unroll: usize,
+    pub position: Position,
+}
+
+/// An algorithm owns its optimisers, as many as it likes, and whatever else it keeps between updates.
+pub trait Algorithm: Send {
+    /// Trains on one batch. Every rank must make the same calls on `ranks`, even with an empty share, and may
+    /// base a decision only on what those calls return.
+    fn update(&mut self, model: &mut Model, share: Share<'_>, ranks: &mut dyn Collective) -> Result<Update>;
+
+    /// Takes a step along a gradient that an actor computed.
+    fn apply(&mut self, _model: &mut Model, _gradient: &Gradient, _position: Position) -> Result<Update> {
+        Err(AgentError::Input("an actor sent a gradient, which only a3c takes".into()))
+    }
+}
+
+pub fn new(settings: &Settings, model: &Model) -> Result<Box<dyn Algorithm>> {
+    Ok(match &settings.algorithm {
+        settings::Algorithm::Impala(own) => Box::new(impala::Impala::new(settings, own, model)?),
+        settings::Algorithm::Ppo(own) => Box::new(ppo::Ppo::new(settings, own, model)?),
+        settings::Algorithm::A2c(own) => Box::new(a2c::A2c::new(settings, own, model)?),
+        settings::Algorithm::A3c(own) => Box::new(a3c::Server(a2c::A2c::new(settings, own, model)?)),
+    })
+}
+
+/// The metrics that every algorithm has.
+fn report(settings: &Settings, position: Position, outcome: Outcome, explained_variance: f64) -> Update {
+    let Outcome { figures, norm, skipped } = outcome;
+    let metrics = vec![
+        ("charts/learning_rate", settings.training.learning_rate.at(position.env_steps)),
+        ("charts/entropy_cost", settings.loss.entropy_cost.at(position.env_steps)),
+        ("losses/policy_loss", figures.mean(Figure::PolicyLoss)),
+        ("losses/value_loss", figures.mean(Figure::ValueLoss)),
+        ("losses/entropy", figures.mean(Figure::Entropy)),
+        ("losses/approx_kl", figures.mean(Figure::ApproxKl)),
+        ("losses/explained_variance", explained_variance),
+        ("losses/grad_norm", norm),
+    ];
+    Update { skipped, metrics }
+}

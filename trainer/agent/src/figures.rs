@@ -1,0 +1,95 @@
+//! Sums over steps that ranks add up along with their gradients, and the metrics made from them.
+
+use std::ops::{Index, IndexMut};
+
+use crate::{
+    normaliser::Sums,
+    returns::{Estimate, Step},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Figure {
+    Steps,
+    PolicyLoss,
+    ValueLoss,
+    Entropy,
+    Kl,
+    ApproxKl,
+    Clipped,
+    Targets,
+    SquaredTargets,
+    Errors,
+    SquaredErrors,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figures(pub [f64; Self::SIZE]);
+
+impl Figures {
+    pub const SIZE: usize = Figure::SquaredErrors as usize + 1;
+
+    /// Adds what the host knows about some steps.
+    pub fn record(&mut self, steps: &[Step], estimates: &[Estimate]) {
+        for (step, Estimate { target, .. }) in steps.iter().zip(estimates) {
+            let error = target - step.value;
+            self[Figure::Steps] += 1.;
+            self[Figure::ApproxKl] += step.ratio - 1. - step.ratio.ln();
+            self[Figure::Targets] += target;
+            self[Figure::SquaredTargets] += target * target;
+            self[Figure::Errors] += error;
+            self[Figure::SquaredErrors] += error * error;
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, other)| *sum += other);
+    }
+
+    pub fn mean(&self, figure: Figure) -> f64 {
+        self[figure] / self[Figure::Steps]
+    }
+
+    pub fn targets(&self) -> Sums {
+        Sums { count: self[Figure::Steps], values: self[Figure::Targets], squares: self[Figure::SquaredTargets] }
+    }
+
+    /// The share of the targets' variance that the value function accounts for.
+    pub fn explained_variance(&self) -> f64 {
+        let errors = Sums { values: self[Figure::Errors], squares: self[Figure::SquaredErrors], ..self.targets() };
+        1. - errors.variance() / self.targets().variance()
+    }
+
+    /// Why these are not fit to train on, if they are not.
+    pub fn fault(&self) -> Option<String> {
+        let terms = [
+            (Figure::Entropy, "the policy's entropy", "observations"),
+            (Figure::ValueLoss, "the value loss", "rewards and observations"),
+            (Figure::PolicyLoss, "the policy loss", "rewards and observations"),
+            (Figure::Kl, "the KL penalty", "observations"),
+        ];
+        let (figure, term, sources) = terms.into_iter().find(|term| !self[term.0].is_finite())?;
+        Some(not_finite(term, self[figure], sources))
+    }
+}
+
+/// The cause of a skipped update.
+pub fn not_finite(what: &str, value: f64, sources: &str) -> String {
+    format!(
+        "{what} is not finite ({value}); check the environment's {sources} for NaN or huge values, or lower \
+         training.learningRate"
+    )
+}
+
+impl Index<Figure> for Figures {
+    type Output = f64;
+
+    fn index(&self, figure: Figure) -> &f64 {
+        &self.0[figure as usize]
+    }
+}
+
+impl IndexMut<Figure> for Figures {
+    fn index_mut(&mut self, figure: Figure) -> &mut f64 {
+        &mut self.0[figure as usize]
+    }
+}

@@ -1,0 +1,87 @@
+//! The flat buffer that micro-batches add to and ranks reduce.
+
+use rljob_torch::Collective;
+use tch::Tensor;
+
+use crate::{
+    error::Result,
+    figures::{Figure, Figures},
+    host::{self, rows},
+    model::Model,
+};
+
+/// One term of a loss. With a cost of zero it is only reported.
+#[derive(Debug)]
+pub struct Term {
+    pub figure: Figure,
+    /// A scalar: the sum over a micro-batch's steps.
+    pub sum: Tensor,
+    pub cost: f64,
+}
+
+/// The gradient of a mean loss, followed by [`Figures`], so that one all-reduce carries both.
+#[derive(Debug)]
+pub struct Accumulator {
+    buffer: Tensor,
+    /// The part of `buffer` in the layout of the parameters.
+    pub values: Tensor,
+    /// The rest of it.
+    pub figures: Tensor,
+    views: Vec<Tensor>,
+    /// The steps that the mean is over, on all ranks together.
+    pub steps: usize,
+}
+
+impl Accumulator {
+    pub fn new(model: &Model) -> Result<Self> {
+        let size = model.network.layout.size();
+        let buffer = Tensor::f_zeros([(size + Figures::SIZE) as i64], (model.kind, model.device))?;
+        let (values, figures) = (rows(&buffer, 0..size)?, rows(&buffer, size..size + Figures::SIZE)?);
+        Ok(Self { views: model.network.layout.views(&values)?, buffer, values, figures, steps: 0 })
+    }
+
+    /// Starts on a mean over `steps`.
+    pub fn begin(&mut self, steps: usize) -> Result<()> {
+        self.steps = steps;
+        drop(self.buffer.f_zero_()?);
+        Ok(())
+    }
+
+    /// Differentiates one micro-batch's loss.
+    pub fn add(&mut self, model: &Model, terms: &[Term]) -> Result<()> {
+        let counted = terms.iter().filter(|term| term.cost != 0.);
+        let roots = counted.map(|term| term.sum.f_mul_scalar(term.cost / self.steps as f64));
+        let roots = roots.collect::<Result<Vec<_>, _>>()?;
+        let gradients = Tensor::f_run_backward(&roots, &model.parameters.leaves, false, false)?;
+        let _guard = tch::no_grad_guard();
+        for (view, gradient) in self.views.iter_mut().zip(&gradients).filter(|pair| pair.1.defined()) {
+            drop(view.f_add_(gradient)?);
+        }
+        for term in terms {
+            drop(self.figures.f_select(0, term.figure as i64)?.f_add_(&term.sum)?);
+        }
+        Ok(())
+    }
+
+    /// Adds figures that were counted on the host.
+    pub fn note(&mut self, model: &Model, figures: &Figures) -> Result<()> {
+        drop(self.figures.f_add_(&model.tensor(&figures.0)?)?);
+        Ok(())
+    }
+
+    pub fn reduce(&mut self, ranks: &mut dyn Collective) -> Result<()> {
+        Ok(ranks.all_reduce(&mut self.buffer)?)
+    }
+
+    /// The gradient and the figures, on the host.
+    pub fn export(&self) -> Result<(Vec<f32>, Vec<f64>)> {
+        Ok((host::read(&self.values)?, host::read(&self.figures)?))
+    }
+
+    /// Takes the place of [`begin`](Self::begin) and all that follows it, for a gradient from elsewhere.
+    pub fn import(&mut self, steps: usize, values: &[f32], figures: &[f64]) -> Result<()> {
+        self.steps = steps;
+        self.values.f_copy_(&Tensor::f_from_slice(values)?)?;
+        Ok(self.figures.f_copy_(&Tensor::f_from_slice(figures)?)?)
+    }
+}

@@ -1,0 +1,165 @@
+//! A network with its parameters and normalisers, on one device.
+
+use rljob_core::actions::MASKED_LOGIT;
+use rljob_torch::Collective;
+use tch::{Device, Kind, Tensor};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::{
+    distribution::{Distribution, Outputs},
+    error::Result,
+    heads::LOG_STD_BOUND,
+    host,
+    network::{Network, Pass, Recall},
+    normaliser::{Normaliser, Scale, Sums},
+    observations::Observations,
+    parameters::Parameters,
+};
+
+/// `n` steps on the device. With memory they are whole unrolls, one after another.
+#[derive(Debug)]
+pub struct Sample {
+    pub observations: Observations,
+    /// `[n, action_width]`.
+    pub actions: Tensor,
+    pub recall: Option<Recall>,
+}
+
+/// What the present weights make of a [`Sample`].
+#[derive(Debug)]
+pub struct Evaluation<'a> {
+    pub outputs: Outputs,
+    pub distribution: Distribution<'a>,
+    /// `[n]`: those of the actions taken.
+    pub log_probs: Tensor,
+    /// `[n]`, in the units of [`Model::returns`].
+    pub values: Tensor,
+    /// `[n, state_size]`: recurrent state after each step.
+    pub states: Option<Tensor>,
+}
+
+#[derive(Debug)]
+pub struct Model {
+    pub network: Network,
+    pub parameters: Parameters,
+    /// One for each of [`Network::channels`].
+    scales: Vec<Scale>,
+    normaliser: Normaliser,
+    pub kind: Kind,
+    pub device: Device,
+}
+
+impl Model {
+    /// All parameters start at zero.
+    pub fn new(network: Network, kind: Kind, device: Device) -> Result<Self> {
+        let parameters = Parameters::zeros(&network.layout, kind, device)?;
+        let scales = vec![Scale::IDENTITY; network.channels()];
+        let normaliser = Normaliser::new(network.inputs.channels, network.normalises_returns);
+        Ok(Self { network, parameters, scales, normaliser, kind, device })
+    }
+
+    /// The parameters, and then a mean and a standard deviation for each normalised channel.
+    pub fn weights(&self) -> Result<Vec<f32>> {
+        let (size, scales) = (self.network.layout.size(), Scale::flatten(&self.scales));
+        let mut weights = vec![0.; size + scales.len()];
+        self.parameters.flat.f_to_kind(Kind::Float)?.f_copy_data(&mut weights, size)?;
+        weights[size..].copy_from_slice(&scales);
+        Ok(weights)
+    }
+
+    pub fn load(&mut self, weights: &[f32]) -> Result<()> {
+        let parameters;
+        (parameters, self.scales) = self.network.split(weights)?;
+        Ok(self.parameters.flat.f_copy_(&Tensor::f_from_slice(parameters)?)?)
+    }
+
+    pub fn checksum(&self) -> Result<u64> {
+        let size = self.network.layout.size();
+        let mut bytes = vec![0; size * self.kind.elt_size_in_bytes()];
+        self.parameters.flat.f_copy_data_u8(&mut bytes, size)?;
+        let mut hash = Xxh3::new();
+        hash.update(&bytes);
+        hash.update(bytemuck::cast_slice(&self.normaliser.state()));
+        Ok(hash.digest())
+    }
+
+    /// Copies numbers to the device, in the model's precision.
+    pub fn tensor<T: tch::kind::Element>(&self, values: &[T]) -> Result<Tensor> {
+        Ok(Tensor::f_from_slice(values)?.f_to_kind(self.kind)?.f_to_device(self.device)?)
+    }
+
+    pub fn upload(&self, observations: &[&[u8]]) -> Result<Observations> {
+        self.network.inputs.upload(observations, &self.scales, self.device)
+    }
+
+    pub fn prepare(&self, observations: &Observations) -> Result<Vec<Tensor>> {
+        self.network.inputs.prepare(observations, &self.scales, self.kind)
+    }
+
+    pub fn forward(&self, observations: &Observations, recall: Option<&Recall>) -> Result<Pass> {
+        self.network.forward(&self.parameters, &self.prepare(observations)?, recall)
+    }
+
+    pub fn evaluate(&self, sample: &Sample) -> Result<Evaluation<'_>> {
+        let Pass { mut policy, values, states } = self.forward(&sample.observations, sample.recall.as_ref())?;
+        if let Some(forbidden) = &sample.observations.forbidden {
+            policy = policy.f_masked_fill(&forbidden.f_tr()?, f64::from(MASKED_LOGIT))?;
+        }
+        let log_stds = self.network.log_stds.map(|slot| {
+            self.parameters[slot].f_div_scalar(LOG_STD_BOUND)?.f_tanh()?.f_mul_scalar(LOG_STD_BOUND)?.f_unsqueeze(1)
+        });
+        let outputs = Outputs { values: policy, log_stds: log_stds.transpose()? };
+        let distribution = Distribution::new(&self.network.heads, &outputs)?;
+        let log_probs = distribution.log_probs(&sample.actions)?;
+        Ok(Evaluation { outputs, distribution, log_probs, values, states })
+    }
+
+    /// The units that the value head predicts in.
+    pub fn returns(&self) -> Scale {
+        self.scales.get(self.network.inputs.channels).copied().unwrap_or(Scale::IDENTITY)
+    }
+
+    /// The value head's predictions as returns.
+    pub fn read_values(&self, values: &Tensor) -> Result<Vec<f64>> {
+        let scale = self.returns();
+        Ok(host::read(values)?.into_iter().map(|value| scale.restore(value)).collect())
+    }
+
+    /// What the normalisers need from some steps, flattened. It is empty if there are no normalisers.
+    pub fn measure(&self, observations: &[&[u8]], targets: Sums) -> Vec<f64> {
+        let mut sums = self.network.inputs.measure(observations);
+        sums.extend(self.network.normalises_returns.then_some(targets));
+        Sums::flatten(&sums)
+    }
+
+    /// Moves the normalisers by what all ranks [measured](Self::measure). This must follow training on a batch,
+    /// which so sees its observations as they were when the policy acted.
+    pub fn renormalise(&mut self, mut sums: Vec<f64>, ranks: &mut dyn Collective) -> Result<()> {
+        if sums.is_empty() {
+            return Ok(());
+        }
+        ranks.sum(&mut sums)?;
+        let Some(scales) = self.normaliser.merge(&sums) else { return Ok(()) };
+        let old = self.returns();
+        self.scales = scales;
+        if self.network.normalises_returns {
+            self.preserve_values(old)?;
+        }
+        Ok(())
+    }
+
+    /// Rescales the value head so that it predicts the same returns in new units (PopArt; van Hasselt et al., 2016).
+    /// Each operation rounds once, so the result is the same on every processor.
+    fn preserve_values(&mut self, old: Scale) -> Result<()> {
+        let (new, head) = (self.returns(), self.network.value_head);
+        let ratio = f64::from(old.deviation) / f64::from(new.deviation);
+        drop(self.parameters[head.weight].f_detach()?.f_mul_scalar_(ratio)?);
+        drop(
+            self.parameters[head.bias]
+                .f_detach()?
+                .f_mul_scalar_(ratio)?
+                .f_add_scalar_(new.normalise(old.mean.into()))?,
+        );
+        Ok(())
+    }
+}

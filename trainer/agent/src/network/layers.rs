@@ -1,0 +1,76 @@
+//! The layers that have parameters.
+
+use rljob_crds::settings::Activation;
+use tch::Tensor;
+
+use crate::{
+    error::Result,
+    parameters::{Init, Layout, Parameters, Slot},
+};
+
+/// The gain of a layer that an activation follows.
+pub const HIDDEN_GAIN: f64 = std::f64::consts::SQRT_2;
+
+/// Overwrites `values`.
+pub fn activate(activation: Activation, mut values: Tensor) -> Result<Tensor> {
+    Ok(match activation {
+        Activation::Tanh => values.f_tanh_()?,
+        Activation::Relu => values.f_relu_()?,
+    })
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Linear {
+    /// `[outputs, inputs]`.
+    pub weight: Slot,
+    pub bias: Slot,
+    pub outputs: usize,
+}
+
+impl Linear {
+    pub fn new(layout: &mut Layout, name: &str, inputs: usize, outputs: usize, gain: f64) -> Self {
+        let weight = layout.add(format!("{name}.weight"), &[outputs, inputs], Init::Orthogonal(gain));
+        Self { weight, bias: layout.add(format!("{name}.bias"), &[outputs], Init::Zeros), outputs }
+    }
+
+    /// `[n, inputs]` to `[n, outputs]`.
+    pub fn forward(&self, parameters: &Parameters, inputs: &Tensor) -> Result<Tensor> {
+        Ok(inputs.f_linear(&parameters[self.weight], Some(&parameters[self.bias]))?)
+    }
+}
+
+/// The shape of a square convolution.
+#[derive(Clone, Copy, Debug)]
+pub struct Filter {
+    pub outputs: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub padding: usize,
+}
+
+impl Filter {
+    /// What it leaves of an image's side.
+    pub fn side(self, side: usize) -> usize {
+        (side + 2 * self.padding - self.kernel) / self.stride + 1
+    }
+}
+
+#[derive(Debug)]
+pub struct Convolution {
+    weight: Slot,
+    bias: Slot,
+    filter: Filter,
+}
+
+impl Convolution {
+    pub fn new(layout: &mut Layout, name: &str, inputs: usize, filter: Filter, gain: f64) -> Self {
+        let shape = [filter.outputs, inputs, filter.kernel, filter.kernel];
+        let weight = layout.add(format!("{name}.weight"), &shape, Init::Orthogonal(gain));
+        Self { weight, bias: layout.add(format!("{name}.bias"), &[filter.outputs], Init::Zeros), filter }
+    }
+
+    pub fn forward(&self, parameters: &Parameters, images: &Tensor) -> Result<Tensor> {
+        let (stride, padding) = ([self.filter.stride as i64; 2], [self.filter.padding as i64; 2]);
+        Ok(images.f_conv2d(&parameters[self.weight], Some(&parameters[self.bias]), stride, padding, [1, 1], 1)?)
+    }
+}

@@ -1,0 +1,94 @@
+//! Everything between observations and the output layers.
+
+use rljob_crds::settings::{self, Activation};
+use tch::Tensor;
+
+use super::{
+    Encoder,
+    causal::CausalConv,
+    images::{NatureCnn, Resnet},
+    layers::{HIDDEN_GAIN, Linear, activate},
+    memory::{Recall, Recurrent},
+};
+use crate::{
+    error::Result,
+    observations::{Form, Inputs},
+    parameters::{Layout, Parameters},
+};
+
+/// Passes the flattened leaves on as they are.
+#[derive(Debug)]
+struct Flat(usize);
+
+impl Encoder for Flat {
+    fn features(&self) -> usize {
+        self.0
+    }
+
+    fn forward(&self, _: &Parameters, _: Activation, input: &Tensor) -> Result<Tensor> {
+        Ok(input.shallow_clone())
+    }
+}
+
+/// An encoder for each stream, dense layers over all their features, and then memory.
+#[derive(Debug)]
+pub struct Tower {
+    encoders: Vec<Box<dyn Encoder>>,
+    pub hidden: Vec<Linear>,
+    pub activation: Activation,
+    memory: Option<Recurrent>,
+    pub features: usize,
+}
+
+impl Tower {
+    pub fn new(layout: &mut Layout, name: &str, settings: &settings::Model, inputs: &Inputs) -> Self {
+        let mut encoders: Vec<Box<dyn Encoder>> = Vec::new();
+        for (index, stream) in inputs.streams.iter().enumerate() {
+            let name = format!("{name}.encoder.{index}");
+            encoders.push(match stream.form {
+                Form::Flat => Box::new(Flat(stream.width())),
+                Form::Nature(image) => Box::new(NatureCnn::new(layout, &name, image)),
+                Form::Resnet(image) => Box::new(Resnet::new(layout, &name, image)),
+                Form::Causal(series) => Box::new(CausalConv::new(layout, &name, series)),
+            });
+        }
+        let (widths, activation): (&[u32], _) = match inputs.streams[0].form {
+            Form::Flat => (&[64, 64], Activation::Tanh),
+            Form::Nature(_) => (&[512], Activation::Relu),
+            Form::Resnet(_) => (&[256], Activation::Relu),
+            Form::Causal(_) => (&[128], Activation::Relu),
+        };
+        let (mut hidden, mut features) = (Vec::new(), encoders.iter().map(|encoder| encoder.features()).sum());
+        for (index, &width) in settings.hidden.as_deref().unwrap_or(widths).iter().enumerate() {
+            hidden.push(Linear::new(layout, &format!("{name}.hidden.{index}"), features, width as usize, HIDDEN_GAIN));
+            features = width as usize;
+        }
+        let size = settings.memory_size as usize;
+        let memory = Recurrent::new(layout, &format!("{name}.memory"), settings.memory, features, size);
+        let features = memory.as_ref().map_or(features, |memory| memory.size);
+        Self { encoders, hidden, activation: settings.activation.unwrap_or(activation), memory, features }
+    }
+
+    pub fn state_size(&self) -> usize {
+        self.memory.as_ref().map_or(0, Recurrent::state_size)
+    }
+
+    /// The features `[n, features]` and, with memory, the state after each step.
+    pub fn forward(
+        &self,
+        parameters: &Parameters,
+        inputs: &[Tensor],
+        recall: Option<&Recall>,
+    ) -> Result<(Tensor, Option<Tensor>)> {
+        let encoded = self.encoders.iter().zip(inputs);
+        let encoded = encoded.map(|(encoder, input)| encoder.forward(parameters, self.activation, input));
+        let mut encoded = encoded.collect::<Result<Vec<_>>>()?;
+        let mut features = if encoded.len() == 1 { encoded.swap_remove(0) } else { Tensor::f_cat(&encoded, 1)? };
+        for layer in &self.hidden {
+            features = activate(self.activation, layer.forward(parameters, &features)?)?;
+        }
+        let Some((memory, recall)) = self.memory.as_ref().zip(recall) else { return Ok((features, None)) };
+        let (features, states) = memory.forward(parameters, &features, recall)?;
+        Ok((features, Some(states)))
+    }
+}

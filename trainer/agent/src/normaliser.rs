@@ -1,0 +1,142 @@
+//! Running means and variances of observations and returns.
+
+/// Normalised observations are clipped to plus or minus this.
+pub const OBSERVATION_CLIP: f32 = 10.;
+/// Added to an observation's variance, which is zero if it never changes.
+const OBSERVATION_EPSILON: f64 = 1e-8;
+/// Added to the variance of returns. It is larger, since returns can be all but zero until the first reward.
+const RETURN_EPSILON: f64 = 1e-4;
+
+/// What ranks add up in order to know the moments of a whole batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sums {
+    pub count: f64,
+    pub values: f64,
+    pub squares: f64,
+}
+
+impl Sums {
+    pub const SIZE: usize = 3;
+
+    pub fn add(&mut self, value: f64) {
+        self.count += 1.;
+        self.values += value;
+        self.squares += value * value;
+    }
+
+    pub fn mean(self) -> f64 {
+        self.values / self.count
+    }
+
+    pub fn variance(self) -> f64 {
+        (self.squares / self.count - self.mean() * self.mean()).clamp(0., f64::INFINITY)
+    }
+
+    pub fn flatten(sums: &[Self]) -> Vec<f64> {
+        sums.iter().flat_map(|sums| [sums.count, sums.values, sums.squares]).collect()
+    }
+
+    pub fn unflatten(flat: &[f64]) -> impl Iterator<Item = Self> {
+        flat.as_chunks().0.iter().map(|&[count, values, squares]| Self { count, values, squares })
+    }
+}
+
+/// One channel's statistics as a model uses them. They are f32 on learners too, which so replay what acted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scale {
+    pub mean: f32,
+    pub deviation: f32,
+}
+
+impl Scale {
+    pub const SIZE: usize = 2;
+    pub const IDENTITY: Self = Self { mean: 0., deviation: 1. };
+
+    pub fn observation(self, value: f32) -> f32 {
+        ((value - self.mean) / self.deviation).clamp(-OBSERVATION_CLIP, OBSERVATION_CLIP)
+    }
+
+    pub fn normalise(self, value: f64) -> f64 {
+        (value - f64::from(self.mean)) / f64::from(self.deviation)
+    }
+
+    pub fn restore(self, value: f64) -> f64 {
+        value * f64::from(self.deviation) + f64::from(self.mean)
+    }
+
+    pub fn flatten(scales: &[Self]) -> Vec<f32> {
+        scales.iter().flat_map(|scale| [scale.mean, scale.deviation]).collect()
+    }
+
+    pub fn unflatten(flat: &[f32]) -> impl Iterator<Item = Self> {
+        flat.as_chunks().0.iter().map(|&[mean, deviation]| Self { mean, deviation })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Moments {
+    count: f64,
+    mean: f64,
+    variance: f64,
+}
+
+impl Moments {
+    /// Chan, Golub and LeVeque's pairwise update.
+    fn merge(self, batch: Sums) -> Self {
+        let count = self.count + batch.count;
+        let (old, new, shift) = (self.count / count, batch.count / count, batch.mean() - self.mean);
+        let variance = old * self.variance + new * batch.variance() + old * new * shift * shift;
+        Self { count, mean: self.mean + new * shift, variance }
+    }
+}
+
+/// The moments of everything trained on so far: the channels of observations, and then returns.
+#[derive(Debug)]
+pub struct Normaliser {
+    channels: Vec<Moments>,
+    observations: usize,
+}
+
+impl Normaliser {
+    pub fn new(observations: usize, returns: bool) -> Self {
+        Self { channels: vec![Moments::default(); observations + usize::from(returns)], observations }
+    }
+
+    /// Takes in the flattened [`Sums`] of a whole batch and gives the new scales. Sums that would make any of
+    /// them unusable change nothing.
+    pub fn merge(&mut self, sums: &[f64]) -> Option<Vec<Scale>> {
+        let merged: Vec<_> = self.channels.iter().zip(Sums::unflatten(sums)).map(|(old, new)| old.merge(new)).collect();
+        let scale = |(channel, moments): (usize, &Moments)| {
+            let epsilon = if channel < self.observations { OBSERVATION_EPSILON } else { RETURN_EPSILON };
+            let scale = Scale { mean: moments.mean as f32, deviation: (moments.variance + epsilon).sqrt() as f32 };
+            (scale.mean.is_finite() && scale.deviation.is_finite()).then_some(scale)
+        };
+        let scales = merged.iter().enumerate().map(scale).collect::<Option<_>>()?;
+        self.channels = merged;
+        Some(scales)
+    }
+
+    pub fn state(&self) -> Vec<f64> {
+        self.channels.iter().flat_map(|moments| [moments.count, moments.mean, moments.variance]).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sums(values: &[f64]) -> Vec<f64> {
+        let mut sums = Sums::default();
+        values.iter().for_each(|&value| sums.add(value));
+        Sums::flatten(&[sums])
+    }
+
+    #[test]
+    fn uneven_batches_merge_to_the_moments_of_all_their_values_and_infinity_is_left_out() {
+        let mut normaliser = Normaliser::new(1, false);
+        normaliser.merge(&sums(&[1002., 1004., 1004.])).unwrap();
+        assert_eq!(normaliser.merge(&sums(&[1., f64::INFINITY])), None);
+        let scales = normaliser.merge(&sums(&[1004., 1005., 1005., 1007., 1009.]));
+        assert_eq!(scales, Some(vec![Scale { mean: 1005., deviation: 2. }]));
+    }
+}

@@ -1,0 +1,81 @@
+//! The optimiser's arithmetic in plain loops, for CPUs.
+//!
+//! Rust neither fuses nor reorders floating-point operations, so these give the same bits however they are vectorised.
+
+use std::ops::{Add, Div, Mul, Sub};
+
+use rljob_torch::{host_slice, host_slice_mut};
+use tch::{Kind, Tensor, kind::Element};
+
+use super::{Rule, State};
+use crate::{error::Result, host};
+
+trait Real:
+    Element + Copy + Into<f64> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    fn new(value: f64) -> Self;
+
+    fn root(self) -> Self;
+
+    /// The averages of a unit that has stopped learning decay to subnormal numbers, which are many times slower.
+    fn flushed(self) -> Self;
+}
+
+macro_rules! real {
+    ($type:ty) => {
+        impl Real for $type {
+            fn new(value: f64) -> Self {
+                value as Self
+            }
+
+            fn root(self) -> Self {
+                self.sqrt()
+            }
+
+            fn flushed(self) -> Self {
+                if self.abs() < Self::MIN_POSITIVE { 0. } else { self }
+            }
+        }
+    };
+}
+real!(f32);
+real!(f64);
+
+/// The gradient's norm, and the figures.
+pub fn inspect(gradient: &Tensor, figures: &Tensor) -> Result<(f64, Vec<f64>)> {
+    let norm = if gradient.kind() == Kind::Double { norm::<f64>(gradient) } else { norm::<f32>(gradient) };
+    Ok((norm, host::read(figures)?))
+}
+
+fn norm<T: Real>(gradient: &Tensor) -> f64 {
+    let mut lanes = [0.; 8];
+    let mut add = |values: &[T]| {
+        lanes.iter_mut().zip(values).for_each(|(sum, &value)| *sum += value.into() * value.into());
+    };
+    let (chunks, rest) = host_slice::<T>(gradient).as_chunks::<8>();
+    chunks.iter().for_each(|chunk| add(chunk));
+    add(rest);
+    lanes.iter().sum::<f64>().sqrt()
+}
+
+pub fn apply(rule: Rule, parameters: &mut Tensor, gradient: &Tensor, state: &mut State) -> Result<()> {
+    let step = if parameters.kind() == Kind::Double { step::<f64> } else { step::<f32> };
+    step(rule, parameters, gradient, state);
+    Ok(())
+}
+
+fn step<T: Real>(rule: Rule, parameters: &mut Tensor, gradient: &Tensor, State { m, v }: &mut State) {
+    let [clip, momentum, decay, epsilon, rate] =
+        [rule.clip, rule.momentum, rule.decay, rule.epsilon, rule.rate].map(T::new);
+    let [new_m, new_v] = [1. - rule.momentum, 1. - rule.decay].map(T::new);
+    let averages = host_slice_mut::<T>(m).iter_mut().zip(host_slice_mut::<T>(v));
+    for ((parameter, &g), (m, v)) in
+        host_slice_mut::<T>(parameters).iter_mut().zip(host_slice::<T>(gradient)).zip(averages)
+    {
+        let g = g * clip;
+        *v = (decay * *v + new_v * g * g).flushed();
+        let spread = v.root() + epsilon;
+        *m = (momentum * *m + if rule.adam { new_m * g } else { g / spread }).flushed();
+        *parameter = *parameter - rate * if rule.adam { *m / spread } else { *m };
+    }
+}

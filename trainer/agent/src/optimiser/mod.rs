@@ -1,0 +1,168 @@
+//! What follows the all-reduce: the checks, the clipping and the step.
+//!
+//! Every rank does this to its own copy of the parameters, and the copies must stay the same to the last bit.
+//! libtorch's CPU kernels round differently with the vector width and the number of threads, so CPU ranks use
+//! plain loops instead.
+
+mod loops;
+mod tensors;
+
+use rljob_crds::settings::{Optimizer, Training};
+use tch::{Device, Tensor};
+
+use crate::{
+    error::{AgentError, Result},
+    figures::{Figure, Figures, not_finite},
+    gradient::Accumulator,
+};
+
+/// One step's arithmetic, as in PyTorch's optimisers. Both keep `v ← decay v + (1 - decay) g²`.
+#[derive(Clone, Copy, Debug)]
+struct Rule {
+    /// What the gradient is multiplied by first.
+    clip: f64,
+    momentum: f64,
+    decay: f64,
+    epsilon: f64,
+    rate: f64,
+    /// With Adam, `m ← momentum m + (1 - momentum) g` and `θ ← θ - rate m / (√v + ε)`, where `rate` and `ε` have
+    /// the bias corrections folded in. With RMSProp, `m ← momentum m + g / (√v + ε)` and `θ ← θ - rate m`.
+    adam: bool,
+}
+
+impl Rule {
+    fn new(optimizer: Optimizer, step: u64, rate: f64, clip: f64) -> Self {
+        match optimizer {
+            Optimizer::Adam { beta1, beta2, epsilon } => {
+                // Not `powf`, whose last bit depends on the host's C library.
+                let correction = |beta: f64| 1. - beta.powi(step.try_into().unwrap_or(i32::MAX));
+                let root = correction(beta2).sqrt();
+                let rate = rate * root / correction(beta1);
+                Self { clip, momentum: beta1, decay: beta2, epsilon: epsilon * root, rate, adam: true }
+            }
+            Optimizer::RmsProp { decay, momentum, epsilon } => {
+                Self { clip, momentum, decay, epsilon, rate, adam: false }
+            }
+        }
+    }
+}
+
+/// Running averages, in the layout of the parameters.
+#[derive(Debug)]
+struct State {
+    m: Tensor,
+    v: Tensor,
+}
+
+/// What came of a step. It is the same on all ranks.
+#[derive(Debug)]
+pub struct Outcome {
+    /// Summed over all ranks.
+    pub figures: Figures,
+    /// Before clipping.
+    pub norm: f64,
+    /// The cause, if nothing was changed.
+    pub skipped: Option<String>,
+}
+
+/// Steps one flat group of parameters.
+#[derive(Debug)]
+pub struct Optimiser {
+    settings: Optimizer,
+    max_norm: f64,
+    state: State,
+    steps: u64,
+    on_host: bool,
+}
+
+impl Optimiser {
+    pub fn new(training: &Training, parameters: &Tensor) -> Result<Self> {
+        let state = State { m: parameters.f_zeros_like()?, v: parameters.f_zeros_like()? };
+        let on_host = parameters.device() == Device::Cpu;
+        Ok(Self { settings: training.optimizer, max_norm: training.max_grad_norm, state, steps: 0, on_host })
+    }
+
+    /// `gradient` must already be reduced. On a GPU this waits for the device once.
+    pub fn step(&mut self, parameters: &mut Tensor, gradient: &Accumulator, rate: f64) -> Result<Outcome> {
+        let inspect = if self.on_host { loops::inspect } else { tensors::inspect };
+        let (norm, sums) = inspect(&gradient.values, &gradient.figures)?;
+        let mut figures = Figures::default();
+        figures.0.copy_from_slice(&sums);
+        if figures[Figure::Steps] as f32 != gradient.steps as f32 {
+            let (found, expected) = (figures[Figure::Steps], gradient.steps);
+            return Err(AgentError::Input(format!("the ranks brought {found} steps where {expected} were expected")));
+        }
+        // A NaN or an infinity on any rank survives the sum, so all ranks see it.
+        let skipped = match figures.fault() {
+            None => self.descend(parameters, &gradient.values, norm, rate)?,
+            fault => fault,
+        };
+        Ok(Outcome { figures, norm, skipped })
+    }
+
+    fn descend(&mut self, parameters: &mut Tensor, gradient: &Tensor, norm: f64, rate: f64) -> Result<Option<String>> {
+        let clip = if self.max_norm > 0. { (self.max_norm / (norm + 1e-6)).min(1.) } else { 1. };
+        // A gradient whose square overflows would leave infinity in `v` for good.
+        let square = ((norm * clip) as f32).powi(2);
+        if !square.is_finite() {
+            return Ok(Some(not_finite("the gradient's squared norm", square.into(), "rewards and observations")));
+        }
+        self.steps += 1;
+        let apply = if self.on_host { loops::apply } else { tensors::apply };
+        apply(Rule::new(self.settings, self.steps, rate, clip), parameters, gradient, &mut self.state)?;
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rljob_core::seed::Key;
+    use tch::Kind;
+
+    use super::*;
+    use crate::host;
+
+    const ADAM: Optimizer = Optimizer::Adam { beta1: 0.8, beta2: 0.95, epsilon: 1e-3 };
+    const RMSPROP: Optimizer = Optimizer::RmsProp { decay: 0.9, momentum: 0.5, epsilon: 1e-3 };
+
+    fn optimiser(settings: Optimizer, max_norm: f64, parameters: &Tensor, on_host: bool) -> Optimiser {
+        let state = State { m: parameters.zeros_like(), v: parameters.zeros_like() };
+        Optimiser { settings, max_norm, state, steps: 0, on_host }
+    }
+
+    #[test]
+    fn the_gpu_path_takes_the_same_steps_as_the_loops() {
+        for (settings, kind, tolerance) in [ADAM, RMSPROP]
+            .into_iter()
+            .flat_map(|settings| [(settings, Kind::Float, 1e-6), (settings, Kind::Double, 1e-14)])
+        {
+            let [loops, tensors] =
+                [(true, loops::inspect as fn(&_, &_) -> _), (false, tensors::inspect)].map(|(on_host, inspect)| {
+                    let mut rng = Key(2).rng();
+                    let mut random = || Tensor::from_slice(&[(); 37].map(|()| rng.normal())).to_kind(kind);
+                    let mut parameters = random();
+                    let mut optimiser = optimiser(settings, 6., &parameters, on_host);
+                    for _ in 0..8 {
+                        let (gradient, figures) = (random(), random());
+                        let (norm, read) = inspect(&gradient, &figures).unwrap();
+                        assert_eq!(read, host::read::<f64>(&figures).unwrap());
+                        assert!((norm - gradient.to_kind(Kind::Double).norm().double_value(&[])).abs() < 1e-12);
+                        assert_eq!(optimiser.descend(&mut parameters, &gradient, norm, 0.01).unwrap(), None);
+                    }
+                    parameters
+                });
+            assert!(loops.allclose(&tensors, 0., tolerance, false), "{settings:?} in {kind:?}");
+        }
+    }
+
+    #[test]
+    fn a_gradient_whose_square_overflows_is_skipped_unless_it_is_clipped() {
+        for (max_norm, skipped) in [(0., true), (1., false)] {
+            let mut parameters = Tensor::from_slice(&[0f32]);
+            let mut optimiser = optimiser(ADAM, max_norm, &parameters, true);
+            let cause = optimiser.descend(&mut parameters, &Tensor::from_slice(&[1e30f32]), 1e30, 0.1).unwrap();
+            assert_eq!((cause.is_some(), parameters.double_value(&[0]) == 0.), (skipped, skipped));
+            assert!(optimiser.state.v.double_value(&[0]).is_finite());
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Settings and spaces for tests. They are spelt out, so that tuning a default changes no test here.
+
+use rljob_agent::{Agent, Position, Update};
+use rljob_core::space::{ACTION_MASK, Dtype, Space, Spaces};
+use rljob_crds::settings::*;
+use tch::Device;
+
+pub const IMPALA: Algorithm = Algorithm::Impala(Impala { lambda: 0.9, rho_clip: 1., c_clip: 1. });
+pub const PPO: Algorithm = Algorithm::Ppo(Ppo {
+    lambda: 0.9,
+    clip: 0.2,
+    epochs: 2,
+    minibatches: 3,
+    normalize_advantages: true,
+    kl_penalty: Some(KlPenalty { target: 0.01, initial_cost: 0.2 }),
+});
+pub const A2C: Algorithm = Algorithm::A2c(ActorCritic { lambda: 0.9 });
+pub const A3C: Algorithm = Algorithm::A3c(ActorCritic { lambda: 0.9 });
+
+/// Batches of 7 unrolls of 4 steps.
+pub fn settings(algorithm: Algorithm) -> Settings {
+    Settings {
+        environment: Environment { id: "Test-v0".into() },
+        algorithm,
+        loss: Loss { discount: 0.9, value_cost: 0.5, entropy_cost: Schedule::constant(0.01) },
+        model: Model {
+            encoder: Encoder::Auto,
+            hidden: None,
+            activation: None,
+            memory: Memory::None,
+            memory_size: 8,
+            separate_value: false,
+        },
+        training: Training {
+            unroll_length: 4,
+            batch_size: 28,
+            micro_batch_size: None,
+            max_policy_lag: 0,
+            learning_rate: Schedule::constant(1e-3),
+            optimizer: Optimizer::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-5 },
+            max_grad_norm: 0.5,
+            reward_clip: None,
+            reward_scale: 1.,
+            normalize_observations: false,
+            normalize_returns: false,
+            seed: 1,
+            lockstep_actors: None,
+        },
+        learners: Learners { replicas: 1, gpus: 0, cpu_ranks: 1 },
+        inference: Inference { location: Location::Learner, device: InferenceDevice::Cpu },
+        actors: Actors { envs_per_actor: 1, groups: 1 },
+    }
+}
+
+/// [`settings`] with both normalisers on.
+pub fn normalised(algorithm: Algorithm) -> Settings {
+    let mut settings = settings(algorithm);
+    (settings.training.normalize_observations, settings.training.normalize_returns) = (true, true);
+    settings
+}
+
+pub fn agent(settings: &Settings, spaces: &Spaces) -> Agent {
+    one_thread();
+    Agent::new(settings, spaces, Device::Cpu).unwrap()
+}
+
+/// Tests already run side by side. The setting belongs to the calling thread.
+pub fn one_thread() {
+    tch::set_num_threads(1);
+}
+
+pub fn position(settings: &Settings, updates: usize) -> Position {
+    Position { updates: updates as u64, env_steps: updates as u64 * u64::from(settings.training.batch_size) }
+}
+
+pub fn metric(update: &Update, name: &str) -> f64 {
+    update.metrics.iter().find(|metric| metric.0 == name).unwrap_or_else(|| panic!("no {name} in {update:?}")).1
+}
+
+/// Every parameter, at the agent's own precision.
+pub fn parameters(agent: &Agent) -> Vec<f64> {
+    let arrays = agent.named_parameters().unwrap();
+    arrays.iter().flat_map(|(_, array)| Vec::<f64>::try_from(array.view([-1])).unwrap()).collect()
+}
+
+/// The largest difference. It is NaN if any is.
+pub fn distance(left: &[f64], right: &[f64]) -> f64 {
+    assert_eq!(left.len(), right.len());
+    left.iter().zip(right).map(|(left, right)| (left - right).abs()).max_by(f64::total_cmp).unwrap()
+}
+
+pub fn array(dtype: Dtype, shape: &[usize]) -> Space {
+    Space::Box { dtype, shape: shape.to_vec(), low: vec![0.], high: vec![255.] }
+}
+
+pub fn dict<const N: usize>(entries: [(&str, Space); N]) -> Space {
+    Space::Dict(entries.map(|(key, space)| (key.into(), space)).into())
+}
+
+/// An observation with two actions to choose from.
+pub fn choice(observation: Space) -> Spaces {
+    Spaces { observation, action: Space::Discrete(2) }
+}
+
+/// Every kind of action, under a mask, from `seen` and a discrete value.
+pub fn mixed(seen: Space) -> Spaces {
+    Spaces {
+        observation: dict([(ACTION_MASK, Space::MultiBinary(7)), ("mode", Space::Discrete(3)), ("seen", seen)]),
+        action: Space::Tuple(vec![
+            Space::MultiDiscrete(vec![3, 2]),
+            Space::symmetric(&[1., 1.]),
+            Space::MultiBinary(2),
+        ]),
+    }
+}

@@ -1,0 +1,235 @@
+//! Each algorithm, space and encoder learns a small task with a planted answer.
+
+use std::collections::VecDeque;
+
+use rljob_agent::gradient_source;
+use rljob_core::{
+    env::Ending,
+    seed::Rng,
+    space::{ACTION_MASK, Dtype, Space, Spaces},
+};
+use rljob_crds::settings::{Algorithm, Encoder, Memory, Schedule, Settings};
+use rljob_torch::Alone;
+
+use crate::{
+    jobs::*,
+    world::{Moment, Task, World, pack},
+};
+
+/// Guessing earns at most 0.5 on every task here, and the right answer 1.
+const SOLVED: f64 = 0.9;
+
+fn quick(algorithm: Algorithm) -> Settings {
+    let mut settings = settings(algorithm);
+    settings.training.batch_size = 64;
+    settings.training.learning_rate = Schedule::constant(3e-3);
+    settings
+}
+
+/// Trains until the episodes of five batches in a row average [`SOLVED`], and gives their last average.
+fn train(task: Task, settings: &Settings, updates: usize) -> f64 {
+    let mut agent = agent(settings, &task.spaces);
+    let mut source = gradient_source(settings, &task.spaces).ok();
+    let mut world = World::new(task, settings);
+    let (mut queue, mut returns, mut mean) = (VecDeque::new(), Vec::new(), 0.);
+    for update in 0..updates {
+        while queue.len() <= settings.training.max_policy_lag as usize {
+            queue.push_back((world.collect(&agent), agent.weights().unwrap()));
+        }
+        let ((batch, weights), position) = (queue.pop_front().unwrap(), position(settings, update));
+        let outcome = match &mut source {
+            Some(source) => {
+                source.load(&weights).unwrap();
+                agent.apply(&source.gradient(&batch, position.env_steps).unwrap(), position)
+            }
+            None => agent.update(&batch, 0, position, &mut Alone),
+        };
+        assert_eq!(outcome.unwrap().skipped, None);
+        returns.push(batch.returns);
+        let recent = returns[returns.len().saturating_sub(5)..].concat();
+        mean = recent.iter().sum::<f64>() / recent.len() as f64;
+        if mean >= SOLVED && returns.len() >= 5 {
+            break;
+        }
+    }
+    mean
+}
+
+#[track_caller]
+fn solves(task: Task, settings: &Settings, updates: usize) {
+    let spaces = task.spaces.clone();
+    let mean = train(task, settings, updates);
+    assert!(mean >= SOLVED, "{:?} with {:?} reached {mean} on {spaces}", settings.algorithm, settings.model);
+}
+
+/// Episodes of one step, in which the answer is the cue that `observe` shows.
+fn guess(space: Space, observe: impl Fn(f64, &mut Rng) -> Vec<u8> + 'static) -> Task {
+    Task {
+        spaces: choice(space),
+        observe: Box::new(move |moment, rng| observe(moment.cue.into(), rng)),
+        respond: Box::new(|moment, action, _| (f32::from(action[0] == f32::from(moment.cue)), Ending::Terminated)),
+    }
+}
+
+/// The cue in plain sight, and a reward for an action that `fits` it.
+fn answer(action: Space, fits: fn(f32, &[f32]) -> bool) -> Task {
+    Task {
+        spaces: Spaces { observation: Space::Discrete(2), action },
+        observe: Box::new(|moment, _| pack(Dtype::I64, [moment.cue.into()])),
+        respond: Box::new(move |moment, action, _| (f32::from(fits(moment.cue.into(), action)), Ending::Terminated)),
+    }
+}
+
+#[test]
+fn every_algorithm_gives_up_a_reward_now_for_a_larger_one_later() {
+    // Action 0 ends the episode with 0.3. Three of action 1 in a row earn 1.
+    let respond = |moment: Moment, action: &[f32], _: &mut Rng| match (action[0], moment.time) {
+        (0., _) => (0.3, Ending::Terminated),
+        (_, 2) => (1., Ending::Terminated),
+        _ => (0., Ending::Continues),
+    };
+    for (algorithm, lag) in [(IMPALA, 0), (IMPALA, 4), (PPO, 0), (PPO, 4), (A2C, 0), (A3C, 2)] {
+        let observe = Box::new(|moment: Moment, _: &mut Rng| pack(Dtype::I64, [moment.time as f64]));
+        let mut settings = quick(algorithm);
+        settings.training.max_policy_lag = lag;
+        solves(Task { spaces: choice(Space::Discrete(3)), observe, respond: Box::new(respond) }, &settings, 200);
+    }
+}
+
+#[test]
+fn a_time_limit_is_not_taken_for_the_end() {
+    // Action 0 ends it all with 1. Action 1 earns only 0.5 before the time limit, but could have gone on for 5.
+    let respond = |_, action: &[f32], _: &mut Rng| match action[0] {
+        0. => (1., Ending::Terminated),
+        _ => (0.5, Ending::Truncated),
+    };
+    let observe = Box::new(|_, _: &mut Rng| pack(Dtype::I64, [0.]));
+    let task = Task { spaces: choice(Space::Discrete(1)), observe, respond: Box::new(respond) };
+    let settings = quick(A2C);
+    let mut agent = agent(&settings, &task.spaces);
+    let mut world = World::new(task, &settings);
+    for update in 0..150 {
+        agent.update(&world.collect(&agent), 0, position(&settings, update), &mut Alone).unwrap();
+    }
+    let actions = world.collect(&agent).actions;
+    assert!(f64::from(actions.iter().sum::<f32>()) >= SOLVED * actions.len() as f64, "{actions:?}");
+}
+
+#[test]
+fn boxes_of_every_type_are_read() {
+    use Dtype::*;
+    for dtype in [Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64] {
+        // The byte in front puts the box off its alignment.
+        let space = Space::Tuple(vec![Space::MultiBinary(1), array(dtype, &[2])]);
+        let high = if dtype == U8 { 255. } else { 1. };
+        solves(guess(space, move |cue, _| [vec![1], pack(dtype, [0., cue * high])].concat()), &quick(A2C), 200);
+    }
+}
+
+#[test]
+fn discrete_and_nested_observations_are_read() {
+    let coin = |rng: &mut Rng| f64::from(rng.uniform() < 0.5);
+    let nested = dict([("a", Space::Discrete(2)), ("b", Space::Tuple(vec![dict([("c", Space::Discrete(5))])]))]);
+    let tasks = [
+        guess(Space::MultiDiscrete(vec![2, 4]), move |cue, rng| pack(Dtype::I64, [coin(rng), 2. + cue])),
+        guess(Space::MultiBinary(3), move |cue, rng| pack(Dtype::I8, [coin(rng), cue, coin(rng)])),
+        guess(nested, move |cue, rng| pack(Dtype::I64, [coin(rng), 4. * cue])),
+    ];
+    tasks.into_iter().for_each(|task| solves(task, &quick(A2C), 200));
+}
+
+#[test]
+fn every_kind_of_action_is_learned() {
+    let continuous = || Space::symmetric(&[2.]);
+    let both = dict([("a", Space::Tuple(vec![continuous(), Space::Discrete(2)])), ("b", continuous())]);
+    let tasks = [
+        answer(Space::Discrete(5), |cue, action| action[0] == 3. + cue),
+        answer(Space::MultiDiscrete(vec![3, 2]), |cue, action| action == [2. * cue, 1. - cue]),
+        answer(Space::MultiBinary(3), |cue, action| action == [cue, 1. - cue, 1.]),
+        // Narrow enough that the standard deviation must shrink.
+        answer(continuous(), |cue, action| (action[0] - (2. * cue - 1.)).abs() < 0.6),
+        answer(both, |cue, action| (action[0] > 0.) == (cue == 1.) && action[1] == cue && action[2] < 0.),
+    ];
+    tasks.into_iter().for_each(|task| solves(task, &quick(PPO), 300));
+}
+
+#[test]
+fn a_masked_action_is_never_taken_and_the_best_of_the_rest_is_learned() {
+    for memory in [Memory::None, Memory::Gru] {
+        let observation = dict([(ACTION_MASK, array(Dtype::F32, &[4])), ("seen", Space::Discrete(1))]);
+        let observe = |moment: Moment, _: &mut Rng| {
+            let cue = f64::from(moment.cue);
+            [pack(Dtype::F32, [1., 1. - cue, cue, 1.]), pack(Dtype::I64, [0.])].concat()
+        };
+        let respond = |moment: Moment, action: &[f32], _: &mut Rng| {
+            let cue = f32::from(moment.cue);
+            assert_ne!(action[0], 2. - cue, "a forbidden action");
+            (f32::from(action[0] == 1. + cue), Ending::Terminated)
+        };
+        let spaces = Spaces { observation, action: Space::Discrete(4) };
+        let mut settings = quick(IMPALA);
+        settings.model.memory = memory;
+        solves(Task { spaces, observe: Box::new(observe), respond: Box::new(respond) }, &settings, 300);
+    }
+}
+
+#[test]
+fn image_encoders_see_which_half_is_brighter() {
+    let cases = [
+        (Encoder::Auto, Dtype::U8, vec![2, 36, 36], 36),
+        (Encoder::NatureCnn, Dtype::F32, vec![36, 36, 2], 72),
+        (Encoder::ImpalaResnet, Dtype::U8, vec![8, 8, 3], 24),
+    ];
+    for (encoder, dtype, shape, row) in cases {
+        let (size, high) = (shape.iter().product::<usize>(), if dtype == Dtype::U8 { 127. } else { 0.5 });
+        let observe = move |cue: f64, rng: &mut Rng| {
+            let lit = |at: usize| f64::from((at % row < row / 2) == (cue == 1.));
+            pack(dtype, (0..size).map(|at| high * (lit(at) + rng.uniform())))
+        };
+        let mut settings = quick(A2C);
+        (settings.model.encoder, settings.training.batch_size) = (encoder, 32);
+        settings.training.learning_rate = Schedule::constant(1e-3);
+        solves(guess(array(dtype, &shape), observe), &settings, 150);
+    }
+}
+
+#[test]
+fn the_causal_encoder_finds_a_cue_at_either_end_of_its_window() {
+    for (steps, cued) in [(4096, 0..512), (100, 99..100)] {
+        let observe = move |cue: f64, rng: &mut Rng| {
+            let level = |step| if cued.contains(&step) { 2. * cue - 1. } else { 0. };
+            pack(Dtype::F32, (0..steps).map(|step| level(step) + rng.within(0.3)))
+        };
+        let mut settings = quick(A2C);
+        settings.training.batch_size = 32;
+        solves(guess(array(Dtype::F32, &[steps, 1]), observe), &settings, 150);
+    }
+}
+
+#[test]
+fn only_memory_recalls_a_cue_from_an_earlier_step() {
+    let recall = || Task {
+        spaces: choice(Space::Discrete(3)),
+        observe: Box::new(|moment, _| pack(Dtype::I64, [if moment.time == 0 { moment.cue.into() } else { 2. }])),
+        respond: Box::new(|moment, action, _| match moment.time {
+            2 => (f32::from(action[0] == f32::from(moment.cue)), Ending::Terminated),
+            _ => (0., Ending::Continues),
+        }),
+    };
+    for (algorithm, memory) in [(PPO, Memory::Lstm), (IMPALA, Memory::Gru)] {
+        let mut settings = quick(algorithm);
+        assert!(train(recall(), &settings, 300) < 0.7);
+        settings.model.memory = memory;
+        solves(recall(), &settings, 300);
+    }
+}
+
+#[test]
+fn normalisers_rescue_observations_and_rewards_of_awkward_sizes() {
+    let task = || guess(array(Dtype::F32, &[1]), |cue, _| pack(Dtype::F32, [5000. + cue]));
+    let mut settings = quick(A2C);
+    assert!(train(task(), &settings, 200) < 0.7);
+    settings.training.reward_scale = 1e4;
+    (settings.training.normalize_observations, settings.training.normalize_returns) = (true, true);
+    solves(task(), &settings, 200);
+}

@@ -1,0 +1,5 @@
+//! The agent through its public API. One binary, because linking libtorch is slow.
+
+mod jobs;
+mod learning;
+mod world;
