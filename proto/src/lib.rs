@@ -1,9 +1,38 @@
 //! The gRPC protocol between actors, learners and runners, and its conversions to the trainer's own types.
 
 pub mod auth;
+pub mod chunks;
 pub mod control;
+pub mod packing;
+pub mod spaces;
 
 /// The generated messages, clients and servers.
 pub mod v1 {
     tonic::include_proto!("rljob.v1");
+}
+
+/// The most bytes in one message of the `Acting` service, in either direction.
+pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// A message that breaks the protocol.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub String);
+
+impl Malformed {
+    pub fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl From<rljob_core::unrolls::WrongSize> for Malformed {
+    fn from(error: rljob_core::unrolls::WrongSize) -> Self {
+        Self::new(error)
+    }
+}
+
+/// The innermost reason for a failed call, such as "Connection refused".
+pub fn root_cause(status: &tonic::Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |&error| error.source());
+    causes.last().map_or_else(|| status.message().into(), ToString::to_string)
 }

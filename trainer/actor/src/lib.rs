@@ -1,0 +1,108 @@
+//! An actor: groups of environments, each on a thread of its own, that step for whichever learner asks.
+//!
+//! ```text
+//! learner 0 ─ session ─┐             ┌─ group 0
+//! learner 1 ─ session ─┼─► orders ───┤
+//! learner 2 ─ session ─┘             └─ group 1
+//! ```
+//!
+//! An order is one grant. A group that is idle takes the oldest, and between orders it belongs to no learner.
+
+mod group;
+mod local;
+mod orders;
+mod session;
+
+use std::{sync::Arc, thread, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use rljob_core::{Fault, env::Env, seed::Key};
+use rljob_proto::{
+    MAX_MESSAGE_BYTES,
+    auth::{ConnectError, Token},
+    v1::Hello,
+};
+
+pub use crate::local::Model;
+use crate::{group::Group, local::SharedModel, session::Session};
+
+/// How long a learner may stay out of reach. A cluster can take this long to add a node.
+const PATIENCE: Duration = Duration::from_secs(30 * 60);
+/// How long the other learners have to say that the job is over, once one has.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+pub struct Actor {
+    pub index: u32,
+    /// Each learner's `host:port`.
+    pub learners: Vec<String>,
+    pub token: Token,
+    pub unroll_length: usize,
+    /// Each group, with the key from which its actions are sampled.
+    pub groups: Vec<(Box<dyn Env>, Key)>,
+    /// Given when inference runs on the actor.
+    pub model: Option<Model>,
+    /// Whether learners name the group for each grant.
+    pub lockstep: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ActorError {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(
+        "one step of a group can take {0} bytes, and a message holds {MAX_MESSAGE_BYTES}; \
+         lower actors.envsPerActor or raise actors.groups"
+    )]
+    GroupTooLarge(usize),
+    #[error("learner {learner} refused this actor: {cause}")]
+    Refused { learner: String, cause: String },
+    #[error("learner {learner} was out of reach for {} s: {cause}", PATIENCE.as_secs())]
+    Unreachable { learner: String, cause: String },
+    #[error("the environment failed: {0}")]
+    Environment(Fault),
+    #[error("the model failed: {0}")]
+    Model(Fault),
+}
+
+impl Actor {
+    /// Returns when a learner says that the job is over.
+    pub async fn run(self) -> Result<(), ActorError> {
+        let hello = self.hello()?;
+        let model = self.model.map(|model| Arc::new(SharedModel::new(model)));
+        let (router, inboxes) = orders::channels(self.groups.len(), self.lockstep);
+        let (failed, failure) = flume::bounded(self.groups.len());
+        for ((env, key), inbox) in self.groups.into_iter().zip(inboxes) {
+            let (group, model, failed) = (Group::new(env, key, self.unroll_length), model.clone(), failed.clone());
+            thread::spawn(move || group.serve(inbox, model.as_deref()).map_err(|error| failed.send(error).ok()));
+        }
+
+        let sessions = self.learners.iter().map(|learner| {
+            Session { learner, hello: &hello, router: &router, model: model.as_deref() }.keep(&self.token)
+        });
+        let mut sessions: FuturesUnordered<_> = sessions.collect();
+        tokio::select! {
+            Some(result) = sessions.next() => result?,
+            Ok(error) = failure.recv_async() => return Err(error),
+        }
+        // A learner that is a moment behind would take this actor's exit for a loss.
+        tokio::time::timeout(FAREWELL, sessions.count()).await.ok();
+        Ok(())
+    }
+
+    fn hello(&self) -> Result<Hello, ActorError> {
+        let spaces = self.groups[0].0.spaces();
+        let sizes = || self.groups.iter().map(|(env, _)| env.count());
+        // At a time limit, a step carries two observations for each environment. The rest is under 64 bytes.
+        let step_bytes = sizes().max().unwrap_or(0) * (2 * spaces.observation.bytes() + 64);
+        if self.model.is_none() && step_bytes > MAX_MESSAGE_BYTES {
+            return Err(ActorError::GroupTooLarge(step_bytes));
+        }
+        let slots = match self.model {
+            // A gradient holds the model from its first step to its last, so a second grant could only grow stale.
+            Some(Model::Gradients { .. }) => 1,
+            _ => self.groups.len().div_ceil(self.learners.len()),
+        };
+        let group_size = sizes().min().unwrap_or(0) as u32;
+        Ok(Hello { actor: self.index, spaces: Some(spaces.into()), slots: slots as u32, group_size })
+    }
+}

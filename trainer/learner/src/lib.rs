@@ -1,0 +1,116 @@
+//! A learner: it serves actors, and trains with the job's other ranks.
+//!
+//! ```text
+//!            main thread          serving thread              rank thread         child processes
+//! actors ◄─► gRPC ── events ──►  credits, inference ─ Feed ─► first rank ─ Feed ─► further ranks
+//!                                     ▲                           │
+//!                                     └────────── weights ────────┘
+//! ```
+
+mod board;
+mod children;
+mod error;
+mod feed;
+mod lead;
+mod rank;
+mod rpc;
+mod serving;
+mod shared_memory;
+
+use std::{net::IpAddr, pin::pin, sync::Arc, thread};
+
+use futures::FutureExt;
+use rljob_crds::{
+    outcome::Outcome,
+    settings::Settings,
+    worker::{Device, LearnerPlan},
+};
+use rljob_proto::auth::Token;
+use tokio::{process::Command, sync::oneshot};
+
+pub use crate::{board::Board, children::Link, error::LearnerError};
+use crate::{lead::Lead, rank::Rank, serving::Event};
+
+/// What every rank of one learner is told.
+#[derive(Clone, Debug)]
+pub struct Learner {
+    pub plan: LearnerPlan,
+    pub settings: Settings,
+    /// Every learner's `host:port`.
+    pub learners: Vec<String>,
+    /// Where other learners reach this one.
+    pub address: IpAddr,
+    pub token: Token,
+}
+
+impl Learner {
+    /// Checks the GPUs that the plan names. Call it before any thread starts.
+    pub fn claim_devices(&self) -> Result<(), LearnerError> {
+        let devices = self.plan.ranks.iter().map(|rank| &rank.device).chain(&self.plan.inference);
+        let indices = devices.filter_map(|device| if let Device::Cuda(index) = device { Some(*index) } else { None });
+        Ok(indices.max().map_or(Ok(()), |last| rljob_torch::require_gpus(last as usize + 1))?)
+    }
+
+    /// Runs the learner's first process until the job ends. `child` gives the command that calls
+    /// [`run_child`](Self::run_child). The process must exit afterwards, since threads may still be running.
+    pub async fn run(self, board: Arc<Board>, child: impl Fn(&Link) -> Command) -> Result<Outcome, LearnerError> {
+        let (events, inbox) = flume::bounded(serving::EVENT_QUEUE);
+        let (close, closed) = oneshot::channel();
+        let mut server = tokio::spawn(rpc::serve(&self, board.clone(), events.clone(), closed.map(drop))?);
+        let (feeds, mut children) = children::spawn(self.plan.ranks.len() - 1, child)?;
+
+        let (batches, supply) = flume::unbounded();
+        let serving = serving::Dispatcher::new(&self, board.clone(), batches);
+        let mut serving = pin!(on_thread("serving", move || serving.run(&inbox)));
+        let lead = Lead::new(&self, supply, events.clone(), feeds);
+        let rank = Rank::new(&self, 0, board)?;
+        let training = on_thread("rank", move || rank.train(lead));
+
+        let trained = tokio::select! {
+            biased;
+            Err(error) = &mut serving => Err(error),
+            error = children.failure() => Err(error),
+            result = training => result,
+            Ok(result) = &mut server => Err(result.err().unwrap_or(LearnerError::ServingStopped)),
+        };
+        let finished = match trained {
+            Err(error @ LearnerError::PeerLost(_)) => return Err(children.blame(error).await),
+            Err(LearnerError::ServingStopped) if !server.is_finished() => {
+                return Err(serving.await.err().unwrap_or(LearnerError::ServingStopped));
+            }
+            other => other?,
+        };
+        tracing::info!(reason = finished.reason, "{}", finished.message);
+
+        // Actors that miss this are stopped by the runner.
+        events.send_async(Event::Finish).await.ok();
+        close.send(()).ok();
+        tokio::time::timeout(rpc::FAREWELL, server).await.ok();
+        children.wait().await;
+        Ok(finished)
+    }
+
+    /// Runs one of the learner's further ranks, in a process of its own.
+    pub async fn run_child(self, link: Link) -> Result<Outcome, LearnerError> {
+        let supply = link.attach()?;
+        let rank = Rank::new(&self, link.place, Arc::new(Board::new(self.plan.limits)))?;
+        on_thread("rank", move || rank.train(supply)).await
+    }
+}
+
+fn on_thread<T: Send + 'static>(
+    name: &'static str,
+    work: impl FnOnce() -> Result<T, LearnerError> + Send + 'static,
+) -> impl Future<Output = Result<T, LearnerError>> {
+    let (sender, receiver) = oneshot::channel();
+    // If the thread does not start, the sender is dropped with it.
+    thread::Builder::new().name(name.into()).spawn(move || sender.send(work()).is_ok()).ok();
+    receiver.map(move |result| result.unwrap_or_else(|_| Err(LearnerError::system("run a thread", name))))
+}
+
+fn torch_device(device: Device) -> tch::Device {
+    match device {
+        Device::Cpu => tch::Device::Cpu,
+        Device::Cuda(index) => tch::Device::Cuda(index as usize),
+    }
+}

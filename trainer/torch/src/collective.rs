@@ -28,6 +28,12 @@ pub trait Collective {
         }
         Ok(())
     }
+
+    /// Every rank's last call. Closing a connection can discard what a slower peer has yet to read, so this
+    /// waits until all have finished the call before. Its own failure is that very race, and means nothing.
+    fn part(&mut self) {
+        self.sum(&mut [0.]).ok();
+    }
 }
 
 /// The collective of a job with one rank.

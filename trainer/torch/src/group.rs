@@ -101,6 +101,7 @@ mod tests {
                     let mut tensor = Tensor::from_slice(&[own as f32; 1000]);
                     group.broadcast(&mut tensor).unwrap();
                     assert_eq!(crate::host_slice::<f32>(&tensor), [1.; 1000]);
+                    group.part();
                 });
             }
         });

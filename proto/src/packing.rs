@@ -1,0 +1,127 @@
+//! Arrays as packed bytes, and the messages that are made of them.
+
+use bytemuck::Pod;
+use bytes::Bytes;
+use rljob_core::{
+    env::{Ending, Transitions},
+    unrolls::{Shape, Unrolls},
+};
+
+use crate::{Malformed, v1};
+
+const _: () = assert!(cfg!(target_endian = "little"), "arrays travel little-endian, as they lie in memory");
+
+pub fn pack<T: Pod>(values: &[T]) -> Bytes {
+    Bytes::copy_from_slice(bytemuck::cast_slice(values))
+}
+
+pub fn unpack<T: Pod>(bytes: &[u8]) -> Result<Vec<T>, Malformed> {
+    if !bytes.len().is_multiple_of(size_of::<T>()) {
+        return Err(Malformed(format!(
+            "{} bytes are not a whole number of {}",
+            bytes.len(),
+            std::any::type_name::<T>()
+        )));
+    }
+    Ok(bytemuck::pod_collect_to_vec(bytes))
+}
+
+pub fn pack_endings(endings: &[Ending]) -> Bytes {
+    endings.iter().map(|&ending| ending as u8).collect()
+}
+
+pub fn unpack_endings(bytes: &[u8]) -> Result<Vec<Ending>, Malformed> {
+    bytes.iter().map(|&byte| Ending::from_byte(byte).ok_or_else(|| Malformed(format!("{byte} is no ending")))).collect()
+}
+
+impl From<Transitions> for v1::Transitions {
+    fn from(transitions: Transitions) -> Self {
+        Self {
+            rewards: pack(&transitions.rewards),
+            endings: pack_endings(&transitions.endings),
+            final_observations: transitions.final_observations.into(),
+            returns: pack(&transitions.returns),
+        }
+    }
+}
+
+impl TryFrom<v1::Transitions> for Transitions {
+    type Error = Malformed;
+
+    fn try_from(message: v1::Transitions) -> Result<Self, Malformed> {
+        Ok(Self {
+            rewards: unpack(&message.rewards)?,
+            endings: unpack_endings(&message.endings)?,
+            final_observations: message.final_observations.into(),
+            returns: unpack(&message.returns)?,
+        })
+    }
+}
+
+impl From<Unrolls> for v1::Unrolls {
+    fn from(unrolls: Unrolls) -> Self {
+        Self {
+            count: unrolls.count() as u32,
+            observations: unrolls.observations.into(),
+            actions: pack(&unrolls.actions),
+            log_probs: pack(&unrolls.log_probs),
+            rewards: pack(&unrolls.rewards),
+            endings: pack_endings(&unrolls.endings),
+            versions: pack(&unrolls.versions),
+            state: pack(&unrolls.state),
+            final_observations: unrolls.final_observations.into(),
+            returns: pack(&unrolls.returns),
+        }
+    }
+}
+
+impl v1::Unrolls {
+    /// Checks every size against `shape`.
+    pub fn unpack(self, shape: Shape) -> Result<Unrolls, Malformed> {
+        let unrolls = Unrolls {
+            shape,
+            observations: self.observations.into(),
+            actions: unpack(&self.actions)?,
+            log_probs: unpack(&self.log_probs)?,
+            rewards: unpack(&self.rewards)?,
+            endings: unpack_endings(&self.endings)?,
+            versions: unpack(&self.versions)?,
+            state: unpack(&self.state)?,
+            final_observations: self.final_observations.into(),
+            returns: unpack(&self.returns)?,
+        };
+        unrolls.check(self.count as usize)?;
+        Ok(unrolls)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unrolls_round_trip_and_damaged_ones_are_refused() {
+        let shape = Shape { length: 2, observation_bytes: 1, action_width: 1, state_size: 1 };
+        let unrolls = Unrolls {
+            shape,
+            observations: vec![1, 2, 3],
+            actions: vec![4., 5.],
+            log_probs: vec![6., 7.],
+            rewards: vec![8., 9.],
+            endings: vec![Ending::Truncated, Ending::Terminated],
+            versions: vec![10, 11],
+            state: vec![12.],
+            final_observations: vec![13],
+            returns: vec![14., 15.],
+        };
+        let message = v1::Unrolls::from(unrolls.clone());
+        assert_eq!(message.clone().unpack(shape), Ok(unrolls));
+        for (damaged, cause) in [
+            (v1::Unrolls { count: 2, ..message.clone() }, "observations has 3 values where 6 were expected"),
+            (v1::Unrolls { endings: vec![0, 3].into(), ..message.clone() }, "3 is no ending"),
+            (v1::Unrolls { state: vec![0; 3].into(), ..message }, "3 bytes are not a whole number of f32"),
+        ] {
+            assert_eq!(damaged.unpack(shape), Err(Malformed::new(cause)));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! One group of environments, filling orders one at a time.
+
+use std::ops::Range;
+
+use rljob_core::{
+    actions::ActionLayout,
+    env::{Env, Transitions},
+    recorder::forget_ended,
+    seed::Key,
+};
+use rljob_proto::{
+    packing::{pack, unpack},
+    v1::{Step, from_actor::Message},
+};
+
+use crate::{
+    ActorError,
+    local::SharedModel,
+    orders::{Inbox, Order},
+};
+
+/// Why an order was not filled.
+pub enum Unfilled {
+    /// The learner gives the credit to someone else, and the environments carry on from where they are.
+    SessionLost,
+    Failed(ActorError),
+}
+
+pub struct Group {
+    env: Box<dyn Env>,
+    pub layout: ActionLayout,
+    pub unroll_length: usize,
+    key: Key,
+    /// For each environment, how many unrolls it has begun.
+    unrolls: Vec<u64>,
+    /// Recurrent state between unrolls. Empty until a model has given some.
+    state: Vec<f32>,
+    /// Where the next order starts, so that orders smaller than the group go round it.
+    cursor: usize,
+}
+
+/// The start of one unroll of some of a group's environments.
+pub struct Start {
+    pub members: Range<usize>,
+    pub keys: Vec<Key>,
+    pub observations: Vec<u8>,
+    pub state: Vec<f32>,
+}
+
+impl Group {
+    pub fn new(env: Box<dyn Env>, key: Key, unroll_length: usize) -> Self {
+        let (layout, unrolls) = (ActionLayout::new(&env.spaces().action), vec![0; env.count()]);
+        Self { env, layout, unroll_length, key, unrolls, state: Vec::new(), cursor: 0 }
+    }
+
+    pub fn serve(mut self, inbox: Inbox, model: Option<&SharedModel>) -> Result<(), ActorError> {
+        for order in inbox.filter(|order| !order.actions.is_disconnected()) {
+            let filled = match model {
+                Some(model) => model.fill(&order, &mut self),
+                None => self.stream(&order),
+            };
+            if let Err(Unfilled::Failed(error)) = filled {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Steps with actions from the learner.
+    fn stream(&mut self, order: &Order) -> Result<(), Unfilled> {
+        let ticket = order.grant.ticket;
+        let send = |step| order.outbox.send(vec![Message::Step(step)]).map_err(|_| Unfilled::SessionLost);
+        let Start { members, keys, observations, state } = self.start(order.grant.unrolls as usize);
+        let keys = pack(&keys.iter().map(|key| key.0).collect::<Vec<_>>());
+        send(Step { ticket, observations: observations.into(), transitions: None, keys, state: pack(&state) })?;
+        for _ in 0..self.unroll_length {
+            let reply = order.actions.recv().map_err(|_| Unfilled::SessionLost)?;
+            let unfit = |error| Unfilled::Failed(ActorError::Model(Box::new(error)));
+            let (actions, mut state) = (unpack(&reply.actions).map_err(unfit)?, unpack(&reply.state).map_err(unfit)?);
+            let (observations, transitions) = self.step(members.clone(), actions)?;
+            forget_ended(&mut state, &transitions.endings);
+            self.remember(members.clone(), &state);
+            let (observations, transitions) = (observations.into(), Some(transitions.into()));
+            send(Step { ticket, observations, transitions, ..Step::default() })?;
+        }
+        Ok(())
+    }
+
+    /// Begins an unroll of `wanted` environments, or of all if there are fewer.
+    pub fn start(&mut self, wanted: usize) -> Start {
+        let (size, count) = (self.env.count(), wanted.clamp(1, self.env.count()));
+        let first = self.cursor.min(size - count);
+        let members = first..first + count;
+        self.cursor = members.end % size;
+
+        let keys = members.clone().map(|member| self.key.child(member as u64).child(self.unrolls[member])).collect();
+        self.unrolls[members.clone()].iter_mut().for_each(|begun| *begun += 1);
+        // The state leaves with the unroll. If that is abandoned, zeros are a better guess than a stale state.
+        let width = self.state.len() / size;
+        let state = self.state[first * width..][..count * width].iter_mut().map(std::mem::take).collect();
+        Start { keys, observations: self.observe(members.clone()), state, members }
+    }
+
+    /// Keeps the members' recurrent state for their next unroll.
+    pub fn remember(&mut self, members: Range<usize>, state: &[f32]) {
+        if !state.is_empty() {
+            let width = state.len() / members.len();
+            self.state.resize(width * self.env.count(), 0.);
+            self.state[members.start * width..][..state.len()].copy_from_slice(state);
+        }
+    }
+
+    pub fn step(&mut self, members: Range<usize>, mut actions: Vec<f32>) -> Result<(Vec<u8>, Transitions), Unfilled> {
+        self.layout.clip(&mut actions);
+        let mut transitions = Transitions::default();
+        let stepped = self.env.step(members.clone(), &actions, &mut transitions);
+        stepped.map_err(|fault| Unfilled::Failed(ActorError::Environment(fault)))?;
+        Ok((self.observe(members), transitions))
+    }
+
+    fn observe(&self, members: Range<usize>) -> Vec<u8> {
+        let mut observations = Vec::new();
+        self.env.observe(members, &mut observations);
+        observations
+    }
+}

@@ -1,0 +1,144 @@
+//! Inference on the actor: weights come in, and unrolls or gradients go out.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rljob_core::{
+    Fault,
+    policy::{GradientSource, Policy, Weights},
+    recorder::{Inference, Recorder},
+    unrolls::{Shape, Unrolls},
+};
+use rljob_proto::{
+    chunks,
+    packing::pack,
+    v1::{self, delivery::Content, from_actor::Message},
+};
+
+use crate::{
+    ActorError,
+    group::{Group, Start, Unfilled},
+    orders::Order,
+};
+
+pub enum Model {
+    /// The actor delivers unrolls.
+    Policy(Box<dyn Policy>),
+    /// The actor delivers the gradient of each batch.
+    Gradients { source: Box<dyn GradientSource>, batch_size: u64 },
+}
+
+struct Loaded {
+    model: Model,
+    version: u64,
+    inference: Inference,
+}
+
+impl Loaded {
+    fn parts(&mut self) -> (&mut dyn Policy, &mut Inference) {
+        match &mut self.model {
+            Model::Policy(policy) => (policy.as_mut(), &mut self.inference),
+            Model::Gradients { source, .. } => (source.as_mut(), &mut self.inference),
+        }
+    }
+
+    fn decide(&mut self, recorder: &mut Recorder) -> Result<(), Fault> {
+        let version = self.version;
+        let (policy, inference) = self.parts();
+        inference.decide(policy, version, &mut [recorder])
+    }
+}
+
+/// The actor's one copy of the model, which its groups take in turns.
+pub struct SharedModel {
+    loaded: Mutex<Loaded>,
+    /// The newest version that any learner has sent, and its weights until they are loaded.
+    offered: Mutex<(Option<u64>, Option<Weights>)>,
+}
+
+/// A panic ends the process, so a poisoned lock is never seen for long.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn failed(fault: impl Into<Fault>) -> Unfilled {
+    Unfilled::Failed(ActorError::Model(fault.into()))
+}
+
+impl SharedModel {
+    pub fn new(model: Model) -> Self {
+        let loaded = Loaded { model, version: 0, inference: Inference::default() };
+        Self { loaded: Mutex::new(loaded), offered: Mutex::default() }
+    }
+
+    pub fn offer(&self, weights: Weights) {
+        let mut offered = lock(&self.offered);
+        if offered.0 < Some(weights.version) {
+            *offered = (Some(weights.version), Some(weights));
+        }
+    }
+
+    /// A learner sends its weights before a grant, so these are at least as new as any order needs.
+    fn newest(&self) -> Result<MutexGuard<'_, Loaded>, Fault> {
+        let mut loaded = lock(&self.loaded);
+        let offered = lock(&self.offered).1.take();
+        if let Some(weights) = offered {
+            loaded.parts().0.load(&weights.values)?;
+            loaded.version = weights.version;
+        }
+        Ok(loaded)
+    }
+
+    pub fn fill(&self, order: &Order, group: &mut Group) -> Result<(), Unfilled> {
+        let mut loaded = self.newest().map_err(failed)?;
+        let (count, state_size) = (order.grant.unrolls as usize, loaded.parts().0.state_size());
+        let content = if let Model::Policy(_) = loaded.model {
+            drop(loaded);
+            Content::Unrolls(collect(group, count, state_size, |recorder| self.newest()?.decide(recorder))?.into())
+        } else {
+            // The weights that act must be those that are differentiated, so the model stays locked.
+            let unrolls = collect(group, count, state_size, |recorder| loaded.decide(recorder))?;
+            let Loaded { model: Model::Gradients { source, batch_size }, version, .. } = &mut *loaded else {
+                unreachable!("the model's kind never changes")
+            };
+            let gradient = source.gradient(&unrolls, *version * *batch_size).map_err(failed)?;
+            Content::Gradient(v1::Gradient {
+                version: *version,
+                values: pack(&gradient.values),
+                statistics: pack(&gradient.statistics),
+                returns: pack(&unrolls.returns),
+            })
+        };
+        let parts = chunks::split(&v1::Delivery { ticket: order.grant.ticket, content: Some(content) });
+        order.outbox.send(parts.into_iter().map(Message::Delivery).collect()).map_err(|_| Unfilled::SessionLost)
+    }
+}
+
+/// Goes round the group as often as `count` unrolls take.
+fn collect(
+    group: &mut Group,
+    count: usize,
+    state_size: usize,
+    mut decide: impl FnMut(&mut Recorder) -> Result<(), Fault>,
+) -> Result<Unrolls, Unfilled> {
+    let mut unroll = |wanted: usize| {
+        let Start { members, keys, observations, state } = group.start(wanted);
+        let observation_bytes = observations.len() / keys.len();
+        let shape =
+            Shape { length: group.unroll_length, observation_bytes, action_width: group.layout.width(), state_size };
+        let mut recorder = Recorder::new(shape, keys, &observations, &state).map_err(failed)?;
+        while recorder.remaining() > 0 {
+            decide(&mut recorder).map_err(failed)?;
+            let (observations, transitions) = group.step(members.clone(), recorder.actions().to_vec())?;
+            let recorded = recorder.observe(&observations, &transitions);
+            recorded.map_err(|error| Unfilled::Failed(ActorError::Environment(error.into())))?;
+        }
+        group.remember(members, recorder.state());
+        Ok(recorder.finish())
+    };
+    let mut all = unroll(count)?;
+    while all.count() < count {
+        let more = unroll(count - all.count())?;
+        all.extend(&more, 0..more.count());
+    }
+    Ok(all)
+}

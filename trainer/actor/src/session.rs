@@ -1,0 +1,107 @@
+//! The stream to one learner, and bringing it back when it breaks.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream};
+use rljob_core::policy::Weights;
+use rljob_proto::{
+    MAX_MESSAGE_BYTES, Malformed,
+    auth::Token,
+    chunks::Assembler,
+    packing::unpack,
+    root_cause,
+    v1::{self, FromActor, FromLearner, Hello, acting_client::ActingClient, from_actor, from_learner::Message},
+};
+use tonic::{Code, Status, Streaming};
+
+use crate::{
+    ActorError, PATIENCE,
+    local::SharedModel,
+    orders::{Order, Router},
+};
+
+const RETRY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+const OUTBOX: usize = 16;
+
+pub struct Session<'a> {
+    pub learner: &'a str,
+    pub hello: &'a Hello,
+    pub router: &'a Router,
+    pub model: Option<&'a SharedModel>,
+}
+
+impl Session<'_> {
+    /// Returns when the learner says that the job is over.
+    pub async fn keep(self, token: &Token) -> Result<(), ActorError> {
+        let learner = self.learner;
+        let mut client = ActingClient::new(token.connect(learner)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let (mut last_contact, mut pause, mut logged) = (Instant::now(), RETRY.0, String::new());
+        loop {
+            let (outbox, outgoing) = flume::bounded(OUTBOX);
+            let hello = stream::iter([from_actor::Message::Hello(self.hello.clone())]);
+            let messages = hello.chain(outgoing.into_stream().flat_map(stream::iter));
+            let status = match client.session(messages.map(|message| FromActor { message: Some(message) })).await {
+                Ok(response) => {
+                    tracing::info!(learner, "connected");
+                    let Err(status) = self.relay(response.into_inner(), outbox).await else { return Ok(()) };
+                    (last_contact, pause) = (Instant::now(), RETRY.0);
+                    status
+                }
+                Err(status) => status,
+            };
+
+            let cause = root_cause(&status);
+            // A wrong token is retried: a stale name can point at another job's learner for a while.
+            if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange | Code::Unimplemented) {
+                return Err(ActorError::Refused { learner: learner.into(), cause });
+            }
+            if last_contact.elapsed() > PATIENCE {
+                return Err(ActorError::Unreachable { learner: learner.into(), cause });
+            }
+            if cause != logged {
+                tracing::info!(learner, cause, "waiting for the learner");
+                logged = cause;
+            }
+            tokio::time::sleep(pause).await;
+            pause = RETRY.1.min(pause * 2);
+        }
+    }
+
+    async fn relay(
+        &self,
+        mut incoming: Streaming<FromLearner>,
+        outbox: flume::Sender<Vec<from_actor::Message>>,
+    ) -> Result<(), Status> {
+        let broken = |error: Malformed| Status::invalid_argument(format!("it broke the protocol: {error}"));
+        let mut open = HashMap::<u64, flume::Sender<v1::Actions>>::new();
+        let mut assembler = Assembler::default();
+        while let Some(FromLearner { message }) = incoming.message().await? {
+            match message {
+                Some(Message::Grant(grant)) => {
+                    let (sender, actions) = flume::bounded(1);
+                    open.retain(|_, sender| !sender.is_disconnected());
+                    open.insert(grant.ticket, sender);
+                    self.router.send(Order { grant, outbox: outbox.clone(), actions }).map_err(broken)?;
+                }
+                Some(Message::Actions(actions)) => {
+                    let delivered = open.get(&actions.ticket).and_then(|group| group.try_send(actions).ok());
+                    delivered.ok_or_else(|| Status::aborted("it sent actions that no group was waiting for"))?;
+                }
+                Some(Message::Weights(chunk)) => {
+                    let weights: Option<v1::Weights> = assembler.push(&chunk).map_err(broken)?;
+                    if let Some((v1::Weights { version, values }, model)) = weights.zip(self.model) {
+                        model.offer(Weights { version, values: Arc::new(unpack(&values).map_err(broken)?) });
+                    }
+                }
+                Some(Message::Finish(_)) => return Ok(()),
+                // A kind of message from a later release.
+                None => {}
+            }
+        }
+        Err(Status::unavailable("it closed the session"))
+    }
+}

@@ -1,0 +1,178 @@
+//! The job's counters, which all ranks keep alike, and the rates that follow from them.
+
+use std::collections::VecDeque;
+
+use rljob_crds::outcome::Progress;
+
+use super::vote::Ballot;
+
+/// The mean return is over this many episodes.
+pub const RETURN_WINDOW: usize = 100;
+/// Recent figures cover at least this many seconds, and at least one update.
+const RECENT: f64 = 2.;
+
+/// Seconds that learners' first ranks spent in each stage. Inference runs beside the other four.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Times {
+    pub waiting: f64,
+    pub voting: f64,
+    pub training: f64,
+    pub reducing: f64,
+    pub inferring: f64,
+}
+
+impl Times {
+    pub fn to_array(self) -> [f64; 5] {
+        [self.waiting, self.voting, self.training, self.reducing, self.inferring]
+    }
+
+    pub fn from_array([waiting, voting, training, reducing, inferring]: [f64; 5]) -> Self {
+        Self { waiting, voting, training, reducing, inferring }
+    }
+
+    fn combine(self, other: Self, sign: f64) -> Self {
+        Self::from_array(std::array::from_fn(|stage| self.to_array()[stage] + sign * other.to_array()[stage]))
+    }
+
+    fn bottleneck(self, synchronous: bool, learners: usize) -> Option<&'static str> {
+        let total = self.waiting + self.voting + self.training + self.reducing;
+        // While one learner waits for data, the others wait for it in the vote.
+        let starved_votes = self.voting.min(self.waiting * (learners - 1) as f64);
+        let (starved, exchanging) = (self.waiting + starved_votes, self.reducing + self.voting - starved_votes);
+        // Acting and training take turns in a synchronous job. Otherwise training has no need to wait at all.
+        let short_of_data = if synchronous { starved > self.training.max(exchanging) } else { starved > 0.15 * total };
+        let acting = if synchronous { starved } else { total };
+        (total > 0.).then_some(match short_of_data {
+            true if self.inferring > 0.5 * acting => "inference",
+            true => "actors",
+            false if exchanging > self.training => "allReduce",
+            false => "training",
+        })
+    }
+}
+
+/// Running totals at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+struct Mark {
+    seconds: f64,
+    updates: u64,
+    total_lag: u64,
+    times: Times,
+}
+
+#[derive(Debug)]
+pub struct Tracker {
+    batch_size: u64,
+    synchronous: bool,
+    learners: usize,
+    /// As of the last update, but for its times, which are as of the last vote.
+    now: Mark,
+    /// Marks at the ends of recent updates. Recent figures count from the first.
+    marks: VecDeque<Mark>,
+    episodes: u64,
+    skipped: u64,
+    returns: VecDeque<f64>,
+}
+
+impl Tracker {
+    pub fn new(batch_size: u64, synchronous: bool, learners: usize) -> Self {
+        let (now, returns) = Default::default();
+        Self { batch_size, synchronous, learners, now, marks: [now].into(), episodes: 0, skipped: 0, returns }
+    }
+
+    pub fn updates(&self) -> u64 {
+        self.now.updates
+    }
+
+    /// When the last update ended.
+    pub fn updated_at(&self) -> f64 {
+        self.now.seconds
+    }
+
+    pub fn spent(&mut self, times: Times) {
+        self.now.times = self.now.times.combine(times, 1.);
+    }
+
+    /// Counts an update on the batch that `tally` describes.
+    pub fn trained(&mut self, tally: &Ballot, skipped: bool, seconds: f64) {
+        self.now = Mark {
+            seconds,
+            updates: self.now.updates + 1,
+            total_lag: self.now.total_lag + tally.total_lag,
+            ..self.now
+        };
+        self.episodes += tally.episodes;
+        self.skipped += u64::from(skipped);
+        self.returns.extend(&tally.returns);
+        self.returns.drain(..self.returns.len().saturating_sub(RETURN_WINDOW));
+
+        while self.marks.get(1).is_some_and(|mark| seconds - mark.seconds >= RECENT) {
+            self.marks.pop_front();
+        }
+        if self.marks.back().is_some_and(|mark| seconds - mark.seconds >= RECENT / 8.) {
+            self.marks.push_back(self.now);
+        }
+    }
+
+    pub fn recent(&self, seconds: f64) -> Progress {
+        self.since(self.marks[0], seconds)
+    }
+
+    pub fn overall(&self, seconds: f64) -> Progress {
+        self.since(Mark::default(), seconds)
+    }
+
+    fn since(&self, then: Mark, seconds: f64) -> Progress {
+        let steps = ((self.now.updates - then.updates) * self.batch_size) as f64;
+        let ratio = |amount: f64, over: f64| if over > 0. { amount / over } else { 0. };
+        let bottleneck = self.now.times.combine(then.times, -1.).bottleneck(self.synchronous, self.learners);
+        Progress {
+            env_steps: self.now.updates * self.batch_size,
+            updates: self.now.updates,
+            steps_per_second: ratio(steps, seconds - then.seconds),
+            mean_return: Some(self.returns.iter().sum::<f64>() / self.returns.len() as f64)
+                .filter(|mean| mean.is_finite()),
+            policy_lag: ratio((self.now.total_lag - then.total_lag) as f64, steps),
+            bottleneck: bottleneck.map(String::from),
+            seconds,
+            episodes: self.episodes,
+            skipped_updates: self.skipped,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recent_figures_forget_a_slow_start_and_overall_ones_do_not() {
+        let mut tracker = Tracker::new(10, false, 1);
+        assert_eq!(tracker.recent(1.).mean_return, None);
+        let batch =
+            |lag: u64, total| Ballot { total_lag: 10 * lag, episodes: 4, returns: vec![total; 4], ..Ballot::default() };
+        tracker.trained(&batch(41, 0.), true, 10.);
+        assert_eq!(tracker.recent(10.).steps_per_second, 1.);
+        for quarter in 1..=40 {
+            tracker.trained(&batch(0, 7.), false, 10. + f64::from(quarter) / 4.);
+        }
+        let (recent, overall) = (tracker.recent(20.), tracker.overall(20.));
+        assert_eq!((recent.steps_per_second, recent.policy_lag, recent.mean_return), (40., 0., Some(7.)));
+        assert_eq!((overall.steps_per_second, overall.policy_lag), (20.5, 1.));
+        assert_eq!((overall.env_steps, overall.episodes, overall.skipped_updates), (410, 164, 1));
+    }
+
+    #[test]
+    fn the_bottleneck_is_the_stage_that_the_others_wait_for() {
+        for (times, synchronous, learners, expected) in [
+            ([0., 0., 9., 1., 8.], false, 1, "training"),
+            ([3., 0., 7., 0., 1.], false, 1, "actors"),
+            ([3., 0., 7., 0., 1.], true, 1, "training"),
+            ([3., 0., 7., 0., 9.], false, 1, "inference"),
+            ([0., 3., 4., 3., 1.], false, 2, "allReduce"),
+            ([4., 4., 1., 1., 1.], true, 2, "actors"),
+        ] {
+            assert_eq!(Times::from_array(times).bottleneck(synchronous, learners), Some(expected), "{times:?}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The small all-reduces through which ranks decide together.
+
+use rljob_torch::{Collective, CollectiveError};
+
+use super::{
+    progress::{RETURN_WINDOW, Times},
+    stop::Limit,
+};
+
+/// One rank's say before an update, or all ranks' together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ballot {
+    /// Ranks that have no batch yet. The update waits until there are none.
+    pub unready: usize,
+    pub stop: Option<Limit>,
+    /// Since the last vote.
+    pub times: Times,
+    /// These three describe the batch.
+    pub total_lag: u64,
+    pub episodes: u64,
+    pub returns: Vec<f64>,
+}
+
+/// A ballot carries this many returns in all. With many ranks, each then sends its last few as a sample.
+const RETURN_SLOTS: usize = 1600;
+
+impl Ballot {
+    /// Every rank gets the same result.
+    pub fn count(self, ranks: &mut dyn Collective) -> Result<Self, CollectiveError> {
+        if ranks.size() == 1 {
+            return Ok(self);
+        }
+        let mut values = vec![self.unready as f64, self.total_lag as f64, self.episodes as f64];
+        values.extend(Limit::ALL.map(|limit| f64::from(self.stop == Some(limit))));
+        values.extend(self.times.to_array());
+        let (head, quota) = (values.len(), (RETURN_SLOTS / ranks.size()).clamp(2, RETURN_WINDOW));
+        let returns = &self.returns[self.returns.len().saturating_sub(quota)..];
+        values.resize(head + ranks.size() * (quota + 1), 0.);
+        let own = &mut values[head + ranks.rank() * (quota + 1)..];
+        own[0] = returns.len() as f64;
+        own[1..][..returns.len()].copy_from_slice(returns);
+
+        ranks.sum(&mut values)?;
+
+        let (stops, times) = values[3..head].split_at(Limit::ALL.len());
+        Ok(Self {
+            unready: values[0] as usize,
+            total_lag: values[1] as u64,
+            episodes: values[2] as u64,
+            stop: Limit::ALL.into_iter().zip(stops).find(|(_, votes)| **votes > 0.).map(|(limit, _)| limit),
+            times: Times::from_array(std::array::from_fn(|index| times[index])),
+            returns: values[head..].chunks(quota + 1).flat_map(|row| &row[1..][..row[0] as usize]).copied().collect(),
+        })
+    }
+}
+
+/// Every rank's checksum, in rank order.
+pub fn gather_checksums(own: u64, ranks: &mut dyn Collective) -> Result<Vec<String>, CollectiveError> {
+    // In halves, since an f64 holds 32 bits exactly and 64 not.
+    let mut halves = vec![[0.; 2]; ranks.size()];
+    halves[ranks.rank()] = [(own >> 32) as u32, own as u32].map(f64::from);
+    ranks.sum(halves.as_flattened_mut())?;
+    Ok(halves.iter().map(|&[high, low]| format!("{:08x}{:08x}", high as u32, low as u32)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_ranks_hear_of_one_rank_that_is_unready_or_wants_to_stop_and_of_every_return() {
+        let times = Times::from_array([1., 2., 3., 4., 5.]);
+        let ballots = [
+            Ballot { total_lag: 5, episodes: 2, returns: vec![-1., 0.], times, ..Ballot::default() },
+            Ballot { unready: 1, stop: Some(Limit::Seconds), ..Ballot::default() },
+            Ballot { total_lag: 2, episodes: 1, returns: vec![7.], ..Ballot::default() },
+        ];
+        let (stop, returns) = (Some(Limit::Seconds), vec![-1., 0., 7.]);
+        let expected = &Ballot { unready: 1, stop, times, total_lag: 7, episodes: 3, returns };
+        std::thread::scope(|scope| {
+            for (mut group, ballot) in rljob_torch::loopback(3).into_iter().zip(ballots) {
+                scope.spawn(move || {
+                    assert_eq!(&ballot.count(&mut group).unwrap(), expected);
+                    let checksums = gather_checksums(u64::MAX - group.rank() as u64, &mut group).unwrap();
+                    assert_eq!(checksums, ["ffffffffffffffff", "fffffffffffffffe", "fffffffffffffffd"]);
+                    group.part();
+                });
+            }
+        });
+    }
+}

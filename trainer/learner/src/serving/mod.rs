@@ -1,0 +1,163 @@
+//! The serving thread. It alone holds the state of all sessions, and hears of everything as an [`Event`].
+
+mod credits;
+mod inference;
+mod lockstep;
+mod pipeline;
+mod queue;
+mod roster;
+
+use std::{sync::Arc, time::Instant};
+
+use flume::{Receiver, RecvTimeoutError, Sender};
+use rljob_core::{policy::Weights, space::Spaces};
+use rljob_proto::{
+    Malformed,
+    v1::{Delivery, Finish, Hello, from_actor::Message, from_learner},
+};
+use tonic::Status;
+
+pub use self::roster::{Outbox, SessionId};
+use self::{
+    pipeline::Pipeline,
+    roster::{MAX_SLOTS, Roster},
+};
+use crate::{Board, Learner, LearnerError, feed::Feed};
+
+/// When this many events are waiting, sessions stop being read.
+pub const EVENT_QUEUE: usize = 1024;
+
+#[derive(Debug)]
+pub enum Event {
+    Opened {
+        session: SessionId,
+        outbox: Outbox,
+    },
+    Message {
+        session: SessionId,
+        message: Message,
+    },
+    /// With what the actor should be told, if it is still listening.
+    Closed {
+        session: SessionId,
+        refusal: Option<Status>,
+    },
+    Published {
+        weights: Weights,
+        state_size: usize,
+    },
+    Finish,
+}
+
+pub struct Dispatcher {
+    learner: Learner,
+    board: Arc<Board>,
+    /// Credits bound this queue.
+    feed: Sender<Feed>,
+    roster: Roster,
+    /// The first actor's.
+    spaces: Option<Spaces>,
+    /// Built when the first weights are published.
+    pipeline: Option<Pipeline>,
+}
+
+impl Dispatcher {
+    pub fn new(learner: &Learner, board: Arc<Board>, feed: Sender<Feed>) -> Self {
+        Self { learner: learner.clone(), board, feed, roster: Roster::default(), spaces: None, pipeline: None }
+    }
+
+    pub fn run(mut self, events: &Receiver<Event>) -> Result<(), LearnerError> {
+        loop {
+            // Events that are already there join a batch even when its time is up.
+            let event = match self.pipeline.as_ref().and_then(Pipeline::deadline) {
+                Some(deadline) => events.recv_deadline(deadline),
+                None => events.recv().map_err(Into::into),
+            };
+            let timed_out = match event {
+                Ok(Event::Finish) | Err(RecvTimeoutError::Disconnected) => break,
+                Ok(event) => self.handle(event).map(|()| false)?,
+                Err(RecvTimeoutError::Timeout) => true,
+            };
+            if let Some(pipeline) = &mut self.pipeline {
+                if timed_out || pipeline.batch_is_full() {
+                    let start = Instant::now();
+                    pipeline.infer(&mut self.roster)?;
+                    self.board.add_inference(start.elapsed());
+                }
+                pipeline.grant(&mut self.roster);
+            }
+        }
+        for (_, session) in self.roster.sessions() {
+            session.outbox.send([from_learner::Message::Finish(Finish {})]);
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), LearnerError> {
+        match event {
+            Event::Opened { session, outbox } => self.roster.open(session, outbox),
+            Event::Message { session, message } => {
+                if let Err(error) = self.receive(session, message) {
+                    tracing::warn!(%error, "refusing an actor");
+                    self.close(session, Some(Status::invalid_argument(error.0)))?;
+                }
+            }
+            Event::Closed { session, refusal } => self.close(session, refusal)?,
+            Event::Published { weights, state_size } => match (&mut self.pipeline, &self.spaces) {
+                (Some(pipeline), _) => pipeline.publish(weights),
+                (None, Some(spaces)) => {
+                    self.pipeline = Some(Pipeline::new(&self.learner, spaces, state_size, weights, self.feed.clone())?);
+                }
+                (None, None) => unreachable!("weights come from a model, which needs the spaces"),
+            },
+            Event::Finish => unreachable!("it ends the loop"),
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, id: SessionId, message: Message) -> Result<(), Malformed> {
+        // A session that was refused may still have messages in the queue.
+        let Some(session) = self.roster.get(id) else { return Ok(()) };
+        match (message, &session.hello, &mut self.pipeline) {
+            (Message::Hello(hello), None, _) => self.greet(id, hello),
+            (Message::Step(step), Some(_), Some(pipeline)) => pipeline.step(id, step, &mut self.roster),
+            (Message::Delivery(chunk), Some(_), Some(pipeline)) => match session.assembler.push::<Delivery>(&chunk)? {
+                Some(delivery) => pipeline.deliver(id, delivery, &mut self.roster),
+                None => Ok(()),
+            },
+            _ => Err(Malformed::new("a session has one hello, and then only answers to grants")),
+        }
+    }
+
+    fn greet(&mut self, id: SessionId, mut hello: Hello) -> Result<(), Malformed> {
+        if !(1..=MAX_SLOTS).contains(&hello.slots) || hello.group_size == 0 {
+            return Err(Malformed(format!("an actor needs 1 to {MAX_SLOTS} slots, and environments in its groups")));
+        }
+        let spaces = Spaces::try_from(hello.spaces.take().unwrap_or_default())?;
+        match &self.spaces {
+            Some(known) if *known != spaces => {
+                return Err(Malformed(format!("this actor has {spaces}, but the job has {known}, or other bounds")));
+            }
+            Some(_) => {}
+            None => {
+                self.feed.send(Feed::Spaces(spaces.clone())).ok();
+                self.spaces = Some(spaces);
+            }
+        }
+        tracing::info!(actor = hello.actor, "an actor joined");
+        self.roster.admit(id, hello);
+        self.board.notes().actors = self.roster.actors;
+        Ok(())
+    }
+
+    fn close(&mut self, id: SessionId, refusal: Option<Status>) -> Result<(), LearnerError> {
+        let Some(session) = self.roster.remove(id) else { return Ok(()) };
+        if let Some(status) = refusal {
+            session.outbox.refuse(status);
+        }
+        let Some(Hello { actor, .. }) = session.hello else { return Ok(()) };
+        tracing::info!(actor, "an actor left");
+        self.board.notes().actors = self.roster.actors;
+        self.pipeline.as_mut().map_or(Ok(()), |pipeline| pipeline.abandon(id, actor))
+    }
+}

@@ -1,0 +1,237 @@
+//! A grant's life: from credit, through steps or a delivery, into a batch.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Instant,
+};
+
+use flume::Sender;
+use rljob_core::{
+    actions::ActionLayout,
+    policy::{Gradient, Weights},
+    space::Spaces,
+    unrolls::{Shape, Unrolls, WrongSize},
+};
+use rljob_crds::settings::Algorithm;
+use rljob_proto::{
+    Malformed, chunks,
+    packing::{pack, unpack},
+    v1::{self, Chunk, Delivery, Grant, Step, Turn, delivery::Content, from_learner::Message},
+};
+
+use super::{
+    credits::Credits,
+    inference::Batcher,
+    lockstep::{Duty, Timetable},
+    queue::Queue,
+    roster::{Roster, SessionId},
+};
+use crate::{
+    Learner, LearnerError,
+    feed::{Batch, Feed},
+    torch_device,
+};
+
+/// Who is asked for unrolls, and how many.
+enum Demand {
+    /// Whoever has been idle longest, for as much as the credits allow.
+    Credits { credits: Credits, size: GrantSize },
+    /// The timetable's actors. The duties of the current batch wait here until their actors have connected.
+    Lockstep { timetable: Timetable, due: VecDeque<Duty> },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum GrantSize {
+    Group,
+    /// Training waits for the slowest grant of a synchronous batch, so the work is spread over all slots.
+    Spread,
+    /// One gradient is one update.
+    Batch,
+}
+
+pub struct Pipeline {
+    shape: Shape,
+    /// This learner's unrolls in each batch.
+    share: usize,
+    demand: Demand,
+    /// Each open grant's session and size, by ticket.
+    open: HashMap<u64, (SessionId, usize)>,
+    next_ticket: u64,
+    weights: Weights,
+    /// The weights as actors get them, encoded when the first one needs them.
+    encoded: Option<Vec<Chunk>>,
+    /// Absent when actors infer.
+    batcher: Option<Batcher>,
+    queue: Queue,
+    feed: Sender<Feed>,
+}
+
+impl Pipeline {
+    pub fn new(
+        Learner { plan, settings, .. }: &Learner,
+        spaces: &Spaces,
+        state_size: usize,
+        weights: Weights,
+        feed: Sender<Feed>,
+    ) -> Result<Self, LearnerError> {
+        let training = &settings.training;
+        let (length, action_width) = (training.unroll_length as usize, ActionLayout::new(&spaces.action).width());
+        let shape = Shape { length, observation_bytes: spaces.observation.bytes(), action_width, state_size };
+        let share = plan.ranks.iter().map(|rank| rank.batch_size as usize / length).sum();
+        let demand = if let Some(actors) = training.lockstep_actors {
+            let first = plan.ranks[0].first_unroll as usize;
+            let (layout, own) = (settings.actors.clone(), first..first + share);
+            Demand::Lockstep { timetable: Timetable { actors, layout, batch: training.unrolls(), own }, due: [].into() }
+        } else {
+            let size = match settings.algorithm {
+                Algorithm::A3c(_) => GrantSize::Batch,
+                _ if training.max_policy_lag == 0 => GrantSize::Spread,
+                _ => GrantSize::Group,
+            };
+            Demand::Credits { credits: Credits::new(share, training.max_policy_lag), size }
+        };
+        let lockstep = training.lockstep_actors.is_some();
+        let policy = plan.inference.first().map(|&device| rljob_agent::policy(settings, spaces, torch_device(device)));
+        let mut pipeline = Self {
+            shape,
+            share,
+            demand,
+            open: HashMap::new(),
+            next_ticket: 0,
+            weights: weights.clone(),
+            encoded: None,
+            batcher: policy.transpose()?.map(|policy| Batcher::new(policy, shape, lockstep)),
+            queue: Queue::new(shape, share, lockstep),
+            feed,
+        };
+        pipeline.publish(weights);
+        Ok(pipeline)
+    }
+
+    pub fn publish(&mut self, weights: Weights) {
+        match &mut self.demand {
+            Demand::Credits { credits, .. } => credits.publish(weights.version),
+            Demand::Lockstep { timetable, due } => due.extend(timetable.duties(weights.version)),
+        }
+        (self.weights, self.encoded) = (weights, None);
+        if self.share == 0 {
+            self.send(Batch::Unrolls(Unrolls::empty(self.shape)));
+        }
+    }
+
+    /// Makes every grant that is possible now.
+    pub fn grant(&mut self, roster: &mut Roster) {
+        while let Some((id, unrolls, turn)) = self.next_grant(roster) {
+            let Some(session) = roster.get(id) else { continue };
+            let Weights { version, values } = &self.weights;
+            if self.batcher.is_none() && session.weights.replace(*version) != Some(*version) {
+                let encode = || chunks::split(&v1::Weights { version: *version, values: pack(values) });
+                session.outbox.send(self.encoded.get_or_insert_with(encode).iter().cloned().map(Message::Weights));
+            }
+            session.outbox.send([Message::Grant(Grant { ticket: self.next_ticket, unrolls: unrolls as u32, turn })]);
+            self.open.insert(self.next_ticket, (id, unrolls));
+            self.next_ticket += 1;
+        }
+    }
+
+    fn next_grant(&mut self, roster: &mut Roster) -> Option<(SessionId, usize, Option<Turn>)> {
+        let (share, slots, environments) = (self.share, roster.slots, roster.environments);
+        match &mut self.demand {
+            Demand::Credits { credits, size } => {
+                let (id, unrolls) = roster.engage(|group| match size {
+                    GrantSize::Group => credits.take(group, environments),
+                    GrantSize::Spread => credits.take(group.min(share.div_ceil(slots)), environments),
+                    GrantSize::Batch => credits.take(share, share * slots),
+                })?;
+                Some((id, unrolls, None))
+            }
+            Demand::Lockstep { due, .. } => {
+                let Duty { actor, turn, unrolls } = *due.front()?;
+                let (id, _) = roster.sessions().find(|(_, s)| s.hello.as_ref().is_some_and(|h| h.actor == actor))?;
+                due.pop_front().map(|_| (id, unrolls, Some(turn)))
+            }
+        }
+    }
+
+    pub fn step(&mut self, id: SessionId, step: Step, roster: &mut Roster) -> Result<(), Malformed> {
+        let (ticket, count) = (step.ticket, self.size_of(id, step.ticket)?);
+        let batcher =
+            self.batcher.as_mut().ok_or_else(|| Malformed::new("in this job, actors do their own inference"))?;
+        if let Some(unrolls) = batcher.step(step, count)? {
+            self.enqueue(ticket, unrolls);
+            self.settle(id, ticket, roster);
+        }
+        Ok(())
+    }
+
+    pub fn deliver(&mut self, id: SessionId, delivery: Delivery, roster: &mut Roster) -> Result<(), Malformed> {
+        let count = self.size_of(id, delivery.ticket)?;
+        let wants_gradients = matches!(self.demand, Demand::Credits { size: GrantSize::Batch, .. });
+        match delivery.content {
+            Some(Content::Unrolls(unrolls)) if self.batcher.is_none() && !wants_gradients => {
+                WrongSize::check("unrolls", unrolls.count as usize, count)?;
+                self.enqueue(delivery.ticket, unrolls.unpack(self.shape)?);
+            }
+            Some(Content::Gradient(v1::Gradient { version, values, statistics, returns })) if wants_gradients => {
+                let gradient = Gradient { values: unpack(&values)?, statistics: unpack(&statistics)? };
+                self.send(Batch::Gradient { gradient, version, returns: unpack(&returns)? });
+            }
+            _ => return Err(Malformed::new("this job does not take that kind of delivery")),
+        }
+        self.settle(id, delivery.ticket, roster);
+        Ok(())
+    }
+
+    /// Drops the partial unrolls of a session that has ended, and takes their credit back.
+    pub fn abandon(&mut self, id: SessionId, actor: u32) -> Result<(), LearnerError> {
+        let Demand::Credits { credits, .. } = &mut self.demand else {
+            return Err(LearnerError::LockstepActorLost(actor));
+        };
+        for (ticket, (_, unrolls)) in self.open.extract_if(|_, (holder, _)| *holder == id) {
+            credits.refund(unrolls);
+            self.batcher.iter_mut().for_each(|batcher| batcher.abandon(ticket));
+        }
+        Ok(())
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.batcher.as_ref()?.deadline()
+    }
+
+    pub fn batch_is_full(&self) -> bool {
+        self.batcher.as_ref().is_some_and(Batcher::is_full)
+    }
+
+    pub fn infer(&mut self, roster: &mut Roster) -> Result<(), LearnerError> {
+        let Some(batcher) = &mut self.batcher else { return Ok(()) };
+        for actions in batcher.infer(&self.weights).map_err(LearnerError::Inference)? {
+            if let Some(session) = self.open.get(&actions.ticket).and_then(|&(id, _)| roster.get(id)) {
+                session.outbox.send([Message::Actions(actions)]);
+            }
+        }
+        Ok(())
+    }
+
+    fn size_of(&self, id: SessionId, ticket: u64) -> Result<usize, Malformed> {
+        let grant = self.open.get(&ticket).filter(|(holder, _)| *holder == id);
+        grant.map(|&(_, unrolls)| unrolls).ok_or_else(|| Malformed(format!("this actor holds no ticket {ticket}")))
+    }
+
+    fn settle(&mut self, id: SessionId, ticket: u64, roster: &mut Roster) {
+        self.open.remove(&ticket);
+        if let Demand::Credits { .. } = self.demand {
+            roster.release(id);
+        }
+    }
+
+    fn enqueue(&mut self, ticket: u64, unrolls: Unrolls) {
+        for share in self.queue.push(ticket, unrolls) {
+            self.send(Batch::Unrolls(share));
+        }
+    }
+
+    /// If the rank has stopped, the learner is about to.
+    fn send(&self, batch: Batch) {
+        self.feed.send(Feed::Batch(batch)).ok();
+    }
+}

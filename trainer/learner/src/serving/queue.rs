@@ -1,0 +1,68 @@
+//! Cuts finished unrolls into this learner's share of each batch.
+
+use std::collections::BTreeMap;
+
+use rljob_core::unrolls::{Shape, Unrolls};
+
+#[derive(Debug)]
+pub struct Queue {
+    share: usize,
+    filling: Unrolls,
+    /// In lockstep: the next ticket in order, and unrolls that have overtaken it.
+    order: Option<(u64, BTreeMap<u64, Unrolls>)>,
+}
+
+impl Queue {
+    pub fn new(shape: Shape, share: usize, in_ticket_order: bool) -> Self {
+        Self { share, filling: Unrolls::empty(shape), order: in_ticket_order.then(Default::default) }
+    }
+
+    /// Returns the shares that these unrolls complete.
+    pub fn push(&mut self, ticket: u64, unrolls: Unrolls) -> Vec<Unrolls> {
+        let mut due = Vec::new();
+        if let Some((next, early)) = &mut self.order {
+            early.insert(ticket, unrolls);
+            while let Some(unrolls) = early.remove(next) {
+                due.push(unrolls);
+                *next += 1;
+            }
+        } else {
+            due.push(unrolls);
+        }
+
+        let mut full = Vec::new();
+        for unrolls in due {
+            let mut first = 0;
+            while first < unrolls.count() {
+                let end = unrolls.count().min(first + self.share - self.filling.count());
+                self.filling.extend(&unrolls, first..end);
+                first = end;
+                if self.filling.count() == self.share {
+                    full.push(std::mem::replace(&mut self.filling, Unrolls::empty(unrolls.shape)));
+                }
+            }
+        }
+        full
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unrolls_spill_across_shares_in_order_of_arrival_or_of_ticket() {
+        let shape = Shape { length: 1, observation_bytes: 1, action_width: 1, state_size: 0 };
+        let cut = |in_ticket_order| {
+            let mut queue = Queue::new(shape, 2, in_ticket_order);
+            let push = |(ticket, rewards): (u64, Vec<f32>)| {
+                let blank = Unrolls::zeroed(shape, rewards.len());
+                queue.push(ticket, Unrolls { rewards, ..blank })
+            };
+            let grants = [(1, vec![1.]), (2, vec![2., 3., 4., 5., 6.]), (0, vec![0.])];
+            grants.into_iter().flat_map(push).map(|share| share.rewards).collect::<Vec<_>>()
+        };
+        assert_eq!(cut(false), [[1., 2.], [3., 4.], [5., 6.]]);
+        assert_eq!(cut(true), [[0., 1.], [2., 3.], [4., 5.]]);
+    }
+}

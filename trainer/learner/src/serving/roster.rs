@@ -1,0 +1,105 @@
+//! The connected actors, and whose turn it is.
+
+use std::collections::{HashMap, VecDeque};
+
+use flume::{Receiver, Sender};
+use rljob_proto::{
+    chunks::Assembler,
+    v1::{Hello, from_learner::Message},
+};
+use tonic::Status;
+
+/// The most grants that an actor may offer to take at once.
+pub const MAX_SLOTS: u32 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SessionId(pub u64);
+
+/// What is sent together stays together, as the chunks of weights must.
+pub type Parcel = Vec<Result<Message, Status>>;
+
+/// It needs no bound of its own: each open grant has at most one parcel on its way.
+#[derive(Debug)]
+pub struct Outbox(Sender<Parcel>);
+
+impl Outbox {
+    pub fn new() -> (Self, Receiver<Parcel>) {
+        let (sender, receiver) = flume::unbounded();
+        (Self(sender), receiver)
+    }
+
+    /// If the actor has gone, an event says so shortly.
+    pub fn send(&self, messages: impl IntoIterator<Item = Message>) {
+        self.0.send(messages.into_iter().map(Ok).collect()).ok();
+    }
+
+    pub fn refuse(self, status: Status) {
+        self.0.send(vec![Err(status)]).ok();
+    }
+}
+
+#[derive(Debug)]
+pub struct Session {
+    pub outbox: Outbox,
+    /// Absent until the actor has said hello.
+    pub hello: Option<Hello>,
+    /// The version of the weights that it was last sent.
+    pub weights: Option<u64>,
+    pub assembler: Assembler,
+}
+
+#[derive(Debug, Default)]
+pub struct Roster {
+    sessions: HashMap<SessionId, Session>,
+    /// A session for each idle slot, longest idle first, so that no actor is starved.
+    idle: VecDeque<SessionId>,
+    pub actors: usize,
+    pub slots: usize,
+    /// The environments behind all slots.
+    pub environments: usize,
+}
+
+impl Roster {
+    pub fn open(&mut self, id: SessionId, outbox: Outbox) {
+        self.sessions.insert(id, Session { outbox, hello: None, weights: None, assembler: Assembler::default() });
+    }
+
+    pub fn admit(&mut self, id: SessionId, hello: Hello) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        self.idle.extend(std::iter::repeat_n(id, hello.slots as usize));
+        self.actors += 1;
+        self.slots += hello.slots as usize;
+        self.environments += hello.slots as usize * hello.group_size as usize;
+        session.hello = Some(hello);
+    }
+
+    pub fn remove(&mut self, id: SessionId) -> Option<Session> {
+        let session = self.sessions.remove(&id)?;
+        if let Some(hello) = &session.hello {
+            self.idle.retain(|&other| other != id);
+            self.actors -= 1;
+            self.slots -= hello.slots as usize;
+            self.environments -= hello.slots as usize * hello.group_size as usize;
+        }
+        Some(session)
+    }
+
+    pub fn get(&mut self, id: SessionId) -> Option<&mut Session> {
+        self.sessions.get_mut(&id)
+    }
+
+    pub fn sessions(&self) -> impl Iterator<Item = (SessionId, &Session)> {
+        self.sessions.iter().map(|(&id, session)| (id, session))
+    }
+
+    /// Asks `credit` for the longest-idle slot's grant, given the size of its group, and takes the slot if one is made.
+    pub fn engage(&mut self, credit: impl FnOnce(usize) -> Option<usize>) -> Option<(SessionId, usize)> {
+        let hello = self.sessions.get(self.idle.front()?)?.hello.as_ref()?;
+        let unrolls = credit(hello.group_size as usize)?;
+        Some((self.idle.pop_front()?, unrolls))
+    }
+
+    pub fn release(&mut self, id: SessionId) {
+        self.idle.push_back(id);
+    }
+}

@@ -1,0 +1,34 @@
+//! Reads what the runner put in the environment.
+
+use std::env;
+
+use anyhow::{Context, Result, ensure};
+use rljob_crds::worker::{CONFIG_VAR, CONFIG_VERSION, TOKEN_VAR, WorkerConfig};
+use rljob_proto::auth::Token;
+
+pub struct Launch {
+    pub config: WorkerConfig,
+    pub token: Token,
+}
+
+pub fn variable(name: &str) -> Result<String> {
+    env::var(name).ok().with_context(|| format!("{name} is not set; start workers with `rljob run` or the operator"))
+}
+
+impl Launch {
+    pub fn from_environment() -> Result<Self> {
+        let json: serde_json::Value =
+            serde_json::from_str(&variable(CONFIG_VAR)?).with_context(|| format!("{CONFIG_VAR} is not JSON"))?;
+        ensure!(
+            json["version"] == CONFIG_VERSION,
+            "{CONFIG_VAR} has version {}, and this trainer reads version {CONFIG_VERSION}; \
+             use a trainer of the same release as the operator or `rljob`",
+            json["version"]
+        );
+        let config: WorkerConfig =
+            serde_json::from_value(json).with_context(|| format!("{CONFIG_VAR} is malformed"))?;
+        ensure!(!config.learners.is_empty(), "{CONFIG_VAR} names no learner");
+        tracing::info!(job = config.job, index = config.index, attempt = config.attempt, "starting");
+        Ok(Self { config, token: Token::new(&variable(TOKEN_VAR)?)? })
+    }
+}

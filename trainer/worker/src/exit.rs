@@ -1,0 +1,52 @@
+//! However a worker ends, its last act is to say why.
+
+use std::{env, fs, sync::Mutex};
+
+use anyhow::Result;
+use rljob_crds::{outcome::Outcome, worker::OUTCOME_VAR};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub fn with(outcome: &Outcome) -> ! {
+    // Of two threads that end the process at once, only the first writes.
+    static FIRST: Mutex<()> = Mutex::new(());
+    let _first = FIRST.lock();
+    if !outcome.success {
+        tracing::error!(reason = outcome.reason, "{}", outcome.message);
+    }
+    if let Some(path) = env::var_os(OUTCOME_VAR)
+        && let Err(error) = fs::write(&path, outcome.to_json())
+    {
+        tracing::error!(?path, %error, "could not write the outcome");
+    }
+    rljob_torch::exit(i32::from(!outcome.success))
+}
+
+pub fn misconfigured(error: &anyhow::Error) -> Outcome {
+    Outcome::failure("InvalidConfiguration", format!("{error:#}"), false)
+}
+
+/// A panic on any thread ends the process, rather than leaving the others to wait for that thread.
+pub fn report_panics() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        with(&Outcome::failure("Panicked", panic.to_string(), true));
+    }));
+}
+
+/// Runs `work` on this thread until it is done or a signal arrives.
+pub fn until_interrupted(work: impl Future<Output = Outcome>) -> Result<Outcome> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let stopped = |name| Outcome::failure(Outcome::INTERRUPTED, format!("stopped by {name}"), true);
+        Ok(tokio::select! {
+            outcome = work => outcome,
+            _ = terminate.recv() => stopped("SIGTERM"),
+            _ = interrupt.recv() => stopped("SIGINT"),
+        })
+    });
+    // Shutting the runtime down would wait for name look-ups, and pull it from under threads that still use it.
+    std::mem::forget(runtime);
+    outcome
+}

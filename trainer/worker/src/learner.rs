@@ -1,0 +1,41 @@
+//! Wires a learner, or one of its further ranks.
+
+use std::{env, sync::Arc};
+
+use anyhow::{Context, Result, bail};
+use rljob_crds::{
+    outcome::Outcome,
+    worker::{ADDRESS_VAR, Role},
+};
+use rljob_learner::{Board, Learner, Link};
+use tokio::process::Command;
+
+use crate::{
+    config::{Launch, variable},
+    exit,
+};
+
+pub fn run(Launch { config, token }: Launch, link: Option<Link>) -> Result<Outcome> {
+    let Role::Learner(plan) = config.role else { bail!("this learner was given an actor's configuration") };
+    let address = variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
+    let board = Arc::new(Board::new(plan.limits));
+    let learner = Learner { plan, settings: config.settings, learners: config.learners, address, token };
+    if let Err(error) = learner.claim_devices() {
+        return Ok(error.outcome());
+    }
+
+    let program = env::current_exe()?;
+    let child = |Link { place, parent, memory }: &Link| {
+        let mut command = Command::new(&program);
+        command.args(["rank", &place.to_string(), &parent.to_string(), &memory.to_string()]);
+        command
+    };
+    let outcome = exit::until_interrupted(async {
+        let result = match link {
+            Some(link) => learner.run_child(link).await,
+            None => learner.run(board.clone(), child).await,
+        };
+        result.unwrap_or_else(|error| error.outcome())
+    })?;
+    Ok(board.annotate(outcome))
+}
