@@ -1,4 +1,5 @@
 //! What the tests that drive the built binaries share.
 
 pub mod cluster;
+pub mod local;
 pub mod manifests;

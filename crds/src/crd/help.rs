@@ -129,6 +129,25 @@ mod tests {
     }
 
     #[test]
+    fn writing_another_number_or_flag_changes_the_settings() {
+        for defaults in &ALGORITHMS {
+            let shared = stated(defaults).into_iter().map(|(path, value)| (path.to_owned(), value));
+            for (path, value) in shared.chain(own(defaults)) {
+                let other = match value {
+                    Value::Bool(flag) => json!(!flag),
+                    Value::Number(number) => number.as_u64().map_or(json!(0.123), |whole| json!(whole + 1)),
+                    _ => continue,
+                };
+                let algorithm =
+                    path.strip_prefix("algorithm.").map_or(defaults.algorithm, |rest| rest.split('.').next().unwrap());
+                // The actor count can be edited, so it is not among the pinned settings.
+                let unchanged = resolved(algorithm, &path, other) == resolved(algorithm, &path, Value::Null);
+                assert_eq!(unchanged, path == "actors.replicas", "{path}");
+            }
+        }
+    }
+
+    #[test]
     fn exceptions_follow_the_usual_value() {
         assert_eq!(by_algorithm(|d| json!(d.algorithm.len() == 3)), "false (ppo: true, a2c: true, a3c: true)");
         assert_eq!(by_algorithm(|_| json!(1e-5)), "0.00001");

@@ -32,11 +32,14 @@ pub fn validate(job: &RLJob) -> Result<(), Problems> {
 pub(crate) fn check(document: &mut Value) -> Result<(), Problems> {
     Problems::check(structure::check(document, &SCHEMA, ""))?;
     let broken = Validator::new().validate_compiled(&RULES, document, None).err();
-    Problems::check(broken.into_iter().flatten().map(|rule| explain(rule.field_path, rule.message, document)).collect())
+    Problems::check(
+        broken.into_iter().flatten().map(|rule| explain(&rule.field_path, rule.message, document)).collect(),
+    )
 }
 
 /// A rule's message is fixed text, so the value that broke it is added here.
-fn explain(field: String, message: String, document: &Value) -> Problem {
+fn explain(field: &str, message: String, document: &Value) -> Problem {
+    let field = field.trim_start_matches('.');
     let value = field.split('.').fold(document, |value, name| &value[name]);
     if value.is_string() || value.is_number() {
         let message = format!("{message} (found {})", problem::describe(value));

@@ -1,0 +1,184 @@
+//! From a spec to each worker's configuration.
+
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+use rljob_crds::{
+    Plan, RLJob, Settings,
+    defaults::{self, ALGORITHMS},
+    plan::Launch,
+    settings::{Algorithm, Optimizer},
+    validate,
+    worker::{Device, Limits, Listen, Role, WorkerConfig},
+};
+use serde_json::{Value, json};
+
+/// `None` if the spec is refused.
+fn try_plan(mut spec: Value) -> Option<Plan> {
+    spec["environment"] = json!({"id": "CartPole-v1"});
+    spec["stop"] = json!({"envSteps": 1000});
+    let job = RLJob::new("job", serde_json::from_value(spec).unwrap());
+    validate(&job).ok().map(|()| Plan::new(&Settings::resolve(&job.spec)))
+}
+
+#[track_caller]
+fn settings(spec: Value) -> Settings {
+    try_plan(spec).expect("the spec is valid").settings
+}
+
+fn one_of<T: Clone + std::fmt::Debug + 'static>(values: &[T]) -> impl Strategy<Value = T> + use<T> {
+    prop::sample::select(values.to_vec())
+}
+
+prop_compose! {
+    fn placement()(
+        replicas in 1..6u32,
+        (gpus, cpu_ranks) in prop_oneof![(Just(0u32), 1..5u32), (1..9u32, Just(1u32))],
+        location in one_of(&["learner", "learner", "actor"]),
+        device in one_of(&["auto", "auto", "cpu", "sharedGpu", "dedicatedGpu"]),
+        length in 1..40u32,
+        unrolls in 1..100u32,
+    ) -> Value {
+        json!({
+            "learners": {"replicas": replicas, "gpus": gpus, "cpuRanks": cpu_ranks},
+            "inference": {"location": location, "device": device},
+            "training": {"unrollLength": length, "batchSize": length * unrolls},
+        })
+    }
+}
+
+fn spread(values: impl Iterator<Item = u32> + Clone) -> u32 {
+    values.clone().max().unwrap() - values.min().unwrap()
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn ranks_tile_the_batch_in_whole_unrolls_as_evenly_as_can_be(plan in placement().prop_filter_map("refused", try_plan)) {
+        let training = &plan.settings.training;
+        let mut next_unroll = 0;
+        for (number, rank) in (0..).zip(&plan.ranks) {
+            prop_assert_eq!((rank.rank, rank.first_unroll, rank.batch_size % training.unroll_length), (number, next_unroll, 0));
+            next_unroll += rank.batch_size / training.unroll_length;
+        }
+        prop_assert_eq!(next_unroll * training.unroll_length, training.batch_size);
+        prop_assert!(spread(plan.ranks.iter().map(|rank| rank.batch_size)) <= training.unroll_length);
+        let hosts = plan.ranks.chunk_by(|a, b| a.learner == b.learner);
+        let loads = hosts.map(|ranks| ranks.iter().map(|rank| rank.batch_size).sum()).collect::<Vec<u32>>();
+        prop_assert!(spread(loads.into_iter()) <= training.unroll_length);
+    }
+
+    #[test]
+    fn learners_share_out_the_ranks_and_use_each_of_their_gpus(plan in placement().prop_filter_map("refused", try_plan)) {
+        let learners = &plan.settings.learners;
+        let mut ranks = Vec::new();
+        for index in 0..learners.replicas {
+            let launch = Launch { job: "job", learners: &[], index, attempt: 0 };
+            let config = plan.learner(launch, Listen::Port(1), Limits::default());
+            let sent: WorkerConfig = serde_json::from_str(&serde_json::to_string(&config).unwrap()).unwrap();
+            prop_assert_eq!(&sent, &config);
+            let Role::Learner(learner) = config.role else { panic!("not a learner") };
+            prop_assert!(!learner.ranks.is_empty() && learner.world_size as usize == plan.ranks.len());
+
+            let training: Vec<Device> = learner.ranks.iter().map(|rank| rank.device).collect();
+            if learners.gpus == 0 {
+                prop_assert_eq!(training, vec![Device::Cpu; learners.cpu_ranks as usize]);
+                prop_assert!(learner.inference.iter().all(|&device| device == Device::Cpu));
+            } else {
+                let only_infer = learner.inference.iter().filter(|&device| *device != Device::Cpu && !training.contains(device));
+                let used: Vec<Device> = only_infer.chain(&training).copied().collect();
+                prop_assert_eq!(used, (0..learners.gpus).map(Device::Cuda).collect::<Vec<_>>());
+            }
+            ranks.extend(learner.ranks);
+        }
+        prop_assert_eq!(ranks, plan.ranks);
+    }
+
+    /// The rules work out the default batch in CEL, and `resolve` does in Rust.
+    #[test]
+    fn the_rules_and_the_plan_agree_on_the_default_batch(
+        algorithm in one_of(&ALGORITHMS.map(|defaults| defaults.algorithm)),
+        length in 1..3000u32,
+    ) {
+        let spec = |micro: Option<u32>| {
+            json!({"algorithm": {algorithm: {}}, "training": {"unrollLength": length, "microBatchSize": micro}})
+        };
+        let batch = settings(spec(None)).training.batch_size;
+        prop_assert!(batch > 0 && batch.is_multiple_of(length));
+        prop_assert!(try_plan(spec(Some(batch))).is_some() && try_plan(spec(Some(batch + length))).is_none());
+    }
+}
+
+#[test]
+fn inference_goes_where_the_device_setting_says() {
+    let cases = [
+        (0, json!({}), "cpu", "cpu"),
+        (1, json!({}), "cuda:0", "cuda:0"),
+        (3, json!({}), "cuda:0", "cuda:1 cuda:2"),
+        (2, json!({"device": "cpu"}), "cpu", "cuda:0 cuda:1"),
+        (2, json!({"device": "sharedGpu"}), "cuda:0", "cuda:0 cuda:1"),
+        (2, json!({"device": "dedicatedGpu"}), "cuda:0", "cuda:1"),
+        (2, json!({"location": "actor"}), "", "cuda:0 cuda:1"),
+    ];
+    let spell = |devices: Vec<Device>| devices.iter().map(Device::to_string).collect::<Vec<_>>().join(" ");
+    for (gpus, inference, infers, trains) in cases {
+        let plan = try_plan(json!({"learners": {"gpus": gpus}, "inference": inference})).unwrap();
+        assert_eq!(spell(plan.inference[0].devices.clone()), infers);
+        assert_eq!(spell(plan.ranks.iter().map(|rank| rank.device).collect()), trains);
+    }
+}
+
+#[test]
+fn local_learners_share_the_host_and_pods_do_not() {
+    let plan = try_plan(json!({"learners": {"replicas": 3, "cpuRanks": 2}})).unwrap();
+    let on_host = [Listen::Stdin, Listen::Port(1)].map(|listen| {
+        match plan.learner(Launch { job: "job", learners: &[], index: 1, attempt: 0 }, listen, Limits::default()).role {
+            Role::Learner(learner) => learner.ranks_on_host,
+            Role::Actor => 0,
+        }
+    });
+    assert_eq!(on_host, [6, 2]);
+}
+
+#[test]
+fn deterministic_mode_pins_the_actors_and_removes_lag() {
+    let training = settings(json!({"training": {"deterministic": true}, "actors": {"replicas": 3}})).training;
+    assert_eq!((training.max_policy_lag, training.lockstep_actors), (0, Some(3)));
+    let training = settings(json!({})).training;
+    assert_eq!((training.max_policy_lag, training.lockstep_actors), (defaults::IMPALA.max_policy_lag, None));
+}
+
+#[test]
+fn defaults_shrink_to_fit_a_small_job() {
+    let small = settings(json!({
+        "algorithm": {"ppo": {"gae": false}},
+        "model": {"memory": "lstm"},
+        "training": {"unrollLength": 16, "batchSize": 16},
+        "actors": {"envsPerActor": 1},
+    }));
+    let Algorithm::Ppo(ppo) = small.algorithm else { panic!("not PPO") };
+    assert_eq!((ppo.minibatches, ppo.lambda, small.actors.groups), (1, 1.0, 1));
+    assert!(!settings(json!({"algorithm": {"a3c": {}}})).training.normalize_returns);
+}
+
+#[test]
+fn schedules_start_at_the_setting_and_end_at_the_limit() {
+    let rates = |schedule: Value, rate: Option<f64>| {
+        let training = json!({"learningRate": rate, "learningRateSchedule": schedule});
+        let schedule = settings(json!({"training": training})).training.learning_rate;
+        [0, 250, 500, 1000, 9000].map(|steps| schedule.at(steps))
+    };
+    assert_eq!(rates(json!({"linear": {"to": 0}}), Some(4.0)), [4.0, 3.0, 2.0, 0.0, 0.0]);
+    assert_eq!(rates(json!({"linear": {"to": 2, "envSteps": 500}}), Some(4.0)), [4.0, 3.0, 2.0, 2.0, 2.0]);
+    let points = json!([{"envSteps": 0, "value": 0}, {"envSteps": 500, "value": 8}, {"envSteps": 1500, "value": 4}]);
+    assert_eq!(rates(json!({"points": points}), None), [0.0, 4.0, 8.0, 6.0, 4.0]);
+}
+
+#[test]
+fn rms_prop_replaces_adam() {
+    let optimizer = json!({"rmsProp": {"decay": 0.5, "momentum": 0.25, "epsilon": 0.125}});
+    let training = settings(json!({"training": {"optimizer": optimizer}})).training;
+    assert_eq!(training.optimizer, Optimizer::RmsProp { decay: 0.5, momentum: 0.25, epsilon: 0.125 });
+}

@@ -1,0 +1,175 @@
+//! How `rljob run` judges its workers, with shell scripts as workers so that each can fail in a chosen way.
+//! `local.rs` runs the real ones.
+
+use std::{fs, os::unix::fs::symlink, process::Command};
+
+use rljob_crds::outcome::{Outcome, Progress};
+use rljob_tests::{
+    cluster::{eventually, repository},
+    local::{Run, Signal, binary},
+};
+use serde_json::json;
+use tempfile::TempDir;
+
+const MANIFEST: &str = "examples/cartpole.yaml";
+const IDLE: &str = "exec sleep 600";
+
+/// A folder with `rljob` in it. Its `rljob-trainer` is the shell, so the files `learner` and `actor` are run.
+struct Stage(TempDir);
+
+impl Stage {
+    fn new(learner: &str, actor: &str) -> Self {
+        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        fs::hard_link(binary("rljob"), folder.path().join("rljob")).unwrap();
+        symlink("/bin/sh", folder.path().join("rljob-trainer")).unwrap();
+        fs::write(folder.path().join("learner"), learner).unwrap();
+        fs::write(folder.path().join("actor"), actor).unwrap();
+        Self(folder)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(self.0.path().join(program));
+        command.current_dir(&self.0);
+        command
+    }
+
+    fn run(&self, settings: &[&str]) -> Run {
+        Run::start_with(self.command("rljob"), MANIFEST, settings)
+    }
+}
+
+/// A script that exits with this last word.
+fn ends(outcome: Outcome) -> String {
+    format!("echo '{}' > \"$RLJOB_OUTCOME_FILE\"; exit {}", outcome.to_json(), u8::from(!outcome.success))
+}
+
+fn succeeds(checksums: &[&str]) -> String {
+    ends(Outcome {
+        progress: Some(Progress { updates: 5, env_steps: 640, seconds: 2.5, ..Progress::default() }),
+        parameters: Some(99),
+        weight_checksums: checksums.iter().map(|&checksum| checksum.into()).collect(),
+        ..Outcome::success("EnvStepsReached", "done")
+    })
+}
+
+/// Learner 1 runs `first`, and learner 0 runs `second` once learner 1 is gone.
+fn in_turn(first: &str, second: &str) -> String {
+    format!(
+        "case $RLJOB_OUTCOME_FILE in *learner-1*) echo $$ > first; {first};; esac
+         until [ -s first ] && ! [ -d /proc/$(cat first) ]; do sleep 0.01; done; {second}"
+    )
+}
+
+#[test]
+fn completes_when_every_learner_has_and_joins_their_checksums_in_order() {
+    let stage = Stage::new(&in_turn(&succeeds(&["c", "d"]), &succeeds(&["a", "b"])), IDLE);
+    let mut run = stage.run(&["learners.replicas=2", "actors.template={spec: {}}"]);
+    let summary = run.complete();
+    assert_eq!(summary["weightChecksums"], json!(["a", "b", "c", "d"]));
+    let fields = ["version", "reason", "message", "seconds", "envSteps", "parameters"].map(|name| &summary[name]);
+    assert_eq!(json!(fields), json!([1, "EnvStepsReached", "done", 2.5, 640, 99]));
+    assert_eq!(run.metrics().last().unwrap()["updates"], 5);
+    assert!(run.console().contains("pod templates are not used"));
+}
+
+#[test]
+fn reports_the_cause_rather_than_the_learner_that_noticed_first() {
+    let lost = ends(Outcome::failure(Outcome::PEER_LOST, "a peer went away", true));
+    let stage = Stage::new(&in_turn(&lost, &ends(Outcome::failure("NonFiniteLoss", "it diverged", false))), IDLE);
+    let summary = stage.run(&["learners.replicas=2"]).fail();
+    assert_eq!(json!([summary["reason"], summary["message"]]), json!(["NonFiniteLoss", "learner-0: it diverged"]));
+}
+
+#[test]
+fn a_learner_with_no_last_word_fails_the_job_with_its_status_and_log() {
+    for code in [0, 3] {
+        let stage = Stage::new(&format!("seq 1000; printf '\\033[2Jno libtorch'; exit {code}"), IDLE);
+        let mut run = stage.run(&[]);
+        let message = run.fail()["message"].as_str().unwrap().to_owned();
+        assert!(message.contains(&format!("exit status: {code}")) && message.ends_with("no libtorch"), "{message}");
+        assert!(!message.contains("\n990\n"), "{message}");
+        assert!(run.console().contains("no libtorch") && !run.console().contains('\x1b'));
+        assert_eq!(run.metrics(), [] as [serde_json::Value; 0]);
+    }
+}
+
+#[test]
+fn an_actor_that_a_retry_cannot_help_fails_the_job() {
+    let stage = Stage::new(IDLE, &ends(Outcome::failure("BadEnvironment", "no such thing", false)));
+    let summary = stage.run(&["actors.replicas=1"]).fail();
+    assert_eq!(json!([summary["reason"], summary["message"]]), json!(["BadEnvironment", "actor-0: no such thing"]));
+}
+
+#[test]
+fn an_actor_that_keeps_crashing_is_retried_a_bounded_number_of_times() {
+    let stage = Stage::new(IDLE, "echo \"$RLJOB_CONFIG\" | grep -o '\"attempt\":[0-9]*'; exit 1");
+    let mut run = stage.run(&["actors.replicas=1"]);
+    assert_eq!(run.fail()["reason"], "ActorKeepsFailing");
+    assert_eq!(run.log("actor-0"), (0..8).map(|attempt| format!("\"attempt\":{attempt}\n")).collect::<String>());
+}
+
+#[test]
+fn a_second_interrupt_kills_workers_that_ignore_the_first_and_all_that_they_started() {
+    let stage = Stage::new("trap 'echo asked' TERM; sleep 600 & echo ready; while :; do wait; done", IDLE);
+    let mut run = stage.run(&["actors.replicas=1"]);
+    eventually("the learner to start", || run.log("learner-0").contains("ready").then_some(()));
+    let family = run.worker("learner", 0).unwrap().descendants();
+    run.process().signal(Signal::INT);
+    eventually("the learner to be asked to stop", || run.log("learner-0").contains("asked").then_some(()));
+    run.process().signal(Signal::INT);
+    assert_eq!(run.wait().code(), Some(130));
+    assert!(!family.is_empty() && !family.iter().any(|process| process.is_alive()));
+}
+
+#[test]
+fn a_hangup_is_ignored_under_nohup() {
+    let stage = Stage::new(&format!("until [ -e go ]; do sleep 0.01; done; {}", succeeds(&["a"])), IDLE);
+    let mut nohup = Command::new("nohup");
+    nohup.arg("./rljob").current_dir(&stage.0);
+    let mut run = Run::start_with(nohup, MANIFEST, &[]);
+    eventually("the learner to start", || run.worker("learner", 0));
+    run.process().signal(Signal::HUP);
+    fs::write(stage.0.path().join("go"), "").unwrap();
+    run.complete();
+}
+
+#[test]
+fn each_run_takes_a_new_folder_and_an_earlier_run_is_never_overwritten() {
+    let stage = Stage::new(&succeeds(&["a"]), IDLE);
+    let run =
+        |args: &[&str]| stage.command("rljob").arg("run").arg(repository().join(MANIFEST)).args(args).output().unwrap();
+    let summary = |name: &str| fs::read(stage.0.path().join("runs").join(name).join("summary.json")).unwrap();
+    assert!(run(&[]).status.success() && run(&[]).status.success());
+    let first = summary("cartpole-1");
+    assert!(!summary("cartpole-2").is_empty());
+
+    let refused = run(&["--output", "runs/cartpole-1"]);
+    assert!(!refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains("holds an earlier run"));
+    assert_eq!(summary("cartpole-1"), first);
+}
+
+#[test]
+fn the_trainer_is_found_on_the_path_or_named_as_missing() {
+    let (stage, elsewhere) = (Stage::new(&succeeds(&["a"]), "exit 1"), Stage::new("", ""));
+    fs::remove_file(stage.0.path().join("rljob-trainer")).unwrap();
+    let run = |path: &std::path::Path| {
+        let mut rljob = stage.command("rljob");
+        rljob.env("PATH", path);
+        Run::start_with(rljob, MANIFEST, &[])
+    };
+    run(elsewhere.0.path()).complete();
+
+    let mut refused = run(stage.0.path());
+    assert_eq!(refused.wait().code(), Some(1));
+    assert!(
+        refused.console().contains("rljob-trainer is neither beside rljob nor on PATH") && !refused.folder().exists()
+    );
+}
+
+#[test]
+fn a_local_run_needs_an_actor() {
+    let stage = Stage::new(IDLE, IDLE);
+    let mut run = stage.run(&["actors.replicas=0"]);
+    assert_eq!(run.wait().code(), Some(1));
+    assert!(run.console().contains("spec.actors.replicas: is 0"), "{}", run.console());
+}

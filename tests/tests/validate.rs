@@ -1,0 +1,101 @@
+//! `rljob validate` and `rljob plan`. `admission.rs` gives the same corpus to the API server.
+
+use std::{fs, io::Write, process::Stdio};
+
+use rljob_tests::{local::rljob, manifests};
+use serde_json::{Value, json};
+
+/// Gives the output if `rljob` exits 0, and its complaint if it exits 1.
+fn run(args: &[&str], input: &str) -> Result<String, String> {
+    let mut child =
+        rljob().args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let (stdout, stderr) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    match output.status.code() {
+        Some(0) => Ok(stdout),
+        Some(1) => Err(stderr),
+        _ => panic!("{}: {stderr}", output.status),
+    }
+}
+
+#[test]
+fn accepts_and_plans_the_good_manifests_and_the_examples() {
+    for manifest in manifests::good() {
+        for command in ["validate", "plan"] {
+            run(&[command, "-"], &manifest).unwrap_or_else(|why| panic!("{manifest}\n{why}"));
+        }
+    }
+}
+
+#[test]
+fn rejects_each_bad_manifest_for_its_own_reason_alone() {
+    for bad in manifests::bad() {
+        let why = run(&["validate", "-"], &bad.text).expect_err(&bad.text);
+        assert!(why.starts_with(&format!("-: {}", bad.field)) && why.contains(&bad.says), "{}\n{why}", bad.text);
+        assert_eq!(why.lines().count(), 1, "{}\n{why}", bad.text);
+    }
+}
+
+#[test]
+fn reports_every_file_and_object_before_failing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (good, two) = (manifests::good().remove(0), folder.path().join("two.yaml"));
+    fs::write(&two, format!("{good}---\n{good}  actor: {{}}\n  modle: {{}}\n")).unwrap();
+    let two = two.to_str().unwrap();
+    let why = run(&["validate", "absent.yaml", two, "examples", "examples/cartpole.yaml"], "").unwrap_err();
+    let expected = [
+        "absent.yaml: cannot be read: No such file or directory (os error 2)".into(),
+        format!("{two}, object 2: spec.actor: unknown field; did you mean actors?"),
+        format!("{two}, object 2: spec.modle: unknown field; did you mean model?"),
+        "examples: is a folder; name the manifests in it".into(),
+    ];
+    assert_eq!(why.lines().collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn plan_needs_exactly_one_valid_job() {
+    let good = manifests::good().remove(0);
+    assert!(run(&["plan", "-"], &format!("{good}---\n{good}")).unwrap_err().contains("holds 2 RLJobs"));
+    let why = run(&["plan", "-", "--set", "inference.device=sharedGpu"], &good).unwrap_err();
+    assert!(why.contains("spec.inference.device: sharedGpu needs a GPU"), "{why}");
+}
+
+const TWO_BY_TWO: [&str; 6] = [
+    "plan",
+    "examples/multi-host-gpu.yaml",
+    "--set=learners.gpus=2",
+    "--set=training.batchSize=96",
+    "--set",
+    "inference.device=auto",
+];
+
+#[test]
+fn plan_prints_ranks_and_inference_as_json() {
+    let plan: Value = serde_json::from_str(&run(&[&TWO_BY_TWO[..], &["--json"]].concat(), "").unwrap()).unwrap();
+    let ranks = json!([
+        {"rank": 0, "learner": 0, "device": "cuda:1", "batchSize": 64, "firstUnroll": 0},
+        {"rank": 1, "learner": 1, "device": "cuda:1", "batchSize": 32, "firstUnroll": 2},
+    ]);
+    assert_eq!(plan["ranks"], ranks);
+    assert_eq!(
+        plan["inference"],
+        json!([{"learner": 0, "devices": ["cuda:0"]}, {"learner": 1, "devices": ["cuda:0"]}])
+    );
+    assert_eq!(plan["settings"]["training"]["learningRate"], json!({"start": 5e-4, "points": [[100_000_000, 0.0]]}));
+}
+
+#[test]
+fn plan_prints_a_table() {
+    let expected = "\
+multi-host-gpu: impala on Acrobot-v1, with 2 learners (2 ranks) and 16 actors of 128 environments
+Each update takes 96 steps (3 unrolls of 32), all-reduced over NCCL.
+
+LEARNER  DEVICE   WORK       STEPS
+0        cuda:0   inference
+0        cuda:1   rank 0     64
+1        cuda:0   inference
+1        cuda:1   rank 1     32
+";
+    assert_eq!(run(&TWO_BY_TWO, "").unwrap(), expected);
+}

@@ -1,0 +1,59 @@
+//! From a file named on the command line to its jobs.
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rljob_crds::{
+    RLJob,
+    manifest::{self, Entry, Override},
+};
+
+/// One job, as `run` and `plan` take it.
+#[derive(clap::Args)]
+pub struct JobArgs {
+    /// A YAML or JSON manifest with one RLJob; - is standard input
+    file: PathBuf,
+    /// Replace a field below spec, as in actors.replicas=4. The value is YAML; null removes the field
+    #[arg(long = "set", value_name = "FIELD=VALUE")]
+    overrides: Vec<Override>,
+}
+
+impl JobArgs {
+    pub fn load(&self) -> Result<RLJob> {
+        let mut jobs = read(&self.file, &self.overrides)?;
+        if jobs.len() > 1 {
+            bail!("{}: holds {} RLJobs; put the one to use in a file of its own", self.file.display(), jobs.len());
+        }
+        jobs.remove(0)
+    }
+}
+
+/// The verdict on each RLJob of a file: at least one. Every line of an error starts with where it is.
+pub fn read(path: &Path, overrides: &[Override]) -> Result<Vec<Result<RLJob>>> {
+    let name = path.display();
+    let entries = if path == "-" {
+        manifest::load(io::stdin(), overrides)
+    } else if path.is_dir() {
+        bail!("{name}: is a folder; name the manifests in it");
+    } else {
+        manifest::load(File::open(path).with_context(|| format!("{name}: cannot be read"))?, overrides)
+    };
+    let entries = entries.map_err(|problem| anyhow!("{name}: {problem}"))?;
+    let several = entries.iter().any(|entry| entry.position > 1);
+    let judge = |Entry { position, job }| {
+        let place = if several { format!("{name}, object {position}") } else { name.to_string() };
+        job.map_err(|problems| {
+            let lines: Vec<String> = problems.to_string().lines().map(|line| format!("{place}: {line}")).collect();
+            anyhow!(lines.join("\n"))
+        })
+    };
+    Ok(entries.into_iter().map(judge).collect())
+}
+
+pub fn name(job: &RLJob) -> &str {
+    job.metadata.name.as_deref().expect("a valid job has a name")
+}

@@ -1,0 +1,102 @@
+//! Progress as it happens: one live line on a terminal, and plain lines anywhere else.
+
+use std::{
+    cell::RefCell,
+    time::{Duration, Instant},
+};
+
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use rljob_crds::{outcome::Progress, worker::Limits};
+
+use super::summary::Summary;
+use crate::text::{complain, inert, say};
+
+/// Plain lines come this far apart, or sooner when the job starts or stops waiting.
+const PLAIN_PERIOD: Duration = Duration::from_secs(2);
+
+pub struct Display {
+    limits: Limits,
+    /// Hidden when standard output is not a terminal.
+    bar: ProgressBar,
+    /// When the last plain line was printed, and whether the job was waiting.
+    printed: RefCell<Option<(Instant, bool)>>,
+}
+
+impl Display {
+    pub fn new(limits: Limits) -> Self {
+        let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
+        let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout()).with_style(style);
+        bar.set_message("starting");
+        bar.tick();
+        Self { limits, bar, printed: RefCell::default() }
+    }
+
+    pub fn show(&self, progress: Option<&Progress>, waiting: &str) {
+        let line = match progress {
+            Some(progress) if waiting.is_empty() => figures(progress, &self.limits),
+            Some(progress) => format!("{} steps  {waiting}", HumanCount(progress.env_steps)),
+            None if waiting.is_empty() => "starting".into(),
+            None => waiting.into(),
+        };
+        if !self.bar.is_hidden() {
+            self.bar.set_message(inert(&line));
+            return self.bar.tick();
+        }
+        let is_waiting = progress.is_none() || !waiting.is_empty();
+        let mut printed = self.printed.borrow_mut();
+        if printed.is_none_or(|(at, was_waiting)| was_waiting != is_waiting || at.elapsed() >= PLAIN_PERIOD) {
+            *printed = Some((Instant::now(), is_waiting));
+            say(line);
+        }
+    }
+
+    pub fn note(&self, note: &str) {
+        self.bar.suspend(|| complain(note));
+    }
+
+    pub fn finish(&self, summary: &Summary) {
+        self.bar.finish_and_clear();
+        if summary.progress.updates > 0 {
+            say(figures(&summary.progress, &self.limits));
+        }
+        let verdict = format!("{} ({}): {}", summary.phase, summary.reason, summary.message);
+        if summary.completed() { say(verdict) } else { complain(verdict) }
+    }
+}
+
+/// What matters most comes first, since a narrow terminal cuts the end.
+fn figures(progress: &Progress, limits: &Limits) -> String {
+    let goal = |limit: Option<String>| limit.map(|limit| format!("/{limit}")).unwrap_or_default();
+    format!(
+        "{:.0}{} s  return {}{}  {}{} steps  {} steps/s  lag {:.1}{}",
+        progress.seconds,
+        goal(limits.seconds.map(|limit| limit.to_string())),
+        progress.mean_return.map_or("-".into(), |mean| format!("{mean:.1}")),
+        goal(limits.mean_return.map(|limit| limit.to_string())),
+        HumanCount(progress.env_steps),
+        goal(limits.env_steps.map(|limit| HumanCount(limit).to_string())),
+        HumanCount(progress.steps_per_second as u64),
+        progress.policy_lag,
+        progress.bottleneck.as_ref().map(|stage| format!("  limited by {stage}")).unwrap_or_default(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_shown_against_the_limits_that_are_set() {
+        let progress = Progress {
+            env_steps: 204_800,
+            steps_per_second: 68_266.7,
+            mean_return: Some(312.04),
+            policy_lag: 1.26,
+            bottleneck: Some("training".into()),
+            seconds: 3.0,
+            ..Progress::default()
+        };
+        let line = figures(&progress, &Limits { mean_return: Some(475.0), ..Limits::default() });
+        assert_eq!(line, "3 s  return 312.0/475  204,800 steps  68,266 steps/s  lag 1.3  limited by training");
+    }
+}

@@ -1,0 +1,77 @@
+//! How a worker ended, from its last word or, failing that, its exit status and log.
+
+use std::{
+    fmt,
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom},
+    os::unix::process::ExitStatusExt,
+    path::Path,
+    process::ExitStatus,
+};
+
+use rljob_crds::outcome::Outcome;
+
+use super::folder::Folder;
+
+const TAIL_BYTES: u64 = 2000;
+const TAIL_LINES: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Learner,
+    Actor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Worker {
+    pub role: Role,
+    pub index: u32,
+}
+
+impl fmt::Display for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", if self.role == Role::Learner { "learner" } else { "actor" }, self.index)
+    }
+}
+
+/// A failure's message starts with the worker's name.
+pub fn outcome(worker: Worker, status: io::Result<ExitStatus>, folder: &Folder) -> Outcome {
+    let exited_0 = status.as_ref().is_ok_and(ExitStatus::success);
+    let written = fs::read_to_string(folder.outcome(worker)).ok().and_then(|text| Outcome::from_json(&text));
+    let mut outcome = match written {
+        Some(outcome) if exited_0 || !outcome.success => outcome,
+        written => {
+            let log = folder.log(worker);
+            let last_words = match tail(&log).unwrap_or_default() {
+                tail if tail.is_empty() => String::new(),
+                tail => format!("\n{} ends:\n{tail}", log.display()),
+            };
+            let crash = Outcome::failure("Crashed", describe(status) + &last_words, true);
+            Outcome { progress: written.and_then(|outcome| outcome.progress), ..crash }
+        }
+    };
+    if !outcome.success {
+        outcome.message = format!("{worker}: {}", outcome.message);
+    }
+    outcome
+}
+
+fn describe(status: io::Result<ExitStatus>) -> String {
+    match status {
+        Ok(status) if status.signal() == Some(libc::SIGKILL) => {
+            "was killed by SIGKILL; if nobody sent it, the machine ran out of memory".into()
+        }
+        Ok(status) => format!("ended without giving a reason ({status})"),
+        Err(error) => format!("could not be waited for: {error}"),
+    }
+}
+
+fn tail(log: &Path) -> io::Result<String> {
+    let mut file = File::open(log)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    let mut bytes = Vec::new();
+    file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lines: Vec<&str> = text.trim().lines().collect();
+    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
+}

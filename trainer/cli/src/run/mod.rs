@@ -1,0 +1,73 @@
+//! `rljob run`: the workers that would be pods, as child processes on loopback.
+
+mod display;
+mod exit;
+mod folder;
+mod launcher;
+mod monitor;
+mod process;
+mod signals;
+mod summary;
+mod supervisor;
+
+use std::{path::Path, process::ExitCode, time::Instant};
+
+use anyhow::{Context, Result, ensure};
+use rljob_crds::{Plan, RLJob, Settings};
+
+use self::{
+    display::Display, folder::Folder, launcher::Launcher, monitor::Monitor, signals::Signals, summary::Summary,
+    supervisor::Supervisor,
+};
+use crate::{
+    input,
+    text::{complain, say},
+};
+
+pub fn run(job: &RLJob, output: Option<&Path>) -> Result<ExitCode> {
+    ensure!(
+        job.spec.actors.replicas > 0,
+        "spec.actors.replicas: is 0, and no actor can join a local run later; add --set actors.replicas=2"
+    );
+    // A parent-death signal fires when the thread that started the child ends, so only the main thread starts any.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(train(job, output))
+}
+
+async fn train(job: &RLJob, output: Option<&Path>) -> Result<ExitCode> {
+    let started = Instant::now();
+    let mut signals = Signals::listen().context("cannot listen for signals")?;
+    let plan = Plan::new(&Settings::resolve(&job.spec));
+    let limits = job.spec.stop.limits(0);
+    let launcher = Launcher::new(input::name(job), &plan, limits)?;
+    let folder = Folder::claim(output, input::name(job))?;
+    folder.write_json("plan.json", &plan)?;
+
+    say(crate::plan::headline(job, &plan));
+    say(format_args!("Results and logs: {}", folder.path().display()));
+    if job.spec.learners.template.is_some() || job.spec.actors.template.is_some() {
+        complain("note: pod templates are not used in a local run");
+    }
+
+    let display = Display::new(limits);
+    let mut monitor = Monitor::new(launcher.control()?, folder.metrics()?, &display);
+    let mut supervisor = Supervisor::new(launcher, &folder, &display);
+    let mut signal = None;
+    let cause = tokio::select! {
+        biased;
+        received = signals.next() => Some(signal.insert(received).outcome()),
+        end = supervisor.run(plan.settings.learners.replicas, job.spec.actors.replicas) => end.err().map(|cause| *cause),
+        never = monitor.watch() => match never {},
+    };
+    let learners = supervisor.stop(&mut signals).await;
+
+    let summary = Summary::new(cause, &learners, monitor.last(), started.elapsed());
+    monitor.finish(&summary.progress);
+    display.finish(&summary);
+    folder.write_json(folder::SUMMARY, &summary)?;
+    Ok(match signal {
+        Some(signal) => signal.exit_code(),
+        None if summary.completed() => ExitCode::SUCCESS,
+        None => ExitCode::FAILURE,
+    })
+}

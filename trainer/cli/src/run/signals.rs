@@ -1,0 +1,59 @@
+//! The signals that end a run.
+
+use std::{future, io, mem, process::ExitCode, ptr};
+
+use rljob_crds::outcome::Outcome;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+pub struct Signals {
+    interrupt: Signal,
+    terminate: Signal,
+    /// Absent under `nohup`.
+    hangup: Option<Signal>,
+}
+
+pub struct Received(SignalKind, &'static str);
+
+impl Signals {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            hangup: if hangup_is_ignored() { None } else { Some(signal(SignalKind::hangup())?) },
+        })
+    }
+
+    pub async fn next(&mut self) -> Received {
+        let hangup = async {
+            match &mut self.hangup {
+                Some(hangup) => hangup.recv().await,
+                None => future::pending().await,
+            }
+        };
+        tokio::select! {
+            _ = self.interrupt.recv() => Received(SignalKind::interrupt(), "SIGINT"),
+            _ = self.terminate.recv() => Received(SignalKind::terminate(), "SIGTERM"),
+            _ = hangup => Received(SignalKind::hangup(), "SIGHUP"),
+        }
+    }
+}
+
+impl Received {
+    pub fn outcome(&self) -> Outcome {
+        Outcome::failure(Outcome::INTERRUPTED, format!("stopped by {} before reaching a limit", self.1), true)
+    }
+
+    /// As a shell reports a process that the signal ended.
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(128 + self.0.as_raw_value() as u8)
+    }
+}
+
+#[allow(unsafe_code)]
+fn hangup_is_ignored() -> bool {
+    // SAFETY: `sigaction` is plain data, valid as zeroes, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGHUP, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}

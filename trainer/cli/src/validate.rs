@@ -1,0 +1,25 @@
+//! `rljob validate`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use crate::{
+    input,
+    text::{complain, say},
+};
+
+/// Reports on every job of every file, and fails if any is refused.
+pub fn validate(files: &[PathBuf]) -> ExitCode {
+    let mut status = ExitCode::SUCCESS;
+    for file in files {
+        for verdict in input::read(file, &[]).unwrap_or_else(|error| vec![Err(error)]) {
+            match verdict {
+                Ok(job) => say(format_args!("{}: {} is valid", file.display(), input::name(&job))),
+                Err(error) => {
+                    complain(format_args!("{error:#}"));
+                    status = ExitCode::FAILURE;
+                }
+            }
+        }
+    }
+    status
+}
