@@ -118,7 +118,7 @@ mod tests {
         assert_eq!(message.clone().unpack(shape), Ok(unrolls));
         for (damaged, cause) in [
             (v1::Unrolls { count: 2, ..message.clone() }, "observations has 3 values where 6 were expected"),
-            (v1::Unrolls { endings: vec![0, 3].into(), ..message.clone() }, "3 is no ending"),
+            (v1::Unrolls { endings: vec![0, 4].into(), ..message.clone() }, "4 is no ending"),
             (v1::Unrolls { state: vec![0; 3].into(), ..message }, "3 bytes are not a whole number of f32"),
         ] {
             assert_eq!(damaged.unpack(shape), Err(Malformed::new(cause)));

@@ -114,7 +114,7 @@ impl Group {
         self.layout.clip(&mut actions);
         let mut transitions = Transitions::default();
         let stepped = self.env.step(members.clone(), &actions, &mut transitions);
-        stepped.map_err(|fault| Unfilled::Failed(ActorError::Environment(fault)))?;
+        stepped.map_err(|fault| Unfilled::Failed(ActorError::Environment(fault.into())))?;
         Ok((self.observe(members), transitions))
     }
 

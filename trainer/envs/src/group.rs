@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use rljob_core::{
-    Fault,
-    env::{Ending, Env, Transitions},
+    env::{Ending, Env, EnvError, Transitions},
     seed::{Key, Rng},
     space::Spaces,
 };
@@ -71,7 +70,7 @@ impl<T: Task> Env for Group<T> {
         self.members[members].iter().for_each(|(episode, _)| episode.observe(observations));
     }
 
-    fn step(&mut self, members: Range<usize>, actions: &[f32], transitions: &mut Transitions) -> Result<(), Fault> {
+    fn step(&mut self, members: Range<usize>, actions: &[f32], transitions: &mut Transitions) -> Result<(), EnvError> {
         assert_eq!(members.len(), actions.len(), "one action for each environment");
         for ((episode, rng), &action) in self.members[members].iter_mut().zip(actions) {
             let (reward, terminal) = episode.task.step(action);
