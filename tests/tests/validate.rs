@@ -54,6 +54,20 @@ fn reports_every_file_and_object_before_failing() {
 }
 
 #[test]
+fn warns_of_a_misspelt_field_in_a_pod_template() {
+    let folder = tempfile::tempdir().unwrap();
+    let container = "{name: trainer, resources: {limits: {cpu: 2}}, volumeMount: []}";
+    let manifest = format!("{}  actors: {{template: {{spec: {{containers: [{container}]}}}}}}", manifests::good()[0]);
+    fs::write(folder.path().join("job.yaml"), manifest).unwrap();
+    let output = rljob().current_dir(&folder).args(["validate", "job.yaml"]).output().unwrap();
+    assert!(output.status.success());
+    assert_eq!(
+        String::from_utf8_lossy(&output.stderr),
+        "job.yaml: warning: spec.actors.template.spec.containers[0].volumeMount: unknown field; did you mean volumeMounts?\n"
+    );
+}
+
+#[test]
 fn plan_needs_exactly_one_valid_job() {
     let good = manifests::good().remove(0);
     assert!(run(&["plan", "-"], &format!("{good}---\n{good}")).unwrap_err().contains("holds 2 RLJobs"));

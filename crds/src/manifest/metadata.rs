@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,10 +16,7 @@ use crate::{
 /// Stands for the five characters that the API server adds to a `generateName`.
 const GENERATED_SUFFIX: &str = "local";
 
-static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
-    let generator = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true).into_generator();
-    generator.into_root_schema_for::<ObjectMeta>().to_value()
-});
+static SCHEMA: LazyLock<Value> = LazyLock::new(structure::schema_of::<ObjectMeta>);
 
 pub fn check(metadata: &mut Value) -> Vec<Problem> {
     if metadata.is_null() {

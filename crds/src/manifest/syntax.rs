@@ -23,7 +23,14 @@ pub fn documents(file: impl Read) -> Result<Vec<Value>, Problem> {
         return Err(refuse("is larger than the limit of 1 MiB; keep large objects in files of their own"));
     }
     let text = decode(bytes)?;
-    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options()).map_err(explain)?;
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| {
+        let mut problem = explain(error);
+        // Text copied from a web page has these, and no editor shows them.
+        if let Some(line) = text.lines().position(|line| line.contains('\u{a0}')) {
+            problem.message += &format!("; line {} has a no-break space, so retype its spaces", line + 1);
+        }
+        problem
+    })?;
     Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
 }
 

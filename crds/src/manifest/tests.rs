@@ -78,6 +78,7 @@ fn rejects_files_that_hold_no_job() {
 fn rejects_broken_syntax_at_its_line() {
     assert_refused(YAML.replace("  name", "\tname"), &[], "line 4");
     assert_refused(format!("{YAML}  stop: {{seconds: 1}}\n"), &[], "line 12, column 3: the key stop appears twice");
+    assert_refused(YAML.replace("kind: ", "kind:\u{a0}"), &[], "line 2 has a no-break space");
     assert_refused(YAML.replace("3e-4", ".nan"), &[], "line 9");
 }
 

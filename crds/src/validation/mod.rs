@@ -3,13 +3,17 @@
 pub(crate) mod problem;
 pub(crate) mod structure;
 pub(crate) mod suggest;
+mod templates;
 
 use std::sync::LazyLock;
 
 use kube::core::cel::{CompiledSchema, Validator, compile_schema};
 use serde_json::{Value, json};
 
-pub use self::problem::{Problem, Problems};
+pub use self::{
+    problem::{Problem, Problems},
+    templates::template_doubts,
+};
 use crate::{RLJob, crd};
 
 /// The CRD's schema, without the parts that are not the user's to get right.

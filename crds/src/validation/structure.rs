@@ -1,11 +1,20 @@
 //! What the API server does with a schema before it runs the rules: fields, types, choices and bounds.
 
+use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::{
     problem::{Problem, describe, shorten},
     suggest::{closest, homes},
 };
+
+pub const UNKNOWN_FIELD: &str = "unknown field";
+
+/// The schema of one of Kubernetes' own types.
+pub fn schema_of<T: JsonSchema>() -> Value {
+    let generator = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true).into_generator();
+    generator.into_root_schema_for::<T>().to_value()
+}
 
 /// Checks `value` against `schema`. Like the API server, it drops null fields and takes `1e6` as a whole number.
 pub fn check(value: &mut Value, schema: &Value, path: &str) -> Vec<Problem> {
@@ -62,7 +71,7 @@ impl Walk<'_> {
                 None => {
                     let meant = closest(name, known.keys().map(String::as_str));
                     misspelt.extend(meant);
-                    self.report(&child(name), format!("unknown field; {}", self.instead(name, meant, known)));
+                    self.report(&child(name), format!("{UNKNOWN_FIELD}; {}", self.instead(name, meant, known)));
                 }
             }
         }

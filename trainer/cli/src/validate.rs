@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
+use rljob_crds::{Problems, validation::template_doubts};
+
 use crate::{
     input,
     text::{complain, say},
@@ -13,7 +15,12 @@ pub fn validate(files: &[PathBuf]) -> ExitCode {
     for file in files {
         for verdict in input::read(file, &[]).unwrap_or_else(|error| vec![Err(error)]) {
             match verdict {
-                Ok(job) => say(format_args!("{}: {} is valid", file.display(), input::name(&job))),
+                Ok(job) => {
+                    for doubt in Problems(template_doubts(&job.spec)).to_string().lines() {
+                        complain(format_args!("{}: warning: {doubt}", file.display()));
+                    }
+                    say(format_args!("{}: {} is valid", file.display(), input::name(&job)));
+                }
                 Err(error) => {
                     complain(format_args!("{error:#}"));
                     status = ExitCode::FAILURE;
