@@ -1,8 +1,9 @@
-//! What the operator reports about a job.
+//! What the operator reports about a job. It is also all that the operator remembers of one.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::outcome::Progress;
 
@@ -12,12 +13,30 @@ use crate::outcome::Progress;
 pub struct RLJobStatus {
     /// The job's state in one word: Pending, Running, Complete or Failed.
     pub phase: Phase,
-    /// Running, Complete and Failed, each with a reason and a message.
+    /// Running, WorkersReady, Complete and Failed, each with a reason and a message.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// The generation of the spec that this status describes.
+    pub observed_generation: Option<i64>,
+    /// When the operator started the job.
+    pub start_time: Option<Time>,
+    /// When the job completed or failed.
+    pub completion_time: Option<Time>,
     /// How far training is. Absent until it begins.
     pub progress: Option<Progress>,
+    /// How many trainable parameters the model has.
+    pub parameters: Option<u64>,
+    /// Of each rank's final weights, in order of rank.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub weight_checksums: Vec<String>,
+    /// The pod that failed the job. If it ran, it is kept for its logs.
+    pub failed_pod: Option<String>,
+    /// The job's learner pods.
+    pub learners: LearnersStatus,
     /// The job's actor pods.
     pub actors: ActorsStatus,
+    /// What was fixed when the job started, so that upgrading the operator does not change it.
+    pub pinned: Option<Pinned>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +48,23 @@ pub enum Phase {
     Failed,
 }
 
+impl Phase {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Complete | Self::Failed)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LearnersStatus {
+    /// How many learners the job should have.
+    pub desired: u32,
+    /// How many learners are serving.
+    pub ready: u32,
+    /// How many pods each learner has had, by index.
+    pub starts: Vec<u32>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ActorsStatus {
@@ -38,4 +74,49 @@ pub struct ActorsStatus {
     pub ready: u32,
     /// The label selector of the actor pods.
     pub selector: String,
+    /// How many pods each actor has had, by index. This is the attempt number of its next pod.
+    pub starts: Vec<u32>,
+    /// How many actor pods have failed. Evictions, preemptions and deletions do not count.
+    pub failures: u32,
+    /// The cause of the latest of those failures.
+    pub last_failure: Option<String>,
+    /// The actors that have failed and not yet run for long since.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retries: Vec<Retry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Retry {
+    /// The actor's index.
+    pub index: u32,
+    /// Its latest attempt that failed.
+    pub attempt: u32,
+    /// Its failures in a row.
+    pub failures: u32,
+    /// When it may start again.
+    pub not_before: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Pinned {
+    /// The format of this record, and of the pods that are made from it.
+    pub version: u32,
+    /// The job's settings, with every default filled in.
+    #[schemars(extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
+    pub settings: Value,
+    /// The trainer's images.
+    pub images: Images,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Images {
+    /// For pods that ask for no GPU.
+    pub cpu: String,
+    /// For pods that ask for a GPU.
+    pub cuda: String,
+    /// The imagePullPolicy of both.
+    pub pull_policy: String,
 }

@@ -991,17 +991,70 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  failures:
+                    description: >-
+                      How many actor pods have failed. Evictions, preemptions and deletions do not
+                      count.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  lastFailure:
+                    description: The cause of the latest of those failures.
+                    type: string
                   ready:
                     description: How many actors are running.
                     format: int64
                     minimum: 0
                     type: integer
+                  retries:
+                    description: The actors that have failed and not yet run for long since.
+                    items:
+                      properties:
+                        attempt:
+                          description: Its latest attempt that failed.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        failures:
+                          description: Its failures in a row.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        index:
+                          description: The actor's index.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        notBefore:
+                          description: When it may start again.
+                          format: date-time
+                          type: string
+                      required:
+                      - attempt
+                      - failures
+                      - index
+                      - notBefore
+                      type: object
+                    type: array
                   selector:
                     description: The label selector of the actor pods.
                     type: string
+                  starts:
+                    description: >-
+                      How many pods each actor has had, by index. This is the attempt number of its
+                      next pod.
+                    items:
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    type: array
                 type: object
+              completionTime:
+                description: When the job completed or failed.
+                format: date-time
+                type: string
               conditions:
-                description: Running, Complete and Failed, each with a reason and a message.
+                description: Running, WorkersReady, Complete and Failed, each with a reason and a message.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1048,6 +1101,42 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              failedPod:
+                description: The pod that failed the job. If it ran, it is kept for its logs.
+                type: string
+              learners:
+                description: The job's learner pods.
+                properties:
+                  desired:
+                    description: How many learners the job should have.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  ready:
+                    description: How many learners are serving.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  starts:
+                    description: How many pods each learner has had, by index.
+                    items:
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    type: array
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              parameters:
+                description: How many trainable parameters the model has.
+                format: int64
+                minimum: 0
+                type: integer
               phase:
                 description: "The job's state in one word: Pending, Running, Complete or Failed."
                 enum:
@@ -1056,6 +1145,34 @@ spec:
                 - Complete
                 - Failed
                 type: string
+              pinned:
+                description: >-
+                  What was fixed when the job started, so that upgrading the operator does not
+                  change it.
+                properties:
+                  images:
+                    description: The trainer's images.
+                    properties:
+                      cpu:
+                        description: For pods that ask for no GPU.
+                        type: string
+                      cuda:
+                        description: For pods that ask for a GPU.
+                        type: string
+                      pullPolicy:
+                        description: The imagePullPolicy of both.
+                        type: string
+                    type: object
+                  settings:
+                    description: The job's settings, with every default filled in.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: The format of this record, and of the pods that are made from it.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                type: object
               progress:
                 description: How far training is. Absent until it begins.
                 properties:
@@ -1111,6 +1228,15 @@ spec:
                 - stepsPerSecond
                 - updates
                 type: object
+              startTime:
+                description: When the operator started the job.
+                format: date-time
+                type: string
+              weightChecksums:
+                description: Of each rank's final weights, in order of rank.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec

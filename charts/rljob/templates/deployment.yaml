@@ -1,0 +1,75 @@
+{{- $trainer := .Values.trainerImage -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "rljob.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "rljob.labels" . | nindent 4 }}
+spec:
+  # There is no leader election, so one operator stops before the next starts. Jobs train on in between.
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels: {{- include "rljob.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "rljob.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "rljob.name" . }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: operator
+          image: {{ include "rljob.image" (list .Values.image.repository .Values.image.tag) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --trainer-image
+            - {{ include "rljob.image" (list $trainer.repository $trainer.tag) | quote }}
+            - --trainer-cuda-image
+            - {{ include "rljob.image" (list $trainer.repository $trainer.cudaTag) | quote }}
+            - --trainer-pull-policy={{ $trainer.pullPolicy }}
+            - --progress-seconds={{ .Values.progressSeconds }}
+            - --health-address=$(POD_IP)
+            - --health-port=8081
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+            - name: RUST_LOG
+              value: {{ .Values.logLevel | quote }}
+          ports:
+            - name: health
+              containerPort: 8081
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: health
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: health
+            periodSeconds: 3
+            timeoutSeconds: 3
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}

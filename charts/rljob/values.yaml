@@ -1,0 +1,31 @@
+# The operator's image. The defaults here and below are the names that `make images` gives.
+image:
+  repository: localhost/rljob-operator
+  tag: dev
+  pullPolicy: IfNotPresent
+
+# The workers' image. A job keeps the one that it started with.
+trainerImage:
+  repository: localhost/rljob-trainer
+  # For pods that ask for no GPU.
+  tag: dev
+  # For pods that ask for a GPU.
+  cudaTag: dev-cuda
+  pullPolicy: IfNotPresent
+
+# How often a training job's progress is read and written to its status.
+progressSeconds: 5
+
+# The operator's log filter, such as "info" or "warn,rljob_operator=debug".
+logLevel: warn,rljob_operator=info
+
+# The rest are for the operator's own pod. A job's pods take theirs from its templates.
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 512Mi
+nodeSelector: {}
+tolerations: []
+affinity: {}

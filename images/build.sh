@@ -1,0 +1,117 @@
+#!/usr/bin/env bash
+# Packs the binaries in target/release into docker-archives in target/images.
+#
+#   images/build.sh [operator] [trainer] [trainer-cuda]     the default is operator and trainer
+#
+# BUILDER     buildah or docker. The default is buildah where it is installed.
+# BASE_IMAGE  The image to build on. The default is a Debian made on the spot where buildah and mmdebstrap are
+#             installed, which needs no registry, and otherwise the one that the Dockerfiles name.
+# LIBTORCH    The torch package that the trainer was compiled against. The default is .venv/torch.
+set -euo pipefail
+
+cd "$(dirname "$(readlink -f "$0")")/.."
+OUT=$PWD/target/images
+LOCAL_BASE=localhost/rljob-base:dev
+
+fail() {
+  echo "images/build.sh: $1" >&2
+  exit 1
+}
+
+installed() { type -P "$1" >/dev/null; }
+
+# Layers are cached beside the archives.
+buildah() { command buildah --root "$OUT/storage" --runroot "$OUT/run" "$@"; }
+
+# The release of this machine, so that the base's C library fits the binaries.
+make_local_base() {
+  local box release
+  ! buildah inspect --type image $LOCAL_BASE >/dev/null 2>&1 || return 0
+  release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  echo "making a $release base image with mmdebstrap"
+  mmdebstrap --quiet --variant=essential --include=libstdc++6 --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --dpkgopt='path-exclude=/usr/share/man/*' "$release" "$OUT/base.tar"
+  box=$(buildah from scratch)
+  buildah add --quiet "$box" "$OUT/base.tar" / >/dev/null
+  buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$box"
+  buildah commit --quiet --rm "$box" $LOCAL_BASE >/dev/null
+  rm "$OUT/base.tar"
+}
+
+# Prints the files that a trainer image needs, relative to the current folder: the one that holds the torch package.
+torch_files() {
+  if [[ $1 == cuda ]]; then
+    [[ -f torch/lib/libtorch_cuda.so ]] || fail "the torch in $PWD has no CUDA; build against the PyPI wheel"
+    find torch/lib nvidia -name '*.so*' ! -name libtorch_python.so
+  else
+    ldd "$PWD/torch/lib/libtorch_cpu.so" | grep -oP '=> \K/.*(?= \(0x)' | xargs -d '\n' realpath -s --relative-base=. |
+      grep -v '^/'
+    echo torch/lib/libtorch_cpu.so
+  fi
+  find . -maxdepth 3 \( -path './torch-*.dist-info/*' -o -path './nvidia_*.dist-info/*' \) -type f -iname 'license*'
+}
+
+stage_torch() (
+  local variant=$1 into=$2 torch=${LIBTORCH:-.venv/torch} files
+  [[ -f $torch/lib/libtorch_cpu.so ]] || fail "$torch is not a torch package; run make build, or set LIBTORCH"
+  cd -P "$torch/.."
+  files=$(torch_files "$variant")
+  mkdir "$into"
+  # Hard links are instant, but do not cross file systems.
+  xargs -d '\n' cp --parents -Llt "$into" <<<"$files" 2>/dev/null || xargs -d '\n' cp --parents -Lput "$into" <<<"$files"
+)
+
+build() {
+  local name=$1 program=${1%-cuda} variant=cpu tag=dev context=$OUT/context arguments=() inputs
+  local archive=$OUT/$name.tar binary=target/release/rljob-$program
+  [[ $name != *-cuda ]] || variant=cuda tag=dev-cuda
+  local image=localhost/rljob-$program:$tag
+  [[ -x $binary ]] || fail "$binary is missing; run make build"
+
+  inputs=$({ echo "$BUILDER $BASE_IMAGE ${LIBTORCH:-}" && cat "$binary" images/*; } | sha256sum)
+  if [[ -f $archive && -f $archive.inputs && $(<"$archive.inputs") == "$inputs" ]]; then
+    echo "target/images/$name.tar ($image) is up to date"
+    return
+  fi
+
+  rm -rf "$context" "$archive" "$archive.inputs"
+  mkdir "$context"
+  install -m 755 "$binary" "$context"
+  [[ -z $BASE_IMAGE ]] || arguments+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
+  if [[ $program == trainer ]]; then
+    stage_torch "$variant" "$context/lib"
+    arguments+=(--build-arg "VARIANT=$variant")
+  fi
+  arguments+=(--quiet --file "images/$program.Dockerfile" --tag "$image" "$context")
+  if [[ $BUILDER == docker ]]; then
+    docker build "${arguments[@]}" >/dev/null
+    docker save --output "$archive" "$image"
+  else
+    [[ $BASE_IMAGE != "$LOCAL_BASE" ]] || make_local_base
+    buildah bud --isolation chroot --layers "${arguments[@]}" >"$OUT/build.log" || fail "$(<"$OUT/build.log")"
+    buildah push --quiet "$image" "docker-archive:$archive:$image"
+    buildah rmi --prune >/dev/null
+  fi
+  rm -rf "$context"
+  echo "$inputs" >"$archive.inputs"
+  echo "built target/images/$name.tar ($image)"
+}
+
+if [[ -z ${BUILDER:-} ]]; then
+  if installed buildah; then BUILDER=buildah; else BUILDER=docker; fi
+fi
+[[ $BUILDER =~ ^(buildah|docker)$ ]] || fail "BUILDER is $BUILDER; set it to buildah or docker"
+installed "$BUILDER" || fail "$BUILDER is not installed; install buildah or docker"
+if [[ -z ${BASE_IMAGE:-} ]]; then
+  if [[ $BUILDER == buildah ]] && installed mmdebstrap; then BASE_IMAGE=$LOCAL_BASE; else BASE_IMAGE=; fi
+fi
+
+(($#)) || set -- operator trainer
+for name; do
+  [[ $name =~ ^(operator|trainer|trainer-cuda)$ ]] || fail "$name is not an image; name operator, trainer or trainer-cuda"
+done
+umask 022
+mkdir -p "$OUT"
+exec 9>"$OUT/lock"
+flock 9
+for name; do build "$name"; done

@@ -1,0 +1,155 @@
+//! Creates a job's Service, Secret and pods, in that order, and backs off while the cluster refuses.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, ResourceExt,
+    api::{DynamicObject, GetParams},
+};
+use rljob_proto::auth::Token;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{Applier, CONCURRENCY, explain};
+use crate::{
+    cause::Cause,
+    names::{self, Role, TOKEN_KEY},
+    observe::Refusal,
+    plan::Decision,
+    render,
+};
+
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Provisioner {
+    /// The job's token, once it has been read or made.
+    secret: Option<String>,
+    refused: Option<Refused>,
+}
+
+struct Refused {
+    refusal: Refusal,
+    back_off: Duration,
+    until: Instant,
+}
+
+impl Provisioner {
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.refused.as_ref().map(|refused| &refused.refusal)
+    }
+
+    pub fn token(&self) -> Option<Token> {
+        Token::new(self.secret.as_ref()?).ok()
+    }
+
+    /// Gives the time until the job needs another pass, if it does.
+    pub async fn provide(&mut self, applier: &Applier<'_>, decision: &Decision) -> Option<Duration> {
+        if let Some(rest) = self.refused.as_ref().and_then(|it| it.until.checked_duration_since(Instant::now())) {
+            return Some(rest);
+        }
+        let before = self.refused.take();
+        if let Err(refusal) = self.create_all(applier, decision).await {
+            let back_off = before.as_ref().map_or(Duration::from_secs(1), |it| LONGEST_BACK_OFF.min(it.back_off * 2));
+            self.refused = Some(Refused { refusal, back_off, until: Instant::now() + back_off });
+        }
+        // The status must learn of a refusal, and of its end.
+        (before.is_some() || self.refused.is_some()).then_some(Duration::ZERO)
+    }
+
+    async fn create_all(&mut self, applier: &Applier<'_>, decision: &Decision) -> Result<(), Refusal> {
+        if let Some(service) = &decision.service {
+            create(applier, "services", service, None).await?;
+        }
+        if !decision.create.is_empty() || (decision.poll.is_some() && self.secret.is_none()) {
+            self.ensure_secret(applier, !decision.status.learners.starts.is_empty()).await?;
+        }
+        // Batches start small, so that a quota or a bad template costs few requests.
+        let (mut rest, mut size) = (decision.create.as_slice(), 1);
+        while !rest.is_empty() {
+            let batch;
+            (batch, rest) = rest.split_at(size.min(rest.len()));
+            let requests = batch.iter().map(|pod| create(applier, "pods", &pod.manifest, Some(pod.id.role)));
+            join_all(requests).await.into_iter().collect::<Result<(), _>>()?;
+            size = CONCURRENCY.min(size * 2);
+        }
+        Ok(())
+    }
+
+    /// Secrets are fetched by name, so the operator needs no right to list or watch them.
+    async fn ensure_secret(&mut self, applier: &Applier<'_>, in_use: bool) -> Result<(), Refusal> {
+        let (job, name) = (applier.job, names::secret(&applier.job.name));
+        let secrets = Api::<Secret>::namespaced(applier.client.clone(), &job.namespace);
+        let Some(secret) = secrets.get_opt(&name).await.map_err(|error| refused(&error, None))? else {
+            let token = match &self.secret {
+                Some(token) => token.clone(),
+                None if in_use => return Err(token_lost(&name)),
+                None => new_token()?,
+            };
+            applier.create("secrets", &render::secret(job, &token)).await.map_err(|error| refused(&error, None))?;
+            self.secret = Some(token);
+            return Ok(());
+        };
+        check_owner(applier, "secrets", &secret)?;
+        let token = secret.data.and_then(|mut data| String::from_utf8(data.remove(TOKEN_KEY)?.0).ok());
+        self.secret = Some(token.filter(|token| Token::new(token).is_ok()).ok_or_else(|| token_lost(&name))?);
+        Ok(())
+    }
+}
+
+/// An object that exists already is fine if it is this job's: the cache had not shown it yet.
+async fn create(applier: &Applier<'_>, plural: &str, manifest: &Value, role: Option<Role>) -> Result<(), Refusal> {
+    match applier.create(plural, manifest).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => {
+            let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+            let existing = async {
+                let request = applier.collection(plural).get(name, &GetParams::default());
+                applier.client.request::<DynamicObject>(request.map_err(kube::Error::BuildRequest)?).await
+            };
+            check_owner(applier, plural, &existing.await.map_err(|error| refused(&error, None))?)
+        }
+        result => result.map_err(|error| refused(&error, role)),
+    }
+}
+
+fn check_owner(applier: &Applier<'_>, plural: &str, object: &impl ResourceExt) -> Result<(), Refusal> {
+    if object.owner_references().iter().any(|owner| owner.uid == applier.job.uid) {
+        return Ok(());
+    }
+    let name = object.name_any();
+    Err(passing("NameTaken", format!("{plural}/{name} exists and is not this job's; delete it, or rename the job")))
+}
+
+/// `role` is that of the pod that was being created, if one was.
+fn refused(error: &kube::Error, role: Option<Role>) -> Refusal {
+    // Admission policies and webhooks use these codes too, and may relent. The API server's own checks will not.
+    let malformed = matches!(error, kube::Error::Api(status) if match status.code {
+        400 => status.message.contains("cannot be handled as a Pod"),
+        422 => status.message.starts_with("Pod \"") && status.message.contains("\" is invalid"),
+        _ => false,
+    });
+    match role {
+        Some(role) if malformed => Refusal { cause: render::invalid_template(role, &explain(error)), permanent: true },
+        _ => passing("FailedCreate", explain(error)),
+    }
+}
+
+fn token_lost(secret: &str) -> Refusal {
+    let message = format!(
+        "Secret {secret} no longer holds the token of the running learners, so no actor can be added and no \
+         progress read; delete the job and create it again"
+    );
+    passing("TokenLost", message)
+}
+
+fn passing(reason: &str, message: String) -> Refusal {
+    Refusal { cause: Cause::new(reason, message), permanent: false }
+}
+
+fn new_token() -> Result<String, Refusal> {
+    let mut bytes = [0u8; 32];
+    getrandom::fill(&mut bytes).map_err(|error| passing("FailedCreate", format!("could not make a token: {error}")))?;
+    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+}

@@ -1,0 +1,43 @@
+//! A reason and a message, fit for a condition or an Event.
+
+const MAX_REASON_BYTES: usize = 64;
+const MAX_MESSAGE_BYTES: usize = 2500;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Cause {
+    /// Either part may come from a worker, so both are bounded, and neither can steer a terminal.
+    pub fn new(reason: &str, message: impl AsRef<str>) -> Self {
+        let is_word = reason.len() <= MAX_REASON_BYTES
+            && reason.starts_with(|c: char| c.is_ascii_alphabetic())
+            && reason.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let mut message = message.as_ref().trim().replace(|c: char| c.is_control() && c != '\n', " ");
+        if message.len() > MAX_MESSAGE_BYTES {
+            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+            message.push_str("...");
+        }
+        Self { reason: if is_word { reason } else { "Unknown" }.into(), message }
+    }
+
+    /// The same cause, saying whose it is.
+    pub fn of(&self, subject: &str) -> Self {
+        Self::new(&self.reason, format!("{subject}: {}", self.message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_workers_words_are_bounded_and_inert() {
+        let cause = Cause::new("not a word", format!("\x1b[2Jfirst\nsecond{}", "é".repeat(5000)));
+        assert_eq!(cause.reason, "Unknown");
+        assert!(cause.message.starts_with(" [2Jfirst\nsecondé") && cause.message.ends_with("é..."));
+        assert!(cause.message.len() <= MAX_MESSAGE_BYTES + 3);
+    }
+}

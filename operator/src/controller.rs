@@ -1,0 +1,108 @@
+//! Wires the watches, the probes and the reconciler together.
+
+use std::{
+    collections::HashSet,
+    io,
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use futures::{StreamExt, channel::mpsc, future};
+use kube::{
+    Api, Client, ResourceExt,
+    api::DynamicObject,
+    runtime::{
+        Controller, WatchStreamExt,
+        controller::{self, Action},
+        reflector::{Store, store::Writer},
+        watcher,
+    },
+};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tracing::{info, warn};
+
+use crate::{Options, health, job::Job, observe::Children, reconcile::Reconciler};
+
+const CONCURRENT_JOBS: u16 = 32;
+const RETRY: Duration = Duration::from_secs(3);
+const SWEEP: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("could not find a cluster; run in a pod, or set KUBECONFIG")]
+    Connect(#[source] kube::Error),
+    #[error("could not serve the probes at {0}; change --health-address or --health-port")]
+    Health(SocketAddr, #[source] io::Error),
+    #[error("could not listen for signals")]
+    Signal(#[source] io::Error),
+    #[error("the {0} ended unexpectedly")]
+    Ended(&'static str),
+}
+
+/// Runs until SIGTERM or SIGINT. Stopping at any point is safe, so nothing is drained.
+pub async fn run(options: Options) -> Result<(), Error> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signal)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signal)?;
+    let client = Client::try_default().await.map_err(Error::Connect)?;
+    let address = SocketAddr::new(options.health_address, options.health_port);
+    let listener = TcpListener::bind(address).await.map_err(|error| Error::Health(address, error))?;
+
+    let (wake, woken) = mpsc::channel(1024);
+    let children = Arc::new(Children::default());
+    let reconciler = Arc::new(Reconciler::new(client.clone(), children.clone(), wake.clone(), &options));
+
+    let writer = Writer::new(Job::resource());
+    let jobs = writer.as_reader();
+    let changes = watcher(Api::all_with(client.clone(), &Job::resource()), watcher::Config::default())
+        .default_backoff()
+        .modify(|job: &mut DynamicObject| {
+            job.metadata.managed_fields = None;
+            job.metadata.annotations = None;
+        })
+        .reflect(writer)
+        .applied_objects();
+    let controller = Controller::for_stream_with(changes, jobs.clone(), Job::resource())
+        .with_config(controller::Config::default().concurrency(CONCURRENT_JOBS))
+        .reconcile_on(woken)
+        .run(
+            async |job, reconciler: Arc<Reconciler>| reconciler.reconcile(&job).await,
+            |job, error, _| {
+                warn!(namespace = job.namespace(), job = job.name_any(), "{error}");
+                Action::requeue(RETRY)
+            },
+            reconciler.clone(),
+        )
+        .for_each(|result| {
+            if let Err(controller::Error::QueueError(error)) = result {
+                warn!("could not watch RLJobs: {error}");
+            }
+            future::ready(())
+        });
+
+    let ready = Arc::new(OnceLock::new());
+    let reconciling = async {
+        // Before the first listing, every pod would look lost.
+        children.listed().await;
+        future::join(controller, forget_deleted_jobs(&jobs, &reconciler, &ready)).await
+    };
+    tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        _ = reconciling => Err(Error::Ended("controller")),
+        () = children.watch(client, wake) => Err(Error::Ended("watch of pods and Services")),
+        _ = health::serve(listener, ready.clone()) => Err(Error::Ended("server of the probes")),
+    }
+}
+
+/// There is no finalizer, so no reconcile sees a job go.
+async fn forget_deleted_jobs(jobs: &Store<DynamicObject>, reconciler: &Reconciler, ready: &OnceLock<()>) {
+    while jobs.wait_until_ready().await.is_ok() {
+        ready.get_or_init(|| info!("watching RLJobs in all namespaces"));
+        reconciler.retain(|| jobs.state().iter().filter_map(|job| job.uid()).collect::<HashSet<_>>());
+        tokio::time::sleep(SWEEP).await;
+    }
+}

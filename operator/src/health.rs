@@ -1,0 +1,19 @@
+//! The endpoints of the operator's probes.
+
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+};
+
+use axum::{Router, http::StatusCode, routing::get};
+use tokio::net::TcpListener;
+
+/// Ready means that the operator has read the cluster, which a missing CRD or permission prevents.
+pub async fn serve(listener: TcpListener, ready: Arc<OnceLock<()>>) -> io::Result<()> {
+    let readiness = async move || match ready.get() {
+        Some(()) => (StatusCode::OK, "ok\n"),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "still listing RLJobs, pods and Services; see the log\n"),
+    };
+    let routes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readiness));
+    axum::serve(listener, routes).await
+}

@@ -1,0 +1,145 @@
+//! A cache of the pods and Services that carry a job's label. It holds summaries, never whole objects.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt::Debug,
+    mem,
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use futures::{SinkExt, StreamExt};
+use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    core::PartialObjectMeta,
+    runtime::{
+        WatchStreamExt,
+        reflector::ObjectRef,
+        watcher::{self, Event},
+    },
+};
+use serde::de::DeserializeOwned;
+use tokio::sync::SetOnce;
+use tracing::warn;
+
+use super::{Wake, Worker};
+use crate::{job::Job, names::JOB_LABEL};
+
+#[derive(Default)]
+pub struct Children {
+    pods: Cache<Worker>,
+    services: Cache<()>,
+}
+
+impl Children {
+    /// Keeps the cache current, and wakes each job whose children change.
+    pub async fn watch(&self, client: Client, wake: Wake) {
+        tokio::select! {
+            () = self.pods.watch(Api::<Pod>::all(client.clone()), Worker::read, wake.clone()) => {}
+            () = self.services.watch(Api::<PartialObjectMeta<Service>>::all(client), |_| Some(()), wake) => {}
+        }
+    }
+
+    /// Waits until the cache has been filled.
+    pub async fn listed(&self) {
+        self.pods.listed.wait().await;
+        self.services.listed.wait().await;
+    }
+
+    pub fn workers(&self, job: &Job) -> Vec<Arc<Worker>> {
+        let mut workers = self.pods.of(job);
+        workers.sort_by_key(|worker| worker.id);
+        workers
+    }
+
+    pub fn has_service(&self, job: &Job) -> bool {
+        !self.services.of(job).is_empty()
+    }
+}
+
+/// A namespace and a name.
+type Key = (String, String);
+type Entries<T> = BTreeMap<Key, Entry<T>>;
+
+#[derive(PartialEq)]
+struct Entry<T> {
+    job: String,
+    job_uid: String,
+    summary: Arc<T>,
+}
+
+struct Cache<T> {
+    entries: Mutex<Entries<T>>,
+    listed: SetOnce<()>,
+}
+
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        Self { entries: Mutex::default(), listed: SetOnce::new() }
+    }
+}
+
+impl<T: PartialEq> Cache<T> {
+    fn entries(&self) -> MutexGuard<'_, Entries<T>> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A child's name starts with its job's, so a job's children lie together.
+    fn of(&self, job: &Job) -> Vec<Arc<T>> {
+        (self.entries().range((job.namespace.clone(), job.name.clone())..))
+            .take_while(|((namespace, name), _)| *namespace == job.namespace && name.starts_with(&job.name))
+            .filter(|(_, entry)| entry.job_uid == job.uid)
+            .map(|(_, entry)| entry.summary.clone())
+            .collect()
+    }
+
+    async fn watch<K>(&self, api: Api<K>, summarise: fn(&K) -> Option<T>, mut wake: Wake)
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
+        let entry = |object: &K| {
+            let owner = object.owner_references().iter().find(|owner| owner.controller == Some(true))?;
+            Some(Entry { job: owner.name.clone(), job_uid: owner.uid.clone(), summary: summarise(object)?.into() })
+        };
+        let config = watcher::Config::default().labels(JOB_LABEL).page_size(200);
+        let mut events = pin!(watcher::watcher(api, config).default_backoff());
+        let mut listing = Entries::new();
+        while let Some(event) = events.next().await {
+            let mut changed = HashSet::new();
+            match event {
+                Ok(Event::Apply(object)) => changed = self.set(key(&object), entry(&object)),
+                Ok(Event::Delete(object)) => changed = self.set(key(&object), None),
+                Ok(Event::Init) => listing.clear(),
+                Ok(Event::InitApply(object)) => listing.extend(entry(&object).map(|entry| (key(&object), entry))),
+                Ok(Event::InitDone) => changed = self.replace(mem::take(&mut listing)),
+                Err(error) => warn!("could not watch {}: {error}", K::plural(&())),
+            }
+            for (namespace, job) in changed {
+                if wake.send(ObjectRef::new_with(&job, Job::resource()).within(&namespace)).await.is_err() {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Gives the jobs for which something has changed.
+    fn set(&self, key: Key, entry: Option<Entry<T>>) -> HashSet<Key> {
+        let mut entries = self.entries();
+        let old = entries.remove(&key);
+        let owners = old.iter().chain(&entry).map(|entry| (key.0.clone(), entry.job.clone()));
+        let changed = if old == entry { HashSet::new() } else { owners.collect() };
+        entries.extend(entry.map(|entry| (key, entry)));
+        changed
+    }
+
+    /// Gives the jobs for which something may have changed.
+    fn replace(&self, listing: Entries<T>) -> HashSet<Key> {
+        let mut entries = self.entries();
+        let old = mem::replace(&mut *entries, listing);
+        // Only the first listing sets it.
+        let _ = self.listed.set(());
+        old.iter().chain(&*entries).map(|((namespace, _), entry)| (namespace.clone(), entry.job.clone())).collect()
+    }
+}

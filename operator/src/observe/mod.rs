@@ -1,0 +1,47 @@
+//! What is known about a job's surroundings. All of it is gathered in the background, so a pass never waits for it.
+
+mod children;
+mod monitor;
+mod worker;
+
+use std::sync::Arc;
+
+use futures::channel::mpsc;
+use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
+use rljob_crds::status::Images;
+
+pub use self::{
+    children::Children,
+    monitor::{Monitor, Poll, Reading},
+    worker::{Exit, State, Worker},
+};
+use crate::{cause::Cause, names::Role};
+
+/// Asks for a pass over a job.
+pub type Wake = mpsc::Sender<ObjectRef<DynamicObject>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    /// Learners first, in order of index and attempt.
+    pub workers: Vec<Arc<Worker>>,
+    pub has_service: bool,
+    /// `None` until the learners have been asked.
+    pub reading: Option<Reading>,
+    pub refusal: Option<Refusal>,
+    /// The images that a job starting now would get.
+    pub images: Images,
+}
+
+impl Observed {
+    pub fn of(&self, role: Role) -> impl Iterator<Item = &Worker> + Clone {
+        self.workers.iter().map(Arc::as_ref).filter(move |worker| worker.id.role == role)
+    }
+}
+
+/// Why the last attempt to create one of the job's objects came to nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub cause: Cause,
+    /// The object itself is invalid, so no retry can help.
+    pub permanent: bool,
+}

@@ -1,0 +1,168 @@
+//! Says in conditions and Events what a job is doing, or what it waits for.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use rljob_crds::status::Phase;
+
+use super::Pass;
+use crate::{cause::Cause, observe::State};
+
+const RUNNING: &str = "Running";
+const WORKERS_READY: &str = "WorkersReady";
+
+/// The conditions of a job that has not finished. One that is `ending` only waits for its learners to exit.
+pub fn describe(pass: &mut Pass, ending: bool) {
+    let training = pass.decision.status.phase == Phase::Running;
+    if ending {
+        return set_running(pass, Some(training), Cause::new("Finishing", "waiting for the learners to exit"));
+    }
+    let (learners, actors) = (&pass.decision.status.learners, &pass.decision.status.actors);
+    let all_ready = learners.ready >= learners.desired && actors.ready >= actors.desired;
+    let counts = format!(
+        "{} of {} learners and {} of {} actors are ready",
+        learners.ready, learners.desired, actors.ready, actors.desired
+    );
+
+    let obstacle = obstacle(pass);
+    let workers = match (&obstacle, back_off(pass)) {
+        (Some(cause), _) => cause.clone(),
+        _ if all_ready => Cause::new("AllReady", &counts),
+        (_, Some(cause)) => cause,
+        _ => Cause::new("Starting", &counts),
+    };
+    if set(pass, WORKERS_READY, Some(all_ready && obstacle.is_none()), &workers) && obstacle.is_some() {
+        pass.warn(workers.clone());
+    }
+
+    let reading = pass.observed.reading.as_ref();
+    if let Some(silence) = reading.and_then(|reading| reading.silence.as_ref()) {
+        let message = format!(
+            "{silence}. Progress and edits of stop need the operator to reach the learners; check any NetworkPolicy"
+        );
+        return set_running(pass, None, Cause::new("Unreachable", message));
+    }
+    let waiting = reading.and_then(|reading| reading.waiting.as_ref()).map(|what| Cause::new("Waiting", what));
+    if !training {
+        set_running(pass, Some(false), obstacle.or(waiting).unwrap_or_else(|| Cause::new("Starting", counts)));
+    } else if reading.is_some() {
+        // With no reading, the operator has just restarted, and what it last said stands.
+        set_running(pass, Some(true), waiting.unwrap_or_else(|| Cause::new("Training", "the learners are training")));
+    }
+}
+
+/// The conditions of a job that has just finished.
+pub fn conclude(pass: &mut Pass, cause: Cause) {
+    pass.decision.status.conditions.retain(|condition| condition.type_ != WORKERS_READY);
+    set(pass, RUNNING, Some(false), &cause);
+    if pass.decision.status.phase == Phase::Complete {
+        set(pass, "Complete", Some(true), &cause);
+        pass.inform(cause);
+    } else {
+        set(pass, "Failed", Some(true), &cause);
+        pass.warn(cause);
+    }
+}
+
+/// `None` means that the operator cannot tell, which is worth a warning.
+pub fn set_running(pass: &mut Pass, value: Option<bool>, cause: Cause) {
+    if set(pass, RUNNING, value, &cause) && value.is_none() {
+        pass.warn(cause);
+    }
+}
+
+/// What keeps a pod from being created or from starting, in the cluster's own words. Learners come first.
+fn obstacle(pass: &Pass) -> Option<Cause> {
+    let mut workers = pass.observed.workers.iter().filter(|worker| !worker.deleting);
+    let stuck = workers.find_map(|worker| match &worker.state {
+        State::Starting { obstacle } => Some(obstacle.as_ref()?.of(&worker.name)),
+        _ => None,
+    });
+    pass.observed.refusal.as_ref().map(|refusal| refusal.cause.clone()).or(stuck)
+}
+
+fn back_off(pass: &Pass) -> Option<Cause> {
+    let actors = &pass.decision.status.actors;
+    let retry = actors.retries.iter().find(|retry| retry.not_before.0 > pass.now)?;
+    let (index, time, last) = (retry.index, retry.not_before.0, actors.last_failure.as_ref()?);
+    Some(Cause::new("BackOff", format!("actor {index} starts again at {time}. The latest failure is {last}")))
+}
+
+/// Gives whether the reason is new. The transition time changes only with the value.
+fn set(pass: &mut Pass, kind: &str, value: Option<bool>, cause: &Cause) -> bool {
+    let mut new = Condition {
+        type_: kind.into(),
+        status: value.map_or("Unknown", |value| if value { "True" } else { "False" }).into(),
+        reason: cause.reason.clone(),
+        message: cause.message.clone(),
+        last_transition_time: Time(pass.now),
+        // `kubectl wait` ignores a condition of an older generation, which a later edit would make of a final one.
+        observed_generation: Some(pass.job.generation).filter(|_| !pass.decision.status.phase.is_finished()),
+    };
+    let conditions = &mut pass.decision.status.conditions;
+    let Some(old) = conditions.iter_mut().find(|condition| condition.type_ == kind) else {
+        conditions.push(new);
+        return true;
+    };
+    if old.status == new.status {
+        new.last_transition_time = old.last_transition_time.clone();
+    }
+    std::mem::replace(old, new).reason != cause.reason
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::testing::{Scene, running, waiting};
+
+    #[test]
+    fn a_scheduling_error_reaches_the_conditions_and_one_event() {
+        let mut scene = Scene::new(json!({}));
+        let condition =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no GPU is free"});
+        scene.set("learner-1-0", json!({"conditions": [condition]}));
+        let decision = scene.plan();
+        assert_eq!(decision.condition("Running"), ("False", "Unschedulable"));
+        assert_eq!(decision.message("WorkersReady"), "job-learner-1-0: no GPU is free");
+        assert_eq!(decision.events.iter().filter(|event| event.warning).count(), 1);
+        assert_eq!(scene.plan().events, []);
+    }
+
+    #[test]
+    fn an_actor_that_cannot_start_is_reported_while_training_goes_on() {
+        let mut scene = Scene::training();
+        scene.set("actor-1-0", waiting("ErrImagePull", "not found"));
+        let decision = scene.plan();
+        assert_eq!(decision.condition("Running"), ("True", "Training"));
+        assert_eq!(decision.condition("WorkersReady"), ("False", "ErrImagePull"));
+        scene.set("actor-1-0", waiting("ImagePullBackOff", "backing off"));
+        assert_eq!(scene.plan().events, []);
+        scene.set("actor-1-0", waiting("ContainerCreating", ""));
+        assert_eq!(scene.plan().condition("WorkersReady"), ("False", "Starting"));
+        scene.set("actor-1-0", running());
+        assert_eq!(scene.plan().condition("WorkersReady"), ("True", "AllReady"));
+    }
+
+    #[test]
+    fn the_transition_time_follows_the_value_and_not_the_reason() {
+        let mut scene = Scene::training();
+        let began = scene.now;
+        scene.wait(60);
+        scene.reading().waiting = Some("waiting for actors".into());
+        let decision = scene.plan();
+        assert_eq!(decision.message("Running"), "waiting for actors");
+        assert_eq!(decision.find("Running").last_transition_time.0, began);
+
+        scene.reading().silence = Some("learner 1 at 10.0.0.1:7350: refused".into());
+        let decision = scene.plan();
+        assert_eq!(decision.condition("Running"), ("Unknown", "Unreachable"));
+        assert_eq!(decision.find("Running").last_transition_time.0, scene.now);
+    }
+
+    #[test]
+    fn restarting_the_operator_changes_no_status() {
+        let mut scene = Scene::training();
+        let before = scene.job.status.clone();
+        scene.observed.reading = None;
+        assert_eq!(scene.plan().status, before);
+    }
+}

@@ -1,0 +1,249 @@
+//! Decides what a job needs next. It is a pure function of the job, what was observed, and the time.
+
+mod actors;
+mod cleanup;
+mod completion;
+mod conditions;
+mod failure;
+mod pin;
+mod progress;
+
+use std::net::SocketAddr;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rljob_crds::{RLJobStatus, status::Phase};
+use serde_json::Value;
+
+use self::failure::Failure;
+use crate::{
+    cause::Cause,
+    job::Job,
+    names::{self, LEARNER_PORT, Role, WorkerId},
+    observe::{Observed, Poll, State, Worker},
+    render::{self, Blueprint},
+};
+
+/// The most pods that one pass creates, so that status stays fresh while a large job starts.
+const MAX_NEW_PODS: usize = 500;
+
+/// The status is written first. If that fails, nothing else is done.
+#[derive(Debug, Default)]
+pub struct Decision {
+    pub status: RLJobStatus,
+    /// Published only along with a change of status, so none repeats.
+    pub events: Vec<Event>,
+    pub service: Option<Value>,
+    pub create: Vec<NewPod>,
+    pub delete: Vec<PodRef>,
+    /// Pods whose containers must stop, and whose logs must stay.
+    pub halt: Vec<PodRef>,
+    pub poll: Option<Poll>,
+    /// When to plan again, if nothing changes before.
+    pub revisit: Option<Timestamp>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Event {
+    pub warning: bool,
+    pub cause: Cause,
+}
+
+#[derive(Debug)]
+pub struct NewPod {
+    pub id: WorkerId,
+    pub manifest: Value,
+}
+
+#[derive(Debug)]
+pub struct PodRef {
+    pub name: String,
+    pub uid: String,
+}
+
+impl From<&Worker> for PodRef {
+    fn from(worker: &Worker) -> Self {
+        Self { name: worker.name.clone(), uid: worker.uid.clone() }
+    }
+}
+
+pub fn plan(job: &Job, observed: &Observed, now: Timestamp) -> Decision {
+    let decision = Decision { status: job.status.clone(), ..Decision::default() };
+    if job.deleting {
+        return decision;
+    }
+    // Kubernetes stores whole seconds, and a status must equal itself when it is read back.
+    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let mut pass = Pass { job, observed, now, decision };
+    pass.decision.status.observed_generation = Some(job.generation);
+    pass.decision.status.actors.selector = names::actor_selector(&job.name);
+    if !job.status.phase.is_finished()
+        && let Err(failure) = pass.advance()
+    {
+        failure::fail(&mut pass, failure);
+    }
+    if pass.decision.status.phase.is_finished() {
+        cleanup::release(&mut pass);
+    }
+    pass.decision
+}
+
+/// The inputs of a plan, and the decision so far. Each policy adds to it.
+struct Pass<'a> {
+    job: &'a Job,
+    observed: &'a Observed,
+    now: Timestamp,
+    decision: Decision,
+}
+
+impl Pass<'_> {
+    fn advance(&mut self) -> Result<(), Failure> {
+        let Some(blueprint) = pin::blueprint(self)? else { return Ok(()) };
+        self.count_workers(&blueprint);
+        progress::record(self);
+        if completion::complete(self) {
+            return Ok(());
+        }
+        let failing = failure::check(self)?;
+        // Once a learner has left, the others are about to, and new pods would find nobody.
+        let ending = failing || self.observed.of(Role::Learner).any(|learner| learner.exit().is_some());
+        if !ending {
+            self.start_workers(&blueprint)?;
+        }
+        self.decision.poll = self.poll(&blueprint);
+        conditions::describe(self, ending);
+        Ok(())
+    }
+
+    /// A start is recorded once its pod has been seen. So a pod that the cache has yet to show is asked for again
+    /// under the same name, and one that is recorded and absent is truly gone.
+    fn count_workers(&mut self, blueprint: &Blueprint) {
+        let (learners, actors) = (&mut self.decision.status.learners, &mut self.decision.status.actors);
+        (learners.desired, actors.desired) = (blueprint.learners(), blueprint.spec.actors.replicas);
+        let roles = [
+            (Role::Learner, learners.desired, &mut learners.ready, &mut learners.starts),
+            (Role::Actor, actors.desired, &mut actors.ready, &mut actors.starts),
+        ];
+        for (role, desired, ready, starts) in roles {
+            *ready = self.observed.of(role).filter(|worker| worker.is_ready()).count() as u32;
+            for WorkerId { index, attempt, .. } in self.observed.of(role).map(|worker| worker.id) {
+                let index = index as usize;
+                if index < desired as usize && index >= starts.len() {
+                    starts.resize(index + 1, 0);
+                }
+                if let Some(count) = starts.get_mut(index) {
+                    *count = attempt.saturating_add(1).max(*count);
+                }
+            }
+        }
+    }
+
+    fn start_workers(&mut self, blueprint: &Blueprint) -> Result<(), Failure> {
+        let actors = actors::tend(self)?;
+        let starts = &self.decision.status.learners.starts;
+        let learners = (0..blueprint.learners()).filter(|&index| started(starts, index) == 0);
+        let learners = learners.map(|index| WorkerId { role: Role::Learner, index, attempt: 0 });
+        let pods = learners.chain(actors).take(MAX_NEW_PODS).map(|id| Ok(NewPod { id, manifest: blueprint.pod(id)? }));
+        self.decision.create = pods.collect::<Result<_, Cause>>()?;
+        self.decision.service = (!self.observed.has_service).then(|| render::service(self.job));
+        Ok(())
+    }
+
+    fn poll(&self, blueprint: &Blueprint) -> Option<Poll> {
+        let serving = self.observed.of(Role::Learner).filter_map(|learner| match learner.state {
+            State::Running { serving_at, .. } => Some((learner.id.index, SocketAddr::new(serving_at?, LEARNER_PORT))),
+            _ => None,
+        });
+        Some(Poll { learners: serving.collect(), limits: blueprint.limits() }).filter(|poll| !poll.learners.is_empty())
+    }
+
+    /// Ends the job for good, as `Complete` or `Failed`.
+    fn finish(&mut self, phase: Phase, cause: Cause) {
+        self.decision.status.phase = phase;
+        self.decision.status.completion_time = Some(Time(self.now));
+        conditions::conclude(self, cause);
+    }
+
+    fn inform(&mut self, cause: Cause) {
+        self.decision.events.push(Event { warning: false, cause });
+    }
+
+    fn warn(&mut self, cause: Cause) {
+        self.decision.events.push(Event { warning: true, cause });
+    }
+
+    /// Whether `time` is still to come. If it is, the job is planned again then.
+    fn awaits(&mut self, time: Timestamp) -> bool {
+        if self.now < time {
+            self.decision.revisit = Some(self.decision.revisit.map_or(time, |other| other.min(time)));
+        }
+        self.now < time
+    }
+}
+
+fn started(starts: &[u32], index: u32) -> u32 {
+    starts.get(index as usize).copied().unwrap_or_default()
+}
+
+fn after(time: Timestamp, seconds: i64) -> Timestamp {
+    Timestamp::from_second(time.as_second() + seconds).unwrap_or(Timestamp::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::testing::{Scene, running};
+
+    #[test]
+    fn a_new_job_gets_its_service_then_learners_then_actors() {
+        let mut scene = Scene::new(json!({}));
+        let decision = scene.plan();
+        let service = &decision.service.as_ref().unwrap()["spec"];
+        assert_eq!((&service["clusterIP"], &service["publishNotReadyAddresses"]), (&json!("None"), &json!(true)));
+        assert_eq!(decision.created(), ["learner-0-0", "learner-1-0", "actor-0-0", "actor-1-0"]);
+    }
+
+    #[test]
+    fn a_stale_cache_asks_for_the_same_names_again() {
+        let mut scene = Scene::new(json!({}));
+        scene.plan();
+        scene.set("learner-1-0", running());
+        scene.set("actor-0-0", json!({}));
+        assert_eq!(scene.plan().created(), ["learner-0-0", "actor-1-0"]);
+    }
+
+    #[test]
+    fn a_settled_job_needs_nothing() {
+        let mut scene = Scene::training();
+        let before = scene.job.status.clone();
+        scene.wait(3600);
+        let decision = scene.plan();
+        assert_eq!(decision.status, before);
+        assert!(decision.is_idle() && decision.revisit.is_none(), "{decision:?}");
+    }
+
+    #[test]
+    fn a_job_that_is_being_deleted_gets_no_new_pods() {
+        let mut scene = Scene::training();
+        scene.job.deleting = true;
+        scene.observed.workers.clear();
+        let before = scene.job.status.clone();
+        let decision = scene.plan();
+        assert!(decision.is_idle() && decision.status == before, "{decision:?}");
+    }
+
+    #[test]
+    fn edited_limits_are_addressed_to_every_learner() {
+        let mut scene = Scene::training();
+        scene.edit(|spec| spec.stop.env_steps = Some(7));
+        let poll = scene.plan().poll.unwrap();
+        assert_eq!((poll.limits.revision, poll.limits.env_steps, poll.learners.len()), (2, Some(7), 2));
+    }
+
+    #[test]
+    fn a_large_job_starts_in_bounded_passes() {
+        let decision = Scene::new(json!({"actors": {"replicas": 10_000}})).plan();
+        assert_eq!(decision.create.len(), super::MAX_NEW_PODS);
+    }
+}

@@ -1,0 +1,127 @@
+//! One pass over one job: observe, plan, apply.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use kube::{
+    Client,
+    api::DynamicObject,
+    runtime::{controller::Action, reflector::ObjectRef},
+};
+use rljob_crds::status::Images;
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    Options,
+    apply::{self, Applier, Provisioner},
+    job::Job,
+    observe::{Children, Monitor, Observed, Wake},
+    plan::plan,
+};
+
+/// The least time between two writes of a job's status. Changes within it are gathered into one pass.
+const WRITE_SPACING: Duration = Duration::from_secs(1);
+const PASS_DEADLINE: Duration = Duration::from_secs(120);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("left the job alone, because its status cannot be read: {0}")]
+    Unreadable(String),
+    #[error(transparent)]
+    Apply(#[from] apply::Error),
+    #[error("the API server did not answer within {PASS_DEADLINE:?}")]
+    Deadline,
+}
+
+/// What is kept about a job between passes. Losing it costs only a few requests.
+#[derive(Default)]
+struct Memory {
+    /// The time of the last status write, and the version of the job that it replaced, if it changed anything.
+    written: Option<(Instant, Option<String>)>,
+    provisioner: Provisioner,
+    monitor: Option<Monitor>,
+}
+
+pub struct Reconciler {
+    client: Client,
+    children: Arc<Children>,
+    wake: Wake,
+    images: Images,
+    progress_interval: Duration,
+    /// By the job's UID.
+    memories: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Memory>>>>,
+}
+
+impl Reconciler {
+    pub fn new(client: Client, children: Arc<Children>, wake: Wake, options: &Options) -> Self {
+        let progress_interval = Duration::from_secs(options.progress_seconds);
+        Self { client, children, wake, images: options.images(), progress_interval, memories: Mutex::default() }
+    }
+
+    /// Forgets every job but those with the given UIDs, which are asked for once no job can be added.
+    pub fn retain(&self, uids: impl FnOnce() -> HashSet<String>) {
+        let mut memories = self.memories.lock().unwrap_or_else(PoisonError::into_inner);
+        let uids = uids();
+        memories.retain(|uid, _| uids.contains(uid));
+    }
+
+    pub async fn reconcile(&self, object: &DynamicObject) -> Result<Action, Error> {
+        let job = Job::read(object).map_err(Error::Unreadable)?;
+        let memory =
+            self.memories.lock().unwrap_or_else(PoisonError::into_inner).entry(job.uid.clone()).or_default().clone();
+        let mut memory = memory.lock().await;
+        if let Some((at, replaced)) = &memory.written {
+            // A cache that lacks the last write would undo its decisions.
+            if replaced.as_ref() == Some(&job.resource_version) {
+                return Ok(Action::requeue(WRITE_SPACING));
+            }
+            if let Some(rest) = WRITE_SPACING.checked_sub(at.elapsed()) {
+                return Ok(Action::requeue(rest));
+            }
+        }
+        timeout(PASS_DEADLINE, self.pass(&job, &mut memory)).await.map_err(|_| Error::Deadline)?
+    }
+
+    async fn pass(&self, job: &Job, memory: &mut Memory) -> Result<Action, Error> {
+        let observed = Observed {
+            workers: self.children.workers(job),
+            has_service: self.children.has_service(job),
+            reading: memory.monitor.as_ref().and_then(Monitor::reading),
+            refusal: memory.provisioner.refusal().cloned(),
+            images: self.images.clone(),
+        };
+        let decision = plan(job, &observed, Timestamp::now());
+
+        let applier = Applier::new(self.client.clone(), job);
+        if decision.status != job.status {
+            // The job has changed since it was cached, and the watch will bring the change.
+            let Some(version) = applier.write_status(&decision.status).await? else {
+                return Ok(Action::requeue(WRITE_SPACING));
+            };
+            let replaced = (version != job.resource_version).then(|| job.resource_version.clone());
+            memory.written = Some((Instant::now(), replaced));
+            applier.publish(&decision.events).await;
+        }
+        let removed = applier.remove(&decision.delete, &decision.halt).await;
+        let retry = memory.provisioner.provide(&applier, &decision).await;
+
+        match (decision.poll, memory.provisioner.token()) {
+            (Some(poll), Some(token)) => match &memory.monitor {
+                Some(monitor) => monitor.aim(poll),
+                None => {
+                    let key = ObjectRef::new_with(&job.name, Job::resource()).within(&job.namespace);
+                    memory.monitor = Some(Monitor::start(poll, token, self.progress_interval, key, self.wake.clone()));
+                }
+            },
+            _ => memory.monitor = None,
+        }
+        removed?;
+
+        let revisit = decision.revisit.map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default());
+        Ok(revisit.into_iter().chain(retry).min().map_or_else(Action::await_change, Action::requeue))
+    }
+}

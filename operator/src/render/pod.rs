@@ -1,0 +1,159 @@
+//! A worker's pod. A running job must go on getting the same pods, so a change here needs a new pin version.
+
+use rljob_crds::{
+    Plan, RLJobSpec, Settings,
+    plan::Launch,
+    spec::PodTemplate,
+    status::Images,
+    worker::{ADDRESS_VAR, CONFIG_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
+};
+use serde_json::{Value, json};
+
+use super::{gpus, invalid_template, metadata, template};
+use crate::{
+    cause::Cause,
+    job::Job,
+    names::{self, ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, LEARNER_PORT, ROLE_LABEL, Role, TOKEN_KEY, WorkerId},
+};
+
+const OUTCOME_FILE: &str = "/dev/termination-log";
+const REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "256Mi")];
+
+/// All that a job's pods are made from.
+pub struct Blueprint<'a> {
+    job: &'a Job,
+    pub spec: &'a RLJobSpec,
+    images: Images,
+    plan: Plan,
+    learners: Vec<String>,
+}
+
+impl<'a> Blueprint<'a> {
+    pub fn new(job: &'a Job, spec: &'a RLJobSpec, settings: &Settings, images: Images) -> Self {
+        let address = |index| names::learner_address(&job.namespace, &job.name, index);
+        let learners = (0..settings.learners.replicas).map(address).collect();
+        Self { job, spec, images, plan: Plan::new(settings), learners }
+    }
+
+    pub fn learners(&self) -> u32 {
+        self.plan.settings.learners.replicas
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.spec.stop.limits(self.job.generation.unsigned_abs())
+    }
+
+    pub fn pod(&self, id: WorkerId) -> Result<Value, Cause> {
+        let (template, gpus) = match id.role {
+            Role::Learner => (&self.spec.learners.template, self.plan.settings.learners.gpus),
+            Role::Actor => (&self.spec.actors.template, 0),
+        };
+        let empty = PodTemplate::new();
+        let template = template.as_ref().unwrap_or(&empty);
+        gpus::check(&template::trainer(template)["resources"], gpus)
+            .and_then(|()| template::merge(&self.generate(id, template, gpus), template))
+            .map_err(|problem| invalid_template(id.role, &problem))
+    }
+
+    /// The pod before the merge. It looks at the template only to leave out what would clash with it.
+    fn generate(&self, id: WorkerId, template: &PodTemplate, gpus: u32) -> Value {
+        let job = self.job;
+        let theirs = &template::trainer(template)["resources"];
+        let mut metadata = metadata(job, &id.pod_name(&job.name));
+        metadata["labels"][ROLE_LABEL] = json!(id.role.to_string());
+        metadata["labels"][INDEX_LABEL] = json!(id.index.to_string());
+        metadata["labels"][ATTEMPT_LABEL] = json!(id.attempt.to_string());
+        metadata["annotations"] = json!({"kubectl.kubernetes.io/default-container": CONTAINER});
+
+        let mut env = self.variables(id);
+        if gpus > 0 {
+            env.extend(nccl_variables(template));
+        }
+        let mut pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": metadata,
+            "spec": {
+                "hostname": names::hostname(&job.name, id.role, id.index),
+                "restartPolicy": "Never",
+                "automountServiceAccountToken": false,
+                "enableServiceLinks": false,
+                "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+                "containers": [{
+                    "name": CONTAINER,
+                    "image": if gpus > 0 || gpus::asked_for(theirs) { &self.images.cuda } else { &self.images.cpu },
+                    "imagePullPolicy": self.images.pull_policy,
+                    "command": ["rljob-trainer", id.role.to_string()],
+                    "env": env,
+                    "resources": resources(theirs, gpus),
+                    "terminationMessagePath": OUTCOME_FILE,
+                    "terminationMessagePolicy": "FallbackToLogsOnError",
+                    // The runtime's own /dev/shm has 64 MB, which is too little for NCCL and for a learner's ranks.
+                    "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+                }],
+                "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+            },
+        });
+        if id.role == Role::Learner {
+            self.serve(&mut pod["spec"]);
+        }
+        pod
+    }
+
+    /// What only a learner has: a name in DNS, a port, and a wish for a host of its own.
+    fn serve(&self, spec: &mut Value) {
+        spec["subdomain"] = json!(self.job.name);
+        let trainer = &mut spec["containers"][0];
+        trainer["ports"] = json!([{"name": "grpc", "containerPort": LEARNER_PORT}]);
+        trainer["readinessProbe"] = json!({"tcpSocket": {"port": LEARNER_PORT}, "periodSeconds": 2});
+        spec["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
+            "weight": 100,
+            "podAffinityTerm": {
+                "topologyKey": "kubernetes.io/hostname",
+                "labelSelector": {"matchLabels": super::service(self.job)["spec"]["selector"]},
+            },
+        }]}});
+    }
+
+    fn variables(&self, WorkerId { role, index, attempt }: WorkerId) -> Vec<Value> {
+        let launch = Launch { job: &self.job.name, learners: &self.learners, index, attempt };
+        let config = match role {
+            Role::Learner => self.plan.learner(launch, Listen::Port(LEARNER_PORT), self.limits()),
+            Role::Actor => self.plan.actor(launch),
+        };
+        // Kubernetes expands `$(NAME)` and `$$` in a value. JSON's own escape hides the sign from it.
+        let config = json!(config).to_string().replace('$', "\\u0024");
+        let token = json!({"name": names::secret(&self.job.name), "key": TOKEN_KEY});
+        vec![
+            json!({"name": CONFIG_VAR, "value": config}),
+            json!({"name": TOKEN_VAR, "valueFrom": {"secretKeyRef": token}}),
+            json!({"name": ADDRESS_VAR, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
+            json!({"name": OUTCOME_VAR, "value": OUTCOME_FILE}),
+        ]
+    }
+}
+
+fn nccl_variables(template: &PodTemplate) -> Vec<Value> {
+    // Without this, NCCL's errors do not say what went wrong.
+    let mut variables = vec![json!({"name": "NCCL_DEBUG", "value": "WARN"})];
+    // A pod's address is on eth0, and `=` makes the name exact. On the host's network, NCCL chooses.
+    if !template.get("spec").is_some_and(|spec| spec["hostNetwork"] == true) {
+        variables.push(json!({"name": "NCCL_SOCKET_IFNAME", "value": "=eth0"}));
+    }
+    variables
+}
+
+fn resources(theirs: &Value, gpus: u32) -> Value {
+    let mut resources = json!({"requests": {}});
+    // Kubernetes takes a lone limit as the request too, and refuses a request above the limit.
+    for (name, amount) in REQUESTS.into_iter().filter(|(name, _)| theirs["limits"][name].is_null()) {
+        resources["requests"][name] = json!(amount);
+    }
+    if gpus > 0 && !gpus::asked_for(theirs) {
+        resources["limits"] = json!({gpus::RESOURCE: gpus.to_string()});
+    }
+    resources
+}
+
+#[cfg(test)]
+mod tests;

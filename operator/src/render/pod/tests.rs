@@ -1,0 +1,149 @@
+use proptest::prelude::*;
+use rljob_crds::worker::{self, Device};
+
+use super::*;
+use crate::testing::{Scene, config};
+
+/// The first pod of a role whose section of the spec is `section`, or why there is none.
+fn render(role: Role, section: Value) -> Result<Value, String> {
+    let decision = Scene::new(json!({format!("{role}s"): section})).plan();
+    match decision.create.iter().find(|pod| pod.id.role == role) {
+        Some(pod) => Ok(pod.manifest.clone()),
+        None => Err(decision.message("Failed").into()),
+    }
+}
+
+fn with_trainer(mut container: Value) -> Value {
+    container["name"] = json!("trainer");
+    json!({"spec": {"containers": [container]}})
+}
+
+fn trainer(pod: &Value) -> &Value {
+    &pod["spec"]["containers"][0]
+}
+
+fn variable<'a>(pod: &'a Value, name: &str) -> &'a Value {
+    let mut env = trainer(pod)["env"].as_array().unwrap().iter();
+    env.find(|variable| variable["name"] == name).map_or(&Value::Null, |variable| &variable["value"])
+}
+
+#[test]
+fn each_learner_gets_its_own_ranks_and_every_peers_stable_name() {
+    let spec = json!({"learners": {"replicas": 2, "gpus": 2}, "inference": {"device": "cpu"}});
+    let pod = &Scene::new(spec).plan().create[1].manifest;
+    assert_eq!((&pod["spec"]["hostname"], &pod["spec"]["subdomain"]), (&json!("job-learner-1"), &json!("job")));
+    let config = config(pod);
+    assert_eq!(config.learners, ["job-learner-0.job.team.svc:7350", "job-learner-1.job.team.svc:7350"]);
+    let worker::Role::Learner(plan) = config.role else { panic!("{config:?}") };
+    let ranks: Vec<_> = plan.ranks.iter().map(|rank| (rank.rank, rank.device)).collect();
+    assert_eq!(ranks, [(2, Device::Cuda(0)), (3, Device::Cuda(1))]);
+    assert_eq!((plan.listen, plan.limits.revision), (Listen::Port(LEARNER_PORT), 1));
+}
+
+#[test]
+fn kubernetes_finds_nothing_to_expand_in_the_configuration() {
+    let mut scene = Scene::training();
+    scene.job.status.pinned.as_mut().unwrap().settings["environment"]["id"] = json!("$(RLJOB_TOKEN)$$");
+    scene.edit(|spec| spec.actors.replicas = 3);
+    let pod = &scene.plan().create[0].manifest;
+    assert!(!variable(pod, CONFIG_VAR).as_str().unwrap().contains('$'));
+    assert_eq!(config(pod).settings.environment.id, "$(RLJOB_TOKEN)$$");
+}
+
+#[test]
+fn gpus_bring_a_request_the_cuda_image_and_nccl_settings() {
+    let pod = render(Role::Learner, json!({"gpus": 4})).unwrap();
+    assert_eq!(trainer(&pod)["resources"]["limits"], json!({"nvidia.com/gpu": "4"}));
+    assert_eq!(trainer(&pod)["image"], "trainer:cuda");
+    assert_eq!(variable(&pod, "NCCL_SOCKET_IFNAME"), "=eth0");
+    let on_host = render(Role::Learner, json!({"gpus": 4, "template": {"spec": {"hostNetwork": true}}})).unwrap();
+    assert_eq!(variable(&on_host, "NCCL_SOCKET_IFNAME"), &Value::Null);
+}
+
+#[test]
+fn a_template_that_asks_for_gpus_gets_the_cuda_image_and_no_second_request() {
+    for resources in [json!({"limits": {"nvidia.com/mig-1g.10gb": 1}}), json!({"claims": [{"name": "gpu"}]})] {
+        let template = with_trainer(json!({"resources": resources}));
+        assert_eq!(trainer(&render(Role::Actor, json!({"template": template})).unwrap())["image"], "trainer:cuda");
+        let learner = render(Role::Learner, json!({"gpus": 1, "template": template})).unwrap();
+        assert_eq!(trainer(&learner)["resources"]["limits"], resources["limits"]);
+    }
+    let none = with_trainer(json!({"resources": {"limits": {"nvidia.com/gpu": 0}}}));
+    assert_eq!(trainer(&render(Role::Actor, json!({"template": none})).unwrap())["image"], "trainer:cpu");
+    assert!(render(Role::Learner, json!({"gpus": 2, "template": none})).unwrap_err().contains("below learners.gpus"));
+}
+
+#[test]
+fn a_template_merges_over_the_generated_pod() {
+    let template = json!({
+        "metadata": {"labels": {"team": "rl"}, "creationTimestamp": null},
+        "spec": {
+            "nodeSelector": {"pool": "gpu"},
+            "volumes": [{"name": "shm", "ephemeral": {}}],
+            "containers": [{"name": "proxy", "image": "proxy:1"}, {
+                "name": "trainer",
+                "image": "mine:1",
+                "env": [{"name": "NCCL_DEBUG", "value": "INFO"}, {"name": "EXTRA", "value": "$(HOME)"}],
+                "resources": {"limits": {"memory": "128Mi"}},
+                "readinessProbe": {"exec": {"command": ["true"]}},
+                "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
+            }],
+        },
+    });
+    let pod = render(Role::Learner, json!({"gpus": 1, "template": template})).unwrap();
+    let (labels, spec, main) = (&pod["metadata"]["labels"], &pod["spec"], trainer(&pod));
+    assert_eq!((&labels["team"], &labels[ROLE_LABEL]), (&json!("rl"), &json!("learner")));
+    assert_eq!(spec["nodeSelector"]["pool"], "gpu");
+    assert_eq!(spec["volumes"], template["spec"]["volumes"]);
+    assert_eq!((&main["image"], &main["command"]), (&json!("mine:1"), &json!(["rljob-trainer", "learner"])));
+    assert_eq!((variable(&pod, "NCCL_DEBUG"), variable(&pod, "EXTRA")), (&json!("INFO"), &json!("$(HOME)")));
+    let resources = json!({"requests": {"cpu": "100m"}, "limits": {"memory": "128Mi", "nvidia.com/gpu": "1"}});
+    assert_eq!(main["resources"], resources);
+    assert_eq!(main["readinessProbe"], json!({"exec": {"command": ["true"]}}));
+    assert_eq!(main["securityContext"]["capabilities"], json!({"add": ["IPC_LOCK"], "drop": ["ALL"]}));
+    assert_eq!(spec["containers"][1]["securityContext"], template::restricted());
+}
+
+#[test]
+fn rejects_templates_that_cannot_take_effect() {
+    let cases = [
+        (json!({"containers": []}), "containers is not allowed"),
+        (json!({"metadata": {"name": "mine"}}), "metadata.name is not allowed"),
+        (json!({"metadata": {"labels": {ROLE_LABEL: "learner"}}}), "the label rljob.dev/role is the operator's"),
+        (json!({"spec": "big"}), "spec must be a map"),
+        (json!({"spec": {"restartPolicy": "Always"}}), "spec.restartPolicy is the operator's"),
+        (json!({"spec": {"containers": [{"image": "mine"}]}}), "each of spec.containers needs a name"),
+        (json!({"spec": {"containers": [{"name": "main"}]}}), "container main has no image"),
+        (with_trainer(json!({"env": {"A": "b"}})), "spec.containers[0].env must be a list"),
+        (with_trainer(json!({"env": [{"name": TOKEN_VAR, "value": "x"}]})), "the variable RLJOB_TOKEN is"),
+        (with_trainer(json!({"terminationMessagePath": "/x"})), "the terminationMessagePath of container trainer"),
+    ];
+    for (template, problem) in cases {
+        let message = render(Role::Actor, json!({"template": template})).unwrap_err();
+        assert!(message.starts_with(&format!("spec.actors.template: {problem}")), "{message}");
+    }
+}
+
+/// Any JSON, mostly under keys that the merge treats specially.
+fn json_like_a_pod() -> impl Strategy<Value = Value> {
+    let words = ["containers", "initContainers", "name", "trainer", "image", "env", "resources", "limits", "volumes"];
+    let word = prop::sample::select([&words[..], &["securityContext", "labels", "restartPolicy"]].concat());
+    let leaf = prop_oneof![Just(json!(null)), Just(json!(1)), word.clone().prop_map(Value::from)];
+    leaf.prop_recursive(4, 32, 4, move |inner| {
+        let object = prop::collection::vec((word.clone(), inner.clone()), 0..4).prop_map(Value::from_iter);
+        prop_oneof![prop::collection::vec(inner, 0..3).prop_map(Value::from), object]
+    })
+}
+
+proptest! {
+    #[test]
+    fn any_template_gives_an_error_or_a_pod_that_is_still_a_worker(part in json_like_a_pod(), place in 0..3usize) {
+        let main = if part.is_object() { with_trainer(part.clone()) } else { json!({"spec": {"containers": [part]}}) };
+        let template = &[json!({"spec": part}), json!({"metadata": part}), main][place];
+        if let Ok(pod) = render(Role::Actor, json!({"template": template})) {
+            prop_assert_eq!(&pod["spec"]["restartPolicy"], "Never");
+            prop_assert_eq!(&trainer(&pod)["name"], "trainer");
+            prop_assert_eq!(config(&pod).role, worker::Role::Actor);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Merges a user's pod template over a generated pod. The template may be any JSON.
+
+use rljob_crds::spec::PodTemplate;
+use serde_json::{Map, Value, json};
+
+use crate::names::CONTAINER;
+
+/// Lists whose items are matched by a key. Any other list replaces the generated one.
+const KEYED_LISTS: [(&str, &str); 5] =
+    [("containers", "name"), ("env", "name"), ("volumes", "name"), ("volumeMounts", "mountPath"), ("ports", "name")];
+/// Objects that hold one of several alternatives, which a merge would mix.
+const ALTERNATIVES: [&str; 3] = ["env", "volumes", "readinessProbe"];
+
+/// What the `restricted` Pod Security level asks of each container.
+pub fn restricted() -> Value {
+    json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
+}
+
+/// The template's entry for the main container, or `null`.
+pub fn trainer(template: &PodTemplate) -> &Value {
+    let containers = template.get("spec").and_then(|spec| spec["containers"].as_array());
+    containers.into_iter().flatten().find(|container| container["name"] == CONTAINER).unwrap_or(&Value::Null)
+}
+
+/// An error names the field within the template. The API server judges the rest when it is given the pod.
+pub fn merge(generated: &Value, template: &PodTemplate) -> Result<Value, String> {
+    only("", template, &["metadata", "spec"])?;
+    if let Some(Value::Object(metadata)) = template.get("metadata") {
+        only("metadata.", metadata, &["labels", "annotations"])?;
+    }
+    let mut pod = generated.clone();
+    for (name, value) in template {
+        merge_value(&mut pod[name], value, name)?;
+    }
+    check_reserved(generated, &pod)?;
+    for list in ["initContainers", "containers"] {
+        for container in pod["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            complete(container, list)?;
+        }
+    }
+    Ok(pod)
+}
+
+fn only(path: &str, object: &Map<String, Value>, allowed: &[&str]) -> Result<(), String> {
+    match object.iter().find(|(name, value)| !value.is_null() && !allowed.contains(&name.as_str())) {
+        Some((name, _)) => Err(format!("{path}{name} is not allowed; use only {path}{}", allowed.join(" and "))),
+        None => Ok(()),
+    }
+}
+
+fn merge_value(ours: &mut Value, theirs: &Value, path: &str) -> Result<(), String> {
+    let field = path.rsplit('.').next().unwrap_or(path);
+    let key = KEYED_LISTS.iter().find(|(list, _)| *list == field).map(|(_, key)| *key);
+    match (ours, theirs, key) {
+        (_, Value::Null, _) => {}
+        (Value::Object(ours), Value::Object(theirs), _) if !ALTERNATIVES.contains(&field) => {
+            for (name, value) in theirs.iter().filter(|(_, value)| !value.is_null()) {
+                merge_value(ours.entry(name).or_insert(Value::Null), value, &format!("{path}.{name}"))?;
+            }
+        }
+        (Value::Array(ours), Value::Array(theirs), Some(key)) => {
+            for (position, item) in theirs.iter().enumerate() {
+                match ours.iter_mut().find(|own| !item[key].is_null() && own[key] == item[key]) {
+                    Some(own) if ALTERNATIVES.contains(&field) => *own = item.clone(),
+                    Some(own) => merge_value(own, item, &format!("{path}[{position}]"))?,
+                    None => ours.push(item.clone()),
+                }
+            }
+        }
+        (Value::Object(_), theirs, _) if !theirs.is_object() => return Err(format!("{path} must be a map")),
+        (Value::Array(_), theirs, _) if !theirs.is_array() => return Err(format!("{path} must be a list")),
+        (ours, theirs, _) => *ours = theirs.clone(),
+    }
+    Ok(())
+}
+
+/// A merge leaves generated items in their places, so the two pods compare by position.
+fn check_reserved(generated: &Value, pod: &Value) -> Result<(), String> {
+    let keep = |field: String, ours: &Value, theirs: &Value| {
+        if ours == theirs { Ok(()) } else { Err(format!("{field} is the operator's to set; remove it")) }
+    };
+    for (label, ours) in generated["metadata"]["labels"].as_object().into_iter().flatten() {
+        keep(format!("the label {label}"), ours, &pod["metadata"]["labels"][label])?;
+    }
+    let (ours, theirs) = (&generated["spec"], &pod["spec"]);
+    for field in ["restartPolicy", "hostname", "subdomain"] {
+        keep(format!("spec.{field}"), &ours[field], &theirs[field])?;
+    }
+    let (ours, theirs) = (&ours["containers"][0], &theirs["containers"][0]);
+    for field in ["restartPolicy", "terminationMessagePath", "terminationMessagePolicy"] {
+        keep(format!("the {field} of container {CONTAINER}"), &ours[field], &theirs[field])?;
+    }
+    for (position, variable) in ours["env"].as_array().into_iter().flatten().enumerate() {
+        if let Some(name) = variable["name"].as_str().filter(|name| name.starts_with("RLJOB_")) {
+            keep(format!("the variable {name}"), variable, &theirs["env"][position])?;
+        }
+    }
+    Ok(())
+}
+
+fn complete(container: &mut Value, list: &str) -> Result<(), String> {
+    let Some(name) = container["name"].as_str() else {
+        return Err(format!("each of spec.{list} needs a name; the main container's is {CONTAINER}"));
+    };
+    if container["image"].is_null() {
+        return Err(format!(
+            "container {name} has no image; give it one, or name it {CONTAINER} if it is the main one"
+        ));
+    }
+    let mut context = restricted();
+    // A privileged container cannot also forbid escalation.
+    if container["securityContext"]["privileged"] == true {
+        context = json!({});
+    }
+    merge_value(&mut context, &container["securityContext"], &format!("the securityContext of container {name}"))?;
+    container["securityContext"] = context;
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! A job and its pods, for tests of the pure parts. Pods are named without the job's prefix, as in `actor-1-0`.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use rljob_crds::{
+    RLJobSpec,
+    outcome::{Outcome, Progress},
+    status::Images,
+    worker::WorkerConfig,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    job::Job,
+    names::{ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL},
+    observe::{Observed, Reading, Worker},
+    plan::{Decision, PodRef, plan},
+};
+
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+pub struct Scene {
+    pub job: Job,
+    pub observed: Observed,
+    pub now: Timestamp,
+}
+
+impl Scene {
+    /// A new job of two learners and two actors, but for the sections of the spec in `sections`.
+    pub fn new(sections: Value) -> Self {
+        let mut spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {"meanReturn": 475}});
+        (spec["learners"], spec["actors"]) = (json!({"replicas": 2}), json!({"replicas": 2}));
+        spec.as_object_mut().unwrap().extend(sections.as_object().unwrap().clone());
+        let metadata = json!({"name": "job", "namespace": "team", "uid": "1234", "generation": 1});
+        let job = Job::read(&serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()).unwrap();
+        let images = Images { cpu: "trainer:cpu".into(), cuda: "trainer:cuda".into(), pull_policy: "Never".into() };
+        Self { job, observed: Observed { images, ..Observed::default() }, now: START }
+    }
+
+    /// A job whose pods all run, at its tenth update.
+    pub fn training() -> Self {
+        let mut scene = Self::new(json!({}));
+        for pod in scene.plan().created() {
+            scene.set(pod, running());
+        }
+        scene.observed.has_service = true;
+        scene.reading().progress = Some(progress(10));
+        scene.plan();
+        scene
+    }
+
+    /// Plans, and stores the status as the API server would.
+    pub fn plan(&mut self) -> Decision {
+        let decision = plan(&self.job, &self.observed, self.now);
+        self.job.status = serde_json::from_value(json!(decision.status)).unwrap();
+        decision
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(&mut RLJobSpec)) {
+        change(self.job.spec.as_mut().unwrap());
+        self.job.generation += 1;
+    }
+
+    pub fn wait(&mut self, seconds: i64) {
+        self.now += SignedDuration::from_secs(seconds);
+    }
+
+    pub fn reading(&mut self) -> &mut Reading {
+        self.observed.reading.get_or_insert_default()
+    }
+
+    pub fn set(&mut self, pod: &str, status: Value) {
+        self.put(pod, json!({"creationTimestamp": Time(self.now)}), status);
+    }
+
+    pub fn mark_deleted(&mut self, pod: &str) {
+        self.put(pod, json!({"deletionTimestamp": Time(self.now)}), running());
+    }
+
+    pub fn remove(&mut self, pod: &str) {
+        self.observed.workers.retain(|worker| short(&worker.name) != pod);
+    }
+
+    fn put(&mut self, pod: &str, metadata: Value, status: Value) {
+        self.remove(pod);
+        self.observed.workers.push(Arc::new(read(pod, metadata, status)));
+        self.observed.workers.sort_by_key(|worker| worker.id);
+    }
+}
+
+impl Decision {
+    pub fn created(&self) -> Vec<&str> {
+        self.create.iter().map(|pod| short(pod.manifest["metadata"]["name"].as_str().unwrap())).collect()
+    }
+
+    pub fn deleted(&self) -> Vec<&str> {
+        names(&self.delete)
+    }
+
+    pub fn halted(&self) -> Vec<&str> {
+        names(&self.halt)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.service.is_none() && self.create.len() + self.delete.len() + self.halt.len() + self.events.len() == 0
+    }
+
+    pub fn find(&self, kind: &str) -> &Condition {
+        let found = self.status.conditions.iter().find(|condition| condition.type_ == kind);
+        found.unwrap_or_else(|| panic!("no {kind} among {:?}", self.status.conditions))
+    }
+
+    /// A condition's value and reason.
+    pub fn condition(&self, kind: &str) -> (&str, &str) {
+        (&self.find(kind).status, &self.find(kind).reason)
+    }
+
+    pub fn message(&self, kind: &str) -> &str {
+        &self.find(kind).message
+    }
+}
+
+fn names(pods: &[PodRef]) -> Vec<&str> {
+    pods.iter().map(|pod| short(&pod.name)).collect()
+}
+
+fn short(name: &str) -> &str {
+    name.strip_prefix("job-").unwrap()
+}
+
+pub fn worker(pod: &str, status: Value) -> Worker {
+    read(pod, json!({}), status)
+}
+
+fn read(pod: &str, mut metadata: Value, status: Value) -> Worker {
+    let parts: Vec<&str> = pod.split('-').collect();
+    (metadata["name"], metadata["uid"]) = (json!(format!("job-{pod}")), json!(pod));
+    metadata["labels"] = json!({ROLE_LABEL: parts[0], INDEX_LABEL: parts[1], ATTEMPT_LABEL: parts[2]});
+    Worker::read(&serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()).unwrap()
+}
+
+pub fn config(pod: &Value) -> WorkerConfig {
+    serde_json::from_str(pod["spec"]["containers"][0]["env"][0]["value"].as_str().unwrap()).unwrap()
+}
+
+pub fn progress(updates: u64) -> Progress {
+    Progress { updates, env_steps: updates * 100, ..Progress::default() }
+}
+
+fn trainer(state: Value) -> Value {
+    json!({"containerStatuses": [{"name": "trainer", "ready": state.get("running").is_some(), "state": state}]})
+}
+
+pub fn waiting(reason: &str, message: &str) -> Value {
+    trainer(json!({"waiting": {"reason": reason, "message": message}}))
+}
+
+pub fn running() -> Value {
+    let mut status = trainer(json!({"running": {}}));
+    (status["podIP"], status["conditions"]) = (json!("10.0.0.1"), json!([{"type": "Ready", "status": "True"}]));
+    status
+}
+
+pub fn terminated(code: i32, reason: &str, message: &str) -> Value {
+    trainer(json!({"terminated": {"exitCode": code, "reason": reason, "message": message}}))
+}
+
+pub fn exited(outcome: &Outcome) -> Value {
+    terminated((!outcome.success).into(), "", &outcome.to_json())
+}
+
+pub fn solved(checksums: &[&str]) -> Value {
+    exited(&Outcome {
+        progress: Some(progress(99)),
+        parameters: Some(42),
+        weight_checksums: checksums.iter().map(|checksum| checksum.to_string()).collect(),
+        ..Outcome::success("MeanReturnReached", "solved")
+    })
+}
+
+pub fn preempted() -> Value {
+    let mut status = terminated(137, "Error", "");
+    status["conditions"] = json!([{
+        "type": "DisruptionTarget", "status": "True",
+        "reason": "PreemptionByScheduler", "message": "made room for another pod",
+    }]);
+    status
+}
