@@ -47,7 +47,7 @@ impl<'a> Monitor<'a> {
             let progress = report.progress.clone().map(Progress::from);
             self.display.show(progress.as_ref(), &report.waiting);
             self.last = report;
-            if let Some(progress) = progress {
+            if let Some(progress) = progress.filter(|progress| progress.updates > 0) {
                 if polls % POLLS_PER_LINE == 0 {
                     self.append(&progress);
                 }
@@ -61,9 +61,9 @@ impl<'a> Monitor<'a> {
         &self.last
     }
 
-    /// Writes the last line, unless training never began.
+    /// Writes the last line, unless there was no update.
     pub fn finish(mut self, progress: &Progress) {
-        if progress.updates > 0 || self.last.progress.is_some() {
+        if progress.updates > 0 {
             self.append(progress);
         }
     }
