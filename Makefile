@@ -1,0 +1,48 @@
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: run build images test lint generate bench tools clean
+
+run: build ## Train CartPole on this machine
+	target/release/rljob run examples/cartpole.yaml
+
+build: .venv/build.stamp ## Binaries in target/release
+	cargo build --release --locked --workspace
+
+images: build tools ## Docker archives in target/images
+	images/build.sh
+
+# A machine that cannot run a tier still runs the others: the tests of that tier say why, and fail only in CI.
+test: build ## Every test that this machine can run
+	$(MAKE) images || [ "$(CI)" != true ]
+	cargo test --release --locked --workspace --no-fail-fast
+
+lint: build tools .venv/lint.stamp ## Formatting, lints and generated files
+	cargo fmt --all --check
+	cargo clippy --release --locked --workspace --all-targets -- -D warnings
+	target/release/rljob-generate --check
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy $$(git ls-files '*.py')
+	shellcheck .ci/run $$(git ls-files '*.sh')
+	helm lint --strict charts/rljob
+
+generate: build ## The CRD and the field reference
+	target/release/rljob-generate
+
+bench: build ## Throughput beside Sample Factory, and learning over three seeds
+	.venv/bin/python tests/bench/throughput.py
+	.venv/bin/python tests/bench/learning.py
+
+tools:
+	scripts/cluster-tools.sh
+
+clean:
+	rm -rf target .venv .tools
+
+.venv/build.stamp: requirements/build.txt scripts/setup.sh
+	scripts/setup.sh
+	touch $@
+
+.venv/lint.stamp: requirements/lint.txt .venv/build.stamp
+	.venv/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@

@@ -1,0 +1,34 @@
+"""Runs a manifest with `rljob run` and reads the run folder."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@dataclass
+class Run:
+    summary: dict[str, Any]
+    metrics: list[dict[str, Any]]
+
+
+def run(manifest: Path, settings: Iterable[str] = ()) -> Run:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "run")
+        command = [str(ROOT / "target/release/rljob"), "run", str(manifest), "--output", str(folder)]
+        output_of([*command, *(f"--set={setting}" for setting in settings)])
+        lines = (folder / "metrics.jsonl").read_text().splitlines()
+        return Run(json.loads((folder / "summary.json").read_text()), [json.loads(line) for line in lines])
+
+
+def output_of(command: list[str]) -> str:
+    """The command's standard output. If it fails, so does the benchmark, with its last words."""
+    result = subprocess.run(command, capture_output=True, text=True, timeout=1800, check=False)
+    if result.returncode != 0:
+        raise SystemExit(f"{' '.join(command)} failed:\n{result.stdout[-2000:]}{result.stderr[-4000:]}")
+    return result.stdout
