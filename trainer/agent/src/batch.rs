@@ -55,7 +55,7 @@ impl<'a> Batch<'a> {
                 let sequel = match ending {
                     Ending::Truncated => finals.next(),
                     Ending::Continues if time + 1 == length => Some(row(step + unroll + 1)),
-                    Ending::Continues | Ending::Terminated => None,
+                    Ending::Continues | Ending::Terminated | Ending::Absent => None,
                 };
                 cut_steps.extend(sequel.map(|_| step));
                 sequels.extend(sequel);
@@ -131,7 +131,7 @@ impl<'a> Batch<'a> {
                 let ending = self.unrolls.endings[step];
                 let continues = !ending.ends() && !last;
                 let next_value = match ending {
-                    Ending::Terminated => 0.,
+                    Ending::Terminated | Ending::Absent => 0.,
                     _ if continues => values[at + 1],
                     _ => bootstraps.next().expect("each cut step has a sequel"),
                 };
