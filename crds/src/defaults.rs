@@ -97,6 +97,14 @@ pub const RMS_PROP_DECAY: f64 = 0.99;
 pub const RMS_PROP_MOMENTUM: f64 = 0.0;
 pub const RMS_PROP_EPSILON: f64 = 1e-5;
 
+pub const STEP_TIMEOUT_SECONDS: f64 = 60.;
+pub const START_TIMEOUT_SECONDS: f64 = 300.;
+pub const MAX_RESTARTS: u32 = 5;
+
+pub const EVALUATION_ENVIRONMENTS: u32 = 8;
+pub const EVALUATION_EPISODES: u32 = 1;
+pub const EVALUATION_INTERVAL_SECONDS: f64 = 30.;
+
 pub const MEMORY_SIZE: u32 = 64;
 pub const SEED: u64 = 1;
 

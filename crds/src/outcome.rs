@@ -1,5 +1,7 @@
 //! How far a job is, and a worker's last word.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +32,29 @@ pub struct Progress {
     pub episodes: u64,
     /// Updates in which all ranks skipped a step because its loss or gradient was not finite.
     pub skipped_updates: u64,
+    /// How often a Python environment has failed and been restarted.
+    #[serde(default)]
+    pub environment_restarts: u64,
+    /// The cause of the latest of those restarts. The actor's log has the traceback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_environment_error: Option<String>,
+    /// The recent mean of each of environment.infoKeys that the environment has given.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub info: BTreeMap<String, f64>,
+    /// The latest evaluation of the greedy policy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evaluation: Option<Score>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Score {
+    /// The mean return of its episodes.
+    pub mean_return: f64,
+    /// How many episodes it played.
+    pub episodes: u64,
+    /// The updates behind the weights that it played.
+    pub updates: u64,
 }
 
 /// What a worker writes as it exits. It exits 0 exactly when `success` is set.
@@ -70,6 +95,9 @@ impl Outcome {
             let json = serde_json::to_string(&outcome).expect("an outcome has no map keys to refuse");
             if json.len() < MAX_OUTCOME_BYTES || outcome.message.is_empty() {
                 return json;
+            }
+            if let Some(progress) = outcome.progress.as_mut().filter(|_| outcome.message.len() < 256) {
+                (progress.info, progress.last_environment_error) = Default::default();
             }
             outcome.message.truncate(outcome.message.floor_char_boundary(outcome.message.len() * 7 / 8));
         }

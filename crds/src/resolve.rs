@@ -22,7 +22,7 @@ impl Settings {
         let envs_per_actor = spec.actors.envs_per_actor.unwrap_or(defaults.envs_per_actor);
         let entropy_cost = loss.entropy_cost.unwrap_or(defaults.entropy_cost);
         Self {
-            environment: Environment { id: spec.environment.id.clone() },
+            environment: environment(&spec.environment),
             loss: Loss {
                 discount: loss.discount.unwrap_or(defaults.discount),
                 value_cost: loss.value_cost.unwrap_or(defaults.value_cost),
@@ -33,6 +33,8 @@ impl Settings {
                 envs_per_actor,
                 groups: spec.actors.groups.unwrap_or(defaults::GROUPS).min(envs_per_actor),
             },
+            evaluation: spec.evaluation.as_ref().map(evaluation),
+            files: spec.files.clone(),
             algorithm,
             model,
             training,
@@ -78,6 +80,40 @@ impl Shared {
     }
 }
 
+fn environment(spec: &EnvironmentSpec) -> Environment {
+    let id = spec.id.clone().or(spec.factory.clone()).unwrap_or_default();
+    let provider = match spec.provider {
+        Some(Provider::Native) => None,
+        None if NATIVE_ENVIRONMENTS.contains(&id.as_str()) => None,
+        Some(Provider::Gymnasium) | None => Some(PythonProvider::Gymnasium),
+        Some(Provider::EnvPool) => Some(PythonProvider::EnvPool),
+        Some(Provider::PettingZoo) => Some(PythonProvider::PettingZoo),
+    };
+    let python = provider.map(|provider| PythonEnvironment {
+        provider,
+        factory: spec.factory.is_some(),
+        kwargs: spec.kwargs.clone().unwrap_or_default(),
+        wrappers: spec.wrappers.clone().unwrap_or_default(),
+        atari_preprocessing: spec.atari_preprocessing.unwrap_or(true),
+        pixels: spec.pixels,
+        info_keys: spec.info_keys.clone().unwrap_or_default(),
+        interpreter: spec.python.clone(),
+        step_timeout_seconds: spec.step_timeout_seconds.unwrap_or(defaults::STEP_TIMEOUT_SECONDS),
+        start_timeout_seconds: spec.start_timeout_seconds.unwrap_or(defaults::START_TIMEOUT_SECONDS),
+        max_restarts: spec.max_restarts.unwrap_or(defaults::MAX_RESTARTS),
+    });
+    Environment { id, python }
+}
+
+fn evaluation(spec: &EvaluationSpec) -> Evaluation {
+    Evaluation {
+        environments: spec.environments.unwrap_or(defaults::EVALUATION_ENVIRONMENTS),
+        episodes_per_environment: spec.episodes_per_environment.unwrap_or(defaults::EVALUATION_EPISODES),
+        interval_seconds: spec.interval_seconds.unwrap_or(defaults::EVALUATION_INTERVAL_SECONDS),
+        kwargs: spec.kwargs.clone().unwrap_or_default(),
+    }
+}
+
 fn algorithm(choice: &AlgorithmSpec, lambda: f64, model: &Model, training: &Training) -> Algorithm {
     match choice {
         AlgorithmSpec { ppo: Some(ppo), .. } => {
@@ -107,6 +143,7 @@ fn algorithm(choice: &AlgorithmSpec, lambda: f64, model: &Model, training: &Trai
 fn model(spec: &ModelSpec, defaults: &Defaults) -> Model {
     Model {
         encoder: spec.encoder.unwrap_or(Encoder::Auto),
+        encoder_file: spec.encoder_file.clone(),
         hidden: spec.hidden.clone(),
         activation: spec.activation,
         memory: spec.memory.unwrap_or(Memory::None),

@@ -1,9 +1,14 @@
 //! A job's settings with every default filled in. They are pinned when the job starts.
 
-use schemars::JsonSchema;
 use std::ops::Range;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::spec::schemaless;
+
+/// Keyword arguments of a Python call.
+pub type Kwargs = serde_json::Map<String, serde_json::Value>;
 
 /// Everything about a job that cannot change while it runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,12 +22,84 @@ pub struct Settings {
     pub learners: Learners,
     pub inference: Inference,
     pub actors: Actors,
+    pub evaluation: Option<Evaluation>,
+    pub files: Option<Files>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Environment {
+    /// The id, or else the factory's name.
     pub id: String,
+    /// `None` for a native environment.
+    pub python: Option<PythonEnvironment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PythonEnvironment {
+    pub provider: PythonProvider,
+    /// Whether [`Environment::id`] names a function.
+    pub factory: bool,
+    pub kwargs: Kwargs,
+    pub wrappers: Vec<Wrapper>,
+    pub atari_preprocessing: bool,
+    pub pixels: Option<Pixels>,
+    pub info_keys: Vec<String>,
+    /// `None` is the one on `PATH`.
+    pub interpreter: Option<String>,
+    pub step_timeout_seconds: f64,
+    pub start_timeout_seconds: f64,
+    pub max_restarts: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PythonProvider {
+    Gymnasium,
+    EnvPool,
+    PettingZoo,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Wrapper {
+    /// A class in gymnasium.wrappers, or any callable as `module:Name`. Its first argument is the environment.
+    #[schemars(length(max = 253))]
+    pub name: String,
+    /// Its further arguments.
+    #[serde(default)]
+    #[schemars(schema_with = "schemaless")]
+    pub kwargs: Option<Kwargs>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pixels {
+    /// The width of a frame.
+    #[schemars(range(min = 1, max = 2048))]
+    pub width: u32,
+    /// The height of a frame.
+    #[schemars(range(min = 1, max = 2048))]
+    pub height: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Evaluation {
+    pub environments: u32,
+    pub episodes_per_environment: u32,
+    pub interval_seconds: f64,
+    /// Laid over the environment's own.
+    pub kwargs: Kwargs,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Files {
+    /// A ConfigMap in the job's namespace. Every worker has its keys as files, on the Python path.
+    #[schemars(length(max = 253))]
+    pub config_map: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,6 +185,8 @@ impl Schedule {
 #[serde(rename_all = "camelCase")]
 pub struct Model {
     pub encoder: Encoder,
+    /// A user's own encoder, which takes the place of `encoder`.
+    pub encoder_file: Option<String>,
     /// The widths of the layers after the encoder. `None` follows the encoder, once the spaces are known.
     pub hidden: Option<Vec<u32>>,
     /// `None` follows the encoder.

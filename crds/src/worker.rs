@@ -14,6 +14,10 @@ pub const TOKEN_VAR: &str = "RLJOB_TOKEN";
 pub const ADDRESS_VAR: &str = "RLJOB_ADDRESS";
 /// The variable that names the file for a worker's [`Outcome`](crate::outcome::Outcome).
 pub const OUTCOME_VAR: &str = "RLJOB_OUTCOME_FILE";
+/// The variable that lists, as `PATH` does, the folders with the user's Python modules and encoder file.
+pub const FILES_VAR: &str = "RLJOB_FILES";
+/// The variable that holds how many whole cores an actor may use. Without it, an actor follows its CPU quota.
+pub const CPUS_VAR: &str = "RLJOB_CPUS";
 /// The version of [`WorkerConfig`] that this release writes and reads.
 pub const CONFIG_VERSION: u32 = 1;
 

@@ -1,26 +1,30 @@
 //! The control messages as the API's own types.
 
-use rljob_crds::{outcome::Progress, worker::Limits};
+use rljob_crds::{
+    outcome::{Progress, Score},
+    worker::Limits,
+};
 
 use crate::v1;
 
-/// Converts both ways between two structs that have the same fields.
+/// Converts both ways between two structs that have the same fields. Those after a `;` are optional mirrors.
 macro_rules! mirror {
-    ($one:path, $other:path, $($field:ident),+) => {
+    ($one:path, $other:path, $($field:ident),+ $(; $nested:ident)?) => {
         impl From<$one> for $other {
             fn from(value: $one) -> Self {
-                Self { $($field: value.$field),+ }
+                Self { $($field: value.$field,)+ $($nested: value.$nested.map(Into::into))? }
             }
         }
         impl From<$other> for $one {
             fn from(value: $other) -> Self {
-                Self { $($field: value.$field),+ }
+                Self { $($field: value.$field,)+ $($nested: value.$nested.map(Into::into))? }
             }
         }
     };
 }
 
 mirror!(Limits, v1::Limits, revision, env_steps, mean_return, seconds);
+mirror!(Score, v1::Score, mean_return, episodes, updates);
 mirror!(
     Progress,
     v1::Progress,
@@ -32,5 +36,9 @@ mirror!(
     bottleneck,
     seconds,
     episodes,
-    skipped_updates
+    skipped_updates,
+    environment_restarts,
+    last_environment_error,
+    info;
+    evaluation
 );

@@ -33,7 +33,7 @@ apiVersion: rljob.dev/v1alpha1
 kind: RLJob
 metadata: {name: job}
 spec:
-  environment: {id: CartPole-v0}
+  environment: {id: CartPole-v0, provider: native}
   stop: {envSteps: 1000}
 ---
 # field: spec.stop
@@ -395,3 +395,96 @@ spec:
   stop: {envSteps: 1000}
   training: {deterministic: true}
   actors: {replicas: 0}
+---
+# field: spec.environment
+# says: exactly one of id, factory
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment
+# says: exactly one of id, factory
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: Ant-v5, factory: 'ants:make'}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.id
+# says: is empty
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: ''}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.factory
+# says: write module:function
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {factory: ants.make}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.factory
+# says: no effect on a native environment
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {factory: 'ants:make', provider: native}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.kwargs
+# says: set environment.provider to gymnasium
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: Pendulum-v1, kwargs: {g: 9.81}}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.wrappers
+# says: set environment.provider to gymnasium
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1, wrappers: [{name: FlattenObservation}]}
+  stop: {envSteps: 1000}
+---
+# field: spec.evaluation.kwargs
+# says: no effect on a native environment
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: Pendulum-v1}
+  evaluation: {kwargs: {g: 1}}
+  stop: {envSteps: 1000}
+---
+# field: spec.model.encoder
+# says: no effect beside model.encoderFile
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  model: {encoder: mlp, encoderFile: mine.pt}
+  stop: {envSteps: 1000}
+---
+# field: spec.files.configMap
+# says: is not the name of a ConfigMap
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  files: {configMap: My_Files}
+  stop: {envSteps: 1000}

@@ -9,14 +9,14 @@ metadata: {name: job}
 spec:
   stop: {envSteps: 1000}
 ---
-# field: spec.environment.id
+# field: spec.environment.wrappers[0].name
 # says: is required
 # server: Required value
 apiVersion: rljob.dev/v1alpha1
 kind: RLJob
 metadata: {name: job}
 spec:
-  environment: {provider: native}
+  environment: {id: Ant-v5, wrappers: [{kwargs: {}}]}
   stop: {envSteps: 1000}
 ---
 # field: spec.stop

@@ -167,3 +167,44 @@ spec:
       metadata: {labels: {team: rl}}
       spec: {containers: [{name: trainer, resources: {limits: {cpu: 2}}}]}
   actors: {template: *pod}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: native-with-no-arguments}
+spec:
+  environment: {id: CartPole-v1, kwargs: {}}
+  evaluation: {}
+  stop: {envSteps: 1000}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: python}
+spec:
+  environment:
+    id: mine:Maze-v0
+    kwargs: {size: 9, walls: [[1, 2]], name: null, deep: {rate: 1e-3}}
+    wrappers: [{name: TimeLimit, kwargs: {max_episode_steps: 50}}, {name: 'mine:Shaped'}]
+    pixels: {width: 64, height: 48}
+    infoKeys: [success]
+    python: /opt/venv/bin/python
+    stepTimeoutSeconds: 0.5
+    startTimeoutSeconds: 600
+    maxRestarts: 0
+  model: {encoderFile: encoder.pt}
+  evaluation: {environments: 2, episodesPerEnvironment: 5, intervalSeconds: 0, kwargs: {size: 11}}
+  files: {configMap: maze.v2}
+  stop: {envSteps: 1000}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: factory}
+spec:
+  environment: {factory: 'lab.tasks:Maker.build', provider: pettingzoo}
+  stop: {envSteps: 1000}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: pool}
+spec:
+  environment: {id: Pong-v5, provider: envpool, atariPreprocessing: false}
+  stop: {envSteps: 1000}

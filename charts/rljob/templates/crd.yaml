@@ -476,17 +476,142 @@ spec:
               environment:
                 description: The task to learn.
                 properties:
-                  id:
-                    description: "The environment's name. Built in: CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1."
+                  atariPreprocessing:
+                    description: "Whether an Atari game gets the standard preprocessing: 84 by 84 grey frames, skipped and stacked by 4. Default: true."
+                    type: boolean
+                  factory:
+                    description: "In place of id: a Python function that makes the environment, as `module:function`."
                     maxLength: 253
                     type: string
+                  id:
+                    description: "The environment's name. `module:Name-v0` imports the module first. For PettingZoo it is the task's module. Built in: CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1."
+                    maxLength: 253
+                    type: string
+                  infoKeys:
+                    description: >-
+                      Numeric keys of the environment's info, whose means are reported in
+                      progress.info.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 16
+                    type: array
+                  kwargs:
+                    description: Keyword arguments for making the environment.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  maxRestarts:
+                    description: "How often one Python worker may be restarted within ten minutes. One more failure fails the job. Default: 5."
+                    format: int64
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  pixels:
+                    description: Observes rendered frames of this size in place of the state.
+                    properties:
+                      height:
+                        description: The height of a frame.
+                        format: int64
+                        maximum: 2048
+                        minimum: 1
+                        type: integer
+                      width:
+                        description: The width of a frame.
+                        format: int64
+                        maximum: 2048
+                        minimum: 1
+                        type: integer
+                    required:
+                    - height
+                    - width
+                    type: object
                   provider:
-                    description: "What implements the environment. Native ones are built into the trainer. Default: native."
+                    description: "What implements the environment. Native ones are built into the trainer, and the rest run in Python. Default: native if the id is built in, or else gymnasium."
                     enum:
                     - native
+                    - gymnasium
+                    - envpool
+                    - pettingzoo
+                    type: string
+                  python:
+                    description: The Python interpreter, by name or path. Left out, it is the one on PATH.
+                    maxLength: 4096
+                    type: string
+                  startTimeoutSeconds:
+                    description: "How long a Python worker may take to import and make its environments. Default: 300."
+                    exclusiveMinimum: true
+                    format: double
+                    maximum: 86400
+                    minimum: 0
+                    type: number
+                  stepTimeoutSeconds:
+                    description: "An environment that takes longer than this over a step or a reset is restarted. Default: 60."
+                    exclusiveMinimum: true
+                    format: double
+                    maximum: 86400
+                    minimum: 0
+                    type: number
+                  wrappers:
+                    description: Wrappers around the environment, innermost first.
+                    items:
+                      properties:
+                        kwargs:
+                          description: Its further arguments.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        name:
+                          description: >-
+                            A class in gymnasium.wrappers, or any callable as `module:Name`. Its first
+                            argument is the environment.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
+              evaluation:
+                description: "Plays the greedy policy beside training, as in `evaluation: {}`. Its episodes are never trained on."
+                properties:
+                  environments:
+                    description: "Environments that evaluate. They run on actor 0, apart from those that it trains on. Default: 8."
+                    format: int64
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  episodesPerEnvironment:
+                    description: "Whole episodes that each of them plays in one evaluation, all with the same weights. Default: 1."
+                    format: int64
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  intervalSeconds:
+                    description: "The least time from the start of one evaluation to the start of the next. Default: 30."
+                    format: double
+                    maximum: 1000000
+                    minimum: 0
+                    type: number
+                  kwargs:
+                    description: >-
+                      Replaces these keys of environment.kwargs, as for held-out data. The spaces
+                      must stay the same.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              files:
+                description: >-
+                  Where a cluster finds your Python modules and model.encoderFile. A local run
+                  looks beside the manifest, and then in the current folder.
+                properties:
+                  configMap:
+                    description: >-
+                      A ConfigMap in the job's namespace. Every worker has its keys as files, on the
+                      Python path.
+                    maxLength: 253
                     type: string
                 required:
-                - id
+                - configMap
                 type: object
               inference:
                 description: Where actions are chosen.
@@ -551,6 +676,10 @@ spec:
                     - natureCnn
                     - impalaResnet
                     - causalConv
+                    type: string
+                  encoderFile:
+                    description: "In place of encoder: your own PyTorch module, as written by `rljob.save_encoder`. A relative path is looked up as spec.files describes."
+                    maxLength: 4096
                     type: string
                   hidden:
                     description: The widths of the layers after the encoder. Left out, they follow the encoder.
@@ -778,11 +907,87 @@ spec:
             - stop
             type: object
             x-kubernetes-validations:
+            - fieldPath: .environment
+              message: "must have exactly one of id, factory; write, for example, id: CartPole-v1"
+              rule: "!(has(self.environment) && (has(self.environment.id) ? 1 : 0) + (has(self.environment.factory) ? 1 : 0) != 1)"
             - fieldPath: .environment.id
               message: >-
-                is not a built-in environment; use one of CartPole-v1, Acrobot-v1, Pendulum-v1,
-                CartPoleNoVelocity-v1
-              rule: "!(!(self.environment.id in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+                is not a built-in environment; remove environment.provider, or use one of
+                CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1
+              rule: "!(has(self.environment.id) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && !((has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.factory
+              message: must name a Python function; write module:function
+              rule: "!(has(self.environment.factory) && !self.environment.factory.matches('^[^ :.]+([.][^ :.]+)*:[^ :.]+([.][^ :.]+)*$'))"
+            - fieldPath: .files.configMap
+              message: is not the name of a ConfigMap; use only a-z, 0-9, '-' and '.'
+              rule: "!(has(self.files) && !self.files.configMap.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'))"
+            - fieldPath: .environment.factory
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.factory) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.wrappers
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.wrappers) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.atariPreprocessing
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.atariPreprocessing) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.pixels
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.pixels) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.infoKeys
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.infoKeys) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.python
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.python) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.stepTimeoutSeconds
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.stepTimeoutSeconds) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.startTimeoutSeconds
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.startTimeoutSeconds) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.maxRestarts
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.maxRestarts) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+            - fieldPath: .environment.kwargs
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.environment) && has(self.environment.kwargs) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && self.environment.kwargs != {})"
+            - fieldPath: .evaluation.kwargs
+              message: >-
+                has no effect on a native environment; set environment.provider to gymnasium,
+                or remove it
+              rule: "!(has(self.evaluation) && has(self.evaluation.kwargs) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && self.evaluation.kwargs != {})"
+            - fieldPath: .environment.id
+              message: is empty; fill it in, or remove it
+              rule: "!((has(self.environment) && has(self.environment.id) ? self.environment.id : '-') == '')"
+            - fieldPath: .environment.python
+              message: is empty; fill it in, or remove it
+              rule: "!((has(self.environment) && has(self.environment.python) ? self.environment.python : '-') == '')"
+            - fieldPath: .model.encoderFile
+              message: is empty; fill it in, or remove it
+              rule: "!((has(self.model) && has(self.model.encoderFile) ? self.model.encoderFile : '-') == '')"
+            - fieldPath: .model.encoder
+              message: has no effect beside model.encoderFile; remove one of the two
+              rule: "!(has(self.model) && has(self.model.encoderFile) && (has(self.model) && has(self.model.encoder) ? self.model.encoder : 'auto') != 'auto')"
             - fieldPath: .stop
               message: has no limit, so the job would never end; set envSteps, meanReturn or seconds
               rule: "!(!has(self.stop.envSteps) && !has(self.stop.meanReturn) && !has(self.stop.seconds))"
@@ -971,6 +1176,12 @@ spec:
             - fieldPath: .inference
               message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
               rule: "!(has(self.inference) != has(oldSelf.inference) || has(self.inference) && self.inference != oldSelf.inference)"
+            - fieldPath: .evaluation
+              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              rule: "!(has(self.evaluation) != has(oldSelf.evaluation) || has(self.evaluation) && self.evaluation != oldSelf.evaluation)"
+            - fieldPath: .files
+              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              rule: "!(has(self.files) != has(oldSelf.files) || has(self.files) && self.files != oldSelf.files)"
             - fieldPath: .actors.envsPerActor
               message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
               rule: "!(has(self.actors.envsPerActor) != has(oldSelf.actors.envsPerActor) || has(self.actors.envsPerActor) && self.actors.envsPerActor != oldSelf.actors.envsPerActor)"
@@ -1184,11 +1395,47 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  environmentRestarts:
+                    description: How often a Python environment has failed and been restarted.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   episodes:
                     description: Episodes that have ended in the steps trained on.
                     format: int64
                     minimum: 0
                     type: integer
+                  evaluation:
+                    description: The latest evaluation of the greedy policy.
+                    properties:
+                      episodes:
+                        description: How many episodes it played.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      meanReturn:
+                        description: The mean return of its episodes.
+                        format: double
+                        type: number
+                      updates:
+                        description: The updates behind the weights that it played.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                    required:
+                    - episodes
+                    - meanReturn
+                    - updates
+                    type: object
+                  info:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: The recent mean of each of environment.infoKeys that the environment has given.
+                    type: object
+                  lastEnvironmentError:
+                    description: The cause of the latest of those restarts. The actor's log has the traceback.
+                    type: string
                   meanReturn:
                     description: The mean return of the last 100 episodes. Absent until one has ended.
                     format: double

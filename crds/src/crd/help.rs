@@ -11,6 +11,7 @@ use crate::{
 pub fn additions() -> Vec<(String, String)> {
     let mut sentences = vec![
         ("environment.id".into(), format!("Built in: {}.", NATIVE_ENVIRONMENTS.join(", "))),
+        ("environment.provider".into(), "Default: native if the id is built in, or else gymnasium.".into()),
         ("algorithm".into(), format!("Default: {}.", ALGORITHMS[0].algorithm)),
         ("training.optimizer".into(), "Default: adam.".into()),
     ];
@@ -63,7 +64,13 @@ fn own(d: &Defaults) -> Vec<(String, Value)> {
 /// The defaults of all other fields, under one algorithm.
 fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
     vec![
-        ("environment.provider", json!("native")),
+        ("environment.atariPreprocessing", json!(true)),
+        ("environment.stepTimeoutSeconds", json!(defaults::STEP_TIMEOUT_SECONDS)),
+        ("environment.startTimeoutSeconds", json!(defaults::START_TIMEOUT_SECONDS)),
+        ("environment.maxRestarts", json!(defaults::MAX_RESTARTS)),
+        ("evaluation.environments", json!(defaults::EVALUATION_ENVIRONMENTS)),
+        ("evaluation.episodesPerEnvironment", json!(defaults::EVALUATION_EPISODES)),
+        ("evaluation.intervalSeconds", json!(defaults::EVALUATION_INTERVAL_SECONDS)),
         ("algorithm.impala.rhoClip", json!(defaults::RHO_CLIP)),
         ("algorithm.impala.cClip", json!(defaults::C_CLIP)),
         ("algorithm.ppo.clip", json!(defaults::PPO_CLIP)),
@@ -109,7 +116,7 @@ mod tests {
     use crate::Settings;
 
     fn resolved(algorithm: &str, path: &str, value: Value) -> Settings {
-        let mut spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {}, "algorithm": {algorithm: {}}});
+        let mut spec = json!({"environment": {"id": "ALE/Pong-v5"}, "stop": {}, "algorithm": {algorithm: {}}});
         *path.split('.').fold(&mut spec, |node, name| &mut node[name]) = value;
         // Only the field under test may be null: a null `replicas` does not deserialise.
         spec["actors"].as_object_mut().into_iter().for_each(|actors| actors.retain(|_, value| !value.is_null()));

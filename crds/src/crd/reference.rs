@@ -9,7 +9,9 @@ use crate::{
 };
 
 /// The schema's own order is alphabetical. These come first, as a manifest has them.
-const ORDER: [&str; 12] = [
+const ORDER: [&str; 16] = [
+    "id",
+    "factory",
     "environment",
     "algorithm",
     "model",
@@ -18,6 +20,8 @@ const ORDER: [&str; 12] = [
     "learners",
     "inference",
     "actors",
+    "evaluation",
+    "files",
     "impala",
     "ppo",
     "a2c",

@@ -37,16 +37,61 @@ pub fn on_the_job() -> Vec<Rule> {
 }
 
 pub fn on_the_spec() -> Vec<Rule> {
-    let groups = [choices(), batches(), schedules(), placement(), a3c(), deterministic(), edits()];
+    let groups = [environment(), choices(), batches(), schedules(), placement(), a3c(), deterministic(), edits()];
     groups.into_iter().flatten().collect()
+}
+
+fn environment() -> Vec<Rule> {
+    const DOTTED: &str = "[^ :.]+([.][^ :.]+)*";
+    let built_in = format!("{} in ['{}']", get("environment.id", "''"), NATIVE_ENVIRONMENTS.join("', '"));
+    let native = format!("(has(self.environment.provider) ? self.environment.provider == 'native' : {built_in})");
+    let needs_python = [
+        "environment.factory",
+        "environment.wrappers",
+        "environment.atariPreprocessing",
+        "environment.pixels",
+        "environment.infoKeys",
+        "environment.python",
+        "environment.stepTimeoutSeconds",
+        "environment.startTimeoutSeconds",
+        "environment.maxRestarts",
+    ];
+    let message = "has no effect on a native environment; set environment.provider to gymnasium, or remove it";
+    let not_native = needs_python.map(|path| refuse(path, format!("{} && {native}", has(path)), message));
+    let no_arguments = ["environment.kwargs", "evaluation.kwargs"]
+        .map(|path| refuse(path, format!("{} && {native} && self.{path} != {{}}", has(path)), message));
+    let not_empty = ["environment.id", "environment.python", "model.encoderFile"]
+        .map(|path| refuse(path, format!("{} == ''", get(path, "'-'")), "is empty; fill it in, or remove it"));
+    let others = [
+        exactly_one("environment", &["id", "factory"], "id: CartPole-v1"),
+        refuse(
+            "environment.id",
+            format!("has(self.environment.id) && {native} && !({built_in})"),
+            format!(
+                "is not a built-in environment; remove environment.provider, or use one of {}",
+                NATIVE_ENVIRONMENTS.join(", ")
+            ),
+        ),
+        refuse(
+            "environment.factory",
+            format!("has(self.environment.factory) && !self.environment.factory.matches('^{DOTTED}:{DOTTED}$')"),
+            "must name a Python function; write module:function",
+        ),
+        refuse(
+            "files.configMap",
+            "has(self.files) && !self.files.configMap.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')",
+            "is not the name of a ConfigMap; use only a-z, 0-9, '-' and '.'",
+        ),
+    ];
+    others.into_iter().chain(not_native).chain(no_arguments).chain(not_empty).collect()
 }
 
 fn choices() -> Vec<Rule> {
     vec![
         refuse(
-            "environment.id",
-            format!("!(self.environment.id in ['{}'])", NATIVE_ENVIRONMENTS.join("', '")),
-            format!("is not a built-in environment; use one of {}", NATIVE_ENVIRONMENTS.join(", ")),
+            "model.encoder",
+            format!("{} && {} != 'auto'", has("model.encoderFile"), get("model.encoder", "'auto'")),
+            "has no effect beside model.encoderFile; remove one of the two",
         ),
         refuse(
             "stop",
@@ -234,7 +279,7 @@ fn deterministic() -> Vec<Rule> {
 
 /// Comparing objects also compares what is inside a schemaless pod template.
 fn edits() -> Vec<Rule> {
-    let sections = ["environment", "algorithm", "model", "training", "learners", "inference"];
+    let sections = ["environment", "algorithm", "model", "training", "learners", "inference", "evaluation", "files"];
     let immutable = sections.into_iter().chain(["actors.envsPerActor", "actors.groups", "actors.template"]);
     let rule = |path| {
         refuse(

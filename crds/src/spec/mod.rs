@@ -5,17 +5,21 @@
 //! until [`Settings::resolve`](crate::Settings::resolve).
 
 mod algorithm;
+mod environment;
 mod training;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{algorithm::*, training::*};
-use crate::{defaults, settings::Location, status::RLJobStatus, worker::Limits};
+pub use self::{algorithm::*, environment::*, training::*};
+use crate::{
+    defaults,
+    settings::{Files, Location},
+    status::RLJobStatus,
+    worker::Limits,
+};
 
-/// The environments that are built in.
-pub const NATIVE_ENVIRONMENTS: [&str; 4] = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "CartPoleNoVelocity-v1"];
 /// A DNS label's 63 characters, less the longest suffix of a pod's name.
 pub const MAX_NAME_LENGTH: usize = 63 - "-learner-999-99999".len();
 
@@ -67,22 +71,11 @@ pub struct RLJobSpec {
     /// The workers that step environments.
     #[serde(default)]
     pub actors: ActorsSpec,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct EnvironmentSpec {
-    /// The environment's name.
-    #[schemars(length(max = 253))]
-    pub id: String,
-    /// What implements the environment. Native ones are built into the trainer.
-    pub provider: Option<Provider>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Provider {
-    Native,
+    /// Plays the greedy policy beside training, as in `evaluation: {}`. Its episodes are never trained on.
+    pub evaluation: Option<EvaluationSpec>,
+    /// Where a cluster finds your Python modules and model.encoderFile. A local run looks beside the manifest, and
+    /// then in the current folder.
+    pub files: Option<Files>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -166,7 +159,7 @@ impl Default for ActorsSpec {
     }
 }
 
-/// The full schema of a pod would make the CRD too large for `kubectl apply`.
-fn schemaless(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+/// Any mapping. For a pod template, the full schema would make the CRD too large for `kubectl apply`.
+pub(crate) fn schemaless(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

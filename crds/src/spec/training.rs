@@ -15,6 +15,10 @@ const MAX_SEED: u64 = (1 << 53) - 1;
 pub struct ModelSpec {
     /// What reads observations. auto picks from the observation space, per key for a dictionary.
     pub encoder: Option<Encoder>,
+    /// In place of encoder: your own PyTorch module, as written by `rljob.save_encoder`. A relative path is looked
+    /// up as spec.files describes.
+    #[schemars(length(max = 4096))]
+    pub encoder_file: Option<String>,
     /// The widths of the layers after the encoder. Left out, they follow the encoder.
     #[schemars(length(max = 16), inner(range(min = 1, max = 16_384)))]
     pub hidden: Option<Vec<u32>>,

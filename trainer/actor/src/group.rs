@@ -1,10 +1,10 @@
 //! One group of environments, filling orders one at a time.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use rljob_core::{
     actions::ActionLayout,
-    env::{Env, Transitions},
+    env::{Env, EnvError, Transitions},
     recorder::forget_ended,
     seed::Key,
 };
@@ -16,6 +16,7 @@ use rljob_proto::{
 use crate::{
     ActorError,
     local::SharedModel,
+    news::Newsroom,
     orders::{Inbox, Order},
 };
 
@@ -23,11 +24,24 @@ use crate::{
 pub enum Unfilled {
     /// The learner gives the credit to someone else, and the environments carry on from where they are.
     SessionLost,
+    /// An environment was restarted, so the unrolls under way are void and must be begun again.
+    Restarted,
     Failed(ActorError),
+}
+
+/// Repeats `unroll` until no restart cuts it short. The environments limit how often that can be.
+pub fn until_whole<T>(mut unroll: impl FnMut() -> Result<T, Unfilled>) -> Result<T, Unfilled> {
+    loop {
+        match unroll() {
+            Err(Unfilled::Restarted) => {}
+            result => return result,
+        }
+    }
 }
 
 pub struct Group {
     env: Box<dyn Env>,
+    news: Arc<Newsroom>,
     pub layout: ActionLayout,
     pub unroll_length: usize,
     key: Key,
@@ -48,17 +62,18 @@ pub struct Start {
 }
 
 impl Group {
-    pub fn new(env: Box<dyn Env>, key: Key, unroll_length: usize) -> Self {
+    pub fn new(env: Box<dyn Env>, key: Key, unroll_length: usize, news: Arc<Newsroom>) -> Self {
         let (layout, unrolls) = (ActionLayout::new(&env.spaces().action), vec![0; env.count()]);
-        Self { env, layout, unroll_length, key, unrolls, state: Vec::new(), cursor: 0 }
+        Self { env, news, layout, unroll_length, key, unrolls, state: Vec::new(), cursor: 0 }
     }
 
     pub fn serve(mut self, inbox: Inbox, model: Option<&SharedModel>) -> Result<(), ActorError> {
         for order in inbox.filter(|order| !order.actions.is_disconnected()) {
             let filled = match model {
                 Some(model) => model.fill(&order, &mut self),
-                None => self.stream(&order),
+                None => until_whole(|| self.stream(&order)),
             };
+            self.news.info(self.env.take_metrics());
             if let Err(Unfilled::Failed(error)) = filled {
                 return Err(error);
             }
@@ -86,9 +101,9 @@ impl Group {
         Ok(())
     }
 
-    /// Begins an unroll of `wanted` environments, or of all if there are fewer.
+    /// Begins an unroll of `wanted` members and the rest of their environments, or of all if there are fewer.
     pub fn start(&mut self, wanted: usize) -> Start {
-        let (size, count) = (self.env.count(), wanted.clamp(1, self.env.count()));
+        let (size, count) = (self.env.count(), wanted.max(1).next_multiple_of(self.env.agents()).min(self.env.count()));
         let first = self.cursor.min(size - count);
         let members = first..first + count;
         self.cursor = members.end % size;
@@ -113,9 +128,15 @@ impl Group {
     pub fn step(&mut self, members: Range<usize>, mut actions: Vec<f32>) -> Result<(Vec<u8>, Transitions), Unfilled> {
         self.layout.clip(&mut actions);
         let mut transitions = Transitions::default();
-        let stepped = self.env.step(members.clone(), &actions, &mut transitions);
-        stepped.map_err(|fault| Unfilled::Failed(ActorError::Environment(fault.into())))?;
-        Ok((self.observe(members), transitions))
+        match self.env.step(members.clone(), &actions, &mut transitions) {
+            Ok(()) => Ok((self.observe(members), transitions)),
+            Err(EnvError::Restarted(cause)) => {
+                self.news.restart(cause);
+                self.state.fill(0.);
+                Err(Unfilled::Restarted)
+            }
+            Err(error) => Err(Unfilled::Failed(error.into())),
+        }
     }
 
     fn observe(&self, members: Range<usize>) -> Vec<u8> {

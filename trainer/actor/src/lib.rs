@@ -8,23 +8,29 @@
 //!
 //! An order is one grant. A group that is idle takes the oldest, and between orders it belongs to no learner.
 
+mod evaluation;
 mod group;
 mod local;
+mod news;
 mod orders;
 mod session;
 
 use std::{sync::Arc, thread, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use rljob_core::{Fault, env::Env, seed::Key};
+use rljob_core::{
+    Fault,
+    env::{Env, EnvError},
+    seed::Key,
+};
 use rljob_proto::{
     MAX_MESSAGE_BYTES,
     auth::{ConnectError, Token},
-    v1::Hello,
+    v1::{Hello, acting_client::ActingClient},
 };
 
-pub use crate::local::Model;
-use crate::{group::Group, local::SharedModel, session::Session};
+pub use crate::{evaluation::Evaluator, local::Model};
+use crate::{group::Group, local::SharedModel, news::Newsroom, session::Session};
 
 /// How long a learner may stay out of reach. A cluster can take this long to add a node.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
@@ -43,6 +49,7 @@ pub struct Actor {
     pub model: Option<Model>,
     /// Whether learners name the group for each grant.
     pub lockstep: bool,
+    pub evaluator: Option<Evaluator>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,8 +65,8 @@ pub enum ActorError {
     Refused { learner: String, cause: String },
     #[error("learner {learner} was out of reach for {} s: {cause}", PATIENCE.as_secs())]
     Unreachable { learner: String, cause: String },
-    #[error("the environment failed: {0}")]
-    Environment(Fault),
+    #[error(transparent)]
+    Environment(#[from] EnvError),
     #[error("the model failed: {0}")]
     Model(Fault),
 }
@@ -70,19 +77,30 @@ impl Actor {
         let hello = self.hello()?;
         let model = self.model.map(|model| Arc::new(SharedModel::new(model)));
         let (router, inboxes) = orders::channels(self.groups.len(), self.lockstep);
-        let (failed, failure) = flume::bounded(self.groups.len());
+        let (failed, failure) = flume::bounded(self.groups.len() + 1);
+        let news = Arc::new(Newsroom::new(self.index));
         for ((env, key), inbox) in self.groups.into_iter().zip(inboxes) {
-            let (group, model, failed) = (Group::new(env, key, self.unroll_length), model.clone(), failed.clone());
+            let group = Group::new(env, key, self.unroll_length, news.clone());
+            let (model, failed) = (model.clone(), failed.clone());
             thread::spawn(move || group.serve(inbox, model.as_deref()).map_err(|error| failed.send(error).ok()));
         }
 
-        let sessions = self.learners.iter().map(|learner| {
-            Session { learner, hello: &hello, router: &router, model: model.as_deref() }.keep(&self.token)
+        let connections = self.learners.iter().map(|learner| self.token.connect(learner));
+        let client = |connection| ActingClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let clients = connections.map(|connection| connection.map(client)).collect::<Result<Vec<_>, _>>()?;
+        if let Some(evaluator) = self.evaluator {
+            let (runtime, learner, news) = (tokio::runtime::Handle::current(), clients[0].clone(), news.clone());
+            thread::spawn(move || failed.send(evaluator.run(&runtime, learner, &news)).ok());
+        }
+
+        let sessions = self.learners.iter().zip(&clients).map(|(learner, client)| {
+            Session { learner, hello: &hello, router: &router, model: model.as_deref() }.keep(client.clone())
         });
         let mut sessions: FuturesUnordered<_> = sessions.collect();
         tokio::select! {
             Some(result) = sessions.next() => result?,
             Ok(error) = failure.recv_async() => return Err(error),
+            never = news.broadcast(&clients) => match never {},
         }
         // A learner that is a moment behind would take this actor's exit for a loss.
         tokio::time::timeout(FAREWELL, sessions.count()).await.ok();
@@ -99,10 +117,10 @@ impl Actor {
         }
         let slots = match self.model {
             // A gradient holds the model from its first step to its last, so a second grant could only grow stale.
-            Some(Model::Gradients { .. }) => 1,
+            Some(Model::Gradients(_)) => 1,
             _ => self.groups.len().div_ceil(self.learners.len()),
         };
-        let group_size = sizes().min().unwrap_or(0) as u32;
-        Ok(Hello { actor: self.index, spaces: Some(spaces.into()), slots: slots as u32, group_size })
+        let (group_size, agents) = (sizes().min().unwrap_or(0) as u32, self.groups[0].0.agents() as u32);
+        Ok(Hello { actor: self.index, spaces: Some(spaces.into()), slots: slots as u32, group_size, agents })
     }
 }

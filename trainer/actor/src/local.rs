@@ -4,8 +4,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rljob_core::{
     Fault,
+    env::EnvError,
     policy::{GradientSource, Policy, Weights},
     recorder::{Inference, Recorder},
+    seed::Key,
     unrolls::{Shape, Unrolls},
 };
 use rljob_proto::{
@@ -16,7 +18,7 @@ use rljob_proto::{
 
 use crate::{
     ActorError,
-    group::{Group, Start, Unfilled},
+    group::{Group, Start, Unfilled, until_whole},
     orders::Order,
 };
 
@@ -24,7 +26,7 @@ pub enum Model {
     /// The actor delivers unrolls.
     Policy(Box<dyn Policy>),
     /// The actor delivers the gradient of each batch.
-    Gradients { source: Box<dyn GradientSource>, batch_size: u64 },
+    Gradients(Box<dyn GradientSource>),
 }
 
 struct Loaded {
@@ -37,7 +39,7 @@ impl Loaded {
     fn parts(&mut self) -> (&mut dyn Policy, &mut Inference) {
         match &mut self.model {
             Model::Policy(policy) => (policy.as_mut(), &mut self.inference),
-            Model::Gradients { source, .. } => (source.as_mut(), &mut self.inference),
+            Model::Gradients(source) => (source.as_mut(), &mut self.inference),
         }
     }
 
@@ -56,7 +58,7 @@ pub struct SharedModel {
 }
 
 /// A panic ends the process, so a poisoned lock is never seen for long.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -90,22 +92,23 @@ impl SharedModel {
 
     pub fn fill(&self, order: &Order, group: &mut Group) -> Result<(), Unfilled> {
         let mut loaded = self.newest().map_err(failed)?;
-        let (count, state_size) = (order.grant.unrolls as usize, loaded.parts().0.state_size());
+        let (grant, state_size) = (&order.grant, loaded.parts().0.state_size());
         let content = if let Model::Policy(_) = loaded.model {
             drop(loaded);
-            Content::Unrolls(collect(group, count, state_size, |recorder| self.newest()?.decide(recorder))?.into())
+            Content::Unrolls(collect(group, grant, state_size, |recorder| self.newest()?.decide(recorder))?.into())
         } else {
             // The weights that act must be those that are differentiated, so the model stays locked.
-            let unrolls = collect(group, count, state_size, |recorder| loaded.decide(recorder))?;
-            let Loaded { model: Model::Gradients { source, batch_size }, version, .. } = &mut *loaded else {
+            let unrolls = collect(group, grant, state_size, |recorder| loaded.decide(recorder))?;
+            let Loaded { model: Model::Gradients(source), version, .. } = &mut *loaded else {
                 unreachable!("the model's kind never changes")
             };
-            let gradient = source.gradient(&unrolls, *version * *batch_size).map_err(failed)?;
+            let gradient = source.gradient(&unrolls, grant.env_steps).map_err(failed)?;
             Content::Gradient(v1::Gradient {
                 version: *version,
                 values: pack(&gradient.values),
                 statistics: pack(&gradient.statistics),
                 returns: pack(&unrolls.returns),
+                steps: unrolls.present_versions().count() as u64,
             })
         };
         let parts = chunks::split(&v1::Delivery { ticket: order.grant.ticket, content: Some(content) });
@@ -113,10 +116,10 @@ impl SharedModel {
     }
 }
 
-/// Goes round the group as often as `count` unrolls take.
+/// Goes round the group as often as the grant takes.
 fn collect(
     group: &mut Group,
-    count: usize,
+    grant: &v1::Grant,
     state_size: usize,
     mut decide: impl FnMut(&mut Recorder) -> Result<(), Fault>,
 ) -> Result<Unrolls, Unfilled> {
@@ -130,15 +133,16 @@ fn collect(
             decide(&mut recorder).map_err(failed)?;
             let (observations, transitions) = group.step(members.clone(), recorder.actions().to_vec())?;
             let recorded = recorder.observe(&observations, &transitions);
-            recorded.map_err(|error| Unfilled::Failed(ActorError::Environment(error.into())))?;
+            recorded.map_err(|error| Unfilled::Failed(EnvError::Failed(error.to_string()).into()))?;
         }
         group.remember(members, recorder.state());
         Ok(recorder.finish())
     };
-    let mut all = unroll(count)?;
+    let count = grant.unrolls as usize;
+    let mut all = until_whole(|| unroll(count))?;
     while all.count() < count {
-        let more = unroll(count - all.count())?;
+        let more = until_whole(|| unroll(count - all.count()))?;
         all.extend(&more, 0..more.count());
     }
-    Ok(all)
+    Ok(all.trimmed(count, Key(grant.ticket)))
 }

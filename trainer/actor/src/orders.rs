@@ -71,7 +71,7 @@ mod tests {
     fn in_lockstep_a_group_takes_its_own_orders_by_position() {
         let (router, inboxes) = channels(2, true);
         for (ticket, group, position, unrolls) in [(0, 1, 5, 1), (1, 1, 2, 3), (2, 0, 0, 4), (3, 1, 0, 2)] {
-            let grant = Grant { ticket, unrolls, turn: Some(Turn { group, position }) };
+            let grant = Grant { ticket, unrolls, turn: Some(Turn { group, position }), env_steps: 0 };
             router.send(Order { grant, outbox: flume::bounded(1).0, actions: flume::bounded(1).1 }).unwrap();
         }
         drop(router);

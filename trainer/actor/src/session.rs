@@ -9,8 +9,8 @@ use std::{
 use futures::{StreamExt, stream};
 use rljob_core::policy::Weights;
 use rljob_proto::{
-    MAX_MESSAGE_BYTES, Malformed,
-    auth::Token,
+    Malformed,
+    auth::Connection,
     chunks::Assembler,
     packing::unpack,
     root_cause,
@@ -36,9 +36,8 @@ pub struct Session<'a> {
 
 impl Session<'_> {
     /// Returns when the learner says that the job is over.
-    pub async fn keep(self, token: &Token) -> Result<(), ActorError> {
+    pub async fn keep(self, mut client: ActingClient<Connection>) -> Result<(), ActorError> {
         let learner = self.learner;
-        let mut client = ActingClient::new(token.connect(learner)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let (mut last_contact, mut pause, mut logged) = (Instant::now(), RETRY.0, String::new());
         loop {
             let (outbox, outgoing) = flume::bounded(OUTBOX);

@@ -23,6 +23,15 @@ pub struct JobArgs {
 }
 
 impl JobArgs {
+    /// Where a local run looks for the user's files: beside the manifest, and then in the current folder.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let beside = self.file.parent().filter(|_| self.file != Path::new("-"));
+        let folders = beside.into_iter().chain([Path::new(".")]).filter_map(|folder| folder.canonicalize().ok());
+        let mut folders: Vec<PathBuf> = folders.collect();
+        folders.dedup();
+        folders
+    }
+
     pub fn load(&self) -> Result<RLJob> {
         let mut jobs = read(&self.file, &self.overrides)?;
         if jobs.len() > 1 {

@@ -42,7 +42,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Run { job, output } => job.load().and_then(|job| run::run(&job, output.as_deref())),
+        Command::Run { job, output } => {
+            job.load().and_then(|loaded| run::run(&loaded, &job.folders(), output.as_deref()))
+        }
         Command::Validate { files } => Ok(validate::validate(&files)),
         Command::Plan { job, json } => job.load().and_then(|job| plan::print(&job, json)).map(|()| ExitCode::SUCCESS),
     };

@@ -18,6 +18,7 @@ pub enum Purpose {
     Minibatches,
     Environments,
     Sampling,
+    Evaluation,
 }
 
 /// Names a stream of random numbers.

@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use crate::env::{Ending, Transitions};
+use crate::{
+    env::{Ending, Transitions},
+    seed::Key,
+};
 
 /// The sizes that all of a job's unrolls share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +37,7 @@ pub struct Unrolls {
     pub state: Vec<f32>,
     /// One observation for each [`Ending::Truncated`], in the order of `endings`.
     pub final_observations: Vec<u8>,
-    /// One episode return for each ending, in the order of `endings`.
+    /// One episode return for each ending, in the order of `endings`. NaN where there is none to report.
     pub returns: Vec<f64>,
 }
 
@@ -74,6 +77,19 @@ impl Unrolls {
     /// `B * T`.
     pub fn steps(&self) -> usize {
         self.rewards.len()
+    }
+
+    /// The version of the weights behind each step that is not padding.
+    pub fn present_versions(&self) -> impl Iterator<Item = u64> {
+        let steps = self.versions.iter().zip(&self.endings);
+        steps.filter(|(_, ending)| **ending != Ending::Absent).map(|(version, _)| *version)
+    }
+
+    /// Keeps a run of `count` unrolls. `key` places it, so that no agent of an environment is always left out.
+    pub fn trimmed(self, count: usize, key: Key) -> Self {
+        let surplus = self.count() - count;
+        let first = (key.rng().bits() % (surplus as u64 + 1)) as usize;
+        if surplus == 0 { self } else { self.slice(first..first + count) }
     }
 
     /// Appends some of `other`'s unrolls.

@@ -8,11 +8,14 @@ use std::{
     time::Duration,
 };
 
+use rljob_core::policy::Weights;
 use rljob_crds::{
     outcome::{Outcome, Progress},
     worker::Limits,
 };
 use rljob_proto::v1::Report;
+
+use crate::digest::Digest;
 
 #[derive(Debug, Default)]
 pub(crate) struct Notes {
@@ -23,6 +26,15 @@ pub(crate) struct Notes {
     pub parameters: Option<u64>,
     pub metrics: Vec<(&'static str, f64)>,
     pub limits: Limits,
+    pub digest: Digest,
+    /// The newest, for evaluation.
+    pub weights: Option<Weights>,
+}
+
+impl Notes {
+    fn full_progress(&self) -> Option<Progress> {
+        self.progress.clone().map(|progress| self.digest.add_to(progress))
+    }
 }
 
 #[derive(Debug)]
@@ -61,7 +73,7 @@ impl Board {
     pub(crate) fn report(&self) -> Report {
         let notes = self.notes();
         Report {
-            progress: notes.progress.clone().map(Into::into),
+            progress: notes.full_progress().map(Into::into),
             waiting: notes.waiting.clone().unwrap_or_default(),
             actors: notes.actors as u32,
             parameters: notes.parameters.unwrap_or_default(),
@@ -73,6 +85,6 @@ impl Board {
     /// Adds the last known figures to an outcome.
     pub fn annotate(&self, outcome: Outcome) -> Outcome {
         let notes = self.notes();
-        Outcome { progress: notes.progress.clone(), parameters: notes.parameters, ..outcome }
+        Outcome { progress: notes.full_progress(), parameters: notes.parameters, ..outcome }
     }
 }

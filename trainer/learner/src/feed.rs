@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rljob_agent::Agent;
+use rljob_agent::{Agent, Position};
 use rljob_core::{policy::Gradient, space::Spaces, unrolls::Unrolls};
 
 use crate::LearnerError;
@@ -22,23 +22,26 @@ pub enum Batch {
     Gradient {
         gradient: Gradient,
         version: u64,
+        steps: u64,
         returns: Vec<f64>,
     },
 }
 
 impl Batch {
     /// Of the episodes that ended in it.
-    pub fn returns(&self) -> &[f64] {
-        match self {
-            Self::Unrolls(Unrolls { returns, .. }) | Self::Gradient { returns, .. } => returns,
-        }
+    pub fn returns(&self) -> Vec<f64> {
+        let (Self::Unrolls(Unrolls { returns, .. }) | Self::Gradient { returns, .. }) = self;
+        returns.iter().copied().filter(|total| !total.is_nan()).collect()
     }
 
-    /// The sum of each sample's lag, when this is trained on after `updates` updates.
-    pub fn total_lag(&self, updates: u64, batch_size: u64) -> u64 {
+    /// The steps that are not padding, and the sum of their lags when they are trained on after `updates` updates.
+    pub fn steps_and_lag(&self, updates: u64) -> (u64, u64) {
+        let lag = |version: u64| updates.saturating_sub(version);
         match self {
-            Self::Unrolls(unrolls) => unrolls.versions.iter().map(|&version| updates.saturating_sub(version)).sum(),
-            Self::Gradient { version, .. } => updates.saturating_sub(*version) * batch_size,
+            Self::Unrolls(unrolls) => {
+                unrolls.present_versions().fold((0, 0), |(steps, total), version| (steps + 1, total + lag(version)))
+            }
+            Self::Gradient { version, steps, .. } => (*steps, lag(*version) * steps),
         }
     }
 }
@@ -51,6 +54,6 @@ pub trait Supply {
     /// A learner's first rank waits at most `patience`, and its other ranks wait for the first.
     fn next(&mut self, patience: Duration) -> Result<Option<Feed>, LearnerError>;
 
-    /// Offers the weights after `version` updates for acting.
-    fn publish(&mut self, version: u64, agent: &mut Agent) -> Result<(), LearnerError>;
+    /// Offers the weights at `position` for acting.
+    fn publish(&mut self, position: Position, agent: &mut Agent) -> Result<(), LearnerError>;
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use flume::{Receiver, RecvTimeoutError, Sender};
-use rljob_agent::Agent;
+use rljob_agent::{Agent, Position};
 use rljob_core::policy::Weights;
 
 use crate::{
@@ -58,10 +58,10 @@ impl Supply for Lead {
         Ok(feed)
     }
 
-    fn publish(&mut self, version: u64, agent: &mut Agent) -> Result<(), LearnerError> {
-        let weights = Weights { version, values: Arc::new(agent.weights()?) };
+    fn publish(&mut self, position: Position, agent: &mut Agent) -> Result<(), LearnerError> {
+        let weights = Weights { version: position.updates, values: Arc::new(agent.weights()?) };
         self.events
-            .send(Event::Published { weights, state_size: agent.state_size() })
+            .send(Event::Published { weights, env_steps: position.env_steps, state_size: agent.state_size() })
             .map_err(|_| LearnerError::ServingStopped)
     }
 }

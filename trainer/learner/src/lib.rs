@@ -9,6 +9,7 @@
 
 mod board;
 mod children;
+mod digest;
 mod error;
 mod feed;
 mod lead;

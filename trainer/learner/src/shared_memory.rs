@@ -11,7 +11,7 @@ use std::{
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use prost::Message;
-use rljob_agent::Agent;
+use rljob_agent::{Agent, Position};
 use rljob_core::{
     space::Spaces,
     unrolls::{Shape, Unrolls},
@@ -136,7 +136,7 @@ impl Supply for Reader {
     }
 
     /// The first rank has the same weights, and publishes them.
-    fn publish(&mut self, _: u64, _: &mut Agent) -> Result<(), LearnerError> {
+    fn publish(&mut self, _: Position, _: &mut Agent) -> Result<(), LearnerError> {
         Ok(())
     }
 }

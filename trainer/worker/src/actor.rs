@@ -26,7 +26,16 @@ pub fn run(Launch { config, token }: Launch) -> Result<Outcome> {
     };
     let training = config.settings.training;
     let (unroll_length, lockstep) = (training.unroll_length as usize, training.lockstep_actors.is_some());
-    let actor = Actor { index: config.index, learners: config.learners, token, unroll_length, groups, model, lockstep };
+    let actor = Actor {
+        index: config.index,
+        learners: config.learners,
+        token,
+        unroll_length,
+        groups,
+        model,
+        lockstep,
+        evaluator: None,
+    };
     exit::until_interrupted(async {
         let Err(error) = actor.run().await else { return Outcome::success("JobFinished", "the job is over") };
         let (reason, retryable) = match error {
@@ -63,10 +72,7 @@ fn model(settings: &Settings, spaces: &Spaces) -> Result<Option<Model>, AgentErr
     // Actors scale by their number, and each is given about one core.
     tch::set_num_threads(1);
     Ok(Some(match settings.algorithm {
-        Algorithm::A3c(_) => {
-            let batch_size = settings.training.batch_size.into();
-            Model::Gradients { source: rljob_agent::gradient_source(settings, spaces)?, batch_size }
-        }
+        Algorithm::A3c(_) => Model::Gradients(rljob_agent::gradient_source(settings, spaces)?),
         _ => Model::Policy(rljob_agent::policy(settings, spaces, tch::Device::Cpu)?),
     }))
 }

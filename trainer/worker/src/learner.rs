@@ -12,14 +12,15 @@ use tokio::process::Command;
 
 use crate::{
     config::{Launch, variable},
-    exit,
+    exit, files,
 };
 
 pub fn run(Launch { config, token }: Launch, link: Option<Link>) -> Result<Outcome> {
     let Role::Learner(plan) = config.role else { bail!("this learner was given an actor's configuration") };
     let address = variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
     let board = Arc::new(Board::new(plan.limits));
-    let learner = Learner { plan, settings: config.settings, learners: config.learners, address, token };
+    let settings = files::with_encoder_found(config.settings)?;
+    let learner = Learner { plan, settings, learners: config.learners, address, token };
     if let Err(error) = learner.claim_devices() {
         return Ok(error.outcome());
     }

@@ -3,6 +3,7 @@
 mod actor;
 mod config;
 mod exit;
+mod files;
 mod learner;
 
 use std::io::IsTerminal;

@@ -1,7 +1,7 @@
 //! Progress as it happens: one live line on a terminal, and plain lines anywhere else.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     time::{Duration, Instant},
 };
 
@@ -20,6 +20,8 @@ pub struct Display {
     bar: ProgressBar,
     /// When the last plain line was printed, and whether the job was waiting.
     printed: RefCell<Option<(Instant, bool)>>,
+    /// The environment restarts that have been mentioned.
+    restarts: Cell<u64>,
 }
 
 impl Display {
@@ -28,10 +30,11 @@ impl Display {
         let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout()).with_style(style);
         bar.set_message("starting");
         bar.tick();
-        Self { limits, bar, printed: RefCell::default() }
+        Self { limits, bar, printed: RefCell::default(), restarts: Cell::new(0) }
     }
 
     pub fn show(&self, progress: Option<&Progress>, waiting: &str) {
+        progress.into_iter().for_each(|progress| self.mention_restarts(progress));
         let line = match progress {
             Some(progress) if waiting.is_empty() => figures(progress, &self.limits),
             Some(progress) => format!("{} steps  {waiting}", HumanCount(progress.env_steps)),
@@ -50,12 +53,20 @@ impl Display {
         }
     }
 
+    fn mention_restarts(&self, progress: &Progress) {
+        let count = progress.environment_restarts;
+        if let Some(cause) = progress.last_environment_error.as_ref().filter(|_| count > self.restarts.replace(count)) {
+            self.note(&format!("environment restart {count} (the actor's log has the traceback): {cause}"));
+        }
+    }
+
     pub fn note(&self, note: &str) {
         self.bar.suspend(|| complain(note));
     }
 
     pub fn finish(&self, summary: &Summary) {
         self.bar.finish_and_clear();
+        self.mention_restarts(&summary.progress);
         if summary.progress.updates > 0 {
             say(figures(&summary.progress, &self.limits));
         }
@@ -68,11 +79,12 @@ impl Display {
 fn figures(progress: &Progress, limits: &Limits) -> String {
     let goal = |limit: Option<String>| limit.map(|limit| format!("/{limit}")).unwrap_or_default();
     format!(
-        "{:.0}{} s  return {}{}  {}{} steps  {} steps/s  lag {:.1}{}",
+        "{:.0}{} s  return {}{}{}  {}{} steps  {} steps/s  lag {:.1}{}",
         progress.seconds,
         goal(limits.seconds.map(|limit| limit.to_string())),
         progress.mean_return.map_or("-".into(), |mean| format!("{mean:.1}")),
         goal(limits.mean_return.map(|limit| limit.to_string())),
+        progress.evaluation.map(|score| format!(" (greedy {:.1})", score.mean_return)).unwrap_or_default(),
         HumanCount(progress.env_steps),
         goal(limits.env_steps.map(|limit| HumanCount(limit).to_string())),
         HumanCount(progress.steps_per_second as u64),

@@ -2,17 +2,19 @@
 
 use std::{
     env,
+    ffi::OsString,
     net::{Ipv4Addr, TcpListener},
     os::fd::OwnedFd,
     path::{self, PathBuf},
     process::Stdio,
+    thread,
 };
 
 use anyhow::{Context, Result, anyhow};
 use rljob_crds::{
     Plan,
     plan::Launch,
-    worker::{ADDRESS_VAR, CONFIG_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
+    worker::{ADDRESS_VAR, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
 };
 use rljob_proto::{
     auth::{Connection, Token},
@@ -33,6 +35,9 @@ pub struct Launcher<'a> {
     job: &'a str,
     plan: &'a Plan,
     limits: Limits,
+    files: OsString,
+    /// Each actor's share of this machine.
+    actor_cores: usize,
     token: String,
     addresses: Vec<String>,
     /// Each goes to its learner, so that a dead learner's port refuses connections.
@@ -40,7 +45,11 @@ pub struct Launcher<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    pub fn new(job: &'a str, plan: &'a Plan, limits: Limits) -> Result<Self> {
+    pub fn new(job: &'a str, plan: &'a Plan, limits: Limits, folders: &[PathBuf], actors: u32) -> Result<Self> {
+        let uses_files = plan.settings.environment.python.is_some() || plan.settings.model.encoder_file.is_some();
+        let files = env::join_paths(folders.iter().filter(|_| uses_files))
+            .with_context(|| format!("cannot look for files in {folders:?}; use folders with no ':' in their names"))?;
+        let actor_cores = thread::available_parallelism().map_or(1, usize::from).div_ceil(actors as usize);
         let mut secret = [0; 32];
         getrandom::fill(&mut secret).map_err(|error| anyhow!("cannot make the job's token: {error}"))?;
         let token = secret.iter().map(|byte| format!("{byte:02x}")).collect();
@@ -50,7 +59,7 @@ impl<'a> Launcher<'a> {
             addresses.push(listener.local_addr()?.to_string());
             listeners.push(Some(listener));
         }
-        Ok(Self { trainer: find_trainer()?, job, plan, limits, token, addresses, listeners })
+        Ok(Self { trainer: find_trainer()?, job, plan, limits, files, actor_cores, token, addresses, listeners })
     }
 
     /// A client of the first learner.
@@ -64,6 +73,9 @@ impl<'a> Launcher<'a> {
         let config = match worker.role {
             Role::Actor => {
                 command.arg("actor").stdin(Stdio::null());
+                if env::var_os(CPUS_VAR).is_none() {
+                    command.env(CPUS_VAR, self.actor_cores.to_string());
+                }
                 self.plan.actor(launch)
             }
             Role::Learner => {
@@ -80,7 +92,7 @@ impl<'a> Launcher<'a> {
         let log = folder::append(&folder.log(worker))?;
         command.stdout(log.try_clone()?).stderr(log);
         command.env(CONFIG_VAR, serde_json::to_string(&config)?).env(TOKEN_VAR, &self.token);
-        command.env(ADDRESS_VAR, Ipv4Addr::LOCALHOST.to_string());
+        command.env(ADDRESS_VAR, Ipv4Addr::LOCALHOST.to_string()).env(FILES_VAR, &self.files);
         command.env(OUTCOME_VAR, path::absolute(folder.outcome(worker))?);
         Ok(command)
     }

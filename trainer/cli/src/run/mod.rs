@@ -10,7 +10,11 @@ mod signals;
 mod summary;
 mod supervisor;
 
-use std::{path::Path, process::ExitCode, time::Instant};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Instant,
+};
 
 use anyhow::{Context, Result, ensure};
 use rljob_crds::{Plan, RLJob, Settings};
@@ -24,22 +28,22 @@ use crate::{
     text::{complain, say},
 };
 
-pub fn run(job: &RLJob, output: Option<&Path>) -> Result<ExitCode> {
+pub fn run(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
     ensure!(
         job.spec.actors.replicas > 0,
         "spec.actors.replicas: is 0, and no actor can join a local run later; add --set actors.replicas=2"
     );
     // A parent-death signal fires when the thread that started the child ends, so only the main thread starts any.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(train(job, output))
+    runtime.block_on(train(job, folders, output))
 }
 
-async fn train(job: &RLJob, output: Option<&Path>) -> Result<ExitCode> {
+async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
     let started = Instant::now();
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let plan = Plan::new(&Settings::resolve(&job.spec));
     let limits = job.spec.stop.limits(0);
-    let launcher = Launcher::new(input::name(job), &plan, limits)?;
+    let launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.replicas)?;
     let folder = Folder::claim(output, input::name(job))?;
     folder.write_json("plan.json", &plan)?;
 

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rljob_agent::{Agent, Position};
+use rljob_agent::Agent;
 use rljob_core::space::Spaces;
 use rljob_crds::{
     outcome::Outcome,
@@ -63,11 +63,10 @@ impl Rank {
         let spaces = self.learn_spaces(&mut supply, &mut ranks)?;
         let mut agent = self.build(&spaces)?;
         agent.synchronise(&mut ranks)?;
-        supply.publish(0, &mut agent)?;
 
         let training = &self.learner.settings.training;
-        let mut tracker =
-            Tracker::new(training.batch_size.into(), training.max_policy_lag == 0, self.learner.learners.len());
+        let mut tracker = Tracker::new(training.max_policy_lag == 0, self.learner.learners.len());
+        supply.publish(tracker.position(), &mut agent)?;
         let start = Instant::now();
         let limit = self.update_until_done(&mut supply, &mut ranks, &mut agent, &mut tracker, start)?;
 
@@ -128,7 +127,6 @@ impl Rank {
         tracker: &mut Tracker,
         start: Instant,
     ) -> Result<Limit, LearnerError> {
-        let batch_size = u64::from(self.learner.settings.training.batch_size);
         let seconds = || start.elapsed().as_secs_f64();
         let (mut held, mut times, mut skipped_in_a_row) = (None::<Batch>, Times::default(), 0);
         loop {
@@ -145,14 +143,16 @@ impl Rank {
             }
             (times.waiting, times.inferring) = (seconds() - began, self.board.take_inference().as_secs_f64());
 
-            let returns = held.as_ref().map_or(&[][..], Batch::returns);
+            let returns = held.as_ref().map(Batch::returns).unwrap_or_default();
+            let (steps, total_lag) = held.as_ref().map_or((0, 0), |batch| batch.steps_and_lag(tracker.updates()));
             let ballot = Ballot {
                 unready: held.is_none().into(),
                 stop,
                 times: if S::LEADS { times } else { Times::default() },
-                total_lag: held.as_ref().map_or(0, |batch| batch.total_lag(tracker.updates(), batch_size)),
+                steps,
+                total_lag,
                 episodes: returns.len() as u64,
-                returns: returns.to_vec(),
+                returns,
             };
             let tally = ballot.count(ranks)?;
             times = Times { voting: ranks.take_seconds(), ..Times::default() };
@@ -167,13 +167,13 @@ impl Rank {
             self.wait_for(None);
 
             let began = seconds();
-            let position = Position { updates: tracker.updates(), env_steps: tracker.updates() * batch_size };
+            let position = tracker.position();
             let update = match &batch {
                 Batch::Unrolls(unrolls) => agent.update(unrolls, self.plan.first_unroll as usize, position, ranks),
                 Batch::Gradient { gradient, .. } => agent.apply(gradient, position),
             }?;
             tracker.trained(&tally, update.skipped.is_some(), seconds());
-            supply.publish(tracker.updates(), agent)?;
+            supply.publish(tracker.position(), agent)?;
             self.board.notes().metrics = update.metrics;
 
             skipped_in_a_row = if update.skipped.is_some() { skipped_in_a_row + 1 } else { 0 };

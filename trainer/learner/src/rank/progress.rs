@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use rljob_agent::Position;
 use rljob_crds::outcome::Progress;
 
 use super::vote::Ballot;
@@ -56,13 +57,13 @@ impl Times {
 struct Mark {
     seconds: f64,
     updates: u64,
+    steps: u64,
     total_lag: u64,
     times: Times,
 }
 
 #[derive(Debug)]
 pub struct Tracker {
-    batch_size: u64,
     synchronous: bool,
     learners: usize,
     /// As of the last update, but for its times, which are as of the last vote.
@@ -75,13 +76,17 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(batch_size: u64, synchronous: bool, learners: usize) -> Self {
+    pub fn new(synchronous: bool, learners: usize) -> Self {
         let (now, returns) = Default::default();
-        Self { batch_size, synchronous, learners, now, marks: [now].into(), episodes: 0, skipped: 0, returns }
+        Self { synchronous, learners, now, marks: [now].into(), episodes: 0, skipped: 0, returns }
     }
 
     pub fn updates(&self) -> u64 {
         self.now.updates
+    }
+
+    pub fn position(&self) -> Position {
+        Position { updates: self.now.updates, env_steps: self.now.steps }
     }
 
     /// When the last update ended.
@@ -98,6 +103,7 @@ impl Tracker {
         self.now = Mark {
             seconds,
             updates: self.now.updates + 1,
+            steps: self.now.steps + tally.steps,
             total_lag: self.now.total_lag + tally.total_lag,
             ..self.now
         };
@@ -123,11 +129,11 @@ impl Tracker {
     }
 
     fn since(&self, then: Mark, seconds: f64) -> Progress {
-        let steps = ((self.now.updates - then.updates) * self.batch_size) as f64;
+        let steps = (self.now.steps - then.steps) as f64;
         let ratio = |amount: f64, over: f64| if over > 0. { amount / over } else { 0. };
         let bottleneck = self.now.times.combine(then.times, -1.).bottleneck(self.synchronous, self.learners);
         Progress {
-            env_steps: self.now.updates * self.batch_size,
+            env_steps: self.now.steps,
             updates: self.now.updates,
             steps_per_second: ratio(steps, seconds - then.seconds),
             mean_return: Some(self.returns.iter().sum::<f64>() / self.returns.len() as f64)
@@ -137,6 +143,7 @@ impl Tracker {
             seconds,
             episodes: self.episodes,
             skipped_updates: self.skipped,
+            ..Progress::default()
         }
     }
 }
@@ -147,10 +154,15 @@ mod tests {
 
     #[test]
     fn recent_figures_forget_a_slow_start_and_overall_ones_do_not() {
-        let mut tracker = Tracker::new(10, false, 1);
+        let mut tracker = Tracker::new(false, 1);
         assert_eq!(tracker.recent(1.).mean_return, None);
-        let batch =
-            |lag: u64, total| Ballot { total_lag: 10 * lag, episodes: 4, returns: vec![total; 4], ..Ballot::default() };
+        let batch = |lag: u64, total| Ballot {
+            steps: 10,
+            total_lag: 10 * lag,
+            episodes: 4,
+            returns: vec![total; 4],
+            ..Ballot::default()
+        };
         tracker.trained(&batch(41, 0.), true, 10.);
         assert_eq!(tracker.recent(10.).steps_per_second, 1.);
         for quarter in 1..=40 {

@@ -15,7 +15,8 @@ pub struct Ballot {
     pub stop: Option<Limit>,
     /// Since the last vote.
     pub times: Times,
-    /// These three describe the batch.
+    /// The rest describes the batch.
+    pub steps: u64,
     pub total_lag: u64,
     pub episodes: u64,
     pub returns: Vec<f64>,
@@ -30,7 +31,7 @@ impl Ballot {
         if ranks.size() == 1 {
             return Ok(self);
         }
-        let mut values = vec![self.unready as f64, self.total_lag as f64, self.episodes as f64];
+        let mut values = vec![self.unready as f64, self.total_lag as f64, self.episodes as f64, self.steps as f64];
         values.extend(Limit::ALL.map(|limit| f64::from(self.stop == Some(limit))));
         values.extend(self.times.to_array());
         let (head, quota) = (values.len(), (RETURN_SLOTS / ranks.size()).clamp(2, RETURN_WINDOW));
@@ -42,11 +43,12 @@ impl Ballot {
 
         ranks.sum(&mut values)?;
 
-        let (stops, times) = values[3..head].split_at(Limit::ALL.len());
+        let (stops, times) = values[4..head].split_at(Limit::ALL.len());
         Ok(Self {
             unready: values[0] as usize,
             total_lag: values[1] as u64,
             episodes: values[2] as u64,
+            steps: values[3] as u64,
             stop: Limit::ALL.into_iter().zip(stops).find(|(_, votes)| **votes > 0.).map(|(limit, _)| limit),
             times: Times::from_array(std::array::from_fn(|index| times[index])),
             returns: values[head..].chunks(quota + 1).flat_map(|row| &row[1..][..row[0] as usize]).copied().collect(),
@@ -71,12 +73,12 @@ mod tests {
     fn all_ranks_hear_of_one_rank_that_is_unready_or_wants_to_stop_and_of_every_return() {
         let times = Times::from_array([1., 2., 3., 4., 5.]);
         let ballots = [
-            Ballot { total_lag: 5, episodes: 2, returns: vec![-1., 0.], times, ..Ballot::default() },
+            Ballot { steps: 8, total_lag: 5, episodes: 2, returns: vec![-1., 0.], times, ..Ballot::default() },
             Ballot { unready: 1, stop: Some(Limit::Seconds), ..Ballot::default() },
-            Ballot { total_lag: 2, episodes: 1, returns: vec![7.], ..Ballot::default() },
+            Ballot { steps: 3, total_lag: 2, episodes: 1, returns: vec![7.], ..Ballot::default() },
         ];
         let (stop, returns) = (Some(Limit::Seconds), vec![-1., 0., 7.]);
-        let expected = &Ballot { unready: 1, stop, times, total_lag: 7, episodes: 3, returns };
+        let expected = &Ballot { unready: 1, stop, times, steps: 11, total_lag: 7, episodes: 3, returns };
         std::thread::scope(|scope| {
             for (mut group, ballot) in rljob_torch::loopback(3).into_iter().zip(ballots) {
                 scope.spawn(move || {

@@ -1,31 +1,46 @@
-//! Turns each actor's stream into events for the serving thread.
+//! Turns each actor's stream into events for the serving thread, and answers its other calls from the board.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Instant,
+};
 
 use flume::{SendError, Sender};
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use rljob_proto::v1::{FromActor, FromLearner, acting_server::Acting};
+use rljob_proto::{
+    chunks,
+    packing::pack,
+    v1::{Chunk, FromActor, FromLearner, GetWeightsRequest, News, TellResponse, Weights, acting_server::Acting},
+};
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use crate::serving::{Event, Outbox, SessionId};
+use crate::{
+    Board,
+    serving::{Event, Outbox, SessionId},
+};
 
 pub struct Service {
+    board: Arc<Board>,
     events: Sender<Event>,
     sessions: AtomicU64,
 }
 
 impl Service {
-    pub fn new(events: Sender<Event>) -> Self {
-        Self { events, sessions: AtomicU64::new(0) }
+    pub fn new(board: Arc<Board>, events: Sender<Event>) -> Self {
+        Self { board, events, sessions: AtomicU64::new(0) }
     }
 }
 
 #[tonic::async_trait]
 impl Acting for Service {
     type SessionStream = BoxStream<'static, Result<FromLearner, Status>>;
+    type GetWeightsStream = BoxStream<'static, Result<Chunk, Status>>;
 
     async fn session(&self, request: Request<Streaming<FromActor>>) -> Result<Response<Self::SessionStream>, Status> {
         let session = SessionId(self.sessions.fetch_add(1, Ordering::Relaxed));
@@ -33,6 +48,18 @@ impl Acting for Service {
         tokio::spawn(relay(session, request.into_inner(), outbox, self.events.clone()));
         let messages = outgoing.into_stream().flat_map(stream::iter);
         Ok(Response::new(messages.map(|message| message.map(|inner| FromLearner { message: Some(inner) })).boxed()))
+    }
+
+    async fn tell(&self, request: Request<News>) -> Result<Response<TellResponse>, Status> {
+        self.board.notes().digest.read(request.into_inner(), Instant::now());
+        Ok(Response::new(TellResponse {}))
+    }
+
+    async fn get_weights(&self, _: Request<GetWeightsRequest>) -> Result<Response<Self::GetWeightsStream>, Status> {
+        let weights = self.board.notes().weights.clone();
+        let weights = weights.ok_or_else(|| Status::failed_precondition("training has not begun"))?;
+        let chunks = chunks::split(&Weights { version: weights.version, values: pack(&weights.values) });
+        Ok(Response::new(stream::iter(chunks).map(Ok).boxed()))
     }
 }
 

@@ -31,13 +31,14 @@ pub fn serve<F: Future<Output = ()>>(
     closed: F,
 ) -> Result<impl Future<Output = Result<(), LearnerError>> + use<F>, LearnerError> {
     let listener = listen(learner).map_err(|error| LearnerError::system("listen for actors", error))?;
+    let acting = ActingServer::new(acting::Service::new(board.clone(), events));
     let serving = Server::builder()
         .http2_keepalive_interval(Some(KEEP_ALIVE.0))
         .http2_keepalive_timeout(Some(KEEP_ALIVE.1))
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
         .layer(InterceptorLayer::new(learner.token.guard()))
-        .add_service(ActingServer::new(acting::Service::new(events)).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(acting.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ControlServer::new(control::Service(board)))
         .add_service(RendezvousServer::new(rendezvous::Service::default()))
         .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), closed);

@@ -18,6 +18,7 @@ use rljob_proto::{
 pub struct Batcher {
     policy: Box<dyn Policy>,
     shape: Shape,
+    agents: usize,
     batching: Batching,
     /// The version in the policy.
     loaded: Option<u64>,
@@ -31,10 +32,10 @@ pub struct Batcher {
 
 impl Batcher {
     /// With `fixed_shapes` no two groups share a batch, since rounding can depend on a batch's size.
-    pub fn new(policy: Box<dyn Policy>, shape: Shape, fixed_shapes: bool) -> Self {
+    pub fn new(policy: Box<dyn Policy>, shape: Shape, agents: usize, fixed_shapes: bool) -> Self {
         let batching = if fixed_shapes { Batching { rows: 1, ..policy.batching() } } else { policy.batching() };
         let (inference, stepping, waiting) = Default::default();
-        Self { policy, shape, batching, loaded: None, inference, stepping, waiting, opened: Instant::now() }
+        Self { policy, shape, agents, batching, loaded: None, inference, stepping, waiting, opened: Instant::now() }
     }
 
     /// Takes a step of a grant of `count` unrolls. Returns the unrolls if it was their last.
@@ -44,15 +45,16 @@ impl Batcher {
                 recorder.observe(&step.observations, &transitions.try_into()?)?;
                 recorder
             }
-            (None, None) if self.waiting.iter().all(|(ticket, _)| *ticket != step.ticket) => {
+            // A first step, perhaps in place of unrolls that a failed environment has made void.
+            (_, None) if self.waiting.iter().all(|(ticket, _)| *ticket != step.ticket) => {
                 let keys: Vec<_> = unpack(&step.keys)?.into_iter().map(Key).collect();
-                WrongSize::check("keys", keys.len(), count)?;
+                WrongSize::check("keys", keys.len(), count.next_multiple_of(self.agents))?;
                 Recorder::new(self.shape, keys, &step.observations, &unpack(&step.state)?)?
             }
             _ => return Err(Malformed::new("a step came out of turn")),
         };
         if recorder.remaining() == 0 {
-            return Ok(Some(recorder.finish()));
+            return Ok(Some(recorder.finish().trimmed(count, Key(step.ticket))));
         }
         if self.waiting.is_empty() {
             self.opened = Instant::now();

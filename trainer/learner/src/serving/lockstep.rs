@@ -17,6 +17,8 @@ pub struct Duty {
 pub struct Timetable {
     pub actors: u32,
     pub layout: Actors,
+    /// The unrolls that one environment makes at once.
+    pub agents: usize,
     /// The unrolls in a batch, and which of them are this learner's.
     pub batch: usize,
     pub own: Range<usize>,
@@ -25,13 +27,14 @@ pub struct Timetable {
 impl Timetable {
     /// In the order of the batch.
     pub fn duties(&self, update: u64) -> Vec<Duty> {
-        let per_actor = self.layout.envs_per_actor as usize;
+        let per_actor = self.layout.envs_per_actor as usize * self.agents;
         let envs = self.actors as usize * per_actor;
         let start = update as usize * self.batch;
         let (mut next, end, mut duties) = (start + self.own.start, start + self.own.end, Vec::new());
         while next < end {
             let (round, actor, env) = (next / envs, next % envs / per_actor, next % per_actor);
-            let mut groups = self.layout.group_members().enumerate();
+            let members = |envs: Range<usize>| envs.start * self.agents..envs.end * self.agents;
+            let mut groups = self.layout.group_members().map(members).enumerate();
             let (group, members) = groups.find(|(_, members)| members.contains(&env)).expect("groups cover the actor");
             let position = (round * members.len() + env - members.start) as u64;
             let unrolls = (members.end - env).min(end - next);
@@ -50,17 +53,20 @@ mod tests {
 
     #[test]
     fn learners_together_take_each_group_in_unbroken_order() {
-        for (batch, split) in [(3, 1), (15, 0), (38, 20)] {
+        for (batch, split, agents) in [(3, 1, 1), (15, 0, 1), (38, 20, 1), (8, 3, 2)] {
             let layout = Actors { envs_per_actor: 5, groups: 2 };
             let learners =
-                [0..split, split..batch].map(|own| Timetable { actors: 3, layout: layout.clone(), batch, own });
+                [0..split, split..batch].map(|own| Timetable { actors: 3, layout: layout.clone(), agents, batch, own });
             let mut positions = HashMap::new();
-            for duty in (0..15).flat_map(|update| learners.iter().flat_map(move |learner| learner.duties(update))) {
+            for duty in (0..15 * agents as u64)
+                .flat_map(|update| learners.iter().flat_map(move |learner| learner.duties(update)))
+            {
                 let position = positions.entry((duty.actor, duty.turn.group)).or_insert(0);
                 assert_eq!(*position, duty.turn.position);
                 *position += duty.unrolls as u64;
             }
-            let even = (0..3).flat_map(|actor| [((actor, 0), 2 * batch as u64), ((actor, 1), 3 * batch as u64)]);
+            let each = (batch * agents) as u64;
+            let even = (0..3).flat_map(|actor| [((actor, 0), 2 * each), ((actor, 1), 3 * each)]);
             assert_eq!(positions, even.collect());
         }
     }

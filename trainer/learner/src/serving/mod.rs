@@ -44,6 +44,7 @@ pub enum Event {
     },
     Published {
         weights: Weights,
+        env_steps: u64,
         state_size: usize,
     },
     Finish,
@@ -55,8 +56,8 @@ pub struct Dispatcher {
     /// Credits bound this queue.
     feed: Sender<Feed>,
     roster: Roster,
-    /// The first actor's.
-    spaces: Option<Spaces>,
+    /// The first actor's, with the agents in each of its environments.
+    spaces: Option<(Spaces, u32)>,
     /// Built when the first weights are published.
     pipeline: Option<Pipeline>,
 }
@@ -103,13 +104,17 @@ impl Dispatcher {
                 }
             }
             Event::Closed { session, refusal } => self.close(session, refusal)?,
-            Event::Published { weights, state_size } => match (&mut self.pipeline, &self.spaces) {
-                (Some(pipeline), _) => pipeline.publish(weights),
-                (None, Some(spaces)) => {
-                    self.pipeline = Some(Pipeline::new(&self.learner, spaces, state_size, weights, self.feed.clone())?);
+            Event::Published { weights, env_steps, state_size } => {
+                self.board.notes().weights = Some(weights.clone());
+                match (&mut self.pipeline, &self.spaces) {
+                    (Some(pipeline), _) => pipeline.publish(weights, env_steps),
+                    (None, Some((spaces, agents))) => {
+                        let (learner, agents, feed) = (&self.learner, *agents as usize, self.feed.clone());
+                        self.pipeline = Some(Pipeline::new(learner, spaces, agents, state_size, weights, feed)?);
+                    }
+                    (None, None) => unreachable!("weights come from a model, which needs the spaces"),
                 }
-                (None, None) => unreachable!("weights come from a model, which needs the spaces"),
-            },
+            }
             Event::Finish => unreachable!("it ends the loop"),
         }
         Ok(())
@@ -130,18 +135,21 @@ impl Dispatcher {
     }
 
     fn greet(&mut self, id: SessionId, mut hello: Hello) -> Result<(), Malformed> {
-        if !(1..=MAX_SLOTS).contains(&hello.slots) || hello.group_size == 0 {
+        if !(1..=MAX_SLOTS).contains(&hello.slots) || !(1..=hello.group_size).contains(&hello.agents) {
             return Err(Malformed(format!("an actor needs 1 to {MAX_SLOTS} slots, and environments in its groups")));
         }
         let spaces = Spaces::try_from(hello.spaces.take().unwrap_or_default())?;
         match &self.spaces {
-            Some(known) if *known != spaces => {
+            Some((known, _)) if *known != spaces => {
                 return Err(Malformed(format!("this actor has {spaces}, but the job has {known}, or other bounds")));
+            }
+            Some((_, agents)) if *agents != hello.agents => {
+                return Err(Malformed(format!("this actor has {} agents, but the job has {agents}", hello.agents)));
             }
             Some(_) => {}
             None => {
                 self.feed.send(Feed::Spaces(spaces.clone())).ok();
-                self.spaces = Some(spaces);
+                self.spaces = Some((spaces, hello.agents));
             }
         }
         tracing::info!(actor = hello.actor, "an actor joined");

@@ -53,11 +53,13 @@ pub struct Pipeline {
     shape: Shape,
     /// This learner's unrolls in each batch.
     share: usize,
+    agents: usize,
     demand: Demand,
     /// Each open grant's session and size, by ticket.
     open: HashMap<u64, (SessionId, usize)>,
     next_ticket: u64,
     weights: Weights,
+    env_steps: u64,
     /// The weights as actors get them, encoded when the first one needs them.
     encoded: Option<Vec<Chunk>>,
     /// Absent when actors infer.
@@ -70,6 +72,7 @@ impl Pipeline {
     pub fn new(
         Learner { plan, settings, .. }: &Learner,
         spaces: &Spaces,
+        agents: usize,
         state_size: usize,
         weights: Weights,
         feed: Sender<Feed>,
@@ -81,7 +84,8 @@ impl Pipeline {
         let demand = if let Some(actors) = training.lockstep_actors {
             let first = plan.ranks[0].first_unroll as usize;
             let (layout, own) = (settings.actors.clone(), first..first + share);
-            Demand::Lockstep { timetable: Timetable { actors, layout, batch: training.unrolls(), own }, due: [].into() }
+            let timetable = Timetable { actors, layout, agents, batch: training.unrolls(), own };
+            Demand::Lockstep { timetable, due: [].into() }
         } else {
             let size = match settings.algorithm {
                 Algorithm::A3c(_) => GrantSize::Batch,
@@ -95,25 +99,27 @@ impl Pipeline {
         let mut pipeline = Self {
             shape,
             share,
+            agents,
             demand,
             open: HashMap::new(),
             next_ticket: 0,
             weights: weights.clone(),
+            env_steps: 0,
             encoded: None,
-            batcher: policy.transpose()?.map(|policy| Batcher::new(policy, shape, lockstep)),
+            batcher: policy.transpose()?.map(|policy| Batcher::new(policy, shape, agents, lockstep)),
             queue: Queue::new(shape, share, lockstep),
             feed,
         };
-        pipeline.publish(weights);
+        pipeline.publish(weights, 0);
         Ok(pipeline)
     }
 
-    pub fn publish(&mut self, weights: Weights) {
+    pub fn publish(&mut self, weights: Weights, env_steps: u64) {
         match &mut self.demand {
             Demand::Credits { credits, .. } => credits.publish(weights.version),
             Demand::Lockstep { timetable, due } => due.extend(timetable.duties(weights.version)),
         }
-        (self.weights, self.encoded) = (weights, None);
+        (self.weights, self.env_steps, self.encoded) = (weights, env_steps, None);
         if self.share == 0 {
             self.send(Batch::Unrolls(Unrolls::empty(self.shape)));
         }
@@ -128,19 +134,22 @@ impl Pipeline {
                 let encode = || chunks::split(&v1::Weights { version: *version, values: pack(values) });
                 session.outbox.send(self.encoded.get_or_insert_with(encode).iter().cloned().map(Message::Weights));
             }
-            session.outbox.send([Message::Grant(Grant { ticket: self.next_ticket, unrolls: unrolls as u32, turn })]);
+            let grant = Grant { ticket: self.next_ticket, unrolls: unrolls as u32, turn, env_steps: self.env_steps };
+            session.outbox.send([Message::Grant(grant)]);
             self.open.insert(self.next_ticket, (id, unrolls));
             self.next_ticket += 1;
         }
     }
 
     fn next_grant(&mut self, roster: &mut Roster) -> Option<(SessionId, usize, Option<Turn>)> {
-        let (share, slots, environments) = (self.share, roster.slots, roster.environments);
+        let (share, agents, slots, environments) = (self.share, self.agents, roster.slots, roster.environments);
         match &mut self.demand {
             Demand::Credits { credits, size } => {
                 let (id, unrolls) = roster.engage(|group| match size {
                     GrantSize::Group => credits.take(group, environments),
-                    GrantSize::Spread => credits.take(group.min(share.div_ceil(slots)), environments),
+                    GrantSize::Spread => {
+                        credits.take(group.min(share.div_ceil(slots).next_multiple_of(agents)), environments)
+                    }
                     GrantSize::Batch => credits.take(share, share * slots),
                 })?;
                 Some((id, unrolls, None))
@@ -172,9 +181,12 @@ impl Pipeline {
                 WrongSize::check("unrolls", unrolls.count as usize, count)?;
                 self.enqueue(delivery.ticket, unrolls.unpack(self.shape)?);
             }
-            Some(Content::Gradient(v1::Gradient { version, values, statistics, returns })) if wants_gradients => {
+            Some(Content::Gradient(v1::Gradient { version, values, statistics, returns, steps }))
+                if wants_gradients =>
+            {
                 let gradient = Gradient { values: unpack(&values)?, statistics: unpack(&statistics)? };
-                self.send(Batch::Gradient { gradient, version, returns: unpack(&returns)? });
+                let steps = steps.min((count * self.shape.length) as u64);
+                self.send(Batch::Gradient { gradient, version, steps, returns: unpack(&returns)? });
             }
             _ => return Err(Malformed::new("this job does not take that kind of delivery")),
         }

@@ -1,0 +1,65 @@
+//! What an actor tells the learners apart from experience: restarts, info means and evaluations.
+
+use std::{convert::Infallible, sync::Mutex, time::Duration};
+
+use futures::future::join_all;
+use rljob_core::env::Tally;
+use rljob_proto::{
+    auth::Connection,
+    v1::{News, Score, acting_client::ActingClient},
+};
+use tokio::{sync::Notify, time};
+
+use crate::local::lock;
+
+const PERIOD: Duration = Duration::from_secs(1);
+const DEADLINE: Duration = Duration::from_secs(5);
+
+pub struct Newsroom {
+    actor: u32,
+    untold: Mutex<News>,
+    changed: Notify,
+}
+
+impl Newsroom {
+    pub fn new(actor: u32) -> Self {
+        Self { actor, untold: Mutex::default(), changed: Notify::new() }
+    }
+
+    pub fn restart(&self, cause: String) {
+        tracing::warn!("dropped the unrolls under way: {cause}");
+        self.write(|news| {
+            news.environment_restarts += 1;
+            news.last_environment_error = format!("actor {}: {cause}", self.actor);
+        });
+    }
+
+    pub fn info(&self, tallies: Vec<(String, Tally)>) {
+        for (key, Tally { sum, count }) in tallies {
+            self.write(|news| {
+                let tally = news.info.entry(key).or_default();
+                (tally.sum, tally.count) = (tally.sum + sum, tally.count + count);
+            });
+        }
+    }
+
+    pub fn evaluation(&self, score: Score) {
+        self.write(|news| news.evaluation = Some(score));
+    }
+
+    fn write(&self, edit: impl FnOnce(&mut News)) {
+        edit(&mut lock(&self.untold));
+        self.changed.notify_one();
+    }
+
+    /// A learner that is out of reach misses the news. Training does not depend on it.
+    pub async fn broadcast(&self, learners: &[ActingClient<Connection>]) -> Infallible {
+        loop {
+            self.changed.notified().await;
+            let news = &std::mem::take(&mut *lock(&self.untold));
+            let tell = async |mut learner: ActingClient<_>| time::timeout(DEADLINE, learner.tell(news.clone())).await;
+            join_all(learners.iter().cloned().map(tell)).await;
+            time::sleep(PERIOD).await;
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What actors have told this learner about their environments.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::{Duration, Instant},
+};
+
+use rljob_core::env::Tally;
+use rljob_crds::{
+    outcome::{Progress, Score},
+    spec::MAX_INFO_KEYS,
+};
+use rljob_proto::v1::News;
+
+/// The mean of an info key covers this long before its latest value, and further back to reach this many values.
+const WINDOW: (Duration, u64) = (Duration::from_secs(10), 100);
+const MAX_ERROR_BYTES: usize = 512;
+
+#[derive(Debug, Default)]
+pub struct Digest {
+    restarts: u64,
+    last_error: Option<String>,
+    info: BTreeMap<String, Series>,
+    evaluation: Option<Score>,
+}
+
+impl Digest {
+    pub fn read(&mut self, mut news: News, now: Instant) {
+        if news.environment_restarts > 0 {
+            self.restarts = self.restarts.saturating_add(news.environment_restarts);
+            news.last_environment_error.truncate(news.last_environment_error.floor_char_boundary(MAX_ERROR_BYTES));
+            self.last_error = Some(news.last_environment_error);
+        }
+        for (key, tally) in news.info {
+            let has_room = self.info.len() < MAX_INFO_KEYS || self.info.contains_key(&key);
+            if has_room && tally.count > 0 && tally.sum.is_finite() {
+                self.info.entry(key).or_default().add(Tally { sum: tally.sum, count: tally.count }, now);
+            }
+        }
+        self.evaluation = news.evaluation.map(Score::from).filter(|s| s.mean_return.is_finite()).or(self.evaluation);
+    }
+
+    pub fn add_to(&self, progress: Progress) -> Progress {
+        let means = self.info.iter().map(|(key, series)| (key.clone(), series.mean()));
+        Progress {
+            environment_restarts: self.restarts,
+            last_environment_error: self.last_error.clone(),
+            info: means.filter(|(_, mean)| mean.is_finite()).collect(),
+            evaluation: self.evaluation,
+            ..progress
+        }
+    }
+}
+
+/// One key's values, in buckets of a second.
+#[derive(Debug, Default)]
+struct Series(VecDeque<(Instant, Tally)>);
+
+impl Series {
+    fn add(&mut self, tally: Tally, now: Instant) {
+        match self.0.back_mut() {
+            Some((opened, bucket)) if now - *opened < Duration::from_secs(1) => {
+                *bucket = Tally { sum: bucket.sum + tally.sum, count: bucket.count.saturating_add(tally.count) };
+            }
+            _ => self.0.push_back((now, tally)),
+        }
+        while now - self.0[0].0 > WINDOW.0 && self.count(1) >= WINDOW.1 as f64 {
+            self.0.pop_front();
+        }
+    }
+
+    fn count(&self, first: usize) -> f64 {
+        self.0.range(first..).map(|(_, tally)| tally.count as f64).sum()
+    }
+
+    fn mean(&self) -> f64 {
+        self.0.iter().map(|(_, tally)| tally.sum).sum::<f64>() / self.count(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rljob_proto::v1::news;
+
+    use super::*;
+
+    #[test]
+    fn old_values_are_forgotten_only_once_enough_newer_ones_have_come() {
+        let (mut digest, start) = (Digest::default(), Instant::now());
+        let mut tell = |seconds, sum, count| {
+            let info = [("won".into(), news::Tally { sum, count })].into();
+            digest.read(News { info, ..News::default() }, start + Duration::from_secs(seconds));
+            digest.add_to(Progress::default()).info["won"]
+        };
+        assert_eq!(tell(0, 0., 60), 0.);
+        assert_eq!(tell(100, 20., 20), 0.25);
+        assert_eq!(tell(101, f64::NAN, 1), 0.25);
+        assert_eq!(tell(102, 80., 80), 1.);
+    }
+
+    #[test]
+    fn restarts_add_up_and_a_long_cause_is_cut() {
+        let mut digest = Digest::default();
+        for (environment_restarts, cause) in [(2, "first".into()), (1, "é".repeat(9999)), (0, String::new())] {
+            let news = News { environment_restarts, last_environment_error: cause, ..News::default() };
+            digest.read(news, Instant::now());
+        }
+        let progress = digest.add_to(Progress::default());
+        assert_eq!((progress.environment_restarts, progress.last_environment_error), (3, Some("é".repeat(256))));
+    }
+}

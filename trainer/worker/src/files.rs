@@ -1,0 +1,32 @@
+//! Finds the user's files, in the folders that the runner names.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use rljob_crds::{settings::Settings, worker::FILES_VAR};
+
+pub fn folders() -> Vec<PathBuf> {
+    let list = env::var_os(FILES_VAR).unwrap_or_default();
+    env::split_paths(&list).filter(|folder| !folder.as_os_str().is_empty()).collect()
+}
+
+/// The settings, with the path at which this worker finds the encoder file.
+pub fn with_encoder_found(mut settings: Settings) -> Result<Settings> {
+    if let Some(name) = &mut settings.model.encoder_file {
+        let places: Vec<PathBuf> = match folders() {
+            folders if folders.is_empty() || Path::new(name).is_absolute() => vec![name.as_str().into()],
+            folders => folders.iter().map(|folder| folder.join(&name)).collect(),
+        };
+        let found = places.iter().find(|path| path.is_file()).with_context(|| {
+            format!(
+                "model.encoderFile: there is no file at {places:?}; write it with rljob.save_encoder, and on a \
+                 cluster put it in files.configMap, the image or a volume"
+            )
+        })?;
+        *name = found.display().to_string();
+    }
+    Ok(settings)
+}
