@@ -15,18 +15,23 @@ impl Cause {
         let is_word = reason.len() <= MAX_REASON_BYTES
             && reason.starts_with(|c: char| c.is_ascii_alphabetic())
             && reason.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        let mut message = message.as_ref().trim().replace(|c: char| c.is_control() && c != '\n', " ");
-        if message.len() > MAX_MESSAGE_BYTES {
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-            message.push_str("...");
-        }
-        Self { reason: if is_word { reason } else { "Unknown" }.into(), message }
+        Self { reason: if is_word { reason } else { "Unknown" }.into(), message: inert(message.as_ref()) }
     }
 
     /// The same cause, saying whose it is.
     pub fn of(&self, subject: &str) -> Self {
         Self::new(&self.reason, format!("{subject}: {}", self.message))
     }
+}
+
+/// A worker's words, cut to length and without control characters.
+pub fn inert(text: &str) -> String {
+    let mut text = text.trim().replace(|c: char| c.is_control() && c != '\n', " ");
+    if text.len() > MAX_MESSAGE_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
+        text.push_str("...");
+    }
+    text
 }
 
 #[cfg(test)]

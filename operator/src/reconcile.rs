@@ -20,7 +20,7 @@ use crate::{
     apply::{self, Applier, Provisioner},
     job::Job,
     observe::{Children, Monitor, Observed, Wake},
-    plan::plan,
+    plan::{ENVIRONMENT_RESTARTED, plan},
 };
 
 /// The least time between two writes of a job's status. Changes within it are gathered into one pass.
@@ -42,6 +42,7 @@ pub enum Error {
 struct Memory {
     /// The time of the last status write, and the version of the job that it replaced, if it changed anything.
     written: Option<(Instant, Option<String>)>,
+    warned_of_restarts: Option<Timestamp>,
     provisioner: Provisioner,
     monitor: Option<Monitor>,
 }
@@ -92,6 +93,7 @@ impl Reconciler {
             has_service: self.children.has_service(job),
             reading: memory.monitor.as_ref().and_then(Monitor::reading),
             refusal: memory.provisioner.refusal().cloned(),
+            warned_of_restarts: memory.warned_of_restarts,
             images: self.images.clone(),
         };
         let decision = plan(job, &observed, Timestamp::now());
@@ -105,6 +107,9 @@ impl Reconciler {
             let replaced = (version != job.resource_version).then(|| job.resource_version.clone());
             memory.written = Some((Instant::now(), replaced));
             applier.publish(&decision.events).await;
+            if decision.events.iter().any(|event| event.cause.reason == ENVIRONMENT_RESTARTED) {
+                memory.warned_of_restarts = Some(Timestamp::now());
+            }
         }
         let removed = applier.remove(&decision.delete, &decision.halt).await;
         let retry = memory.provisioner.provide(&applier, &decision).await;

@@ -29,6 +29,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create]
+  # To tell a job that the ConfigMap of its files is missing.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

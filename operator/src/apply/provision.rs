@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
     Api, ResourceExt,
     api::{DynamicObject, GetParams},
@@ -66,6 +66,9 @@ impl Provisioner {
         if !decision.create.is_empty() || (decision.poll.is_some() && self.secret.is_none()) {
             self.ensure_secret(applier, !decision.status.learners.starts.is_empty()).await?;
         }
+        if let Some(name) = decision.config_map.as_ref().filter(|_| !decision.create.is_empty()) {
+            check_config_map(applier, name).await?;
+        }
         // Batches start small, so that a quota or a bad template costs few requests.
         let (mut rest, mut size) = (decision.create.as_slice(), 1);
         while !rest.is_empty() {
@@ -112,6 +115,20 @@ async fn create(applier: &Applier<'_>, plural: &str, manifest: &Value, role: Opt
         }
         result => result.map_err(|error| refused(&error, role)),
     }
+}
+
+/// A pod that lacks a volume holds its node's GPUs, and says nothing of the cause in its status.
+async fn check_config_map(applier: &Applier<'_>, name: &str) -> Result<(), Refusal> {
+    let namespace = &applier.job.namespace;
+    let config_maps = Api::<ConfigMap>::namespaced(applier.client.clone(), namespace);
+    if config_maps.get_metadata_opt(name).await.map_err(|error| refused(&error, None))?.is_some() {
+        return Ok(());
+    }
+    let message = format!(
+        "spec.files.configMap: there is no ConfigMap {name}; the job's pods start after \
+         `kubectl -n {namespace} create configmap {name} --from-file=FOLDER`"
+    );
+    Err(passing("ConfigMapNotFound", message))
 }
 
 fn check_owner(applier: &Applier<'_>, plural: &str, object: &impl ResourceExt) -> Result<(), Refusal> {

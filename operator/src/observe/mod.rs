@@ -7,6 +7,7 @@ mod worker;
 use std::sync::Arc;
 
 use futures::channel::mpsc;
+use jiff::Timestamp;
 use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
 use rljob_crds::status::Images;
 
@@ -28,6 +29,8 @@ pub struct Observed {
     /// `None` until the learners have been asked.
     pub reading: Option<Reading>,
     pub refusal: Option<Refusal>,
+    /// When this operator last published an Event for a restart of one of the job's environments.
+    pub warned_of_restarts: Option<Timestamp>,
     /// The images that a job starting now would get.
     pub images: Images,
 }

@@ -16,6 +16,7 @@ use rljob_crds::{RLJobStatus, status::Phase};
 use serde_json::Value;
 
 use self::failure::Failure;
+pub use self::progress::ENVIRONMENT_RESTARTED;
 use crate::{
     cause::Cause,
     job::Job,
@@ -35,6 +36,8 @@ pub struct Decision {
     pub events: Vec<Event>,
     pub service: Option<Value>,
     pub create: Vec<NewPod>,
+    /// The ConfigMap that the new pods mount. They are not created without it.
+    pub config_map: Option<String>,
     pub delete: Vec<PodRef>,
     /// Pods whose containers must stop, and whose logs must stay.
     pub halt: Vec<PodRef>,
@@ -145,6 +148,7 @@ impl Pass<'_> {
         let learners = learners.map(|index| WorkerId { role: Role::Learner, index, attempt: 0 });
         let pods = learners.chain(actors).take(MAX_NEW_PODS).map(|id| Ok(NewPod { id, manifest: blueprint.pod(id)? }));
         self.decision.create = pods.collect::<Result<_, Cause>>()?;
+        self.decision.config_map = blueprint.config_map().map(String::from);
         self.decision.service = (!self.observed.has_service).then(|| render::service(self.job));
         Ok(())
     }

@@ -1,10 +1,19 @@
 //! Copies the learners' figures into the status.
 
-use rljob_crds::{outcome::Progress, status::Phase};
+use rljob_crds::{
+    outcome::{Progress, Score},
+    status::Phase,
+};
 
-use super::Pass;
-use crate::{cause::Cause, names::Role};
+use super::{Pass, after};
+use crate::{
+    cause::{Cause, inert},
+    names::Role,
+};
 
+pub const ENVIRONMENT_RESTARTED: &str = "EnvironmentRestarted";
+/// The least time between two Events with that reason. The status counts the restarts in between.
+const RESTART_WARNING_SECONDS: i64 = 60;
 const MAX_BOTTLENECK_BYTES: usize = 32;
 
 /// A learner's last word outranks a poll of the same update, and the figures never go back.
@@ -32,6 +41,19 @@ pub fn record(pass: &mut Pass) {
         status.phase = Phase::Running;
         pass.inform(Cause::new("Training", "training has begun"));
     }
+    warn_of_restarts(pass);
+}
+
+fn warn_of_restarts(pass: &mut Pass) {
+    let before = pass.job.status.progress.as_ref().map_or(0, |progress| progress.environment_restarts);
+    let Some(progress) = pass.decision.status.progress.as_ref().filter(|it| it.environment_restarts > before) else {
+        return;
+    };
+    if pass.observed.warned_of_restarts.is_none_or(|time| pass.now >= after(time, RESTART_WARNING_SECONDS)) {
+        let error = progress.last_environment_error.as_deref().unwrap_or("see the actors' logs");
+        let message = format!("an environment was restarted ({} so far): {error}", progress.environment_restarts);
+        pass.warn(Cause::new(ENVIRONMENT_RESTARTED, message));
+    }
 }
 
 /// The API server would refuse a whole status for one number that JSON or an int64 cannot hold.
@@ -47,6 +69,14 @@ fn presentable(progress: &Progress) -> Progress {
         seconds: rounded(progress.seconds),
         episodes: storable(progress.episodes),
         skipped_updates: storable(progress.skipped_updates),
+        environment_restarts: storable(progress.environment_restarts),
+        last_environment_error: progress.last_environment_error.as_deref().map(inert),
+        info: progress.info.clone().into_iter().filter(|(_, mean)| mean.is_finite()).collect(),
+        evaluation: progress.evaluation.filter(|score| score.mean_return.is_finite()).map(|score| Score {
+            episodes: storable(score.episodes),
+            updates: storable(score.updates),
+            ..score
+        }),
     }
 }
 
@@ -79,9 +109,36 @@ mod tests {
     #[test]
     fn figures_that_json_cannot_hold_are_left_out() {
         let mut scene = Scene::training();
-        let odd = Progress { mean_return: Some(f64::NAN), policy_lag: f64::INFINITY, ..progress(20) };
+        let odd = Progress {
+            mean_return: Some(f64::NAN),
+            policy_lag: f64::INFINITY,
+            info: [("profit".into(), f64::NAN), ("trades".into(), 3.0)].into(),
+            evaluation: Some(Score { mean_return: f64::INFINITY, episodes: 1, updates: 1 }),
+            ..progress(20)
+        };
         scene.reading().progress = Some(odd);
         let shown = scene.plan().status.progress.unwrap();
         assert_eq!((shown.updates, shown.mean_return, shown.policy_lag), (20, None, 0.0));
+        assert_eq!((shown.info, shown.evaluation), ([("trades".into(), 3.0)].into(), None));
+    }
+
+    #[test]
+    fn a_rise_in_environment_restarts_is_a_warning_at_most_once_a_minute() {
+        let mut scene = Scene::training();
+        let report = |scene: &mut Scene, restarts| {
+            let last_environment_error = Some(format!("ValueError: {restarts}"));
+            scene.reading().progress =
+                Some(Progress { environment_restarts: restarts, last_environment_error, ..progress(10) });
+            let decision = scene.plan();
+            assert_eq!(decision.status.progress.unwrap().environment_restarts, restarts);
+            decision.events.into_iter().filter(|it| it.warning).map(|it| it.cause.message).collect::<Vec<_>>()
+        };
+        assert_eq!(report(&mut scene, 1), ["an environment was restarted (1 so far): ValueError: 1"]);
+        scene.observed.warned_of_restarts = Some(scene.now);
+        scene.wait(RESTART_WARNING_SECONDS - 1);
+        assert!(report(&mut scene, 2).is_empty());
+        scene.wait(1);
+        assert!(report(&mut scene, 2).is_empty());
+        assert_eq!(report(&mut scene, 5), ["an environment was restarted (5 so far): ValueError: 5"]);
     }
 }

@@ -5,7 +5,7 @@ use rljob_crds::{
     plan::Launch,
     spec::PodTemplate,
     status::Images,
-    worker::{ADDRESS_VAR, CONFIG_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
+    worker::{ADDRESS_VAR, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
 };
 use serde_json::{Value, json};
 
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const OUTCOME_FILE: &str = "/dev/termination-log";
+const FILES_FOLDER: &str = "/etc/rljob/files";
 const REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "256Mi")];
 
 /// All that a job's pods are made from.
@@ -37,6 +38,11 @@ impl<'a> Blueprint<'a> {
 
     pub fn learners(&self) -> u32 {
         self.plan.settings.learners.replicas
+    }
+
+    /// The ConfigMap that every pod mounts.
+    pub fn config_map(&self) -> Option<&str> {
+        self.plan.settings.files.as_ref().map(|files| files.config_map.as_str())
     }
 
     pub fn limits(&self) -> Limits {
@@ -69,6 +75,19 @@ impl<'a> Blueprint<'a> {
         if gpus > 0 {
             env.extend(nccl_variables(template));
         }
+        if id.role == Role::Actor {
+            env.push(cpus_variable(theirs));
+        }
+        // The runtime's own /dev/shm has 64 MB, which is too little for NCCL and for a learner's ranks.
+        let mut volumes =
+            vec![json!({"name": "shm", "emptyDir": {"medium": "Memory"}}), json!({"name": "tmp", "emptyDir": {}})];
+        let mut mounts =
+            vec![json!({"name": "shm", "mountPath": "/dev/shm"}), json!({"name": "tmp", "mountPath": "/tmp"})];
+        if let Some(name) = self.config_map() {
+            volumes.push(json!({"name": "files", "configMap": {"name": name}}));
+            mounts.push(json!({"name": "files", "mountPath": FILES_FOLDER, "readOnly": true}));
+            env.push(json!({"name": FILES_VAR, "value": FILES_FOLDER}));
+        }
         let mut pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -88,10 +107,9 @@ impl<'a> Blueprint<'a> {
                     "resources": resources(theirs, gpus),
                     "terminationMessagePath": OUTCOME_FILE,
                     "terminationMessagePolicy": "FallbackToLogsOnError",
-                    // The runtime's own /dev/shm has 64 MB, which is too little for NCCL and for a learner's ranks.
-                    "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+                    "volumeMounts": mounts,
                 }],
-                "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+                "volumes": volumes,
             },
         });
         if id.role == Role::Learner {
@@ -129,6 +147,8 @@ impl<'a> Blueprint<'a> {
             json!({"name": TOKEN_VAR, "valueFrom": {"secretKeyRef": token}}),
             json!({"name": ADDRESS_VAR, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
             json!({"name": OUTCOME_VAR, "value": OUTCOME_FILE}),
+            // Python packages keep caches there, and this is writable whichever user the pod runs as.
+            json!({"name": "HOME", "value": "/tmp"}),
         ]
     }
 }
@@ -141,6 +161,12 @@ fn nccl_variables(template: &PodTemplate) -> Vec<Value> {
         variables.push(json!({"name": "NCCL_SOCKET_IFNAME", "value": "=eth0"}));
     }
     variables
+}
+
+/// Kubernetes rounds the amount up to whole cores. For an absent limit it would give all of the node's.
+fn cpus_variable(theirs: &Value) -> Value {
+    let resource = if theirs["limits"]["cpu"].is_null() { "requests.cpu" } else { "limits.cpu" };
+    json!({"name": CPUS_VAR, "valueFrom": {"resourceFieldRef": {"resource": resource, "divisor": "1"}}})
 }
 
 fn resources(theirs: &Value, gpus: u32) -> Value {

@@ -1,6 +1,9 @@
 //! Merges a user's pod template over a generated pod. The template may be any JSON.
 
-use rljob_crds::spec::PodTemplate;
+use rljob_crds::{
+    spec::PodTemplate,
+    worker::{CPUS_VAR, FILES_VAR},
+};
 use serde_json::{Map, Value, json};
 
 use crate::names::CONTAINER;
@@ -10,6 +13,8 @@ const KEYED_LISTS: [(&str, &str); 5] =
     [("containers", "name"), ("env", "name"), ("volumes", "name"), ("volumeMounts", "mountPath"), ("ports", "name")];
 /// Objects that hold one of several alternatives, which a merge would mix.
 const ALTERNATIVES: [&str; 3] = ["env", "volumes", "readinessProbe"];
+/// The trainer's variables that a template may replace.
+const ADJUSTABLE: [&str; 2] = [CPUS_VAR, FILES_VAR];
 
 /// What the `restricted` Pod Security level asks of each container.
 pub fn restricted() -> Value {
@@ -91,7 +96,9 @@ fn check_reserved(generated: &Value, pod: &Value) -> Result<(), String> {
         keep(format!("the {field} of container {CONTAINER}"), &ours[field], &theirs[field])?;
     }
     for (position, variable) in ours["env"].as_array().into_iter().flatten().enumerate() {
-        if let Some(name) = variable["name"].as_str().filter(|name| name.starts_with("RLJOB_")) {
+        if let Some(name) =
+            variable["name"].as_str().filter(|name| name.starts_with("RLJOB_") && !ADJUSTABLE.contains(name))
+        {
             keep(format!("the variable {name}"), variable, &theirs["env"][position])?;
         }
     }

@@ -74,6 +74,31 @@ fn a_template_that_asks_for_gpus_gets_the_cuda_image_and_no_second_request() {
 }
 
 #[test]
+fn an_actors_cores_are_its_limit_or_else_its_request_unless_the_template_names_them() {
+    let source = |container: Value| {
+        let pod = render(Role::Actor, json!({"template": with_trainer(container)})).unwrap();
+        let variable = trainer(&pod)["env"].as_array().unwrap().iter().find(|it| it["name"] == CPUS_VAR).unwrap();
+        variable.pointer("/valueFrom/resourceFieldRef/resource").unwrap_or(&variable["value"]).clone()
+    };
+    assert_eq!(source(json!({})), "requests.cpu");
+    assert_eq!(source(json!({"resources": {"limits": {"memory": "1Gi"}}})), "requests.cpu");
+    assert_eq!(source(json!({"resources": {"requests": {"cpu": 1}, "limits": {"cpu": 4}}})), "limits.cpu");
+    assert_eq!(source(json!({"env": [{"name": CPUS_VAR, "value": "3"}]})), "3");
+}
+
+#[test]
+fn the_jobs_files_are_mounted_read_only_in_every_pod() {
+    let decision = Scene::new(json!({"files": {"configMap": "maze"}})).plan();
+    assert_eq!((decision.config_map.as_deref(), decision.create.len()), (Some("maze"), 4));
+    for pod in decision.create.iter().map(|pod| &pod.manifest) {
+        assert_eq!(pod["spec"]["volumes"][2], json!({"name": "files", "configMap": {"name": "maze"}}));
+        let mount = json!({"name": "files", "mountPath": variable(pod, FILES_VAR), "readOnly": true});
+        assert_eq!(trainer(pod)["volumeMounts"][2], mount);
+    }
+    assert_eq!(variable(&render(Role::Actor, json!({})).unwrap(), FILES_VAR), &Value::Null);
+}
+
+#[test]
 fn a_template_merges_over_the_generated_pod() {
     let template = json!({
         "metadata": {"labels": {"team": "rl"}, "creationTimestamp": null},
@@ -94,7 +119,7 @@ fn a_template_merges_over_the_generated_pod() {
     let (labels, spec, main) = (&pod["metadata"]["labels"], &pod["spec"], trainer(&pod));
     assert_eq!((&labels["team"], &labels[ROLE_LABEL]), (&json!("rl"), &json!("learner")));
     assert_eq!(spec["nodeSelector"]["pool"], "gpu");
-    assert_eq!(spec["volumes"], template["spec"]["volumes"]);
+    assert_eq!(spec["volumes"], json!([{"name": "shm", "ephemeral": {}}, {"name": "tmp", "emptyDir": {}}]));
     assert_eq!((&main["image"], &main["command"]), (&json!("mine:1"), &json!(["rljob-trainer", "learner"])));
     assert_eq!((variable(&pod, "NCCL_DEBUG"), variable(&pod, "EXTRA")), (&json!("INFO"), &json!("$(HOME)")));
     let resources = json!({"requests": {"cpu": "100m"}, "limits": {"memory": "128Mi", "nvidia.com/gpu": "1"}});
