@@ -7,6 +7,8 @@
 # BASE_IMAGE  The image to build on. The default is a Debian made on the spot where buildah and mmdebstrap are
 #             installed, which needs no registry, and otherwise the one that the Dockerfiles name.
 # LIBTORCH    The torch package that the trainer was compiled against. The default is .venv/torch.
+# PACKAGES    Further pip packages for the trainer images, separated by spaces.
+# PIP_CERT    The certificates that pip trusts during the build. They stay out of the image.
 set -euo pipefail
 
 cd "$(dirname "$(readlink -f "$0")")/.."
@@ -29,7 +31,7 @@ make_local_base() {
   ! buildah inspect --type image $LOCAL_BASE >/dev/null 2>&1 || return 0
   release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
   echo "making a $release base image with mmdebstrap"
-  mmdebstrap --quiet --variant=essential --include=libstdc++6 --dpkgopt='path-exclude=/usr/share/locale/*' \
+  mmdebstrap --quiet --variant=apt --dpkgopt='path-exclude=/usr/share/locale/*' \
     --dpkgopt='path-exclude=/usr/share/man/*' "$release" "$OUT/base.tar"
   box=$(buildah from scratch)
   buildah add --quiet "$box" "$OUT/base.tar" / >/dev/null
@@ -62,13 +64,20 @@ stage_torch() (
 )
 
 build() {
-  local name=$1 program=${1%-cuda} variant=cpu tag=dev context=$OUT/context arguments=() inputs
+  local name=$1 program=${1%-cuda} variant=cpu tag=dev context=$OUT/context arguments=() gymnasium inputs
   local archive=$OUT/$name.tar binary=target/release/rljob-$program
   [[ $name != *-cuda ]] || variant=cuda tag=dev-cuda
   local image=localhost/rljob-$program:$tag
   [[ -x $binary ]] || fail "$binary is missing; run make build"
 
-  inputs=$({ echo "$BUILDER $BASE_IMAGE ${LIBTORCH:-}" && cat "$binary" images/*; } | sha256sum)
+  [[ -z $BASE_IMAGE ]] || arguments+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
+  if [[ $program == trainer ]]; then
+    # The release that the tests run.
+    gymnasium=$(grep '^gymnasium==' requirements/test.txt) || fail "requirements/test.txt does not pin gymnasium"
+    arguments+=(--build-arg "VARIANT=$variant" --build-arg "GYMNASIUM=$gymnasium" --build-arg "PACKAGES=${PACKAGES:-}")
+  fi
+
+  inputs=$({ echo "$BUILDER ${arguments[*]} ${LIBTORCH:-}" && cat "$binary" images/*; } | sha256sum)
   if [[ -f $archive && -f $archive.inputs && $(<"$archive.inputs") == "$inputs" ]]; then
     echo "target/images/$name.tar ($image) is up to date"
     return
@@ -77,10 +86,9 @@ build() {
   rm -rf "$context" "$archive" "$archive.inputs"
   mkdir "$context"
   install -m 755 "$binary" "$context"
-  [[ -z $BASE_IMAGE ]] || arguments+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
   if [[ $program == trainer ]]; then
     stage_torch "$variant" "$context/lib"
-    arguments+=(--build-arg "VARIANT=$variant")
+    [[ -z ${PIP_CERT:-} ]] || arguments+=(--secret "id=pip-cert,src=$PIP_CERT")
   fi
   arguments+=(--quiet --file "images/$program.Dockerfile" --tag "$image" "$context")
   if [[ $BUILDER == docker ]]; then
@@ -88,7 +96,8 @@ build() {
     docker save --output "$archive" "$image"
   else
     [[ $BASE_IMAGE != "$LOCAL_BASE" ]] || make_local_base
-    buildah bud --isolation chroot --layers "${arguments[@]}" >"$OUT/build.log" || fail "$(<"$OUT/build.log")"
+    buildah bud --isolation chroot --layers --force-rm "${arguments[@]}" &>"$OUT/build.log" ||
+      fail "$(tail -n 20 "$OUT/build.log")"
     buildah push --quiet "$image" "docker-archive:$archive:$image"
     buildah rmi --prune >/dev/null
   fi

@@ -3,7 +3,25 @@
 ARG BASE_IMAGE=debian:trixie-slim
 ARG VARIANT=cpu
 
-FROM ${BASE_IMAGE} AS cpu
+FROM ${BASE_IMAGE} AS environments
+# The workers' user owns the Python environment, so an image that is built on this one runs pip without root.
+RUN apt-get update -qq \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends python3-venv ca-certificates \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb \
+    && echo 'rljob:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd \
+    && echo 'rljob:x:65532:' >>/etc/group \
+    && install -d -o 65532 -g 65532 /opt/venv
+USER 65532:65532
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+ARG GYMNASIUM=gymnasium
+# Further pip packages, separated by spaces.
+ARG PACKAGES=
+RUN --mount=type=secret,id=pip-cert,mode=0444 \
+    if [ -s /run/secrets/pip-cert ]; then export PIP_CERT=/run/secrets/pip-cert; fi \
+    && /usr/bin/python3 -m venv /opt/venv \
+    && pip install --quiet ${GYMNASIUM} ${PACKAGES}
+
+FROM environments AS cpu
 # The binary's rpath finds /usr/local/lib/torch/lib, whose own rpath finds /usr/local/lib/nvidia.
 COPY lib /usr/local/lib/
 
@@ -15,7 +33,6 @@ RUN ! ldd /usr/local/lib/torch/lib/libtorch_cuda.so 2>&1 | grep 'not found'
 
 FROM ${VARIANT}
 LABEL org.opencontainers.image.title=rljob-trainer
-USER 65532:65532
 ENTRYPOINT ["rljob-trainer"]
 COPY rljob-trainer /usr/local/bin/
 # Fails when the base lacks a library, or has an older one than the machine that compiled the binary.
