@@ -9,9 +9,11 @@ set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 PATH=$PWD/.tools/bin:$PATH
 KUBERNETES=1.34
+# The machine's own kubectl may be too far from that release, so it serves only where no other can be had.
+if type -P micromamba >/dev/null; then KUBECTL=.tools/bin/kubectl; else KUBECTL=kubectl; fi
 
 # Each entry is a program and the package that has it.
-CONDA=(etcd:etcd helm:kubernetes-helm "kubectl:kubernetes-client=$KUBERNETES" "kube-apiserver:kubernetes-server=$KUBERNETES")
+CONDA=(etcd:etcd helm:kubernetes-helm "$KUBECTL:kubernetes-client=$KUBERNETES" "kube-apiserver:kubernetes-server=$KUBERNETES")
 CONDA_FOR_NODES=(coredns:coredns "kubelet:kubernetes-node=$KUBERNETES" "kube-scheduler:kubernetes-server=$KUBERNETES")
 DEBIAN=(openssl:openssl setpriv:util-linux)
 DEBIAN_FOR_NODES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins ip:iproute2
