@@ -31,4 +31,4 @@ mod returns;
 pub use agent::{Agent, Position, Update};
 pub use algorithms::gradient_source;
 pub use error::AgentError;
-pub use policy::policy;
+pub use policy::{greedy_policy, policy};

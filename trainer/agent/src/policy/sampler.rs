@@ -2,6 +2,7 @@
 
 use rljob_core::{actions::MASKED_LOGIT, policy::Decisions, seed::Key, unrolls::WrongSize};
 
+use super::mode;
 use crate::{heads::LOG_STD_BOUND, network::Network};
 
 /// Whether the arguments of [`Policy::act`](rljob_core::policy::Policy::act) all have a row for each key.
@@ -10,16 +11,24 @@ pub fn check(network: &Network, observations: &[u8], keys: &[Key], state: &[f32]
     WrongSize::check("state", state.len(), keys.len() * network.state_size())
 }
 
+/// How an action is taken from its distribution.
+#[derive(Clone, Copy, Debug)]
+pub enum Choice {
+    Draw,
+    Mode,
+}
+
 #[derive(Debug)]
 pub struct Sampler {
+    choice: Choice,
     log_stds: Vec<f32>,
     mask: Vec<f32>,
     parameters: Vec<f32>,
 }
 
 impl Sampler {
-    pub fn new(network: &Network) -> Self {
-        Self { log_stds: vec![0.; network.heads.log_stds()], mask: Vec::new(), parameters: Vec::new() }
+    pub fn new(network: &Network, choice: Choice) -> Self {
+        Self { choice, log_stds: vec![0.; network.heads.log_stds()], mask: Vec::new(), parameters: Vec::new() }
     }
 
     pub fn load(&mut self, network: &Network, parameters: &[f32]) {
@@ -43,6 +52,9 @@ impl Sampler {
             for (observation, row) in observations.chunks(inputs.bytes).zip(outputs.chunks_mut(heads.outputs())) {
                 mask.apply(observation, &mut self.mask, row, MASKED_LOGIT);
             }
+        }
+        if let Choice::Mode = self.choice {
+            return outputs.chunks(heads.outputs()).for_each(|row| mode::decide(heads, row, &self.log_stds, decisions));
         }
         if self.log_stds.is_empty() {
             return heads.layout.sample(outputs, keys, decisions);

@@ -10,7 +10,7 @@ use rljob_core::{
 };
 use rljob_crds::settings::Activation;
 
-use super::sampler::{self, Sampler};
+use super::sampler::{self, Choice, Sampler};
 use crate::{
     network::{Linear, Network},
     normaliser::Scale,
@@ -41,7 +41,7 @@ impl SmallPolicy {
     }
 
     /// The network must be one that [suits](Self::suits).
-    pub fn new(network: Network) -> Self {
+    pub fn new(network: Network, choice: Choice) -> Self {
         let activation = match network.tower.activation {
             Activation::Tanh => mlp::Activation::Tanh,
             Activation::Relu => mlp::Activation::Relu,
@@ -49,7 +49,7 @@ impl SmallPolicy {
         let mut shapes: Vec<_> = network.tower.hidden.iter().map(|layer| (layer.outputs, activation)).collect();
         shapes.push((network.policy_head.outputs, mlp::Activation::Identity));
         let mlp = Mlp::new(network.inputs.streams[0].width(), &shapes);
-        let (scales, sampler) = (vec![Scale::IDENTITY; network.channels()], Sampler::new(&network));
+        let (scales, sampler) = (vec![Scale::IDENTITY; network.channels()], Sampler::new(&network, choice));
         Self { network, mlp, scales, sampler, inputs: Vec::new(), outputs: Vec::new() }
     }
 }

@@ -9,7 +9,7 @@ use rljob_core::{
 };
 use tch::{Device, Kind};
 
-use super::sampler::{self, Sampler};
+use super::sampler::{self, Choice, Sampler};
 use crate::{
     error::Result,
     host,
@@ -23,8 +23,8 @@ pub struct TorchPolicy {
 }
 
 impl TorchPolicy {
-    pub fn new(network: Network, device: Device) -> Result<Self> {
-        Ok(Self { sampler: Sampler::new(&network), model: Model::new(network, Kind::Float, device)? })
+    pub fn new(network: Network, choice: Choice, device: Device) -> Result<Self> {
+        Ok(Self { sampler: Sampler::new(&network, choice), model: Model::new(network, Kind::Float, device)? })
     }
 
     /// A row of outputs for each observation.

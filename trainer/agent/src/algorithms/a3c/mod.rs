@@ -22,7 +22,7 @@ use crate::{
     model::Model,
     network::Network,
     normaliser::Sums,
-    policy::{SmallPolicy, TorchPolicy},
+    policy::{Choice, SmallPolicy, TorchPolicy},
 };
 
 /// The parameter server.
@@ -57,10 +57,11 @@ pub fn gradient_source(settings: &Settings, spaces: &Spaces) -> Result<Box<dyn G
     let settings::Algorithm::A3c(own) = &settings.algorithm else {
         return Err(AgentError::Model("actors compute gradients only with algorithm.a3c".into()));
     };
-    let torch = TorchPolicy::new(Network::new(settings, spaces)?, Device::Cpu)?;
-    let small = SmallPolicy::suits(&torch.model.network).then(|| Network::new(settings, spaces).map(SmallPolicy::new));
+    let torch = TorchPolicy::new(Network::new(settings, spaces)?, Choice::Draw, Device::Cpu)?;
+    let small = SmallPolicy::suits(&torch.model.network).then(|| Network::new(settings, spaces));
+    let small = small.transpose()?.map(|network| SmallPolicy::new(network, Choice::Draw));
     let objective = Objective::new(settings, own, &torch.model)?;
-    Ok(Box::new(Worker { torch, small: small.transpose()?, objective }))
+    Ok(Box::new(Worker { torch, small, objective }))
 }
 
 impl Policy for Worker {
