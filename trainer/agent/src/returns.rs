@@ -65,3 +65,53 @@ fn backwards(
     }
     estimates
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+
+    /// Made by `fixtures/make_returns.py`.
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Case {
+        discount: f64,
+        lambda: f64,
+        rho_clip: f64,
+        reward: Vec<f64>,
+        value: Vec<f64>,
+        next_value: Vec<f64>,
+        continues: Vec<bool>,
+        ratio: Vec<f64>,
+        vtrace_error: Vec<f64>,
+        vtrace_advantage: Vec<f64>,
+        gae: Vec<f64>,
+    }
+
+    #[test]
+    fn vtrace_and_gae_match_rlax() {
+        let cases: [Case; 4] = serde_json::from_str(include_str!("../fixtures/returns.json")).unwrap();
+        for case in cases {
+            let step = |at: usize| Step {
+                reward: case.reward[at],
+                value: case.value[at],
+                next_value: case.next_value[at],
+                continues: case.continues[at],
+                ratio: case.ratio[at],
+            };
+            let steps: Vec<_> = (0..case.reward.len()).map(step).collect();
+            let trace = Trace { discount: case.discount, lambda: case.lambda };
+            let corrected = vtrace(&steps, trace, Ceilings { rho: case.rho_clip, c: 1. });
+            for (at, (corrected, plain)) in corrected.iter().zip(gae(&steps, trace)).enumerate() {
+                let pairs = [
+                    (corrected.target - case.value[at], case.vtrace_error[at]),
+                    (corrected.weight * corrected.advantage, case.vtrace_advantage[at]),
+                    (plain.weight * plain.advantage, case.gae[at]),
+                    (plain.target - case.value[at], case.gae[at]),
+                ];
+                assert!(pairs.iter().all(|(ours, theirs)| (ours - theirs).abs() < 1e-12), "step {at}: {pairs:?}");
+            }
+        }
+    }
+}

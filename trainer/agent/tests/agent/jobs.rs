@@ -3,6 +3,7 @@
 use rljob_agent::{Agent, Position, Update};
 use rljob_core::space::{ACTION_MASK, Dtype, Space, Spaces};
 use rljob_crds::settings::*;
+use serde_json::json;
 use tch::Device;
 
 pub const IMPALA: Algorithm = Algorithm::Impala(Impala { lambda: 0.9, rho_clip: 1., c_clip: 1. });
@@ -19,37 +20,28 @@ pub const A3C: Algorithm = Algorithm::A3c(ActorCritic { lambda: 0.9 });
 
 /// Batches of 7 unrolls of 4 steps.
 pub fn settings(algorithm: Algorithm) -> Settings {
-    Settings {
-        environment: Environment { id: "Test-v0".into() },
-        algorithm,
-        loss: Loss { discount: 0.9, value_cost: 0.5, entropy_cost: Schedule::constant(0.01) },
-        model: Model {
-            encoder: Encoder::Auto,
-            hidden: None,
-            activation: None,
-            memory: Memory::None,
-            memory_size: 8,
-            separate_value: false,
+    let settings = json!({
+        "environment": {"id": "Test-v0"},
+        "algorithm": algorithm,
+        "loss": {"discount": 0.9, "valueCost": 0.5, "entropyCost": Schedule::constant(0.01)},
+        "model": {"encoder": "auto", "memory": "none", "memorySize": 8, "separateValue": false},
+        "training": {
+            "unrollLength": 4,
+            "batchSize": 28,
+            "maxPolicyLag": 0,
+            "learningRate": Schedule::constant(1e-3),
+            "optimizer": {"adam": {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-5}},
+            "maxGradNorm": 0.5,
+            "rewardScale": 1,
+            "normalizeObservations": false,
+            "normalizeReturns": false,
+            "seed": 1,
         },
-        training: Training {
-            unroll_length: 4,
-            batch_size: 28,
-            micro_batch_size: None,
-            max_policy_lag: 0,
-            learning_rate: Schedule::constant(1e-3),
-            optimizer: Optimizer::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-5 },
-            max_grad_norm: 0.5,
-            reward_clip: None,
-            reward_scale: 1.,
-            normalize_observations: false,
-            normalize_returns: false,
-            seed: 1,
-            lockstep_actors: None,
-        },
-        learners: Learners { replicas: 1, gpus: 0, cpu_ranks: 1 },
-        inference: Inference { location: Location::Learner, device: InferenceDevice::Cpu },
-        actors: Actors { envs_per_actor: 1, groups: 1 },
-    }
+        "learners": {"replicas": 1, "gpus": 0, "cpuRanks": 1},
+        "inference": {"location": "learner", "device": "cpu"},
+        "actors": {"envsPerActor": 1, "groups": 1},
+    });
+    serde_json::from_value(settings).unwrap()
 }
 
 /// [`settings`] with both normalisers on.

@@ -1,6 +1,11 @@
 //! The agent through its public API. One binary, because linking libtorch is slow.
 
+mod acting;
+mod faults;
 mod greedy;
 mod jobs;
 mod learning;
+mod pytorch;
+mod ranks;
+mod settings;
 mod world;

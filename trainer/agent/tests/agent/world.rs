@@ -47,7 +47,7 @@ impl Task {
     }
 }
 
-fn random(space: &Space, rng: &mut Rng) -> Vec<u8> {
+pub fn random(space: &Space, rng: &mut Rng) -> Vec<u8> {
     let mut bytes = Vec::new();
     for leaf in space.leaves() {
         let value = |index: usize| match leaf.space {
@@ -55,7 +55,7 @@ fn random(space: &Space, rng: &mut Rng) -> Vec<u8> {
             Space::MultiDiscrete(sizes) => (rng.uniform() * sizes[index] as f64).floor(),
             Space::MultiBinary(_) => f64::from(rng.uniform() < 0.7),
             _ if leaf.dtype == Dtype::U8 => rng.uniform() * 255.,
-            _ => 2. * rng.normal() + 1.,
+            _ => 1. + rng.within(3.),
         };
         bytes.extend(pack(leaf.dtype, (0..leaf.elements()).map(value)));
     }

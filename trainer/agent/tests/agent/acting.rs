@@ -1,0 +1,135 @@
+//! Policies agree with the learner that replays their actions.
+
+use std::time::Duration;
+
+use rljob_agent::{gradient_source, policy};
+use rljob_core::{
+    policy::Decisions,
+    seed::Key,
+    space::{Dtype, Space, Spaces},
+};
+use rljob_crds::settings::{Activation, Encoder, Memory, Schedule, Settings};
+use rljob_torch::Alone;
+use tch::Device;
+
+use crate::{
+    jobs::*,
+    world::{Task, World, batches, random},
+};
+
+#[test]
+fn at_zero_lag_replayed_log_probabilities_equal_the_acting_ones() {
+    let vector = || array(Dtype::F32, &[4]);
+    let models = [
+        (vector(), Encoder::Auto, Memory::None, false),
+        (vector(), Encoder::Auto, Memory::None, true),
+        (vector(), Encoder::Auto, Memory::Lstm, false),
+        (vector(), Encoder::Auto, Memory::Gru, true),
+        (array(Dtype::U8, &[36, 36, 3]), Encoder::Auto, Memory::None, true),
+        (array(Dtype::U8, &[2, 5, 5, 3]), Encoder::ImpalaResnet, Memory::Lstm, false),
+        (
+            dict([("a", array(Dtype::F64, &[40, 2])), ("b", array(Dtype::U8, &[36, 36]))]),
+            Encoder::Auto,
+            Memory::None,
+            false,
+        ),
+    ];
+    for (seen, encoder, memory, separate_value) in models {
+        let (mut settings, spaces) = (normalised(IMPALA), mixed(seen));
+        (settings.model.encoder, settings.model.memory, settings.model.separate_value) =
+            (encoder, memory, separate_value);
+        settings.training.learning_rate = Schedule::constant(3e-3);
+        let (mut agent, mut world) = (agent(&settings, &spaces), World::new(Task::noise(&spaces), &settings));
+        let first = world.collect(&agent);
+        for update in 0..5 {
+            let outcome = agent.update(&world.collect(&agent), 0, position(&settings, update), &mut Alone).unwrap();
+            // About half the mean squared difference of the log-probabilities.
+            let divergence = metric(&outcome, "losses/approx_kl");
+            assert!(divergence < 1e-11, "{divergence} in update {update} of {:?}", settings.model);
+        }
+        let stale = agent.update(&first, 0, position(&settings, 5), &mut Alone).unwrap();
+        assert!(metric(&stale, "losses/approx_kl") > 1e-5, "the weights of {:?} hardly moved", settings.model);
+    }
+}
+
+/// Widening the last hidden layer with silent units takes a network past the small path without changing its function.
+#[test]
+fn the_small_path_and_libtorch_make_the_same_decisions() {
+    let spaces = mixed(array(Dtype::I16, &[5]));
+    for activation in [Activation::Tanh, Activation::Relu] {
+        let sized = |last: u32| {
+            let mut settings = normalised(A2C);
+            (settings.model.hidden, settings.model.activation) = (Some(vec![40, last]), Some(activation));
+            settings.training.learning_rate = Schedule::constant(0.02);
+            settings
+        };
+        let (small, large) = (sized(23), sized(8192));
+        let (mut trained, padded) = (agent(&small, &spaces), agent(&large, &spaces));
+        for (update, batch) in batches(&small, &spaces, 5).iter().enumerate() {
+            trained.update(batch, 0, position(&small, update), &mut Alone).unwrap();
+        }
+        for ((_, from), (_, mut to)) in
+            trained.named_parameters().unwrap().iter().zip(padded.named_parameters().unwrap())
+        {
+            let corner = from.size().iter().zip(0..).fold(to.zero_(), |view, (&side, axis)| view.narrow(axis, 0, side));
+            corner.shallow_clone().copy_(from);
+        }
+        let weights = trained.weights().unwrap();
+        let widened = [&padded.weights().unwrap()[..padded.parameters()], &weights[trained.parameters()..]].concat();
+
+        let mut rng = Key(4).rng();
+        let observations: Vec<_> = (0..200).flat_map(|_| random(&spaces.observation, &mut rng)).collect();
+        let keys: Vec<_> = (0..200).map(Key).collect();
+        let decide = |settings: &Settings, weights: &[f32], waits: bool| {
+            let (mut policy, mut decisions) = (policy(settings, &spaces, Device::Cpu).unwrap(), Decisions::default());
+            assert_eq!(policy.batching().wait > Duration::ZERO, waits);
+            policy.load(weights).unwrap();
+            policy.act(&[], &[], &mut [], &mut decisions).unwrap();
+            policy.act(&observations, &keys, &mut [], &mut decisions).unwrap();
+            decisions.actions.into_iter().chain(decisions.log_probs).map(f64::from).collect::<Vec<_>>()
+        };
+        assert!(distance(&decide(&small, &weights, false), &decide(&large, &widened, true)) < 1e-5);
+    }
+}
+
+#[test]
+fn a3c_without_lag_acts_and_steps_exactly_as_a2c() {
+    for memory in [Memory::None, Memory::Lstm] {
+        let spaces = mixed(array(Dtype::F32, &[4]));
+        let [together, apart] = [A2C, A3C].map(|algorithm| {
+            let mut settings = normalised(algorithm);
+            (settings.model.memory, settings.training.micro_batch_size) = (memory, Some(12));
+            settings.loss.entropy_cost.points.push((100, 0.5));
+            settings
+        });
+        let (mut a2c, mut server) = (agent(&together, &spaces), agent(&apart, &spaces));
+        let mut source = gradient_source(&apart, &spaces).unwrap();
+        let mut plain = policy(&together, &spaces, Device::Cpu).unwrap();
+        for (update, batch) in batches(&together, &spaces, 4).iter().enumerate() {
+            source.load(&server.weights().unwrap()).unwrap();
+            plain.load(&a2c.weights().unwrap()).unwrap();
+            let [ours, theirs] = [&mut *source as _, &mut *plain].map(|policy| {
+                let (mut state, mut decisions) = (vec![0.5; policy.state_size()], Decisions::default());
+                policy
+                    .act(&batch.observations[..spaces.observation.bytes()], &[Key(1)], &mut state, &mut decisions)
+                    .unwrap();
+                (decisions, state, policy.batching())
+            });
+            assert_eq!(ours, theirs);
+
+            let position = position(&together, update);
+            let applied = server.apply(&source.gradient(batch, position.env_steps).unwrap(), position).unwrap();
+            assert_eq!(applied, a2c.update(batch, 0, position, &mut Alone).unwrap());
+            assert_eq!(server.checksum().unwrap(), a2c.checksum().unwrap());
+        }
+    }
+}
+
+#[test]
+fn the_benchmark_models_have_their_stated_sizes() {
+    assert_eq!(agent(&settings(IMPALA), &choice(Space::symmetric(&[1.; 4]))).parameters(), 4_675);
+    for shape in [[4, 84, 84], [84, 84, 4]] {
+        let pong = Spaces { observation: array(Dtype::U8, &shape), action: Space::Discrete(6) };
+        assert_eq!(agent(&settings(IMPALA), &pong).parameters(), 1_687_719);
+    }
+}

@@ -1,0 +1,150 @@
+//! The same weights on any number of ranks, over real Gloo with a thread for each rank.
+
+use std::thread;
+
+use rljob_agent::{Agent, AgentError, Update};
+use rljob_core::{
+    space::{Dtype, Spaces},
+    unrolls::Unrolls,
+};
+use rljob_crds::settings::{Algorithm, Encoder, Memory, Settings};
+use rljob_torch::{Collective, CollectiveError, loopback};
+use tch::{Device, Kind, Tensor};
+
+use crate::{jobs::*, world::batches};
+
+pub struct Rank {
+    pub parameters: Vec<f64>,
+    pub weights: Vec<f32>,
+    pub checksum: u64,
+    pub updates: Vec<Update>,
+}
+
+/// Trains on `batches` with a rank for each of `shares`, checks that they all agree to the last bit, and gives one.
+pub fn train(settings: &Settings, spaces: &Spaces, kind: Kind, batches: &[Unrolls], shares: &[usize]) -> Rank {
+    let run = |group: &mut dyn Collective| {
+        let rank = group.rank();
+        // As on unlike hosts: other first weights, and another number of threads.
+        tch::set_num_threads(if rank == 1 { 2 } else { 1 });
+        let mut agent = Agent::with_kind(settings, spaces, Device::Cpu, kind).unwrap();
+        agent.named_parameters().unwrap().into_iter().for_each(|(_, mut array)| array += rank as f64);
+        agent.synchronise(group).unwrap();
+        let first = shares[..rank].iter().sum();
+        let update = |(index, batch): (usize, &Unrolls)| {
+            agent.update(&batch.slice(first..first + shares[rank]), first, position(settings, index), group).unwrap()
+        };
+        let updates = batches.iter().enumerate().map(update).collect();
+        Rank {
+            parameters: parameters(&agent),
+            weights: agent.weights().unwrap(),
+            checksum: agent.checksum().unwrap(),
+            updates,
+        }
+    };
+    let mut ranks: Vec<_> = thread::scope(|scope| {
+        let threads: Vec<_> =
+            loopback(shares.len()).into_iter().map(|mut group| scope.spawn(move || run(&mut group))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    for other in &ranks[1..] {
+        assert!(
+            other.parameters == ranks[0].parameters && other.weights == ranks[0].weights,
+            "ranks differ: {shares:?}"
+        );
+        assert_eq!((other.checksum, &other.updates), (ranks[0].checksum, &ranks[0].updates));
+    }
+    ranks.swap_remove(0)
+}
+
+/// Ten updates with Adam, clipping and both normalisers, split in several ways. `--nocapture` shows the differences.
+fn same_on_any_ranks(name: &str, spaces: Spaces, kind: Kind, tolerance: f64, adjust: impl Fn(&mut Settings)) {
+    for (algorithm, lag) in [(IMPALA, 4), (PPO, 0), (PPO, 4), (A2C, 0)] {
+        let mut settings = normalised(algorithm);
+        (settings.training.max_policy_lag, settings.training.max_grad_norm) = (lag, 0.1);
+        adjust(&mut settings);
+        let batches = batches(&settings, &spaces, 10);
+        let alone = train(&settings, &spaces, kind, &batches, &[7]);
+        assert!(
+            alone.updates.iter().all(|update| update.skipped.is_none() && metric(update, "losses/grad_norm") > 0.1)
+        );
+        assert!(distance(&alone.parameters, &parameters(&agent(&settings, &spaces))) > 1e-3);
+
+        let splits: [(&[usize], _); 4] =
+            [(&[7], Some(8)), (&[4, 3], None), (&[1, 4, 2], Some(12)), (&[0, 3, 1, 3], Some(4))];
+        let mut largest = 0f64;
+        for (shares, micro_batch_size) in splits {
+            settings.training.micro_batch_size = micro_batch_size;
+            let split = train(&settings, &spaces, kind, &batches, shares);
+            let difference = distance(&split.parameters, &alone.parameters);
+            assert!(difference <= tolerance, "{:?} on {shares:?} differs by {difference}", settings.algorithm);
+            largest = largest.max(difference);
+            let [ours, theirs] = [&split, &alone].map(|rank| {
+                let scales = rank.weights[rank.parameters.len()..].iter().map(|&scale| scale.into());
+                scales.chain(rank.updates[9].metrics.iter().map(|metric| metric.1)).collect::<Vec<_>>()
+            });
+            assert!(distance(&ours, &theirs) < 1e-4, "normalisers and metrics: {ours:?} against {theirs:?}");
+        }
+        println!("{name}, {} with lag {lag}: {largest:.1e}", settings.algorithm.name());
+    }
+}
+
+#[test]
+fn the_mlp_is_the_same_in_f32() {
+    same_on_any_ranks("MLP", mixed(array(Dtype::F32, &[4])), Kind::Float, 1e-5, |_| ());
+}
+
+#[test]
+fn the_nature_cnn_is_the_same_in_f64() {
+    same_on_any_ranks("Nature CNN", mixed(array(Dtype::U8, &[2, 36, 36])), Kind::Double, 1e-8, |_| ());
+}
+
+#[test]
+fn the_resnet_with_a_gru_is_the_same_in_f64() {
+    same_on_any_ranks("ResNet and GRU", mixed(array(Dtype::U8, &[4, 4, 3])), Kind::Double, 1e-8, |settings| {
+        (settings.model.encoder, settings.model.memory) = (Encoder::ImpalaResnet, Memory::Gru);
+    });
+}
+
+#[test]
+fn the_causal_encoder_with_two_lstms_is_the_same_in_f64() {
+    same_on_any_ranks("causal and LSTM", mixed(array(Dtype::F32, &[33, 2])), Kind::Double, 1e-8, |settings| {
+        (settings.model.memory, settings.model.separate_value) = (Memory::Lstm, true);
+    });
+}
+
+/// One rank, whose all-reduces fail once it has made this many.
+struct Failing(usize);
+
+impl Collective for Failing {
+    fn rank(&self) -> usize {
+        0
+    }
+
+    fn size(&self) -> usize {
+        2
+    }
+
+    fn all_reduce(&mut self, _: &mut Tensor) -> Result<(), CollectiveError> {
+        self.0 = self.0.checked_sub(1).ok_or(CollectiveError("a peer has gone".into()))?;
+        Ok(())
+    }
+
+    fn broadcast(&mut self, _: &mut Tensor) -> Result<(), CollectiveError> {
+        unreachable!("updates never broadcast")
+    }
+}
+
+#[test]
+fn an_update_makes_one_all_reduce_a_step_and_one_for_each_set_of_moments() {
+    let spaces = choice(array(Dtype::F32, &[4]));
+    let cases: [(fn(Algorithm) -> Settings, _, _); 4] =
+        [(settings, IMPALA, 1), (settings, A2C, 1), (normalised, IMPALA, 2), (settings, PPO, 1 + 2 * 3)];
+    for (settings, algorithm, needed) in cases {
+        let settings = settings(algorithm);
+        let batch = &batches(&settings, &spaces, 1)[0];
+        let update =
+            |allowed| agent(&settings, &spaces).update(batch, 0, position(&settings, 0), &mut Failing(allowed));
+        update(needed).unwrap();
+        assert!(matches!(update(needed - 1), Err(AgentError::Collective(_))));
+    }
+}
