@@ -3,13 +3,16 @@
 use std::ops::{Index, IndexMut};
 
 use crate::{
+    error::{AgentError, Result},
     normaliser::Sums,
     returns::{Estimate, Step},
 };
 
 #[derive(Clone, Copy, Debug)]
 pub enum Figure {
+    /// Those that are present.
     Steps,
+    Absent,
     PolicyLoss,
     ValueLoss,
     Entropy,
@@ -27,6 +30,13 @@ pub struct Figures(pub [f64; Self::SIZE]);
 
 impl Figures {
     pub const SIZE: usize = Figure::SquaredErrors as usize + 1;
+
+    /// Nothing yet but a count of padding.
+    pub fn absent(steps: usize) -> Self {
+        let mut figures = Self::default();
+        figures[Figure::Absent] = steps as f64;
+        figures
+    }
 
     /// Adds what the host knows about some steps.
     pub fn record(&mut self, steps: &[Step], estimates: &[Estimate]) {
@@ -57,6 +67,14 @@ impl Figures {
     pub fn explained_variance(&self) -> f64 {
         let errors = Sums { values: self[Figure::Errors], squares: self[Figure::SquaredErrors], ..self.targets() };
         1. - errors.variance() / self.targets().variance()
+    }
+
+    pub fn check_steps(&self, expected: usize) -> Result<()> {
+        let found = self[Figure::Steps] + self[Figure::Absent];
+        if found == expected as f64 {
+            return Ok(());
+        }
+        Err(AgentError::Input(format!("the ranks brought {found} steps where {expected} were expected")))
     }
 
     /// Why these are not fit to train on, if they are not.

@@ -28,7 +28,8 @@ pub struct Accumulator {
     /// The rest of it.
     pub figures: Tensor,
     views: Vec<Tensor>,
-    /// The steps that the mean is over, on all ranks together.
+    /// What the sums are divided by: the steps on all ranks together. How many of them are absent is known only
+    /// after the all-reduce, and the optimiser corrects for it.
     pub steps: usize,
 }
 

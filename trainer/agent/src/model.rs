@@ -16,7 +16,7 @@ use crate::{
     parameters::Parameters,
 };
 
-/// `n` steps on the device. With memory they are whole unrolls, one after another.
+/// `n` steps on the device. With memory they are the present steps of whole unrolls, one after another.
 #[derive(Debug)]
 pub struct Sample {
     pub observations: Observations,

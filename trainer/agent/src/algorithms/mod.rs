@@ -51,7 +51,7 @@ pub fn new(settings: &Settings, model: &Model) -> Result<Box<dyn Algorithm>> {
 /// The metrics that every algorithm has.
 fn report(settings: &Settings, position: Position, outcome: Outcome, explained_variance: f64) -> Update {
     let Outcome { figures, norm, skipped } = outcome;
-    let metrics = vec![
+    let mut metrics = vec![
         ("charts/learning_rate", settings.training.learning_rate.at(position.env_steps)),
         ("charts/entropy_cost", settings.loss.entropy_cost.at(position.env_steps)),
         ("losses/policy_loss", figures.mean(Figure::PolicyLoss)),
@@ -59,7 +59,7 @@ fn report(settings: &Settings, position: Position, outcome: Outcome, explained_v
         ("losses/entropy", figures.mean(Figure::Entropy)),
         ("losses/approx_kl", figures.mean(Figure::ApproxKl)),
         ("losses/explained_variance", explained_variance),
-        ("losses/grad_norm", norm),
     ];
+    metrics.extend(norm.map(|norm| ("losses/grad_norm", norm)));
     Update { skipped, metrics }
 }

@@ -13,8 +13,23 @@ use crate::{
 pub struct Recall {
     /// `[b, state_size]`, before each sequence's first step.
     pub state: Tensor,
-    /// `[n]`: 0 for a step that begins an episode within its sequence, else 1. `None` if there is no such step.
+    /// For each step: 0 if it begins an episode within its sequence, else 1. `None` for sequences of one step.
     pub keep: Option<Tensor>,
+    /// `[n]`: the step that each row of inputs belongs to. The other steps are padding. `None` if all have a row.
+    pub places: Option<Tensor>,
+}
+
+impl Recall {
+    /// For sequences of one step.
+    pub fn new(state: Tensor) -> Self {
+        Self { state, keep: None, places: None }
+    }
+
+    /// The same sequences, with some columns of the state.
+    pub fn part(&self, first: usize, size: usize) -> Result<Self> {
+        let [keep, places] = [&self.keep, &self.places].map(|tensor| tensor.as_ref().map(Tensor::shallow_clone));
+        Ok(Self { state: self.state.f_narrow(1, first as i64, size as i64)?, keep, places })
+    }
 }
 
 /// An LSTM, whose state is `h` and then `c`, or a GRU. Gates are in PyTorch's order.
@@ -46,6 +61,15 @@ impl Recurrent {
 
     /// The outputs `[n, size]`, and the state after each step `[n, state_size]`, before any reset.
     pub fn forward(&self, parameters: &Parameters, inputs: &Tensor, recall: &Recall) -> Result<(Tensor, Tensor)> {
+        let (Some(places), Some(keep)) = (&recall.places, &recall.keep) else {
+            return self.unroll(parameters, inputs, recall);
+        };
+        let padding = Tensor::f_zeros([keep.size1()?, inputs.size2()?.1], (inputs.f_kind()?, inputs.device()))?;
+        let (outputs, states) = self.unroll(parameters, &padding.f_index_copy(0, places, inputs)?, recall)?;
+        Ok((outputs.f_index_select(0, places)?, states.f_index_select(0, places)?))
+    }
+
+    fn unroll(&self, parameters: &Parameters, inputs: &Tensor, recall: &Recall) -> Result<(Tensor, Tensor)> {
         let (sequences, width) = (recall.state.size2()?.0, inputs.size2()?.1);
         let by_time = |steps: &Tensor, width: i64| steps.f_view([sequences, -1, width])?.f_unbind(1);
         let keep = recall.keep.as_ref().map(|keep| by_time(keep, 1)).transpose()?;

@@ -108,10 +108,7 @@ impl Network {
             return Ok(Pass { policy: rows(&both, 0..self.heads.outputs())?, values: both.f_select(0, -1)?, states });
         };
         let run = |tower: &Tower, head: Linear, first: usize| {
-            let own = recall.map(|Recall { state, keep }| {
-                let state = state.f_narrow(1, first as i64, tower.state_size() as i64)?;
-                Result::<_>::Ok(Recall { state, keep: keep.as_ref().map(Tensor::shallow_clone) })
-            });
+            let own = recall.map(|recall| recall.part(first, tower.state_size()));
             let (features, states) = tower.forward(parameters, inputs, own.transpose()?.as_ref())?;
             Result::<_>::Ok((project(parameters, &[head], &features)?, states))
         };

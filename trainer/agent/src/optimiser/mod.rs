@@ -11,7 +11,7 @@ use rljob_crds::settings::{Optimizer, Training};
 use tch::{Device, Tensor};
 
 use crate::{
-    error::{AgentError, Result},
+    error::Result,
     figures::{Figure, Figures, not_finite},
     gradient::Accumulator,
 };
@@ -55,12 +55,12 @@ struct State {
 }
 
 /// What came of a step. It is the same on all ranks.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Outcome {
     /// Summed over all ranks.
     pub figures: Figures,
-    /// Before clipping.
-    pub norm: f64,
+    /// Before clipping. `None` if all steps were absent, which leaves nothing to learn from.
+    pub norm: Option<f64>,
     /// The cause, if nothing was changed.
     pub skipped: Option<String>,
 }
@@ -88,19 +88,29 @@ impl Optimiser {
         let (norm, sums) = inspect(&gradient.values, &gradient.figures)?;
         let mut figures = Figures::default();
         figures.0.copy_from_slice(&sums);
-        if figures[Figure::Steps] as f32 != gradient.steps as f32 {
-            let (found, expected) = (figures[Figure::Steps], gradient.steps);
-            return Err(AgentError::Input(format!("the ranks brought {found} steps where {expected} were expected")));
+        figures.check_steps(gradient.steps)?;
+        if figures[Figure::Steps] == 0. {
+            return Ok(Outcome { figures, norm: None, skipped: None });
         }
+        let scale = gradient.steps as f64 / figures[Figure::Steps];
+        let norm = norm * scale;
         // A NaN or an infinity on any rank survives the sum, so all ranks see it.
         let skipped = match figures.fault() {
-            None => self.descend(parameters, &gradient.values, norm, rate)?,
+            None => self.descend(parameters, &gradient.values, scale, norm, rate)?,
             fault => fault,
         };
-        Ok(Outcome { figures, norm, skipped })
+        Ok(Outcome { figures, norm: Some(norm), skipped })
     }
 
-    fn descend(&mut self, parameters: &mut Tensor, gradient: &Tensor, norm: f64, rate: f64) -> Result<Option<String>> {
+    /// Steps along `scale` times `gradient`, a product whose norm is `norm`.
+    fn descend(
+        &mut self,
+        parameters: &mut Tensor,
+        gradient: &Tensor,
+        scale: f64,
+        norm: f64,
+        rate: f64,
+    ) -> Result<Option<String>> {
         let clip = if self.max_norm > 0. { (self.max_norm / (norm + 1e-6)).min(1.) } else { 1. };
         // A gradient whose square overflows would leave infinity in `v` for good.
         let square = ((norm * clip) as f32).powi(2);
@@ -109,7 +119,7 @@ impl Optimiser {
         }
         self.steps += 1;
         let apply = if self.on_host { loops::apply } else { tensors::apply };
-        apply(Rule::new(self.settings, self.steps, rate, clip), parameters, gradient, &mut self.state)?;
+        apply(Rule::new(self.settings, self.steps, rate, clip * scale), parameters, gradient, &mut self.state)?;
         Ok(None)
     }
 }
@@ -147,7 +157,7 @@ mod tests {
                         let (norm, read) = inspect(&gradient, &figures).unwrap();
                         assert_eq!(read, host::read::<f64>(&figures).unwrap());
                         assert!((norm - gradient.to_kind(Kind::Double).norm().double_value(&[])).abs() < 1e-12);
-                        assert_eq!(optimiser.descend(&mut parameters, &gradient, norm, 0.01).unwrap(), None);
+                        assert_eq!(optimiser.descend(&mut parameters, &gradient, 1., norm, 0.01).unwrap(), None);
                     }
                     parameters
                 });
@@ -160,7 +170,7 @@ mod tests {
         for (max_norm, skipped) in [(0., true), (1., false)] {
             let mut parameters = Tensor::from_slice(&[0f32]);
             let mut optimiser = optimiser(ADAM, max_norm, &parameters, true);
-            let cause = optimiser.descend(&mut parameters, &Tensor::from_slice(&[1e30f32]), 1e30, 0.1).unwrap();
+            let cause = optimiser.descend(&mut parameters, &Tensor::from_slice(&[1e30f32]), 1., 1e30, 0.1).unwrap();
             assert_eq!((cause.is_some(), parameters.double_value(&[0]) == 0.), (skipped, skipped));
             assert!(optimiser.state.v.double_value(&[0]).is_finite());
         }

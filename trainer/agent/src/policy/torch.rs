@@ -33,9 +33,8 @@ impl TorchPolicy {
         let Model { network, parameters, .. } = &self.model;
         let rows: Vec<_> = observations.chunks(network.inputs.bytes).collect();
         let inputs = self.model.prepare(&self.model.upload(&rows)?)?;
-        let recall = (!state.is_empty()).then(|| {
-            Result::<_>::Ok(Recall { state: self.model.tensor(state)?.f_view([rows.len() as i64, -1])?, keep: None })
-        });
+        let recall = (!state.is_empty())
+            .then(|| Result::<_>::Ok(Recall::new(self.model.tensor(state)?.f_view([rows.len() as i64, -1])?)));
         let (outputs, next) = network.act(parameters, &inputs, recall.transpose()?.as_ref())?;
         if let Some(next) = next {
             next.f_copy_data(state, state.len())?;

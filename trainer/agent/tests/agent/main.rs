@@ -1,5 +1,6 @@
 //! The agent through its public API. One binary, because linking libtorch is slow.
 
+mod absent;
 mod acting;
 mod faults;
 mod greedy;

@@ -34,7 +34,7 @@ impl Objective {
     pub fn differentiate(&mut self, model: &Model, unrolls: &Unrolls, env_steps: u64) -> Result<Vec<f64>> {
         let costs = Costs::at(&self.settings.loss, env_steps);
         let batch = Batch::new(model, &self.settings.training, unrolls)?;
-        let mut figures = Figures::default();
+        let mut figures = Figures::absent(batch.absent());
         self.gradient.begin(self.settings.training.batch_size as usize)?;
         for range in batch.micro_batches() {
             let (now, steps) = batch.replay(model, range)?;

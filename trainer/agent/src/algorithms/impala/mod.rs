@@ -42,7 +42,7 @@ impl Algorithm for Impala {
         let costs = Costs::at(&self.settings.loss, env_steps);
         let batch = Batch::new(model, training, share.unrolls)?;
 
-        let mut figures = Figures::default();
+        let mut figures = Figures::absent(batch.absent());
         self.gradient.begin(training.batch_size as usize)?;
         for range in batch.micro_batches() {
             let (now, steps) = batch.replay(model, range)?;

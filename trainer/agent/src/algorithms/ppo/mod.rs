@@ -21,7 +21,6 @@ use crate::{
     error::{AgentError, Result},
     figures::{Figure, Figures, not_finite},
     gradient::{Accumulator, Term},
-    host,
     losses::{Costs, Targets, actor_critic},
     model::Model,
     normaliser::Sums,
@@ -48,7 +47,7 @@ struct Survey {
     outputs: Vec<Outputs>,
 }
 
-/// What stays fixed through an update's epochs, for each step of the share.
+/// What stays fixed through an update's epochs, for each present step of the share.
 struct Anchor {
     targets: Targets,
     log_probs: Tensor,
@@ -78,7 +77,7 @@ impl Ppo {
     fn survey(&self, model: &Model, batch: &Batch<'_>) -> Result<Survey> {
         let _guard = tch::no_grad_guard();
         let trace = Trace { discount: self.settings.loss.discount, lambda: self.own.lambda };
-        let mut survey = Survey::default();
+        let mut survey = Survey { figures: Figures::absent(batch.absent()), ..Survey::default() };
         for range in batch.micro_batches() {
             let (old, steps) = batch.replay(model, range)?;
             let estimates = match self.settings.training.max_policy_lag {
@@ -93,7 +92,7 @@ impl Ppo {
         Ok(survey)
     }
 
-    /// `advantages` are those of the whole batch. An empty share has no anchor.
+    /// `advantages` are those of the whole batch. A share with no present step has no anchor.
     fn anchor(&self, model: &Model, survey: &Survey, advantages: Sums) -> Result<Option<Anchor>> {
         let Some(first) = survey.outputs.first() else { return Ok(None) };
         let targets = if self.own.normalize_advantages {
@@ -107,7 +106,7 @@ impl Ppo {
         Ok(Some(Anchor { targets, log_probs: Tensor::f_cat(&survey.log_probs, 0)?, outputs }))
     }
 
-    /// The loss over some of the share's steps.
+    /// The loss over some of the share's steps, of which at least one is present.
     fn loss(
         &self,
         model: &Model,
@@ -116,10 +115,10 @@ impl Ppo {
         steps: &[usize],
         costs: Costs,
     ) -> Result<Vec<Term>> {
-        let index = host::index(steps.iter().copied(), model.device)?;
+        let (sample, index) = batch.pick(model, steps)?;
         let pick = |tensor: &Tensor| tensor.f_index_select(-1, &index);
         let targets = Targets { values: pick(&anchor.targets.values)?, advantages: pick(&anchor.targets.advantages)? };
-        let now = model.evaluate(&batch.pick(&index)?)?;
+        let now = model.evaluate(&sample)?;
 
         let log_ratios = now.log_probs.f_sub(&pick(&anchor.log_probs)?)?;
         let surrogate = loss::surrogate(&log_ratios, &targets.advantages, self.own.clip)?;
@@ -146,26 +145,28 @@ impl Ppo {
     ) -> Result<Outcome> {
         let costs = Costs::at(&self.settings.loss, env_steps);
         let rate = self.settings.training.learning_rate.at(env_steps);
-        let mut epoch = Outcome { figures: Figures::default(), norm: 0., skipped: None };
+        let (mut figures, mut norms) = (Figures::default(), Sums::default());
         for Minibatch { size, own } in minibatches {
             self.gradient.begin(*size)?;
-            if let Some(anchor) = anchor {
-                for steps in own.chunks(batch.micro_batch_size()) {
+            let mut counted = Figures::default();
+            for steps in own.chunks(batch.micro_batch_size()) {
+                let present = steps.iter().filter(|&&step| batch.is_present(step)).count();
+                counted[Figure::Steps] += present as f64;
+                counted[Figure::Absent] += (steps.len() - present) as f64;
+                if let Some(anchor) = anchor.filter(|_| present > 0) {
                     self.gradient.add(model, &self.loss(model, batch, anchor, steps, costs)?)?;
                 }
             }
-            let mut counted = Figures::default();
-            counted[Figure::Steps] = own.len() as f64;
             self.gradient.note(model, &counted)?;
             self.gradient.reduce(ranks)?;
             let step = self.optimiser.step(&mut model.parameters.flat, &self.gradient, rate)?;
             if step.skipped.is_some() {
                 return Ok(step);
             }
-            epoch.figures.add(&step.figures);
-            epoch.norm += step.norm / minibatches.len() as f64;
+            figures.add(&step.figures);
+            step.norm.into_iter().for_each(|norm| norms.add(norm));
         }
-        Ok(epoch)
+        Ok(Outcome { figures, norm: (norms.count > 0.).then(|| norms.mean()), skipped: None })
     }
 }
 
@@ -189,6 +190,7 @@ impl Algorithm for Ppo {
         let survey = self.survey(model, &batch)?;
         let (whole, advantages) = pool(&survey, ranks)?;
         // Checked ahead of the epochs, so that bad data costs no step at all.
+        whole.check_steps(self.deal.steps)?;
         let squares = advantages.squares + whole[Figure::SquaredTargets];
         if !squares.is_finite() {
             let skipped = Some(not_finite("a return", squares, "rewards and observations"));
@@ -198,7 +200,7 @@ impl Algorithm for Ppo {
 
         let key = Key::new(training.seed, Purpose::Minibatches).child(position.updates);
         let first_step = share.first_unroll * training.unroll_length as usize;
-        let mut last = Outcome { figures: Figures::default(), norm: 0., skipped: None };
+        let mut last = Outcome::default();
         for epoch in 0..self.own.epochs {
             let minibatches = self.deal.epoch(key.child(epoch.into()), first_step..first_step + share.unrolls.steps());
             last = self.epoch(model, (&batch, anchor.as_ref()), &minibatches, position.env_steps, ranks)?;
