@@ -11,6 +11,7 @@
 set -euo pipefail
 
 HERE=$(dirname "$(readlink -f "$0")")
+PATH=$HERE/../../.tools/bin:$PATH
 # shellcheck source=tests/cluster/control-plane.sh
 source "$HERE/control-plane.sh"
 # shellcheck source=tests/cluster/nodes.sh
@@ -37,7 +38,7 @@ check() {
     [[ -w /sys/fs/cgroup/$controller/tasks ]] || refuse "starting nodes needs a writable cgroup v1 mount of $controller"
   done
   require kube-controller-manager kube-scheduler kubelet kube-proxy coredns containerd ctr runc ip iptables \
-    conntrack busybox unshare nsenter "$CNI_PLUGINS/bridge"
+    conntrack busybox buildah mmdebstrap unshare nsenter "$CNI_PLUGINS/bridge"
   unshare --net --mount --pid --fork true 2>/dev/null || refuse "this machine does not let root create namespaces"
 }
 
@@ -63,8 +64,10 @@ tear_down() {
   local pid
   trap '' HUP INT TERM PIPE
   set +e
-  for pid in $(jobs -p); do kill -KILL "$pid"; done
-  wait
+  {
+    for pid in $(jobs -p); do kill -KILL "$pid"; done
+    wait
+  } 2>/dev/null
   remove_cgroups
   cd / && await "$DIR to be removed" rm -rf "$DIR"
 }

@@ -12,6 +12,7 @@
 //!
 //! A cluster ends when it is dropped or when the test process does, so tests may share one in a `static`.
 
+mod job;
 mod keeper;
 mod namespace;
 
@@ -25,6 +26,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use job::Job;
 use keeper::{Keeper, Tier};
 pub use namespace::Namespace;
 use tempfile::TempDir;
@@ -133,10 +135,14 @@ impl Cluster {
         Namespace::create(self, prefix)
     }
 
-    /// Imports docker-archives into every node. A named cluster must have its images already.
-    pub fn load_images(&self, archives: &[PathBuf]) {
+    /// Packs the built binaries into images, if they have changed, and imports those into every node. A named
+    /// cluster must have them already.
+    pub fn load_images(&self) {
         if let Source::Started(keeper) = &self.source {
-            keeper.load_images(archives);
+            succeed(&mut Command::new(repository().join("images/build.sh")));
+            keeper.load_images(
+                &["operator", "trainer"].map(|name| repository().join(format!("target/images/{name}.tar"))),
+            );
         }
     }
 }

@@ -10,7 +10,7 @@ use std::{
     thread,
 };
 
-use super::{repository, search_path, succeed};
+use super::{repository, succeed};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tier {
@@ -27,7 +27,7 @@ impl Tier {
 
     fn script(self, verb: &str) -> Command {
         let mut command = Command::new(repository().join("tests/cluster/cluster.sh"));
-        command.arg(verb).arg(if self == Self::Nodes { "nodes" } else { "control-plane" }).env("PATH", search_path());
+        command.arg(verb).arg(if self == Self::Nodes { "nodes" } else { "control-plane" });
         command
     }
 }

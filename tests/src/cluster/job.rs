@@ -1,0 +1,100 @@
+//! An RLJob on a test cluster, seen through kubectl.
+
+use serde_json::{Value, json};
+
+use super::{Cluster, Namespace, eventually};
+
+/// Its pods are named without the job's prefix, as in `actor-1-0`.
+pub struct Job<'a> {
+    pub namespace: Namespace<'a>,
+    pub name: String,
+}
+
+impl<'a> Job<'a> {
+    /// A job that is yet to be submitted, in a namespace of its own.
+    pub fn named(cluster: &'a Cluster, name: &str) -> Self {
+        Self { namespace: cluster.namespace(name), name: name.into() }
+    }
+
+    /// Submits a CartPole job that runs until its `stop` is edited, but for the sections of the spec in `sections`.
+    #[track_caller]
+    pub fn submit(self, sections: Value) -> Self {
+        let mut spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {"seconds": 3600}});
+        spec.as_object_mut().expect("a map").extend(sections.as_object().expect("sections are a map").clone());
+        let metadata = json!({"name": self.name});
+        self.namespace
+            .apply(&json!({"apiVersion": "rljob.dev/v1alpha1", "kind": "RLJob", "metadata": metadata, "spec": spec}));
+        self
+    }
+
+    /// The job as kubectl names it.
+    pub fn object(&self) -> String {
+        format!("rljob/{}", self.name)
+    }
+
+    pub fn pod(&self, pod: &str) -> String {
+        format!("pod/{}-{pod}", self.name)
+    }
+
+    pub fn status(&self) -> Value {
+        self.namespace.get(&self.object())["status"].take()
+    }
+
+    pub fn scale(&self, actors: u32) {
+        self.namespace.kubectl(&["scale", &self.object(), &format!("--replicas={actors}")]);
+    }
+
+    pub fn edit_stop(&self, stop: Value) {
+        self.namespace.patch(&self.object(), &json!({"spec": {"stop": stop}}));
+    }
+
+    /// Gives up at once if the job finishes in a status for which `holds` does not.
+    #[track_caller]
+    pub fn await_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        let finished = |status: &Value| !status["completionTime"].is_null();
+        let status = eventually(what, || Some(self.status()).filter(|status| holds(status) || finished(status)));
+        assert!(holds(&status), "the job finished before {what}: {}", status["conditions"]);
+        status
+    }
+
+    /// Waits until a condition has a value and a reason. Gives its message.
+    #[track_caller]
+    pub fn await_condition(&self, kind: &str, value: &str, reason: &str) -> String {
+        let message = |status: &Value| {
+            let condition = status["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)?;
+            let matches = condition["status"] == value && condition["reason"] == reason;
+            condition["message"].as_str().filter(|_| matches).map(String::from)
+        };
+        let status = self.await_status(&format!("{kind} is {value} for {reason}"), |status| message(status).is_some());
+        message(&status).expect("it was there a moment ago")
+    }
+
+    /// Waits until the job has exactly these pods, given in alphabetical order.
+    #[track_caller]
+    pub fn await_pods(&self, pods: &[&str]) {
+        let expected: Vec<String> = pods.iter().map(|pod| self.pod(pod)).collect();
+        eventually(&format!("exactly the pods {pods:?}"), || {
+            let names = self.namespace.kubectl(&["get", "pods", "-o=name", "-l", &self.selector()]);
+            names.lines().eq(&expected).then_some(())
+        });
+    }
+
+    /// Waits until the job has an Event with this type and reason. Gives its message.
+    #[track_caller]
+    pub fn await_event(&self, kind: &str, reason: &str) -> String {
+        let fields = format!("--field-selector=involvedObject.kind=RLJob,type={kind},reason={reason}");
+        eventually(&format!("an Event for {reason}"), || {
+            let message = self.namespace.kubectl(&["get", "events", &fields, "-o=jsonpath={.items[*].message}"]);
+            Some(message).filter(|message| !message.is_empty())
+        })
+    }
+
+    /// All that the operator has made for the job.
+    pub fn children(&self) -> Vec<Value> {
+        self.namespace.list("pods,services,secrets", &self.selector())
+    }
+
+    fn selector(&self) -> String {
+        format!("rljob.dev/job={}", self.name)
+    }
+}

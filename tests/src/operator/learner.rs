@@ -1,0 +1,92 @@
+//! A learner's Control service on loopback, which reports what the test tells it to.
+
+use std::{
+    future,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    process,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use rljob_proto::{
+    auth::Token,
+    v1::{
+        GetProgressRequest, Limits, Report, SetLimitsResponse,
+        control_server::{Control, ControlServer},
+    },
+};
+use tokio::runtime::{Builder, Runtime};
+use tonic::{
+    Request, Response, Status,
+    transport::{Server, server::TcpIncoming},
+};
+
+use super::Kubelet;
+use crate::cluster::Job;
+
+#[derive(Default)]
+pub struct State {
+    pub report: Report,
+    /// What the operator has sent.
+    pub limits: Option<Limits>,
+    /// Calls get no answer while this is set.
+    pub frozen: bool,
+}
+
+pub struct Learner {
+    service: Service,
+    _runtime: Runtime,
+}
+
+impl Learner {
+    /// Serves on the port of a job's pod, behind the job's token, and marks the pod as running there.
+    pub fn start(job: &Job, pod: &str) -> Self {
+        let manifest = job.namespace.await_object(&job.pod(pod), "its creation", |_| true);
+        let port = manifest["spec"]["containers"][0]["ports"][0]["containerPort"].as_u64().expect("a port") as u16;
+        let secret = format!("secret/{}-token", job.name);
+        let token = job.namespace.kubectl(&["get", &secret, "-o=go-template={{.data.token | base64decode}}"]);
+        let guard = Token::new(&token).expect("a valid token").guard();
+
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
+        let _entered = runtime.enter();
+        // The port is fixed, so each learner takes a loopback address of its own.
+        let [.., high, low] = process::id().to_be_bytes();
+        let mut addresses = (2..255).map(|host| IpAddr::from(Ipv4Addr::new(127, high, low, host)));
+        let bound = addresses.find_map(|ip| Some((ip, TcpIncoming::bind(SocketAddr::new(ip, port)).ok()?)));
+        let (address, incoming) = bound.expect("a free loopback address");
+        let service = Service::default();
+        let server = ControlServer::with_interceptor(service.clone(), guard);
+        runtime.spawn(Server::builder().serve_with_incoming(server, incoming));
+        Kubelet(job).run(pod, Some(address));
+        Self { service, _runtime: runtime }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.service.state()
+    }
+}
+
+#[derive(Clone, Default)]
+struct Service(Arc<Mutex<State>>);
+
+impl Service {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("no test has panicked with the lock")
+    }
+}
+
+#[tonic::async_trait]
+impl Control for Service {
+    async fn get_progress(&self, _: Request<GetProgressRequest>) -> Result<Response<Report>, Status> {
+        if self.state().frozen {
+            future::pending::<()>().await;
+        }
+        Ok(Response::new(self.state().report.clone()))
+    }
+
+    async fn set_limits(&self, request: Request<Limits>) -> Result<Response<SetLimitsResponse>, Status> {
+        let mut state = self.state();
+        state.report.limits_revision = request.get_ref().revision;
+        state.limits = Some(request.into_inner());
+        Ok(Response::new(SetLimitsResponse {}))
+    }
+}
