@@ -20,6 +20,7 @@ progressSeconds: 5
 logLevel: warn,rljob_operator=info
 
 # The rest are for the operator's own pod. A job's pods take theirs from its templates.
+imagePullSecrets: []  # such as [{name: registry}]
 resources:
   requests:
     cpu: 50m
