@@ -1,0 +1,173 @@
+//! The chart, the images and real training on a cluster of two nodes, under the `restricted` Pod Security level.
+
+use std::{fs, sync::LazyLock};
+
+use rljob_tests::cluster::{Cluster, Job, PATIENCE, eventually, repository};
+use serde_json::{Value, json};
+
+const RELEASE: &str = "rljob-test";
+const TRAINER_IMAGE: &str = "localhost/rljob-trainer:dev";
+
+fn cluster() -> Option<&'static Cluster> {
+    static CLUSTER: LazyLock<Option<Cluster>> = LazyLock::new(|| Cluster::with_nodes().inspect(install));
+    CLUSTER.as_ref()
+}
+
+fn install(cluster: &Cluster) {
+    cluster.load_images();
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": RELEASE, "labels": labels}});
+    cluster.try_kubectl(&["apply", "-f", "-"], &namespace.to_string()).unwrap();
+    // A named cluster may still have the release of an earlier run.
+    cluster.helm(&["uninstall", RELEASE, "-n", RELEASE, "--ignore-not-found", "--wait"]);
+    // The CPU image stands in for the CUDA one, which is too large to build for every run.
+    let values =
+        "--set=progressSeconds=1,trainerImage.cudaTag=dev,trainerImage.pullPolicy=Never,image.pullPolicy=Never";
+    cluster.helm(&["install", RELEASE, "charts/rljob", "-n", RELEASE, values, "--wait", &timeout()]);
+    cluster.await_crd();
+}
+
+fn timeout() -> String {
+    format!("--timeout={}s", PATIENCE.as_secs())
+}
+
+fn with_trainer(mut container: Value) -> Value {
+    container["name"] = json!("trainer");
+    json!({"spec": {"containers": [container]}})
+}
+
+/// Waits until that many actors are ready, and then until training advances.
+fn await_training(job: &Job, actors: u32) {
+    let updates = |status: &Value| status["progress"]["updates"].as_u64().unwrap_or_default();
+    let ready = job.await_status(&format!("{actors} actors are ready"), |status| status["actors"]["ready"] == actors);
+    job.await_status("training advances", |status| updates(status) > updates(&ready));
+}
+
+#[test]
+fn two_learners_on_two_nodes_solve_cartpole_while_their_actors_are_scaled() {
+    let Some(cluster) = cluster() else { return };
+    let spec = json!({"learners": {"replicas": 2}, "actors": {"replicas": 3}, "training": {"rewardScale": 0.1}});
+    let job = Job::named(cluster, "cartpole").submit(spec);
+    await_training(&job, 3);
+    let learners = || {
+        let pods = job.namespace.list("pods", "rljob.dev/role=learner");
+        let facts = ["/spec/nodeName", "/metadata/uid", "/status/containerStatuses/0/containerID"];
+        pods.iter().map(|pod| facts.map(|fact| pod.pointer(fact).unwrap().clone())).collect::<Vec<_>>()
+    };
+    let before = learners();
+    assert_ne!(before[0][0], before[1][0], "the learners share a node");
+
+    job.scale(5);
+    await_training(&job, 5);
+    job.scale(2);
+    job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0", "learner-1-0"]);
+    await_training(&job, 2);
+
+    // The job has had no reachable limit so far, so it could not finish before it was scaled.
+    job.edit_stop(json!({"meanReturn": 475}));
+    job.namespace.kubectl(&["wait", "--for=condition=Complete", &job.object(), &timeout()]);
+    job.await_event("Normal", "MeanReturnReached");
+    let status = job.status();
+    assert!(status["progress"]["meanReturn"].as_f64().unwrap() >= 475.0, "{status}");
+    let checksums = status["weightChecksums"].as_array().unwrap();
+    assert!(checksums.len() == 2 && checksums[0] == checksums[1], "{checksums:?}");
+    assert_eq!(status["actors"]["failures"], 0);
+    assert_eq!(learners(), before);
+
+    job.await_pods(&["learner-0-0", "learner-1-0"]);
+    assert!(job.namespace.kubectl(&["logs", &job.pod("learner-1-0")]).contains("stop.meanReturn"));
+
+    assert_eq!(job.children().len(), 4);
+    job.namespace.kubectl(&["delete", &job.object()]);
+    eventually("the job's objects to go", || job.children().is_empty().then_some(()));
+}
+
+#[test]
+fn an_actor_has_python_its_cores_and_a_writable_home_as_any_user_on_a_read_only_image() {
+    let Some(cluster) = cluster() else { return };
+    let resources = json!({"requests": {"cpu": "100m"}, "limits": {"cpu": "2500m"}});
+    let locked_down = json!({"readOnlyRootFilesystem": true, "runAsUser": 1234});
+    let template = with_trainer(json!({"resources": resources, "securityContext": locked_down}));
+    let job = Job::named(cluster, "inside").submit(json!({"actors": {"replicas": 1, "template": template}}));
+    job.await_status("the actor runs", |status| status["actors"]["ready"] == 1);
+    let script = "import gymnasium, os, pathlib; (pathlib.Path.home() / 'cache').mkdir(); \
+                  print(os.environ['RLJOB_CPUS'], 'gymnasium==' + gymnasium.__version__)";
+    let output = job.namespace.kubectl(&["exec", &job.pod("actor-0-0"), "--", "python3", "-c", script]);
+    let pins = fs::read_to_string(repository().join("requirements/test.txt")).unwrap();
+    assert_eq!(output.trim(), format!("3 {}", pins.lines().find(|pin| pin.starts_with("gymnasium==")).unwrap()));
+    job.namespace.kubectl(&["delete", &job.object()]);
+}
+
+#[test]
+fn a_sidecar_is_stopped_when_its_learner_completes_and_the_logs_stay() {
+    let Some(cluster) = cluster() else { return };
+    let script = "trap exit TERM; sleep infinity & wait";
+    let sidecar = json!({"name": "sidecar", "image": TRAINER_IMAGE, "command": ["sh", "-c", script]});
+    let learners = json!({"cpuRanks": 2, "template": {"spec": {"containers": [sidecar]}}});
+    let spec = json!({"learners": learners, "actors": {"replicas": 1}, "stop": {"envSteps": 20_000}});
+    let job = Job::named(cluster, "sidecar").submit(spec);
+    let status = job.await_status("it completes", |status| status["phase"] == "Complete");
+    assert_eq!(status["weightChecksums"].as_array().unwrap().len(), 2);
+    let pod = job.pod("learner-0-0");
+    job.namespace.await_object(&pod, "the end of every container", |pod| {
+        pod["status"]["containerStatuses"].as_array().unwrap().iter().all(|it| it["state"]["terminated"].is_object())
+    });
+    assert!(job.namespace.kubectl(&["logs", &pod]).contains("stop.envSteps"));
+}
+
+#[test]
+fn losing_a_learner_fails_the_job_with_that_cause_and_not_its_peers() {
+    let Some(cluster) = cluster() else { return };
+    let job = Job::named(cluster, "lost").submit(json!({"learners": {"replicas": 2}, "actors": {"replicas": 0}}));
+    eventually("the learners to say that they wait for actors", || {
+        job.await_condition("Running", "False", "Waiting").contains("actor").then_some(())
+    });
+    job.namespace.kubectl(&["delete", &job.pod("learner-1-0")]);
+    assert!(job.await_condition("Failed", "True", "LearnerLost").starts_with("lost-learner-1-0: "));
+    let survivor = job.pod("learner-0-0");
+    job.namespace.await_object(&survivor, "its end", |pod| pod["status"]["phase"] == "Failed");
+    assert!(job.namespace.kubectl(&["logs", &survivor]).contains("waiting for"));
+}
+
+#[test]
+fn a_learner_with_no_gpu_says_so_in_the_status() {
+    let Some(cluster) = cluster() else { return };
+    // A kubelet ignores a resource that its node has never had, so this pod starts without the GPU that it asks for.
+    let mut template = with_trainer(json!({"resources": {"limits": {"nvidia.com/absent": 1}}}));
+    let nodes = cluster.kubectl(&["get", "nodes", "-o=jsonpath={.items[*].metadata.name}"]);
+    template["spec"]["nodeName"] = json!(nodes.split(' ').next_back());
+    let job = Job::named(cluster, "no-gpu").submit(json!({"learners": {"gpus": 1, "template": template}}));
+    let message = job.await_condition("Failed", "True", "NoGpu");
+    assert!(message.starts_with("no-gpu-learner-0-0: "), "{message}");
+    assert_eq!(job.await_event("Warning", "NoGpu"), message);
+    job.await_pods(&["learner-0-0"]);
+}
+
+#[test]
+fn scheduling_and_image_errors_reach_the_status() {
+    let Some(cluster) = cluster() else { return };
+    let large = Job::named(cluster, "large").submit(json!({"learners": {"gpus": 64}, "actors": {"replicas": 0}}));
+    assert!(large.await_condition("Running", "False", "Unschedulable").contains("Insufficient nvidia.com/gpu"));
+    let learners = json!({"template": with_trainer(json!({"image": "localhost/absent:1"}))});
+    let misnamed = Job::named(cluster, "misnamed").submit(json!({"learners": learners, "actors": {"replicas": 0}}));
+    assert!(misnamed.await_event("Warning", "ErrImageNeverPull").contains("localhost/absent:1"));
+}
+
+#[test]
+fn a_horizontal_pod_autoscaler_scales_the_actors() {
+    let Some(cluster) = cluster() else { return };
+    // The pods only have to exist, so they are given no node.
+    let nowhere = json!({"template": {"spec": {"nodeSelector": {"rljob.dev/absent": "true"}}}});
+    let job = Job::named(cluster, "hpa").submit(json!({"learners": nowhere, "actors": nowhere}));
+    job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0"]);
+    let scale = job.namespace.kubectl(&["get", &job.object(), "--subresource=scale", "-o=jsonpath={.status.selector}"]);
+    assert_eq!(job.namespace.list("pods", &scale).len(), 2);
+    let target = json!({"apiVersion": "rljob.dev/v1alpha1", "kind": "RLJob", "name": job.name});
+    job.namespace.apply(&json!({
+        "apiVersion": "autoscaling/v2",
+        "kind": "HorizontalPodAutoscaler",
+        "metadata": {"name": "actors"},
+        "spec": {"scaleTargetRef": target, "minReplicas": 3, "maxReplicas": 4},
+    }));
+    job.await_pods(&["actor-0-0", "actor-1-0", "actor-2-0", "learner-0-0"]);
+}
