@@ -12,6 +12,7 @@ use tch::{Device, Kind, Tensor};
 
 use crate::{
     algorithms::{self, Algorithm, Share},
+    dropout::Dropout,
     error::{AgentError, Result},
     model::Model,
     network::Network,
@@ -43,6 +44,7 @@ impl Update {
 pub struct Agent {
     model: Model,
     algorithm: Box<dyn Algorithm>,
+    dropout: Dropout,
     /// In the job's batch.
     unrolls: usize,
 }
@@ -54,10 +56,10 @@ impl Agent {
 
     /// `kind` is `Float` or `Double`.
     pub fn with_kind(settings: &Settings, spaces: &Spaces, device: Device, kind: Kind) -> Result<Self> {
-        let mut model = Model::new(Network::new(settings, spaces)?, kind, device)?;
+        let mut model = Model::new(Network::new(settings, spaces, device)?, kind, device)?;
         let algorithm = algorithms::new(settings, &model)?;
         model.parameters.initialise(&model.network.layout, Key::new(settings.training.seed, Purpose::Weights))?;
-        Ok(Self { model, algorithm, unrolls: settings.training.unrolls() })
+        Ok(Self { model, algorithm, dropout: Dropout::new(settings), unrolls: settings.training.unrolls() })
     }
 
     /// How many numbers are trained.
@@ -93,7 +95,10 @@ impl Agent {
         if end > self.unrolls {
             return Err(AgentError::Input(format!("a share ends at unroll {end} of a batch of {}", self.unrolls)));
         }
-        self.algorithm.update(&mut self.model, Share { unrolls, first_unroll, position }, ranks).map(Update::finite)
+        self.dropout.seed(position.updates, first_unroll as u64);
+        let update = self.algorithm.update(&mut self.model, Share { unrolls, first_unroll, position }, ranks)?;
+        self.model.parameters.buffers.restore()?;
+        Ok(update.finite())
     }
 
     /// Steps along a gradient from a [`gradient_source`](crate::gradient_source), as A3C's parameter server.
@@ -101,12 +106,12 @@ impl Agent {
         self.algorithm.apply(&mut self.model, gradient, position).map(Update::finite)
     }
 
-    /// What a [`policy`](crate::policy) loads: the parameters, and then the normalisers' statistics.
+    /// What a [`policy`](crate::policy) loads: the parameters, the normalisers' statistics and any buffers.
     pub fn weights(&self) -> Result<Vec<f32>> {
         self.model.weights()
     }
 
-    /// Covers every bit of the parameters and the normalisers.
+    /// Covers every bit of the parameters, the normalisers, the buffers and a user's encoder file.
     pub fn checksum(&self) -> Result<u64> {
         self.model.checksum()
     }

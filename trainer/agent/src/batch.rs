@@ -15,7 +15,7 @@ use crate::{
     error::{AgentError, Result},
     host::{self, rows},
     model::{Evaluation, Model, Sample},
-    network::Recall,
+    network::{Mode, Recall},
     observations::Observations,
     returns::Step,
 };
@@ -153,9 +153,9 @@ impl<'a> Batch<'a> {
     }
 
     /// Runs the model over one of [`micro_batches`](Self::micro_batches), and gives what returns are made from.
-    pub fn replay<'m>(&self, model: &'m Model, steps: Range<usize>) -> Result<(Evaluation<'m>, Vec<Step>)> {
+    pub fn replay<'m>(&self, model: &'m Model, steps: Range<usize>, mode: Mode) -> Result<(Evaluation<'m>, Vec<Step>)> {
         let (length, rows) = (self.unrolls.shape.length, self.rows(&steps));
-        let evaluation = model.evaluate(&self.slice(model, &steps)?)?;
+        let evaluation = model.evaluate(&self.slice(model, &steps)?, mode)?;
         let mut bootstraps = self.bootstraps(model, rows.clone(), &evaluation)?.into_iter();
         let (values, log_probs) = (model.read_values(&evaluation.values)?, host::read::<f64>(&evaluation.log_probs)?);
 
@@ -196,6 +196,6 @@ impl<'a> Batch<'a> {
             Result::<_>::Ok(Recall::new(states.f_index_select(0, &index)?))
         });
         let sequels = self.sequels.select(|tensor| rows(tensor, start..end))?;
-        model.read_values(&model.forward(&sequels, recall.transpose()?.as_ref())?.values)
+        model.read_values(&model.forward(&sequels, recall.transpose()?.as_ref(), Mode::Evaluation)?.values)
     }
 }

@@ -32,7 +32,7 @@ impl From<WrongSize> for AgentError {
     }
 }
 
-fn without_backtrace(error: &TchError) -> String {
+pub fn without_backtrace(error: &TchError) -> String {
     let mut text = error.to_string();
     text.truncate(text.find("\nException raised from").unwrap_or(text.len()));
     text

@@ -1,4 +1,4 @@
-//! The trainer's mathematics: models, losses and optimisers, with no I/O.
+//! The trainer's mathematics: models, losses and optimisers, with no I/O but for reading a user's encoder.
 //!
 //! ```text
 //! Unrolls ─► Batch ─► Model ─► returns ─► losses ─► Accumulator ─► all-reduce ─► Optimiser
@@ -6,13 +6,15 @@
 //!                       └────────────────────────────────────────────────────────────┘
 //! ```
 //!
-//! Every loss is a sum over steps, divided by the steps of the whole job's batch or minibatch. Ranks and
+//! Every loss is a sum over steps, divided by the present steps of the whole job's batch or minibatch. Ranks and
 //! micro-batches only share out that sum, so their number changes nothing but rounding.
 
 mod agent;
 mod algorithms;
 mod batch;
+mod buffers;
 mod distribution;
+mod dropout;
 mod error;
 mod figures;
 mod gradient;

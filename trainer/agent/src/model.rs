@@ -10,7 +10,7 @@ use crate::{
     error::Result,
     heads::LOG_STD_BOUND,
     host,
-    network::{Network, Pass, Recall},
+    network::{Mode, Network, Pass, Published, Recall},
     normaliser::{Normaliser, Scale, Sums},
     observations::Observations,
     parameters::Parameters,
@@ -58,18 +58,21 @@ impl Model {
         Ok(Self { network, parameters, scales, normaliser, kind, device })
     }
 
-    /// The parameters, and then a mean and a standard deviation for each normalised channel.
+    /// The parameters, a mean and a standard deviation for each normalised channel, the buffers and the stamp.
     pub fn weights(&self) -> Result<Vec<f32>> {
-        let (size, scales) = (self.network.layout.size(), Scale::flatten(&self.scales));
-        let mut weights = vec![0.; size + scales.len()];
+        let (size, mut rest) = (self.network.layout.size(), Scale::flatten(&self.scales));
+        rest.extend(self.parameters.buffers.agreed().iter().map(|&value| value as f32));
+        rest.extend(&self.network.stamp);
+        let mut weights = vec![0.; size + rest.len()];
         self.parameters.flat.f_to_kind(Kind::Float)?.f_copy_data(&mut weights, size)?;
-        weights[size..].copy_from_slice(&scales);
+        weights[size..].copy_from_slice(&rest);
         Ok(weights)
     }
 
     pub fn load(&mut self, weights: &[f32]) -> Result<()> {
-        let parameters;
-        (parameters, self.scales) = self.network.split(weights)?;
+        let Published { parameters, scales, buffers } = self.network.split(weights)?;
+        self.scales = scales;
+        self.parameters.buffers.load(buffers)?;
         Ok(self.parameters.flat.f_copy_(&Tensor::f_from_slice(parameters)?)?)
     }
 
@@ -80,6 +83,8 @@ impl Model {
         let mut hash = Xxh3::new();
         hash.update(&bytes);
         hash.update(bytemuck::cast_slice(&self.normaliser.state()));
+        hash.update(bytemuck::cast_slice(self.parameters.buffers.agreed()));
+        hash.update(bytemuck::cast_slice(&self.network.stamp));
         Ok(hash.digest())
     }
 
@@ -96,12 +101,12 @@ impl Model {
         self.network.inputs.prepare(observations, &self.scales, self.kind)
     }
 
-    pub fn forward(&self, observations: &Observations, recall: Option<&Recall>) -> Result<Pass> {
-        self.network.forward(&self.parameters, &self.prepare(observations)?, recall)
+    pub fn forward(&self, observations: &Observations, recall: Option<&Recall>, mode: Mode) -> Result<Pass> {
+        self.network.forward(&self.parameters, &self.prepare(observations)?, recall, mode)
     }
 
-    pub fn evaluate(&self, sample: &Sample) -> Result<Evaluation<'_>> {
-        let Pass { mut policy, values, states } = self.forward(&sample.observations, sample.recall.as_ref())?;
+    pub fn evaluate(&self, sample: &Sample, mode: Mode) -> Result<Evaluation<'_>> {
+        let Pass { mut policy, values, states } = self.forward(&sample.observations, sample.recall.as_ref(), mode)?;
         if let Some(forbidden) = &sample.observations.forbidden {
             policy = policy.f_masked_fill(&forbidden.f_tr()?, f64::from(MASKED_LOGIT))?;
         }
@@ -125,21 +130,28 @@ impl Model {
         Ok(host::read(values)?.into_iter().map(|value| scale.restore(value)).collect())
     }
 
-    /// What the normalisers need from some steps, flattened. It is empty if there are no normalisers.
-    pub fn measure(&self, observations: &[&[u8]], targets: Sums) -> Vec<f64> {
+    /// What the normalisers and buffers need from the steps that were trained on. It is empty if there are neither.
+    pub fn measure(&self, observations: &[&[u8]], targets: Sums) -> Result<Vec<f64>> {
         let mut sums = self.network.inputs.measure(observations);
         sums.extend(self.network.normalises_returns.then_some(targets));
-        Sums::flatten(&sums)
+        Ok([Sums::flatten(&sums), self.parameters.buffers.measure(observations.len())?].concat())
     }
 
-    /// Moves the normalisers by what all ranks [measured](Self::measure). This must follow training on a batch,
+    /// The length of what [`measure`](Self::measure) gives.
+    pub fn sums(&self) -> usize {
+        Sums::SIZE * self.network.channels() + self.parameters.buffers.sums()
+    }
+
+    /// Moves the normalisers and buffers by what all ranks [measured](Self::measure). This must follow training on a batch,
     /// which so sees its observations as they were when the policy acted.
     pub fn renormalise(&mut self, mut sums: Vec<f64>, ranks: &mut dyn Collective) -> Result<()> {
         if sums.is_empty() {
             return Ok(());
         }
         ranks.sum(&mut sums)?;
-        let Some(scales) = self.normaliser.merge(&sums) else { return Ok(()) };
+        let (moments, buffers) = sums.split_at(Sums::SIZE * self.network.channels());
+        self.parameters.buffers.merge(buffers)?;
+        let Some(scales) = self.normaliser.merge(moments) else { return Ok(()) };
         let old = self.returns();
         self.scales = scales;
         if self.network.normalises_returns {

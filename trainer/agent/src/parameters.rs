@@ -5,17 +5,18 @@ use std::ops::{Index, Range};
 use rljob_core::seed::Key;
 use tch::{Device, Kind, Tensor};
 
-use crate::error::Result;
+use crate::{buffers::Buffers, error::Result};
 
 /// Names one array of a [`Layout`].
 #[derive(Clone, Copy, Debug)]
 pub struct Slot(usize);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub enum Init {
     Zeros,
     /// A random matrix with orthonormal rows or columns, times this gain (Saxe et al., 2014).
     Orthogonal(f64),
+    Given(Tensor),
 }
 
 #[derive(Debug)]
@@ -30,6 +31,8 @@ struct Entry {
 #[derive(Debug, Default)]
 pub struct Layout {
     entries: Vec<Entry>,
+    /// The first values of [`Buffers`], which lie elsewhere.
+    buffers: Vec<Tensor>,
 }
 
 impl Layout {
@@ -39,6 +42,16 @@ impl Layout {
         let shape = shape.iter().map(|&side| side as i64).collect();
         self.entries.push(Entry { name, shape, range: start..end, init });
         Slot(self.entries.len() - 1)
+    }
+
+    pub fn add_buffers(&mut self, first: &[Tensor]) -> Range<usize> {
+        self.buffers.extend(first.iter().map(Tensor::shallow_clone));
+        self.buffers.len() - first.len()..self.buffers.len()
+    }
+
+    /// The values in all buffers.
+    pub fn buffer_size(&self) -> usize {
+        self.buffers.iter().map(Tensor::numel).sum()
     }
 
     pub fn size(&self) -> usize {
@@ -67,6 +80,7 @@ pub struct Parameters {
     pub flat: Tensor,
     /// What autograd differentiates by. They share `flat`'s memory.
     pub leaves: Vec<Tensor>,
+    pub buffers: Buffers,
 }
 
 impl Parameters {
@@ -74,16 +88,20 @@ impl Parameters {
         let flat = Tensor::f_zeros([layout.size() as i64], (kind, device))?;
         let leaf = |view: &Tensor| Ok(view.f_detach()?.f_set_requires_grad(true)?);
         let leaves = layout.views(&flat)?.iter().map(leaf).collect::<Result<_>>()?;
-        Ok(Self { flat, leaves })
+        Ok(Self { flat, leaves, buffers: Buffers::new(&layout.buffers, kind)? })
     }
 
     /// Gives each array its first values, from its own child of `key`.
     pub fn initialise(&mut self, layout: &Layout, key: Key) -> Result<()> {
         for (index, (entry, mut view)) in layout.entries.iter().zip(layout.views(&self.flat)?).enumerate() {
-            if let Init::Orthogonal(gain) = entry.init {
-                let rows = entry.shape[0] as usize;
-                let matrix = orthogonal(rows, entry.range.len() / rows, key.child(index as u64))?;
-                view.f_copy_(&matrix.f_mul_scalar(gain)?.f_reshape(entry.shape.as_slice())?)?;
+            match &entry.init {
+                Init::Zeros => {}
+                Init::Given(values) => view.f_copy_(values)?,
+                Init::Orthogonal(gain) => {
+                    let rows = entry.shape[0] as usize;
+                    let matrix = orthogonal(rows, entry.range.len() / rows, key.child(index as u64))?;
+                    view.f_copy_(&matrix.f_mul_scalar(*gain)?.f_reshape(entry.shape.as_slice())?)?;
+                }
             }
         }
         Ok(())

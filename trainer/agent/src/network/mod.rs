@@ -1,16 +1,20 @@
-//! A model's architecture. It holds no tensors: parameters are passed in.
+//! A model's architecture. Whatever training changes is passed in.
 
 mod causal;
+mod file;
 mod images;
 mod layers;
 mod memory;
+mod own;
 mod tower;
 
+use file::EncoderFile;
 pub use layers::Linear;
 pub use memory::Recall;
+use own::OwnEncoder;
 use rljob_core::{space::Spaces, unrolls::WrongSize};
 use rljob_crds::settings::{Activation, Settings};
-use tch::Tensor;
+use tch::{Device, Tensor};
 use tower::Tower;
 
 use crate::{
@@ -32,6 +36,20 @@ trait Encoder: std::fmt::Debug + Send {
 
     /// From one stream's prepared input to `[n, features]`.
     fn forward(&self, parameters: &Parameters, activation: Activation, input: &Tensor) -> Result<Tensor>;
+}
+
+/// PyTorch's two modes. Only a user's encoder tells them apart, as with dropout or BatchNorm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Training,
+    Evaluation,
+}
+
+/// The parts of published weights.
+pub struct Published<'a> {
+    pub parameters: &'a [f32],
+    pub scales: Vec<Scale>,
+    pub buffers: &'a [f32],
 }
 
 /// What a network makes of `n` steps.
@@ -57,20 +75,35 @@ pub struct Network {
     pub value_head: Linear,
     pub log_stds: Option<Slot>,
     pub normalises_returns: bool,
+    /// The checksum of the encoder's file, in halves that f32 holds exactly. Empty without one.
+    pub stamp: Vec<f32>,
 }
 
 impl Network {
-    pub fn new(settings: &Settings, spaces: &Spaces) -> Result<Self> {
+    pub fn new(settings: &Settings, spaces: &Spaces, device: Device) -> Result<Self> {
         let misfit = |cause: String| AgentError::Model(format!("the model does not fit {spaces}: {cause}"));
         spaces.observation.check().and_then(|()| spaces.action.check()).map_err(misfit)?;
         let (model, training) = (&settings.model, &settings.training);
         let heads = Heads::new(&spaces.action);
+        let file = model.encoder_file.as_ref().map(|path| {
+            let fault = |cause: String| format!("model.encoderFile {path} {cause}");
+            let file = EncoderFile::read(path, device).map_err(|cause| AgentError::Model(fault(cause)))?;
+            Result::<_>::Ok((file.order(&spaces.observation).map_err(fault).map_err(misfit)?, file))
+        });
+        let file = file.transpose()?;
+        let encoder = file.is_none().then_some(model.encoder);
         let inputs =
-            Inputs::new(&spaces.observation, model.encoder, training.normalize_observations, &heads).map_err(misfit)?;
+            Inputs::new(&spaces.observation, encoder, training.normalize_observations, &heads).map_err(misfit)?;
 
         let mut layout = Layout::default();
-        let tower = Tower::new(&mut layout, "tower", model, &inputs);
-        let value_tower = model.separate_value.then(|| Tower::new(&mut layout, "value_tower", model, &inputs));
+        let mut build = |name: &str| {
+            let own = file
+                .as_ref()
+                .map(|(order, file)| OwnEncoder::new(&mut layout, &format!("{name}.encoder"), file, order));
+            Result::<_>::Ok(Tower::new(&mut layout, name, model, &inputs, own.transpose()?))
+        };
+        let tower = build("tower")?;
+        let value_tower = model.separate_value.then(|| build("value_tower")).transpose()?;
         let policy_head = Linear::new(&mut layout, "policy", tower.features, heads.outputs(), POLICY_GAIN);
         let value_head = Linear::new(&mut layout, "value", tower.features, 1, 1.);
         let log_stds = (heads.log_stds() > 0).then(|| layout.add("log_std".into(), &[heads.log_stds()], Init::Zeros));
@@ -82,7 +115,23 @@ impl Network {
             )));
         }
         let normalises_returns = training.normalize_returns;
-        Ok(Self { inputs, heads, layout, tower, value_tower, policy_head, value_head, log_stds, normalises_returns })
+        let stamp = file
+            .iter()
+            .flat_map(|(_, file)| [file.checksum >> 16, file.checksum & 0xffff])
+            .map(|half| half as f32)
+            .collect();
+        Ok(Self {
+            inputs,
+            heads,
+            layout,
+            tower,
+            value_tower,
+            policy_head,
+            value_head,
+            log_stds,
+            normalises_returns,
+            stamp,
+        })
     }
 
     pub fn state_size(&self) -> usize {
@@ -94,22 +143,36 @@ impl Network {
         self.inputs.channels + usize::from(self.normalises_returns)
     }
 
-    /// Splits published weights into parameters and the normaliser's scales.
-    pub fn split<'a>(&self, weights: &'a [f32]) -> Result<(&'a [f32], Vec<Scale>)> {
-        WrongSize::check("weights", weights.len(), self.layout.size() + Scale::SIZE * self.channels())?;
-        let (parameters, scales) = weights.split_at(self.layout.size());
-        Ok((parameters, Scale::unflatten(scales).collect()))
+    pub fn split<'a>(&self, weights: &'a [f32]) -> Result<Published<'a>> {
+        let Some(weights) = weights.strip_suffix(self.stamp.as_slice()) else {
+            return Err(AgentError::Input(
+                "the weights belong to another model.encoderFile than this worker's; give all workers the same file, \
+                 and leave it alone while the job runs"
+                    .into(),
+            ));
+        };
+        let (size, scales) = (self.layout.size(), Scale::SIZE * self.channels());
+        WrongSize::check("weights", weights.len(), size + scales + self.layout.buffer_size())?;
+        let (parameters, rest) = weights.split_at(size);
+        let (scales, buffers) = rest.split_at(scales);
+        Ok(Published { parameters, scales: Scale::unflatten(scales).collect(), buffers })
     }
 
-    pub fn forward(&self, parameters: &Parameters, inputs: &[Tensor], recall: Option<&Recall>) -> Result<Pass> {
+    pub fn forward(
+        &self,
+        parameters: &Parameters,
+        inputs: &[Tensor],
+        recall: Option<&Recall>,
+        mode: Mode,
+    ) -> Result<Pass> {
         let Some(value_tower) = &self.value_tower else {
-            let (features, states) = self.tower.forward(parameters, inputs, recall)?;
+            let (features, states) = self.tower.forward(parameters, inputs, recall, mode)?;
             let both = project(parameters, &[self.policy_head, self.value_head], &features)?;
             return Ok(Pass { policy: rows(&both, 0..self.heads.outputs())?, values: both.f_select(0, -1)?, states });
         };
         let run = |tower: &Tower, head: Linear, first: usize| {
             let own = recall.map(|recall| recall.part(first, tower.state_size()));
-            let (features, states) = tower.forward(parameters, inputs, own.transpose()?.as_ref())?;
+            let (features, states) = tower.forward(parameters, inputs, own.transpose()?.as_ref(), mode)?;
             Result::<_>::Ok((project(parameters, &[head], &features)?, states))
         };
         let (policy, states) = run(&self.tower, self.policy_head, 0)?;
@@ -126,9 +189,9 @@ impl Network {
         recall: Option<&Recall>,
     ) -> Result<(Tensor, Option<Tensor>)> {
         if recall.is_some() {
-            return self.forward(parameters, inputs, recall).map(|pass| (pass.policy, pass.states));
+            return self.forward(parameters, inputs, recall, Mode::Evaluation).map(|pass| (pass.policy, pass.states));
         }
-        let (features, _) = self.tower.forward(parameters, inputs, None)?;
+        let (features, _) = self.tower.forward(parameters, inputs, None, Mode::Evaluation)?;
         Ok((project(parameters, &[self.policy_head], &features)?, None))
     }
 }

@@ -4,11 +4,12 @@ use rljob_crds::settings::{self, Activation};
 use tch::Tensor;
 
 use super::{
-    Encoder,
+    Encoder, Mode,
     causal::CausalConv,
     images::{NatureCnn, Resnet},
     layers::{HIDDEN_GAIN, Linear, activate},
     memory::{Recall, Recurrent},
+    own::OwnEncoder,
 };
 use crate::{
     error::Result,
@@ -30,10 +31,11 @@ impl Encoder for Flat {
     }
 }
 
-/// An encoder for each stream, dense layers over all their features, and then memory.
+/// An encoder for each stream or a user's own for all, dense layers over their features, and then memory.
 #[derive(Debug)]
 pub struct Tower {
     encoders: Vec<Box<dyn Encoder>>,
+    own: Option<OwnEncoder>,
     pub hidden: Vec<Linear>,
     pub activation: Activation,
     memory: Option<Recurrent>,
@@ -41,11 +43,18 @@ pub struct Tower {
 }
 
 impl Tower {
-    pub fn new(layout: &mut Layout, name: &str, settings: &settings::Model, inputs: &Inputs) -> Self {
+    pub fn new(
+        layout: &mut Layout,
+        name: &str,
+        settings: &settings::Model,
+        inputs: &Inputs,
+        own: Option<OwnEncoder>,
+    ) -> Self {
         let mut encoders: Vec<Box<dyn Encoder>> = Vec::new();
         for (index, stream) in inputs.streams.iter().enumerate() {
             let name = format!("{name}.encoder.{index}");
             encoders.push(match stream.form {
+                Form::Raw => continue,
                 Form::Flat => Box::new(Flat(stream.width())),
                 Form::Nature(image) => Box::new(NatureCnn::new(layout, &name, image)),
                 Form::Resnet(image) => Box::new(Resnet::new(layout, &name, image)),
@@ -53,12 +62,14 @@ impl Tower {
             });
         }
         let (widths, activation): (&[u32], _) = match inputs.streams[0].form {
+            Form::Raw => (&[], Activation::Relu),
             Form::Flat => (&[64, 64], Activation::Tanh),
             Form::Nature(_) => (&[512], Activation::Relu),
             Form::Resnet(_) => (&[256], Activation::Relu),
             Form::Causal(_) => (&[128], Activation::Relu),
         };
-        let (mut hidden, mut features) = (Vec::new(), encoders.iter().map(|encoder| encoder.features()).sum());
+        let encoded = encoders.iter().map(|encoder| encoder.features()).chain(own.as_ref().map(|own| own.features));
+        let (mut hidden, mut features) = (Vec::new(), encoded.sum());
         for (index, &width) in settings.hidden.as_deref().unwrap_or(widths).iter().enumerate() {
             hidden.push(Linear::new(layout, &format!("{name}.hidden.{index}"), features, width as usize, HIDDEN_GAIN));
             features = width as usize;
@@ -66,7 +77,7 @@ impl Tower {
         let size = settings.memory_size as usize;
         let memory = Recurrent::new(layout, &format!("{name}.memory"), settings.memory, features, size);
         let features = memory.as_ref().map_or(features, |memory| memory.size);
-        Self { encoders, hidden, activation: settings.activation.unwrap_or(activation), memory, features }
+        Self { encoders, own, hidden, activation: settings.activation.unwrap_or(activation), memory, features }
     }
 
     pub fn state_size(&self) -> usize {
@@ -79,10 +90,12 @@ impl Tower {
         parameters: &Parameters,
         inputs: &[Tensor],
         recall: Option<&Recall>,
+        mode: Mode,
     ) -> Result<(Tensor, Option<Tensor>)> {
         let encoded = self.encoders.iter().zip(inputs);
         let encoded = encoded.map(|(encoder, input)| encoder.forward(parameters, self.activation, input));
-        let mut encoded = encoded.collect::<Result<Vec<_>>>()?;
+        let own = self.own.as_ref().map(|own| own.forward(parameters, inputs, mode));
+        let mut encoded = encoded.chain(own).collect::<Result<Vec<_>>>()?;
         let mut features = if encoded.len() == 1 { encoded.swap_remove(0) } else { Tensor::f_cat(&encoded, 1)? };
         for layer in &self.hidden {
             features = activate(self.activation, layer.forward(parameters, &features)?)?;

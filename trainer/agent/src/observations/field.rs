@@ -28,16 +28,18 @@ impl Field {
     /// `first_channel` is `None` when observations are not normalised.
     pub fn new(leaf: &Leaf<'_>, form: Form, first_channel: Option<usize>) -> Self {
         let choices = match leaf.space {
+            _ if form == Form::Raw => None,
             Space::Discrete(size) => Some(vec![*size]),
             Space::MultiDiscrete(sizes) => Some(sizes.clone()),
             _ => None,
         };
         let factor = match leaf.space {
+            _ if form == Form::Raw => 1.,
             Space::Box { dtype: Dtype::U8, high, .. } => 1. / high.iter().copied().fold(1., f64::max).min(255.) as f32,
             _ => 1.,
         };
         let (positions, depth) = match form {
-            Form::Flat => (1, leaf.elements()),
+            Form::Flat | Form::Raw => (1, leaf.elements()),
             Form::Nature(image) | Form::Resnet(image) => (image.height * image.width, image.channels),
             Form::Causal(series) => (series.steps, series.channels),
         };

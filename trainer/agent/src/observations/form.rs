@@ -50,6 +50,8 @@ pub enum Form {
     Nature(Image),
     Resnet(Image),
     Causal(Series),
+    /// A leaf's own values, neither scaled nor one-hot, for a user's encoder.
+    Raw,
 }
 
 impl Form {
@@ -74,7 +76,7 @@ impl Form {
     pub fn image(self) -> Option<Image> {
         match self {
             Self::Nature(image) | Self::Resnet(image) => Some(image),
-            Self::Flat | Self::Causal(_) => None,
+            Self::Flat | Self::Causal(_) | Self::Raw => None,
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     normaliser::{OBSERVATION_CLIP, Scale, Sums},
 };
 
-/// The input of one encoder: an image, a series, or all the flattened leaves side by side.
+/// The input of one encoder: an image, a series, a raw leaf, or all the flattened leaves side by side.
 #[derive(Debug)]
 pub struct Stream {
     pub form: Form,
@@ -39,9 +39,11 @@ impl Stream {
         }
     }
 
-    /// The stream's one field, if that is an image that stays bytes until it is on the device.
+    /// The stream's one field, if that stays bytes until it is on the device.
     fn pixels(&self) -> Option<&Field> {
-        self.form.image().map(|_| &self.fields[0]).filter(|field| field.dtype == Dtype::U8)
+        self.fields
+            .first()
+            .filter(|field| field.dtype == Dtype::U8 && (self.form == Form::Raw || self.form.image().is_some()))
     }
 
     fn gather(&self, observations: &[&[u8]], scales: &[Scale]) -> Result<Tensor> {
@@ -57,22 +59,27 @@ impl Stream {
     /// Finishes what [`gather`](Self::gather) began. An image comes out as `[n, depth, height, width]`, with its
     /// channels last in memory, where convolutions are fastest.
     fn prepare(&self, rows: &Tensor, scales: &[Scale], kind: Kind) -> Result<Tensor> {
-        let Some(image) = self.form.image() else { return Ok(rows.f_to_kind(kind)?) };
+        let Some(image) = self.form.image() else { return self.convert(rows, scales, kind) };
         let [frames, height, width, channels] =
             [image.frames, image.height, image.width, image.channels].map(|side| side as i64);
         let planes = rows.f_view([-1, frames, height, width, channels])?.f_permute([0, 2, 3, 1, 4])?;
-        let mut values = planes.f_contiguous()?.f_view([-1, height, width, frames * channels])?.f_to_kind(kind)?;
-        if let Some(field) = self.pixels() {
+        let values = planes.f_contiguous()?.f_view([-1, height, width, frames * channels])?;
+        Ok(self.convert(&values, scales, kind)?.f_permute([0, 3, 1, 2])?)
+    }
+
+    /// Does for [`pixels`](Self::pixels), with their channels last, what [`read`](Self::read) does for the rest.
+    fn convert(&self, values: &Tensor, scales: &[Scale], kind: Kind) -> Result<Tensor> {
+        let mut values = values.f_to_kind(kind)?;
+        let Some(field) = self.pixels() else { return Ok(values) };
+        if field.factor != 1. {
             values = values.f_mul_scalar_(f64::from(field.factor))?;
-            if !field.channels.is_empty() {
-                let scales = Tensor::f_from_slice(Scale::flatten(&scales[field.channels.clone()]).as_slice())?;
-                let scales = scales.f_to_device(rows.device())?.f_view([-1, 2])?;
-                let clip = f64::from(OBSERVATION_CLIP);
-                values =
-                    values.f_sub_(&scales.f_select(1, 0)?)?.f_div_(&scales.f_select(1, 1)?)?.f_clamp_(-clip, clip)?;
-            }
         }
-        Ok(values.f_permute([0, 3, 1, 2])?)
+        if field.channels.is_empty() {
+            return Ok(values);
+        }
+        let scales = Tensor::f_from_slice(Scale::flatten(&scales[field.channels.clone()]).as_slice())?;
+        let (scales, clip) = (scales.f_to_device(values.device())?.f_view([-1, 2])?, f64::from(OBSERVATION_CLIP));
+        Ok(values.f_sub_(&scales.f_select(1, 0)?)?.f_div_(&scales.f_select(1, 1)?)?.f_clamp_(-clip, clip)?)
     }
 }
 
@@ -137,21 +144,22 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// An error says what does not fit, and the fix.
-    pub fn new(space: &Space, encoder: Encoder, normalise: bool, heads: &Heads) -> Result<Self, String> {
+    /// With no `encoder`, a user's own takes every leaf, the mask's too. An error says what does not fit, and the fix.
+    pub fn new(space: &Space, encoder: Option<Encoder>, normalise: bool, heads: &Heads) -> Result<Self, String> {
         let is_mask = |leaf: &Leaf<'_>| leaf.path.split('.').next() == Some(ACTION_MASK);
-        let (masks, leaves): (Vec<_>, Vec<_>) = space.leaves().into_iter().partition(is_mask);
+        let leaves = space.leaves();
+        let masks: Vec<_> = leaves.iter().filter(|leaf| is_mask(leaf)).cloned().collect();
         let (mut streams, mut flat, mut channels) = (Vec::new(), Vec::new(), 0);
-        for leaf in &leaves {
-            let form = Form::of(leaf, encoder);
-            let field = Field::new(leaf, form, normalise.then_some(channels));
+        for leaf in leaves.iter().filter(|leaf| encoder.is_none() || !is_mask(leaf)) {
+            let form = encoder.map_or(Form::Raw, |encoder| Form::of(leaf, encoder));
+            let field = Field::new(leaf, form, (normalise && !is_mask(leaf)).then_some(channels));
             channels += field.channels.len();
             match form {
                 Form::Flat => flat.push(field),
                 _ => streams.push(Stream { form, fields: vec![field] }),
             }
         }
-        if let (true, Some(requirement)) = (streams.is_empty(), form::requirement(encoder)) {
+        if let (true, Some(requirement)) = (streams.is_empty(), encoder.and_then(form::requirement)) {
             return Err(format!("{requirement}; set model.encoder to auto or mlp"));
         }
         if !flat.is_empty() {

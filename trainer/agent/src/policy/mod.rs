@@ -25,7 +25,7 @@ pub fn greedy_policy(settings: &Settings, spaces: &Spaces, device: Device) -> Re
 }
 
 fn build(settings: &Settings, spaces: &Spaces, choice: Choice, device: Device) -> Result<Box<dyn Policy>> {
-    let network = Network::new(settings, spaces)?;
+    let network = Network::new(settings, spaces, device)?;
     Ok(if device == Device::Cpu && SmallPolicy::suits(&network) {
         Box::new(SmallPolicy::new(network, choice))
     } else {

@@ -12,7 +12,7 @@ use rljob_crds::settings::Activation;
 
 use super::sampler::{self, Choice, Sampler};
 use crate::{
-    network::{Linear, Network},
+    network::{Linear, Network, Published},
     normaliser::Scale,
     observations::Form,
 };
@@ -65,8 +65,8 @@ impl Policy for SmallPolicy {
     }
 
     fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {
-        let parameters;
-        (parameters, self.scales) = self.network.split(weights)?;
+        let Published { parameters, scales, .. } = self.network.split(weights)?;
+        self.scales = scales;
         for (index, layer) in layers(&self.network).enumerate() {
             let [weight, bias] = [layer.weight, layer.bias].map(|slot| &parameters[self.network.layout.range(slot)]);
             self.mlp.load(index, weight, bias);

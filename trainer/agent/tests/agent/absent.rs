@@ -4,7 +4,7 @@ use rljob_agent::{Position, Update, gradient_source, policy};
 use rljob_core::{
     env::Ending,
     policy::Decisions,
-    seed::Key,
+    seed::{Key, Rng},
     space::{Dtype, Spaces},
     unrolls::{Shape, Unrolls, count_endings},
 };
@@ -15,7 +15,7 @@ use tch::{Device, Kind};
 use crate::{
     jobs::*,
     ranks::{Rank, train},
-    world::batches,
+    world::{Task, World, batches},
 };
 
 fn spaces() -> Spaces {
@@ -95,6 +95,22 @@ fn a_padded_batch_trains_as_its_present_steps_would_alone_on_any_ranks() {
             let difference = distance(&numbers(&train(&settings, &spaces(), Kind::Double, &padded, shares)), &expected);
             assert!(difference < 1e-10, "{:?} with {memory:?} on {shares:?}: {difference}", settings.algorithm);
         }
+    }
+}
+
+#[test]
+fn memory_replays_as_it_acted_when_agents_leave_and_join_within_an_unroll() {
+    let respond = |_, _: &[f32], rng: &mut Rng| {
+        let endings = [Ending::Continues, Ending::Continues, Ending::Truncated, Ending::Absent];
+        (rng.normal() as f32, endings[(rng.uniform() * 4.) as usize])
+    };
+    let mut settings = normalised(IMPALA);
+    (settings.model.memory, settings.training.micro_batch_size) = (Memory::Lstm, Some(12));
+    let task = Task { respond: Box::new(respond), ..Task::noise(&spaces()) };
+    let (mut agent, mut world) = (agent(&settings, &spaces()), World::new(task, &settings));
+    for update in 0..5 {
+        let outcome = agent.update(&world.collect(&agent), 0, position(&settings, update), &mut Alone).unwrap();
+        assert!(metric(&outcome, "losses/approx_kl") < 1e-11, "{outcome:?}");
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{
 /// Guessing earns at most 0.5 on every task here, and the right answer 1.
 const SOLVED: f64 = 0.9;
 
-fn quick(algorithm: Algorithm) -> Settings {
+pub fn quick(algorithm: Algorithm) -> Settings {
     let mut settings = settings(algorithm);
     settings.training.batch_size = 64;
     settings.training.learning_rate = Schedule::constant(3e-3);
@@ -56,14 +56,14 @@ fn train(task: Task, settings: &Settings, updates: usize) -> f64 {
 }
 
 #[track_caller]
-fn solves(task: Task, settings: &Settings, updates: usize) {
+pub fn solves(task: Task, settings: &Settings, updates: usize) {
     let spaces = task.spaces.clone();
     let mean = train(task, settings, updates);
     assert!(mean >= SOLVED, "{:?} with {:?} reached {mean} on {spaces}", settings.algorithm, settings.model);
 }
 
 /// Episodes of one step, in which the answer is the cue that `observe` shows.
-fn guess(space: Space, observe: impl Fn(f64, &mut Rng) -> Vec<u8> + 'static) -> Task {
+pub fn guess(space: Space, observe: impl Fn(f64, &mut Rng) -> Vec<u8> + 'static) -> Task {
     Task {
         spaces: choice(space),
         observe: Box::new(move |moment, rng| observe(moment.cue.into(), rng)),

@@ -6,6 +6,7 @@ mod faults;
 mod greedy;
 mod jobs;
 mod learning;
+mod own_encoder;
 mod pytorch;
 mod ranks;
 mod settings;

@@ -36,7 +36,11 @@ impl Task {
     pub fn noise(spaces: &Spaces) -> Self {
         let space = spaces.observation.clone();
         let respond = |_, action: &[f32], rng: &mut Rng| {
-            let ending = Ending::from_byte((rng.uniform() * 8.) as u8).unwrap_or(Ending::Continues);
+            let ending = match (rng.uniform() * 8.) as u8 {
+                1 => Ending::Terminated,
+                2 => Ending::Truncated,
+                _ => Ending::Continues,
+            };
             (2. * rng.normal() as f32 + action[0], ending)
         };
         Self {

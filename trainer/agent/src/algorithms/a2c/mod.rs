@@ -13,6 +13,7 @@ use crate::{
     gradient::Accumulator,
     losses::{Costs, Targets, actor_critic, policy_gradient},
     model::Model,
+    network::Mode,
     optimiser::Optimiser,
     returns::{Trace, gae},
 };
@@ -37,7 +38,7 @@ impl Objective {
         let mut figures = Figures::absent(batch.absent());
         self.gradient.begin(self.settings.training.batch_size as usize)?;
         for range in batch.micro_batches() {
-            let (now, steps) = batch.replay(model, range)?;
+            let (now, steps) = batch.replay(model, range, Mode::Training)?;
             let estimates = gae(&steps, self.trace);
             figures.record(&steps, &estimates);
             let targets = Targets::new(model, &estimates)?;
@@ -45,7 +46,7 @@ impl Objective {
             self.gradient.add(model, &loss)?;
         }
         self.gradient.note(model, &figures)?;
-        Ok(model.measure(&batch.observations, figures.targets()))
+        model.measure(&batch.observations, figures.targets())
     }
 }
 

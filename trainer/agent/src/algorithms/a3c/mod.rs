@@ -10,6 +10,7 @@ use rljob_core::{
 use rljob_crds::settings::{self, Settings};
 use rljob_torch::{Alone, Collective};
 use tch::Device;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Algorithm, Share,
@@ -17,11 +18,11 @@ use super::{
 };
 use crate::{
     agent::{Position, Update},
+    dropout::Dropout,
     error::{AgentError, Result},
     figures::Figures,
     model::Model,
     network::Network,
-    normaliser::Sums,
     policy::{Choice, SmallPolicy, TorchPolicy},
 };
 
@@ -34,7 +35,7 @@ impl Algorithm for Server {
     }
 
     fn apply(&mut self, model: &mut Model, gradient: &Gradient, position: Position) -> Result<Update> {
-        let statistics = Figures::SIZE + Sums::SIZE * model.network.channels();
+        let statistics = Figures::SIZE + model.sums();
         WrongSize::check("the gradient", gradient.values.len(), model.network.layout.size())?;
         WrongSize::check("the gradient's statistics", gradient.statistics.len(), statistics)?;
         let (figures, sums) = gradient.statistics.split_at(Figures::SIZE);
@@ -57,8 +58,8 @@ pub fn gradient_source(settings: &Settings, spaces: &Spaces) -> Result<Box<dyn G
     let settings::Algorithm::A3c(own) = &settings.algorithm else {
         return Err(AgentError::Model("actors compute gradients only with algorithm.a3c".into()));
     };
-    let torch = TorchPolicy::new(Network::new(settings, spaces)?, Choice::Draw, Device::Cpu)?;
-    let small = SmallPolicy::suits(&torch.model.network).then(|| Network::new(settings, spaces));
+    let torch = TorchPolicy::new(Network::new(settings, spaces, Device::Cpu)?, Choice::Draw, Device::Cpu)?;
+    let small = SmallPolicy::suits(&torch.model.network).then(|| Network::new(settings, spaces, Device::Cpu));
     let small = small.transpose()?.map(|network| SmallPolicy::new(network, Choice::Draw));
     let objective = Objective::new(settings, own, &torch.model)?;
     Ok(Box::new(Worker { torch, small, objective }))
@@ -89,7 +90,10 @@ impl Policy for Worker {
 impl GradientSource for Worker {
     fn gradient(&mut self, unrolls: &Unrolls, env_steps: u64) -> Result<Gradient, Fault> {
         WrongSize::check("the batch", unrolls.steps(), self.objective.settings.training.batch_size as usize)?;
+        // Nothing but its data tells this actor from the others.
+        Dropout::new(&self.objective.settings).seed(env_steps, xxh3_64(bytemuck::cast_slice(&unrolls.log_probs)));
         let sums = self.objective.differentiate(&self.torch.model, unrolls, env_steps)?;
+        self.torch.model.parameters.buffers.restore()?;
         let (values, figures) = self.objective.gradient.export()?;
         Ok(Gradient { values, statistics: [figures, sums].concat() })
     }

@@ -12,6 +12,7 @@ use crate::{
     gradient::Accumulator,
     losses::{Costs, Targets, actor_critic, policy_gradient},
     model::Model,
+    network::Mode,
     optimiser::Optimiser,
     returns::{Ceilings, Trace, vtrace},
 };
@@ -45,7 +46,7 @@ impl Algorithm for Impala {
         let mut figures = Figures::absent(batch.absent());
         self.gradient.begin(training.batch_size as usize)?;
         for range in batch.micro_batches() {
-            let (now, steps) = batch.replay(model, range)?;
+            let (now, steps) = batch.replay(model, range, Mode::Training)?;
             let estimates = vtrace(&steps, self.trace, self.ceilings);
             let targets = Targets::new(model, &estimates)?;
             let policy = policy_gradient(&now.log_probs, &targets.advantages)?;
@@ -58,7 +59,7 @@ impl Algorithm for Impala {
         let rate = training.learning_rate.at(env_steps);
         let outcome = self.optimiser.step(&mut model.parameters.flat, &self.gradient, rate)?;
         if outcome.skipped.is_none() {
-            model.renormalise(model.measure(&batch.observations, figures.targets()), ranks)?;
+            model.renormalise(model.measure(&batch.observations, figures.targets())?, ranks)?;
         }
         let explained_variance = outcome.figures.explained_variance();
         Ok(report(&self.settings, share.position, outcome, explained_variance))

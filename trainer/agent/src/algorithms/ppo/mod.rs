@@ -23,6 +23,7 @@ use crate::{
     gradient::{Accumulator, Term},
     losses::{Costs, Targets, actor_critic},
     model::Model,
+    network::Mode,
     normaliser::Sums,
     optimiser::{Optimiser, Outcome},
     returns::{Ceilings, Estimate, Trace, gae, vtrace},
@@ -79,7 +80,7 @@ impl Ppo {
         let trace = Trace { discount: self.settings.loss.discount, lambda: self.own.lambda };
         let mut survey = Survey { figures: Figures::absent(batch.absent()), ..Survey::default() };
         for range in batch.micro_batches() {
-            let (old, steps) = batch.replay(model, range)?;
+            let (old, steps) = batch.replay(model, range, Mode::Evaluation)?;
             let estimates = match self.settings.training.max_policy_lag {
                 0 => gae(&steps, trace),
                 _ => vtrace(&steps, trace, Ceilings { rho: 1., c: 1. }),
@@ -118,7 +119,7 @@ impl Ppo {
         let (sample, index) = batch.pick(model, steps)?;
         let pick = |tensor: &Tensor| tensor.f_index_select(-1, &index);
         let targets = Targets { values: pick(&anchor.targets.values)?, advantages: pick(&anchor.targets.advantages)? };
-        let now = model.evaluate(&sample)?;
+        let now = model.evaluate(&sample, Mode::Training)?;
 
         let log_ratios = now.log_probs.f_sub(&pick(&anchor.log_probs)?)?;
         let surrogate = loss::surrogate(&log_ratios, &targets.advantages, self.own.clip)?;
@@ -208,7 +209,7 @@ impl Algorithm for Ppo {
                 return Ok(report(&self.settings, position, last, whole.explained_variance()));
             }
         }
-        model.renormalise(model.measure(&batch.observations, survey.figures.targets()), ranks)?;
+        model.renormalise(model.measure(&batch.observations, survey.figures.targets())?, ranks)?;
 
         let figures = last.figures;
         let mut update = report(&self.settings, position, last, whole.explained_variance());
