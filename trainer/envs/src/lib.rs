@@ -1,6 +1,7 @@
-//! Native environments, with the dynamics, spaces and time limits of Gymnasium's.
+//! Native environments, with the dynamics, spaces and time limits of Gymnasium's, and a [`bridge`] to Python ones.
 
 mod acrobot;
+pub mod bridge;
 mod cartpole;
 mod group;
 mod pendulum;

@@ -1,0 +1,149 @@
+//! Presents workers as one group of environments.
+//!
+//! Environments are dealt to the workers in turn, so that stepping only some of them still uses every worker.
+
+use std::{mem, ops::Range};
+
+use rljob_core::{
+    actions::ActionLayout,
+    env::{Env, EnvError, Tally, Transitions},
+    seed::Key,
+    space::Spaces,
+};
+
+use super::{Recipe, board::Board, process::Patience, protocol::Signature, worker::Worker};
+
+pub struct Pool {
+    recipe: Recipe,
+    signature: Signature,
+    environments: usize,
+    action_width: usize,
+    workers: Vec<Worker>,
+    /// One for each worker.
+    boards: Vec<Board>,
+    /// One for each info key.
+    tallies: Vec<Tally>,
+    failure: Option<EnvError>,
+}
+
+impl Pool {
+    pub fn start(recipe: &Recipe, keys: &[Key], count: usize) -> Result<Self, EnvError> {
+        let spawn = |index| Worker::spawn(recipe, keys[index..].iter().step_by(count).copied().collect());
+        let mut workers = (0..count).map(spawn).collect::<Result<Vec<_>, _>>()?;
+        let settled = workers.iter_mut().map(|worker| worker.settle(recipe, None));
+        let (mut signatures, boards): (Vec<_>, _) = settled.collect::<Result<_, _>>()?;
+        let signature = signatures.swap_remove(0);
+        if signatures.iter().any(|other| *other != signature) {
+            return Err(EnvError::Unusable(recipe.line("its copies have different spaces; give them all the same")));
+        }
+        Ok(Self {
+            recipe: recipe.clone(),
+            environments: keys.len(),
+            action_width: ActionLayout::new(&signature.spaces.action).width(),
+            signature,
+            workers,
+            boards,
+            tallies: vec![Tally::default(); recipe.info_keys.len()],
+            failure: None,
+        })
+    }
+
+    fn environments_of(&self, members: &Range<usize>) -> Range<usize> {
+        let agents = self.signature.agents;
+        let whole = members.start.is_multiple_of(agents) && members.end.is_multiple_of(agents);
+        assert!(whole && members.end <= self.count(), "members {members:?} are not whole environments of this group");
+        members.start / agents..members.end / agents
+    }
+
+    /// Steps the workers side by side, and returns those that faulted, each with its cause.
+    fn step_workers(&mut self, environments: &Range<usize>) -> Vec<(usize, String)> {
+        let count = self.workers.len();
+        let share =
+            |index| (environments.start + count - 1 - index) / count..(environments.end + count - 1 - index) / count;
+        let busy = (0..count).map(|index| (index, share(index))).filter(|(_, own)| !own.is_empty());
+        let mut faults = Vec::new();
+        for (index, own) in busy.clone() {
+            if let Err(cause) = self.workers[index].begin_step(&self.boards[index], &own) {
+                faults.push((index, cause));
+            }
+        }
+        let mut patience = Patience::new(self.recipe.step_timeout);
+        for (index, own) in busy {
+            if faults.iter().any(|(faulty, _)| *faulty == index) {
+                continue;
+            }
+            match self.workers[index].finish_step(&mut self.boards[index], &own, &mut patience) {
+                Ok(()) => self.tallies.iter_mut().zip(self.boards[index].tallies()).for_each(|(total, step)| {
+                    total.sum += step.sum;
+                    total.count += step.count;
+                }),
+                Err(cause) => faults.push((index, cause)),
+            }
+        }
+        faults
+    }
+
+    fn restart(&mut self, faults: &[(usize, String)]) -> Result<(), EnvError> {
+        for (index, cause) in faults {
+            self.workers[*index].replace(&self.recipe, cause)?;
+        }
+        for &(index, _) in faults {
+            (_, self.boards[index]) = self.workers[index].settle(&self.recipe, Some(&self.signature))?;
+        }
+        Ok(())
+    }
+
+    /// The failure, or else any restart that has not been reported.
+    fn report(&mut self) -> Result<(), EnvError> {
+        let restarted = self.workers.iter_mut().fold(None, |line, worker| line.or(worker.restarted.take()));
+        self.failure.clone().or(restarted.map(EnvError::Restarted)).map_or(Ok(()), Err)
+    }
+}
+
+impl Env for Pool {
+    fn spaces(&self) -> &Spaces {
+        &self.signature.spaces
+    }
+
+    fn count(&self) -> usize {
+        self.environments * self.signature.agents
+    }
+
+    fn agents(&self) -> usize {
+        self.signature.agents
+    }
+
+    fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>) {
+        let count = self.workers.len();
+        observations.reserve(members.len() / self.agents() * self.boards[0].observations(0).len());
+        for environment in self.environments_of(&members) {
+            observations.extend_from_slice(self.boards[environment % count].observations(environment / count));
+        }
+    }
+
+    fn step(&mut self, members: Range<usize>, actions: &[f32], transitions: &mut Transitions) -> Result<(), EnvError> {
+        assert_eq!(members.len() * self.action_width, actions.len(), "one row of actions for each member");
+        self.report()?;
+        let (environments, count) = (self.environments_of(&members), self.workers.len());
+        for (environment, rows) in environments.clone().zip(actions.chunks_exact(self.agents() * self.action_width)) {
+            self.boards[environment % count].set_actions(environment / count, rows);
+        }
+        let faults = self.step_workers(&environments);
+        self.failure = self.restart(&faults).err();
+        self.report()?;
+        environments.for_each(|environment| self.boards[environment % count].append(environment / count, transitions));
+        Ok(())
+    }
+
+    fn take_metrics(&mut self) -> Vec<(String, Tally)> {
+        let named = self.recipe.info_keys.iter().zip(&mut self.tallies).filter(|(_, tally)| tally.count > 0);
+        named.map(|(key, tally)| (key.clone(), mem::take(tally))).collect()
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // All at once, so that they close their environments side by side.
+        self.workers.iter_mut().for_each(Worker::dismiss);
+    }
+}

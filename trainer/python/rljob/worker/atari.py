@@ -1,0 +1,49 @@
+"""The standard Atari preprocessing: no-ops, skip 4 with max-pooling, 84x84 grey, and a stack of 4."""
+
+import sys
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+
+from .layers import Env, replace
+from .recipe import Recipe, UnusableError
+
+SKIP, STACK = 4, 4
+
+
+def wanted(recipe: Recipe) -> bool:
+    by_hand = any(wrapper["name"].endswith("AtariPreprocessing") for wrapper in recipe.wrappers)
+    return recipe.atari_preprocessing and not by_hand
+
+
+def arguments(spec: EnvSpec, recipe: Recipe) -> dict[str, Any]:
+    """The preprocessing reads the screen itself, so the game need not colour every frame."""
+    screen = spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.get("obs_type") != "ram"
+    return {"obs_type": "grayscale"} if screen and wanted(recipe) else {}
+
+
+def is_game(env: Env) -> bool:
+    return isinstance(env.unwrapped, getattr(sys.modules.get("ale_py"), "AtariEnv", ()))
+
+
+def applies(env: Env, recipe: Recipe) -> bool:
+    """Not to a game that is observed through its memory, or whose screen a factory has already processed."""
+    space = env.observation_space
+    screen = isinstance(space, Box) and len(space.shape) > 1
+    return wanted(recipe) and is_game(env) and screen and space == env.unwrapped.observation_space
+
+
+def preprocess(env: Env, recipe: Recipe) -> Env:
+    """It goes directly on the game, so that a time limit counts steps and not frames."""
+    game: Any = env.unwrapped
+    skip = recipe.kwargs.get("frameskip", SKIP)
+    if not isinstance(skip, int) or game.continuous:
+        raise UnusableError(
+            "the Atari preprocessing needs a fixed frameskip and discrete actions; "
+            "set environment.atariPreprocessing to false"
+        )
+    # A factory has made the game already, so this cannot be an argument.
+    game._frameskip = 1
+    return replace(env, game, FrameStackObservation(AtariPreprocessing(game, frame_skip=skip), STACK))

@@ -1,0 +1,34 @@
+"""The first code that a worker runs. The rest of standard input holds its request and the package's sources."""
+
+import importlib
+import sys
+
+# The current folder must not shadow the standard library. The request says whether it is on the path at all.
+sys.path[:] = [entry for entry in sys.path if entry]
+
+import json  # noqa: E402
+from importlib.abc import InspectLoader, MetaPathFinder  # noqa: E402
+from importlib.machinery import ModuleSpec  # noqa: E402
+from types import CodeType  # noqa: E402
+
+PACKAGE = "_rljob_worker"
+
+
+class Embedded(MetaPathFinder, InspectLoader):
+    def __init__(self, sources: dict[str, str]) -> None:
+        self.sources = {PACKAGE: "", **{f"{PACKAGE}.{name}": text for name, text in sources.items()}}
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(fullname, self, is_package=fullname == PACKAGE) if fullname in self.sources else None
+
+    def get_source(self, fullname: str) -> str:
+        return self.sources[fullname]
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.sources[fullname], fullname.replace(".", "/") + ".py", "exec")
+
+
+if __name__ == "__main__":
+    request = json.loads(sys.stdin.buffer.read())
+    sys.meta_path.insert(0, Embedded(request["sources"]))
+    importlib.import_module(f"{PACKAGE}.serve").main(request)

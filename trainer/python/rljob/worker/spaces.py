@@ -1,0 +1,105 @@
+"""Gymnasium's spaces, as `rljob_core::space` knows them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from .recipe import UnusableError
+
+Space: TypeAlias = spaces.Space[Any]
+Array: TypeAlias = NDArray[Any]
+Path: TypeAlias = tuple[Any, ...]
+
+
+def size(space: Space) -> int:
+    return math.prod(space.shape or ())
+
+
+def parts(space: Any) -> list[tuple[Any, Space]]:
+    """Those of a Dict or Tuple, each with its key."""
+    return list(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+
+
+def children(space: Space) -> list[tuple[Any, Space]]:
+    """Without empty arrays, of which some DeepMind Control tasks have a few."""
+    return [(key, child) for key, child in parts(space) if size(child)]
+
+
+def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
+    """Depth first, each with the keys that lead to it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, child in children(space):
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, space
+
+
+def describe(space: Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"dict": [[str(key), describe(child)] for key, child in children(space)]}
+    if isinstance(space, spaces.Tuple):
+        return {"tuple": [describe(child) for _, child in children(space)]}
+    if isinstance(space, spaces.Box):
+        bounds = {"low": bound(space.low), "high": bound(space.high)}
+        return {"box": {"dtype": np.dtype(space.dtype).name, "shape": list(map(int, space.shape)) or [1], **bounds}}
+    if isinstance(space, spaces.Discrete):
+        return {"discrete": int(space.n)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"multi_discrete": space.nvec.ravel().tolist()}
+    if isinstance(space, spaces.MultiBinary):
+        return {"multi_binary": int(size(space))}
+    raise UnusableError(
+        f"the space {type(space).__name__} is not supported; add a wrapper that removes it or turns it into "
+        "Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict"
+    )
+
+
+def bound(values: Array) -> list[float | None]:
+    """One for all elements if that will do. JSON has no infinity, so None stands for it."""
+    flat = values.ravel().astype(np.float64)
+    distinct = flat[:1] if (flat == flat[:1]).all() else flat
+    return [value if math.isfinite(value) else None for value in distinct.tolist()]
+
+
+def same(candidates: Sequence[Space]) -> bool:
+    first = candidates[0]
+    return all(describe(other) == describe(first) and other == first for other in candidates[1:])
+
+
+def shared(candidates: Sequence[Space]) -> Space:
+    """The space that all copies of an environment have."""
+    if not same(candidates):
+        raise UnusableError("its copies have different spaces; give them all the same")
+    return candidates[0]
+
+
+def start_of(leaf: Space) -> Any:
+    """A discrete space's first value, or None if that is 0."""
+    start = getattr(leaf, "start", 0)
+    return start if np.any(start) else None
+
+
+def choices(action: Space) -> int:
+    """How many values an action mask has."""
+    total = 0
+    for _, leaf in leaves(action):
+        if isinstance(leaf, spaces.Discrete):
+            total += int(leaf.n)
+        elif isinstance(leaf, spaces.MultiDiscrete):
+            total += int(leaf.nvec.sum())
+        elif isinstance(leaf, spaces.MultiBinary):
+            total += size(leaf)
+    return total
+
+
+def row(batch: Any, index: int) -> Any:
+    """One environment's part of a batch of observations."""
+    if isinstance(batch, dict):
+        return {key: row(value, index) for key, value in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(row(value, index) for value in batch)
+    return batch[index]
