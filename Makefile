@@ -12,26 +12,27 @@ images: build tools ## Docker archives in target/images
 	images/build.sh
 
 # A machine that cannot run a tier still runs the others: the tests of that tier say why, and fail only in CI.
-test: build ## Every test that this machine can run
+test: build .venv/test.stamp ## Every test that this machine can run
 	$(MAKE) images || [ "$(CI)" != true ]
 	cargo test --release --locked --workspace --no-fail-fast
 
-lint: build tools .venv/lint.stamp ## Formatting, lints and generated files
+lint: build tools .venv/lint.stamp .venv/test.stamp ## Formatting, lints and generated files
 	cargo fmt --all --check
 	cargo clippy --release --locked --workspace --all-targets -- -D warnings
 	target/release/rljob-generate --check
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy $$(git ls-files '*.py')
+	.venv/bin/mypy $$(git ls-files '*.py' ':!trainer/*/tests/*' ':!tests/tests/*')
 	shellcheck .ci/run $$(git ls-files '*.sh')
 	helm lint --strict charts/rljob
 
 generate: build ## The CRD and the field reference
 	target/release/rljob-generate
 
-bench: build ## Throughput beside Sample Factory, and learning over three seeds
-	.venv/bin/python tests/bench/throughput.py
-	.venv/bin/python tests/bench/learning.py
+bench: build .venv/test.stamp ## Throughput beside Sample Factory, the Python bridge, and learning over three seeds
+	cargo build --release --locked --workspace --example step
+	missed=0; for bench in throughput bridge learning; do .venv/bin/python tests/bench/$$bench.py || missed=1; done; \
+	exit $$missed
 
 tools:
 	scripts/cluster-tools.sh
@@ -43,6 +44,6 @@ clean:
 	scripts/setup.sh
 	touch $@
 
-.venv/lint.stamp: requirements/lint.txt .venv/build.stamp
+.venv/lint.stamp .venv/test.stamp: .venv/%.stamp: requirements/%.txt .venv/build.stamp
 	.venv/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@

@@ -1,6 +1,7 @@
 """Runs a manifest with `rljob run` and reads the run folder."""
 
 import json
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterable
@@ -28,7 +29,8 @@ def run(manifest: Path, settings: Iterable[str] = ()) -> Run:
 
 def output_of(command: list[str]) -> str:
     """The command's standard output. If it fails, so does the benchmark, with its last words."""
-    result = subprocess.run(command, capture_output=True, text=True, timeout=1800, check=False)
+    variables = os.environ | {"PATH": f"{ROOT / '.venv/bin'}:{os.environ['PATH']}"}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=1800, check=False, env=variables)
     if result.returncode != 0:
         raise SystemExit(f"{' '.join(command)} failed:\n{result.stdout[-2000:]}{result.stderr[-4000:]}")
     return result.stdout

@@ -488,3 +488,48 @@ spec:
   environment: {id: CartPole-v1}
   files: {configMap: My_Files}
   stop: {envSteps: 1000}
+---
+# field: spec.environment.factory
+# says: use environment.id
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {factory: 'ants:make', provider: envpool}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.wrappers
+# says: EnvPool takes none
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: Pong-v5, provider: envpool, wrappers: [{name: ClipReward}]}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.pixels
+# says: render it in a wrapper
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: mpe2.simple_v3, provider: pettingzoo, pixels: {width: 64, height: 64}}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.atariPreprocessing
+# says: no effect on PettingZoo
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: mpe2.simple_v3, provider: pettingzoo, atariPreprocessing: true}
+  stop: {envSteps: 1000}
+---
+# field: spec.environment.atariPreprocessing
+# says: no effect beside environment.pixels
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: ALE/Pong-v5, atariPreprocessing: true, pixels: {width: 64, height: 64}}
+  stop: {envSteps: 1000}

@@ -1,6 +1,7 @@
 //! What the tests that drive the built binaries share.
 
 pub mod cluster;
+pub mod crew;
 pub mod local;
 pub mod manifests;
 pub mod operator;

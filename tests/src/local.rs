@@ -30,10 +30,11 @@ pub fn binary(name: &str) -> PathBuf {
     path
 }
 
-/// `rljob`, in the root of the repository.
+/// `rljob`, in the root of the repository, with the project's Python first on `PATH`.
 pub fn rljob() -> Command {
     let mut command = Command::new(binary("rljob"));
-    command.current_dir(repository());
+    let path = format!("{}:{}", repository().join(".venv/bin").display(), env::var("PATH").unwrap_or_default());
+    command.current_dir(repository()).env("PATH", path);
     command
 }
 

@@ -14,10 +14,11 @@ pub struct Bad {
     pub server: String,
 }
 
-/// The paths of the manifests in `examples/`.
+/// The paths of the manifests in `examples/`. One that comes with code is the `job.yaml` of a folder.
 pub fn examples() -> Vec<PathBuf> {
     let entries = fs::read_dir(repository().join("examples")).expect("the examples can be listed");
     let paths = entries.map(|entry| entry.expect("the examples can be listed").path());
+    let paths = paths.map(|path| if path.is_dir() { path.join("job.yaml") } else { path });
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).collect()
 }
 

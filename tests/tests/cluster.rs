@@ -46,7 +46,7 @@ fn await_training(job: &Job, actors: u32) {
 #[test]
 fn two_learners_on_two_nodes_solve_cartpole_while_their_actors_are_scaled() {
     let Some(cluster) = cluster() else { return };
-    let spec = json!({"learners": {"replicas": 2}, "actors": {"replicas": 3}, "training": {"rewardScale": 0.1}});
+    let spec = json!({"learners": {"replicas": 2}, "actors": {"replicas": 3}});
     let job = Job::named(cluster, "cartpole").submit(spec);
     await_training(&job, 3);
     let learners = || {
@@ -80,6 +80,27 @@ fn two_learners_on_two_nodes_solve_cartpole_while_their_actors_are_scaled() {
     assert_eq!(job.children().len(), 4);
     job.namespace.kubectl(&["delete", &job.object()]);
     eventually("the job's objects to go", || job.children().is_empty().then_some(()));
+}
+
+#[test]
+fn an_environment_from_a_config_map_trains_with_no_image_build() {
+    let Some(cluster) = cluster() else { return };
+    let job = Job::named(cluster, "courier");
+    let example = repository().join("examples/custom-env").display().to_string();
+    job.namespace.kubectl(&["apply", "-f", &format!("{example}/job.yaml")]);
+    job.await_condition("WorkersReady", "False", "ConfigMapNotFound");
+    job.namespace.kubectl(&["create", "configmap", "courier", &format!("--from-file={example}/courier.py")]);
+    let status = job.await_status("it completes", |status| status["phase"] == "Complete");
+    let progress = &status["progress"];
+    assert!(progress["meanReturn"].as_f64() >= Some(1.7) && progress["info"]["loaded"].is_number(), "{progress}");
+    assert_eq!(progress["evaluation"]["episodes"], 8);
+}
+
+#[test]
+fn a_missing_package_fails_the_job_and_says_what_to_install() {
+    let Some(cluster) = cluster() else { return };
+    let job = Job::named(cluster, "pong").submit(json!({"environment": {"id": "ALE/Pong-v5"}}));
+    assert!(job.await_condition("Failed", "True", "EnvironmentUnusable").contains("pip install ale-py"));
 }
 
 #[test]

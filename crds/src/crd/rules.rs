@@ -60,6 +60,15 @@ fn environment() -> Vec<Rule> {
     let not_native = needs_python.map(|path| refuse(path, format!("{} && {native}", has(path)), message));
     let no_arguments = ["environment.kwargs", "evaluation.kwargs"]
         .map(|path| refuse(path, format!("{} && {native} && self.{path} != {{}}", has(path)), message));
+    let unsupported = [
+        ("envpool", "environment.factory", "EnvPool makes its own environments; use environment.id"),
+        ("envpool", "environment.wrappers", "EnvPool takes none; use environment.kwargs, or the gymnasium provider"),
+        ("pettingzoo", "environment.pixels", "each PettingZoo agent has a view of its own; render it in a wrapper"),
+        ("pettingzoo", "environment.atariPreprocessing", "has no effect on PettingZoo; preprocess in a wrapper"),
+    ]
+    .map(|(provider, path, message)| {
+        refuse(path, format!("{} && {} == '{provider}'", has(path), get("environment.provider", "''")), message)
+    });
     let not_empty = ["environment.id", "environment.python", "model.encoderFile"]
         .map(|path| refuse(path, format!("{} == ''", get(path, "'-'")), "is empty; fill it in, or remove it"));
     let others = [
@@ -78,12 +87,17 @@ fn environment() -> Vec<Rule> {
             "must name a Python function; write module:function",
         ),
         refuse(
+            "environment.atariPreprocessing",
+            format!("has(self.environment.pixels) && {}", get("environment.atariPreprocessing", false)),
+            "has no effect beside environment.pixels; remove one of the two",
+        ),
+        refuse(
             "files.configMap",
             "has(self.files) && !self.files.configMap.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')",
             "is not the name of a ConfigMap; use only a-z, 0-9, '-' and '.'",
         ),
     ];
-    others.into_iter().chain(not_native).chain(no_arguments).chain(not_empty).collect()
+    others.into_iter().chain(not_native).chain(no_arguments).chain(unsupported).chain(not_empty).collect()
 }
 
 fn choices() -> Vec<Rule> {

@@ -1,78 +1,89 @@
-//! Wires an actor to its environments and, if it infers, to its model.
+//! Wires an actor to its environments and, if it infers or evaluates, to its models.
 
-use anyhow::{Context, Result, ensure};
-use rljob_actor::{Actor, ActorError, Model};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rljob_actor::{Actor, ActorError, Evaluator, Model};
 use rljob_agent::AgentError;
 use rljob_core::{
-    env::Env,
-    seed::{Key, Purpose},
+    env::{Env, EnvError},
     space::Spaces,
 };
 use rljob_crds::{
     outcome::Outcome,
     settings::{Algorithm, Location, Settings},
-    worker::{Role, WorkerConfig},
+    worker::Role,
 };
 use rljob_learner::LearnerError;
+use tch::Device;
 
-use crate::{config::Launch, exit};
+use crate::{
+    config::Launch,
+    environments::{self, Environments},
+    exit, files,
+};
 
-pub fn run(Launch { config, token }: Launch) -> Result<Outcome> {
-    ensure!(config.role == Role::Actor, "this actor was given a learner's configuration");
-    let groups = groups(&config)?;
-    let model = match model(&config.settings, groups[0].0.spaces()) {
-        Ok(model) => model,
-        Err(error) => return Ok(LearnerError::from(error).outcome()),
-    };
-    let training = config.settings.training;
-    let (unroll_length, lockstep) = (training.unroll_length as usize, training.lockstep_actors.is_some());
-    let actor = Actor {
-        index: config.index,
-        learners: config.learners,
-        token,
-        unroll_length,
-        groups,
-        model,
-        lockstep,
-        evaluator: None,
-    };
+pub fn run(launch: Launch) -> Result<Outcome> {
+    ensure!(launch.config.role == Role::Actor, "this actor was given a learner's configuration");
     exit::until_interrupted(async {
-        let Err(error) = actor.run().await else { return Outcome::success("JobFinished", "the job is over") };
-        let (reason, retryable) = match error {
-            ActorError::Connect(_) | ActorError::GroupTooLarge(_) => ("InvalidConfiguration", false),
-            ActorError::Refused { .. } => ("ActorRefused", false),
-            ActorError::Unreachable { .. } => ("LearnerUnreachable", true),
-            ActorError::Environment(_) => ("EnvironmentFailed", true),
-            ActorError::Model(_) => ("InferenceFailed", false),
-        };
-        Outcome::failure(reason, error.to_string(), retryable)
+        // Environments can take minutes to start, and a signal must be heard meanwhile.
+        match tokio::task::spawn_blocking(|| assemble(launch)).await.expect("a panic ends the process") {
+            Ok(actor) => {
+                actor.run().await.map_or_else(failure, |()| Outcome::success("JobFinished", "the job is over"))
+            }
+            Err(outcome) => *outcome,
+        }
     })
 }
 
-/// Every actor, attempt and environment has random numbers of its own.
-fn groups(config: &WorkerConfig) -> Result<Vec<(Box<dyn Env>, Key)>> {
-    let Settings { environment, training, actors, .. } = &config.settings;
-    // In lockstep an actor is only ever replaced before training begins, which must not change the run.
-    let attempt = if training.lockstep_actors.is_some() { 0 } else { config.attempt };
-    let key = |purpose, index: usize| {
-        Key::new(training.seed, purpose).child(config.index.into()).child(attempt.into()).child(index as u64)
+fn failure(error: ActorError) -> Outcome {
+    let (reason, retryable) = match error {
+        ActorError::Connect(_) | ActorError::GroupTooLarge(_) => ("InvalidConfiguration", false),
+        ActorError::Refused { .. } => ("ActorRefused", false),
+        ActorError::Unreachable { .. } => ("LearnerUnreachable", true),
+        ActorError::Environment(EnvError::Unusable(_)) => ("EnvironmentUnusable", false),
+        // Its restarts are used up.
+        ActorError::Environment(_) => ("EnvironmentFailed", false),
+        ActorError::Model(_) => ("InferenceFailed", false),
     };
-    let group = |(index, members): (usize, std::ops::Range<usize>)| {
-        let keys: Vec<_> = members.map(|member| key(Purpose::Environments, member)).collect();
-        let env = rljob_envs::make(&environment.id, &keys);
-        Ok((env.with_context(|| format!("{:?} is not built in", environment.id))?, key(Purpose::Sampling, index)))
-    };
-    actors.group_members().enumerate().map(group).collect()
+    Outcome::failure(reason, error.to_string(), retryable)
+}
+
+fn assemble(Launch { config, token }: Launch) -> Result<Actor, Box<Outcome>> {
+    let Environments { groups, evaluation } = environments::start(&config).map_err(|error| failure(error.into()))?;
+    let mut settings = config.settings;
+    if settings.inference.location == Location::Actor || evaluation.is_some() {
+        settings = files::with_encoder_found(settings).map_err(|error| exit::misconfigured(&error))?;
+        // Actors scale by their number, and their cores are for environments.
+        tch::set_num_threads(1);
+    }
+    let unfit = |error| LearnerError::from(error).outcome();
+    Ok(Actor {
+        index: config.index,
+        learners: config.learners,
+        token,
+        unroll_length: settings.training.unroll_length as usize,
+        model: model(&settings, groups[0].0.spaces()).map_err(unfit)?,
+        groups,
+        lockstep: settings.training.lockstep_actors.is_some(),
+        evaluator: evaluator(&settings, evaluation).map_err(unfit)?,
+    })
 }
 
 fn model(settings: &Settings, spaces: &Spaces) -> Result<Option<Model>, AgentError> {
-    if settings.inference.location == Location::Learner {
-        return Ok(None);
-    }
-    // Actors scale by their number, and each is given about one core.
-    tch::set_num_threads(1);
-    Ok(Some(match settings.algorithm {
-        Algorithm::A3c(_) => Model::Gradients(rljob_agent::gradient_source(settings, spaces)?),
-        _ => Model::Policy(rljob_agent::policy(settings, spaces, tch::Device::Cpu)?),
+    Ok(match (settings.inference.location, &settings.algorithm) {
+        (Location::Learner, _) => None,
+        (_, Algorithm::A3c(_)) => Some(Model::Gradients(rljob_agent::gradient_source(settings, spaces)?)),
+        _ => Some(Model::Policy(rljob_agent::policy(settings, spaces, Device::Cpu)?)),
+    })
+}
+
+fn evaluator(settings: &Settings, env: Option<Box<dyn Env>>) -> Result<Option<Evaluator>, AgentError> {
+    let Some((env, evaluation)) = env.zip(settings.evaluation.as_ref()) else { return Ok(None) };
+    Ok(Some(Evaluator {
+        policy: rljob_agent::greedy_policy(settings, env.spaces(), Device::Cpu)?,
+        env,
+        episodes: evaluation.episodes_per_environment,
+        interval: Duration::from_secs_f64(evaluation.interval_seconds),
     }))
 }

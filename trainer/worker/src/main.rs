@@ -2,6 +2,7 @@
 
 mod actor;
 mod config;
+mod environments;
 mod exit;
 mod files;
 mod learner;

@@ -1,0 +1,145 @@
+//! Workers that a test starts itself, in any order and with configurations that no runner would give them.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    net::{Ipv4Addr, SocketAddr},
+    os::fd::OwnedFd,
+    process::{Child, Command},
+};
+
+use rljob_crds::{
+    Plan,
+    outcome::Outcome,
+    plan::Launch,
+    worker::{ADDRESS_VAR, CONFIG_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR, WorkerConfig},
+};
+use rljob_proto::{
+    auth::{Connection, Token},
+    v1::{self, GetProgressRequest, Report, control_client::ControlClient},
+};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::{
+    cluster::eventually,
+    local::{binary, rljob},
+};
+
+pub const TOKEN: &str = "a-token-for-tests";
+
+/// The workers of a CartPole job with no limit, named as in `actor-0`. Dropping it kills them.
+pub struct Crew {
+    pub runtime: Runtime,
+    plan: Plan,
+    /// Bound from the start, but each refuses connections until its learner starts.
+    sockets: Vec<Option<OwnedFd>>,
+    addresses: Vec<String>,
+    children: HashMap<String, Child>,
+    scratch: TempDir,
+}
+
+impl Crew {
+    /// Each of `settings` is given to `--set`.
+    pub fn new(settings: &[&str]) -> Self {
+        let settings = settings.iter().flat_map(|setting| ["--set", setting]);
+        let output = rljob().args(["plan", "examples/cartpole.yaml", "--json"]).args(settings).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let mut json: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let plan = Plan::new(&serde_json::from_value(json["settings"].take()).unwrap());
+        let bind = |_| {
+            let socket = net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+            net::bind(&socket, &SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
+            let address = SocketAddr::try_from(net::getsockname(&socket).unwrap()).unwrap();
+            (Some(socket), address.to_string())
+        };
+        let (sockets, addresses) = (0..plan.settings.learners.replicas).map(bind).unzip();
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        Self { runtime, plan, sockets, addresses, children: HashMap::new(), scratch: TempDir::new().unwrap() }
+    }
+
+    pub fn start(&mut self, worker: &str) {
+        self.start_with(worker, |_| {});
+    }
+
+    pub fn start_with(&mut self, worker: &str, edit: impl FnOnce(&mut WorkerConfig)) {
+        let (role, index) = worker.split_once('-').expect("a role and an index");
+        let launch = Launch { job: "crew", learners: &self.addresses, index: index.parse().unwrap(), attempt: 0 };
+        let mut command = Command::new(binary("rljob-trainer"));
+        let mut config = if role == "learner" {
+            let socket = self.sockets[launch.index as usize].take().expect("a learner starts once");
+            net::listen(&socket, 128).unwrap();
+            command.stdin(socket);
+            self.plan.learner(launch, Listen::Stdin, Limits::default())
+        } else {
+            self.plan.actor(launch)
+        };
+        edit(&mut config);
+        let file = self.scratch.path().join(worker);
+        command.arg(role).env(CONFIG_VAR, serde_json::to_string(&config).unwrap()).env(TOKEN_VAR, TOKEN);
+        command.env(ADDRESS_VAR, "127.0.0.1").env(OUTCOME_VAR, file.with_extension("json"));
+        self.children.insert(worker.into(), command.stderr(File::create(file).unwrap()).spawn().unwrap());
+    }
+
+    pub fn kill(&mut self, worker: &str) {
+        let mut child = self.children.remove(worker).expect("it was started");
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, worker: &str, words: &str) {
+        let log = || fs::read_to_string(self.scratch.path().join(worker)).unwrap();
+        eventually(&format!("{worker} to log {words:?}"), || log().contains(words).then_some(()));
+    }
+
+    /// Waits for a worker to exit.
+    #[track_caller]
+    pub fn outcome(&mut self, worker: &str) -> Outcome {
+        let child = self.children.get_mut(worker).expect("it was started");
+        let status = eventually(&format!("{worker} to exit"), || child.try_wait().unwrap());
+        let text = fs::read_to_string(self.scratch.path().join(worker).with_extension("json")).unwrap();
+        let outcome = Outcome::from_json(&text).unwrap();
+        assert_eq!(status.success(), outcome.success);
+        outcome
+    }
+
+    /// To the first learner.
+    pub fn connect(&self, token: &str) -> Connection {
+        let _entered = self.runtime.enter();
+        Token::new(token).unwrap().connect(&self.addresses[0]).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_report(&self, what: &str, holds: impl Fn(&Report) -> bool) -> Report {
+        let mut control = ControlClient::new(self.connect(TOKEN));
+        eventually(what, || {
+            Some(self.runtime.block_on(control.get_progress(GetProgressRequest {})).ok()?.into_inner()).filter(&holds)
+        })
+    }
+
+    /// Waits for this many more.
+    #[track_caller]
+    pub fn await_updates(&self, count: u64) {
+        let updates = |report: &Report| report.progress.as_ref().map_or(0, |progress| progress.updates);
+        let before = updates(&self.await_report("a report", |_| true));
+        self.await_report("training to advance", |report| updates(report) >= before + count);
+    }
+
+    /// Tells the first learner alone.
+    pub fn limit_steps(&self, revision: u64, env_steps: u64) {
+        let limits = v1::Limits { revision, env_steps: Some(env_steps), ..Default::default() };
+        self.runtime.block_on(ControlClient::new(self.connect(TOKEN)).set_limits(limits)).unwrap();
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        for child in self.children.values_mut() {
+            child.kill().ok();
+            child.wait().ok();
+        }
+    }
+}

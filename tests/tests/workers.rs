@@ -1,0 +1,113 @@
+//! Learners and actors among themselves, with no runner to put them in order.
+
+use futures::{StreamExt, stream};
+use rljob_proto::v1::{
+    FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Hello, Step, acting_client::ActingClient,
+    control_client::ControlClient, from_actor::Message, rendezvous_client::RendezvousClient,
+};
+use rljob_tests::crew::{Crew, TOKEN};
+use tonic::Code;
+
+#[test]
+fn one_actor_feeds_three_learners_that_start_in_any_order() {
+    let orders = [
+        ["actor-0", "learner-2", "learner-1", "learner-0"],
+        ["learner-0", "learner-1", "learner-2", "actor-0"],
+        ["learner-1", "actor-0", "learner-0", "learner-2"],
+    ];
+    for order in orders {
+        let mut crew = Crew::new(&["learners.replicas=3"]);
+        for worker in order {
+            crew.start(worker);
+            crew.await_log(worker, if worker == order[3] { "starting" } else { "waiting for" });
+        }
+        crew.await_updates(60);
+        crew.limit_steps(1, 1);
+        let outcomes = ["learner-0", "learner-1", "learner-2"].map(|learner| crew.outcome(learner));
+        for outcome in &outcomes {
+            assert_eq!((outcome.reason.as_str(), outcome.weight_checksums.len()), ("EnvStepsReached", 1));
+            assert_eq!(outcome.weight_checksums, outcomes[0].weight_checksums);
+        }
+        assert_eq!(crew.outcome("actor-0").reason, "JobFinished");
+    }
+}
+
+#[test]
+fn synchronous_training_keeps_going_without_lag_as_actors_join_and_leave() {
+    for algorithm in ["algorithm={ppo: {epochs: 1, minibatches: 2}}", "algorithm={a2c: {}}"] {
+        let mut crew = Crew::new(&[algorithm, "learners.replicas=2"]);
+        ["learner-0", "learner-1", "actor-0"].into_iter().for_each(|worker| crew.start(worker));
+        crew.await_updates(3);
+        crew.start("actor-1");
+        crew.await_report("both actors", |report| report.actors == 2);
+        crew.await_updates(3);
+        crew.kill("actor-0");
+        crew.await_updates(3);
+        crew.kill("actor-1");
+        crew.await_report("word of what is missing", |report| report.waiting.starts_with("waiting for a"));
+        crew.start("actor-2");
+        crew.await_updates(3);
+        crew.limit_steps(1, 1);
+        assert_eq!(crew.outcome("learner-1").progress.unwrap().policy_lag, 0.);
+    }
+}
+
+#[test]
+fn ranks_whose_weights_drift_apart_fail_the_job() {
+    let mut crew = Crew::new(&["learners.replicas=2"]);
+    crew.start("learner-0");
+    crew.start_with("learner-1", |config| config.settings.training.max_grad_norm = 1e-3);
+    crew.start("actor-0");
+    for outcome in ["learner-0", "learner-1"].map(|learner| crew.outcome(learner)) {
+        assert!(outcome.reason == "WeightsDiverged" && outcome.message.starts_with("after 50 updates"), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_learner_keeps_the_limits_of_the_highest_revision() {
+    let mut crew = Crew::new(&[]);
+    crew.start("learner-0");
+    crew.start("actor-0");
+    crew.limit_steps(5, u64::MAX);
+    crew.limit_steps(4, 1);
+    crew.await_updates(5);
+    crew.limit_steps(6, 1);
+    assert_eq!(crew.outcome("learner-0").reason, "EnvStepsReached");
+}
+
+#[test]
+fn every_service_refuses_another_jobs_token() {
+    let mut crew = Crew::new(&[]);
+    crew.start("learner-0");
+    let other = || crew.connect("another-token");
+    let refusals = crew.runtime.block_on(async {
+        [
+            ControlClient::new(other()).get_progress(GetProgressRequest {}).await.err(),
+            RendezvousClient::new(other()).get(GetRequest::default()).await.err(),
+            ActingClient::new(other()).get_weights(GetWeightsRequest {}).await.err(),
+            ActingClient::new(other()).session(stream::empty()).await.err(),
+        ]
+    });
+    assert_eq!(refusals.map(|status| status.map(|status| status.code())), [Some(Code::Unauthenticated); 4]);
+}
+
+#[test]
+fn an_actor_that_does_not_fit_is_refused_and_training_goes_on() {
+    let mut crew = Crew::new(&[]);
+    crew.start("learner-0");
+    crew.start("actor-0");
+    crew.await_updates(1);
+
+    crew.start_with("actor-1", |config| config.settings.environment.id = "Acrobot-v1".into());
+    let outcome = crew.outcome("actor-1");
+    assert!(outcome.reason == "ActorRefused" && outcome.message.contains("but the job has"), "{outcome:?}");
+
+    let hello = Hello { slots: 1, group_size: 1, agents: 1, ..Hello::default() };
+    for message in [Message::Step(Step::default()), Message::Hello(Hello::default()), Message::Hello(hello)] {
+        let messages = stream::iter([FromActor { message: Some(message) }]).chain(stream::pending());
+        let mut acting = ActingClient::new(crew.connect(TOKEN));
+        let answer = crew.runtime.block_on(async { acting.session(messages).await?.into_inner().message().await });
+        assert_eq!(answer.unwrap_err().code(), Code::InvalidArgument);
+    }
+    crew.await_updates(20);
+}

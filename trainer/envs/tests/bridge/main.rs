@@ -1,0 +1,75 @@
+//! The bridge, with real Python workers and the real packages of `requirements/test.txt`.
+
+mod faults;
+mod multi_agent;
+mod packages;
+mod stepping;
+
+use std::{path::Path, time::Duration};
+
+use bytemuck::pod_collect_to_vec;
+use rljob_core::{
+    env::{Env, EnvError, Transitions},
+    seed::Key,
+};
+use rljob_envs::bridge::{self, Provider, Recipe, Wrapper};
+use serde_json::Value;
+
+/// `name` is a factory if it starts with `specimens:` and has no version.
+fn recipe(name: &str, kwargs: Value) -> Recipe {
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let factory = name.starts_with("specimens:") && !name.ends_with("-v0");
+    Recipe {
+        python: Some(here.join("../../.venv/bin/python").display().to_string()),
+        provider: Provider::Gymnasium,
+        id: (!factory).then(|| name.into()),
+        factory: factory.then(|| name.into()),
+        kwargs: kwargs.as_object().expect("a map").clone(),
+        wrappers: Vec::new(),
+        atari_preprocessing: true,
+        pixels: None,
+        info_keys: Vec::new(),
+        paths: vec![here.join("tests/bridge")],
+        step_timeout: Duration::from_secs(120),
+        start_timeout: Duration::from_secs(300),
+        max_restarts: 0,
+    }
+}
+
+fn wrapper(name: &str, kwargs: Value) -> Wrapper {
+    Wrapper { name: name.into(), kwargs: kwargs.as_object().expect("a map").clone() }
+}
+
+fn try_start(recipe: &Recipe, environments: u64, workers: usize) -> Result<Box<dyn Env>, EnvError> {
+    bridge::start(recipe, &(0..environments).map(Key).collect::<Vec<_>>(), workers)
+}
+
+#[track_caller]
+fn start(recipe: &Recipe, environments: u64, workers: usize) -> Box<dyn Env> {
+    try_start(recipe, environments, workers).unwrap()
+}
+
+fn try_step(env: &mut dyn Env, actions: &[f32]) -> Result<Transitions, EnvError> {
+    let mut transitions = Transitions::default();
+    env.step(0..env.count(), actions, &mut transitions).map(|()| transitions)
+}
+
+#[track_caller]
+fn step(env: &mut dyn Env, actions: &[f32]) -> Transitions {
+    try_step(env, actions).unwrap()
+}
+
+fn observe(env: &dyn Env) -> Vec<u8> {
+    let mut observations = Vec::new();
+    env.observe(0..env.count(), &mut observations);
+    observations
+}
+
+const STEPS: usize = 0;
+const SEED: usize = 1;
+const PROCESS: usize = 2;
+
+/// One of the numbers that each `Counter` observes.
+fn column(observations: &[u8], index: usize) -> Vec<f32> {
+    pod_collect_to_vec::<u8, f32>(observations).into_iter().skip(index).step_by(3).collect()
+}

@@ -1,0 +1,124 @@
+//! Spaces, seeds, endings and metrics.
+
+use std::path::Path;
+
+use rljob_core::env::{
+    Ending::{Absent, Continues, Terminated, Truncated},
+    Tally,
+};
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn an_episode_ends_and_the_next_begins_within_one_step() {
+    for (truncates, ending, finals) in [(false, Terminated, vec![]), (true, Truncated, vec![2., 2.])] {
+        let env = &mut *start(&recipe("specimens:Counter-v0", json!({"length": 2, "truncates": truncates})), 2, 1);
+        for _ in 0..2 {
+            assert_eq!(step(env, &[1., 2.]).endings, [Continues; 2]);
+            let last = step(env, &[3., 4.]);
+            assert_eq!((last.rewards, last.endings, last.returns), (vec![3., 4.], vec![ending; 2], vec![4., 6.]));
+            assert_eq!(column(&last.final_observations, STEPS), finals);
+            assert_eq!(column(&observe(env), STEPS), [0., 0.]);
+        }
+    }
+}
+
+#[test]
+fn seeds_follow_the_keys_however_many_workers_share_the_environments() {
+    let counters = recipe("specimens:Counter", json!({}));
+    let [one, three] = [1, 3].map(|workers| observe(&*start(&counters, 5, workers)));
+    let distinct = |mut values: Vec<f32>| {
+        values.sort_by(f32::total_cmp);
+        values.dedup();
+        values.len()
+    };
+    assert_eq!(column(&one, SEED), column(&three, SEED));
+    assert_eq!([column(&one, SEED), column(&one, PROCESS), column(&three, PROCESS)].map(distinct), [5, 1, 3]);
+}
+
+#[test]
+fn any_run_of_environments_steps_without_the_rest() {
+    let env = &mut *start(&recipe("specimens:Counter", json!({"length": 99})), 5, 3);
+    let mut expected = [0.; 5];
+    for members in (0..5).flat_map(|first| (first + 1..=5).map(move |end| first..end)) {
+        let (actions, mut step) = (members.clone().map(|member| member as f32).collect::<Vec<_>>(), Default::default());
+        env.step(members.clone(), &actions, &mut step).unwrap();
+        expected[members].iter_mut().for_each(|steps| *steps += 1.);
+        assert_eq!((step.rewards, column(&observe(env), STEPS)), (actions, expected.into()));
+    }
+}
+
+#[test]
+fn nested_spaces_of_every_kind_cross_in_both_directions() {
+    let env = &mut *start(&recipe("specimens:Echo", json!({})), 1, 1);
+    // The reward shows that discrete spaces which do not start at 0 get their own values: 1 and 13.
+    assert_eq!(step(env, &[2., 3., 1., 0., 1., -1.5, 0.25, 7.]).rewards, [14.]);
+    let (discrete, real) = ([2i64, 3, 1].map(i64::to_le_bytes), [-1.5, 0.25].map(f64::to_le_bytes));
+    assert_eq!(observe(env), [discrete.as_flattened(), &[0, 1], real.as_flattened(), &7i16.to_le_bytes()].concat());
+}
+
+#[test]
+fn a_mask_in_the_info_moves_into_the_observation() {
+    let env = &mut *start(&recipe("specimens:Masked", json!({})), 1, 1);
+    let paths: Vec<_> = env.spaces().observation.leaves().into_iter().map(|leaf| leaf.path).collect();
+    assert_eq!(paths, ["action_mask", "observation"]);
+    assert_eq!(observe(env)[..5], [1, 0, 0, 1, 0]);
+    step(env, &[0.]);
+    assert_eq!(observe(env)[..5], [0, 1, 0, 0, 0]);
+}
+
+#[test]
+fn wrappers_apply_innermost_first_and_leave_the_reported_return_alone() {
+    let wrappers = vec![
+        wrapper("ClipReward", json!({"min_reward": 3, "max_reward": 9})),
+        wrapper("gymnasium.wrappers:ClipReward", json!({"min_reward": 0, "max_reward": 2})),
+        wrapper("TimeLimit", json!({"max_episode_steps": 1})),
+    ];
+    let only = step(&mut *start(&Recipe { wrappers, ..recipe("specimens:Counter", json!({})) }, 1, 1), &[1.]);
+    assert_eq!((only.rewards, only.endings, only.returns), (vec![2.], vec![Truncated], vec![1.]));
+}
+
+#[test]
+fn named_numbers_in_the_info_are_tallied_once() {
+    let info_keys = ["steps", "deep.paid", "word", "absent"].map(String::from).into();
+    let env = &mut *start(&Recipe { info_keys, ..recipe("specimens:Counter", json!({})) }, 2, 2);
+    step(env, &[1., 2.]);
+    step(env, &[3., 4.]);
+    let tally = |key: &str, sum| (key.to_owned(), Tally { sum, count: 4 });
+    assert_eq!(env.take_metrics(), [tally("steps", 6.), tally("deep.paid", 10.)]);
+    assert_eq!(env.take_metrics(), []);
+}
+
+#[test]
+fn no_auto_reset_mode_passes_off_a_reset_as_a_step() {
+    for mode in ["NextStep", "SameStep", "Disabled"] {
+        for wrapped in [false, true] {
+            let env = &mut *start(&recipe("specimens:vector", json!({"mode": mode, "wrapped": wrapped})), 1, 1);
+            // For each part: what it observed, and how the step from there ended.
+            let (mut parts, mut finals, mut returns) = ([vec![], vec![]], vec![], vec![]);
+            for _ in 0..8 {
+                let (before, step) = (column(&observe(env), STEPS), step(env, &[1., 2.]));
+                (0..2).for_each(|part| parts[part].push((before[part], step.endings[part])));
+                finals.extend(column(&step.final_observations, STEPS));
+                returns.extend(step.returns.into_iter().filter(|total| !total.is_nan()));
+            }
+            let padded = parts[0].iter().any(|(_, ending)| *ending == Absent);
+            assert_eq!(padded, mode == "NextStep" && wrapped, "{mode}");
+            parts.iter_mut().for_each(|part| part.retain(|(_, ending)| *ending != Absent));
+            assert_eq!(parts[0][..6], [(0., Continues), (1., Terminated)].repeat(3), "{mode}");
+            assert_eq!(parts[1][..6], [(0., Continues), (1., Continues), (2., Truncated)].repeat(2), "{mode}");
+            assert_eq!((finals, &returns[..3]), (vec![3., 3.], &[2., 6., 2.][..]), "{mode}");
+        }
+    }
+}
+
+#[test]
+fn workers_end_with_their_group() {
+    let env = start(&recipe("specimens:Counter", json!({})), 2, 2);
+    let processes = column(&observe(&*env), PROCESS);
+    let alive = || processes.iter().filter(|id| Path::new(&format!("/proc/{id}")).exists()).count();
+    assert_eq!(alive(), 2);
+    drop(env);
+    assert_eq!(alive(), 0);
+}
