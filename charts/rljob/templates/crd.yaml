@@ -737,7 +737,7 @@ spec:
                 description: Batches, the optimiser and reward handling, for any algorithm.
                 properties:
                   batchSize:
-                    description: "Environment steps per update, over all ranks: a multiple of unrollLength. Default: 1024 (ppo: 2048, a2c: 256, a3c: 128), rounded up to whole unrolls."
+                    description: "Environment steps per update, over all ranks: a multiple of unrollLength. Default: 512 (ppo: 2048, a2c: 256, a3c: 128), rounded up to whole unrolls."
                     format: int64
                     maximum: 16777216
                     minimum: 1
@@ -817,7 +817,7 @@ spec:
                     description: "Whether to standardise observations with running statistics, merged across ranks. Default: false."
                     type: boolean
                   normalizeReturns:
-                    description: "Whether to normalise returns with running statistics, merged across ranks. Default: false."
+                    description: "Whether to normalise returns with running statistics, merged across ranks. Default: true (a3c: false)."
                     type: boolean
                   optimizer:
                     description: "Exactly one of adam and rmsProp, as in `rmsProp: {}`. Default: adam."
@@ -918,6 +918,9 @@ spec:
             - fieldPath: .environment.factory
               message: must name a Python function; write module:function
               rule: "!(has(self.environment.factory) && !self.environment.factory.matches('^[^ :.]+([.][^ :.]+)*:[^ :.]+([.][^ :.]+)*$'))"
+            - fieldPath: .environment.atariPreprocessing
+              message: has no effect beside environment.pixels; remove one of the two
+              rule: "!(has(self.environment.pixels) && (has(self.environment) && has(self.environment.atariPreprocessing) ? self.environment.atariPreprocessing : false))"
             - fieldPath: .files.configMap
               message: is not the name of a ConfigMap; use only a-z, 0-9, '-' and '.'
               rule: "!(has(self.files) && !self.files.configMap.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'))"
@@ -976,6 +979,18 @@ spec:
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
               rule: "!(has(self.evaluation) && has(self.evaluation.kwargs) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && self.evaluation.kwargs != {})"
+            - fieldPath: .environment.factory
+              message: EnvPool makes its own environments; use environment.id
+              rule: "!(has(self.environment) && has(self.environment.factory) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider : '') == 'envpool')"
+            - fieldPath: .environment.wrappers
+              message: EnvPool takes none; use environment.kwargs, or the gymnasium provider
+              rule: "!(has(self.environment) && has(self.environment.wrappers) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider : '') == 'envpool')"
+            - fieldPath: .environment.pixels
+              message: each PettingZoo agent has a view of its own; render it in a wrapper
+              rule: "!(has(self.environment) && has(self.environment.pixels) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider : '') == 'pettingzoo')"
+            - fieldPath: .environment.atariPreprocessing
+              message: has no effect on PettingZoo; preprocess in a wrapper
+              rule: "!(has(self.environment) && has(self.environment.atariPreprocessing) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider : '') == 'pettingzoo')"
             - fieldPath: .environment.id
               message: is empty; fill it in, or remove it
               rule: "!((has(self.environment) && has(self.environment.id) ? self.environment.id : '-') == '')"
@@ -1013,15 +1028,15 @@ spec:
               rule: "!(has(self.training) && has(self.training.microBatchSize) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.microBatchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) != 0)"
             - fieldPath: .training.microBatchSize
               message: is larger than training.batchSize, so it has no effect; lower or remove it
-              rule: "!((has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.training) && has(self.training.microBatchSize) ? self.training.microBatchSize : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((!has(self.algorithm) ? 1024 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : 1024) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32))))"
+              rule: "!((has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.training) && has(self.training.microBatchSize) ? self.training.microBatchSize : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32))))"
             - fieldPath: .algorithm.ppo.minibatches
               message: is more than the steps in a batch; lower it, or raise training.batchSize
-              rule: "!(!((has(self.model) && has(self.model.memory) ? self.model.memory : 'none') != 'none') && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((!has(self.algorithm) ? 1024 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : 1024) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32))))"
+              rule: "!(!((has(self.model) && has(self.model.memory) ? self.model.memory : 'none') != 'none') && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32))))"
             - fieldPath: .algorithm.ppo.minibatches
               message: >-
                 is more than the unrolls in a batch (batchSize / unrollLength), and a model
                 with memory trains on whole unrolls; lower it, or raise training.batchSize
-              rule: "!(((has(self.model) && has(self.model.memory) ? self.model.memory : 'none') != 'none') && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((!has(self.algorithm) ? 1024 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : 1024) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32))) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)))"
+              rule: "!(((has(self.model) && has(self.model.memory) ? self.model.memory : 'none') != 'none') && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32))) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)))"
             - fieldPath: .actors.groups
               message: >-
                 is more than the environments of an actor; lower it, or raise
