@@ -49,6 +49,7 @@ fn replay<T: Task, const N: usize>(id: &str, stride: usize, start: fn([f64; N]) 
                 Ending::Continues => group.observe(1..2, &mut seen),
                 Ending::Truncated => {}
                 Ending::Terminated => continue,
+                Ending::Absent => panic!("a native environment is never absent"),
             }
             let seen: Vec<f32> = bytemuck::pod_collect_to_vec(&seen);
             assert_eq!(seen.len(), expected.len() / stride);
