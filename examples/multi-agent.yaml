@@ -7,7 +7,7 @@ metadata:
 spec:
   environment:
     provider: pettingzoo
-    id: mpe2.simple_spread_v3
+    id: mpe2.simple_spread_v4
     kwargs: {N: 3, max_cycles: 25}
   algorithm:
     ppo: {}

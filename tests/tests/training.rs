@@ -83,8 +83,9 @@ fn weights_beyond_grpcs_usual_limit_reach_actors_whole() {
 
 #[test]
 fn a_run_of_non_finite_losses_fails_the_job_with_the_cause() {
-    let diverging = "training={learningRate: 1, rewardScale: 1e9, normalizeReturns: false}";
-    let summary = start(&[diverging, "algorithm={impala: {valueCost: 1e9}}", "learners.cpuRanks=2"]).fail();
+    // One step of this size makes so deep a network overflow.
+    let deep = "model={hidden: [64, 64, 64, 64, 64, 64, 64], activation: relu}";
+    let summary = start(&[deep, "training.learningRate=1e6", "learners.cpuRanks=2"]).fail();
     assert!(summary["reason"] == "NonFiniteLoss" && summary["skippedUpdates"].as_u64() >= Some(20), "{summary}");
 }
 

@@ -68,7 +68,7 @@ fn what_no_retry_can_help_is_refused_with_the_fix() {
         (recipe("specimens:Counter", json!({"lenght": 3})), "'lenght'"),
         (Recipe { wrappers: vec![wrapper("Clip", json!({}))], ..plain("CartPole-v1") }, "has no 'Clip'"),
         (with(Provider::EnvPool, "Pong-v6"), "did you mean Pong-v5?"),
-        (with(Provider::PettingZoo, "mpe2.simple_spread_v9"), "did you mean mpe2.simple_spread_v3?"),
+        (with(Provider::PettingZoo, "mpe2.simple_spread_v9"), "did you mean mpe2.simple_spread_v4?"),
         (python("/absent/python"), "install Python or set environment.python"),
         (python("false"), "does not run as Python 3.10 or later"),
     ];

@@ -28,7 +28,7 @@ fn agents_join_and_leave_within_an_episode_and_share_padded_spaces() {
 
 #[test]
 fn a_published_task_takes_its_arguments_and_reports_each_agents_return() {
-    let spread = recipe("mpe2.simple_spread_v3", json!({"N": 4, "max_cycles": 5}));
+    let spread = recipe("mpe2.simple_spread_v4", json!({"N": 4, "max_cycles": 5}));
     let env = &mut *start(&Recipe { provider: Provider::PettingZoo, ..spread }, 2, 2);
     let steps: Vec<_> = (0..5).map(|_| step(env, &[1.; 8])).collect();
     assert_eq!(steps[4].endings, [Truncated; 8]);
