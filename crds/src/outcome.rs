@@ -72,6 +72,9 @@ pub struct Outcome {
     pub parameters: Option<u64>,
     /// Of this learner's ranks, in order.
     pub weight_checksums: Vec<String>,
+    /// The algorithm's figures from the last update, all finite.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, f64>,
 }
 
 impl Outcome {
@@ -88,13 +91,16 @@ impl Outcome {
         Self { version: OUTCOME_VERSION, reason: reason.into(), message: message.into(), retryable, ..Self::default() }
     }
 
-    /// JSON that fits a termination message. A long message loses its end.
+    /// JSON that fits a termination message. The metrics go first, and then the end of the message.
     pub fn to_json(&self) -> String {
         let mut outcome = self.clone();
         loop {
             let json = serde_json::to_string(&outcome).expect("an outcome has no map keys to refuse");
             if json.len() < MAX_OUTCOME_BYTES || outcome.message.is_empty() {
                 return json;
+            }
+            if !std::mem::take(&mut outcome.metrics).is_empty() {
+                continue;
             }
             if let Some(progress) = outcome.progress.as_mut().filter(|_| outcome.message.len() < 256) {
                 (progress.info, progress.last_environment_error) = Default::default();

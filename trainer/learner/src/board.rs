@@ -32,6 +32,10 @@ pub(crate) struct Notes {
 }
 
 impl Notes {
+    fn figures<T: FromIterator<(String, f64)>>(&self) -> T {
+        self.metrics.iter().filter(|(_, value)| value.is_finite()).map(|&(name, value)| (name.into(), value)).collect()
+    }
+
     fn full_progress(&self) -> Option<Progress> {
         self.progress.clone().map(|progress| self.digest.add_to(progress))
     }
@@ -77,7 +81,7 @@ impl Board {
             waiting: notes.waiting.clone().unwrap_or_default(),
             actors: notes.actors as u32,
             parameters: notes.parameters.unwrap_or_default(),
-            metrics: notes.metrics.iter().map(|&(name, value)| (name.into(), value)).collect(),
+            metrics: notes.figures(),
             limits_revision: notes.limits.revision,
         }
     }
@@ -85,6 +89,6 @@ impl Board {
     /// Adds the last known figures to an outcome.
     pub fn annotate(&self, outcome: Outcome) -> Outcome {
         let notes = self.notes();
-        Outcome { progress: notes.full_progress(), parameters: notes.parameters, ..outcome }
+        Outcome { progress: notes.full_progress(), parameters: notes.parameters, metrics: notes.figures(), ..outcome }
     }
 }

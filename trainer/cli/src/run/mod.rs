@@ -66,7 +66,7 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
     let learners = supervisor.stop(&mut signals).await;
 
     let summary = Summary::new(cause, &learners, monitor.last(), started.elapsed());
-    monitor.finish(&summary.progress);
+    monitor.finish(&summary.progress, &learners);
     display.finish(&summary);
     folder.write_json(folder::SUMMARY, &summary)?;
     Ok(match signal {

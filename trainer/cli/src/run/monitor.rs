@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, convert::Infallible, fs::File, io::Write, time::Duration};
 
-use rljob_crds::outcome::Progress;
+use rljob_crds::outcome::{Outcome, Progress};
 use rljob_proto::{
     auth::Connection,
     v1::{GetProgressRequest, Report, control_client::ControlClient},
@@ -62,7 +62,10 @@ impl<'a> Monitor<'a> {
     }
 
     /// Writes the last line, unless there was no update.
-    pub fn finish(mut self, progress: &Progress) {
+    pub fn finish(mut self, progress: &Progress, learners: &[Outcome]) {
+        if let Some(learner) = learners.iter().find(|learner| !learner.metrics.is_empty()) {
+            self.last.metrics = learner.metrics.clone().into_iter().collect();
+        }
         if progress.updates > 0 {
             self.append(progress);
         }
