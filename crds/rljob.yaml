@@ -971,12 +971,12 @@ spec:
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.kwargs) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && self.environment.kwargs != {})"
+              rule: "!(has(self.environment) && has(self.environment.kwargs) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && size(dyn(self.environment.kwargs)) > 0)"
             - fieldPath: .evaluation.kwargs
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.evaluation) && has(self.evaluation.kwargs) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && self.evaluation.kwargs != {})"
+              rule: "!(has(self.evaluation) && has(self.evaluation.kwargs) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && size(dyn(self.evaluation.kwargs)) > 0)"
             - fieldPath: .environment.factory
               message: EnvPool makes its own environments; use environment.id
               rule: "!(has(self.environment) && has(self.environment.factory) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider : '') == 'envpool')"

@@ -95,7 +95,8 @@ fn progress_comes_in_limits_go_out_and_the_learners_complete_the_job() {
     job.await_pods(&["learner-0-0", "learner-1-0"]);
     // An edit after the end starts nothing, and does not make `kubectl wait` miss the condition.
     job.scale(4);
-    let status = job.await_status("the edit is seen", |status| status["observedGeneration"] == 3);
+    job.namespace.await_object(&job.object(), "the edit to be seen", |job| job["status"]["observedGeneration"] == 3);
+    let status = job.status();
     job.namespace.kubectl(&["wait", "--for=condition=Complete", &job.object()]);
     assert_eq!((&status["progress"]["updates"], &status["weightChecksums"]), (&json!(9), &json!(["first", "second"])));
     job.await_pods(&["learner-0-0", "learner-1-0"]);

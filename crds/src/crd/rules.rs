@@ -59,7 +59,7 @@ fn environment() -> Vec<Rule> {
     let message = "has no effect on a native environment; set environment.provider to gymnasium, or remove it";
     let not_native = needs_python.map(|path| refuse(path, format!("{} && {native}", has(path)), message));
     let no_arguments = ["environment.kwargs", "evaluation.kwargs"]
-        .map(|path| refuse(path, format!("{} && {native} && self.{path} != {{}}", has(path)), message));
+        .map(|path| refuse(path, format!("{} && {native} && size(dyn(self.{path})) > 0", has(path)), message));
     let unsupported = [
         ("envpool", "environment.factory", "EnvPool makes its own environments; use environment.id"),
         ("envpool", "environment.wrappers", "EnvPool takes none; use environment.kwargs, or the gymnasium provider"),

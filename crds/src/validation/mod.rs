@@ -24,7 +24,10 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     }
     schema
 });
-static RULES: LazyLock<CompiledSchema> = LazyLock::new(|| compile_schema(&SCHEMA));
+/// `dyn` only speaks to the API server's type checker. The local interpreter has neither.
+static RULES: LazyLock<CompiledSchema> = LazyLock::new(|| {
+    compile_schema(&serde_json::from_str(&SCHEMA.to_string().replace("dyn(", "(")).expect("it is still JSON"))
+});
 
 /// Checks a job as the API server does when it is created. Pod templates are not looked into.
 pub fn validate(job: &RLJob) -> Result<(), Problems> {
