@@ -17,7 +17,7 @@ MIN_RATIO = 0.9
 
 
 def alone() -> Callable[[], None]:
-    """The same game and preprocessing as a worker's, with the observations thrown away."""
+    """Gymnasium's own preprocessing, which gives the same frames as a worker, with the observations thrown away."""
     gym.register_envs(ale_py)
     envs: list[Any] = []
     for seed in range(ENVIRONMENTS):

@@ -48,6 +48,15 @@ fn atari_returns_are_whole_game_and_unclipped_whatever_training_sees() {
 }
 
 #[test]
+fn the_atari_preprocessing_gives_the_frames_of_gymnasiums_own_recipe() {
+    let [mut ours, mut stock] = ["ALE/Pong-v5", "specimens:stock_pong"].map(|id| start(&recipe(id, json!({})), 1, 1));
+    for action in (0..6).cycle().take(200) {
+        assert!(observe(&*ours) == observe(&*stock));
+        assert_eq!(step(&mut *ours, &[action as f32]), step(&mut *stock, &[action as f32]));
+    }
+}
+
+#[test]
 fn the_atari_preprocessing_can_be_turned_off() {
     for (provider, id, shape) in
         [(Provider::Gymnasium, "ALE/Pong-v5", [210, 160, 3]), (Provider::EnvPool, "Pong-v5", [3, 210, 160])]

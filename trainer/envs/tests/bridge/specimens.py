@@ -120,6 +120,11 @@ def vector(mode, wrapped=False):
     return VectorWrapper(env) if wrapped else env
 
 
+def stock_pong():
+    game = gym.make("ale_py:ALE/Pong-v5", frameskip=1)
+    return gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(game), 4)
+
+
 class EndsAtALostLife(gym.Wrapper):
     playing = False
 

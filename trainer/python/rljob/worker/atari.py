@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
@@ -16,12 +15,6 @@ SKIP, STACK = 4, 4
 def wanted(recipe: Recipe) -> bool:
     by_hand = any(wrapper["name"].endswith("AtariPreprocessing") for wrapper in recipe.wrappers)
     return recipe.atari_preprocessing and not by_hand
-
-
-def arguments(spec: EnvSpec, recipe: Recipe) -> dict[str, Any]:
-    """The preprocessing reads the screen itself, so the game need not colour every frame."""
-    screen = spec.entry_point == "ale_py.env:AtariEnv" and spec.kwargs.get("obs_type") != "ram"
-    return {"obs_type": "grayscale"} if screen and wanted(recipe) else {}
 
 
 def is_game(env: Env) -> bool:
@@ -44,6 +37,7 @@ def preprocess(env: Env, recipe: Recipe) -> Env:
             "the Atari preprocessing needs a fixed frameskip and discrete actions; "
             "set environment.atariPreprocessing to false"
         )
-    # A factory has made the game already, so this cannot be an argument.
-    game._frameskip = 1
+    # A factory has made the game already, so these cannot be arguments. The preprocessing reads the two screens that
+    # it needs from the emulator and drops the game's own observations, of which the memory is the cheapest.
+    game._frameskip, game._obs_type = 1, "ram"
     return replace(env, game, FrameStackObservation(AtariPreprocessing(game, frame_skip=skip), STACK))

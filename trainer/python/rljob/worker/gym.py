@@ -41,9 +41,8 @@ def registered(recipe: Recipe) -> Callable[..., Env]:
         load_module(module)
     if name not in gymnasium.registry:
         import_family(name)
-    defaults: dict[str, Any] = {}
-    if spec := gymnasium.registry.get(name):
-        defaults = pixels.arguments(spec, recipe.pixels) if recipe.pixels else atari.arguments(spec, recipe)
+    spec = gymnasium.registry.get(name)
+    defaults = pixels.arguments(spec, recipe.pixels) if spec and recipe.pixels else {}
 
     def create(**kwargs: Any) -> Env:
         if "render_kwargs" in defaults:
