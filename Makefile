@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: run build images test lint generate bench tools clean
+.PHONY: run build images test lint generate bench gpu-bundle gpu-check tools clean
 
 run: build ## Train CartPole on this machine
 	target/release/rljob run examples/cartpole.yaml
@@ -33,6 +33,13 @@ bench: build .venv/test.stamp ## Throughput beside Sample Factory, the Python br
 	cargo build --release --locked --workspace --example step
 	missed=0; for bench in throughput bridge learning; do .venv/bin/python tests/bench/$$bench.py || missed=1; done; \
 	exit $$missed
+
+gpu-bundle: build ## The GPU checks as an archive, for a machine that has only PyTorch
+	tests/gpu/bundle.sh target/rljob-gpu.tar.gz
+
+gpu-check: gpu-bundle ## Run them on this machine's GPU
+	tar --extract --file target/rljob-gpu.tar.gz --directory target
+	.venv/bin/python target/rljob-gpu/check.py
 
 tools:
 	scripts/cluster-tools.sh

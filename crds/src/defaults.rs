@@ -104,6 +104,11 @@ pub const MAX_RESTARTS: u32 = 5;
 pub const EVALUATION_ENVIRONMENTS: u32 = 8;
 pub const EVALUATION_EPISODES: u32 = 1;
 pub const EVALUATION_INTERVAL_SECONDS: f64 = 30.;
+pub const EVALUATION_FINAL_TIMEOUT_SECONDS: f64 = 120.;
+
+pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
+/// The rest is for CUDA's contexts and NCCL's buffers, which libtorch's allocator does not count.
+pub const GPU_MEMORY_FRACTION: f64 = 0.9;
 
 pub const MEMORY_SIZE: u32 = 64;
 pub const SEED: u64 = 1;

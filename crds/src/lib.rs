@@ -8,6 +8,8 @@
 
 pub mod crd;
 pub mod defaults;
+pub mod local;
+pub mod machine;
 pub mod manifest;
 pub mod outcome;
 pub mod plan;

@@ -44,6 +44,12 @@ pub struct Progress {
     /// The latest evaluation of the greedy policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evaluation: Option<Score>,
+    /// The bytes a second that the ranks all-reduced in their start-up check. Absent with one rank.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub all_reduce_bytes_per_second: Option<u64>,
+    /// The most steps in one backward pass, if the trial update had to lower it for lack of memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub micro_batch_size: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

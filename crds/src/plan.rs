@@ -3,9 +3,13 @@
 use serde::Serialize;
 
 use crate::{
-    settings::{InferenceDevice, Location, Settings},
-    worker::{CONFIG_VERSION, Device, LearnerPlan, Limits, Listen, RankPlan, Role, WorkerConfig},
+    defaults::GPU_MEMORY_FRACTION,
+    settings::{Location, Settings},
+    worker::{Budget, CONFIG_VERSION, Device, LearnerPlan, Limits, Listen, RankPlan, Role, WorkerConfig},
 };
+
+/// Of a learner's budget on a GPU that infers for one process and trains for another.
+const INFERENCE_SHARE: f64 = 0.25;
 
 /// Serialises as `rljob plan --json` prints it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -39,10 +43,9 @@ pub struct Launch<'a> {
 impl Plan {
     pub fn new(settings: &Settings) -> Self {
         let (learners, training) = (&settings.learners, &settings.training);
-        let first_training_gpu = u32::from(settings.inference.device == InferenceDevice::DedicatedGpu);
-        let devices: Vec<Device> = match learners.gpus {
-            0 => vec![Device::Cpu; learners.cpu_ranks as usize],
-            gpus => (first_training_gpu..gpus).map(Device::Cuda).collect(),
+        let devices: Vec<Device> = match &learners.gpus {
+            None => vec![Device::Cpu; learners.cpu_ranks as usize],
+            Some(gpus) => gpus.training.iter().copied().map(Device::Cuda).collect(),
         };
 
         let unrolls = training.unrolls() as u32;
@@ -55,16 +58,13 @@ impl Plan {
                 let turn = slot * learners.replicas + learner;
                 let share = unrolls / world_size + u32::from(turn < unrolls % world_size);
                 let batch_size = share * training.unroll_length;
-                ranks.push(RankPlan { rank: ranks.len() as u32, learner, device, batch_size, first_unroll });
+                let (rank, gpu_memory) = (ranks.len() as u32, budgets(settings, slot as usize));
+                ranks.push(RankPlan { rank, learner, device, batch_size, first_unroll, gpu_memory });
                 first_unroll += share;
             }
         }
 
-        let inferring = match (settings.inference.location, settings.inference.device) {
-            (Location::Actor, _) => Vec::new(),
-            (Location::Learner, InferenceDevice::Cpu) => vec![Device::Cpu],
-            (Location::Learner, InferenceDevice::SharedGpu | InferenceDevice::DedicatedGpu) => vec![Device::Cuda(0)],
-        };
+        let inferring = settings.inference_devices(Location::Learner);
         let inference = (0..learners.replicas).map(|learner| InferencePlan { learner, devices: inferring.clone() });
         Self { ranks, inference: inference.collect(), settings: settings.clone() }
     }
@@ -94,4 +94,33 @@ impl Plan {
             settings: self.settings.clone(),
         }
     }
+}
+
+impl Settings {
+    /// Where a worker of this kind infers. Empty if it does not.
+    pub fn inference_devices(&self, on: Location) -> Vec<Device> {
+        match &self.inference.gpus[..] {
+            _ if self.inference.location != on => Vec::new(),
+            [] => vec![Device::Cpu],
+            gpus => gpus.iter().copied().map(Device::Cuda).collect(),
+        }
+    }
+
+    /// An actor's, if it has a GPU.
+    pub fn actor_budget(&self) -> Option<Budget> {
+        self.actors.gpu.as_ref().map(|gpu| Budget { index: 0, fraction: gpu.share * GPU_MEMORY_FRACTION })
+    }
+}
+
+/// Those of the process of a learner's rank `slot`.
+fn budgets(settings: &Settings, slot: usize) -> Vec<Budget> {
+    let Some(gpus) = &settings.learners.gpus else { return Vec::new() };
+    let inferring = if settings.inference.location == Location::Learner { &settings.inference.gpus[..] } else { &[] };
+    let budget = |index: u32, share_if_contested: f64| {
+        let contested = inferring.contains(&index) && gpus.training[1..].contains(&index);
+        Budget { index, fraction: gpus.memory_fraction * if contested { share_if_contested } else { 1. } }
+    };
+    let own = gpus.training[slot];
+    let others = inferring.iter().filter(|&&index| slot == 0 && index != own);
+    [budget(own, 1. - INFERENCE_SHARE)].into_iter().chain(others.map(|&index| budget(index, INFERENCE_SHARE))).collect()
 }

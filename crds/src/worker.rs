@@ -67,7 +67,7 @@ pub enum Listen {
     Stdin,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RankPlan {
     pub rank: u32,
@@ -77,6 +77,16 @@ pub struct RankPlan {
     pub batch_size: u32,
     /// Where this rank's unrolls start in the job's batch.
     pub first_unroll: u32,
+    /// The GPUs that this rank's process uses. A learner's first also has those that infer.
+    pub gpu_memory: Vec<Budget>,
+}
+
+/// The share of a GPU's memory that one process may allocate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Budget {
+    pub index: u32,
+    pub fraction: f64,
 }
 
 /// The first limit that is reached completes the job.

@@ -83,13 +83,13 @@ proptest! {
             prop_assert!(!learner.ranks.is_empty() && learner.world_size as usize == plan.ranks.len());
 
             let training: Vec<Device> = learner.ranks.iter().map(|rank| rank.device).collect();
-            if learners.gpus == 0 {
+            if learners.gpus.is_none() {
                 prop_assert_eq!(training, vec![Device::Cpu; learners.cpu_ranks as usize]);
                 prop_assert!(learner.inference.iter().all(|&device| device == Device::Cpu));
             } else {
                 let only_infer = learner.inference.iter().filter(|&device| *device != Device::Cpu && !training.contains(device));
                 let used: Vec<Device> = only_infer.chain(&training).copied().collect();
-                prop_assert_eq!(used, (0..learners.gpus).map(Device::Cuda).collect::<Vec<_>>());
+                prop_assert_eq!(used, (0..learners.gpu_count()).map(Device::Cuda).collect::<Vec<_>>());
             }
             ranks.extend(learner.ranks);
         }

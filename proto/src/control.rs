@@ -39,6 +39,8 @@ mirror!(
     skipped_updates,
     environment_restarts,
     last_environment_error,
+    all_reduce_bytes_per_second,
+    micro_batch_size,
     info;
     evaluation
 );

@@ -533,3 +533,140 @@ metadata: {name: job}
 spec:
   environment: {id: ALE/Pong-v5, atariPreprocessing: true, pixels: {width: 64, height: 64}}
   stop: {envSteps: 1000}
+---
+# field: spec.inference.gpuIndices
+# says: does not have
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 2}
+  inference: {gpuIndices: [2]}
+---
+# field: spec.training.gpuIndices
+# says: does not have
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {gpuIndices: [0]}
+---
+# field: spec.training.gpuIndices
+# says: twice
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 2}
+  training: {gpuIndices: [1, 1]}
+---
+# field: spec.inference.gpuIndices
+# says: remove one of the two
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 2}
+  inference: {device: cpu, gpuIndices: [0]}
+---
+# field: spec.inference.gpuIndices
+# says: one device for inference
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 3}
+  inference: {gpuIndices: [0, 1]}
+  training: {deterministic: true}
+---
+# field: spec.inference.device
+# says: a GPU that does not train
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 2}
+  inference: {device: dedicatedGpu}
+  training: {gpuIndices: [0, 1]}
+---
+# field: spec.learners.gpuMemoryFraction
+# says: no effect without GPUs
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpuMemoryFraction: 0.5}
+---
+# field: spec.actors.gpuIndices
+# says: set actors.gpus
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  actors: {gpus: 0, gpuIndices: [0]}
+---
+# field: spec.training.precision
+# says: tf32 has no effect
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  training: {precision: tf32}
+---
+# field: spec.actors.gpuResource
+# says: not a device plugin
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  actors: {gpus: 1, gpuResource: gpu}
+---
+# field: spec.learners.gpuResource
+# says: MIG instance
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 2, gpuResource: nvidia.com/mig-1g.10gb}
+---
+# field: spec.learners.nccl
+# says: start with NCCL_
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 1, nccl: {LD_PRELOAD: x}}
+---
+# field: spec.model.activation
+# says: no hidden layers follow
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  model: {encoderFile: e.pt, activation: relu}

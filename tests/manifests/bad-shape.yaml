@@ -347,3 +347,14 @@ metadata: {labels: {team: rl}}
 spec:
   environment: {id: CartPole-v1}
   stop: {envSteps: 1000}
+---
+# field: spec.learners.nccl.NCCL_IB_DISABLE
+# says: put it in quotes
+# server: must be of type string
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {gpus: 1, nccl: {NCCL_IB_DISABLE: 1}}

@@ -208,3 +208,14 @@ metadata: {name: pool}
 spec:
   environment: {id: Pong-v5, provider: envpool, atariPreprocessing: false}
   stop: {envSteps: 1000}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: a3c-on-gpus}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {a3c: {}}
+  learners: {gpus: 2, nccl: {NCCL_DEBUG: null}}
+  training: {gpuIndices: [1], precision: tf32}
+  actors: {gpus: 1}

@@ -18,7 +18,10 @@ use rljob_proto::{
     auth::{Connection, Token},
     v1::{self, GetProgressRequest, Report, control_client::ControlClient},
 };
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use rustix::{
+    net::{self, AddressFamily, SocketFlags, SocketType},
+    process::{Pid, Resource, Rlimit, prlimit},
+};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
@@ -83,6 +86,12 @@ impl Crew {
         self.children.insert(worker.into(), command.stderr(File::create(file).unwrap()).spawn().unwrap());
     }
 
+    /// Allocations beyond this will fail.
+    pub fn limit_memory(&self, worker: &str, bytes: u64) {
+        let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+        prlimit(Some(Pid::from_child(&self.children[worker])), Resource::Data, limit).unwrap();
+    }
+
     pub fn kill(&mut self, worker: &str) {
         let mut child = self.children.remove(worker).expect("it was started");
         child.kill().unwrap();
@@ -104,6 +113,10 @@ impl Crew {
         let outcome = Outcome::from_json(&text).unwrap();
         assert_eq!(status.success(), outcome.success);
         outcome
+    }
+
+    pub fn address(&self, learner: usize) -> &str {
+        &self.addresses[learner]
     }
 
     /// To the first learner.

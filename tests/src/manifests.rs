@@ -14,11 +14,11 @@ pub struct Bad {
     pub server: String,
 }
 
-/// The paths of the manifests in `examples/`. One that comes with code is the `job.yaml` of a folder.
+/// The paths of the manifests in `examples/` and its folders.
 pub fn examples() -> Vec<PathBuf> {
-    let entries = fs::read_dir(repository().join("examples")).expect("the examples can be listed");
-    let paths = entries.map(|entry| entry.expect("the examples can be listed").path());
-    let paths = paths.map(|path| if path.is_dir() { path.join("job.yaml") } else { path });
+    let list = |folder: PathBuf| fs::read_dir(folder).expect("it can be listed").flatten().map(|entry| entry.path());
+    let paths = list(repository().join("examples"));
+    let paths = paths.flat_map(|path| if path.is_dir() { list(path).collect() } else { vec![path] });
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).collect()
 }
 

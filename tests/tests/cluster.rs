@@ -165,6 +165,48 @@ fn a_learner_with_no_gpu_says_so_in_the_status() {
 }
 
 #[test]
+fn pods_go_where_the_gpus_that_they_ask_for_are_advertised() {
+    let Some(cluster) = cluster() else { return };
+    let nodes = cluster.kubectl(&["get", "nodes", "-l=!node-role.kubernetes.io/control-plane", "-o=name"]);
+    let nodes: Vec<_> = nodes.lines().map(|node| node.trim_start_matches("node/")).collect();
+    for (node, slices) in [(nodes[0], "0"), (nodes[1], "3")] {
+        let patch = json!({"status": {"capacity": {"nvidia.com/gpu": "2", "nvidia.com/gpu.shared": slices}}});
+        cluster.kubectl(&["patch", "node", node, "--subresource=status", "--type=merge", "-p", &patch.to_string()]);
+    }
+    // The GPUs are not real, so the workers only hold their places.
+    let idle = with_trainer(json!({"command": ["sh", "-c", "trap exit TERM; sleep infinity & wait"]}));
+    let actors = json!({"replicas": 4, "gpus": 0.25, "gpuResource": "nvidia.com/gpu.shared", "template": idle});
+    let spec = json!({"learners": {"replicas": 2, "gpus": 2, "template": idle}, "actors": actors});
+    let job = Job::named(cluster, "advertised").submit(spec);
+    let placed = |role: &str| {
+        let pods = job.namespace.list("pods", &format!("rljob.dev/role={role}"));
+        let running = pods.iter().filter(|pod| pod["status"]["phase"] == "Running");
+        let mut hosts: Vec<_> = running.map(|pod| pod["spec"]["nodeName"].as_str().unwrap().to_owned()).collect();
+        hosts.sort();
+        hosts
+    };
+    eventually("a learner on each node", || (placed("learner") == nodes[..2]).then_some(()));
+    eventually("an actor on each slice", || (placed("actor") == [nodes[1]; 3]).then_some(()));
+    eventually("word of the fourth actor", || {
+        job.await_condition("WorkersReady", "False", "Unschedulable").contains("nvidia.com/gpu.shared").then_some(())
+    });
+    job.namespace.kubectl(&["delete", &job.object()]);
+}
+
+#[test]
+fn learners_on_their_hosts_network_find_each_other_and_report_their_bandwidth() {
+    let Some(cluster) = cluster() else { return };
+    let job = Job::named(cluster, "hosts");
+    let label = "pod-security.kubernetes.io/enforce=privileged";
+    cluster.kubectl(&["label", "--overwrite", "namespace", &job.namespace.name, label]);
+    let job = job.submit(json!({"learners": {"replicas": 2, "hostNetwork": true}, "stop": {"envSteps": 20_000}}));
+    let status = job.await_status("it completes", |status| status["phase"] == "Complete");
+    assert!(status["progress"]["allReduceBytesPerSecond"].as_u64() > Some(0), "{status}");
+    let pod = job.namespace.get(&job.pod("learner-1-0"));
+    assert_eq!(pod["status"]["podIP"], pod["status"]["hostIP"]);
+}
+
+#[test]
 fn scheduling_and_image_errors_reach_the_status() {
     let Some(cluster) = cluster() else { return };
     let large = Job::named(cluster, "large").submit(json!({"learners": {"gpus": 64}, "actors": {"replicas": 0}}));

@@ -1,9 +1,9 @@
 //! Whole jobs on Python environments. The bridge's own tests look at single steps.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use rljob_tests::{
-    cluster::eventually,
+    cluster::{eventually, repository},
     local::{Run, Signal, rljob},
 };
 use serde_json::Value;
@@ -92,6 +92,29 @@ fn evaluation_is_reported_apart_and_never_trained_on() {
     let line = await_metrics(&run, "an evaluation", |line| line["evaluation"]["updates"].as_u64() > Some(5));
     assert!(line["evaluation"]["meanReturn"] == 70. && line["evaluation"]["episodes"] == 6, "{line}");
     assert!(line["meanReturn"] == 10. && line["info"]["wage"] == 1., "{line}");
+}
+
+#[test]
+fn the_final_weights_are_evaluated_however_long_the_interval() {
+    let settings = ["evaluation={intervalSeconds: 1e6}", "learners.replicas=2", "stop={meanReturn: 300}"];
+    let summary = Run::start("examples/cartpole.yaml", &settings).complete();
+    assert_eq!(summary["evaluation"]["updates"], summary["updates"]);
+    assert!(summary["evaluation"]["meanReturn"].as_f64() > Some(100.), "{summary}");
+}
+
+#[test]
+fn an_encoder_that_was_saved_for_the_environments_own_space_serves_when_its_info_has_a_mask() {
+    let folder = TempDir::new().unwrap();
+    let script = "import gymnasium, rljob, torch; \
+                  rljob.save_encoder(torch.nn.Embedding(500, 8), gymnasium.make('Taxi-v4').observation_space, 'e.pt')";
+    let mut python = Command::new(repository().join(".venv/bin/python"));
+    python.args(["-c", script]).current_dir(&folder).env("PYTHONPATH", repository().join("trainer/python"));
+    assert!(python.status().unwrap().success());
+    let file = format!("model.encoderFile={}", folder.path().join("e.pt").display());
+    let small = ["environment.id=Taxi-v4", "actors={replicas: 1, envsPerActor: 4}", "stop={envSteps: 4096}"];
+    let summary = Run::start("examples/cartpole.yaml", &[&small[..], &[&file]].concat()).complete();
+    // An episode has at most 200 steps. A legal one costs 1, and a masked one 10.
+    assert!(summary["meanReturn"].as_f64() >= Some(-200.), "{summary}");
 }
 
 #[test]

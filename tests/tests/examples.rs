@@ -43,6 +43,18 @@ fn the_multi_host_one_runs_on_cpu_ranks() {
 }
 
 #[test]
+fn the_gpu_ones_run_with_cpu_ranks_in_their_place() {
+    let small =
+        ["learners={cpuRanks: 2}", "inference.gpuIndices=null", "training.gpuIndices=null", "training.batchSize=32"];
+    let small = [&small[..], &["training.unrollLength=8", "actors={replicas: 1, envsPerActor: 2}"]].concat();
+    trains("examples/gpus/auto.yaml", 64, &small);
+    trains("examples/gpus/named.yaml", 64, &small);
+    trains("examples/gpus/budget.yaml", 64, &small);
+    trains("examples/gpus/actors.yaml", 64, &small);
+    trains("examples/gpus/rdma.yaml", 64, &small);
+}
+
+#[test]
 fn the_custom_environment_is_learned_and_evaluated() {
     let summary = reaches_its_goal("examples/custom-env/job.yaml", &["stop.envSteps=1e6"]);
     assert!(summary["info"]["loaded"].as_f64() > Some(0.) && summary["evaluation"]["episodes"] == 8, "{summary}");

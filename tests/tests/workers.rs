@@ -1,8 +1,9 @@
 //! Learners and actors among themselves, with no runner to put them in order.
 
 use futures::{StreamExt, stream};
+use rljob_crds::worker::{Device, Role};
 use rljob_proto::v1::{
-    FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Hello, Step, acting_client::ActingClient,
+    FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Hello, SetRequest, Step, acting_client::ActingClient,
     control_client::ControlClient, from_actor::Message, rendezvous_client::RendezvousClient,
 };
 use rljob_tests::crew::{Crew, TOKEN};
@@ -110,4 +111,53 @@ fn an_actor_that_does_not_fit_is_refused_and_training_goes_on() {
         assert_eq!(answer.unwrap_err().code(), Code::InvalidArgument);
     }
     crew.await_updates(20);
+}
+
+#[test]
+fn several_devices_infer_side_by_side_with_the_newest_weights_while_actors_come_and_go() {
+    let mut crew = Crew::new(&["algorithm={a2c: {}}", "model.memory=lstm", "actors.groups=4"]);
+    crew.start_with("learner-0", |config| {
+        let Role::Learner(plan) = &mut config.role else { unreachable!() };
+        plan.inference = vec![Device::Cpu; 3];
+    });
+    crew.start("actor-0");
+    for _ in 0..3 {
+        crew.start("actor-1");
+        crew.await_report("both actors", |report| report.actors == 2);
+        crew.await_updates(10);
+        crew.kill("actor-1");
+        crew.await_report("one actor", |report| report.actors == 1);
+    }
+    crew.await_updates(10);
+    crew.limit_steps(1, 1);
+    let outcome = crew.outcome("learner-0");
+    assert!(outcome.progress.unwrap().policy_lag == 0. && outcome.metrics["losses/approx_kl"].abs() < 1e-8);
+    crew.await_log("learner-0", "model_copies=4");
+}
+
+#[test]
+fn all_ranks_take_the_micro_batch_of_the_one_with_the_least_memory() {
+    let job = ["model={hidden: [4096], activation: relu}", "training.batchSize=131072", "actors.envsPerActor=1024"];
+    let mut crew = Crew::new(&[&job[..], &["learners.replicas=2"]].concat());
+    ["learner-0", "learner-1"].into_iter().for_each(|learner| crew.start(learner));
+    crew.limit_memory("learner-1", 3 << 29);
+    crew.limit_steps(1, 1);
+    crew.start("actor-0");
+    let [roomy, cramped] = ["learner-0", "learner-1"].map(|learner| crew.outcome(learner));
+    assert!(roomy.success && roomy.weight_checksums == cramped.weight_checksums, "{roomy:?} {cramped:?}");
+    let [roomy, cramped] = [roomy, cramped].map(|outcome| outcome.progress.unwrap().micro_batch_size.unwrap());
+    assert!(roomy == cramped && roomy < 65_536);
+}
+
+#[test]
+fn a_peer_that_has_joined_but_cannot_be_reached_is_named() {
+    let mut crew = Crew::new(&["learners.replicas=2"]);
+    crew.start("learner-0");
+    // The second learner's socket refuses connections until that learner starts.
+    let word = SetRequest { key: "present/1".into(), value: crew.address(1).to_owned().into() };
+    crew.runtime.block_on(RendezvousClient::new(crew.connect(TOKEN)).set(word)).unwrap();
+    crew.await_report("word of the peer", |report| report.waiting.contains("a connection to learner 1"));
+    let (expected, outcome) =
+        (format!("learner 1 cannot be reached at {}", crew.address(1)), crew.outcome("learner-0"));
+    assert!(outcome.reason == "PeerUnreachable" && outcome.message.starts_with(&expected), "{outcome:?}");
 }

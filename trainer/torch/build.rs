@@ -22,7 +22,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rustc-link-arg={rpath}");
     println!("cargo::metadata=link_arg={rpath}");
 
-    compiler(torch).include("shim").define("USE_C10D_GLOO", None).file("shim/collective.cpp").compile("rljob_shim");
+    let sources = ["shim/collective.cpp", "shim/device.cpp"];
+    compiler(torch).include("shim").define("USE_C10D_GLOO", None).files(sources).compile("rljob_shim");
     if lib.join("libtorch_cuda.so").exists() {
         build_nccl(torch, &lib)?;
         println!("cargo::rustc-cfg=nccl");
@@ -35,6 +36,7 @@ fn check_version(torch: &Path) -> Result<(), Box<dyn Error>> {
     let (major, minor) = TORCH_VERSION;
     let defines = |part: &str, value: &str| header.contains(&format!("#define TORCH_VERSION_{part} {value}\n"));
     if defines("MAJOR", major) && defines("MINOR", minor) {
+        println!("cargo::rustc-env=TORCH_RELEASE={major}.{minor}");
         return Ok(());
     }
     Err(format!("{} is not torch {major}.{minor}; run `make build`, or point LIBTORCH at one", torch.display()).into())
@@ -58,7 +60,7 @@ fn build_nccl(torch: &Path, lib: &Path) -> Result<(), Box<dyn Error>> {
     for package in packages.chain([toolkit]) {
         command.arg("-isystem").arg(package.join("include")).arg("-isystem").arg(package.join("include/cccl"));
     }
-    command.args(["-shared", "-s", "shim/nccl.cpp", "-o"]).arg(PathBuf::from(env::var("OUT_DIR")?).join("nccl.so"));
+    command.args(["-shared", "-s", "shim/cuda.cpp", "-o"]).arg(PathBuf::from(env::var("OUT_DIR")?).join("cuda.so"));
     command.arg("-L").arg(lib).args(["-ltorch_cuda", "-lc10_cuda", "-ltorch_cpu", "-lc10"]);
     if command.status()?.success() {
         return Ok(());

@@ -64,6 +64,28 @@ spec:
                     maximum: 65536
                     minimum: 1
                     type: integer
+                  gpuIndices:
+                    description: >-
+                      In a local run, the GPUs that actors spread over. Left out, they take as few as
+                      they need after the learners'.
+                    items:
+                      format: int64
+                      maximum: 64
+                      minimum: 0
+                      type: integer
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  gpuResource:
+                    description: "On a cluster, each actor asks for one of this resource. Name a time-sliced or MIG one to share a GPU. Default: nvidia.com/gpu."
+                    maxLength: 253
+                    type: string
+                  gpus:
+                    description: "The share of a GPU that each actor needs, for inference or rendering. It bounds the memory of its model. Default: 0."
+                    format: double
+                    maximum: 1
+                    minimum: 0
+                    type: number
                   groups:
                     description: "Groups that share an actor's environments, so that one steps while another waits for actions. Default: 2, or envsPerActor if that is less."
                     format: int64
@@ -586,6 +608,12 @@ spec:
                     maximum: 1000
                     minimum: 1
                     type: integer
+                  finalTimeoutSeconds:
+                    description: "How long a job that has reached its limit waits for an evaluation of its final weights. Default: 120."
+                    format: double
+                    maximum: 86400
+                    minimum: 0
+                    type: number
                   intervalSeconds:
                     description: "The least time from the start of one evaluation to the start of the next. Default: 30."
                     format: double
@@ -617,13 +645,23 @@ spec:
                 description: Where actions are chosen.
                 properties:
                   device:
-                    description: "sharedGpu infers on a learner's first training GPU. dedicatedGpu keeps its first GPU for inference and trains on the rest. auto is cpu with no GPU or with inference on the actor, sharedGpu with one GPU, and dedicatedGpu with more. Default: auto."
+                    description: "sharedGpu infers on a learner's first training GPU. dedicatedGpu keeps its first GPU for inference and trains on the rest. auto is cpu with no GPU, sharedGpu with one, and dedicatedGpu with more. On the actor, auto is its GPU if actors.gpus gives it one. Default: auto."
                     enum:
                     - auto
                     - cpu
                     - sharedGpu
                     - dedicatedGpu
                     type: string
+                  gpuIndices:
+                    description: "In place of device: which of a learner's GPUs infer, numbered from 0 as the learner sees them."
+                    items:
+                      format: int64
+                      maximum: 64
+                      minimum: 0
+                      type: integer
+                    maxItems: 64
+                    minItems: 1
+                    type: array
                   location:
                     description: "On the learner, observations from all actors are batched. On the actor, each has a copy of the weights. Default: learner (a3c: actor)."
                     enum:
@@ -640,12 +678,51 @@ spec:
                     maximum: 64
                     minimum: 1
                     type: integer
+                  gpuMemoryFraction:
+                    description: "The share of each GPU's memory that a learner may allocate. Default: 0.9."
+                    exclusiveMinimum: true
+                    format: double
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                  gpuResource:
+                    description: "The Kubernetes resource that stands for one of them, such as a time-sliced or MIG one. Default: nvidia.com/gpu."
+                    maxLength: 253
+                    type: string
                   gpus:
                     description: "GPUs per learner. Each that trains is one rank. 0 trains on the CPU. Default: 0."
                     format: int64
                     maximum: 64
                     minimum: 0
                     type: integer
+                  hostNetwork:
+                    description: "Puts learners on their hosts' network, one to a host. The baseline Pod Security level forbids it. Default: false."
+                    type: boolean
+                  nccl:
+                    additionalProperties:
+                      type: string
+                    description: "Variables for NCCL, as in `NCCL_IB_HCA: mlx5`. They replace those that rljob sets."
+                    maxProperties: 64
+                    type: object
+                  rdma:
+                    description: >-
+                      Gives each learner RDMA devices and the IPC_LOCK capability. The baseline Pod
+                      Security level forbids it.
+                    properties:
+                      count:
+                        description: How many each learner asks for.
+                        format: int64
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                      resource:
+                        description: The device plugin's resource, such as rdma/hca.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - count
+                    - resource
+                    type: object
                   replicas:
                     description: "Learner pods, usually one per host. Default: 1."
                     format: int64
@@ -745,6 +822,18 @@ spec:
                   deterministic:
                     description: "Runs in lockstep, so that the same manifest gives the same weights. Policy lag is then 0, and actors.replicas cannot be edited. Default: false."
                     type: boolean
+                  gpuIndices:
+                    description: >-
+                      Which of a learner's GPUs train, numbered from 0 as the learner sees them. Left
+                      out, those that do not infer.
+                    items:
+                      format: int64
+                      maximum: 64
+                      minimum: 0
+                      type: integer
+                    maxItems: 64
+                    minItems: 1
+                    type: array
                   learningRate:
                     description: "The optimiser's step size. Default: 0.001."
                     exclusiveMinimum: true
@@ -808,7 +897,7 @@ spec:
                     minimum: 0
                     type: number
                   microBatchSize:
-                    description: "The most steps in one backward pass: a multiple of unrollLength. It bounds memory and does not change the result. Left out, a rank takes its whole share at once."
+                    description: "The most steps in one backward pass: a multiple of unrollLength. It bounds memory and does not change the result. Left out, a rank takes its whole share at once. It is lowered at start-up if it does not fit."
                     format: int64
                     maximum: 16777216
                     minimum: 1
@@ -873,6 +962,13 @@ spec:
                             type: number
                         type: object
                     type: object
+                  precision:
+                    description: "tf32 lets a GPU round the inputs of products to 10 bits. bf16 also runs encoders and hidden layers in bfloat16. Weights, losses and the optimiser stay in f32. Default: f32."
+                    enum:
+                    - f32
+                    - tf32
+                    - bf16
+                    type: string
                   rewardClip:
                     description: >-
                       Clips rewards to plus or minus this for training. Reported returns stay
@@ -1003,6 +1099,11 @@ spec:
             - fieldPath: .model.encoder
               message: has no effect beside model.encoderFile; remove one of the two
               rule: "!(has(self.model) && has(self.model.encoderFile) && (has(self.model) && has(self.model.encoder) ? self.model.encoder : 'auto') != 'auto')"
+            - fieldPath: .model.activation
+              message: >-
+                has no effect, since no hidden layers follow model.encoderFile; list some in
+                model.hidden, or remove it
+              rule: "!(has(self.model) && has(self.model.activation) && has(self.model) && has(self.model.encoderFile) && size((has(self.model) && has(self.model.hidden) ? self.model.hidden : [])) == 0)"
             - fieldPath: .stop
               message: has no limit, so the job would never end; set envSteps, meanReturn or seconds
               rule: "!(!has(self.stop.envSteps) && !has(self.stop.meanReturn) && !has(self.stop.seconds))"
@@ -1112,6 +1213,16 @@ spec:
                 has no effect, because its schedule has another value at envSteps 0; remove one
                 of the two
               rule: "!(has(self.training) && has(self.training.learningRateSchedule) && has(self.training.learningRateSchedule.points) && has(self.training.learningRate) && self.training.learningRateSchedule.points.exists(p, p.envSteps == 0 && p.value != self.training.learningRate))"
+            - fieldPath: .inference.gpuIndices
+              message: >-
+                names a learner's GPUs, against inference.device or inference on the actors;
+                remove one of the two
+              rule: "!(has(self.inference) && has(self.inference.gpuIndices) && (((has(self.inference) && has(self.inference.location) ? self.inference.location : '') == 'actor' || has(self.algorithm) && has(self.algorithm.a3c)) || (has(self.inference) && has(self.inference.device) ? self.inference.device : 'auto') != 'auto'))"
+            - fieldPath: .inference.device
+              message: >-
+                dedicatedGpu needs a GPU that does not train; leave one out of
+                training.gpuIndices, or use auto
+              rule: "!((has(self.inference) && has(self.inference.device) ? self.inference.device : 'auto') == 'dedicatedGpu' && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) > 1 && size((has(self.training) && has(self.training.gpuIndices) ? self.training.gpuIndices : [])) == (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0))"
             - fieldPath: .learners.cpuRanks
               message: >-
                 has no effect with GPUs, where each training GPU is one rank; remove it, or set
@@ -1128,6 +1239,65 @@ spec:
                 dedicatedGpu needs one GPU to infer and another to train; set learners.gpus to
                 2 or more, or use auto
               rule: "!(!((has(self.inference) && has(self.inference.location) ? self.inference.location : '') == 'actor' || has(self.algorithm) && has(self.algorithm.a3c)) && (has(self.inference) && has(self.inference.device) ? self.inference.device : 'auto') == 'dedicatedGpu' && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) < 2)"
+            - fieldPath: .inference.gpuIndices
+              message: names a GPU that a learner does not have; count from 0, or raise learners.gpus
+              rule: "!(has(self.inference) && has(self.inference.gpuIndices) && self.inference.gpuIndices.exists(i, i >= (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0)))"
+            - fieldPath: .training.gpuIndices
+              message: names a GPU that a learner does not have; count from 0, or raise learners.gpus
+              rule: "!(has(self.training) && has(self.training.gpuIndices) && self.training.gpuIndices.exists(i, i >= (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0)))"
+            - fieldPath: .inference.gpuIndices
+              message: names a GPU twice; remove the repeat
+              rule: "!(has(self.inference) && has(self.inference.gpuIndices) && !self.inference.gpuIndices.all(i, self.inference.gpuIndices.exists_one(j, j == i)))"
+            - fieldPath: .training.gpuIndices
+              message: names a GPU twice; remove the repeat
+              rule: "!(has(self.training) && has(self.training.gpuIndices) && !self.training.gpuIndices.all(i, self.training.gpuIndices.exists_one(j, j == i)))"
+            - fieldPath: .actors.gpuIndices
+              message: names a GPU twice; remove the repeat
+              rule: "!(has(self.actors) && has(self.actors.gpuIndices) && !self.actors.gpuIndices.all(i, self.actors.gpuIndices.exists_one(j, j == i)))"
+            - fieldPath: .learners.gpuResource
+              message: has no effect without GPUs; set learners.gpus, or remove it
+              rule: "!(has(self.learners) && has(self.learners.gpuResource) && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) < 1)"
+            - fieldPath: .learners.gpuMemoryFraction
+              message: has no effect without GPUs; set learners.gpus, or remove it
+              rule: "!(has(self.learners) && has(self.learners.gpuMemoryFraction) && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) < 1)"
+            - fieldPath: .learners.rdma
+              message: has no effect without GPUs; set learners.gpus, or remove it
+              rule: "!(has(self.learners) && has(self.learners.rdma) && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) < 1)"
+            - fieldPath: .learners.nccl
+              message: has no effect without GPUs; set learners.gpus, or remove it
+              rule: "!(has(self.learners) && has(self.learners.nccl) && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) < 1)"
+            - fieldPath: .actors.gpuResource
+              message: has no effect without GPUs; set actors.gpus, or remove it
+              rule: "!(has(self.actors) && has(self.actors.gpuResource) && (has(self.actors) && has(self.actors.gpus) ? self.actors.gpus : 0.0) <= 0.0)"
+            - fieldPath: .actors.gpuIndices
+              message: has no effect without GPUs; set actors.gpus, or remove it
+              rule: "!(has(self.actors) && has(self.actors.gpuIndices) && (has(self.actors) && has(self.actors.gpus) ? self.actors.gpus : 0.0) <= 0.0)"
+            - fieldPath: .training.precision
+              message: tf32 has no effect without GPUs; set learners.gpus, or use f32 or bf16
+              rule: "!((has(self.training) && has(self.training.precision) ? self.training.precision : '') == 'tf32' && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) < 1 && (has(self.actors) && has(self.actors.gpus) ? self.actors.gpus : 0.0) <= 0.0)"
+            - fieldPath: .learners.gpuResource
+              message: >-
+                is not a device plugin's resource; write it as `kubectl describe node` does, as
+                in nvidia.com/gpu.shared
+              rule: "!(has(self.learners) && has(self.learners.gpuResource) && !self.learners.gpuResource.matches('^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-._A-Za-z0-9]*$'))"
+            - fieldPath: .learners.rdma.resource
+              message: >-
+                is not a device plugin's resource; write it as `kubectl describe node` does, as
+                in nvidia.com/gpu.shared
+              rule: "!(has(self.learners) && has(self.learners.rdma) && has(self.learners.rdma.resource) && !self.learners.rdma.resource.matches('^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-._A-Za-z0-9]*$'))"
+            - fieldPath: .actors.gpuResource
+              message: >-
+                is not a device plugin's resource; write it as `kubectl describe node` does, as
+                in nvidia.com/gpu.shared
+              rule: "!(has(self.actors) && has(self.actors.gpuResource) && !self.actors.gpuResource.matches('^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-._A-Za-z0-9]*$'))"
+            - fieldPath: .learners.gpuResource
+              message: is a MIG instance, of which a learner can use one; set learners.gpus to 1
+              rule: "!((has(self.learners) && has(self.learners.gpuResource) ? self.learners.gpuResource : '').contains('/mig-') && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) > 1)"
+            - fieldPath: .learners.nccl
+              message: >-
+                takes only variables that start with NCCL_ or TORCH_NCCL_; put others in
+                learners.template
+              rule: "!(has(self.learners) && has(self.learners.nccl) && !self.learners.nccl.all(k, k.matches('^(TORCH_)?NCCL_[A-Z0-9_]+$')))"
             - fieldPath: .learners.replicas
               message: >-
                 a3c applies gradients on exactly one rank; use at most 1, or choose a2c or
@@ -1137,7 +1307,7 @@ spec:
               message: >-
                 a3c applies gradients on exactly one rank; use at most 1, or choose a2c or
                 impala
-              rule: "!(has(self.algorithm) && has(self.algorithm.a3c) && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) > 1)"
+              rule: "!(has(self.algorithm) && has(self.algorithm.a3c) && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) > 1 && size((has(self.training) && has(self.training.gpuIndices) ? self.training.gpuIndices : [])) != 1)"
             - fieldPath: .learners.cpuRanks
               message: >-
                 a3c applies gradients on exactly one rank; use at most 1, or choose a2c or
@@ -1167,6 +1337,11 @@ spec:
             - fieldPath: .inference.location
               message: training.deterministic needs inference on the learner; use learner
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.inference) && has(self.inference.location) ? self.inference.location : '') == 'actor')"
+            - fieldPath: .inference.gpuIndices
+              message: >-
+                training.deterministic needs one device for inference, since GPUs can round
+                differently; name one
+              rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && size((has(self.inference) && has(self.inference.gpuIndices) ? self.inference.gpuIndices : [])) > 1)"
             - fieldPath: .actors.replicas
               message: training.deterministic needs a fixed set of actors; use 1 or more
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && self.actors.replicas < 1)"
@@ -1203,6 +1378,15 @@ spec:
             - fieldPath: .actors.groups
               message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
               rule: "!(has(self.actors.groups) != has(oldSelf.actors.groups) || has(self.actors.groups) && self.actors.groups != oldSelf.actors.groups)"
+            - fieldPath: .actors.gpus
+              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              rule: "!(has(self.actors.gpus) != has(oldSelf.actors.gpus) || has(self.actors.gpus) && self.actors.gpus != oldSelf.actors.gpus)"
+            - fieldPath: .actors.gpuResource
+              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              rule: "!(has(self.actors.gpuResource) != has(oldSelf.actors.gpuResource) || has(self.actors.gpuResource) && self.actors.gpuResource != oldSelf.actors.gpuResource)"
+            - fieldPath: .actors.gpuIndices
+              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              rule: "!(has(self.actors.gpuIndices) != has(oldSelf.actors.gpuIndices) || has(self.actors.gpuIndices) && self.actors.gpuIndices != oldSelf.actors.gpuIndices)"
             - fieldPath: .actors.template
               message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
               rule: "!(has(self.actors.template) != has(oldSelf.actors.template) || has(self.actors.template) && self.actors.template != oldSelf.actors.template)"
@@ -1402,6 +1586,13 @@ spec:
               progress:
                 description: How far training is. Absent until it begins.
                 properties:
+                  allReduceBytesPerSecond:
+                    description: >-
+                      The bytes a second that the ranks all-reduced in their start-up check. Absent
+                      with one rank.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   bottleneck:
                     description: "The stage that limits speed: actors, inference, training or allReduce."
                     type: string
@@ -1455,6 +1646,13 @@ spec:
                     description: The mean return of the last 100 episodes. Absent until one has ended.
                     format: double
                     type: number
+                  microBatchSize:
+                    description: >-
+                      The most steps in one backward pass, if the trial update had to lower it for
+                      lack of memory.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   policyLag:
                     description: >-
                       The mean, over samples, of the updates between choosing an action and training

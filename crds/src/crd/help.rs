@@ -71,6 +71,7 @@ fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
         ("evaluation.environments", json!(defaults::EVALUATION_ENVIRONMENTS)),
         ("evaluation.episodesPerEnvironment", json!(defaults::EVALUATION_EPISODES)),
         ("evaluation.intervalSeconds", json!(defaults::EVALUATION_INTERVAL_SECONDS)),
+        ("evaluation.finalTimeoutSeconds", json!(defaults::EVALUATION_FINAL_TIMEOUT_SECONDS)),
         ("algorithm.impala.rhoClip", json!(defaults::RHO_CLIP)),
         ("algorithm.impala.cClip", json!(defaults::C_CLIP)),
         ("algorithm.ppo.clip", json!(defaults::PPO_CLIP)),
@@ -99,14 +100,20 @@ fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
         ("training.normalizeReturns", json!(d.normalize_returns)),
         ("training.seed", json!(defaults::SEED)),
         ("training.deterministic", json!(false)),
+        ("training.precision", json!("f32")),
         ("learners.replicas", json!(1)),
         ("learners.gpus", json!(0)),
+        ("learners.gpuResource", json!(defaults::GPU_RESOURCE)),
+        ("learners.gpuMemoryFraction", json!(defaults::GPU_MEMORY_FRACTION)),
         ("learners.cpuRanks", json!(1)),
+        ("learners.hostNetwork", json!(false)),
         ("inference.location", json!(if d.algorithm == defaults::A3C.algorithm { "actor" } else { "learner" })),
         ("inference.device", json!("auto")),
         ("actors.replicas", json!(defaults::ACTORS)),
         ("actors.envsPerActor", json!(d.envs_per_actor)),
         ("actors.groups", json!(defaults::GROUPS)),
+        ("actors.gpus", json!(0)),
+        ("actors.gpuResource", json!(defaults::GPU_RESOURCE)),
     ]
 }
 
@@ -117,6 +124,9 @@ mod tests {
 
     fn resolved(algorithm: &str, path: &str, value: Value) -> Settings {
         let mut spec = json!({"environment": {"id": "ALE/Pong-v5"}, "stop": {}, "algorithm": {algorithm: {}}});
+        if path == "learners.gpuMemoryFraction" {
+            spec["learners"]["gpus"] = json!(1);
+        }
         *path.split('.').fold(&mut spec, |node, name| &mut node[name]) = value;
         // Only the field under test may be null: a null `replicas` does not deserialise.
         spec["actors"].as_object_mut().into_iter().for_each(|actors| actors.retain(|_, value| !value.is_null()));

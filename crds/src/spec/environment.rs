@@ -70,6 +70,9 @@ pub struct EvaluationSpec {
     /// The least time from the start of one evaluation to the start of the next.
     #[schemars(range(min = 0, max = 1e6))]
     pub interval_seconds: Option<f64>,
+    /// How long a job that has reached its limit waits for an evaluation of its final weights.
+    #[schemars(range(min = 0, max = 86_400))]
+    pub final_timeout_seconds: Option<f64>,
     /// Replaces these keys of environment.kwargs, as for held-out data. The spaces must stay the same.
     #[serde(default)]
     #[schemars(schema_with = "schemaless")]

@@ -7,18 +7,14 @@
 mod algorithm;
 mod environment;
 mod training;
+mod workers;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{algorithm::*, environment::*, training::*};
-use crate::{
-    defaults,
-    settings::{Files, Location},
-    status::RLJobStatus,
-    worker::Limits,
-};
+pub use self::{algorithm::*, environment::*, training::*, workers::*};
+use crate::{settings::Files, status::RLJobStatus, worker::Limits};
 
 /// A DNS label's 63 characters, less the longest suffix of a pod's name.
 pub const MAX_NAME_LENGTH: usize = 63 - "-learner-999-99999".len();
@@ -95,67 +91,6 @@ impl StopSpec {
     /// `revision` is the generation of the spec.
     pub fn limits(&self, revision: u64) -> Limits {
         Limits { revision, env_steps: self.env_steps, mean_return: self.mean_return, seconds: self.seconds }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct LearnersSpec {
-    /// Learner pods, usually one per host.
-    #[schemars(range(min = 1, max = 1000))]
-    pub replicas: Option<u32>,
-    /// GPUs per learner. Each that trains is one rank. 0 trains on the CPU.
-    #[schemars(range(max = 64))]
-    pub gpus: Option<u32>,
-    /// Ranks per learner when gpus is 0.
-    #[schemars(range(min = 1, max = 64))]
-    pub cpu_ranks: Option<u32>,
-    /// A pod template, merged over the generated learner pod, whose main container is named trainer.
-    #[serde(default)]
-    #[schemars(schema_with = "schemaless")]
-    pub template: Option<PodTemplate>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct InferenceSpec {
-    /// On the learner, observations from all actors are batched. On the actor, each has a copy of the weights.
-    pub location: Option<Location>,
-    /// sharedGpu infers on a learner's first training GPU. dedicatedGpu keeps its first GPU for inference and
-    /// trains on the rest. auto is cpu with no GPU or with inference on the actor, sharedGpu with one GPU, and
-    /// dedicatedGpu with more.
-    pub device: Option<DeviceChoice>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum DeviceChoice {
-    Auto,
-    Cpu,
-    SharedGpu,
-    DedicatedGpu,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct ActorsSpec {
-    /// Actor pods. `kubectl scale` edits this. With 0, learners wait.
-    #[schemars(range(max = 10_000))]
-    pub replicas: u32,
-    /// Environments that each actor steps.
-    #[schemars(range(min = 1, max = 65_536))]
-    pub envs_per_actor: Option<u32>,
-    /// Groups that share an actor's environments, so that one steps while another waits for actions.
-    #[schemars(range(min = 1, max = 256))]
-    pub groups: Option<u32>,
-    /// A pod template, merged over the generated actor pod, whose main container is named trainer.
-    #[schemars(schema_with = "schemaless")]
-    pub template: Option<PodTemplate>,
-}
-
-impl Default for ActorsSpec {
-    fn default() -> Self {
-        Self { replicas: defaults::ACTORS, envs_per_actor: None, groups: None, template: None }
     }
 }
 

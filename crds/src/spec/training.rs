@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ABOVE_ZERO, BELOW_ONE, MAX_STEPS};
-use crate::settings::{Activation, Encoder, Memory};
+use super::{ABOVE_ZERO, BELOW_ONE, MAX_GPUS, MAX_STEPS};
+use crate::settings::{Activation, Encoder, Memory, Precision};
 
 const MAX_BATCH_SIZE: u32 = 1 << 24;
 /// The largest whole number that a double holds exactly.
@@ -50,7 +50,7 @@ pub struct TrainingSpec {
     #[schemars(range(min = 1, max = MAX_BATCH_SIZE))]
     pub batch_size: Option<u32>,
     /// The most steps in one backward pass: a multiple of unrollLength. It bounds memory and does not change the
-    /// result. Left out, a rank takes its whole share at once.
+    /// result. Left out, a rank takes its whole share at once. It is lowered at start-up if it does not fit.
     #[schemars(range(min = 1, max = MAX_BATCH_SIZE))]
     pub micro_batch_size: Option<u32>,
     /// The optimiser's step size.
@@ -79,6 +79,12 @@ pub struct TrainingSpec {
     /// Runs in lockstep, so that the same manifest gives the same weights. Policy lag is then 0, and
     /// actors.replicas cannot be edited.
     pub deterministic: Option<bool>,
+    /// tf32 lets a GPU round the inputs of products to 10 bits. bf16 also runs encoders and hidden layers in
+    /// bfloat16. Weights, losses and the optimiser stay in f32.
+    pub precision: Option<Precision>,
+    /// Which of a learner's GPUs train, numbered from 0 as the learner sees them. Left out, those that do not infer.
+    #[schemars(length(min = 1, max = MAX_GPUS), inner(range(max = MAX_GPUS)))]
+    pub gpu_indices: Option<Vec<u32>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

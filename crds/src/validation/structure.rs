@@ -58,6 +58,12 @@ impl Walk<'_> {
     fn object(&mut self, fields: &mut Map<String, Value>, schema: &Value, path: &str) {
         let child = |name: &str| if path.is_empty() { shorten(name) } else { format!("{path}.{}", shorten(name)) };
         let Some(known) = schema["properties"].as_object() else {
+            if schema["additionalProperties"].is_object() {
+                fields.retain(|_, value| !value.is_null());
+            }
+            if let Some(most) = schema["maxProperties"].as_u64().filter(|&most| fields.len() as u64 > most) {
+                return self.report(path, format!("has {} entries; use at most {most}", fields.len()));
+            }
             for (name, value) in fields.iter_mut().filter(|(_, value)| !value.is_null()) {
                 self.value(value, &schema["additionalProperties"], &child(name));
             }

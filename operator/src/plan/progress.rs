@@ -77,6 +77,8 @@ fn presentable(progress: &Progress) -> Progress {
             updates: storable(score.updates),
             ..score
         }),
+        all_reduce_bytes_per_second: progress.all_reduce_bytes_per_second.map(storable),
+        micro_batch_size: progress.micro_batch_size,
     }
 }
 

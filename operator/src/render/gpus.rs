@@ -1,26 +1,67 @@
-//! Which pods get GPUs.
+//! What a pod gets for its GPUs, and for the traffic between them.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
 
-/// The device plugin's name for a whole GPU. Its shared and MIG resources have the same prefix.
-pub const RESOURCE: &str = "nvidia.com/gpu";
+use rljob_crds::{Settings, settings::LearnerGpus};
+use serde_json::{Value, json};
+
+use crate::names::Role;
+
+/// The device plugin's whole, shared and MIG resources all start with this.
 const PREFIX: &str = "nvidia.com/";
 
+/// Fits a generated pod's `spec`. `theirs` are the resources in the template, which take the place of ours.
+/// The result says whether the pod has GPUs.
+pub fn equip(spec: &mut Value, settings: &Settings, role: Role, theirs: &Value) -> Result<bool, String> {
+    let learner = settings.learners.gpus.as_ref().filter(|_| role == Role::Learner);
+    let wanted = match role {
+        Role::Learner => learner.map(|gpus| (gpus.resource.as_str(), gpus.count)),
+        Role::Actor => settings.actors.gpu.as_ref().map(|gpu| (gpu.resource.as_str(), 1)),
+    };
+    let host_network = spec["hostNetwork"] == true;
+    let trainer = &mut spec["containers"][0];
+    if let Some((resource, needed)) = wanted {
+        match count(&theirs["limits"][resource]) {
+            Some(given) if given < needed.into() => {
+                return Err(format!("the limit of {given} {resource} is below {role}s.gpus; remove the limit"));
+            }
+            None if !asked_for(theirs) => trainer["resources"]["limits"][resource] = json!(needed.to_string()),
+            _ => {}
+        }
+    }
+    if let Some(rdma) = learner.and_then(|gpus| gpus.rdma.as_ref()) {
+        trainer["resources"]["limits"][&rdma.resource] = json!(rdma.count.to_string());
+        // RDMA pins the memory that it sends from.
+        trainer["securityContext"] = json!({"capabilities": {"add": ["IPC_LOCK"]}});
+    }
+
+    let has_gpus = wanted.is_some() || asked_for(theirs);
+    let variables = match (has_gpus, role) {
+        // Images built on NVIDIA's own ask its runtime for every GPU of the node.
+        (false, _) => [("NVIDIA_VISIBLE_DEVICES", "void")].into(),
+        (true, Role::Actor) => [("NVIDIA_DRIVER_CAPABILITIES", "compute,utility,graphics")].into(),
+        (true, Role::Learner) => learner.map(|gpus| nccl(gpus, host_network)).unwrap_or_default(),
+    };
+    // Kubernetes expands `$(NAME)` in a value, and reads `$$` as the sign itself.
+    let variables = variables.into_iter().map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}));
+    trainer["env"].as_array_mut().expect("a generated pod has variables").extend(variables);
+    Ok(has_gpus)
+}
+
+fn nccl(gpus: &LearnerGpus, host_network: bool) -> BTreeMap<&str, &str> {
+    // Without this, NCCL's errors do not say what went wrong.
+    let mut variables = BTreeMap::from([("NCCL_DEBUG", "WARN")]);
+    // A pod's address is on eth0, and `=` makes the name exact. On the host's network, NCCL chooses.
+    variables.extend((!host_network).then_some(("NCCL_SOCKET_IFNAME", "=eth0")));
+    variables.extend(gpus.nccl.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+    variables
+}
+
 /// Whether a container's `resources` ask for GPUs: by any NVIDIA resource, or by a claim on devices.
-pub fn asked_for(resources: &Value) -> bool {
+fn asked_for(resources: &Value) -> bool {
     let mut amounts = ["limits", "requests"].into_iter().filter_map(|kind| resources[kind].as_object()).flatten();
     amounts.any(|(name, amount)| name.starts_with(PREFIX) && count(amount) != Some(0))
         || resources["claims"].as_array().is_some_and(|claims| !claims.is_empty())
-}
-
-/// A template may give a learner more GPUs than it uses, but not fewer.
-pub fn check(resources: &Value, needed: u32) -> Result<(), String> {
-    match count(&resources["limits"][RESOURCE]) {
-        Some(given) if given < needed.into() => {
-            Err(format!("the limit of {given} {RESOURCE} is below learners.gpus ({needed}); remove the limit"))
-        }
-        _ => Ok(()),
-    }
 }
 
 fn count(amount: &Value) -> Option<u64> {

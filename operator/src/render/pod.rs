@@ -50,19 +50,19 @@ impl<'a> Blueprint<'a> {
     }
 
     pub fn pod(&self, id: WorkerId) -> Result<Value, Cause> {
-        let (template, gpus) = match id.role {
-            Role::Learner => (&self.spec.learners.template, self.plan.settings.learners.gpus),
-            Role::Actor => (&self.spec.actors.template, 0),
+        let template = match id.role {
+            Role::Learner => &self.spec.learners.template,
+            Role::Actor => &self.spec.actors.template,
         };
         let empty = PodTemplate::new();
         let template = template.as_ref().unwrap_or(&empty);
-        gpus::check(&template::trainer(template)["resources"], gpus)
-            .and_then(|()| template::merge(&self.generate(id, template, gpus), template))
+        self.generate(id, template)
+            .and_then(|generated| template::merge(&generated, template))
             .map_err(|problem| invalid_template(id.role, &problem))
     }
 
     /// The pod before the merge. It looks at the template only to leave out what would clash with it.
-    fn generate(&self, id: WorkerId, template: &PodTemplate, gpus: u32) -> Value {
+    fn generate(&self, id: WorkerId, template: &PodTemplate) -> Result<Value, String> {
         let job = self.job;
         let theirs = &template::trainer(template)["resources"];
         let mut metadata = metadata(job, &id.pod_name(&job.name));
@@ -72,9 +72,6 @@ impl<'a> Blueprint<'a> {
         metadata["annotations"] = json!({"kubectl.kubernetes.io/default-container": CONTAINER});
 
         let mut env = self.variables(id);
-        if gpus > 0 {
-            env.extend(nccl_variables(template));
-        }
         if id.role == Role::Actor {
             env.push(cpus_variable(theirs));
         }
@@ -100,11 +97,10 @@ impl<'a> Blueprint<'a> {
                 "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
                 "containers": [{
                     "name": CONTAINER,
-                    "image": if gpus > 0 || gpus::asked_for(theirs) { &self.images.cuda } else { &self.images.cpu },
                     "imagePullPolicy": self.images.pull_policy,
                     "command": ["rljob-trainer", id.role.to_string()],
                     "env": env,
-                    "resources": resources(theirs, gpus),
+                    "resources": resources(theirs),
                     "terminationMessagePath": OUTCOME_FILE,
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                     "volumeMounts": mounts,
@@ -112,10 +108,19 @@ impl<'a> Blueprint<'a> {
                 "volumes": volumes,
             },
         });
+        let (spec, settings) = (&mut pod["spec"], &self.plan.settings);
         if id.role == Role::Learner {
-            self.serve(&mut pod["spec"]);
+            self.serve(spec);
         }
-        pod
+        let by_template = template.get("spec").is_some_and(|spec| spec["hostNetwork"] == true);
+        if by_template || (id.role == Role::Learner && settings.learners.host_network) {
+            spec["hostNetwork"] = json!(true);
+            // Otherwise the pod would use its host's resolver, which does not know the learners' names.
+            spec["dnsPolicy"] = json!("ClusterFirstWithHostNet");
+        }
+        let has_gpus = gpus::equip(spec, settings, id.role, theirs)?;
+        spec["containers"][0]["image"] = json!(if has_gpus { &self.images.cuda } else { &self.images.cpu });
+        Ok(pod)
     }
 
     /// What only a learner has: a name in DNS, a port, and a wish for a host of its own.
@@ -153,30 +158,17 @@ impl<'a> Blueprint<'a> {
     }
 }
 
-fn nccl_variables(template: &PodTemplate) -> Vec<Value> {
-    // Without this, NCCL's errors do not say what went wrong.
-    let mut variables = vec![json!({"name": "NCCL_DEBUG", "value": "WARN"})];
-    // A pod's address is on eth0, and `=` makes the name exact. On the host's network, NCCL chooses.
-    if !template.get("spec").is_some_and(|spec| spec["hostNetwork"] == true) {
-        variables.push(json!({"name": "NCCL_SOCKET_IFNAME", "value": "=eth0"}));
-    }
-    variables
-}
-
 /// Kubernetes rounds the amount up to whole cores. For an absent limit it would give all of the node's.
 fn cpus_variable(theirs: &Value) -> Value {
     let resource = if theirs["limits"]["cpu"].is_null() { "requests.cpu" } else { "limits.cpu" };
     json!({"name": CPUS_VAR, "valueFrom": {"resourceFieldRef": {"resource": resource, "divisor": "1"}}})
 }
 
-fn resources(theirs: &Value, gpus: u32) -> Value {
+fn resources(theirs: &Value) -> Value {
     let mut resources = json!({"requests": {}});
     // Kubernetes takes a lone limit as the request too, and refuses a request above the limit.
     for (name, amount) in REQUESTS.into_iter().filter(|(name, _)| theirs["limits"][name].is_null()) {
         resources["requests"][name] = json!(amount);
-    }
-    if gpus > 0 && !gpus::asked_for(theirs) {
-        resources["limits"] = json!({gpus::RESOURCE: gpus.to_string()});
     }
     resources
 }

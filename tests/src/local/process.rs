@@ -49,9 +49,11 @@ impl Process {
     }
 
     pub fn config(&self) -> Option<WorkerConfig> {
-        let variables = self.strings("environ");
-        let json = variables.iter().find_map(|variable| variable.strip_prefix(CONFIG_VAR)?.strip_prefix('='))?;
-        serde_json::from_str(json).ok()
+        serde_json::from_str(&self.variable(CONFIG_VAR)?).ok()
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.strings("environ").iter().find_map(|variable| Some(variable.strip_prefix(name)?.strip_prefix('=')?.into()))
     }
 
     #[track_caller]

@@ -44,6 +44,7 @@ impl Evaluator {
         runtime: &Handle,
         mut learner: ActingClient<Connection>,
         news: &Newsroom,
+        alarm: &flume::Receiver<()>,
     ) -> ActorError {
         let mut played = None;
         loop {
@@ -62,11 +63,13 @@ impl Evaluator {
                     played = Some(updates);
                 }
                 Err(ActorError::Environment(EnvError::Restarted(cause))) => {
-                    news.restart(format!("evaluation: {cause}"))
+                    news.restart(format!("evaluation: {cause}"));
+                    continue;
                 }
+                Err(ActorError::Environment(error)) => return EnvError::Failed(format!("evaluation: {error}")).into(),
                 Err(error) => return error,
             }
-            thread::sleep(self.interval.saturating_sub(started.elapsed()));
+            alarm.recv_deadline(started + self.interval).ok();
         }
     }
 
@@ -86,7 +89,7 @@ impl Evaluator {
                 self.env.observe(members.clone(), &mut observations);
                 let keys = vec![Key(0); members.len()];
                 self.policy.act(&observations, &keys, state, &mut decisions).map_err(ActorError::Model)?;
-                layout.clip(&mut decisions.actions);
+                layout.fit(&mut decisions.actions);
                 self.env.step(members, &decisions.actions, &mut step)?;
                 forget_ended(state, &step.endings);
 

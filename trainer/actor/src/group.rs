@@ -126,7 +126,7 @@ impl Group {
     }
 
     pub fn step(&mut self, members: Range<usize>, mut actions: Vec<f32>) -> Result<(Vec<u8>, Transitions), Unfilled> {
-        self.layout.clip(&mut actions);
+        self.layout.fit(&mut actions);
         let mut transitions = Transitions::default();
         match self.env.step(members.clone(), &actions, &mut transitions) {
             Ok(()) => Ok((self.observe(members), transitions)),

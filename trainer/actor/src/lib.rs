@@ -88,13 +88,15 @@ impl Actor {
         let connections = self.learners.iter().map(|learner| self.token.connect(learner));
         let client = |connection| ActingClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let clients = connections.map(|connection| connection.map(client)).collect::<Result<Vec<_>, _>>()?;
+        let (alarm, woken) = flume::bounded(1);
         if let Some(evaluator) = self.evaluator {
             let (runtime, learner, news) = (tokio::runtime::Handle::current(), clients[0].clone(), news.clone());
-            thread::spawn(move || failed.send(evaluator.run(&runtime, learner, &news)).ok());
+            thread::spawn(move || failed.send(evaluator.run(&runtime, learner, &news, &woken)).ok());
         }
 
         let sessions = self.learners.iter().zip(&clients).map(|(learner, client)| {
-            Session { learner, hello: &hello, router: &router, model: model.as_deref() }.keep(client.clone())
+            Session { learner, hello: &hello, router: &router, model: model.as_deref(), alarm: &alarm }
+                .keep(client.clone())
         });
         let mut sessions: FuturesUnordered<_> = sessions.collect();
         tokio::select! {

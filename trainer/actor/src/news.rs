@@ -27,7 +27,7 @@ impl Newsroom {
     }
 
     pub fn restart(&self, cause: String) {
-        tracing::warn!("dropped the unrolls under way: {cause}");
+        tracing::warn!("an environment was restarted: {cause}");
         self.write(|news| {
             news.environment_restarts += 1;
             news.last_environment_error = format!("actor {}: {cause}", self.actor);

@@ -32,6 +32,8 @@ pub struct Session<'a> {
     pub hello: &'a Hello,
     pub router: &'a Router,
     pub model: Option<&'a SharedModel>,
+    /// Cuts the evaluator's rest short.
+    pub alarm: &'a flume::Sender<()>,
 }
 
 impl Session<'_> {
@@ -96,6 +98,7 @@ impl Session<'_> {
                         model.offer(Weights { version, values: Arc::new(unpack(&values).map_err(broken)?) });
                     }
                 }
+                Some(Message::Evaluate(_)) => self.alarm.try_send(()).unwrap_or_default(),
                 Some(Message::Finish(_)) => return Ok(()),
                 // A kind of message from a later release.
                 None => {}

@@ -4,18 +4,19 @@ use rljob_core::{
     policy::Gradient,
     seed::{Key, Purpose},
     space::Spaces,
-    unrolls::Unrolls,
+    unrolls::{Shape, Unrolls},
 };
-use rljob_crds::settings::Settings;
+use rljob_crds::settings::{Settings, Training};
 use rljob_torch::Collective;
-use tch::{Device, Kind, Tensor};
+use tch::{Device, Tensor};
 
 use crate::{
     algorithms::{self, Algorithm, Share},
     dropout::Dropout,
     error::{AgentError, Result},
-    model::Model,
+    model::{Engine, Model},
     network::Network,
+    snapshot::Snapshot,
 };
 
 /// How far the job is before an update.
@@ -51,15 +52,26 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(settings: &Settings, spaces: &Spaces, device: Device) -> Result<Self> {
-        Self::with_kind(settings, spaces, device, Kind::Float)
+        Self::with_engine(settings, spaces, Engine::new(device))
     }
 
-    /// `kind` is `Float` or `Double`.
-    pub fn with_kind(settings: &Settings, spaces: &Spaces, device: Device, kind: Kind) -> Result<Self> {
-        let mut model = Model::new(Network::new(settings, spaces, device)?, kind, device)?;
+    pub fn with_engine(settings: &Settings, spaces: &Spaces, engine: Engine) -> Result<Self> {
+        let mut agent = Self::blank(settings, spaces, engine)?;
+        let Model { parameters, network, .. } = &mut agent.model;
+        parameters.initialise(&network.layout, Key::new(settings.training.seed, Purpose::Weights))?;
+        Ok(agent)
+    }
+
+    /// With all parameters at zero.
+    pub(crate) fn blank(settings: &Settings, spaces: &Spaces, engine: Engine) -> Result<Self> {
+        let model = Model::new(Network::new(settings, spaces, engine.device)?, engine)?;
         let algorithm = algorithms::new(settings, &model)?;
-        model.parameters.initialise(&model.network.layout, Key::new(settings.training.seed, Purpose::Weights))?;
         Ok(Self { model, algorithm, dropout: Dropout::new(settings), unrolls: settings.training.unrolls() })
+    }
+
+    /// That of the unrolls that it trains on.
+    pub fn shape(&self, training: &Training) -> Shape {
+        self.model.network.shape(training)
     }
 
     /// How many numbers are trained.
@@ -108,7 +120,12 @@ impl Agent {
 
     /// What a [`policy`](crate::policy) loads: the parameters, the normalisers' statistics and any buffers.
     pub fn weights(&self) -> Result<Vec<f32>> {
-        self.model.weights()
+        self.snapshot()?.values()
+    }
+
+    /// The same, for a [`Replica`](crate::Replica), with no trip through the host.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        self.model.snapshot()
     }
 
     /// Covers every bit of the parameters, the normalisers, the buffers and a user's encoder file.

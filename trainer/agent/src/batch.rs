@@ -1,4 +1,5 @@
-//! A rank's share of a batch, copied to its device once.
+//! A rank's share of a batch, copied to its device once: observations as their micro-batch comes up, so that the
+//! copy overlaps the work on the one before.
 //!
 //! [Absent](Ending::Absent) steps are left behind: each of the others has a row, and only rows reach the model.
 
@@ -9,7 +10,7 @@ use rljob_core::{
     unrolls::{Shape, Unrolls},
 };
 use rljob_crds::settings::Training;
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
 use crate::{
     error::{AgentError, Result},
@@ -17,7 +18,7 @@ use crate::{
     model::{Evaluation, Model, Sample},
     network::{Mode, Recall},
     observations::Observations,
-    returns::Step,
+    returns::{Scan, Steps},
 };
 
 pub struct Batch<'a> {
@@ -27,23 +28,21 @@ pub struct Batch<'a> {
     rows_before: Vec<usize>,
     /// Each row's packed observation.
     pub observations: Vec<&'a [u8]>,
-    /// Its recall covers all steps.
-    whole: Sample,
+    /// All of them on the device, for an algorithm that makes several passes.
+    resident: Option<Observations>,
+    actions: Tensor,
+    /// It covers all steps.
+    recall: Option<Recall>,
     /// The rows that are bootstrapped from an observation that no step here acts on: those that are truncated,
     /// and those that end an unroll in the middle of an episode.
     cut_rows: Vec<usize>,
     /// What follows each of `cut_rows`.
-    sequels: Observations,
+    sequels: Vec<&'a [u8]>,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(model: &Model, training: &'a Training, unrolls: &'a Unrolls) -> Result<Self> {
-        let shape = Shape {
-            length: training.unroll_length as usize,
-            observation_bytes: model.network.inputs.bytes,
-            action_width: model.network.heads.layout.width(),
-            state_size: model.network.state_size(),
-        };
+        let shape = model.network.shape(training);
         if unrolls.shape != shape {
             return Err(AgentError::Input(format!("unrolls have {:?}, but the job has {shape:?}", unrolls.shape)));
         }
@@ -86,8 +85,12 @@ impl<'a> Batch<'a> {
             let keep = model.tensor(&(0..unrolls.steps()).map(keep).collect::<Vec<_>>())?;
             Result::<_>::Ok(Recall { keep: Some(keep), ..Recall::new(matrix(&unrolls.state, state_size)?) })
         });
-        let whole = Sample { observations: model.upload(&observations)?, actions, recall: recall.transpose()? };
-        Ok(Self { unrolls, training, rows_before, observations, whole, cut_rows, sequels: model.upload(&sequels)? })
+        let recall = recall.transpose()?;
+        Ok(Self { unrolls, training, rows_before, observations, resident: None, actions, recall, cut_rows, sequels })
+    }
+
+    pub fn resident(self, model: &Model) -> Result<Self> {
+        Ok(Self { resident: Some(model.upload(&self.observations)?), ..self })
     }
 
     pub fn is_present(&self, step: usize) -> bool {
@@ -116,30 +119,37 @@ impl<'a> Batch<'a> {
     }
 
     /// Some steps in any order, and the index of their rows. With memory they must be whole unrolls.
+    /// The batch must be [`resident`](Self::resident).
     pub fn pick(&self, model: &Model, steps: &[usize]) -> Result<(Sample, Tensor)> {
         let present = steps.iter().filter(|&&step| self.is_present(step));
         let index = host::index(present.map(|&step| self.rows_before[step]), model.device)?;
-        let recall = self.whole.recall.as_ref().map(|Recall { state, keep, .. }| {
+        let recall = self.recall.as_ref().map(|Recall { state, keep, .. }| {
             let places = self.places(model, steps.iter().copied())?;
             let (steps, length) = (host::index(steps.iter().copied(), model.device)?, self.unrolls.shape.length as i64);
             let unrolls = steps.f_slice(0, 0, None, length)?.f_floor_divide_scalar(length)?;
             let keep = keep.as_ref().map(|keep| keep.f_index_select(0, &steps)).transpose()?;
             Result::<_>::Ok(Recall { state: state.f_index_select(0, &unrolls)?, keep, places })
         });
-        Ok((self.select(|tensor| Ok(tensor.f_index_select(0, &index)?), recall.transpose()?)?, index))
+        let pick = |tensor: &Tensor| Ok(tensor.f_index_select(0, &index)?);
+        let observations = self.resident.as_ref().expect("the batch is resident").select(pick)?;
+        Ok((Sample { observations, actions: pick(&self.actions)?, recall: recall.transpose()? }, index))
     }
 
-    /// A run of whole unrolls, without a copy.
+    /// A run of whole unrolls.
     fn slice(&self, model: &Model, steps: &Range<usize>) -> Result<Sample> {
         let length = self.unrolls.shape.length;
-        let recall = self.whole.recall.as_ref().map(|Recall { state, keep, .. }| {
+        let recall = self.recall.as_ref().map(|Recall { state, keep, .. }| {
             Result::<_>::Ok(Recall {
                 state: rows(state, steps.start / length..steps.end / length)?,
                 keep: keep.as_ref().map(|keep| rows(keep, steps.clone())).transpose()?,
                 places: self.places(model, steps.clone())?,
             })
         });
-        self.select(|tensor| rows(tensor, self.rows(steps)), recall.transpose()?)
+        let observations = match &self.resident {
+            Some(all) => all.select(|tensor| rows(tensor, self.rows(steps)))?,
+            None => model.upload(&self.observations[self.rows(steps)])?,
+        };
+        Ok(Sample { observations, actions: rows(&self.actions, self.rows(steps))?, recall: recall.transpose()? })
     }
 
     /// See [`Recall::places`].
@@ -148,54 +158,52 @@ impl<'a> Batch<'a> {
         (self.absent() > 0).then(|| host::index(places, model.device)).transpose()
     }
 
-    fn select(&self, pick: impl Fn(&Tensor) -> Result<Tensor>, recall: Option<Recall>) -> Result<Sample> {
-        Ok(Sample { observations: self.whole.observations.select(&pick)?, actions: pick(&self.whole.actions)?, recall })
-    }
-
     /// Runs the model over one of [`micro_batches`](Self::micro_batches), and gives what returns are made from.
-    pub fn replay<'m>(&self, model: &'m Model, steps: Range<usize>, mode: Mode) -> Result<(Evaluation<'m>, Vec<Step>)> {
-        let (length, rows) = (self.unrolls.shape.length, self.rows(&steps));
+    pub fn replay<'m>(&self, model: &'m Model, steps: Range<usize>, mode: Mode) -> Result<(Evaluation<'m>, Steps)> {
+        let (length, own) = (self.unrolls.shape.length, self.rows(&steps));
         let evaluation = model.evaluate(&self.slice(model, &steps)?, mode)?;
-        let mut bootstraps = self.bootstraps(model, rows.clone(), &evaluation)?.into_iter();
-        let (values, log_probs) = (model.read_values(&evaluation.values)?, host::read::<f64>(&evaluation.log_probs)?);
+        let _guard = tch::no_grad_guard();
+        let values = model.restore(&evaluation.values)?;
+        let mut known = vec![Tensor::f_zeros([1], (Kind::Double, model.device))?, values.shallow_clone()];
+        known.extend(self.bootstraps(model, own.clone(), &evaluation)?);
 
-        let clip = self.training.reward_clip.unwrap_or(f64::INFINITY);
-        let mut trajectory = Vec::with_capacity(rows.len());
-        for first in steps.step_by(length) {
-            for step in (first..first + length).filter(|&step| self.is_present(step)) {
-                let (row, ending, last) = (trajectory.len(), self.unrolls.endings[step], step + 1 == first + length);
-                let continues = !ending.ends() && !last && self.is_present(step + 1);
-                let next_value = if continues {
-                    values[row + 1]
-                } else if ending == Ending::Truncated || (last && !ending.ends()) {
-                    bootstraps.next().expect("each cut row has a sequel")
-                } else {
-                    0.
-                };
-                trajectory.push(Step {
-                    reward: f64::from(self.unrolls.rewards[step]).clamp(-clip, clip) * self.training.reward_scale,
-                    value: values[row],
-                    next_value,
-                    continues,
-                    ratio: (log_probs[row] - f64::from(self.unrolls.log_probs[step])).exp(),
-                });
-            }
+        // For each row: its reward, whether it continues, the acting log-probability and its next value's place in `known`.
+        let (clip, count) = (self.training.reward_clip.unwrap_or(f64::INFINITY), own.len());
+        let (mut facts, mut sequel) = (vec![0.; 4 * count], count);
+        for (row, step) in steps.filter(|&step| self.is_present(step)).enumerate() {
+            let (ending, last) = (self.unrolls.endings[step], (step + 1).is_multiple_of(length));
+            let continues = !ending.ends() && !last && self.is_present(step + 1);
+            let cut = ending == Ending::Truncated || (last && !ending.ends());
+            sequel += usize::from(cut);
+            facts[row] = f64::from(self.unrolls.rewards[step]).clamp(-clip, clip) * self.training.reward_scale;
+            facts[count + row] = continues.into();
+            facts[2 * count + row] = self.unrolls.log_probs[step].into();
+            facts[3 * count + row] = if continues { row + 2 } else { usize::from(cut) * sequel } as f64;
         }
-        Ok((evaluation, trajectory))
+        let facts = host::vector(&facts, model.device)?.f_view([4, -1])?.f_unbind(0)?;
+        let [rewards, continues, acted, next] = facts.try_into().expect("there are four rows");
+        let steps = Steps {
+            rewards,
+            values,
+            next_values: Tensor::f_cat(&known, 0)?.f_take(&next.f_to_kind(Kind::Int64)?)?,
+            continues,
+            log_ratios: evaluation.log_probs.f_sub(&acted)?,
+            scan: if model.loops { Scan::Loop } else { Scan::Doubling { reach: length } },
+        };
+        Ok((evaluation, steps))
     }
 
     /// The value of each sequel among the rows `own`, from the recurrent state that its step left behind.
-    fn bootstraps(&self, model: &Model, own: Range<usize>, evaluation: &Evaluation<'_>) -> Result<Vec<f64>> {
+    fn bootstraps(&self, model: &Model, own: Range<usize>, evaluation: &Evaluation<'_>) -> Result<Option<Tensor>> {
         let [start, end] = [own.start, own.end].map(|bound| self.cut_rows.partition_point(|&row| row < bound));
         if start == end {
-            return Ok(Vec::new());
+            return Ok(None);
         }
-        let _guard = tch::no_grad_guard();
         let recall = evaluation.states.as_ref().map(|states| {
             let index = host::index(self.cut_rows[start..end].iter().map(|row| row - own.start), model.device)?;
             Result::<_>::Ok(Recall::new(states.f_index_select(0, &index)?))
         });
-        let sequels = self.sequels.select(|tensor| rows(tensor, start..end))?;
-        model.read_values(&model.forward(&sequels, recall.transpose()?.as_ref(), Mode::Evaluation)?.values)
+        let sequels = model.upload(&self.sequels[start..end])?;
+        model.restore(&model.forward(&sequels, recall.transpose()?.as_ref(), Mode::Evaluation)?.values).map(Some)
     }
 }

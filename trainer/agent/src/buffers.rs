@@ -25,7 +25,8 @@ impl Buffers {
     /// `first` is on the model's device.
     pub fn new(first: &[Tensor], kind: Kind) -> Result<Self> {
         let live = first.iter().map(|tensor| cast(tensor, kind)).collect::<Result<Vec<_>>>()?;
-        let mut buffers = Self { agreed: flatten(&live)?, live: live.into() };
+        let agreed = flatten(&live)?.iter().map(host::read).collect::<Result<Vec<_>>>()?.concat();
+        let mut buffers = Self { agreed, live: live.into() };
         buffers.restore()?;
         Ok(buffers)
     }
@@ -53,10 +54,7 @@ impl Buffers {
         for live in self.live.get_mut() {
             let own;
             (own, rest) = rest.split_at(live.numel());
-            *live = Tensor::f_from_slice(own)?
-                .f_to_kind(live.f_kind()?)?
-                .f_view(live.size().as_slice())?
-                .f_to_device(live.device())?;
+            *live = host::vector(own, live.device())?.f_to_kind(live.f_kind()?)?.f_view(live.size().as_slice())?;
         }
         Ok(())
     }
@@ -73,12 +71,17 @@ impl Buffers {
         if self.agreed.is_empty() { 0 } else { 1 + self.agreed.len() }
     }
 
-    /// What ranks add up: `steps`, and then each live value times `steps`.
-    pub fn measure(&self, steps: usize) -> Result<Vec<f64>> {
+    /// The live values, each array as a vector of f64.
+    pub fn flat(&self) -> Result<Vec<Tensor>> {
+        flatten(&self.live.borrow())
+    }
+
+    /// What ranks add up: `steps`, and then each of the [`flat`](Self::flat) values times `steps`.
+    pub fn measure(&self, steps: usize, live: &[f64]) -> Vec<f64> {
         if steps == 0 || self.agreed.is_empty() {
-            return Ok(vec![0.; self.sums()]);
+            return vec![0.; self.sums()];
         }
-        Ok([1.].into_iter().chain(flatten(&self.live.borrow())?).map(|value| value * steps as f64).collect())
+        [1.].iter().chain(live).map(|value| value * steps as f64).collect()
     }
 
     /// Agrees on the mean of what all ranks measured, unless it holds a new infinity or NaN.
@@ -101,9 +104,6 @@ impl Buffers {
     }
 }
 
-/// In one copy to the host.
-fn flatten(tensors: &[Tensor]) -> Result<Vec<f64>> {
-    let flat = tensors.iter().map(|tensor| tensor.f_to_kind(Kind::Double)?.f_reshape([-1]));
-    let flat = flat.collect::<Result<Vec<_>, _>>()?;
-    if flat.is_empty() { Ok(Vec::new()) } else { host::read(&Tensor::f_cat(&flat, 0)?) }
+fn flatten(tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+    tensors.iter().map(|tensor| Ok(tensor.f_to_kind(Kind::Double)?.f_reshape([-1])?)).collect()
 }

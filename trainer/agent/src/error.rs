@@ -16,13 +16,18 @@ pub enum AgentError {
     Input(String),
     #[error(transparent)]
     Collective(#[from] CollectiveError),
+    /// In libtorch's words, which have the sizes.
+    #[error("{0}")]
+    OutOfMemory(String),
     #[error("libtorch failed: {}", without_backtrace(.0))]
     Torch(TchError),
 }
 
 impl From<TchError> for AgentError {
     fn from(error: TchError) -> Self {
-        Self::Torch(error)
+        let text = without_backtrace(&error);
+        let signs = ["out of memory", "can't allocate memory", "STATUS_ALLOC_FAILED", "std::bad_alloc"];
+        if signs.iter().any(|sign| text.contains(sign)) { Self::OutOfMemory(text) } else { Self::Torch(error) }
     }
 }
 

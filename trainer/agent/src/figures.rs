@@ -2,10 +2,12 @@
 
 use std::ops::{Index, IndexMut};
 
+use tch::{Device, Kind, Tensor};
+
 use crate::{
     error::{AgentError, Result},
     normaliser::Sums,
-    returns::{Estimate, Step},
+    returns::{Estimates, Steps},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -17,12 +19,31 @@ pub enum Figure {
     ValueLoss,
     Entropy,
     Kl,
-    ApproxKl,
     Clipped,
+    ApproxKl,
     Targets,
     SquaredTargets,
     Errors,
     SquaredErrors,
+}
+
+/// The figures from [`Figure::ApproxKl`] on, in f64 on the device.
+#[derive(Debug)]
+pub struct Moments(pub Tensor);
+
+impl Moments {
+    pub const SIZE: usize = Figures::SIZE - Figure::ApproxKl as usize;
+
+    pub fn new(device: Device) -> Result<Self> {
+        Ok(Self(Tensor::f_zeros([Self::SIZE as i64], (Kind::Double, device))?))
+    }
+
+    pub fn record(&mut self, steps: &Steps, Estimates { targets, errors, .. }: &Estimates) -> Result<()> {
+        let divergence = steps.log_ratios.f_expm1()?.f_sub_(&steps.log_ratios)?;
+        let rows = [&divergence, targets, &targets.f_square()?, errors, &errors.f_square()?];
+        drop(self.0.f_add_(&Tensor::f_stack(&rows, 0)?.f_sum_dim_intlist(1, false, None)?)?);
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,24 +52,12 @@ pub struct Figures(pub [f64; Self::SIZE]);
 impl Figures {
     pub const SIZE: usize = Figure::SquaredErrors as usize + 1;
 
-    /// Nothing yet but a count of padding.
-    pub fn absent(steps: usize) -> Self {
+    /// Those of some present steps, from their [`Moments`].
+    pub fn of(steps: usize, moments: &[f64]) -> Self {
         let mut figures = Self::default();
-        figures[Figure::Absent] = steps as f64;
+        figures[Figure::Steps] = steps as f64;
+        figures.0[Self::SIZE - Moments::SIZE..].copy_from_slice(moments);
         figures
-    }
-
-    /// Adds what the host knows about some steps.
-    pub fn record(&mut self, steps: &[Step], estimates: &[Estimate]) {
-        for (step, Estimate { target, .. }) in steps.iter().zip(estimates) {
-            let error = target - step.value;
-            self[Figure::Steps] += 1.;
-            self[Figure::ApproxKl] += step.ratio - 1. - step.ratio.ln();
-            self[Figure::Targets] += target;
-            self[Figure::SquaredTargets] += target * target;
-            self[Figure::Errors] += error;
-            self[Figure::SquaredErrors] += error * error;
-        }
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -5,7 +5,7 @@ use tch::Tensor;
 
 use crate::{
     error::Result,
-    figures::{Figure, Figures},
+    figures::{Figure, Figures, Moments},
     host::{self, rows},
     model::Model,
 };
@@ -64,9 +64,16 @@ impl Accumulator {
         Ok(())
     }
 
-    /// Adds figures that were counted on the host.
-    pub fn note(&mut self, model: &Model, figures: &Figures) -> Result<()> {
-        drop(self.figures.f_add_(&model.tensor(&figures.0)?)?);
+    /// Says how many of this rank's steps were present, and how many were padding.
+    pub fn count(&mut self, present: usize, absent: usize) -> Result<()> {
+        for (figure, count) in [(Figure::Steps, present), (Figure::Absent, absent)] {
+            drop(self.figures.f_select(0, figure as i64)?.f_fill_(count as f64)?);
+        }
+        Ok(())
+    }
+
+    pub fn note(&mut self, moments: &Moments) -> Result<()> {
+        drop(rows(&self.figures, Figures::SIZE - Moments::SIZE..Figures::SIZE)?.f_add_(&moments.0)?);
         Ok(())
     }
 
@@ -82,7 +89,7 @@ impl Accumulator {
     /// Takes the place of [`begin`](Self::begin) and all that follows it, for a gradient from elsewhere.
     pub fn import(&mut self, steps: usize, values: &[f32], figures: &[f64]) -> Result<()> {
         self.steps = steps;
-        self.values.f_copy_(&Tensor::f_from_slice(values)?)?;
-        Ok(self.figures.f_copy_(&Tensor::f_from_slice(figures)?)?)
+        self.values.f_copy_(&host::vector(values, self.buffer.device())?)?;
+        Ok(self.figures.f_copy_(&host::vector(figures, self.buffer.device())?)?)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Unrolls ─► Batch ─► Model ─► returns ─► losses ─► Accumulator ─► all-reduce ─► Optimiser
-//!                       ▲ └─► Agent::weights ─► Policy::load                         │
+//!                       ▲ └─► Snapshot ─► Replica::adopt                             │
 //!                       └────────────────────────────────────────────────────────────┘
 //! ```
 //!
@@ -13,6 +13,7 @@ mod agent;
 mod algorithms;
 mod batch;
 mod buffers;
+mod census;
 mod distribution;
 mod dropout;
 mod error;
@@ -29,8 +30,14 @@ mod optimiser;
 mod parameters;
 mod policy;
 mod returns;
+mod snapshot;
+mod trial;
 
 pub use agent::{Agent, Position, Update};
 pub use algorithms::gradient_source;
+pub use census::{device_reads, model_copies};
 pub use error::AgentError;
-pub use policy::{greedy_policy, policy};
+pub use model::Engine;
+pub use policy::{Replica, greedy_policy, policy};
+pub use snapshot::Snapshot;
+pub use trial::trial_update;

@@ -8,7 +8,8 @@ use crate::{
     figures::Figure,
     gradient::Term,
     model::{Evaluation, Model},
-    returns::Estimate,
+    normaliser::Scale,
+    returns::Estimates,
 };
 
 /// What a loss pulls towards, on the device and in the units of [`Model::returns`].
@@ -21,16 +22,22 @@ pub struct Targets {
 }
 
 impl Targets {
-    pub fn new(model: &Model, estimates: &[Estimate]) -> Result<Self> {
-        Self::with_advantages(model, estimates, |advantage| advantage / f64::from(model.returns().deviation))
+    pub fn new(model: &Model, estimates: &Estimates) -> Result<Self> {
+        Self::with_advantages(
+            model,
+            estimates,
+            estimates.advantages.f_div_scalar(f64::from(model.returns().deviation))?,
+        )
     }
 
-    /// `scale` comes before the importance weights, so that what it subtracts is a true baseline.
-    pub fn with_advantages(model: &Model, estimates: &[Estimate], scale: impl Fn(f64) -> f64) -> Result<Self> {
-        let returns = model.returns();
-        let values: Vec<_> = estimates.iter().map(|estimate| returns.normalise(estimate.target)).collect();
-        let advantages: Vec<_> = estimates.iter().map(|estimate| estimate.weight * scale(estimate.advantage)).collect();
-        Ok(Self { values: model.tensor(&values)?, advantages: model.tensor(&advantages)? })
+    /// `scaled` comes before the importance weights, so that what was subtracted from it is a true baseline.
+    pub fn with_advantages(model: &Model, estimates: &Estimates, mut scaled: Tensor) -> Result<Self> {
+        let Scale { mean, deviation } = model.returns();
+        let values = estimates.targets.f_sub_scalar(f64::from(mean))?.f_div_scalar_(f64::from(deviation))?;
+        if let Some(weights) = &estimates.weights {
+            scaled = scaled.f_mul(weights)?;
+        }
+        Ok(Self { values: values.f_to_kind(model.kind)?, advantages: scaled.f_to_kind(model.kind)? })
     }
 }
 

@@ -8,13 +8,32 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::{
     distribution::{Distribution, Outputs},
     error::Result,
+    figures::{Figures, Moments},
     heads::LOG_STD_BOUND,
     host,
-    network::{Mode, Network, Pass, Published, Recall},
+    network::{Mode, Network, Pass, Recall, Statistics},
     normaliser::{Normaliser, Scale, Sums},
     observations::Observations,
     parameters::Parameters,
+    snapshot::Snapshot,
 };
+
+/// Where and how a model computes.
+#[derive(Clone, Copy, Debug)]
+pub struct Engine {
+    pub device: Device,
+    /// `Float` or `Double`.
+    pub kind: Kind,
+    /// Whether the optimiser and the scan over time run as plain loops, which only a CPU can. It can also run a
+    /// GPU's tensor operations, and so checks them.
+    pub loops: bool,
+}
+
+impl Engine {
+    pub fn new(device: Device) -> Self {
+        Self { device, kind: Kind::Float, loops: device == Device::Cpu }
+    }
+}
 
 /// `n` steps on the device. With memory they are the present steps of whole unrolls, one after another.
 #[derive(Debug)]
@@ -47,33 +66,31 @@ pub struct Model {
     normaliser: Normaliser,
     pub kind: Kind,
     pub device: Device,
+    pub loops: bool,
 }
 
 impl Model {
     /// All parameters start at zero.
-    pub fn new(network: Network, kind: Kind, device: Device) -> Result<Self> {
+    pub fn new(network: Network, Engine { device, kind, loops }: Engine) -> Result<Self> {
         let parameters = Parameters::zeros(&network.layout, kind, device)?;
         let scales = vec![Scale::IDENTITY; network.channels()];
         let normaliser = Normaliser::new(network.inputs.channels, network.normalises_returns);
-        Ok(Self { network, parameters, scales, normaliser, kind, device })
+        Ok(Self { network, parameters, scales, normaliser, kind, device, loops })
     }
 
     /// The parameters, a mean and a standard deviation for each normalised channel, the buffers and the stamp.
-    pub fn weights(&self) -> Result<Vec<f32>> {
-        let (size, mut rest) = (self.network.layout.size(), Scale::flatten(&self.scales));
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let mut rest = Scale::flatten(&self.scales);
         rest.extend(self.parameters.buffers.agreed().iter().map(|&value| value as f32));
         rest.extend(&self.network.stamp);
-        let mut weights = vec![0.; size + rest.len()];
-        self.parameters.flat.f_to_kind(Kind::Float)?.f_copy_data(&mut weights, size)?;
-        weights[size..].copy_from_slice(&rest);
-        Ok(weights)
+        Snapshot::new(&self.parameters.flat, rest)
     }
 
-    pub fn load(&mut self, weights: &[f32]) -> Result<()> {
-        let Published { parameters, scales, buffers } = self.network.split(weights)?;
+    /// `parameters` may be on any device.
+    pub fn load(&mut self, parameters: &Tensor, Statistics { scales, buffers }: Statistics<'_>) -> Result<()> {
         self.scales = scales;
         self.parameters.buffers.load(buffers)?;
-        Ok(self.parameters.flat.f_copy_(&Tensor::f_from_slice(parameters)?)?)
+        Ok(self.parameters.flat.f_copy_(parameters)?)
     }
 
     pub fn checksum(&self) -> Result<u64> {
@@ -90,7 +107,7 @@ impl Model {
 
     /// Copies numbers to the device, in the model's precision.
     pub fn tensor<T: tch::kind::Element>(&self, values: &[T]) -> Result<Tensor> {
-        Ok(Tensor::f_from_slice(values)?.f_to_kind(self.kind)?.f_to_device(self.device)?)
+        Ok(host::vector(values, self.device)?.f_to_kind(self.kind)?)
     }
 
     pub fn upload(&self, observations: &[&[u8]]) -> Result<Observations> {
@@ -124,17 +141,24 @@ impl Model {
         self.scales.get(self.network.inputs.channels).copied().unwrap_or(Scale::IDENTITY)
     }
 
-    /// The value head's predictions as returns.
-    pub fn read_values(&self, values: &Tensor) -> Result<Vec<f64>> {
-        let scale = self.returns();
-        Ok(host::read(values)?.into_iter().map(|value| scale.restore(value)).collect())
+    /// The value head's predictions as returns, in f64.
+    pub fn restore(&self, values: &Tensor) -> Result<Tensor> {
+        let Scale { mean, deviation } = self.returns();
+        let mut values = values.f_detach()?.f_to_dtype(Kind::Double, false, true)?;
+        Ok(values.f_mul_scalar_(f64::from(deviation))?.f_add_scalar_(f64::from(mean))?)
+    }
+
+    /// What [`measure`](Self::measure) needs from the device. It is read along with the gradient's norm.
+    pub fn gauges(&self, moments: &Moments) -> Result<Vec<Tensor>> {
+        Ok([moments.0.shallow_clone()].into_iter().chain(self.parameters.buffers.flat()?).collect())
     }
 
     /// What the normalisers and buffers need from the steps that were trained on. It is empty if there are neither.
-    pub fn measure(&self, observations: &[&[u8]], targets: Sums) -> Result<Vec<f64>> {
+    pub fn measure(&self, observations: &[&[u8]], gauges: &[f64]) -> Vec<f64> {
+        let (moments, buffers) = gauges.split_at(Moments::SIZE);
         let mut sums = self.network.inputs.measure(observations);
-        sums.extend(self.network.normalises_returns.then_some(targets));
-        Ok([Sums::flatten(&sums), self.parameters.buffers.measure(observations.len())?].concat())
+        sums.extend(self.network.normalises_returns.then(|| Figures::of(observations.len(), moments).targets()));
+        [Sums::flatten(&sums), self.parameters.buffers.measure(observations.len(), buffers)].concat()
     }
 
     /// The length of what [`measure`](Self::measure) gives.

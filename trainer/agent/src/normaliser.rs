@@ -60,10 +60,6 @@ impl Scale {
         (value - f64::from(self.mean)) / f64::from(self.deviation)
     }
 
-    pub fn restore(self, value: f64) -> f64 {
-        value * f64::from(self.deviation) + f64::from(self.mean)
-    }
-
     pub fn flatten(scales: &[Self]) -> Vec<f32> {
         scales.iter().flat_map(|scale| [scale.mean, scale.deviation]).collect()
     }

@@ -1,24 +1,33 @@
-//! Value targets and advantages, as plain loops on the host.
+//! Value targets and advantages. They are made on the device, so that the host need not wait for it.
 
-/// One step of an unroll, under the learner's present weights.
-#[derive(Clone, Copy, Debug)]
-pub struct Step {
-    pub reward: f64,
-    pub value: f64,
+use rljob_torch::{host_slice, host_slice_mut};
+use tch::Tensor;
+
+use crate::error::Result;
+
+/// Steps of whole unrolls under the learner's present weights. Each tensor is `[n]`, in f64.
+#[derive(Debug)]
+pub struct Steps {
+    pub rewards: Tensor,
+    pub values: Tensor,
     /// The value of what followed: 0 after a terminal state, and the final observation's after a time limit.
-    pub next_value: f64,
-    /// Whether the next step in the list follows this one, in the same episode and unroll.
-    pub continues: bool,
-    /// The action's probability now, over its probability when it was chosen: `π / μ`.
-    pub ratio: f64,
+    pub next_values: Tensor,
+    /// 1 if the next step in the list follows this one, in the same episode and unroll, and otherwise 0.
+    pub continues: Tensor,
+    /// Of the action's probability now, over its probability when it was chosen: `ln (π / μ)`.
+    pub log_ratios: Tensor,
+    pub scan: Scan,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Estimate {
-    pub target: f64,
-    pub advantage: f64,
-    /// The importance weight of this step's policy gradient.
-    pub weight: f64,
+/// Each tensor is `[n]`, in f64.
+#[derive(Debug)]
+pub struct Estimates {
+    pub targets: Tensor,
+    /// The targets less the values.
+    pub errors: Tensor,
+    pub advantages: Tensor,
+    /// The importance weight of each step's policy gradient. `None` is 1.
+    pub weights: Option<Tensor>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,31 +48,57 @@ pub struct Ceilings {
 /// ```text
 /// v - V = ρ δ + γ λ c (v' - V')        A = δ + γ λ (v' - V')
 /// ```
-pub fn vtrace(steps: &[Step], trace: Trace, ceilings: Ceilings) -> Vec<Estimate> {
-    // Unlike `min`, `clamp` lets a NaN through to the loss, where it is noticed.
-    backwards(steps, trace, |step| (step.ratio.clamp(0., ceilings.rho), step.ratio.clamp(0., ceilings.c)))
+pub fn vtrace(steps: &Steps, trace: Trace, ceilings: Ceilings) -> Result<Estimates> {
+    let (deltas, links) = differences(steps, trace)?;
+    let ratios = steps.log_ratios.f_exp()?;
+    let (rho, c) = (ratios.f_clamp_max(ceilings.rho)?, ratios.f_clamp_max(ceilings.c)?);
+    let errors = steps.scan.backwards(rho.f_mul(&deltas)?, c.f_mul(&links)?)?;
+    let advantages = deltas.f_addcmul(&links, &errors.f_roll([-1], [0])?)?;
+    Ok(Estimates { targets: steps.values.f_add(&errors)?, errors, advantages, weights: Some(rho) })
 }
 
 /// Generalised advantage estimation (Schulman et al., 2016): `A = δ + γ λ A'`, with `V + A` as the target.
-pub fn gae(steps: &[Step], trace: Trace) -> Vec<Estimate> {
-    backwards(steps, trace, |_| (1., 1.))
+pub fn gae(steps: &Steps, trace: Trace) -> Result<Estimates> {
+    let (deltas, links) = differences(steps, trace)?;
+    let errors = steps.scan.backwards(deltas, links)?;
+    Ok(Estimates { targets: steps.values.f_add(&errors)?, advantages: errors.shallow_clone(), errors, weights: None })
 }
 
-fn backwards(
-    steps: &[Step],
-    Trace { discount, lambda }: Trace,
-    weights: impl Fn(&Step) -> (f64, f64),
-) -> Vec<Estimate> {
-    let mut estimates = vec![Estimate::default(); steps.len()];
-    let mut correction = 0.;
-    for (step, estimate) in steps.iter().zip(&mut estimates).rev() {
-        let (rho, c) = weights(step);
-        let error = step.reward + discount * step.next_value - step.value;
-        let later = if step.continues { discount * lambda * correction } else { 0. };
-        correction = rho * error + c * later;
-        *estimate = Estimate { target: step.value + correction, advantage: error + later, weight: rho };
+/// `δ`, and `γ λ` where the next step follows.
+fn differences(steps: &Steps, Trace { discount, lambda }: Trace) -> Result<(Tensor, Tensor)> {
+    let deltas = steps.next_values.f_mul_scalar(discount)?.f_add_(&steps.rewards)?.f_sub_(&steps.values)?;
+    Ok((deltas, steps.continues.f_mul_scalar(discount * lambda)?))
+}
+
+/// How to solve `x = a + b x'` from the last step to the first.
+#[derive(Clone, Copy, Debug)]
+pub enum Scan {
+    Loop,
+    /// In `log₂ reach` passes over all steps at once, where `b` is 0 at least once in any `reach` steps.
+    Doubling {
+        reach: usize,
+    },
+}
+
+impl Scan {
+    /// The last `b` is 0, so what a roll brings round from the front counts for nothing.
+    fn backwards(self, mut a: Tensor, mut b: Tensor) -> Result<Tensor> {
+        match self {
+            Self::Loop => {
+                let mut next = 0.;
+                for (a, b) in host_slice_mut::<f64>(&mut a).iter_mut().zip(host_slice::<f64>(&b)).rev() {
+                    next = *a + b * next;
+                    *a = next;
+                }
+            }
+            Self::Doubling { reach } => {
+                for span in (0..reach.next_power_of_two().ilog2()).map(|pass| 1 << pass) {
+                    (a, b) = (a.f_addcmul(&b, &a.f_roll([-span], [0])?)?, b.f_mul(&b.f_roll([-span], [0])?)?);
+                }
+            }
+        }
+        Ok(a)
     }
-    estimates
 }
 
 #[cfg(test)]
@@ -93,24 +128,31 @@ mod tests {
     fn vtrace_and_gae_match_rlax() {
         let cases: [Case; 4] = serde_json::from_str(include_str!("../fixtures/returns.json")).unwrap();
         for case in cases {
-            let step = |at: usize| Step {
-                reward: case.reward[at],
-                value: case.value[at],
-                next_value: case.next_value[at],
-                continues: case.continues[at],
-                ratio: case.ratio[at],
-            };
-            let steps: Vec<_> = (0..case.reward.len()).map(step).collect();
-            let trace = Trace { discount: case.discount, lambda: case.lambda };
-            let corrected = vtrace(&steps, trace, Ceilings { rho: case.rho_clip, c: 1. });
-            for (at, (corrected, plain)) in corrected.iter().zip(gae(&steps, trace)).enumerate() {
+            let reach = case.continues.split(|continues| !continues).map(|run| run.len() + 1).max().unwrap();
+            for scan in [Scan::Loop, Scan::Doubling { reach }] {
+                let steps = Steps {
+                    rewards: Tensor::from_slice(&case.reward),
+                    values: Tensor::from_slice(&case.value),
+                    next_values: Tensor::from_slice(&case.next_value),
+                    continues: Tensor::from_slice(&case.continues).to_kind(tch::Kind::Double),
+                    log_ratios: Tensor::from_slice(&case.ratio).log(),
+                    scan,
+                };
+                let trace = Trace { discount: case.discount, lambda: case.lambda };
+                let corrected = vtrace(&steps, trace, Ceilings { rho: case.rho_clip, c: 1. }).unwrap();
+                let plain = gae(&steps, trace).unwrap();
                 let pairs = [
-                    (corrected.target - case.value[at], case.vtrace_error[at]),
-                    (corrected.weight * corrected.advantage, case.vtrace_advantage[at]),
-                    (plain.weight * plain.advantage, case.gae[at]),
-                    (plain.target - case.value[at], case.gae[at]),
+                    (corrected.targets - &steps.values, &case.vtrace_error),
+                    (corrected.weights.unwrap() * corrected.advantages, &case.vtrace_advantage),
+                    (plain.advantages, &case.gae),
+                    (plain.targets - &steps.values, &case.gae),
                 ];
-                assert!(pairs.iter().all(|(ours, theirs)| (ours - theirs).abs() < 1e-12), "step {at}: {pairs:?}");
+                for (ours, theirs) in pairs {
+                    assert!(
+                        ours.allclose(&Tensor::from_slice(theirs), 0., 1e-12, false),
+                        "{scan:?}: {ours} {theirs:?}"
+                    );
+                }
             }
         }
     }

@@ -12,13 +12,13 @@ use rljob_crds::{
     manifest::{self, Entry, Override},
 };
 
-/// One job, as `run` and `plan` take it.
+/// One job, as `run`, `plan` and `doctor` take it.
 #[derive(clap::Args)]
 pub struct JobArgs {
     /// A YAML or JSON manifest with one RLJob; - is standard input
     file: PathBuf,
     /// Replace a field below spec, as in actors.replicas=4. The value is YAML; null removes the field
-    #[arg(long = "set", value_name = "FIELD=VALUE")]
+    #[arg(long = "set", value_name = "FIELD=VALUE", requires = "file")]
     overrides: Vec<Override>,
 }
 

@@ -1,9 +1,11 @@
 //! The `rljob` command.
 
+mod doctor;
 mod input;
 mod plan;
 mod run;
 mod text;
+mod trainer;
 mod validate;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -38,6 +40,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Report this machine's GPUs and libraries, and what a manifest would lack on it
+    #[command(mut_arg("file", |file| file.required(false)))]
+    Doctor {
+        #[command(flatten)]
+        job: Option<JobArgs>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -45,6 +53,7 @@ fn main() -> ExitCode {
         Command::Run { job, output } => {
             job.load().and_then(|loaded| run::run(&loaded, &job.folders(), output.as_deref()))
         }
+        Command::Doctor { job } => doctor::doctor(job.as_ref()),
         Command::Validate { files } => Ok(validate::validate(&files)),
         Command::Plan { job, json } => job.load().and_then(|job| plan::print(&job, json)).map(|()| ExitCode::SUCCESS),
     };

@@ -3,17 +3,31 @@
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
-use rljob_crds::{Plan, RLJob, Settings};
+use rljob_crds::{
+    Plan, RLJob, Settings,
+    local::LocalGpus,
+    settings::Location,
+    worker::{Budget, Device},
+};
+use serde_json::{Value, json};
 
 use crate::{input, text::count};
 
 pub fn print(job: &RLJob, json: bool) -> Result<()> {
     let plan = Plan::new(&Settings::resolve(&job.spec));
-    let text = if json { serde_json::to_string_pretty(&plan)? } else { table(job, &plan).join("\n") };
+    let text = if json { serde_json::to_string_pretty(&self::json(job, &plan))? } else { table(job, &plan).join("\n") };
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the plan"),
     }
+}
+
+pub fn json(job: &RLJob, plan: &Plan) -> Value {
+    let (mut all, settings) = (json!(plan), &plan.settings);
+    let (devices, budget) = (settings.inference_devices(Location::Actor), settings.actor_budget());
+    all["actors"] = json!({"inference": devices, "gpuMemory": budget.as_slice()});
+    all["localGpus"] = json!(LocalGpus::new(settings, job.spec.actors.replicas).ok());
+    all
 }
 
 /// The job in one line.
@@ -33,29 +47,84 @@ pub fn headline(job: &RLJob, plan: &Plan) -> String {
 
 fn table(job: &RLJob, plan: &Plan) -> Vec<String> {
     let training = &plan.settings.training;
-    let collective = if plan.settings.learners.gpus > 0 { "NCCL" } else { "Gloo" };
+    let collective = if plan.settings.learners.gpus.is_some() { "NCCL" } else { "Gloo" };
     let exchange = if plan.ranks.len() > 1 { format!(", all-reduced over {collective}") } else { String::new() };
     let unrolls = count(training.unrolls() as u32, "unroll");
     let mut lines = vec![
         headline(job, plan),
         format!("Each update takes {} steps ({unrolls} of {}){exchange}.", training.batch_size, training.unroll_length),
         String::new(),
-        "LEARNER  DEVICE   WORK       STEPS".into(),
     ];
-    let ranks_per_learner = plan.ranks.len() / plan.inference.len();
-    for (inference, ranks) in plan.inference.iter().zip(plan.ranks.chunks(ranks_per_learner)) {
-        let learner = inference.learner;
-        lines.extend(inference.devices.iter().map(|device| format!("{learner:<9}{device:<9}inference")));
-        lines.extend(
-            ranks.iter().map(|rank| format!("{learner:<9}{:<9}rank {:<6}{}", rank.device, rank.rank, rank.batch_size)),
-        );
-    }
-    if plan.inference.iter().all(|inference| inference.devices.is_empty()) {
-        lines.push("\nEach actor runs inference on its own CPU.".into());
-    }
+    lines.extend(devices(plan));
+    lines.extend(actors(&plan.settings).map(|line| format!("\n{line}")));
+    lines.extend(locally(job, &plan.settings).map(|line| format!("\n{line}")));
     let idle = plan.ranks.iter().filter(|rank| rank.batch_size == 0).count() as u32;
     if idle > 0 {
         lines.push(format!("\nNo steps are left for {}; raise training.batchSize.", count(idle, "rank")));
     }
     lines
+}
+
+fn percent(budget: &Budget) -> String {
+    format!("{}%", (budget.fraction * 1e4).round() / 100.)
+}
+
+fn devices(plan: &Plan) -> Vec<String> {
+    let gpus = plan.settings.learners.gpu_count();
+    let row = |[learner, device, work, steps, memory]: [&str; 5]| {
+        format!("{learner:<9}{device:<9}{work:<11}{steps:<10}{memory}").trim_end().to_owned()
+    };
+    let mut rows = vec![row(["LEARNER", "DEVICE", "WORK", "STEPS", if gpus > 0 { "MEMORY" } else { "" }])];
+    for (inference, ranks) in plan.inference.iter().zip(plan.ranks.chunks(plan.ranks.len() / plan.inference.len())) {
+        let mut add = |device: Device, work: &str, steps: &str, budgets: &[Budget]| {
+            let memory = budgets.iter().find(|budget| Device::Cuda(budget.index) == device).map(percent);
+            rows.push(row([
+                &inference.learner.to_string(),
+                &device.to_string(),
+                work,
+                steps,
+                &memory.unwrap_or_default(),
+            ]));
+        };
+        for &device in &inference.devices {
+            // On the first rank's GPU, inference draws on that rank's budget.
+            add(device, "inference", "", ranks[0].gpu_memory.get(1..).unwrap_or_default());
+        }
+        for rank in ranks {
+            add(rank.device, &format!("rank {}", rank.rank), &rank.batch_size.to_string(), &rank.gpu_memory);
+        }
+        let used =
+            |device: &Device| inference.devices.contains(device) || ranks.iter().any(|rank| rank.device == *device);
+        (0..gpus).map(Device::Cuda).filter(|device| !used(device)).for_each(|device| add(device, "idle", "", &[]));
+    }
+    rows
+}
+
+fn actors(settings: &Settings) -> Option<String> {
+    match (settings.inference_devices(Location::Actor).first(), settings.actor_budget()) {
+        (Some(Device::Cuda(_)), Some(budget)) => {
+            Some(format!("Each actor runs inference on its GPU, in at most {} of its memory.", percent(&budget)))
+        }
+        (Some(_), Some(_)) => {
+            Some("Each actor runs inference on its own CPU, and has a GPU for its environments.".into())
+        }
+        (Some(_), None) => Some("Each actor runs inference on its own CPU.".into()),
+        (None, Some(_)) => Some("Each actor has a GPU for its environments.".into()),
+        (None, None) => None,
+    }
+}
+
+fn locally(job: &RLJob, settings: &Settings) -> Option<String> {
+    let gpus = match LocalGpus::new(settings, job.spec.actors.replicas) {
+        Ok(gpus) => gpus,
+        Err(problem) => return Some(format!("A local run would be refused: {problem}.")),
+    };
+    let users = |index: u32| {
+        let learner = gpus.learners.iter().position(|own| own.contains(&index)).map(|at| format!("learner {at}"));
+        let actors = gpus.actors.iter().filter(|&&own| own == index).count() as u32;
+        let users: Vec<_> = learner.into_iter().chain((actors > 0).then(|| count(actors, "actor"))).collect();
+        (!users.is_empty()).then(|| format!("\n  GPU {index}: {}", users.join(" and ")))
+    };
+    let listed: String = (0..gpus.needed()).filter(|_| !gpus.actors.is_empty()).filter_map(users).collect();
+    (gpus.needed() > 0).then(|| format!("A local run needs {}.{listed}", count(gpus.needed(), "GPU")))
 }

@@ -81,8 +81,36 @@ fn choose(logits: &[f32], rng: &mut Rng) -> (usize, f32) {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ActionLayout {
     heads: Vec<Head>,
-    /// For each action value: its bounds, and whether it is a whole number.
-    bounds: Vec<(f32, f32, bool)>,
+    bounds: Vec<Bounds>,
+}
+
+/// Wider bounds only stand in for infinity, and say nothing of the actions that matter.
+const WIDEST_RANGE: f64 = 1e6;
+
+/// How one value of an action reaches the environment.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Bounds {
+    low: f32,
+    high: f32,
+    /// What a drawn 0 becomes, and what a drawn 1 adds to that.
+    centre: f32,
+    radius: f32,
+    whole: bool,
+}
+
+impl Bounds {
+    fn choices(count: usize) -> Self {
+        Self { low: 0., high: (count - 1) as f32, centre: 0., radius: 1., whole: false }
+    }
+
+    /// A new policy draws around 0, and would learn nothing if that were far outside the bounds or deep within them.
+    fn real(low: f64, high: f64, whole: bool) -> Self {
+        let (centre, radius) = match high - low {
+            range @ ..=WIDEST_RANGE => (low + range / 2., range / 2.),
+            _ => (0f64.max(low).min(high), 1.),
+        };
+        Self { low: low as f32, high: high as f32, centre: centre as f32, radius: radius as f32, whole }
+    }
 }
 
 impl ActionLayout {
@@ -94,19 +122,19 @@ impl ActionLayout {
                     heads.push(Head::Gaussian(leaf.elements()));
                     let pairs = low.iter().cycle().zip(high.iter().cycle()).take(leaf.elements());
                     let whole = !dtype.name().starts_with("float");
-                    bounds.extend(pairs.map(|(&low, &high)| (low as f32, high as f32, whole)));
+                    bounds.extend(pairs.map(|(&low, &high)| Bounds::real(low, high, whole)));
                 }
                 Space::Discrete(size) => {
                     heads.push(Head::Categorical(*size));
-                    bounds.push((0., (size - 1) as f32, false));
+                    bounds.push(Bounds::choices(*size));
                 }
                 Space::MultiDiscrete(sizes) => {
                     heads.extend(sizes.iter().map(|&size| Head::Categorical(size)));
-                    bounds.extend(sizes.iter().map(|size| (0., (size - 1) as f32, false)));
+                    bounds.extend(sizes.iter().map(|&size| Bounds::choices(size)));
                 }
                 Space::MultiBinary(count) => {
                     heads.push(Head::Bernoulli(*count));
-                    bounds.extend(std::iter::repeat_n((0., 1., false), *count));
+                    bounds.extend(std::iter::repeat_n(Bounds::choices(2), *count));
                 }
                 Space::Tuple(_) | Space::Dict(_) => unreachable!("a leaf has no children"),
             }
@@ -143,10 +171,13 @@ impl ActionLayout {
         }
     }
 
-    /// Brings rows of actions into the space, for the environment. Training uses them as they were drawn.
-    pub fn clip(&self, actions: &mut [f32]) {
-        for (action, &(low, high, whole)) in actions.iter_mut().zip(self.bounds.iter().cycle()) {
-            *action = if whole { action.round() } else { *action }.max(low).min(high);
+    /// Turns rows of drawn actions into the environment's: for a Box, -1 to 1 spans its bounds.
+    pub fn fit(&self, actions: &mut [f32]) {
+        for (action, Bounds { low, high, centre, radius, whole }) in actions.iter_mut().zip(self.bounds.iter().cycle())
+        {
+            let value = centre + radius * *action;
+            // Unlike `clamp`, these turn a NaN into a bound.
+            *action = if *whole { value.round() } else { value }.max(*low).min(*high);
         }
     }
 }
@@ -189,10 +220,19 @@ mod tests {
     }
 
     #[test]
-    fn clipping_keeps_bounds_and_rounds_integer_boxes() {
-        let whole = Space::Box { dtype: Dtype::I32, shape: vec![2], low: vec![0.], high: vec![5.] };
-        let mut actions = [-3., 1.6, 9., 0.25, -1., 0.4];
-        ActionLayout::new(&Space::Tuple(vec![Space::symmetric(&[2.]), whole])).clip(&mut actions);
-        assert_eq!(actions, [-2., 2., 5., 0.25, 0., 0.]);
+    fn a_box_action_spans_its_bounds_stays_within_them_and_is_rounded_if_whole() {
+        let range = |dtype, low: f64, high: f64| Space::Box { dtype, shape: vec![1], low: vec![low], high: vec![high] };
+        let cases = [
+            (range(Dtype::F32, -1., 1.), [-1., 0., 0.25, 1.]),
+            (range(Dtype::F32, 16., 32.), [16., 24., 26., 32.]),
+            (range(Dtype::I32, 0., 6.), [0., 3., 4., 6.]),
+            (range(Dtype::F64, 10., f64::INFINITY), [10., 10., 10.25, 13.]),
+            (range(Dtype::F32, f32::MIN.into(), f32::MAX.into()), [-3., 0., 0.25, 3.]),
+        ];
+        for (space, expected) in cases {
+            let mut actions = [-3., 0., 0.25, 3.];
+            ActionLayout::new(&space).fit(&mut actions);
+            assert_eq!(actions, expected);
+        }
     }
 }

@@ -15,7 +15,7 @@ pub struct Weights {
 /// What a policy chose, one row for each observation.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Decisions {
-    /// Rows of [`ActionLayout::width`](crate::actions::ActionLayout::width) values, not yet clipped to any bounds.
+    /// Rows of [`ActionLayout::width`](crate::actions::ActionLayout::width) values, not yet fitted to any bounds.
     pub actions: Vec<f32>,
     pub log_probs: Vec<f32>,
 }

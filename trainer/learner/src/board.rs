@@ -2,20 +2,38 @@
 
 use std::{
     sync::{
-        Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
-use rljob_core::policy::Weights;
+use rljob_agent::{AgentError, Snapshot};
 use rljob_crds::{
     outcome::{Outcome, Progress},
     worker::Limits,
 };
-use rljob_proto::v1::Report;
+use rljob_proto::{
+    chunks,
+    packing::pack,
+    v1::{Chunk, Report, Weights},
+};
 
 use crate::digest::Digest;
+
+/// The weights after `version` updates.
+#[derive(Clone, Debug)]
+pub struct Published {
+    pub version: u64,
+    pub snapshot: Arc<Snapshot>,
+}
+
+impl Published {
+    /// As actors get them.
+    pub fn chunks(&self) -> Result<Vec<Chunk>, AgentError> {
+        Ok(chunks::split(&Weights { version: self.version, values: pack(&self.snapshot.values()?) }))
+    }
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Notes {
@@ -23,12 +41,17 @@ pub(crate) struct Notes {
     /// What the learner is waiting for, if it is not training.
     pub waiting: Option<String>,
     pub actors: usize,
+    /// Only that one evaluates.
+    pub has_first_actor: bool,
     pub parameters: Option<u64>,
     pub metrics: Vec<(&'static str, f64)>,
     pub limits: Limits,
     pub digest: Digest,
     /// The newest, for evaluation.
-    pub weights: Option<Weights>,
+    pub weights: Option<Published>,
+    /// What the checks at start-up found.
+    pub all_reduce_bytes_per_second: Option<u64>,
+    pub micro_batch_size: Option<u32>,
 }
 
 impl Notes {
@@ -37,7 +60,8 @@ impl Notes {
     }
 
     fn full_progress(&self) -> Option<Progress> {
-        self.progress.clone().map(|progress| self.digest.add_to(progress))
+        let Self { all_reduce_bytes_per_second, micro_batch_size, .. } = *self;
+        Some(Progress { all_reduce_bytes_per_second, micro_batch_size, ..self.digest.add_to(self.progress.clone()?) })
     }
 }
 
@@ -72,6 +96,18 @@ impl Board {
     /// The time spent on inference since the last call.
     pub(crate) fn take_inference(&self) -> Duration {
         Duration::from_nanos(self.inference_nanos.swap(0, Ordering::Relaxed))
+    }
+
+    /// Returns once the newest weights are evaluated, or no actor is there to do it.
+    pub(crate) async fn await_evaluation(&self) {
+        self.notes().waiting = Some("waiting for the final evaluation".into());
+        let pending = |notes: &Notes| {
+            let progress = notes.full_progress().unwrap_or_default();
+            notes.has_first_actor && progress.evaluation.is_none_or(|score| score.updates < progress.updates)
+        };
+        while pending(&self.notes()) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 
     pub(crate) fn report(&self) -> Report {

@@ -13,6 +13,8 @@ pub enum LearnerError {
     NoGpu(#[from] GpuError),
     #[error("{0}")]
     Model(String),
+    #[error("{0}")]
+    OutOfMemory(String),
     #[error("inference failed: {0}")]
     Inference(Fault),
     #[error("the update failed: {0}")]
@@ -21,6 +23,8 @@ pub enum LearnerError {
     PeerLost(#[from] CollectiveError),
     #[error("{0}")]
     PeerMissing(String),
+    #[error("{0}; learners must reach each other on any TCP port, so check firewalls and NetworkPolicies")]
+    PeerUnreachable(String),
     #[error("after {updates} updates the ranks' weights differ; their checksums are {}", checksums.join(", "))]
     Diverged { updates: u64, checksums: Vec<String> },
     #[error(
@@ -45,6 +49,16 @@ impl LearnerError {
         Self::System { action, cause: cause.to_string() }
     }
 
+    pub(crate) fn inference(fault: Fault) -> Self {
+        match fault.downcast_ref() {
+            Some(AgentError::OutOfMemory(cause)) => Self::OutOfMemory(format!(
+                "inference ran out of memory; raise actors.groups or learners.gpuMemoryFraction, or give it a GPU of \
+                 its own. {cause}"
+            )),
+            _ => Self::Inference(fault),
+        }
+    }
+
     pub fn outcome(&self) -> Outcome {
         let (reason, retryable) = match self {
             Self::NoGpu(_) => ("NoGpu", false),
@@ -53,6 +67,8 @@ impl LearnerError {
             Self::Update(_) => ("UpdateFailed", false),
             Self::PeerLost(_) => (Outcome::PEER_LOST, true),
             Self::PeerMissing(_) => ("PeerMissing", true),
+            Self::PeerUnreachable(_) => ("PeerUnreachable", true),
+            Self::OutOfMemory(_) => ("OutOfMemory", false),
             Self::Diverged { .. } => ("WeightsDiverged", false),
             Self::NonFinite { .. } => ("NonFiniteLoss", false),
             Self::LockstepActorLost(_) => ("ActorLost", false),
@@ -68,6 +84,9 @@ impl From<AgentError> for LearnerError {
         match error {
             AgentError::Model(_) => Self::Model(error.to_string()),
             AgentError::Collective(error) => Self::PeerLost(error),
+            AgentError::OutOfMemory(cause) => {
+                Self::OutOfMemory(format!("training ran out of memory; lower training.microBatchSize. {cause}"))
+            }
             other => Self::Update(other),
         }
     }

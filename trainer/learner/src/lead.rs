@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use flume::{Receiver, RecvTimeoutError, Sender};
 use rljob_agent::{Agent, Position};
-use rljob_core::policy::Weights;
+use rljob_crds::settings::Training;
 
 use crate::{
     Learner, LearnerError,
+    board::Published,
     feed::{Batch, Feed, Supply},
     serving::Event,
     shared_memory::Writer,
@@ -16,6 +17,7 @@ use crate::{
 pub struct Lead {
     batches: Receiver<Feed>,
     events: Sender<Event>,
+    training: Training,
     /// How many of a batch's unrolls stay here.
     own: usize,
     /// The other ranks in order, each with its number of unrolls.
@@ -27,7 +29,8 @@ impl Lead {
         let length = learner.settings.training.unroll_length;
         let mut shares = learner.plan.ranks.iter().map(|rank| (rank.batch_size / length) as usize);
         let own = shares.next().unwrap_or(0);
-        Self { batches, events, own, children: children.into_iter().zip(shares).collect() }
+        let training = learner.settings.training.clone();
+        Self { batches, events, training, own, children: children.into_iter().zip(shares).collect() }
     }
 }
 
@@ -59,9 +62,9 @@ impl Supply for Lead {
     }
 
     fn publish(&mut self, position: Position, agent: &mut Agent) -> Result<(), LearnerError> {
-        let weights = Weights { version: position.updates, values: Arc::new(agent.weights()?) };
+        let weights = Published { version: position.updates, snapshot: Arc::new(agent.snapshot()?) };
         self.events
-            .send(Event::Published { weights, env_steps: position.env_steps, state_size: agent.state_size() })
+            .send(Event::Published { weights, env_steps: position.env_steps, shape: agent.shape(&self.training) })
             .map_err(|_| LearnerError::ServingStopped)
     }
 }

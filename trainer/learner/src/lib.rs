@@ -18,7 +18,7 @@ mod rpc;
 mod serving;
 mod shared_memory;
 
-use std::{net::IpAddr, pin::pin, sync::Arc, thread};
+use std::{net::IpAddr, pin::pin, sync::Arc, thread, time::Duration};
 
 use futures::FutureExt;
 use rljob_crds::{
@@ -45,11 +45,10 @@ pub struct Learner {
 }
 
 impl Learner {
-    /// Checks the GPUs that the plan names. Call it before any thread starts.
-    pub fn claim_devices(&self) -> Result<(), LearnerError> {
-        let devices = self.plan.ranks.iter().map(|rank| &rank.device).chain(&self.plan.inference);
-        let indices = devices.filter_map(|device| if let Device::Cuda(index) = device { Some(*index) } else { None });
-        Ok(indices.max().map_or(Ok(()), |last| rljob_torch::require_gpus(last as usize + 1))?)
+    /// Readies the GPUs of the process of the rank at `place`. Call it before any thread starts.
+    pub fn claim_devices(&self, place: usize) -> Result<(), LearnerError> {
+        let Some(gpus) = &self.settings.learners.gpus else { return Ok(()) };
+        Ok(rljob_torch::claim_gpus(gpus.count, &self.plan.ranks[place].gpu_memory, &self.settings.training)?)
     }
 
     /// Runs the learner's first process until the job ends. `child` gives the command that calls
@@ -61,10 +60,10 @@ impl Learner {
         let (feeds, mut children) = children::spawn(self.plan.ranks.len() - 1, child)?;
 
         let (batches, supply) = flume::unbounded();
-        let serving = serving::Dispatcher::new(&self, board.clone(), batches);
+        let serving = serving::Dispatcher::new(&self, board.clone(), batches, events.clone());
         let mut serving = pin!(on_thread("serving", move || serving.run(&inbox)));
         let lead = Lead::new(&self, supply, events.clone(), feeds);
-        let rank = Rank::new(&self, 0, board)?;
+        let rank = Rank::new(&self, 0, board.clone())?;
         let training = on_thread("rank", move || rank.train(lead));
 
         let trained = tokio::select! {
@@ -82,6 +81,14 @@ impl Learner {
             other => other?,
         };
         tracing::info!(reason = finished.reason, "{}", finished.message);
+
+        if let Some(evaluation) = &self.settings.evaluation {
+            events.send_async(Event::Evaluate).await.ok();
+            let patience = Duration::from_secs_f64(evaluation.final_timeout_seconds);
+            if tokio::time::timeout(patience, board.await_evaluation()).await.is_err() {
+                tracing::warn!("the final weights were not evaluated within evaluation.finalTimeoutSeconds");
+            }
+        }
 
         // Actors that miss this are stopped by the runner.
         events.send_async(Event::Finish).await.ok();

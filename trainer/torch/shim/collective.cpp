@@ -1,10 +1,9 @@
-// c10d behind a C interface. No exception leaves it: each call returns null, or a message to free().
-
-#include <cstring>
+// c10d behind a C interface.
 
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "backend.h"
+#include "guarded.h"
 
 // Mirrors `RawStore` in src/ffi.rs. `get` hands the value to `sink`. Both return false on failure.
 struct StoreCalls {
@@ -69,20 +68,6 @@ void gloo_backend(const c10::intrusive_ptr<c10d::Store>& store, const Member& me
   options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname(member.address));
   options->threads = 1;
   backend = c10::make_intrusive<c10d::ProcessGroupGloo>(store, member.rank, member.size, options);
-}
-
-template <typename Body>
-char* guarded(Body body) {
-  try {
-    body();
-    return nullptr;
-  } catch (const c10::Error& error) {
-    return strdup(error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    return strdup(error.what());
-  } catch (...) {
-    return strdup("an unknown C++ exception");
-  }
 }
 
 }  // namespace

@@ -1,17 +1,28 @@
 //! Loads libtorch's CUDA half, which costs 235 MB, only in the processes that use a GPU.
 
-use std::{env, fs::File, io::Write, os::fd::IntoRawFd, sync::OnceLock};
+use std::{
+    env,
+    ffi::{c_char, c_int},
+    fs::File,
+    io::Write,
+    os::fd::IntoRawFd,
+    sync::OnceLock,
+};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use rljob_crds::{
+    settings::{Precision, Training},
+    worker::Budget,
+};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::ffi::Factory;
+use crate::{backend::Factory, device::set_numerics, gpus, shim::checked};
 
-/// `shim/nccl.cpp` as a shared object. It travels inside the binary, so that there is one file to install.
+/// `shim/cuda.cpp` as a shared object. It travels inside the binary, so that there is one file to install.
 #[cfg(nccl)]
-const NCCL_SHIM: Option<&[u8]> = Some(include_bytes!(concat!(env!("OUT_DIR"), "/nccl.so")));
+const SHIM: Option<&[u8]> = Some(include_bytes!(concat!(env!("OUT_DIR"), "/cuda.so")));
 #[cfg(not(nccl))]
-const NCCL_SHIM: Option<&[u8]> = None;
+const SHIM: Option<&[u8]> = None;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GpuError {
@@ -19,17 +30,17 @@ pub enum GpuError {
     CpuBuild,
     #[error("libtorch's CUDA libraries did not load, as happens in the CPU image: {0}")]
     Libraries(String),
-    #[error("no GPU is present: the NVIDIA driver (libcuda.so.1) is not installed, or not mounted in this container")]
-    NoDriver,
-    #[error("{wanted} GPUs are needed but this process sees {found} (CUDA_VISIBLE_DEVICES is {visible})")]
-    TooFew { wanted: usize, found: usize, visible: String },
+    #[error("{0}")]
+    TooFew(String),
+    #[error("libtorch cannot use cuda:{index} under a driver for {driver}: {cause}")]
+    Unusable { index: u32, driver: String, cause: String },
 }
 
-/// Checks that `cuda:0` to `cuda:{count - 1}` exist.
+/// Checks that `cuda:0` to `cuda:{count - 1}` exist, and readies those that this process has budgets on.
 ///
 /// Call it before anything else in libtorch, which asks only once whether CUDA is there, and before starting
 /// threads, since it sets environment variables.
-pub fn require_gpus(count: usize) -> Result<(), GpuError> {
+pub fn claim_gpus(count: u32, budgets: &[Budget], training: &Training) -> Result<(), GpuError> {
     // By default an NCCL error or timeout ends the process from a watchdog thread, leaving no word of the cause.
     for (name, value) in [("TORCH_NCCL_BLOCKING_WAIT", "1"), ("TORCH_NCCL_DUMP_ON_TIMEOUT", "0")] {
         if env::var_os(name).is_none() {
@@ -37,37 +48,64 @@ pub fn require_gpus(count: usize) -> Result<(), GpuError> {
             unsafe { env::set_var(name, value) };
         }
     }
-    nccl_factory()?;
-    load("libcuda.so.1").map_err(|_| GpuError::NoDriver)?;
-    let found = tch::Cuda::device_count() as usize;
-    if found >= count {
-        return Ok(());
-    }
-    let visible = env::var("CUDA_VISIBLE_DEVICES").map_or_else(|_| "not set".into(), |list| format!("{list:?}"));
-    Err(GpuError::TooFew { wanted: count, found, visible })
+    gpus().require(count).map_err(GpuError::TooFew)?;
+    budgets.iter().try_for_each(|&budget| limit_memory(budget))?;
+    set_numerics(training.precision != Precision::F32, training.lockstep_actors.is_some())
+        .map_err(|error| GpuError::Libraries(error.to_string()))
+}
+
+/// Beyond its budget, an allocation by libtorch fails with an error that can be caught.
+pub fn limit_memory(Budget { index, fraction }: Budget) -> Result<(), GpuError> {
+    // SAFETY: this is its signature in the shim, whose result `checked` takes.
+    let limited = unsafe {
+        let limit: extern "C" fn(c_int, f64) -> *mut c_char = from_shim("rljob_limit_memory")?;
+        checked(limit(index as c_int, fraction))
+    };
+    limited.map_err(|cause| GpuError::Unusable { index, driver: gpus().driver.unwrap_or("no CUDA".into()), cause })
+}
+
+pub fn nccl_version() -> Result<String, GpuError> {
+    let mut version = 0;
+    // SAFETY: this is its signature in nccl.h.
+    let ask: extern "C" fn(&mut c_int) -> c_int = unsafe { from_shim("ncclGetVersion") }?;
+    ask(&mut version);
+    Ok(format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100))
 }
 
 pub(crate) fn nccl_factory() -> Result<Factory, GpuError> {
-    static FACTORY: OnceLock<Result<Factory, GpuError>> = OnceLock::new();
-    let load_all = || {
-        let shim = NCCL_SHIM.ok_or(GpuError::CpuBuild)?;
-        load_shim(shim).map_err(|error| GpuError::Libraries(error.to_string()))
-    };
-    FACTORY.get_or_init(load_all).clone()
+    // SAFETY: the symbol is a function, and only the shim calls it, by its true type.
+    unsafe { from_shim("rljob_nccl_backend") }.map(Factory)
 }
 
-fn load_shim(shim: &[u8]) -> Result<Factory, Box<dyn std::error::Error>> {
+/// A function of the shim, or of a library beneath it.
+///
+/// # Safety
+/// `T` is the function's type.
+unsafe fn from_shim<T: Copy>(name: &str) -> Result<T, GpuError> {
+    static LOADED: OnceLock<Result<&Library, GpuError>> = OnceLock::new();
+    let load_all =
+        || load_shim(SHIM.ok_or(GpuError::CpuBuild)?).map_err(|error| GpuError::Libraries(error.to_string()));
+    // SAFETY: the caller's promise.
+    unsafe { symbol(LOADED.get_or_init(load_all).clone()?, name) }.map_err(GpuError::Libraries)
+}
+
+fn load_shim(shim: &[u8]) -> Result<&'static Library, Box<dyn std::error::Error>> {
     load("libtorch_cuda.so")?;
-    let mut file = File::from(memfd_create("rljob-nccl", MemfdFlags::CLOEXEC)?);
+    let mut file = File::from(memfd_create("rljob-cuda", MemfdFlags::CLOEXEC)?);
     file.write_all(shim)?;
     // The descriptor stays open, because the loader knows the library by this path.
-    let library = load(&format!("/proc/self/fd/{}", file.into_raw_fd()))?;
-    // SAFETY: the symbol is a function, and only the shim calls it, by its true type.
-    Ok(Factory(*unsafe { library.get(b"rljob_nccl_backend") }?))
+    Ok(load(&format!("/proc/self/fd/{}", file.into_raw_fd()))?)
 }
 
 /// A library is never unloaded: libtorch keeps what it registers.
-fn load(name: &str) -> Result<&'static Library, libloading::Error> {
+pub(crate) fn load(name: &str) -> Result<&'static Library, libloading::Error> {
     // SAFETY: these are libtorch's, NVIDIA's and our own libraries, all made to be loaded at run time.
     Ok(Box::leak(Box::new(unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) }?)))
+}
+
+/// # Safety
+/// `T` is the symbol's type.
+pub(crate) unsafe fn symbol<T: Copy>(library: &'static Library, name: &str) -> Result<T, String> {
+    // SAFETY: the caller's promise.
+    unsafe { library.get::<T>(name.as_bytes()) }.map(|found| *found).map_err(|error| error.to_string())
 }

@@ -9,7 +9,7 @@ use std::{
 
 use tch::{Device, Tensor};
 
-use crate::{Collective, CollectiveError, MemoryStore, Store, cuda, ffi::Backend};
+use crate::{Collective, CollectiveError, MemoryStore, Store, backend::Backend, cuda};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Member {

@@ -1,20 +1,27 @@
-//! What tch lacks: c10d's collectives, loading CUDA on demand, and borrowing a tensor's memory.
+//! What tch lacks: c10d's collectives, loading CUDA on demand, streams, and borrowing a tensor's memory.
 //! All of the trainer's FFI is here.
 
 #![allow(unsafe_code)]
 
+mod backend;
 mod collective;
 mod cuda;
-mod ffi;
+pub mod device;
+mod driver;
 mod group;
 mod host;
+mod shim;
 mod store;
 
 pub use collective::{Alone, Collective, CollectiveError};
-pub use cuda::{GpuError, require_gpus};
+pub use cuda::{GpuError, claim_gpus, limit_memory, nccl_version};
+pub use driver::gpus;
 pub use group::{Group, Member, loopback};
 pub use host::{host_slice, host_slice_mut};
 pub use store::{MemoryStore, Store};
+
+/// The release of libtorch that this was compiled for.
+pub const TORCH_RELEASE: &str = env!("TORCH_RELEASE");
 
 /// Ends the process without running libtorch's static destructors, which crash if another thread is inside it.
 pub fn exit(code: i32) -> ! {

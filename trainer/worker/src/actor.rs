@@ -12,7 +12,7 @@ use rljob_core::{
 use rljob_crds::{
     outcome::Outcome,
     settings::{Algorithm, Location, Settings},
-    worker::Role,
+    worker::{Role, WorkerConfig},
 };
 use rljob_learner::LearnerError;
 use tch::Device;
@@ -25,6 +25,10 @@ use crate::{
 
 pub fn run(launch: Launch) -> Result<Outcome> {
     ensure!(launch.config.role == Role::Actor, "this actor was given a learner's configuration");
+    if let Err(lack) = claim_gpu(&launch.config.settings) {
+        let message = format!("actors.gpus asks for a GPU, but {lack}. Set actors.gpus to 0 to do without");
+        return Ok(Outcome::failure("NoGpu", message, false));
+    }
     exit::until_interrupted(async {
         // Environments can take minutes to start, and a signal must be heard meanwhile.
         match tokio::task::spawn_blocking(|| assemble(launch)).await.expect("a panic ends the process") {
@@ -36,6 +40,43 @@ pub fn run(launch: Launch) -> Result<Outcome> {
     })
 }
 
+/// Says what the environment's spaces are, or why the job could not start on them.
+pub fn probe(config: WorkerConfig) -> Outcome {
+    let attempt = || {
+        let environments = environments::start(&config).map_err(|error| failure(error.into()))?;
+        let settings =
+            files::with_encoder_found(config.settings.clone()).map_err(|error| exit::misconfigured(&error))?;
+        let spaces = environments.groups[0].0.spaces();
+        rljob_agent::policy(&settings, spaces, Device::Cpu).map_err(unfit)?;
+        Ok::<_, Box<Outcome>>(Outcome::success("Probed", format!("{} has {spaces}", settings.environment.id)))
+    };
+    attempt().unwrap_or_else(|outcome| *outcome)
+}
+
+/// A GPU that only environments use needs none of libtorch's CUDA half.
+fn claim_gpu(settings: &Settings) -> Result<(), String> {
+    match settings.actor_budget() {
+        None => Ok(()),
+        Some(budget) if device(settings).is_cuda() => {
+            rljob_torch::claim_gpus(1, &[budget], &settings.training).map_err(|error| error.to_string())
+        }
+        Some(_) => rljob_torch::gpus().require(1),
+    }
+}
+
+/// Where the actor's own models run.
+fn device(settings: &Settings) -> Device {
+    let on_gpu = settings.inference.location == Location::Actor && !settings.inference.gpus.is_empty();
+    if on_gpu { Device::Cuda(0) } else { Device::Cpu }
+}
+
+fn unfit(error: AgentError) -> Outcome {
+    match error {
+        AgentError::OutOfMemory(_) => failure(ActorError::Model(error.into())),
+        other => LearnerError::from(other).outcome(),
+    }
+}
+
 fn failure(error: ActorError) -> Outcome {
     let (reason, retryable) = match error {
         ActorError::Connect(_) | ActorError::GroupTooLarge(_) => ("InvalidConfiguration", false),
@@ -44,6 +85,10 @@ fn failure(error: ActorError) -> Outcome {
         ActorError::Environment(EnvError::Unusable(_)) => ("EnvironmentUnusable", false),
         // Its restarts are used up.
         ActorError::Environment(_) => ("EnvironmentFailed", false),
+        ActorError::Model(ref fault) if matches!(fault.downcast_ref(), Some(AgentError::OutOfMemory(_))) => {
+            let advice = "raise actors.gpus, or lower actors.envsPerActor or, with a3c, training.microBatchSize";
+            return Outcome::failure("OutOfMemory", format!("the model ran out of memory; {advice}. {fault}"), false);
+        }
         ActorError::Model(_) => ("InferenceFailed", false),
     };
     Outcome::failure(reason, error.to_string(), retryable)
@@ -57,7 +102,6 @@ fn assemble(Launch { config, token }: Launch) -> Result<Actor, Box<Outcome>> {
         // Actors scale by their number, and their cores are for environments.
         tch::set_num_threads(1);
     }
-    let unfit = |error| LearnerError::from(error).outcome();
     Ok(Actor {
         index: config.index,
         learners: config.learners,
@@ -73,15 +117,17 @@ fn assemble(Launch { config, token }: Launch) -> Result<Actor, Box<Outcome>> {
 fn model(settings: &Settings, spaces: &Spaces) -> Result<Option<Model>, AgentError> {
     Ok(match (settings.inference.location, &settings.algorithm) {
         (Location::Learner, _) => None,
-        (_, Algorithm::A3c(_)) => Some(Model::Gradients(rljob_agent::gradient_source(settings, spaces)?)),
-        _ => Some(Model::Policy(rljob_agent::policy(settings, spaces, Device::Cpu)?)),
+        (_, Algorithm::A3c(_)) => {
+            Some(Model::Gradients(rljob_agent::gradient_source(settings, spaces, device(settings))?))
+        }
+        _ => Some(Model::Policy(rljob_agent::policy(settings, spaces, device(settings))?)),
     })
 }
 
 fn evaluator(settings: &Settings, env: Option<Box<dyn Env>>) -> Result<Option<Evaluator>, AgentError> {
     let Some((env, evaluation)) = env.zip(settings.evaluation.as_ref()) else { return Ok(None) };
     Ok(Some(Evaluator {
-        policy: rljob_agent::greedy_policy(settings, env.spaces(), Device::Cpu)?,
+        policy: rljob_agent::greedy_policy(settings, env.spaces(), device(settings))?,
         env,
         episodes: evaluation.episodes_per_environment,
         interval: Duration::from_secs_f64(evaluation.interval_seconds),

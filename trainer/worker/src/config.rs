@@ -15,18 +15,21 @@ pub fn variable(name: &str) -> Result<String> {
     env::var(name).ok().with_context(|| format!("{name} is not set; start workers with `rljob run` or the operator"))
 }
 
+pub fn read() -> Result<WorkerConfig> {
+    let json: serde_json::Value =
+        serde_json::from_str(&variable(CONFIG_VAR)?).with_context(|| format!("{CONFIG_VAR} is not JSON"))?;
+    ensure!(
+        json["version"] == CONFIG_VERSION,
+        "{CONFIG_VAR} has version {}, and this trainer reads version {CONFIG_VERSION}; \
+         use a trainer of the same release as the operator or `rljob`",
+        json["version"]
+    );
+    serde_json::from_value(json).with_context(|| format!("{CONFIG_VAR} is malformed"))
+}
+
 impl Launch {
     pub fn from_environment() -> Result<Self> {
-        let json: serde_json::Value =
-            serde_json::from_str(&variable(CONFIG_VAR)?).with_context(|| format!("{CONFIG_VAR} is not JSON"))?;
-        ensure!(
-            json["version"] == CONFIG_VERSION,
-            "{CONFIG_VAR} has version {}, and this trainer reads version {CONFIG_VERSION}; \
-             use a trainer of the same release as the operator or `rljob`",
-            json["version"]
-        );
-        let config: WorkerConfig =
-            serde_json::from_value(json).with_context(|| format!("{CONFIG_VAR} is malformed"))?;
+        let config = read()?;
         ensure!(!config.learners.is_empty(), "{CONFIG_VAR} names no learner");
         tracing::info!(job = config.job, index = config.index, attempt = config.attempt, "starting");
         Ok(Self { config, token: Token::new(&variable(TOKEN_VAR)?)? })

@@ -21,7 +21,7 @@ pub fn run(Launch { config, token }: Launch, link: Option<Link>) -> Result<Outco
     let board = Arc::new(Board::new(plan.limits));
     let settings = files::with_encoder_found(config.settings)?;
     let learner = Learner { plan, settings, learners: config.learners, address, token };
-    if let Err(error) = learner.claim_devices() {
+    if let Err(error) = learner.claim_devices(link.map_or(0, |link| link.place)) {
         return Ok(error.outcome());
     }
 

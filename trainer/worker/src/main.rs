@@ -5,6 +5,7 @@ mod config;
 mod environments;
 mod exit;
 mod files;
+mod inspect;
 mod learner;
 
 use std::io::IsTerminal;
@@ -12,6 +13,8 @@ use std::io::IsTerminal;
 use clap::{Parser, Subcommand};
 use rljob_learner::Link;
 use tracing_subscriber::EnvFilter;
+
+use crate::config::Launch;
 
 /// One worker of an RLJob. The operator and `rljob run` start it; it is not meant to be run by hand.
 #[derive(Parser)]
@@ -27,6 +30,15 @@ enum Role {
     Learner,
     /// Step environments.
     Actor,
+    /// Print this machine's GPUs and libraries as JSON.
+    Inspect {
+        /// Also load libtorch's CUDA half, and ask NCCL for its version.
+        #[arg(long)]
+        libraries: bool,
+    },
+    /// Make an actor's environments and their model, for `rljob doctor`.
+    #[command(hide = true)]
+    Probe,
     /// A further rank, which a learner starts.
     #[command(hide = true)]
     Rank { place: usize, parent: u32, memory: i32 },
@@ -42,10 +54,15 @@ fn main() {
         .init();
     exit::report_panics();
 
-    let outcome = config::Launch::from_environment().and_then(|launch| match role {
-        Role::Learner => learner::run(launch, None),
-        Role::Rank { place, parent, memory } => learner::run(launch, Some(Link { place, parent, memory })),
-        Role::Actor => actor::run(launch),
-    });
+    let outcome = match role {
+        Role::Learner => Launch::from_environment().and_then(|launch| learner::run(launch, None)),
+        Role::Rank { place, parent, memory } => {
+            Launch::from_environment().and_then(|launch| learner::run(launch, Some(Link { place, parent, memory })))
+        }
+        Role::Actor => Launch::from_environment().and_then(actor::run),
+        Role::Probe => config::read().map(actor::probe),
+        Role::Inspect { libraries } => return println!("{}", serde_json::json!(inspect::machine(libraries))),
+    };
+    tracing::info!(model_copies = rljob_agent::model_copies(), "exiting");
     exit::with(&outcome.unwrap_or_else(|error| exit::misconfigured(&error)))
 }

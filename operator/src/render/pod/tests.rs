@@ -61,6 +61,38 @@ fn gpus_bring_a_request_the_cuda_image_and_nccl_settings() {
 }
 
 #[test]
+fn a_pod_gets_the_gpu_resource_that_it_names_and_one_that_names_none_sees_none() {
+    let actor = render(Role::Actor, json!({"gpus": 0.25, "gpuResource": "nvidia.com/gpu.shared"})).unwrap();
+    assert_eq!(trainer(&actor)["resources"]["limits"], json!({"nvidia.com/gpu.shared": "1"}));
+    assert_eq!(
+        (&trainer(&actor)["image"], variable(&actor, "NVIDIA_VISIBLE_DEVICES")),
+        (&json!("trainer:cuda"), &Value::Null)
+    );
+    let learner = render(Role::Learner, json!({"gpus": 1, "gpuResource": "nvidia.com/mig-3g.40gb"})).unwrap();
+    assert_eq!(trainer(&learner)["resources"]["limits"], json!({"nvidia.com/mig-3g.40gb": "1"}));
+    for role in [Role::Learner, Role::Actor] {
+        assert_eq!(variable(&render(role, json!({})).unwrap(), "NVIDIA_VISIBLE_DEVICES"), "void");
+    }
+}
+
+#[test]
+fn the_hosts_network_rdma_and_nccl_settings_are_for_learners_that_ask() {
+    let nccl = json!({"NCCL_DEBUG": "INFO", "NCCL_IB_HCA": "$(RLJOB_TOKEN)"});
+    let learners = json!({"gpus": 2, "hostNetwork": true, "rdma": {"resource": "rdma/hca", "count": 1}, "nccl": nccl});
+    let decision = Scene::new(json!({"learners": learners})).plan();
+    let [learner, actor] = [0, 1].map(|at| &decision.create[at].manifest);
+    assert_eq!(
+        json!([learner["spec"]["hostNetwork"], learner["spec"]["dnsPolicy"]]),
+        json!([true, "ClusterFirstWithHostNet"])
+    );
+    assert_eq!(trainer(learner)["resources"]["limits"], json!({"nvidia.com/gpu": "2", "rdma/hca": "1"}));
+    assert_eq!(trainer(learner)["securityContext"]["capabilities"], json!({"add": ["IPC_LOCK"], "drop": ["ALL"]}));
+    let names = ["NCCL_DEBUG", "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME"];
+    assert_eq!(json!(names.map(|name| variable(learner, name))), json!(["INFO", "$$(RLJOB_TOKEN)", null]));
+    assert!(actor["spec"]["hostNetwork"].is_null() && trainer(actor)["securityContext"] == template::restricted());
+}
+
+#[test]
 fn a_template_that_asks_for_gpus_gets_the_cuda_image_and_no_second_request() {
     for resources in [json!({"limits": {"nvidia.com/mig-1g.10gb": 1}}), json!({"claims": [{"name": "gpu"}]})] {
         let template = with_trainer(json!({"resources": resources}));

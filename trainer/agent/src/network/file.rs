@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, sync::Arc};
 
-use rljob_core::space::Space;
+use rljob_core::space::{ACTION_MASK, Leaf, Space};
 use tch::{CModule, Device, IValue, TchError, Tensor};
 
 use crate::error::without_backtrace;
@@ -74,12 +74,23 @@ impl EncoderFile {
     }
 
     /// For each leaf that the code takes, its index among those of `space`, whose keys may be in another order.
+    ///
+    /// The bridge moves a mask from `info` into the observation, beside an `observation` key if need be. So the file
+    /// may also be for the space as the environment itself gives it.
     pub fn order(&self, space: &Space) -> Result<Vec<usize>, String> {
-        let leaves = space.leaves().into_iter().enumerate();
-        let known: BTreeMap<_, _> = leaves.map(|(index, leaf)| ((leaf.path, leaf.space.to_string()), index)).collect();
-        let order: Vec<_> = self.leaves.iter().filter_map(|leaf| known.get(leaf).copied()).collect();
-        if order.len() == self.leaves.len() && order.len() == space.leaves().len() {
-            return Ok(order);
+        let named = |(index, leaf): (usize, Leaf<'_>)| ((leaf.path, leaf.space.to_string()), index);
+        let whole: BTreeMap<_, _> = space.leaves().into_iter().enumerate().map(named).collect();
+        let mut unmasked = whole.clone();
+        unmasked.retain(|(path, _), _| path != ACTION_MASK);
+        let inner = |((path, space), &index): (&(String, String), _)| {
+            Some(((path.strip_prefix("observation")?.trim_start_matches('.').to_owned(), space.clone()), index))
+        };
+        let unwrapped = unmasked.iter().map(inner).collect::<Option<_>>().filter(|_| unmasked.len() < whole.len());
+        for known in [Some(whole), Some(unmasked), unwrapped].into_iter().flatten() {
+            let order: Vec<_> = self.leaves.iter().filter_map(|leaf| known.get(leaf).copied()).collect();
+            if order.len() == self.leaves.len() && order.len() == known.len() {
+                return Ok(order);
+            }
         }
         let describe =
             |(path, space): &(String, String)| if path.is_empty() { space.clone() } else { format!("{path}: {space}") };

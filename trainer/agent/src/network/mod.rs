@@ -8,16 +8,22 @@ mod memory;
 mod own;
 mod tower;
 
+use std::ops::Range;
+
 use file::EncoderFile;
 pub use layers::Linear;
 pub use memory::Recall;
 use own::OwnEncoder;
-use rljob_core::{space::Spaces, unrolls::WrongSize};
-use rljob_crds::settings::{Activation, Settings};
+use rljob_core::{
+    space::Spaces,
+    unrolls::{Shape, WrongSize},
+};
+use rljob_crds::settings::{Activation, Settings, Training};
 use tch::{Device, Tensor};
 use tower::Tower;
 
 use crate::{
+    census::Counted,
     error::{AgentError, Result},
     heads::Heads,
     host::rows,
@@ -45,9 +51,8 @@ pub enum Mode {
     Evaluation,
 }
 
-/// The parts of published weights.
-pub struct Published<'a> {
-    pub parameters: &'a [f32],
+/// What follows the parameters in published weights.
+pub struct Statistics<'a> {
     pub scales: Vec<Scale>,
     pub buffers: &'a [f32],
 }
@@ -77,6 +82,7 @@ pub struct Network {
     pub normalises_returns: bool,
     /// The checksum of the encoder's file, in halves that f32 holds exactly. Empty without one.
     pub stamp: Vec<f32>,
+    _counted: Counted,
 }
 
 impl Network {
@@ -100,7 +106,7 @@ impl Network {
             let own = file
                 .as_ref()
                 .map(|(order, file)| OwnEncoder::new(&mut layout, &format!("{name}.encoder"), file, order));
-            Result::<_>::Ok(Tower::new(&mut layout, name, model, &inputs, own.transpose()?))
+            Result::<_>::Ok(Tower::new(&mut layout, name, settings, &inputs, own.transpose()?))
         };
         let tower = build("tower")?;
         let value_tower = model.separate_value.then(|| build("value_tower")).transpose()?;
@@ -131,6 +137,7 @@ impl Network {
             log_stds,
             normalises_returns,
             stamp,
+            _counted: Counted::new(),
         })
     }
 
@@ -138,24 +145,45 @@ impl Network {
         self.tower.state_size() + self.value_tower.as_ref().map_or(0, Tower::state_size)
     }
 
+    /// Where the log standard deviations lie among the parameters. It is empty if there are none.
+    pub fn log_std_range(&self) -> Range<usize> {
+        self.log_stds.map_or(0..0, |slot| self.layout.range(slot))
+    }
+
+    /// That of the unrolls that it acts and trains on.
+    pub fn shape(&self, training: &Training) -> Shape {
+        Shape {
+            length: training.unroll_length as usize,
+            observation_bytes: self.inputs.bytes,
+            action_width: self.heads.layout.width(),
+            state_size: self.state_size(),
+        }
+    }
+
     /// The normaliser's channels: those of observations, and then returns.
     pub fn channels(&self) -> usize {
         self.inputs.channels + usize::from(self.normalises_returns)
     }
 
-    pub fn split<'a>(&self, weights: &'a [f32]) -> Result<Published<'a>> {
-        let Some(weights) = weights.strip_suffix(self.stamp.as_slice()) else {
+    /// Published weights, as the parameters and the rest.
+    pub fn split<'a>(&self, weights: &'a [f32]) -> Result<(&'a [f32], Statistics<'a>)> {
+        let (parameters, rest) = weights.split_at(self.layout.size().min(weights.len()));
+        Ok((parameters, self.statistics(parameters.len(), rest)?))
+    }
+
+    /// `rest` came after this many `parameters`.
+    pub fn statistics<'a>(&self, parameters: usize, rest: &'a [f32]) -> Result<Statistics<'a>> {
+        let Some(rest) = rest.strip_suffix(self.stamp.as_slice()) else {
             return Err(AgentError::Input(
                 "the weights belong to another model.encoderFile than this worker's; give all workers the same file, \
                  and leave it alone while the job runs"
                     .into(),
             ));
         };
-        let (size, scales) = (self.layout.size(), Scale::SIZE * self.channels());
-        WrongSize::check("weights", weights.len(), size + scales + self.layout.buffer_size())?;
-        let (parameters, rest) = weights.split_at(size);
+        let scales = Scale::SIZE * self.channels();
+        WrongSize::check("weights", parameters + rest.len(), self.layout.size() + scales + self.layout.buffer_size())?;
         let (scales, buffers) = rest.split_at(scales);
-        Ok(Published { parameters, scales: Scale::unflatten(scales).collect(), buffers })
+        Ok(Statistics { scales: Scale::unflatten(scales).collect(), buffers })
     }
 
     pub fn forward(

@@ -1,6 +1,7 @@
 //! Everything between observations and the output layers.
 
-use rljob_crds::settings::{self, Activation};
+use rljob_crds::settings::{Activation, Precision, Settings};
+use rljob_torch::device::in_bf16;
 use tch::Tensor;
 
 use super::{
@@ -40,13 +41,15 @@ pub struct Tower {
     pub activation: Activation,
     memory: Option<Recurrent>,
     pub features: usize,
+    /// For all but the memory, whose state would lose a little at each step.
+    bf16: bool,
 }
 
 impl Tower {
     pub fn new(
         layout: &mut Layout,
         name: &str,
-        settings: &settings::Model,
+        Settings { model: settings, training, .. }: &Settings,
         inputs: &Inputs,
         own: Option<OwnEncoder>,
     ) -> Self {
@@ -77,7 +80,8 @@ impl Tower {
         let size = settings.memory_size as usize;
         let memory = Recurrent::new(layout, &format!("{name}.memory"), settings.memory, features, size);
         let features = memory.as_ref().map_or(features, |memory| memory.size);
-        Self { encoders, own, hidden, activation: settings.activation.unwrap_or(activation), memory, features }
+        let (activation, bf16) = (settings.activation.unwrap_or(activation), training.precision == Precision::Bf16);
+        Self { encoders, own, hidden, activation, memory, features, bf16 }
     }
 
     pub fn state_size(&self) -> usize {
@@ -92,6 +96,15 @@ impl Tower {
         recall: Option<&Recall>,
         mode: Mode,
     ) -> Result<(Tensor, Option<Tensor>)> {
+        let encode = || self.encode(parameters, inputs, mode);
+        let features =
+            if self.bf16 { in_bf16(inputs[0].device(), encode)??.f_to_kind(inputs[0].f_kind()?)? } else { encode()? };
+        let Some((memory, recall)) = self.memory.as_ref().zip(recall) else { return Ok((features, None)) };
+        let (features, states) = memory.forward(parameters, &features, recall)?;
+        Ok((features, Some(states)))
+    }
+
+    fn encode(&self, parameters: &Parameters, inputs: &[Tensor], mode: Mode) -> Result<Tensor> {
         let encoded = self.encoders.iter().zip(inputs);
         let encoded = encoded.map(|(encoder, input)| encoder.forward(parameters, self.activation, input));
         let own = self.own.as_ref().map(|own| own.forward(parameters, inputs, mode));
@@ -100,8 +113,6 @@ impl Tower {
         for layer in &self.hidden {
             features = activate(self.activation, layer.forward(parameters, &features)?)?;
         }
-        let Some((memory, recall)) = self.memory.as_ref().zip(recall) else { return Ok((features, None)) };
-        let (features, states) = memory.forward(parameters, &features, recall)?;
-        Ok((features, Some(states)))
+        Ok(features)
     }
 }

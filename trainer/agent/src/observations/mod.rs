@@ -46,13 +46,13 @@ impl Stream {
             .filter(|field| field.dtype == Dtype::U8 && (self.form == Form::Raw || self.form.image().is_some()))
     }
 
-    fn gather(&self, observations: &[&[u8]], scales: &[Scale]) -> Result<Tensor> {
+    fn gather(&self, observations: &[&[u8]], scales: &[Scale], device: Device) -> Result<Tensor> {
         let width = self.width();
         match self.pixels() {
             Some(field) => {
-                host::matrix(observations, width, |from, row| row.copy_from_slice(&from[field.bytes.clone()]))
+                host::matrix(observations, width, device, |from, row| row.copy_from_slice(&from[field.bytes.clone()]))
             }
-            None => host::matrix(observations, width, |from, row| self.read(from, scales, row)),
+            None => host::matrix(observations, width, device, |from, row| self.read(from, scales, row)),
         }
     }
 
@@ -77,8 +77,8 @@ impl Stream {
         if field.channels.is_empty() {
             return Ok(values);
         }
-        let scales = Tensor::f_from_slice(Scale::flatten(&scales[field.channels.clone()]).as_slice())?;
-        let (scales, clip) = (scales.f_to_device(values.device())?.f_view([-1, 2])?, f64::from(OBSERVATION_CLIP));
+        let scales = host::vector(&Scale::flatten(&scales[field.channels.clone()]), values.device())?;
+        let (scales, clip) = (scales.f_view([-1, 2])?, f64::from(OBSERVATION_CLIP));
         Ok(values.f_sub_(&scales.f_select(1, 0)?)?.f_div_(&scales.f_select(1, 1)?)?.f_clamp_(-clip, clip)?)
     }
 }
@@ -173,16 +173,17 @@ impl Inputs {
     }
 
     pub fn upload(&self, observations: &[&[u8]], scales: &[Scale], device: Device) -> Result<Observations> {
-        let streams = self.streams.iter().map(|stream| stream.gather(observations, scales)).collect::<Result<_>>()?;
+        let streams =
+            self.streams.iter().map(|stream| stream.gather(observations, scales, device)).collect::<Result<_>>()?;
         let mut scratch = Vec::new();
         let forbidden = self.mask.as_ref().map(|mask| {
-            let marks = host::matrix(observations, self.outputs, |from, row| {
+            let marks = host::matrix(observations, self.outputs, device, |from, row| {
                 row.fill(0u8);
                 mask.apply(from, &mut scratch, row, 1);
             });
             Result::<_>::Ok(marks?.f_to_kind(Kind::Bool)?)
         });
-        Observations { streams, forbidden: forbidden.transpose()? }.select(|rows| Ok(rows.f_to_device(device)?))
+        Ok(Observations { streams, forbidden: forbidden.transpose()? })
     }
 
     /// The input of each stream's encoder.

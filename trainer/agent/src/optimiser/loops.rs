@@ -4,11 +4,42 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
+use rljob_crds::settings::Optimizer;
 use rljob_torch::{host_slice, host_slice_mut};
 use tch::{Kind, Tensor, kind::Element};
 
-use super::{Rule, State};
-use crate::{error::Result, host};
+use super::{State, Step};
+use crate::error::Result;
+
+/// One step's constants. Both optimisers keep `v ← decay v + (1 - decay) g²`.
+#[derive(Clone, Copy, Debug)]
+struct Rule {
+    clip: f64,
+    momentum: f64,
+    decay: f64,
+    epsilon: f64,
+    rate: f64,
+    /// With Adam, `m ← momentum m + (1 - momentum) g` and `θ ← θ - rate m / (√v + ε)`, where `rate` and `ε` have
+    /// the bias corrections folded in. With RMSProp, `m ← momentum m + g / (√v + ε)` and `θ ← θ - rate m`.
+    adam: bool,
+}
+
+impl Rule {
+    fn new(Step { optimizer, count, rate, clip }: Step) -> Self {
+        match optimizer {
+            Optimizer::Adam { beta1, beta2, epsilon } => {
+                // Not `powf`, whose last bit depends on the host's C library.
+                let correction = |beta: f64| 1. - beta.powi(count.try_into().unwrap_or(i32::MAX));
+                let root = correction(beta2).sqrt();
+                let rate = rate * root / correction(beta1);
+                Self { clip, momentum: beta1, decay: beta2, epsilon: epsilon * root, rate, adam: true }
+            }
+            Optimizer::RmsProp { decay, momentum, epsilon } => {
+                Self { clip, momentum, decay, epsilon, rate, adam: false }
+            }
+        }
+    }
+}
 
 trait Real:
     Element + Copy + Into<f64> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
@@ -41,13 +72,13 @@ macro_rules! real {
 real!(f32);
 real!(f64);
 
-/// The gradient's norm, and the figures.
-pub fn inspect(gradient: &Tensor, figures: &Tensor) -> Result<(f64, Vec<f64>)> {
-    let norm = if gradient.kind() == Kind::Double { norm::<f64>(gradient) } else { norm::<f32>(gradient) };
-    Ok((norm, host::read(figures)?))
+/// `[1]`, in f64.
+pub fn norm(gradient: &Tensor) -> Result<Tensor> {
+    let norm = if gradient.kind() == Kind::Double { length::<f64> } else { length::<f32> };
+    Ok(Tensor::f_from_slice(&[norm(gradient)])?)
 }
 
-fn norm<T: Real>(gradient: &Tensor) -> f64 {
+fn length<T: Real>(gradient: &Tensor) -> f64 {
     let mut lanes = [0.; 8];
     let mut add = |values: &[T]| {
         lanes.iter_mut().zip(values).for_each(|(sum, &value)| *sum += value.into() * value.into());
@@ -58,10 +89,9 @@ fn norm<T: Real>(gradient: &Tensor) -> f64 {
     lanes.iter().sum::<f64>().sqrt()
 }
 
-pub fn apply(rule: Rule, parameters: &mut Tensor, gradient: &Tensor, state: &mut State) -> Result<()> {
+pub fn apply(next: Step, parameters: &mut Tensor, gradient: &Tensor, state: &mut State) {
     let step = if parameters.kind() == Kind::Double { step::<f64> } else { step::<f32> };
-    step(rule, parameters, gradient, state);
-    Ok(())
+    step(Rule::new(next), parameters, gradient, state);
 }
 
 fn step<T: Real>(rule: Rule, parameters: &mut Tensor, gradient: &Tensor, State { m, v }: &mut State) {

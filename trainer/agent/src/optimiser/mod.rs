@@ -8,43 +8,25 @@ mod loops;
 mod tensors;
 
 use rljob_crds::settings::{Optimizer, Training};
-use tch::{Device, Tensor};
+use tch::{Kind, Tensor};
 
 use crate::{
     error::Result,
     figures::{Figure, Figures, not_finite},
     gradient::Accumulator,
+    host,
+    model::Model,
 };
 
-/// One step's arithmetic, as in PyTorch's optimisers. Both keep `v ← decay v + (1 - decay) g²`.
+/// One step, which follows PyTorch's optimisers.
 #[derive(Clone, Copy, Debug)]
-struct Rule {
+struct Step {
+    optimizer: Optimizer,
+    /// From 1.
+    count: u64,
+    rate: f64,
     /// What the gradient is multiplied by first.
     clip: f64,
-    momentum: f64,
-    decay: f64,
-    epsilon: f64,
-    rate: f64,
-    /// With Adam, `m ← momentum m + (1 - momentum) g` and `θ ← θ - rate m / (√v + ε)`, where `rate` and `ε` have
-    /// the bias corrections folded in. With RMSProp, `m ← momentum m + g / (√v + ε)` and `θ ← θ - rate m`.
-    adam: bool,
-}
-
-impl Rule {
-    fn new(optimizer: Optimizer, step: u64, rate: f64, clip: f64) -> Self {
-        match optimizer {
-            Optimizer::Adam { beta1, beta2, epsilon } => {
-                // Not `powf`, whose last bit depends on the host's C library.
-                let correction = |beta: f64| 1. - beta.powi(step.try_into().unwrap_or(i32::MAX));
-                let root = correction(beta2).sqrt();
-                let rate = rate * root / correction(beta1);
-                Self { clip, momentum: beta1, decay: beta2, epsilon: epsilon * root, rate, adam: true }
-            }
-            Optimizer::RmsProp { decay, momentum, epsilon } => {
-                Self { clip, momentum, decay, epsilon, rate, adam: false }
-            }
-        }
-    }
 }
 
 /// Running averages, in the layout of the parameters.
@@ -52,6 +34,15 @@ impl Rule {
 struct State {
     m: Tensor,
     v: Tensor,
+}
+
+/// All that the host hears from the device in one step.
+#[derive(Debug)]
+pub struct Reading {
+    norm: f64,
+    figures: Figures,
+    /// This rank's own.
+    pub gauges: Vec<f64>,
 }
 
 /// What came of a step. It is the same on all ranks.
@@ -72,22 +63,33 @@ pub struct Optimiser {
     max_norm: f64,
     state: State,
     steps: u64,
-    on_host: bool,
+    loops: bool,
 }
 
 impl Optimiser {
-    pub fn new(training: &Training, parameters: &Tensor) -> Result<Self> {
+    pub fn new(training: &Training, model: &Model) -> Result<Self> {
+        let parameters = &model.parameters.flat;
         let state = State { m: parameters.f_zeros_like()?, v: parameters.f_zeros_like()? };
-        let on_host = parameters.device() == Device::Cpu;
-        Ok(Self { settings: training.optimizer, max_norm: training.max_grad_norm, state, steps: 0, on_host })
+        Ok(Self { settings: training.optimizer, max_norm: training.max_grad_norm, state, steps: 0, loops: model.loops })
     }
 
-    /// `gradient` must already be reduced. On a GPU this waits for the device once.
-    pub fn step(&mut self, parameters: &mut Tensor, gradient: &Accumulator, rate: f64) -> Result<Outcome> {
-        let inspect = if self.on_host { loops::inspect } else { tensors::inspect };
-        let (norm, sums) = inspect(&gradient.values, &gradient.figures)?;
-        let mut figures = Figures::default();
-        figures.0.copy_from_slice(&sums);
+    /// The step's one wait for the device. `gradient` must already be reduced. `gauges` are vectors of f64.
+    pub fn read(&self, gradient: &Accumulator, gauges: &[Tensor]) -> Result<Reading> {
+        let norm = if self.loops { loops::norm } else { tensors::norm };
+        let own = [norm(&gradient.values)?, gradient.figures.f_to_kind(Kind::Double)?];
+        let values = host::read(&Tensor::f_cat(&own.iter().chain(gauges).collect::<Vec<_>>(), 0)?)?;
+        let (figures, gauges) = values[1..].split_first_chunk().expect("the figures follow the norm");
+        Ok(Reading { norm: values[0], figures: Figures(*figures), gauges: gauges.into() })
+    }
+
+    pub fn step(
+        &mut self,
+        parameters: &mut Tensor,
+        gradient: &Accumulator,
+        reading: &Reading,
+        rate: f64,
+    ) -> Result<Outcome> {
+        let Reading { norm, figures, .. } = *reading;
         figures.check_steps(gradient.steps)?;
         if figures[Figure::Steps] == 0. {
             return Ok(Outcome { figures, norm: None, skipped: None });
@@ -118,8 +120,13 @@ impl Optimiser {
             return Ok(Some(not_finite("the gradient's squared norm", square.into(), "rewards and observations")));
         }
         self.steps += 1;
-        let apply = if self.on_host { loops::apply } else { tensors::apply };
-        apply(Rule::new(self.settings, self.steps, rate, clip * scale), parameters, gradient, &mut self.state)?;
+        let (step, state) =
+            (Step { optimizer: self.settings, count: self.steps, rate, clip: clip * scale }, &mut self.state);
+        if self.loops {
+            loops::apply(step, parameters, gradient, state)
+        } else {
+            tensors::apply(step, parameters, gradient, state)?
+        }
         Ok(None)
     }
 }
@@ -127,17 +134,15 @@ impl Optimiser {
 #[cfg(test)]
 mod tests {
     use rljob_core::seed::Key;
-    use tch::Kind;
 
     use super::*;
-    use crate::host;
 
     const ADAM: Optimizer = Optimizer::Adam { beta1: 0.8, beta2: 0.95, epsilon: 1e-3 };
     const RMSPROP: Optimizer = Optimizer::RmsProp { decay: 0.9, momentum: 0.5, epsilon: 1e-3 };
 
-    fn optimiser(settings: Optimizer, max_norm: f64, parameters: &Tensor, on_host: bool) -> Optimiser {
+    fn optimiser(settings: Optimizer, max_norm: f64, parameters: &Tensor, loops: bool) -> Optimiser {
         let state = State { m: parameters.zeros_like(), v: parameters.zeros_like() };
-        Optimiser { settings, max_norm, state, steps: 0, on_host }
+        Optimiser { settings, max_norm, state, steps: 0, loops }
     }
 
     #[test]
@@ -146,21 +151,19 @@ mod tests {
             .into_iter()
             .flat_map(|settings| [(settings, Kind::Float, 1e-6), (settings, Kind::Double, 1e-14)])
         {
-            let [loops, tensors] =
-                [(true, loops::inspect as fn(&_, &_) -> _), (false, tensors::inspect)].map(|(on_host, inspect)| {
-                    let mut rng = Key(2).rng();
-                    let mut random = || Tensor::from_slice(&[(); 37].map(|()| rng.normal())).to_kind(kind);
-                    let mut parameters = random();
-                    let mut optimiser = optimiser(settings, 6., &parameters, on_host);
-                    for _ in 0..8 {
-                        let (gradient, figures) = (random(), random());
-                        let (norm, read) = inspect(&gradient, &figures).unwrap();
-                        assert_eq!(read, host::read::<f64>(&figures).unwrap());
-                        assert!((norm - gradient.to_kind(Kind::Double).norm().double_value(&[])).abs() < 1e-12);
-                        assert_eq!(optimiser.descend(&mut parameters, &gradient, 1., norm, 0.01).unwrap(), None);
-                    }
-                    parameters
-                });
+            let [loops, tensors] = [(true, loops::norm as fn(&_) -> _), (false, tensors::norm)].map(|(loops, norm)| {
+                let mut rng = Key(2).rng();
+                let mut random = || Tensor::from_slice(&[(); 37].map(|()| rng.normal())).to_kind(kind);
+                let mut parameters = random();
+                let mut optimiser = optimiser(settings, 6., &parameters, loops);
+                for _ in 0..8 {
+                    let gradient = random();
+                    let norm = norm(&gradient).unwrap().double_value(&[0]);
+                    assert!((norm - gradient.to_kind(Kind::Double).norm().double_value(&[])).abs() < 1e-12);
+                    assert_eq!(optimiser.descend(&mut parameters, &gradient, 1., norm, 0.01).unwrap(), None);
+                }
+                parameters
+            });
             assert!(loops.allclose(&tensors, 0., tolerance, false), "{settings:?} in {kind:?}");
         }
     }

@@ -31,9 +31,9 @@ impl Sampler {
         Self { choice, log_stds: vec![0.; network.heads.log_stds()], mask: Vec::new(), parameters: Vec::new() }
     }
 
-    pub fn load(&mut self, network: &Network, parameters: &[f32]) {
-        let Some(slot) = network.log_stds else { return };
-        for (log_std, &parameter) in self.log_stds.iter_mut().zip(&parameters[network.layout.range(slot)]) {
+    /// Takes the parameters behind the log standard deviations.
+    pub fn load(&mut self, parameters: &[f32]) {
+        for (log_std, &parameter) in self.log_stds.iter_mut().zip(parameters) {
             *log_std = (LOG_STD_BOUND * (f64::from(parameter) / LOG_STD_BOUND).tanh()) as f32;
         }
     }

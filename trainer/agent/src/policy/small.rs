@@ -9,10 +9,14 @@ use rljob_core::{
     seed::Key,
 };
 use rljob_crds::settings::Activation;
+use tch::Device;
 
-use super::sampler::{self, Choice, Sampler};
+use super::{
+    Replica,
+    sampler::{self, Choice, Sampler},
+};
 use crate::{
-    network::{Linear, Network, Published},
+    network::{Linear, Network, Statistics},
     normaliser::Scale,
     observations::Form,
 };
@@ -34,8 +38,9 @@ fn layers(network: &Network) -> impl Iterator<Item = &Linear> {
 }
 
 impl SmallPolicy {
-    pub fn suits(network: &Network) -> bool {
-        network.state_size() == 0
+    pub fn suits(network: &Network, device: Device) -> bool {
+        device == Device::Cpu
+            && network.state_size() == 0
             && network.inputs.streams.iter().all(|stream| stream.form == Form::Flat)
             && layers(network).map(|layer| network.layout.range(layer.weight).len()).sum::<usize>() <= MAX_WEIGHTS
     }
@@ -54,6 +59,8 @@ impl SmallPolicy {
     }
 }
 
+impl Replica for SmallPolicy {}
+
 impl Policy for SmallPolicy {
     fn state_size(&self) -> usize {
         0
@@ -65,13 +72,13 @@ impl Policy for SmallPolicy {
     }
 
     fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {
-        let Published { parameters, scales, .. } = self.network.split(weights)?;
+        let (parameters, Statistics { scales, .. }) = self.network.split(weights)?;
         self.scales = scales;
         for (index, layer) in layers(&self.network).enumerate() {
             let [weight, bias] = [layer.weight, layer.bias].map(|slot| &parameters[self.network.layout.range(slot)]);
             self.mlp.load(index, weight, bias);
         }
-        self.sampler.load(&self.network, parameters);
+        self.sampler.load(&parameters[self.network.log_std_range()]);
         Ok(())
     }
 

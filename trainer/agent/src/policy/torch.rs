@@ -7,14 +7,18 @@ use rljob_core::{
     policy::{Batching, Decisions, Policy},
     seed::Key,
 };
-use tch::{Device, Kind};
+use tch::{Device, Tensor};
 
-use super::sampler::{self, Choice, Sampler};
+use super::{
+    Replica,
+    sampler::{self, Choice, Sampler},
+};
 use crate::{
     error::Result,
     host,
-    model::Model,
+    model::{Engine, Model},
     network::{Network, Recall},
+    snapshot::Snapshot,
 };
 
 pub struct TorchPolicy {
@@ -24,7 +28,7 @@ pub struct TorchPolicy {
 
 impl TorchPolicy {
     pub fn new(network: Network, choice: Choice, device: Device) -> Result<Self> {
-        Ok(Self { sampler: Sampler::new(&network, choice), model: Model::new(network, Kind::Float, device)? })
+        Ok(Self { sampler: Sampler::new(&network, choice), model: Model::new(network, Engine::new(device))? })
     }
 
     /// A row of outputs for each observation.
@@ -36,10 +40,22 @@ impl TorchPolicy {
         let recall = (!state.is_empty())
             .then(|| Result::<_>::Ok(Recall::new(self.model.tensor(state)?.f_view([rows.len() as i64, -1])?)));
         let (outputs, next) = network.act(parameters, &inputs, recall.transpose()?.as_ref())?;
-        if let Some(next) = next {
-            next.f_copy_data(state, state.len())?;
-        }
-        host::read(&outputs.f_tr()?)
+        let Some(next) = next else { return host::read(&outputs.f_tr()?) };
+        let mut both = host::read(&Tensor::f_cat(&[outputs.f_tr()?.f_flatten(0, -1)?, next.f_flatten(0, -1)?], 0)?)?;
+        state.copy_from_slice(&both[outputs.numel()..]);
+        both.truncate(outputs.numel());
+        Ok(both)
+    }
+}
+
+impl Replica for TorchPolicy {
+    fn adopt(&mut self, snapshot: &Snapshot) -> Result<(), Fault> {
+        let (parameters, network) = (snapshot.parameters()?, &self.model.network);
+        let (statistics, log_stds) = (network.statistics(parameters.numel(), &snapshot.rest)?, network.log_std_range());
+        self.model.load(&parameters, statistics)?;
+        // At least one value is read, so that the copy is over before the snapshot can go.
+        self.sampler.load(&host::read(&host::rows(&self.model.parameters.flat, log_stds.start..log_stds.end.max(1))?)?);
+        Ok(())
     }
 }
 
@@ -54,8 +70,9 @@ impl Policy for TorchPolicy {
     }
 
     fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {
-        self.model.load(weights)?;
-        self.sampler.load(&self.model.network, weights);
+        let (parameters, statistics) = self.model.network.split(weights)?;
+        self.model.load(&host::vector(parameters, self.model.device)?, statistics)?;
+        self.sampler.load(&parameters[self.model.network.log_std_range()]);
         Ok(())
     }
 

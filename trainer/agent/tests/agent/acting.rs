@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rljob_agent::{gradient_source, policy};
 use rljob_core::{
-    policy::Decisions,
+    policy::{Decisions, Policy},
     seed::Key,
     space::{Dtype, Space, Spaces},
 };
@@ -103,12 +103,12 @@ fn a3c_without_lag_acts_and_steps_exactly_as_a2c() {
             settings
         });
         let (mut a2c, mut server) = (agent(&together, &spaces), agent(&apart, &spaces));
-        let mut source = gradient_source(&apart, &spaces).unwrap();
+        let mut source = gradient_source(&apart, &spaces, Device::Cpu).unwrap();
         let mut plain = policy(&together, &spaces, Device::Cpu).unwrap();
         for (update, batch) in batches(&together, &spaces, 4).iter().enumerate() {
             source.load(&server.weights().unwrap()).unwrap();
             plain.load(&a2c.weights().unwrap()).unwrap();
-            let [ours, theirs] = [&mut *source as _, &mut *plain].map(|policy| {
+            let [ours, theirs] = [&mut *source as &mut dyn Policy, &mut *plain].map(|policy| {
                 let (mut state, mut decisions) = (vec![0.5; policy.state_size()], Decisions::default());
                 policy
                     .act(&batch.observations[..spaces.observation.bytes()], &[Key(1)], &mut state, &mut decisions)

@@ -78,7 +78,8 @@ fn ppo_gives_up_an_update_that_diverges_between_its_steps() {
 #[test]
 fn the_parameter_server_skips_a_non_finite_gradient_and_refuses_a_misshapen_one() {
     let settings = normalised(A3C);
-    let (mut server, mut source) = (agent(&settings, &vector()), gradient_source(&settings, &vector()).unwrap());
+    let (mut server, mut source) =
+        (agent(&settings, &vector()), gradient_source(&settings, &vector(), Device::Cpu).unwrap());
     source.load(&server.weights().unwrap()).unwrap();
     let (before, batch) = (server.checksum().unwrap(), batches(&settings, &vector(), 1).remove(0));
     let sound = source.gradient(&batch, 0).unwrap();
@@ -120,7 +121,7 @@ fn a_model_that_does_not_fit_names_both_spaces_and_the_fix() {
         let errors = [
             Agent::new(&settings, &spaces, Device::Cpu).err(),
             policy(&settings, &spaces, Device::Cpu).err(),
-            gradient_source(&settings, &spaces).err(),
+            gradient_source(&settings, &spaces, Device::Cpu).err(),
         ];
         for error in errors {
             let Some(AgentError::Model(text)) = error else { panic!("{spaces} gave {error:?}") };

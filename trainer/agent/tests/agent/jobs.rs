@@ -36,9 +36,10 @@ pub fn settings(algorithm: Algorithm) -> Settings {
             "normalizeObservations": false,
             "normalizeReturns": false,
             "seed": 1,
+            "precision": "f32",
         },
-        "learners": {"replicas": 1, "gpus": 0, "cpuRanks": 1},
-        "inference": {"location": "learner", "device": "cpu"},
+        "learners": {"replicas": 1, "cpuRanks": 1, "hostNetwork": false},
+        "inference": {"location": "learner", "gpus": []},
         "actors": {"envsPerActor": 1, "groups": 1},
     });
     serde_json::from_value(settings).unwrap()

@@ -29,7 +29,7 @@ pub fn quick(algorithm: Algorithm) -> Settings {
 /// Trains until the episodes of five batches in a row average [`SOLVED`], and gives their last average.
 fn train(task: Task, settings: &Settings, updates: usize) -> f64 {
     let mut agent = agent(settings, &task.spaces);
-    let mut source = gradient_source(settings, &task.spaces).ok();
+    let mut source = gradient_source(settings, &task.spaces, tch::Device::Cpu).ok();
     let mut world = World::new(task, settings);
     let (mut queue, mut returns, mut mean) = (VecDeque::new(), Vec::new(), 0.);
     for update in 0..updates {

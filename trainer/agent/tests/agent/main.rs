@@ -2,6 +2,7 @@
 
 mod absent;
 mod acting;
+mod device;
 mod faults;
 mod greedy;
 mod jobs;

@@ -8,14 +8,14 @@ use std::{
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
-use rljob_agent::{Agent, AgentError, Position, gradient_source, greedy_policy, policy};
+use rljob_agent::{Agent, AgentError, Position, device_reads, gradient_source, greedy_policy, policy};
 use rljob_core::{
     policy::Decisions,
     seed::Key,
     space::{ACTION_MASK, Dtype, Space, Spaces},
     unrolls::Unrolls,
 };
-use rljob_crds::settings::{Activation, Algorithm, Memory, Settings};
+use rljob_crds::settings::{Activation, Algorithm, Memory, Precision, Settings};
 use rljob_torch::Alone;
 use serde::Deserialize;
 use tch::{Device, Kind, Tensor};
@@ -170,6 +170,21 @@ fn ranks_agree_on_the_mean_of_their_batch_norm_statistics_weighted_by_present_st
 }
 
 #[test]
+fn batch_norm_trains_in_bf16_with_one_wait_for_the_device() {
+    let _turn = take_turn();
+    let [full, half] = [Precision::F32, Precision::Bf16].map(|precision| {
+        let mut settings = with("batch_norm", settings(IMPALA));
+        settings.training.precision = precision;
+        let (batch, mut agent) = (&batches(&settings, &vector(), 1)[0], agent(&settings, &vector()));
+        let before = device_reads();
+        let update = agent.update(batch, 0, position(&settings, 0), &mut Alone).unwrap();
+        assert_eq!((update.skipped.as_deref(), device_reads() - before), (None, 1));
+        metric(&update, "losses/grad_norm")
+    });
+    assert!((1e-5..0.1).contains(&(half / full - 1.).abs()), "{half} against {full}");
+}
+
+#[test]
 fn buffers_reach_policies_and_the_checksum() {
     let _turn = take_turn();
     let mut settings = with("batch_norm", settings(A2C));
@@ -219,7 +234,7 @@ fn a3c_carries_buffers_from_the_actor_to_the_server() {
     let _turn = take_turn();
     let [together, apart] = [A2C, A3C].map(|algorithm| with("batch_norm", settings(algorithm)));
     let (mut a2c, mut server) = (agent(&together, &vector()), agent(&apart, &vector()));
-    let mut source = gradient_source(&apart, &vector()).unwrap();
+    let mut source = gradient_source(&apart, &vector(), Device::Cpu).unwrap();
     for batch in batches(&together, &vector(), 3) {
         source.load(&server.weights().unwrap()).unwrap();
         let gradient = source.gradient(&batch, 0).unwrap();
@@ -293,7 +308,7 @@ fn a_file_that_is_missing_damaged_or_for_other_observations_is_refused_with_the_
         let errors = [
             Agent::new(&settings, &spaces, Device::Cpu).err(),
             policy(&settings, &spaces, Device::Cpu).err(),
-            gradient_source(&settings, &spaces).err(),
+            gradient_source(&settings, &spaces, Device::Cpu).err(),
         ];
         for error in errors {
             let Some(AgentError::Model(text)) = error else { panic!("{name} gave {error:?}") };

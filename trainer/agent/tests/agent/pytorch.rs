@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rljob_agent::Agent;
+use rljob_agent::{Agent, Engine};
 use rljob_core::{
     env::Ending,
     seed::Key,
@@ -70,12 +70,14 @@ fn first_weights(name: &str, shape: &[i64]) -> Tensor {
     Tensor::from_slice(&values).view(shape)
 }
 
-fn check(index: usize, case: Case) {
+fn check(index: usize, case: Case, loops: bool) {
     let mut merged = serde_json::to_value(settings(A2C)).unwrap();
     merged.as_object_mut().unwrap().extend(case.settings);
+    merged["training"]["precision"] = "f32".into();
     let settings: Settings = serde_json::from_value(merged).unwrap();
     let spaces = mixed(array(if case.seen.len() == 3 { Dtype::U8 } else { Dtype::F32 }, &case.seen));
-    let mut agent = Agent::with_kind(&settings, &spaces, Device::Cpu, Kind::Double).unwrap();
+    let mut agent =
+        Agent::with_engine(&settings, &spaces, Engine { device: Device::Cpu, kind: Kind::Double, loops }).unwrap();
     for (name, mut array) in agent.named_parameters().unwrap() {
         array.copy_(&first_weights(name, &array.size()));
     }
@@ -107,8 +109,10 @@ fn check(index: usize, case: Case) {
 }
 
 #[test]
-fn every_algorithm_model_and_optimiser_matches_pytorch() {
+fn every_algorithm_model_and_optimiser_matches_pytorch_with_a_cpus_loops_and_a_gpus_operations() {
     one_thread();
-    let cases: [Case; 7] = serde_json::from_str(include_str!("../../fixtures/updates.json")).unwrap();
-    cases.into_iter().enumerate().for_each(|(index, case)| check(index, case));
+    for loops in [true, false] {
+        let cases: [Case; 7] = serde_json::from_str(include_str!("../../fixtures/updates.json")).unwrap();
+        cases.into_iter().enumerate().for_each(|(index, case)| check(index, case, loops));
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use rljob_agent::{Agent, AgentError, Update};
+use rljob_agent::{Agent, AgentError, Engine, Update};
 use rljob_core::{
     space::{Dtype, Spaces},
     unrolls::Unrolls,
@@ -26,7 +26,7 @@ pub fn train(settings: &Settings, spaces: &Spaces, kind: Kind, batches: &[Unroll
         let rank = group.rank();
         // As on unlike hosts: other first weights, and another number of threads.
         tch::set_num_threads(if rank == 1 { 2 } else { 1 });
-        let mut agent = Agent::with_kind(settings, spaces, Device::Cpu, kind).unwrap();
+        let mut agent = Agent::with_engine(settings, spaces, Engine { kind, ..Engine::new(Device::Cpu) }).unwrap();
         agent.named_parameters().unwrap().into_iter().for_each(|(_, mut array)| array += rank as f64);
         agent.synchronise(group).unwrap();
         let first = shares[..rank].iter().sum();

@@ -13,8 +13,10 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use rljob_crds::{
     Plan,
+    local::LocalGpus,
+    outcome::Outcome,
     plan::Launch,
-    worker::{ADDRESS_VAR, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
+    worker::{self, ADDRESS_VAR, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
 };
 use rljob_proto::{
     auth::{Connection, Token},
@@ -26,14 +28,17 @@ use super::{
     exit::{Role, Worker},
     folder::{self, Folder},
 };
+use crate::trainer;
 
-const TRAINER: &str = "rljob-trainer";
 const VISIBLE_GPUS_VAR: &str = "CUDA_VISIBLE_DEVICES";
+/// EGL takes no notice of CUDA's variable.
+const RENDERING_GPU_VAR: &str = "MUJOCO_EGL_DEVICE_ID";
 
 pub struct Launcher<'a> {
     trainer: PathBuf,
     job: &'a str,
     plan: &'a Plan,
+    gpus: LocalGpus,
     limits: Limits,
     files: OsString,
     /// Each actor's share of this machine.
@@ -46,9 +51,8 @@ pub struct Launcher<'a> {
 
 impl<'a> Launcher<'a> {
     pub fn new(job: &'a str, plan: &'a Plan, limits: Limits, folders: &[PathBuf], actors: u32) -> Result<Self> {
-        let uses_files = plan.settings.environment.python.is_some() || plan.settings.model.encoder_file.is_some();
-        let files = env::join_paths(folders.iter().filter(|_| uses_files))
-            .with_context(|| format!("cannot look for files in {folders:?}; use folders with no ':' in their names"))?;
+        let files = trainer::files(&plan.settings, folders)?;
+        let gpus = LocalGpus::new(&plan.settings, actors).map_err(anyhow::Error::msg)?;
         let actor_cores = thread::available_parallelism().map_or(1, usize::from).div_ceil(actors as usize);
         let mut secret = [0; 32];
         getrandom::fill(&mut secret).map_err(|error| anyhow!("cannot make the job's token: {error}"))?;
@@ -59,7 +63,19 @@ impl<'a> Launcher<'a> {
             addresses.push(listener.local_addr()?.to_string());
             listeners.push(Some(listener));
         }
-        Ok(Self { trainer: find_trainer()?, job, plan, limits, files, actor_cores, token, addresses, listeners })
+        Ok(Self { trainer: trainer::find()?, job, plan, gpus, limits, files, actor_cores, token, addresses, listeners })
+    }
+
+    /// A worker sees only its own GPUs, so it could not say what the machine has.
+    pub fn check_gpus(&self) -> Result<(), Box<Outcome>> {
+        let needed = self.gpus.needed();
+        if needed == 0 {
+            return Ok(());
+        }
+        let machine = trainer::inspect(&self.trainer, false);
+        let machine = machine.map_err(|error| Outcome::failure("Crashed", format!("{error:#}"), false))?;
+        let advise = |lack| format!("{lack}. Lower learners.gpus or actors.gpus; with 0 they use the CPU");
+        Ok(machine.gpus.require(needed).map_err(|lack| Outcome::failure("NoGpu", advise(lack), false))?)
     }
 
     /// A client of the first learner.
@@ -70,23 +86,30 @@ impl<'a> Launcher<'a> {
     pub fn command(&mut self, worker: Worker, attempt: u32, folder: &Folder) -> Result<Command> {
         let launch = Launch { job: self.job, learners: &self.addresses, index: worker.index, attempt };
         let mut command = Command::new(&self.trainer);
+        let visible = env::var(VISIBLE_GPUS_VAR).ok();
         let config = match worker.role {
             Role::Actor => {
                 command.arg("actor").stdin(Stdio::null());
                 if env::var_os(CPUS_VAR).is_none() {
                     command.env(CPUS_VAR, self.actor_cores.to_string());
                 }
+                let gpu = names(visible.as_deref(), self.gpus.actors.get(worker.index as usize).copied().as_slice());
+                if gpu.parse::<u32>().is_ok() && env::var_os(RENDERING_GPU_VAR).is_none() {
+                    command.env(RENDERING_GPU_VAR, &gpu);
+                }
+                command.env(VISIBLE_GPUS_VAR, gpu);
                 self.plan.actor(launch)
             }
             Role::Learner => {
                 let listener = self.listeners[worker.index as usize].take().expect("a learner starts once");
                 command.arg("learner").stdin(OwnedFd::from(listener));
-                let learners = &self.plan.settings.learners;
-                if learners.gpus > 0 && learners.replicas > 1 {
-                    let visible = env::var(VISIBLE_GPUS_VAR).ok();
-                    command.env(VISIBLE_GPUS_VAR, gpu_share(visible.as_deref(), worker.index, learners.gpus));
+                command.envs(self.plan.settings.learners.gpus.iter().flat_map(|gpus| &gpus.nccl));
+                command.env(VISIBLE_GPUS_VAR, names(visible.as_deref(), &self.gpus.learners[worker.index as usize]));
+                let mut config = self.plan.learner(launch, Listen::Stdin, self.limits);
+                if let worker::Role::Learner(plan) = &mut config.role {
+                    self.gpus.make_room(plan);
                 }
-                self.plan.learner(launch, Listen::Stdin, self.limits)
+                config
             }
         };
         let log = folder::append(&folder.log(worker))?;
@@ -98,23 +121,13 @@ impl<'a> Launcher<'a> {
     }
 }
 
-fn find_trainer() -> Result<PathBuf> {
-    let beside = env::current_exe().ok().map(|rljob| rljob.with_file_name(TRAINER));
-    let path = env::var_os("PATH").unwrap_or_default();
-    let on_path = env::split_paths(&path).filter(|folder| folder.is_absolute()).map(|folder| folder.join(TRAINER));
-    beside.into_iter().chain(on_path).find(|candidate| candidate.is_file()).with_context(|| {
-        format!("{TRAINER} is neither beside rljob nor on PATH; `make build` puts both in target/release")
-    })
-}
-
-/// Every learner numbers its GPUs from 0, as in a pod, so learners on one machine must each see different ones.
-fn gpu_share(visible: Option<&str>, learner: u32, gpus: u32) -> String {
-    let share = (learner * gpus..).take(gpus as usize);
-    let names: Vec<String> = match visible {
-        None => share.map(|index| index.to_string()).collect(),
-        Some(visible) => share.filter_map(|index| visible.split(',').nth(index as usize)).map(Into::into).collect(),
+/// Every worker numbers its GPUs from 0, as in a pod. `indices` count within `visible`, if that is set.
+fn names(visible: Option<&str>, indices: &[u32]) -> String {
+    let name = |&index: &u32| match visible {
+        None => Some(index.to_string()),
+        Some(visible) => visible.split(',').nth(index as usize).map(|name| name.trim().into()),
     };
-    names.join(",")
+    indices.iter().filter_map(name).collect::<Vec<_>>().join(",")
 }
 
 #[cfg(test)]
@@ -122,9 +135,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn learners_take_consecutive_shares_of_the_visible_gpus() {
-        assert_eq!(gpu_share(None, 1, 2), "2,3");
-        assert_eq!(gpu_share(Some("7,5,GPU-a1,0"), 1, 2), "GPU-a1,0");
-        assert_eq!(gpu_share(Some("7"), 1, 1), "");
+    fn indices_count_within_the_visible_gpus() {
+        assert_eq!(names(None, &[2, 3]), "2,3");
+        assert_eq!(names(Some("7,5, GPU-a1,0"), &[2, 3]), "GPU-a1,0");
+        assert_eq!(names(Some("7"), &[]), "");
     }
 }

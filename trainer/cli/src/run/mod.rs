@@ -45,7 +45,7 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
     let limits = job.spec.stop.limits(0);
     let launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.replicas)?;
     let folder = Folder::claim(output, input::name(job))?;
-    folder.write_json("plan.json", &plan)?;
+    folder.write_json("plan.json", &crate::plan::json(job, &plan))?;
 
     say(crate::plan::headline(job, &plan));
     say(format_args!("Results and logs: {}", folder.path().display()));

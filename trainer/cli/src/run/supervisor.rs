@@ -53,6 +53,7 @@ impl<'a> Supervisor<'a> {
 
     /// Runs until every learner has succeeded, or else gives the cause of the job's failure.
     pub async fn run(&mut self, learners: u32, actors: u32) -> Result<(), Box<Outcome>> {
+        self.launcher.check_gpus()?;
         for (role, count) in [(Role::Learner, learners), (Role::Actor, actors)] {
             (0..count).try_for_each(|index| self.start(Worker { role, index }))?;
         }

@@ -37,3 +37,13 @@ fn a_published_task_takes_its_arguments_and_reports_each_agents_return() {
         assert!(*total < 0. && (total - f64::from(sum)).abs() < 1e-4, "{total} {sum}");
     }
 }
+
+#[test]
+fn returns_are_counted_beneath_the_wrappers() {
+    let wrappers = vec![wrapper("shifts:Unpaid", json!({}))];
+    let env = &mut *start(&Recipe { provider: Provider::PettingZoo, wrappers, ..recipe("shifts", json!({})) }, 1, 1);
+    let steps: Vec<_> = (0..6).map(|_| step(env, &[1., 2.])).collect();
+    assert!(steps.iter().all(|step| step.rewards == [0., 0.]));
+    let returns = steps.iter().flat_map(|step| &step.returns).filter(|total| !total.is_nan());
+    assert_eq!(returns.collect::<Vec<_>>(), [&2., &4., &2., &4.]);
+}

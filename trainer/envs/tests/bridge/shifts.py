@@ -3,6 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
 
 SIZES = {"early": 1, "late": 2}
 
@@ -31,6 +32,12 @@ class Shifts(ParallelEnv):
         seen = self.observe({*actions, *self.agents})
         rewards = {agent: float(action) for agent, action in actions.items()}
         return seen, rewards, {"early": self.steps == 2}, {"late": self.steps == 3}, {agent: {} for agent in seen}
+
+
+class Unpaid(BaseParallelWrapper):
+    def step(self, actions):
+        seen, rewards, *rest = self.env.step(actions)
+        return seen, dict.fromkeys(rewards, 0.0), *rest
 
 
 parallel_env = Shifts

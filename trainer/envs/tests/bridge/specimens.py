@@ -1,5 +1,6 @@
 """Environments whose every step the tests can predict."""
 
+import copy
 import ctypes
 import os
 import subprocess
@@ -112,6 +113,30 @@ class Faulty(Counter):
                 os.write(1, b"\xff\0 not text\n")
                 print("}{")
         return result
+
+
+class Planner(Counter):
+    """Looks ahead with its own `step`, draws from torch, and takes its bounds from data."""
+
+    def __init__(self):
+        import torch
+
+        super().__init__()
+        self.observation_space = spaces.Box(0, 2**24 + 100 * torch.rand(()).item(), (3,), np.float32)
+        self.wage = torch.rand(()).item()
+
+    def step(self, action, imagined=False):
+        if not imagined:
+            copy.copy(self).step(action, imagined=True)
+        return super().step(self.wage)
+
+
+class Shorter(gym.Wrapper):
+    """Reads and writes an attribute of the layer beneath."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        env.length = env.length - 1
 
 
 def vector(mode, wrapped=False):

@@ -80,6 +80,28 @@ fn wrappers_apply_innermost_first_and_leave_the_reported_return_alone() {
 }
 
 #[test]
+fn a_vector_environments_returns_are_counted_beneath_its_wrappers() {
+    let wrappers = vec![wrapper("ClipReward", json!({"min_reward": 0, "max_reward": 1}))];
+    let env = &mut *start(&Recipe { wrappers, ..recipe("specimens:vector", json!({"mode": "SameStep"})) }, 1, 1);
+    let steps: Vec<_> = (0..4).map(|_| step(env, &[2., 3.])).collect();
+    assert!(steps.iter().all(|step| step.rewards == [1., 1.]));
+    assert_eq!(steps.into_iter().flat_map(|step| step.returns).collect::<Vec<_>>(), [4., 9., 4.]);
+}
+
+#[test]
+fn an_environment_that_uses_its_own_step_and_torch_is_scored_and_seeded_as_any_other() {
+    let planner = recipe("specimens:Planner", json!({}));
+    let shorter = Recipe { wrappers: vec![wrapper("specimens:Shorter", json!({}))], ..planner.clone() };
+    let [three, two] = [(planner, 3), (shorter, 2)].map(|(recipe, length)| {
+        let env = &mut *start(&recipe, 2, 1);
+        let last = (0..length).map(|_| step(env, &[0., 0.])).last().unwrap();
+        assert!((last.returns[0] - f64::from(length) * f64::from(last.rewards[0])).abs() < 1e-6, "{last:?}");
+        last.rewards
+    });
+    assert!(three == two && three[0] != three[1], "{three:?} {two:?}");
+}
+
+#[test]
 fn named_numbers_in_the_info_are_tallied_once() {
     let info_keys = ["steps", "deep.paid", "word", "absent"].map(String::from).into();
     let env = &mut *start(&Recipe { info_keys, ..recipe("specimens:Counter", json!({})) }, 2, 2);

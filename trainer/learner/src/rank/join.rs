@@ -8,7 +8,7 @@ use std::{
 use rljob_torch::{Alone, Collective, CollectiveError, Group, Member, Store};
 use tch::Tensor;
 
-use super::Rank;
+use super::{Rank, checks};
 use crate::{LearnerError, torch_device};
 
 /// How long ranks wait for each other to start. A cluster can take this long to add a node.
@@ -25,28 +25,43 @@ impl Rank {
         }
         // Gloo's own timeout is short and its errors name no one, so it starts only when everyone is here.
         let deadline = Instant::now() + PATIENCE;
-        let wait_for = |learner: usize, arrived: &dyn Fn() -> Result<(), String>| {
+        let wait_for = |learner: usize, arrived: &dyn Fn() -> Result<Vec<u8>, String>| {
             let who = format!("learner {learner} at {}", self.learner.learners[learner]);
-            while let Err(cause) = arrived() {
-                if Instant::now() > deadline {
-                    return Err(LearnerError::PeerMissing(format!("{who} did not join in {PATIENCE:?}: {cause}")));
+            loop {
+                match arrived() {
+                    Ok(word) => return Ok(word),
+                    Err(cause) if Instant::now() > deadline => {
+                        return Err(LearnerError::PeerMissing(format!("{who} did not join in {PATIENCE:?}: {cause}")));
+                    }
+                    Err(cause) => self.wait_for(Some(format!("{who} ({cause})"))),
                 }
-                self.wait_for(Some(format!("{who} ({cause})")));
             }
-            Ok(())
         };
         let key = |rank: usize| format!("present/{rank}");
-        wait_for(0, &|| self.store.set_within(&key(rank), &[], Duration::from_secs(1)))?;
+        // A learner's first rank says where the others can try to reach it.
+        let leads = self.learner.plan.ranks[0].rank == self.plan.rank;
+        let door = leads.then(|| checks::open_door(self.learner.address)).transpose();
+        let door = door.map_err(|error| LearnerError::system("listen for other learners", error))?;
+        let door = door.map(|door| door.to_string()).unwrap_or_default();
+        wait_for(0, &|| {
+            self.store.set_within(&key(rank), door.as_bytes(), Duration::from_secs(1)).map(|()| Vec::new())
+        })?;
         for other in 0..size {
-            let arrived = || self.store.get(&key(other), Duration::ZERO).map(drop).ok_or("it has not started".into());
-            wait_for(other / self.learner.plan.ranks.len(), &arrived)?;
+            let learner = other / self.learner.plan.ranks.len();
+            let door =
+                wait_for(learner, &|| self.store.get(&key(other), Duration::ZERO).ok_or("it has not started".into()))?;
+            if let Some(door) = String::from_utf8_lossy(&door).parse().ok().filter(|_| leads && other != rank) {
+                checks::knock(learner, door, |what| self.wait_for(Some(what)))?;
+            }
         }
 
         self.wait_for(Some("the ranks to connect to each other".into()));
         let (address, device) = (self.learner.address, torch_device(self.plan.device));
-        let group =
+        let mut group =
             Group::join(Arc::clone(&self.store) as _, Member { rank, size, address, device, timeout: TIMEOUT })?;
-        tracing::info!(rank, size, device = %self.plan.device, "joined the collective");
+        let bytes_per_second = checks::bandwidth(&mut group, device)?;
+        self.board.notes().all_reduce_bytes_per_second = Some(bytes_per_second);
+        tracing::info!(rank, size, device = %self.plan.device, bytes_per_second, "joined the collective");
         Ok(timed(Box::new(group)))
     }
 }

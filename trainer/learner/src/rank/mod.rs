@@ -3,9 +3,11 @@
 //! No rank enters an update until all have their share of the batch. One that has none says so in a vote a few
 //! times a second, so a job without actors still reports progress and stops on time, and no collective times out.
 
+mod checks;
 mod join;
 mod progress;
 mod stop;
+mod trial;
 mod vote;
 
 use std::{
@@ -13,13 +15,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rljob_agent::Agent;
+use rljob_agent::{Agent, AgentError};
 use rljob_core::space::Spaces;
 use rljob_crds::{
     outcome::Outcome,
     worker::{Device, RankPlan},
 };
-use rljob_torch::Collective;
+use rljob_torch::{
+    Collective,
+    device::{Work, take_stream},
+};
 
 use self::{
     join::Timed,
@@ -59,9 +64,10 @@ impl Rank {
     }
 
     pub fn train<S: Supply>(self, mut supply: S) -> Result<Outcome, LearnerError> {
+        take_stream(torch_device(self.plan.device), Work::Training).map_err(AgentError::from)?;
         let mut ranks = self.join()?;
         let spaces = self.learn_spaces(&mut supply, &mut ranks)?;
-        let mut agent = self.build(&spaces)?;
+        let mut agent = self.build(&spaces, &mut ranks)?;
         agent.synchronise(&mut ranks)?;
 
         let training = &self.learner.settings.training;
@@ -106,9 +112,15 @@ impl Rank {
         }
     }
 
-    fn build(&self, spaces: &Spaces) -> Result<Agent, LearnerError> {
+    fn build(&self, spaces: &Spaces, ranks: &mut Timed) -> Result<Agent, LearnerError> {
         tch::set_num_threads(1);
-        let agent = Agent::new(&self.learner.settings, spaces, torch_device(self.plan.device))?;
+        self.wait_for(Some("a trial update".into()));
+        let mut settings = self.learner.settings.clone();
+        if let Some(steps) = self.agree_on_micro_batch(spaces, ranks)? {
+            tracing::warn!("a rank ran out of memory in the trial update, so training.microBatchSize is now {steps}");
+            (settings.training.micro_batch_size, self.board.notes().micro_batch_size) = (Some(steps), Some(steps));
+        }
+        let agent = Agent::new(&settings, spaces, torch_device(self.plan.device))?;
         // The allowance follows the cgroup's quota. One core is left for serving actors.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let parallel = self.plan.device == Device::Cpu && agent.parameters() >= SMALL_MODEL;

@@ -13,11 +13,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use rljob_proto::{
-    chunks,
-    packing::pack,
-    v1::{Chunk, FromActor, FromLearner, GetWeightsRequest, News, TellResponse, Weights, acting_server::Acting},
-};
+use rljob_proto::v1::{Chunk, FromActor, FromLearner, GetWeightsRequest, News, TellResponse, acting_server::Acting};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::{
@@ -58,7 +54,7 @@ impl Acting for Service {
     async fn get_weights(&self, _: Request<GetWeightsRequest>) -> Result<Response<Self::GetWeightsStream>, Status> {
         let weights = self.board.notes().weights.clone();
         let weights = weights.ok_or_else(|| Status::failed_precondition("training has not begun"))?;
-        let chunks = chunks::split(&Weights { version: weights.version, values: pack(&weights.values) });
+        let chunks = weights.chunks().map_err(|error| Status::internal(error.to_string()))?;
         Ok(Response::new(stream::iter(chunks).map(Ok).boxed()))
     }
 }

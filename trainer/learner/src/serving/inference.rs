@@ -1,11 +1,13 @@
 //! Inference on the learner: one batch across all actors whose groups are waiting.
 
-use std::{collections::HashMap, time::Instant};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Instant,
+};
 
 use rljob_core::{
     Fault,
-    policy::{Batching, Policy, Weights},
-    recorder::{Inference, Recorder},
+    recorder::Recorder,
     seed::Key,
     unrolls::{Shape, Unrolls, WrongSize},
 };
@@ -15,27 +17,30 @@ use rljob_proto::{
     v1::{Actions, Step},
 };
 
+use super::stations::{Groups, Stations};
+use crate::board::Published;
+
 pub struct Batcher {
-    policy: Box<dyn Policy>,
+    stations: Stations,
     shape: Shape,
     agents: usize,
-    batching: Batching,
-    /// The version in the policy.
-    loaded: Option<u64>,
-    inference: Inference,
     /// Groups whose actions are out, by ticket.
     stepping: HashMap<u64, Recorder>,
     /// Groups that wait for actions, and since when the first has.
-    waiting: Vec<(u64, Recorder)>,
+    waiting: Groups,
     opened: Instant,
+    /// The tickets of the groups that are at a station.
+    away: HashSet<u64>,
 }
 
 impl Batcher {
     /// With `fixed_shapes` no two groups share a batch, since rounding can depend on a batch's size.
-    pub fn new(policy: Box<dyn Policy>, shape: Shape, agents: usize, fixed_shapes: bool) -> Self {
-        let batching = if fixed_shapes { Batching { rows: 1, ..policy.batching() } } else { policy.batching() };
-        let (inference, stepping, waiting) = Default::default();
-        Self { policy, shape, agents, batching, loaded: None, inference, stepping, waiting, opened: Instant::now() }
+    pub fn new(mut stations: Stations, shape: Shape, agents: usize, fixed_shapes: bool) -> Self {
+        if fixed_shapes {
+            stations.batching.rows = 1;
+        }
+        let (stepping, waiting, away) = Default::default();
+        Self { stations, shape, agents, stepping, waiting, opened: Instant::now(), away }
     }
 
     /// Takes a step of a grant of `count` unrolls. Returns the unrolls if it was their last.
@@ -46,7 +51,10 @@ impl Batcher {
                 recorder
             }
             // A first step, perhaps in place of unrolls that a failed environment has made void.
-            (_, None) if self.waiting.iter().all(|(ticket, _)| *ticket != step.ticket) => {
+            (_, None)
+                if !self.away.contains(&step.ticket)
+                    && self.waiting.iter().all(|(ticket, _)| *ticket != step.ticket) =>
+            {
                 let keys: Vec<_> = unpack(&step.keys)?.into_iter().map(Key).collect();
                 WrongSize::check("keys", keys.len(), count.next_multiple_of(self.agents))?;
                 Recorder::new(self.shape, keys, &step.observations, &unpack(&step.state)?)?
@@ -65,34 +73,46 @@ impl Batcher {
 
     pub fn abandon(&mut self, ticket: u64) {
         self.stepping.remove(&ticket);
+        self.away.remove(&ticket);
         self.waiting.retain(|(other, _)| *other != ticket);
     }
 
     pub fn is_full(&self) -> bool {
-        self.waiting.iter().map(|(_, recorder)| recorder.count()).sum::<usize>() >= self.batching.rows
+        let rows: usize = self.waiting.iter().map(|(_, recorder)| recorder.count()).sum();
+        self.stations.has_room() && rows >= self.stations.batching.rows
     }
 
-    /// When the open batch closes, if there is one.
+    /// When the open batch closes, if there is one and a station is free for it.
     pub fn deadline(&self) -> Option<Instant> {
-        // With half of the groups here, waiting for more would leave none to step during inference.
-        let patient = self.waiting.len() < self.stepping.len();
-        (!self.waiting.is_empty()).then(|| if patient { self.opened + self.batching.wait } else { self.opened })
+        // With its station's share of the groups here, waiting for more would leave none to step during inference.
+        let patient = self.waiting.len() * self.stations.count < self.stepping.len();
+        let wait = if patient { self.stations.batching.wait } else { Default::default() };
+        (self.stations.has_room() && !self.waiting.is_empty()).then(|| self.opened + wait)
     }
 
-    /// Runs the open batch.
-    pub fn infer(&mut self, weights: &Weights) -> Result<Vec<Actions>, Fault> {
-        if self.loaded != Some(weights.version) {
-            self.policy.load(&weights.values)?;
-            self.loaded = Some(weights.version);
-        }
-        let mut groups: Vec<_> = self.waiting.iter_mut().map(|(_, recorder)| recorder).collect();
-        self.inference.decide(self.policy.as_mut(), weights.version, &mut groups)?;
+    /// Sends the open batch to a free station, leaving what is too much for one batch.
+    pub fn close(&mut self, weights: &Published) -> Option<Result<Groups, Fault>> {
+        let mut room = self.stations.batching.rows.cast_signed();
+        let fits = |(_, group): &&(u64, Recorder)| {
+            let before = room;
+            room -= group.count().cast_signed();
+            before > 0
+        };
+        let count = self.waiting.iter().take_while(fits).count();
+        let groups: Groups = self.waiting.drain(..count).collect();
+        self.away.extend(groups.iter().map(|(ticket, _)| ticket));
+        self.stations.engage(weights, groups)
+    }
+
+    /// Takes a batch back from its station.
+    pub fn answer(&mut self, groups: Groups) -> Vec<Actions> {
+        self.stations.release();
         let reply = |(ticket, recorder): (u64, Recorder)| {
             let state = if recorder.remaining() == 1 { recorder.state() } else { &[] };
             let actions = Actions { ticket, actions: pack(recorder.actions()), state: pack(state) };
             self.stepping.insert(ticket, recorder);
             actions
         };
-        Ok(self.waiting.drain(..).map(reply).collect())
+        groups.into_iter().filter(|(ticket, _)| self.away.remove(ticket)).map(reply).collect()
     }
 }

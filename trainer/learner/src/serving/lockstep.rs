@@ -54,7 +54,7 @@ mod tests {
     #[test]
     fn learners_together_take_each_group_in_unbroken_order() {
         for (batch, split, agents) in [(3, 1, 1), (15, 0, 1), (38, 20, 1), (8, 3, 2)] {
-            let layout = Actors { envs_per_actor: 5, groups: 2 };
+            let layout = Actors { envs_per_actor: 5, groups: 2, gpu: None };
             let learners =
                 [0..split, split..batch].map(|own| Timetable { actors: 3, layout: layout.clone(), agents, batch, own });
             let mut positions = HashMap::new();

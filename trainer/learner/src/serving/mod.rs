@@ -6,14 +6,15 @@ mod lockstep;
 mod pipeline;
 mod queue;
 mod roster;
+mod stations;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use flume::{Receiver, RecvTimeoutError, Sender};
-use rljob_core::{policy::Weights, space::Spaces};
+use rljob_core::{Fault, space::Spaces, unrolls::Shape};
 use rljob_proto::{
     Malformed,
-    v1::{Delivery, Finish, Hello, from_actor::Message, from_learner},
+    v1::{Delivery, Evaluate, Finish, Hello, from_actor::Message, from_learner},
 };
 use tonic::Status;
 
@@ -21,8 +22,9 @@ pub use self::roster::{Outbox, SessionId};
 use self::{
     pipeline::Pipeline,
     roster::{MAX_SLOTS, Roster},
+    stations::{Groups, Stations},
 };
-use crate::{Board, Learner, LearnerError, feed::Feed};
+use crate::{Board, Learner, LearnerError, board::Published, feed::Feed};
 
 /// When this many events are waiting, sessions stop being read.
 pub const EVENT_QUEUE: usize = 1024;
@@ -43,10 +45,14 @@ pub enum Event {
         refusal: Option<Status>,
     },
     Published {
-        weights: Weights,
+        weights: Published,
         env_steps: u64,
-        state_size: usize,
+        shape: Shape,
     },
+    /// A batch is back from a station's thread.
+    Inferred(Result<Groups, Fault>),
+    /// Training is over, and the final weights are published.
+    Evaluate,
     Finish,
 }
 
@@ -55,6 +61,7 @@ pub struct Dispatcher {
     board: Arc<Board>,
     /// Credits bound this queue.
     feed: Sender<Feed>,
+    events: Sender<Event>,
     roster: Roster,
     /// The first actor's, with the agents in each of its environments.
     spaces: Option<(Spaces, u32)>,
@@ -63,8 +70,8 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(learner: &Learner, board: Arc<Board>, feed: Sender<Feed>) -> Self {
-        Self { learner: learner.clone(), board, feed, roster: Roster::default(), spaces: None, pipeline: None }
+    pub fn new(learner: &Learner, board: Arc<Board>, feed: Sender<Feed>, events: Sender<Event>) -> Self {
+        Self { learner: learner.clone(), board, feed, events, roster: Roster::default(), spaces: None, pipeline: None }
     }
 
     pub fn run(mut self, events: &Receiver<Event>) -> Result<(), LearnerError> {
@@ -81,11 +88,9 @@ impl Dispatcher {
             };
             if let Some(pipeline) = &mut self.pipeline {
                 if timed_out || pipeline.batch_is_full() {
-                    let start = Instant::now();
                     pipeline.infer(&mut self.roster)?;
-                    self.board.add_inference(start.elapsed());
                 }
-                pipeline.grant(&mut self.roster);
+                pipeline.grant(&mut self.roster)?;
             }
         }
         for (_, session) in self.roster.sessions() {
@@ -104,16 +109,26 @@ impl Dispatcher {
                 }
             }
             Event::Closed { session, refusal } => self.close(session, refusal)?,
-            Event::Published { weights, env_steps, state_size } => {
+            Event::Published { weights, env_steps, shape } => {
                 self.board.notes().weights = Some(weights.clone());
                 match (&mut self.pipeline, &self.spaces) {
                     (Some(pipeline), _) => pipeline.publish(weights, env_steps),
                     (None, Some((spaces, agents))) => {
-                        let (learner, agents, feed) = (&self.learner, *agents as usize, self.feed.clone());
-                        self.pipeline = Some(Pipeline::new(learner, spaces, agents, state_size, weights, feed)?);
+                        let (Learner { settings, plan, .. }, feed) = (&self.learner, self.feed.clone());
+                        let open = || Stations::new(settings, spaces, &plan.inference, &self.board, &self.events);
+                        let stations = (!plan.inference.is_empty()).then(open).transpose()?;
+                        self.pipeline =
+                            Some(Pipeline::new(&self.learner, shape, *agents as usize, stations, weights, feed));
                     }
                     (None, None) => unreachable!("weights come from a model, which needs the spaces"),
                 }
+            }
+            Event::Inferred(groups) => {
+                self.pipeline.as_mut().expect("stations belong to a pipeline").answer(groups, &mut self.roster)?;
+            }
+            Event::Evaluate => {
+                let evaluate = from_learner::Message::Evaluate(Evaluate {});
+                self.roster.sessions().for_each(|(_, session)| session.outbox.send([evaluate.clone()]));
             }
             Event::Finish => unreachable!("it ends the loop"),
         }
@@ -154,8 +169,14 @@ impl Dispatcher {
         }
         tracing::info!(actor = hello.actor, "an actor joined");
         self.roster.admit(id, hello);
-        self.board.notes().actors = self.roster.actors;
+        self.note_actors();
         Ok(())
+    }
+
+    fn note_actors(&self) {
+        let mut hellos = self.roster.sessions().filter_map(|(_, session)| session.hello.as_ref());
+        let mut notes = self.board.notes();
+        (notes.actors, notes.has_first_actor) = (self.roster.actors, hellos.any(|hello| hello.actor == 0));
     }
 
     fn close(&mut self, id: SessionId, refusal: Option<Status>) -> Result<(), LearnerError> {
@@ -165,7 +186,7 @@ impl Dispatcher {
         }
         let Some(Hello { actor, .. }) = session.hello else { return Ok(()) };
         tracing::info!(actor, "an actor left");
-        self.board.notes().actors = self.roster.actors;
+        self.note_actors();
         self.pipeline.as_mut().map_or(Ok(()), |pipeline| pipeline.abandon(id, actor))
     }
 }

@@ -7,15 +7,14 @@ use std::{
 
 use flume::Sender;
 use rljob_core::{
-    actions::ActionLayout,
-    policy::{Gradient, Weights},
-    space::Spaces,
+    Fault,
+    policy::Gradient,
     unrolls::{Shape, Unrolls, WrongSize},
 };
 use rljob_crds::settings::Algorithm;
 use rljob_proto::{
-    Malformed, chunks,
-    packing::{pack, unpack},
+    Malformed,
+    packing::unpack,
     v1::{self, Chunk, Delivery, Grant, Step, Turn, delivery::Content, from_learner::Message},
 };
 
@@ -25,11 +24,12 @@ use super::{
     lockstep::{Duty, Timetable},
     queue::Queue,
     roster::{Roster, SessionId},
+    stations::{Groups, Stations},
 };
 use crate::{
     Learner, LearnerError,
+    board::Published,
     feed::{Batch, Feed},
-    torch_device,
 };
 
 /// Who is asked for unrolls, and how many.
@@ -58,7 +58,7 @@ pub struct Pipeline {
     /// Each open grant's session and size, by ticket.
     open: HashMap<u64, (SessionId, usize)>,
     next_ticket: u64,
-    weights: Weights,
+    weights: Published,
     env_steps: u64,
     /// The weights as actors get them, encoded when the first one needs them.
     encoded: Option<Vec<Chunk>>,
@@ -71,16 +71,14 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(
         Learner { plan, settings, .. }: &Learner,
-        spaces: &Spaces,
+        shape: Shape,
         agents: usize,
-        state_size: usize,
-        weights: Weights,
+        stations: Option<Stations>,
+        weights: Published,
         feed: Sender<Feed>,
-    ) -> Result<Self, LearnerError> {
+    ) -> Self {
         let training = &settings.training;
-        let (length, action_width) = (training.unroll_length as usize, ActionLayout::new(&spaces.action).width());
-        let shape = Shape { length, observation_bytes: spaces.observation.bytes(), action_width, state_size };
-        let share = plan.ranks.iter().map(|rank| rank.batch_size as usize / length).sum();
+        let share = plan.ranks.iter().map(|rank| rank.batch_size as usize / shape.length).sum();
         let demand = if let Some(actors) = training.lockstep_actors {
             let first = plan.ranks[0].first_unroll as usize;
             let (layout, own) = (settings.actors.clone(), first..first + share);
@@ -95,7 +93,6 @@ impl Pipeline {
             Demand::Credits { credits: Credits::new(share, training.max_policy_lag), size }
         };
         let lockstep = training.lockstep_actors.is_some();
-        let policy = plan.inference.first().map(|&device| rljob_agent::policy(settings, spaces, torch_device(device)));
         let mut pipeline = Self {
             shape,
             share,
@@ -106,15 +103,15 @@ impl Pipeline {
             weights: weights.clone(),
             env_steps: 0,
             encoded: None,
-            batcher: policy.transpose()?.map(|policy| Batcher::new(policy, shape, agents, lockstep)),
+            batcher: stations.map(|stations| Batcher::new(stations, shape, agents, lockstep)),
             queue: Queue::new(shape, share, lockstep),
             feed,
         };
         pipeline.publish(weights, 0);
-        Ok(pipeline)
+        pipeline
     }
 
-    pub fn publish(&mut self, weights: Weights, env_steps: u64) {
+    pub fn publish(&mut self, weights: Published, env_steps: u64) {
         match &mut self.demand {
             Demand::Credits { credits, .. } => credits.publish(weights.version),
             Demand::Lockstep { timetable, due } => due.extend(timetable.duties(weights.version)),
@@ -126,19 +123,20 @@ impl Pipeline {
     }
 
     /// Makes every grant that is possible now.
-    pub fn grant(&mut self, roster: &mut Roster) {
+    pub fn grant(&mut self, roster: &mut Roster) -> Result<(), LearnerError> {
         while let Some((id, unrolls, turn)) = self.next_grant(roster) {
             let Some(session) = roster.get(id) else { continue };
-            let Weights { version, values } = &self.weights;
-            if self.batcher.is_none() && session.weights.replace(*version) != Some(*version) {
-                let encode = || chunks::split(&v1::Weights { version: *version, values: pack(values) });
-                session.outbox.send(self.encoded.get_or_insert_with(encode).iter().cloned().map(Message::Weights));
+            let version = Some(self.weights.version);
+            if self.batcher.is_none() && std::mem::replace(&mut session.weights, version) != version {
+                let chunks = self.encoded.take().map_or_else(|| self.weights.chunks(), Ok)?;
+                session.outbox.send(self.encoded.insert(chunks).iter().cloned().map(Message::Weights));
             }
             let grant = Grant { ticket: self.next_ticket, unrolls: unrolls as u32, turn, env_steps: self.env_steps };
             session.outbox.send([Message::Grant(grant)]);
             self.open.insert(self.next_ticket, (id, unrolls));
             self.next_ticket += 1;
         }
+        Ok(())
     }
 
     fn next_grant(&mut self, roster: &mut Roster) -> Option<(SessionId, usize, Option<Turn>)> {
@@ -215,8 +213,13 @@ impl Pipeline {
     }
 
     pub fn infer(&mut self, roster: &mut Roster) -> Result<(), LearnerError> {
+        let inferred = self.batcher.as_mut().and_then(|batcher| batcher.close(&self.weights));
+        inferred.map_or(Ok(()), |inferred| self.answer(inferred, roster))
+    }
+
+    pub fn answer(&mut self, inferred: Result<Groups, Fault>, roster: &mut Roster) -> Result<(), LearnerError> {
         let Some(batcher) = &mut self.batcher else { return Ok(()) };
-        for actions in batcher.infer(&self.weights).map_err(LearnerError::Inference)? {
+        for actions in batcher.answer(inferred.map_err(LearnerError::inference)?) {
             if let Some(session) = self.open.get(&actions.ticket).and_then(|&(id, _)| roster.get(id)) {
                 session.outbox.send([Message::Actions(actions)]);
             }

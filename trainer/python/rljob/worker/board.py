@@ -12,13 +12,15 @@
 import math
 import mmap
 import os
+import warnings
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict
 
 from .actions import Decoder
 from .faults import BadDataError
-from .masks import InfoMask
+from .masks import KEY, InfoMask
 from .observations import Observations, packed_bytes
 from .spaces import Array, Space, describe
 from .tallies import Tallies, as_number
@@ -48,8 +50,11 @@ class Board:
     ) -> None:
         self.mask = InfoMask.find(observation, action, first_info)
         observation = self.mask.space if self.mask else observation
-        self.spaces = {"observation": describe(observation), "action": describe(action)}
+        self.spaces = {"observation": describe(observation, observed=True), "action": describe(action)}
         self.decoder = Decoder(action)
+        self.unmasked = KEY not in (observation.spaces if isinstance(observation, Dict) else ()) and not (
+            first_info and KEY in first_info
+        )
 
         cells = 2 * len(info_keys) + 3 * members
         first_observation = -(-(8 * cells + 4 * members * self.decoder.end) // 64) * 64
@@ -79,6 +84,9 @@ class Board:
         self.totals[member] += reward
         if self.tallies.keys:
             self.tallies.add(info)
+        if self.unmasked and isinstance(info, dict) and KEY in info:
+            self.unmasked = False
+            warnings.warn(f"info[{KEY!r}] is ignored; to use it, have reset give one too", stacklevel=1)
         if ending == CONTINUES:
             self.observe(member, observation, info)
             return False

@@ -51,6 +51,8 @@ def report(error: BaseException, stage: Stage, recipe: Recipe) -> dict[str, str]
             return {"unusable": f"{error} (in {sys.executable})"}
     if stage == Stage.MAKING and (from_gymnasium or isinstance(error, (*MISTAKES, FileNotFoundError))):
         return {"unusable": f"{summary(error)}; check environment.kwargs, environment.wrappers and the code"}
+    if stage == Stage.RESETTING and isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
+        return {"unusable": f"{summary(error)}; write it as reset(self, *, seed=None, options=None)"}
     return {"fault": f"raised {summary(error)}"}
 
 

@@ -9,12 +9,11 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from . import atari, pixels
+from . import atari, pixels, score
 from .layers import Env
 from .recipe import Recipe, UnusableError, load, load_module
-from .score import Score
 from .single import Singles
-from .vector import Vectors
+from .vector import Totals, Vectors
 
 
 def make(recipe: Recipe, seeds: list[int]) -> Singles | Vectors:
@@ -27,7 +26,9 @@ def make(recipe: Recipe, seeds: list[int]) -> Singles | Vectors:
     if all(isinstance(env, VectorEnv) for env in made):
         if recipe.pixels:
             raise UnusableError("environment.pixels does not apply to a VectorEnv; render in the factory")
-        return Vectors([wrap(env, recipe, "gymnasium.wrappers.vector") for env in made], seeds, recipe.info_keys)
+        totals = [Totals(env) for env in made] if recipe.wrappers else []
+        envs = [wrap(env, recipe, "gymnasium.wrappers.vector") for env in totals or made]
+        return Vectors(envs, totals, seeds, recipe.info_keys)
     for env in made:
         if not isinstance(env, gymnasium.Env):
             hint = "; set environment.provider to pettingzoo" if hasattr(env, "possible_agents") else ""
@@ -51,6 +52,8 @@ def registered(recipe: Recipe) -> Callable[..., Env]:
             return gymnasium.make(name, **defaults | kwargs)
         except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
             hint = "" if module else f" If a module registers it, write the id as module:{name}."
+            if "." in name and "_v" in name:
+                hint = " For a PettingZoo task, set environment.provider to pettingzoo."
             raise UnusableError(f"{error}{hint}") from None
 
     return create
@@ -69,16 +72,16 @@ def import_family(name: str) -> None:
             importlib.import_module("ale_py")
 
 
-def prepare(env: Env, recipe: Recipe) -> tuple[Env, Score]:
+def prepare(env: Env, recipe: Recipe) -> tuple[Env, score.Score | None]:
     if recipe.pixels:
         env = pixels.Pixels(env, recipe.pixels)
     elif atari.applies(env, recipe):
         env = atari.preprocess(env, recipe)
-    score = Score(env)
+    env, kept = score.keep(env, bool(recipe.wrappers))
     env = wrap(env, recipe, "gymnasium.wrappers")
     if not isinstance(env, gymnasium.Env):
         raise UnusableError(f"the wrappers returned a {type(env).__name__}, not a Gymnasium Env")
-    return env, score
+    return env, kept
 
 
 def wrap(env: Any, recipe: Recipe, home: str) -> Any:

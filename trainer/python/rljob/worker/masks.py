@@ -21,7 +21,10 @@ def flatten(mask: Any, action: Space) -> Array:
         return np.concatenate([flatten(part, action) for part in mask])
     if mask is None:
         return np.ones(choices(action), np.int8)
-    return np.asarray(mask).ravel().astype(bool).view(np.int8)
+    values = np.asarray(mask).ravel()
+    # A mask that is meant to be added to logits has 0 for what is allowed.
+    allowed: Array = values >= 0 if values.dtype.kind == "f" and (values < 0).any() else values.astype(bool)
+    return allowed.view(np.int8)
 
 
 class InfoMask:

@@ -28,7 +28,7 @@ class Padding:
         self.observation, self.action = next(iter(observations.values())), next(iter(actions.values()))
         self.lengths: dict[Hashable, int] = {}
         self.choices: dict[Hashable, int] = {}
-        if not same(list(observations.values())):
+        if not same(list(observations.values()), observed=True):
             self.pad_observations(observations)
         if not same(list(actions.values())):
             self.pad_actions(actions)

@@ -1,6 +1,9 @@
 """What the user asked for, and finding the code that it names."""
 
+import difflib
 import importlib
+import random
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -37,7 +40,15 @@ class Recipe:
 def load_module(name: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.replace("-", "_").split(".")):
         raise UnusableError(f"{name!r} is not the name of a Python module, such as package.module")
-    return importlib.import_module(name)
+    module = importlib.import_module(name)
+    seed_torch()
+    return module
+
+
+def seed_torch() -> None:
+    """If the user's code has imported it. Python's own generator is seeded by now."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(random.getrandbits(31))
 
 
 def load(reference: str) -> Callable[..., Any]:
@@ -48,7 +59,9 @@ def load(reference: str) -> Callable[..., Any]:
     found: Any = load_module(module)
     for name in path.split("."):
         if not hasattr(found, name):
-            raise UnusableError(f"the module {module} has no {path!r}; correct the name")
+            close = difflib.get_close_matches(name, dir(found), n=1)
+            fix = f"did you mean {close[0]}?" if close else "correct the name"
+            raise UnusableError(f"the module {module} has no {path!r}; {fix}")
         found = getattr(found, name)
     if not callable(found):
         raise UnusableError(f"{reference} is not a function or class")

@@ -3,46 +3,60 @@
 import math
 from typing import Any
 
+from gymnasium import Wrapper
 from gymnasium.wrappers import RecordEpisodeStatistics
 
 from . import atari
 from .board import unpack
-from .layers import Env, wrappers
+from .layers import Env, replace, wrappers
 from .tallies import as_number
 
 
-def scored_layer(env: Env) -> Env:
-    """An Atari game's emulator, else where a factory records episode statistics, else the top."""
-    if atari.is_game(env):
-        return env.unwrapped
+def keep(env: Env, will_be_wrapped: bool) -> tuple[Env, "Score | None"]:
+    """Scores an Atari game's emulator, else where a factory records episode statistics, else the top.
+
+    With nothing above that layer, the rewards that training sees are the score.
+    """
     recorded = [layer.env for layer in wrappers(env) if isinstance(layer, RecordEpisodeStatistics)]
-    return recorded[-1] if recorded else env
+    layer = env.unwrapped if atari.is_game(env) else recorded[-1] if recorded else env
+    if layer is env and not will_be_wrapped:
+        return env, None
+    score = Score(layer)
+    return replace(env, layer, score), score
 
 
-class Score:
-    """An episode lasts until the scored layer is reset, so a wrapper that ends one at a lost life does not split it.
+class Score(Wrapper[Any, Any, Any, Any]):
+    """An episode lasts until this layer is reset, so a wrapper that ends one at a lost life does not split it.
 
-    It takes over that layer's methods. As a wrapper, it would hide the layer's attributes from those above.
+    Wrappers above still reach the attributes of the layer beneath.
     """
 
     def __init__(self, env: Env) -> None:
-        layer: Any = scored_layer(env)
-        self.inner_step, self.inner_reset = layer.step, layer.reset
-        layer.step, layer.reset = self.step, self.reset
+        super().__init__(env)
         self.running = 0.0
         self.finished: float | None = None
+        self.own_names = set(dir(self))
 
-    def step(self, action: Any) -> Any:
-        result = unpack(self.inner_step(action), 5, "step")
+    def __getattr__(self, name: str) -> Any:
+        if "env" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("own_names", [name]):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.env, name, value)
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        result = unpack(self.env.step(*args, **kwargs), 5, "step")
         number = result[1] if type(result[1]) is float else as_number(result[1])
-        self.running += math.nan if number is None else number
+        vars(self)["running"] += math.nan if number is None else number
         return result
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
-        self.finished = (self.finished or 0.0) + self.running
-        result = self.inner_reset(*args, **kwargs)
-        self.running = 0.0
-        return result
+        self.finished, self.running = (self.finished or 0.0) + self.running, 0.0
+        return self.env.reset(*args, **kwargs)
 
     def take_return(self, otherwise: float) -> float:
         """NaN if the episode goes on. `otherwise` serves when only a wrapper makes the rewards numbers."""

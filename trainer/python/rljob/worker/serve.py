@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol, TextIO
 
 from . import faults
-from .recipe import Recipe
+from .recipe import Recipe, seed_torch
 
 if TYPE_CHECKING:
     from .board import Board
@@ -98,4 +98,5 @@ def make(recipe: Recipe, seeds: list[int]) -> Runner:
     np.random.seed(seeds[0])
     module = {"gymnasium": ".gym", "envpool": ".pool", "pettingzoo": ".zoo"}[recipe.provider]
     runner: Runner = importlib.import_module(module, __package__).make(recipe, seeds)
+    seed_torch()
     return runner

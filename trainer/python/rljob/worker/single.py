@@ -9,11 +9,11 @@ from .spaces import shared
 class Singles:
     agents = 1
 
-    def __init__(self, made: list[tuple[Env, Score]], seeds: list[int], info_keys: list[str]) -> None:
+    def __init__(self, made: list[tuple[Env, Score | None]], seeds: list[int], info_keys: list[str]) -> None:
         self.envs = [env for env, _ in made]
         self.scores = [score for _, score in made]
         self.seeds, self.info_keys = seeds, info_keys
-        self.observation = shared([env.observation_space for env in self.envs])
+        self.observation = shared([env.observation_space for env in self.envs], observed=True)
         self.action = shared([env.action_space for env in self.envs])
 
     def start(self, memory: int) -> Board:
@@ -29,7 +29,8 @@ class Singles:
                     first_info=info,
                 )
             self.board.observe(member, observation, info)
-            self.scores[member].take_return(0.0)
+            if score := self.scores[member]:
+                score.take_return(0.0)
         return self.board
 
     def step(self, first: int, end: int) -> None:
@@ -38,7 +39,8 @@ class Singles:
             env = self.envs[member]
             if board.record(member, *unpack(env.step(action), 5, "step")):
                 board.observe(member, *unpack(env.reset(), 2, "reset"))
-                board.report_return(member, self.scores[member].take_return(board.outcomes[3 * member + 2]))
+                if score := self.scores[member]:
+                    board.report_return(member, score.take_return(board.outcomes[3 * member + 2]))
 
     def close(self) -> None:
         for env in self.envs:

@@ -38,13 +38,15 @@ def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
         yield path, space
 
 
-def describe(space: Space) -> dict[str, Any]:
+def describe(space: Space, observed: bool = False) -> dict[str, Any]:
+    """Of an observation's bounds the model uses only those of bytes. The rest may differ, as when data sets them."""
     if isinstance(space, spaces.Dict):
-        return {"dict": [[str(key), describe(child)] for key, child in children(space)]}
+        return {"dict": [[str(key), describe(child, observed)] for key, child in children(space)]}
     if isinstance(space, spaces.Tuple):
-        return {"tuple": [describe(child) for _, child in children(space)]}
+        return {"tuple": [describe(child, observed) for _, child in children(space)]}
     if isinstance(space, spaces.Box):
-        bounds = {"low": bound(space.low), "high": bound(space.high)}
+        unused = observed and space.dtype != np.uint8
+        bounds = {"low": [None] if unused else bound(space.low), "high": [None] if unused else bound(space.high)}
         return {"box": {"dtype": np.dtype(space.dtype).name, "shape": list(map(int, space.shape)) or [1], **bounds}}
     if isinstance(space, spaces.Discrete):
         return {"discrete": int(space.n)}
@@ -65,15 +67,19 @@ def bound(values: Array) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in distinct.tolist()]
 
 
-def same(candidates: Sequence[Space]) -> bool:
-    first = candidates[0]
-    return all(describe(other) == describe(first) and other == first for other in candidates[1:])
+def same(candidates: Sequence[Space], observed: bool = False) -> bool:
+    def facts(space: Space) -> object:
+        return describe(space, observed), [np.asarray(start_of(leaf)).tolist() for _, leaf in leaves(space)]
+
+    first = facts(candidates[0])
+    return all(facts(other) == first for other in candidates[1:])
 
 
-def shared(candidates: Sequence[Space]) -> Space:
+def shared(candidates: Sequence[Space], observed: bool = False) -> Space:
     """The space that all copies of an environment have."""
-    if not same(candidates):
-        raise UnusableError("its copies have different spaces; give them all the same")
+    for other in candidates[1:]:
+        if not same([candidates[0], other], observed):
+            raise UnusableError(f"its copies must have one space, but have {candidates[0]!s:.200} and {other!s:.200}")
     return candidates[0]
 
 

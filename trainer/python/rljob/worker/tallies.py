@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+# Steps, after which a key that has not come may be misspelt.
+PATIENCE = 5000
+
 
 def as_number(value: Any) -> float | None:
     if isinstance(value, int | float):
@@ -32,15 +35,20 @@ class Tallies:
 
     def __init__(self, keys: list[str], cells: "memoryview[float]") -> None:
         self.keys, self.cells = keys, cells
+        self.unseen, self.steps = set(keys), 0
 
     def clear(self) -> None:
         for cell in range(len(self.cells)):
             self.cells[cell] = 0.0
 
     def add(self, info: Any) -> None:
+        self.steps += 1
+        if self.steps == PATIENCE and self.unseen:
+            warnings.warn(f"no step so far has had {sorted(self.unseen)} of environment.infoKeys", stacklevel=1)
         for index, key in enumerate(self.keys):
             if (value := look_up(info, key)) is None:
                 continue
+            self.unseen.discard(key)
             number = as_number(value)
             if number is None or not math.isfinite(number):
                 warnings.warn(f"info[{key!r}] is left out of its mean where it is not a finite number", stacklevel=1)

@@ -6,7 +6,7 @@ A vector environment can only be stepped whole, so it counts as one environment 
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from .board import Board, unpack
 from .faults import BadDataError
@@ -45,14 +45,33 @@ def info_of(infos: Any, index: int) -> dict[str, Any]:
     return own
 
 
+class Totals(VectorWrapper):
+    """Sums each part's rewards beneath the user's wrappers."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.running = np.zeros(env.num_envs)
+
+    def step(self, actions: Any) -> Any:
+        result = unpack(self.env.step(actions), 5, "step")
+        self.running += result[1]
+        return result
+
+    def take(self, part: int) -> float:
+        total, self.running[part] = float(self.running[part]), 0.0
+        return total
+
+
 class Vectors:
-    def __init__(self, envs: list[Any], seeds: list[int], info_keys: list[str]) -> None:
-        self.envs, self.seeds, self.info_keys = envs, seeds, info_keys
+    """`totals` has one for each environment, or none at all."""
+
+    def __init__(self, envs: list[Any], totals: list[Totals], seeds: list[int], info_keys: list[str]) -> None:
+        self.envs, self.totals, self.seeds, self.info_keys = envs, totals, seeds, info_keys
         self.agents = int(envs[0].num_envs)
         if any(env.num_envs != self.agents for env in envs):
             raise UnusableError("its copies differ in num_envs; give them all the same")
         self.mode = mode_of(envs[0])
-        self.observation = shared([env.single_observation_space for env in envs])
+        self.observation = shared([env.single_observation_space for env in envs], observed=True)
         self.action = shared([env.single_action_space for env in envs])
         self.resetting: set[int] = set()
 
@@ -101,6 +120,8 @@ class Vectors:
                     self.resetting.add(member)
                 else:
                     ended[part] = True
+            if done and self.totals:
+                board.report_return(member, self.totals[first_member // self.agents].take(part))
         if ended.any():
             observations, infos = unpack(env.reset(options={"reset_mask": ended.copy()}), 2, "reset")
             for part in np.flatnonzero(ended).tolist():

@@ -1,10 +1,11 @@
 """Steps PettingZoo's parallel environments. Each possible agent has a member's place, present or not."""
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from pettingzoo import AECEnv
+from pettingzoo.utils import BaseParallelWrapper
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from .board import Board, unpack
@@ -12,6 +13,7 @@ from .faults import BadDataError
 from .padding import Padding
 from .recipe import Recipe, UnusableError, load, load_module
 from .spaces import shared
+from .tallies import as_number
 
 
 def make(recipe: Recipe, seeds: list[int]) -> "Parallels":
@@ -20,13 +22,15 @@ def make(recipe: Recipe, seeds: list[int]) -> "Parallels":
     create = load(recipe.factory) if recipe.factory else getattr(load_module(recipe.id or ""), "parallel_env", None)
     if create is None:
         raise UnusableError("the module has no parallel_env; name one whose agents act at once, or a factory")
-    envs = []
+    envs, totals = [], []
     for _ in seeds:
         env = parallel(create(**copy.deepcopy(recipe.kwargs)))
+        if recipe.wrappers:
+            totals.append(env := Totals(env))
         for wrapper in recipe.wrappers:
             env = load(wrapper["name"])(env, **copy.deepcopy(wrapper["kwargs"]))
         envs.append(env)
-    return Parallels(envs, seeds, recipe.info_keys)
+    return Parallels(envs, totals, seeds, recipe.info_keys)
 
 
 def parallel(env: Any) -> Any:
@@ -39,15 +43,43 @@ def parallel(env: Any) -> Any:
     return env
 
 
+def by_agent(result: Any, count: int, method: str) -> Any:
+    for part in unpack(result, count, method):
+        if not isinstance(part, Mapping):
+            raise BadDataError(f"a {type(part).__name__} from {method}, where each value is a dictionary by agent")
+    return result
+
+
+class Totals(BaseParallelWrapper[Any, Any, Any]):
+    """Sums each agent's rewards beneath the user's wrappers."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.running: dict[Hashable, float] = {}
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        self.running.clear()
+        return self.env.reset(*args, **kwargs)
+
+    def step(self, actions: Any) -> Any:
+        result = by_agent(self.env.step(actions), 5, "step")
+        for agent in actions:
+            if (reward := as_number(result[1].get(agent))) is not None:
+                self.running[agent] = self.running.get(agent, 0.0) + reward
+        return result
+
+
 class Parallels:
-    def __init__(self, envs: list[Any], seeds: list[int], info_keys: list[str]) -> None:
-        self.envs, self.seeds, self.info_keys = envs, seeds, info_keys
+    """`totals` has one for each environment, or none at all."""
+
+    def __init__(self, envs: list[Any], totals: list[Totals], seeds: list[int], info_keys: list[str]) -> None:
+        self.envs, self.totals, self.seeds, self.info_keys = envs, totals, seeds, info_keys
         self.places: dict[Hashable, int] = {agent: place for place, agent in enumerate(envs[0].possible_agents)}
         self.agents = len(self.places)
         if any(list(env.possible_agents) != list(self.places) for env in envs):
             raise UnusableError("its copies differ in possible_agents; give them all the same")
         self.padding = Padding(
-            {agent: shared([env.observation_space(agent) for env in envs]) for agent in self.places},
+            {agent: shared([env.observation_space(agent) for env in envs], observed=True) for agent in self.places},
             {agent: shared([env.action_space(agent) for env in envs]) for agent in self.places},
         )
         self.present: list[list[Hashable]] = [[] for _ in envs]
@@ -68,7 +100,7 @@ class Parallels:
         return self.board
 
     def reset(self, env: Any, seed: int | None) -> Any:
-        result = unpack(env.reset(seed=seed), 2, "reset")
+        result = by_agent(env.reset(seed=seed), 2, "reset")
         if not env.agents:
             raise BadDataError("no agents from reset")
         return result
@@ -94,7 +126,9 @@ class Parallels:
         env, board, acting, first_member = self.envs[index], self.board, self.present[index], index * self.agents
         rows = board.decoder.each(board.actions[first_member : first_member + self.agents])
         actions = {agent: self.padding.action_of(agent, rows[self.places[agent]]) for agent in acting}
-        observations, rewards, terminations, truncations, infos = unpack(env.step(dict(actions)), 5, "step")
+        observations, rewards, terminations, truncations, infos = by_agent(env.step(dict(actions)), 5, "step")
+        if rewards and not any(agent in self.places for agent in rewards):
+            raise BadDataError(f"rewards for {list(rewards)!r:.60}, none of which is among its possible_agents")
         remaining = [agent for agent in env.agents if not (terminations.get(agent) or truncations.get(agent))]
         for agent, place in self.places.items():
             if agent not in actions:
@@ -105,7 +139,9 @@ class Parallels:
             terminated = terminations.get(agent, False) or not (truncated or agent in remaining)
             observation = None if terminated else self.seen(agent, observations)
             info = self.padding.info_of(agent, infos.get(agent))
-            board.record(first_member + place, observation, rewards.get(agent, 0.0), terminated, truncated, info)
+            over = board.record(first_member + place, observation, rewards.get(agent, 0.0), terminated, truncated, info)
+            if over and self.totals and agent in self.totals[index].running:
+                board.report_return(first_member + place, self.totals[index].running.pop(agent))
 
         self.present[index] = [agent for agent in remaining if agent in actions]
         if remaining:

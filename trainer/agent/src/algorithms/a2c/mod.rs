@@ -1,15 +1,15 @@
 //! A2C, the synchronous form of Mnih et al. (2016): one on-policy actor-critic step for each batch.
 
-use rljob_core::unrolls::Unrolls;
 use rljob_crds::settings::{ActorCritic, Settings};
 use rljob_torch::Collective;
+use tch::Tensor;
 
 use super::{Algorithm, Share, report};
 use crate::{
     agent::{Position, Update},
     batch::Batch,
     error::Result,
-    figures::Figures,
+    figures::Moments,
     gradient::Accumulator,
     losses::{Costs, Targets, actor_critic, policy_gradient},
     model::Model,
@@ -31,22 +31,21 @@ impl Objective {
         Ok(Self { settings: settings.clone(), trace, gradient: Accumulator::new(model)? })
     }
 
-    /// Leaves these unrolls' part of the batch's gradient in `gradient`, and returns their sums for the normalisers.
-    pub fn differentiate(&mut self, model: &Model, unrolls: &Unrolls, env_steps: u64) -> Result<Vec<f64>> {
-        let costs = Costs::at(&self.settings.loss, env_steps);
-        let batch = Batch::new(model, &self.settings.training, unrolls)?;
-        let mut figures = Figures::absent(batch.absent());
+    /// Leaves this share's part of the batch's gradient in `gradient`, and returns its [gauges](Model::gauges).
+    pub fn differentiate(&mut self, model: &Model, batch: &Batch<'_>, env_steps: u64) -> Result<Vec<Tensor>> {
+        let (costs, mut moments) = (Costs::at(&self.settings.loss, env_steps), Moments::new(model.device)?);
         self.gradient.begin(self.settings.training.batch_size as usize)?;
         for range in batch.micro_batches() {
             let (now, steps) = batch.replay(model, range, Mode::Training)?;
-            let estimates = gae(&steps, self.trace);
-            figures.record(&steps, &estimates);
+            let estimates = gae(&steps, self.trace)?;
+            moments.record(&steps, &estimates)?;
             let targets = Targets::new(model, &estimates)?;
             let loss = actor_critic(policy_gradient(&now.log_probs, &targets.advantages)?, &now, &targets, costs)?;
             self.gradient.add(model, &loss)?;
         }
-        self.gradient.note(model, &figures)?;
-        model.measure(&batch.observations, figures.targets())
+        self.gradient.count(batch.observations.len(), batch.absent())?;
+        self.gradient.note(&moments)?;
+        model.gauges(&moments)
     }
 }
 
@@ -57,24 +56,26 @@ pub struct A2c {
 
 impl A2c {
     pub fn new(settings: &Settings, own: &ActorCritic, model: &Model) -> Result<Self> {
-        let optimiser = Optimiser::new(&settings.training, &model.parameters.flat)?;
+        let optimiser = Optimiser::new(&settings.training, model)?;
         Ok(Self { objective: Objective::new(settings, own, model)?, optimiser })
     }
 
-    /// The other half: from the objective's gradient and the sums for the normalisers, to new weights.
+    /// The other half: from the objective's gradient to new weights. `sums` turns the gauges into the normalisers'.
     pub fn descend(
         &mut self,
         model: &mut Model,
-        sums: Vec<f64>,
+        gauges: &[Tensor],
+        sums: impl FnOnce(&Model, &[f64]) -> Vec<f64>,
         position: Position,
         ranks: &mut dyn Collective,
     ) -> Result<Update> {
         let Objective { settings, gradient, .. } = &mut self.objective;
         gradient.reduce(ranks)?;
         let rate = settings.training.learning_rate.at(position.env_steps);
-        let outcome = self.optimiser.step(&mut model.parameters.flat, gradient, rate)?;
+        let reading = self.optimiser.read(gradient, gauges)?;
+        let outcome = self.optimiser.step(&mut model.parameters.flat, gradient, &reading, rate)?;
         if outcome.skipped.is_none() {
-            model.renormalise(sums, ranks)?;
+            model.renormalise(sums(model, &reading.gauges), ranks)?;
         }
         let explained_variance = outcome.figures.explained_variance();
         Ok(report(settings, position, outcome, explained_variance))
@@ -83,7 +84,9 @@ impl A2c {
 
 impl Algorithm for A2c {
     fn update(&mut self, model: &mut Model, share: Share<'_>, ranks: &mut dyn Collective) -> Result<Update> {
-        let sums = self.objective.differentiate(model, share.unrolls, share.position.env_steps)?;
-        self.descend(model, sums, share.position, ranks)
+        let training = self.objective.settings.training.clone();
+        let batch = Batch::new(model, &training, share.unrolls)?;
+        let gauges = self.objective.differentiate(model, &batch, share.position.env_steps)?;
+        self.descend(model, &gauges, |model, gauges| model.measure(&batch.observations, gauges), share.position, ranks)
     }
 }

@@ -9,7 +9,7 @@ use rljob_core::{
 };
 use rljob_crds::settings::{self, Settings};
 use rljob_torch::{Alone, Collective};
-use tch::Device;
+use tch::{Device, Tensor};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
@@ -18,9 +18,11 @@ use super::{
 };
 use crate::{
     agent::{Position, Update},
+    batch::Batch,
     dropout::Dropout,
     error::{AgentError, Result},
     figures::Figures,
+    host,
     model::Model,
     network::Network,
     policy::{Choice, SmallPolicy, TorchPolicy},
@@ -41,7 +43,7 @@ impl Algorithm for Server {
         let (figures, sums) = gradient.statistics.split_at(Figures::SIZE);
         let objective = &mut self.0.objective;
         objective.gradient.import(objective.settings.training.batch_size as usize, &gradient.values, figures)?;
-        self.0.descend(model, sums.to_vec(), position, &mut Alone)
+        self.0.descend(model, &[], |_, _| sums.to_vec(), position, &mut Alone)
     }
 }
 
@@ -53,13 +55,13 @@ struct Worker {
     objective: Objective,
 }
 
-/// A policy on the CPU that also differentiates A3C's loss over one whole batch.
-pub fn gradient_source(settings: &Settings, spaces: &Spaces) -> Result<Box<dyn GradientSource>> {
+/// A policy that also differentiates A3C's loss over one whole batch.
+pub fn gradient_source(settings: &Settings, spaces: &Spaces, device: Device) -> Result<Box<dyn GradientSource>> {
     let settings::Algorithm::A3c(own) = &settings.algorithm else {
         return Err(AgentError::Model("actors compute gradients only with algorithm.a3c".into()));
     };
-    let torch = TorchPolicy::new(Network::new(settings, spaces, Device::Cpu)?, Choice::Draw, Device::Cpu)?;
-    let small = SmallPolicy::suits(&torch.model.network).then(|| Network::new(settings, spaces, Device::Cpu));
+    let torch = TorchPolicy::new(Network::new(settings, spaces, device)?, Choice::Draw, device)?;
+    let small = SmallPolicy::suits(&torch.model.network, device).then(|| Network::new(settings, spaces, device));
     let small = small.transpose()?.map(|network| SmallPolicy::new(network, Choice::Draw));
     let objective = Objective::new(settings, own, &torch.model)?;
     Ok(Box::new(Worker { torch, small, objective }))
@@ -92,7 +94,10 @@ impl GradientSource for Worker {
         WrongSize::check("the batch", unrolls.steps(), self.objective.settings.training.batch_size as usize)?;
         // Nothing but its data tells this actor from the others.
         Dropout::new(&self.objective.settings).seed(env_steps, xxh3_64(bytemuck::cast_slice(&unrolls.log_probs)));
-        let sums = self.objective.differentiate(&self.torch.model, unrolls, env_steps)?;
+        let (model, training) = (&self.torch.model, self.objective.settings.training.clone());
+        let batch = Batch::new(model, &training, unrolls)?;
+        let gauges = self.objective.differentiate(model, &batch, env_steps)?;
+        let sums = model.measure(&batch.observations, &host::read(&Tensor::f_cat(&gauges, 0)?)?);
         self.torch.model.parameters.buffers.restore()?;
         let (values, figures) = self.objective.gradient.export()?;
         Ok(Gradient { values, statistics: [figures, sums].concat() })

@@ -8,7 +8,7 @@ use crate::{
     agent::Update,
     batch::Batch,
     error::Result,
-    figures::Figures,
+    figures::Moments,
     gradient::Accumulator,
     losses::{Costs, Targets, actor_critic, policy_gradient},
     model::Model,
@@ -32,7 +32,7 @@ impl Impala {
             trace: Trace { discount: settings.loss.discount, lambda: own.lambda },
             ceilings: Ceilings { rho: own.rho_clip, c: own.c_clip },
             gradient: Accumulator::new(model)?,
-            optimiser: Optimiser::new(&settings.training, &model.parameters.flat)?,
+            optimiser: Optimiser::new(&settings.training, model)?,
         })
     }
 }
@@ -43,23 +43,25 @@ impl Algorithm for Impala {
         let costs = Costs::at(&self.settings.loss, env_steps);
         let batch = Batch::new(model, training, share.unrolls)?;
 
-        let mut figures = Figures::absent(batch.absent());
+        let mut moments = Moments::new(model.device)?;
         self.gradient.begin(training.batch_size as usize)?;
         for range in batch.micro_batches() {
             let (now, steps) = batch.replay(model, range, Mode::Training)?;
-            let estimates = vtrace(&steps, self.trace, self.ceilings);
+            let estimates = vtrace(&steps, self.trace, self.ceilings)?;
             let targets = Targets::new(model, &estimates)?;
             let policy = policy_gradient(&now.log_probs, &targets.advantages)?;
             self.gradient.add(model, &actor_critic(policy, &now, &targets, costs)?)?;
-            figures.record(&steps, &estimates);
+            moments.record(&steps, &estimates)?;
         }
-        self.gradient.note(model, &figures)?;
+        self.gradient.count(batch.observations.len(), batch.absent())?;
+        self.gradient.note(&moments)?;
         self.gradient.reduce(ranks)?;
 
         let rate = training.learning_rate.at(env_steps);
-        let outcome = self.optimiser.step(&mut model.parameters.flat, &self.gradient, rate)?;
+        let reading = self.optimiser.read(&self.gradient, &model.gauges(&moments)?)?;
+        let outcome = self.optimiser.step(&mut model.parameters.flat, &self.gradient, &reading, rate)?;
         if outcome.skipped.is_none() {
-            model.renormalise(model.measure(&batch.observations, figures.targets())?, ranks)?;
+            model.renormalise(model.measure(&batch.observations, &reading.gauges), ranks)?;
         }
         let explained_variance = outcome.figures.explained_variance();
         Ok(report(&self.settings, share.position, outcome, explained_variance))

@@ -6,11 +6,13 @@
 
 mod loss;
 mod minibatches;
+mod survey;
 
 use minibatches::{Deal, Minibatch};
 use rljob_core::seed::{Key, Purpose};
 use rljob_crds::settings::{self, Settings};
 use rljob_torch::Collective;
+use survey::{Anchor, Survey};
 use tch::Tensor;
 
 use super::{Algorithm, Share, report};
@@ -19,14 +21,13 @@ use crate::{
     batch::Batch,
     distribution::{Distribution, Outputs},
     error::{AgentError, Result},
-    figures::{Figure, Figures, not_finite},
+    figures::{Figure, Figures},
     gradient::{Accumulator, Term},
     losses::{Costs, Targets, actor_critic},
     model::Model,
     network::Mode,
     normaliser::Sums,
     optimiser::{Optimiser, Outcome},
-    returns::{Ceilings, Estimate, Trace, gae, vtrace},
 };
 
 pub struct Ppo {
@@ -36,23 +37,6 @@ pub struct Ppo {
     kl_cost: Option<f64>,
     gradient: Accumulator,
     optimiser: Optimiser,
-}
-
-/// A rank's share as the weights saw it before the first step.
-#[derive(Default)]
-struct Survey {
-    estimates: Vec<Estimate>,
-    figures: Figures,
-    /// For each micro-batch.
-    log_probs: Vec<Tensor>,
-    outputs: Vec<Outputs>,
-}
-
-/// What stays fixed through an update's epochs, for each present step of the share.
-struct Anchor {
-    targets: Targets,
-    log_probs: Tensor,
-    outputs: Outputs,
 }
 
 impl Ppo {
@@ -70,41 +54,9 @@ impl Ppo {
                 deal.steps / run
             )));
         }
-        let (gradient, optimiser) = (Accumulator::new(model)?, Optimiser::new(training, &model.parameters.flat)?);
+        let (gradient, optimiser) = (Accumulator::new(model)?, Optimiser::new(training, model)?);
         let kl_cost = own.kl_penalty.as_ref().map(|penalty| penalty.initial_cost);
         Ok(Self { settings: settings.clone(), own: own.clone(), deal, kl_cost, gradient, optimiser })
-    }
-
-    fn survey(&self, model: &Model, batch: &Batch<'_>) -> Result<Survey> {
-        let _guard = tch::no_grad_guard();
-        let trace = Trace { discount: self.settings.loss.discount, lambda: self.own.lambda };
-        let mut survey = Survey { figures: Figures::absent(batch.absent()), ..Survey::default() };
-        for range in batch.micro_batches() {
-            let (old, steps) = batch.replay(model, range, Mode::Evaluation)?;
-            let estimates = match self.settings.training.max_policy_lag {
-                0 => gae(&steps, trace),
-                _ => vtrace(&steps, trace, Ceilings { rho: 1., c: 1. }),
-            };
-            survey.figures.record(&steps, &estimates);
-            survey.estimates.extend(estimates);
-            survey.log_probs.push(old.log_probs);
-            survey.outputs.push(old.outputs);
-        }
-        Ok(survey)
-    }
-
-    /// `advantages` are those of the whole batch. A share with no present step has no anchor.
-    fn anchor(&self, model: &Model, survey: &Survey, advantages: Sums) -> Result<Option<Anchor>> {
-        let Some(first) = survey.outputs.first() else { return Ok(None) };
-        let targets = if self.own.normalize_advantages {
-            let (mean, deviation) = (advantages.mean(), advantages.variance().sqrt() + 1e-8);
-            Targets::with_advantages(model, &survey.estimates, |advantage| (advantage - mean) / deviation)?
-        } else {
-            Targets::new(model, &survey.estimates)?
-        };
-        let values = Tensor::f_cat(&survey.outputs.iter().map(|outputs| &outputs.values).collect::<Vec<_>>(), 1)?;
-        let outputs = Outputs { values, log_stds: first.log_stds.as_ref().map(Tensor::shallow_clone) };
-        Ok(Some(Anchor { targets, log_probs: Tensor::f_cat(&survey.log_probs, 0)?, outputs }))
     }
 
     /// The loss over some of the share's steps, of which at least one is present.
@@ -139,7 +91,7 @@ impl Ppo {
     fn epoch(
         &mut self,
         model: &mut Model,
-        (batch, anchor): (&Batch<'_>, Option<&Anchor>),
+        (batch, survey): (&Batch<'_>, &mut Survey),
         minibatches: &[Minibatch],
         env_steps: u64,
         ranks: &mut dyn Collective,
@@ -149,18 +101,20 @@ impl Ppo {
         let (mut figures, mut norms) = (Figures::default(), Sums::default());
         for Minibatch { size, own } in minibatches {
             self.gradient.begin(*size)?;
-            let mut counted = Figures::default();
+            let present = |steps: &[usize]| steps.iter().filter(|&&step| batch.is_present(step)).count();
             for steps in own.chunks(batch.micro_batch_size()) {
-                let present = steps.iter().filter(|&&step| batch.is_present(step)).count();
-                counted[Figure::Steps] += present as f64;
-                counted[Figure::Absent] += (steps.len() - present) as f64;
-                if let Some(anchor) = anchor.filter(|_| present > 0) {
+                if let Some(anchor) = survey.anchor.as_ref().filter(|_| present(steps) > 0) {
                     self.gradient.add(model, &self.loss(model, batch, anchor, steps, costs)?)?;
                 }
             }
-            self.gradient.note(model, &counted)?;
+            self.gradient.count(present(own), own.len() - present(own))?;
             self.gradient.reduce(ranks)?;
-            let step = self.optimiser.step(&mut model.parameters.flat, &self.gradient, rate)?;
+            let reading = self.optimiser.read(&self.gradient, &survey.gauges(model)?)?;
+            // Before the first step, so that bad data costs none at all.
+            if let Some(cause) = survey.hear(&reading.gauges, self.deal.steps)? {
+                return Ok(Outcome { skipped: Some(cause), ..Outcome::default() });
+            }
+            let step = self.optimiser.step(&mut model.parameters.flat, &self.gradient, &reading, rate)?;
             if step.skipped.is_some() {
                 return Ok(step);
             }
@@ -171,47 +125,25 @@ impl Ppo {
     }
 }
 
-/// The figures and the advantages of the whole batch.
-fn pool(survey: &Survey, ranks: &mut dyn Collective) -> Result<(Figures, Sums)> {
-    let mut own = Sums::default();
-    survey.estimates.iter().for_each(|estimate| own.add(estimate.advantage));
-    let mut sums = [0.; Figures::SIZE + 2];
-    sums[..Figures::SIZE].copy_from_slice(&survey.figures.0);
-    sums[Figures::SIZE..].copy_from_slice(&[own.values, own.squares]);
-    ranks.sum(&mut sums)?;
-    let [figures @ .., values, squares] = sums;
-    let figures = Figures(figures);
-    Ok((figures, Sums { count: figures[Figure::Steps], values, squares }))
-}
-
 impl Algorithm for Ppo {
     fn update(&mut self, model: &mut Model, share: Share<'_>, ranks: &mut dyn Collective) -> Result<Update> {
         let (training, position) = (self.settings.training.clone(), share.position);
-        let batch = Batch::new(model, &training, share.unrolls)?;
-        let survey = self.survey(model, &batch)?;
-        let (whole, advantages) = pool(&survey, ranks)?;
-        // Checked ahead of the epochs, so that bad data costs no step at all.
-        whole.check_steps(self.deal.steps)?;
-        let squares = advantages.squares + whole[Figure::SquaredTargets];
-        if !squares.is_finite() {
-            let skipped = Some(not_finite("a return", squares, "rewards and observations"));
-            return Ok(Update { skipped, metrics: Vec::new() });
-        }
-        let anchor = self.anchor(model, &survey, advantages)?;
+        let batch = Batch::new(model, &training, share.unrolls)?.resident(model)?;
+        let mut survey = Survey::new(&self.settings, &self.own, model, &batch, ranks)?;
 
         let key = Key::new(training.seed, Purpose::Minibatches).child(position.updates);
         let first_step = share.first_unroll * training.unroll_length as usize;
         let mut last = Outcome::default();
         for epoch in 0..self.own.epochs {
             let minibatches = self.deal.epoch(key.child(epoch.into()), first_step..first_step + share.unrolls.steps());
-            last = self.epoch(model, (&batch, anchor.as_ref()), &minibatches, position.env_steps, ranks)?;
+            last = self.epoch(model, (&batch, &mut survey), &minibatches, position.env_steps, ranks)?;
             if last.skipped.is_some() {
-                return Ok(report(&self.settings, position, last, whole.explained_variance()));
+                return Ok(report(&self.settings, position, last, survey.whole.explained_variance()));
             }
         }
-        model.renormalise(model.measure(&batch.observations, survey.figures.targets())?, ranks)?;
+        model.renormalise(model.measure(&batch.observations, &survey.own), ranks)?;
 
-        let figures = last.figures;
+        let (figures, whole) = (last.figures, survey.whole);
         let mut update = report(&self.settings, position, last, whole.explained_variance());
         update.metrics.push(("losses/clipfrac", figures.mean(Figure::Clipped)));
         update.metrics.push(("losses/lag_kl", whole.mean(Figure::ApproxKl)));

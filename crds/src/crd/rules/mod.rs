@@ -1,6 +1,8 @@
 //! The rules that span fields, in CEL. The API server runs them from the CRD, and [`crate::validate`] runs the same
 //! text. Paths start below `spec`.
 
+mod placement;
+
 use std::fmt::Display;
 
 use serde::Serialize;
@@ -37,7 +39,8 @@ pub fn on_the_job() -> Vec<Rule> {
 }
 
 pub fn on_the_spec() -> Vec<Rule> {
-    let groups = [environment(), choices(), batches(), schedules(), placement(), a3c(), deterministic(), edits()];
+    let groups =
+        [environment(), choices(), batches(), schedules(), placement::rules(), a3c(), deterministic(), edits()];
     groups.into_iter().flatten().collect()
 }
 
@@ -106,6 +109,16 @@ fn choices() -> Vec<Rule> {
             "model.encoder",
             format!("{} && {} != 'auto'", has("model.encoderFile"), get("model.encoder", "'auto'")),
             "has no effect beside model.encoderFile; remove one of the two",
+        ),
+        refuse(
+            "model.activation",
+            format!(
+                "{} && {} && size({}) == 0",
+                has("model.activation"),
+                has("model.encoderFile"),
+                get("model.hidden", "[]")
+            ),
+            "has no effect, since no hidden layers follow model.encoderFile; list some in model.hidden, or remove it",
         ),
         refuse(
             "stop",
@@ -205,41 +218,14 @@ fn schedule(value: &str) -> [Rule; 4] {
     ]
 }
 
-fn placement() -> Vec<Rule> {
-    let (gpus, device) = (get("learners.gpus", 0), get("inference.device", "'auto'"));
-    let on_actor = format!("({} == 'actor' || {})", get("inference.location", "''"), has("algorithm.a3c"));
-    vec![
-        refuse(
-            "learners.cpuRanks",
-            format!("{} > 1 && {gpus} > 0", get("learners.cpuRanks", 1)),
-            "has no effect with GPUs, where each training GPU is one rank; remove it, or set learners.gpus to 0",
-        ),
-        refuse(
-            "inference.device",
-            format!("{on_actor} && {device} in ['sharedGpu', 'dedicatedGpu']"),
-            "names a learner's GPU, but inference runs on the actors; use auto or cpu",
-        ),
-        refuse(
-            "inference.device",
-            format!("!{on_actor} && {device} == 'sharedGpu' && {gpus} < 1"),
-            "sharedGpu needs a GPU; set learners.gpus to 1 or more, or use auto",
-        ),
-        refuse(
-            "inference.device",
-            format!("!{on_actor} && {device} == 'dedicatedGpu' && {gpus} < 2"),
-            "dedicatedGpu needs one GPU to infer and another to train; set learners.gpus to 2 or more, or use auto",
-        ),
-    ]
-}
-
 fn a3c() -> Vec<Rule> {
-    let refuse = |path, default: &str, test, message: &str| {
+    let refuse = |path, default: &str, test: &str, message: &str| {
         refuse(path, format!("{} && {} {test}", has("algorithm.a3c"), get(path, default)), message)
     };
     let one_rank = "a3c applies gradients on exactly one rank; use at most 1, or choose a2c or impala";
     vec![
         refuse("learners.replicas", "1", "> 1", one_rank),
-        refuse("learners.gpus", "0", "> 1", one_rank),
+        refuse("learners.gpus", "0", &format!("> 1 && size({}) != 1", get("training.gpuIndices", "[]")), one_rank),
         refuse("learners.cpuRanks", "1", "> 1", one_rank),
         refuse(
             "inference.location",
@@ -279,6 +265,11 @@ fn deterministic() -> Vec<Rule> {
             "training.deterministic needs inference on the learner; use learner",
         ),
         refuse(
+            "inference.gpuIndices",
+            format!("size({}) > 1", get("inference.gpuIndices", "[]")),
+            "training.deterministic needs one device for inference, since GPUs can round differently; name one",
+        ),
+        refuse(
             "actors.replicas",
             "self.actors.replicas < 1".into(),
             "training.deterministic needs a fixed set of actors; use 1 or more",
@@ -294,10 +285,11 @@ fn deterministic() -> Vec<Rule> {
 /// Comparing objects also compares what is inside a schemaless pod template.
 fn edits() -> Vec<Rule> {
     let sections = ["environment", "algorithm", "model", "training", "learners", "inference", "evaluation", "files"];
-    let immutable = sections.into_iter().chain(["actors.envsPerActor", "actors.groups", "actors.template"]);
-    let rule = |path| {
+    let actors = ["envsPerActor", "groups", "gpus", "gpuResource", "gpuIndices", "template"];
+    let immutable = sections.map(String::from).into_iter().chain(actors.map(|field| format!("actors.{field}")));
+    let rule = |path: String| {
         refuse(
-            path,
+            &path,
             format!("has(self.{path}) != has(oldSelf.{path}) || has(self.{path}) && self.{path} != oldSelf.{path}"),
             "is immutable: only actors.replicas and stop can be edited; delete the job and create it again",
         )

@@ -7,9 +7,12 @@ use std::{
     time::Duration,
 };
 
-use tch::{Device, Tensor};
+use tch::Tensor;
 
-use crate::{CollectiveError, Member, Store};
+use crate::{
+    CollectiveError, Member, Store,
+    shim::{checked, index},
+};
 
 /// The address of a C++ `BackendFactory`.
 #[derive(Clone, Copy)]
@@ -81,20 +84,6 @@ unsafe extern "C" fn release(context: *const c_void) {
     drop(unsafe { Box::from_raw(context.cast::<Prefixed>().cast_mut()) });
 }
 
-/// # Safety
-/// `message` is what a shim call has just returned.
-unsafe fn checked(message: *mut c_char) -> Result<(), CollectiveError> {
-    if message.is_null() {
-        return Ok(());
-    }
-    // SAFETY: it came from strdup, and nothing else holds it.
-    unsafe {
-        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
-        libc::free(message.cast());
-        Err(CollectiveError(text))
-    }
-}
-
 pub struct Backend {
     raw: *mut c_void,
     broken: bool,
@@ -112,13 +101,14 @@ impl Backend {
             size: member.size as c_int,
             timeout_ms: member.timeout.as_millis() as i64,
             address: address.as_ptr(),
-            device: if let Device::Cuda(index) = member.device { index as c_int } else { -1 },
+            device: index(member.device),
         };
         let prefix = if factory.is_some() { "nccl" } else { "gloo" };
         let context = Box::into_raw(Box::new(Prefixed { prefix, store })).cast();
         let mut raw = ptr::null_mut();
         // SAFETY: the arguments outlive the call, but for the context, which the shim owns from here on.
-        unsafe { checked(rljob_backend_new(factory, RawStore { context, set, get, release }, &member, &mut raw)) }?;
+        unsafe { checked(rljob_backend_new(factory, RawStore { context, set, get, release }, &member, &mut raw)) }
+            .map_err(CollectiveError)?;
         Ok(Self { raw, broken: false })
     }
 
@@ -136,7 +126,9 @@ impl Backend {
         tensor: &mut Tensor,
     ) -> Result<(), CollectiveError> {
         // SAFETY: the backend is live, and tch's pointer is an `at::Tensor*`.
-        unsafe { checked(operation(self.raw, tensor.as_ptr().cast())) }.inspect_err(|_| self.broken = true)
+        unsafe { checked(operation(self.raw, tensor.as_ptr().cast())) }
+            .map_err(CollectiveError)
+            .inspect_err(|_| self.broken = true)
     }
 }
 

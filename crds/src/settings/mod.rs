@@ -1,10 +1,11 @@
 //! A job's settings with every default filled in. They are pinned when the job starts.
 
-use std::ops::Range;
+mod workers;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::workers::*;
 use crate::spec::schemaless;
 
 /// Keyword arguments of a Python call.
@@ -90,6 +91,7 @@ pub struct Evaluation {
     pub environments: u32,
     pub episodes_per_environment: u32,
     pub interval_seconds: f64,
+    pub final_timeout_seconds: f64,
     /// Laid over the environment's own.
     pub kwargs: Kwargs,
 }
@@ -244,6 +246,15 @@ pub struct Training {
     pub seed: u64,
     /// In deterministic mode, the fixed number of actors.
     pub lockstep_actors: Option<u32>,
+    pub precision: Precision,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Precision {
+    F32,
+    Tf32,
+    Bf16,
 }
 
 impl Training {
@@ -258,52 +269,4 @@ impl Training {
 pub enum Optimizer {
     Adam { beta1: f64, beta2: f64, epsilon: f64 },
     RmsProp { decay: f64, momentum: f64, epsilon: f64 },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Learners {
-    pub replicas: u32,
-    pub gpus: u32,
-    pub cpu_ranks: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Inference {
-    pub location: Location,
-    pub device: InferenceDevice,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Location {
-    Learner,
-    Actor,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum InferenceDevice {
-    Cpu,
-    /// The first training GPU also infers.
-    SharedGpu,
-    /// The first GPU infers and the rest train.
-    DedicatedGpu,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Actors {
-    pub envs_per_actor: u32,
-    /// How many groups share an actor's environments, as evenly as they can: 1 to `envs_per_actor`.
-    pub groups: u32,
-}
-
-impl Actors {
-    /// Which of an actor's environments each group holds.
-    pub fn group_members(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (envs, groups) = (self.envs_per_actor as usize, self.groups as usize);
-        (0..groups).map(move |group| group * envs / groups..(group + 1) * envs / groups)
-    }
 }

@@ -1,5 +1,7 @@
 //! Fills a spec's gaps from the defaults.
 
+mod workers;
+
 use crate::{
     defaults::{self, Defaults},
     settings::*,
@@ -14,12 +16,7 @@ impl Settings {
         let model = model(&spec.model, defaults);
         let training = training(spec, defaults, max_policy_lag);
         let algorithm = algorithm(&choice, lambda.unwrap_or(defaults.lambda), &model, &training);
-        let learners = Learners {
-            replicas: spec.learners.replicas.unwrap_or(1),
-            gpus: spec.learners.gpus.unwrap_or(0),
-            cpu_ranks: spec.learners.cpu_ranks.unwrap_or(1),
-        };
-        let envs_per_actor = spec.actors.envs_per_actor.unwrap_or(defaults.envs_per_actor);
+        let (learners, inference, actors) = workers::resolve(spec, &algorithm, defaults);
         let entropy_cost = loss.entropy_cost.unwrap_or(defaults.entropy_cost);
         Self {
             environment: environment(&spec.environment),
@@ -28,17 +25,14 @@ impl Settings {
                 value_cost: loss.value_cost.unwrap_or(defaults.value_cost),
                 entropy_cost: schedule(entropy_cost, loss.entropy_cost_schedule.as_ref(), &spec.stop),
             },
-            inference: inference(&spec.inference, &algorithm, learners.gpus),
-            actors: Actors {
-                envs_per_actor,
-                groups: spec.actors.groups.unwrap_or(defaults::GROUPS).min(envs_per_actor),
-            },
             evaluation: spec.evaluation.as_ref().map(evaluation),
             files: spec.files.clone(),
             algorithm,
             model,
             training,
             learners,
+            inference,
+            actors,
         }
     }
 }
@@ -110,6 +104,7 @@ fn evaluation(spec: &EvaluationSpec) -> Evaluation {
         environments: spec.environments.unwrap_or(defaults::EVALUATION_ENVIRONMENTS),
         episodes_per_environment: spec.episodes_per_environment.unwrap_or(defaults::EVALUATION_EPISODES),
         interval_seconds: spec.interval_seconds.unwrap_or(defaults::EVALUATION_INTERVAL_SECONDS),
+        final_timeout_seconds: spec.final_timeout_seconds.unwrap_or(defaults::EVALUATION_FINAL_TIMEOUT_SECONDS),
         kwargs: spec.kwargs.clone().unwrap_or_default(),
     }
 }
@@ -171,6 +166,7 @@ fn training(job: &RLJobSpec, defaults: &Defaults, max_policy_lag: Option<u32>) -
         normalize_returns: spec.normalize_returns.unwrap_or(defaults.normalize_returns),
         seed: spec.seed.unwrap_or(defaults::SEED),
         lockstep_actors: deterministic.then_some(job.actors.replicas),
+        precision: spec.precision.unwrap_or(Precision::F32),
     }
 }
 
@@ -204,17 +200,4 @@ fn optimizer(spec: OptimizerSpec) -> Optimizer {
         beta2: adam.beta2.unwrap_or(defaults::ADAM_BETA2),
         epsilon: adam.epsilon.unwrap_or(defaults::ADAM_EPSILON),
     }
-}
-
-fn inference(spec: &InferenceSpec, algorithm: &Algorithm, gpus: u32) -> Inference {
-    let usual = if matches!(algorithm, Algorithm::A3c(_)) { Location::Actor } else { Location::Learner };
-    let location = spec.location.unwrap_or(usual);
-    let device = match (spec.device.unwrap_or(DeviceChoice::Auto), location, gpus) {
-        (DeviceChoice::Cpu, ..) | (DeviceChoice::Auto, Location::Actor, _) | (DeviceChoice::Auto, _, 0) => {
-            InferenceDevice::Cpu
-        }
-        (DeviceChoice::SharedGpu, ..) | (DeviceChoice::Auto, _, 1) => InferenceDevice::SharedGpu,
-        (DeviceChoice::DedicatedGpu | DeviceChoice::Auto, ..) => InferenceDevice::DedicatedGpu,
-    };
-    Inference { location, device }
 }

@@ -1,0 +1,75 @@
+//! Which of one machine's GPUs each worker of a local run is shown. On a cluster, the device plugin decides that.
+
+use serde::Serialize;
+
+use crate::{
+    Settings,
+    settings::Location,
+    worker::{Device, LearnerPlan},
+};
+
+/// Shares such as 0.1 do not add up exactly.
+const SLACK: f64 = 1e-9;
+
+/// GPUs are numbered as `rljob` itself sees them.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LocalGpus {
+    /// Each learner's, in the order in which it numbers them.
+    pub learners: Vec<Vec<u32>>,
+    /// Each actor's. Empty if they have none.
+    pub actors: Vec<u32>,
+    #[serde(skip)]
+    actor_share: f64,
+}
+
+impl LocalGpus {
+    /// An error names the field and the fix.
+    pub fn new(settings: &Settings, actors: u32) -> Result<Self, String> {
+        let (replicas, each) = (settings.learners.replicas, settings.learners.gpu_count());
+        let learners = (0..replicas).map(|learner| (learner * each..(learner + 1) * each).collect()).collect();
+        let Some(gpu) = &settings.actors.gpu else { return Ok(Self { learners, actors: Vec::new(), actor_share: 0. }) };
+
+        let fitting = (1. / gpu.share + SLACK) as u32;
+        let following = || (replicas * each..).take(actors.div_ceil(fitting) as usize).collect();
+        let given: Vec<u32> = gpu.indices.clone().unwrap_or_else(following);
+        let actors = given.iter().copied().cycle().take(actors as usize).collect();
+        let local = Self { learners, actors, actor_share: gpu.share };
+        for &index in &given {
+            let (taken, learner) = (local.taken(index), index < replicas * each && uses(settings, index % each));
+            if taken > 1. + SLACK || (learner && taken > 1. - SLACK) {
+                return Err(format!(
+                    "spec.actors.gpus: actors would take {:.0}% of GPU {index}{}; lower actors.gpus or \
+                     actors.replicas, or name more GPUs in actors.gpuIndices",
+                    100. * taken,
+                    if learner { ", which a learner also needs" } else { "" }
+                ));
+            }
+        }
+        Ok(local)
+    }
+
+    /// The actors' share of a GPU.
+    fn taken(&self, index: u32) -> f64 {
+        self.actors.iter().filter(|&&own| own == index).count() as f64 * self.actor_share
+    }
+
+    /// How many GPUs the machine must have.
+    pub fn needed(&self) -> u32 {
+        self.learners.iter().flatten().chain(&self.actors).max().map_or(0, |last| last + 1)
+    }
+
+    /// Shrinks a learner's budgets to what actors leave of its GPUs.
+    pub fn make_room(&self, plan: &mut LearnerPlan) {
+        for rank in &mut plan.ranks {
+            for budget in &mut rank.gpu_memory {
+                budget.fraction *= 1. - self.taken(self.learners[rank.learner as usize][budget.index as usize]);
+            }
+        }
+    }
+}
+
+/// Whether a learner trains or infers on this one of its GPUs.
+fn uses(settings: &Settings, index: u32) -> bool {
+    let trains = settings.learners.gpus.as_ref().is_some_and(|gpus| gpus.training.contains(&index));
+    trains || settings.inference_devices(Location::Learner).contains(&Device::Cuda(index))
+}

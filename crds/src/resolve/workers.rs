@@ -1,0 +1,74 @@
+//! Decides which devices infer and which train.
+
+use crate::{
+    defaults::{self, Defaults},
+    settings::*,
+    spec::*,
+};
+
+pub fn resolve(spec: &RLJobSpec, algorithm: &Algorithm, defaults: &Defaults) -> (Learners, Inference, Actors) {
+    let usual = if matches!(algorithm, Algorithm::A3c(_)) { Location::Actor } else { Location::Learner };
+    let location = spec.inference.location.unwrap_or(usual);
+    let choice = spec.inference.device.unwrap_or(DeviceChoice::Auto);
+    let actors = actors(&spec.actors, defaults);
+    let (inferring, training) = match location {
+        Location::Learner => divide(spec, choice),
+        Location::Actor => {
+            let on_gpu = actors.gpu.is_some() && choice == DeviceChoice::Auto;
+            (on_gpu.then_some(0).into_iter().collect(), divide(spec, DeviceChoice::Cpu).1)
+        }
+    };
+    (learners(&spec.learners, training), Inference { location, gpus: inferring }, actors)
+}
+
+/// A learner's GPUs that infer, and those that train.
+fn divide(spec: &RLJobSpec, choice: DeviceChoice) -> (Vec<u32>, Vec<u32>) {
+    let all: Vec<u32> = (0..spec.learners.gpus.unwrap_or(0)).collect();
+    let besides = |taken: &[u32]| {
+        Some(all.iter().copied().filter(|gpu| !taken.contains(gpu)).collect::<Vec<_>>()).filter(|rest| !rest.is_empty())
+    };
+    let first = |gpus: &[u32]| gpus.iter().copied().take(1).collect::<Vec<_>>();
+    let named = spec.training.gpu_indices.as_deref();
+    let inferring = match (choice, &spec.inference.gpu_indices, named) {
+        (_, Some(inferring), _) => inferring.clone(),
+        (DeviceChoice::Cpu, ..) => Vec::new(),
+        (DeviceChoice::SharedGpu, ..) | (.., None) => first(named.unwrap_or(&all)),
+        (.., Some(training)) => match besides(training) {
+            // GPUs that differ would round differently.
+            Some(rest) if spec.training.deterministic == Some(true) => first(&rest),
+            rest => rest.unwrap_or_else(|| first(training)),
+        },
+    };
+    let free = besides(&inferring).filter(|_| choice != DeviceChoice::SharedGpu);
+    (inferring, named.map(Vec::from).or(free).unwrap_or(all))
+}
+
+fn learners(spec: &LearnersSpec, training: Vec<u32>) -> Learners {
+    Learners {
+        replicas: spec.replicas.unwrap_or(1),
+        gpus: spec.gpus.filter(|&count| count > 0).map(|count| LearnerGpus {
+            count,
+            training,
+            resource: resource(&spec.gpu_resource),
+            memory_fraction: spec.gpu_memory_fraction.unwrap_or(defaults::GPU_MEMORY_FRACTION),
+            rdma: spec.rdma.clone(),
+            nccl: spec.nccl.clone().unwrap_or_default(),
+        }),
+        cpu_ranks: spec.cpu_ranks.unwrap_or(1),
+        host_network: spec.host_network == Some(true),
+    }
+}
+
+fn actors(spec: &ActorsSpec, defaults: &Defaults) -> Actors {
+    let envs_per_actor = spec.envs_per_actor.unwrap_or(defaults.envs_per_actor);
+    let gpu = |share| ActorGpu { share, resource: resource(&spec.gpu_resource), indices: spec.gpu_indices.clone() };
+    Actors {
+        envs_per_actor,
+        groups: spec.groups.unwrap_or(defaults::GROUPS).min(envs_per_actor),
+        gpu: spec.gpus.filter(|&share| share > 0.).map(gpu),
+    }
+}
+
+fn resource(named: &Option<String>) -> String {
+    named.as_deref().unwrap_or(defaults::GPU_RESOURCE).into()
+}

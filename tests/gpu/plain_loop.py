@@ -1,0 +1,67 @@
+"""The training loop that one would write first in PyTorch. Arguments: device, encoder, batch size and seconds."""
+
+import json
+import sys
+import time
+
+import torch
+from torch import Tensor, nn
+
+ACTIONS = 6
+
+
+class Residual(nn.Module):
+    def __init__(self, depth: int) -> None:
+        super().__init__()
+        convolutions = [nn.Conv2d(depth, depth, 3, padding=1) for _ in range(2)]
+        self.branch = nn.Sequential(nn.ReLU(), convolutions[0], nn.ReLU(), convolutions[1])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images + self.branch.forward(images)  # type: ignore[no-any-return, no-untyped-call]
+
+
+def network(encoder: str) -> nn.Module:
+    layers: list[nn.Module] = []
+    if encoder == "natureCnn":
+        for filters in [(4, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]:
+            layers += [nn.Conv2d(*filters), nn.ReLU()]
+        features, width = 64 * 7 * 7, 512
+    else:
+        for inputs, depth in [(4, 16), (16, 32), (32, 32)]:
+            layers += [nn.Conv2d(inputs, depth, 3, padding=1), nn.MaxPool2d(3, 2, 1), Residual(depth), Residual(depth)]
+        layers.append(nn.ReLU())
+        features, width = 32 * 11 * 11, 256
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(features, width), nn.ReLU(), nn.Linear(width, ACTIONS + 1))
+
+
+def measure(device: str, encoder: str, size: int, seconds: float) -> dict[str, float]:
+    torch.set_num_threads(1)
+    model = network(encoder).to(device)
+    optimiser = torch.optim.Adam(model.parameters(), 1e-3)
+    frames = torch.randint(0, 256, (size, 4, 84, 84), dtype=torch.uint8)
+    actions, returns = torch.randint(0, ACTIONS, (size,)), torch.randn(size)
+
+    def update() -> float:
+        outputs = model(frames.to(device).float() / 255)
+        policy = torch.distributions.Categorical(logits=outputs[:, :-1], validate_args=False)
+        errors = returns.to(device) - outputs[:, -1]
+        terms = -policy.log_prob(actions.to(device)) * errors.detach() + errors**2 / 4 - policy.entropy() / 100
+        optimiser.zero_grad()
+        (loss := terms.mean()).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 40)
+        optimiser.step()
+        return float(loss.item())
+
+    def run_for(limit: float) -> float:
+        start, updates = time.perf_counter(), 0
+        while not updates or time.perf_counter() - start < limit:
+            update()
+            updates += 1
+        return updates * size / (time.perf_counter() - start)
+
+    run_for(seconds / 2)
+    return {"stepsPerSecond": run_for(seconds), "parameters": sum(array.numel() for array in model.parameters())}
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1], sys.argv[2], int(sys.argv[3]), float(sys.argv[4]))))

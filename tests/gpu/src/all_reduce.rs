@@ -1,0 +1,63 @@
+//! Two processes sum and broadcast through the trainer's collective.
+
+use std::{
+    fs,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use rljob_torch::{Collective, Group, Member, Store};
+use serde_json::{Value, json};
+use tch::{Device, Kind, Tensor};
+
+const VALUES: i64 = 1 << 22;
+
+struct Folder(PathBuf);
+
+impl Folder {
+    fn file(&self, key: &str) -> PathBuf {
+        self.0.join(key.replace('/', "-"))
+    }
+}
+
+impl Store for Folder {
+    fn set(&self, key: &str, value: &[u8]) -> bool {
+        let draft = self.file(&format!("{key}.draft"));
+        fs::write(&draft, value).and_then(|()| fs::rename(draft, self.file(key))).is_ok()
+    }
+
+    fn get(&self, key: &str, timeout: Duration) -> Option<Vec<u8>> {
+        let deadline = Instant::now() + timeout;
+        loop {
+            match fs::read(self.file(key)) {
+                Err(_) if Instant::now() < deadline => thread::sleep(Duration::from_millis(10)),
+                read => return read.ok(),
+            }
+        }
+    }
+}
+
+pub fn measure(device: Device, rank: usize, folder: &Path) -> Result<Value> {
+    let member =
+        Member { rank, size: 2, address: Ipv4Addr::LOCALHOST.into(), device, timeout: Duration::from_secs(45) };
+    let mut group = Group::join(Arc::new(Folder(folder.into())), member)?;
+    let mut fastest = Duration::MAX;
+    for kind in [Kind::Double, Kind::Float, Kind::Float, Kind::Float] {
+        let ramp = Tensor::arange(VALUES, (kind, device));
+        let (mut summed, mut copied) = (&ramp * (rank as f64 + 1.), &ramp + rank as f64);
+        group.broadcast(&mut copied)?;
+        ensure!(copied.equal(&ramp), "the broadcast is wrong");
+        let start = Instant::now();
+        group.all_reduce(&mut summed)?;
+        ensure!(summed.equal(&(ramp * 3.)), "the sum is wrong");
+        fastest = fastest.min(start.elapsed());
+    }
+    group.part();
+    // Leaving in good order is part of the check.
+    drop(group);
+    Ok(json!({"bytesPerSecond": 4. * VALUES as f64 / fastest.as_secs_f64()}))
+}

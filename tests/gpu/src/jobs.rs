@@ -1,0 +1,41 @@
+//! Settings, and batches of noise.
+
+use anyhow::Result;
+use rljob_agent::Agent;
+use rljob_core::{
+    env::Ending,
+    seed::Key,
+    space::{Dtype, Space, Spaces},
+    unrolls::Unrolls,
+};
+use rljob_crds::Settings;
+use serde_json::{Value, json};
+
+pub fn settings(mut spec: Value) -> Result<Settings> {
+    (spec["environment"], spec["stop"]) = (json!({"id": "Noise-v0"}), json!({}));
+    Ok(Settings::resolve(&serde_json::from_value(spec)?))
+}
+
+pub fn array(dtype: Dtype, shape: &[usize]) -> Space {
+    Space::Box { dtype, shape: shape.into(), low: vec![0.], high: vec![255.] }
+}
+
+/// The observation is one array, of bytes or of f32. Episodes end in both ways.
+pub fn batch(agent: &Agent, settings: &Settings, spaces: &Spaces, seed: u64) -> Unrolls {
+    let (mut rng, shape) = (Key(seed).rng(), agent.shape(&settings.training));
+    let mut batch = Unrolls::zeroed(shape, settings.training.unrolls());
+    if let Space::Box { dtype: Dtype::U8, .. } = spaces.observation {
+        batch.observations.fill_with(|| rng.bits() as u8);
+    } else {
+        batch.observations.as_chunks_mut().0.fill_with(|| (rng.normal() as f32).to_le_bytes());
+    }
+    batch.actions.fill_with(|| (rng.bits() % 2) as f32);
+    batch.rewards.fill_with(|| rng.normal() as f32);
+    batch.log_probs.fill(-1.5);
+    for (step, ending) in [(1, Ending::Terminated), (shape.length + 2, Ending::Truncated)] {
+        batch.endings[step] = ending;
+        batch.returns.push(0.);
+    }
+    batch.final_observations = batch.observations[..shape.observation_bytes].into();
+    batch
+}

@@ -1,0 +1,55 @@
+//! The parts of `check.py` that need the trainer's libraries. Each prints one line of JSON.
+
+mod all_reduce;
+mod jobs;
+mod parity;
+mod throughput;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use rljob_crds::worker::Budget;
+use rljob_torch::device::{Work, take_stream};
+use serde_json::json;
+use tch::Device;
+
+#[derive(Parser)]
+struct Arguments {
+    /// Use the CPU in place of cuda:0.
+    #[arg(long)]
+    cpu: bool,
+    #[command(subcommand)]
+    check: Check,
+}
+
+#[derive(Subcommand)]
+enum Check {
+    /// The largest differences between a GPU's updates and actions and a CPU's.
+    Parity,
+    /// One of two ranks that meet in a folder.
+    AllReduce { rank: usize, folder: PathBuf },
+    /// Steps a second of IMPALA's update on Atari frames.
+    Throughput { encoder: String, precision: String, batch: u32, seconds: f64 },
+}
+
+fn main() -> Result<()> {
+    let Arguments { cpu, check } = Arguments::parse();
+    let device = if cpu { Device::Cpu } else { Device::Cuda(0) };
+    let precision = if let Check::Throughput { precision, .. } = &check { precision } else { "f32" };
+    if !cpu {
+        let training = jobs::settings(json!({"training": {"precision": precision}}))?.training;
+        rljob_torch::claim_gpus(1, &[Budget { index: 0, fraction: 0.45 }], &training)?;
+    }
+    take_stream(device, Work::Training)?;
+    tch::set_num_threads(1);
+    let result = match &check {
+        Check::Parity => parity::measure(device),
+        Check::AllReduce { rank, folder } => all_reduce::measure(device, *rank, folder),
+        Check::Throughput { encoder, batch, seconds, .. } => {
+            throughput::measure(device, encoder, precision, *batch, *seconds)
+        }
+    };
+    println!("{}", result?);
+    rljob_torch::exit(0)
+}

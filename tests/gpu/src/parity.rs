@@ -1,0 +1,81 @@
+//! The same updates and actions on a CPU and on the device. If that is a CPU too, it runs a GPU's operations.
+
+use std::thread;
+
+use anyhow::{Result, anyhow, ensure};
+use rljob_agent::{Agent, Engine, Position, greedy_policy};
+use rljob_core::{
+    policy::Decisions,
+    seed::Key,
+    space::{Dtype, Space, Spaces},
+};
+use rljob_crds::Settings;
+use rljob_torch::{
+    Alone,
+    device::{Work, take_stream},
+};
+use serde_json::{Value, json};
+use tch::{Device, Kind, Tensor};
+
+use crate::jobs::{array, batch, settings};
+
+const UPDATES: u64 = 3;
+
+pub fn measure(device: Device) -> Result<Value> {
+    let (vector, image) = (array(Dtype::F32, &[8]), array(Dtype::U8, &[4, 36, 36]));
+    let (choice, torques) = (Space::Discrete(4), Space::symmetric(&[1., 1.]));
+    let cases = [
+        ("f32", "impala", json!({}), &vector, &choice),
+        ("f32", "ppo", json!({"memory": "gru"}), &vector, &torques),
+        ("f64", "impala", json!({"encoder": "impalaResnet", "memory": "lstm"}), &image, &choice),
+        ("f64", "ppo", json!({"encoder": "natureCnn", "hidden": [32]}), &image, &choice),
+        ("f64", "a2c", json!({"encoder": "causalConv"}), &array(Dtype::F32, &[40, 2]), &torques),
+    ];
+    let mut largest = json!({"f32": 0., "f64": 0., "acting": 0.});
+    for (precision, algorithm, model, observation, action) in cases {
+        let training = json!({"unrollLength": 8, "batchSize": 64, "microBatchSize": 24, "normalizeObservations": true});
+        let settings = settings(json!({"algorithm": {algorithm: {}}, "model": model, "training": training}))?;
+        let spaces = Spaces { observation: observation.clone(), action: action.clone() };
+        let kind = if precision == "f64" { Kind::Double } else { Kind::Float };
+        let reference = train(&settings, &spaces, Engine { kind, ..Engine::new(Device::Cpu) })?;
+        let candidate = train(&settings, &spaces, Engine { device, kind, loops: false })?;
+        let acted = act(&settings, &spaces, &reference, Device::Cpu)? - act(&settings, &spaces, &candidate, device)?;
+        for (name, difference) in [(precision, parameters(&reference)? - parameters(&candidate)?), ("acting", acted)] {
+            let difference = difference.abs().max().double_value(&[]);
+            ensure!(difference.is_finite(), "{algorithm} with {model} gave {difference}");
+            largest[name] = json!(difference.max(largest[name].as_f64().unwrap_or_default()));
+        }
+    }
+    Ok(largest)
+}
+
+fn train(settings: &Settings, spaces: &Spaces, engine: Engine) -> Result<Agent> {
+    let mut agent = Agent::with_engine(settings, spaces, engine)?;
+    for updates in 0..UPDATES {
+        let batch = batch(&agent, settings, spaces, updates);
+        let update = agent.update(&batch, 0, Position { updates, env_steps: 0 }, &mut Alone)?;
+        ensure!(update.skipped.is_none(), "{update:?}");
+    }
+    Ok(agent)
+}
+
+fn parameters(agent: &Agent) -> Result<Tensor> {
+    let arrays = agent.named_parameters()?.into_iter().map(|(_, array)| array.flatten(0, -1).to(Device::Cpu));
+    Ok(Tensor::cat(&arrays.collect::<Vec<_>>(), 0))
+}
+
+/// Log-probabilities and recurrent state, from another thread and stream as in a learner.
+fn act(settings: &Settings, spaces: &Spaces, agent: &Agent, device: Device) -> Result<Tensor> {
+    let (snapshot, batch) = (agent.snapshot()?, batch(agent, settings, spaces, UPDATES));
+    let keys = vec![Key(0); batch.observations.len() / batch.shape.observation_bytes];
+    let infer = || {
+        take_stream(device, Work::Inference)?;
+        let mut policy = greedy_policy(settings, spaces, device)?;
+        let (mut state, mut decisions) = (vec![0.; keys.len() * policy.state_size()], Decisions::default());
+        let acted =
+            policy.adopt(&snapshot).and_then(|()| policy.act(&batch.observations, &keys, &mut state, &mut decisions));
+        acted.map_err(|fault| anyhow!(fault))?;
+        Ok(Tensor::from_slice(&[decisions.log_probs, state].concat()))
+    };
+    thread::scope(|scope| scope.spawn(infer).join().expect("inference does not panic"))
+}

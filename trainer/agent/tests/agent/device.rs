@@ -1,0 +1,76 @@
+//! What makes a GPU fast, as far as a CPU can show it.
+
+use rljob_agent::{Agent, Engine, device_reads, policy};
+use rljob_core::{policy::Decisions, seed::Key, space::Dtype};
+use rljob_crds::settings::{Memory, Precision};
+use rljob_torch::Alone;
+use tch::{Device, Kind};
+
+use crate::{
+    jobs::*,
+    learning::{guess, quick, solves},
+    ranks::train,
+    world::{batches, pack},
+};
+
+#[test]
+fn the_host_waits_for_the_device_once_in_each_optimiser_step_and_each_inference_batch() {
+    let spaces = mixed(array(Dtype::U8, &[2, 36, 36]));
+    for (algorithm, steps) in [(IMPALA, 1), (A2C, 1), (PPO, 2 * 3)] {
+        let mut settings = normalised(algorithm);
+        (settings.training.micro_batch_size, settings.model.memory) = (Some(8), Memory::Lstm);
+        let batch = &batches(&settings, &spaces, 1)[0];
+        let mut agent =
+            Agent::with_engine(&settings, &spaces, Engine { loops: false, ..Engine::new(Device::Cpu) }).unwrap();
+        let mut replica = policy(&settings, &spaces, Device::Cpu).unwrap();
+
+        let before = device_reads();
+        assert_eq!(agent.update(batch, 0, position(&settings, 0), &mut Alone).unwrap().skipped, None);
+        let snapshot = agent.snapshot().unwrap();
+        assert_eq!(device_reads() - before, steps);
+
+        replica.adopt(&snapshot).unwrap();
+        let (seen, mut state) = (&batch.observations[..spaces.observation.bytes()], vec![0.; replica.state_size()]);
+        replica.act(seen, &[Key(0)], &mut state, &mut Decisions::default()).unwrap();
+        assert_eq!(device_reads() - before, steps + 2);
+    }
+}
+
+#[test]
+fn a_snapshot_gives_a_policy_the_weights_of_its_moment_whatever_training_does_next() {
+    let (spaces, mut settings) = (mixed(array(Dtype::F32, &[4])), normalised(PPO));
+    settings.model.memory = Memory::Gru;
+    let (mut agent, batches) = (agent(&settings, &spaces), batches(&settings, &spaces, 2));
+    agent.update(&batches[0], 0, position(&settings, 0), &mut Alone).unwrap();
+    let (snapshot, then) = (agent.snapshot().unwrap(), agent.weights().unwrap());
+    agent.update(&batches[1], 0, position(&settings, 1), &mut Alone).unwrap();
+
+    let [adopted, loaded, later] = [None, Some(then), Some(agent.weights().unwrap())].map(|weights| {
+        let mut policy = policy(&settings, &spaces, Device::Cpu).unwrap();
+        match weights {
+            Some(weights) => policy.load(&weights).unwrap(),
+            None => policy.adopt(&snapshot).unwrap(),
+        }
+        let (mut state, mut decisions) = (vec![0.; policy.state_size()], Decisions::default());
+        policy
+            .act(&batches[0].observations[..spaces.observation.bytes()], &[Key(1)], &mut state, &mut decisions)
+            .unwrap();
+        (state, decisions)
+    });
+    assert!(adopted == loaded && adopted != later);
+}
+
+#[test]
+fn bf16_stays_near_f32_keeps_ranks_identical_and_learns() {
+    let (spaces, mut settings) = (mixed(array(Dtype::U8, &[2, 36, 36])), settings(IMPALA));
+    let batches = batches(&settings, &spaces, 1);
+    let [full, half] = [Precision::F32, Precision::Bf16].map(|precision| {
+        settings.training.precision = precision;
+        metric(&train(&settings, &spaces, Kind::Float, &batches, &[4, 3]).updates[0], "losses/grad_norm")
+    });
+    assert!((1e-5..0.05).contains(&(half / full - 1.).abs()), "{half} against {full}");
+
+    let mut settings = quick(PPO);
+    settings.training.precision = Precision::Bf16;
+    solves(guess(array(Dtype::F32, &[1]), |cue, _| pack(Dtype::F32, [cue])), &settings, 100);
+}

@@ -1,0 +1,97 @@
+//! `rljob doctor`: what this machine has, and what a job would lack on it.
+
+use std::{
+    path::{Path, PathBuf},
+    process::{Command, ExitCode, Stdio},
+};
+
+use anyhow::{Context, Result};
+use rljob_crds::{
+    Plan, RLJob, Settings,
+    local::LocalGpus,
+    machine::Machine,
+    outcome::Outcome,
+    plan::Launch,
+    worker::{CONFIG_VAR, FILES_VAR, OUTCOME_VAR},
+};
+
+use crate::{
+    input::{self, JobArgs},
+    text::say,
+    trainer,
+};
+
+/// A container's default, which NCCL outgrows between two GPUs of one host.
+const SMALL_SHARED_MEMORY: u64 = 64 << 20;
+
+pub fn doctor(job: Option<&JobArgs>) -> Result<ExitCode> {
+    let job = job.map(|arguments| anyhow::Ok((arguments.load()?, arguments.folders()))).transpose()?;
+    let trainer = trainer::find()?;
+    let machine = trainer::inspect(&trainer, true)?;
+    describe(&trainer, &machine).iter().for_each(|(what, value)| say(format_args!("{what:<15}{value}")));
+    let Some((job, folders)) = job else { return Ok(ExitCode::SUCCESS) };
+
+    let plan = Plan::new(&Settings::resolve(&job.spec));
+    let mut lacks = hardware_lacks(&job, &plan, &machine);
+    let probed = probe(&trainer, &job, &plan.settings, &folders)?;
+    if probed.success {
+        say(format_args!("{:<15}{}", "environment", probed.message));
+    } else {
+        lacks.push(probed.message);
+    }
+    say(format_args!(
+        "\n{} {}",
+        input::name(&job),
+        if lacks.is_empty() { "can run here." } else { "cannot run here:" }
+    ));
+    lacks.iter().for_each(|lack| say(format_args!("- {lack}")));
+    Ok(if lacks.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(trainer: &Path, machine: &Machine) -> Vec<(String, String)> {
+    let either = |result: &Result<String, String>| result.clone().unwrap_or_else(|cause| format!("none: {cause}"));
+    let shared = machine.shared_memory_bytes.map(|bytes| format!("{} MiB free in /dev/shm", bytes >> 20));
+    let mut lines: Vec<_> = [
+        ("trainer", trainer.display().to_string()),
+        ("libtorch", machine.libtorch.clone()),
+        ("NCCL", machine.nccl.as_ref().map(either).unwrap_or_default()),
+        ("CPU cores", format!("{}, within the quota and affinity", machine.cores)),
+        ("shared memory", shared.unwrap_or("none: there is no /dev/shm".into())),
+        ("driver", either(&machine.gpus.driver)),
+    ]
+    .map(|(what, value)| (what.to_owned(), value))
+    .into();
+    let visible = machine.gpus.visible.as_ref().map(|list| format!(" (CUDA_VISIBLE_DEVICES is {list:?})"));
+    lines.push(("GPUs".into(), format!("{}{}", machine.gpus.devices.len(), visible.unwrap_or_default())));
+    lines.extend(
+        machine.gpus.devices.iter().enumerate().map(|(index, gpu)| (format!("  cuda:{index}"), gpu.to_string())),
+    );
+    lines
+}
+
+fn hardware_lacks(job: &RLJob, plan: &Plan, machine: &Machine) -> Vec<String> {
+    let settings = &plan.settings;
+    let gpus = LocalGpus::new(settings, job.spec.actors.replicas).and_then(|gpus| machine.gpus.require(gpus.needed()));
+    let computes = settings.learners.gpus.is_some() || !settings.inference.gpus.is_empty();
+    let libraries = machine.nccl.clone().and_then(Result::err).filter(|_| computes);
+    let cramped = machine.shared_memory_bytes <= Some(SMALL_SHARED_MEMORY);
+    let shared = (cramped && settings.learners.gpus.is_some() && plan.ranks.len() > 1)
+        .then(|| "NCCL needs more than 64 MiB in /dev/shm; with Docker, add --shm-size=1g".into());
+    [gpus.err(), libraries, shared].into_iter().flatten().collect()
+}
+
+/// Has the trainer make one environment, and the model for it.
+fn probe(trainer: &Path, job: &RLJob, settings: &Settings, folders: &[PathBuf]) -> Result<Outcome> {
+    let mut small = settings.clone();
+    (small.actors.envs_per_actor, small.actors.groups) = (1, 1);
+    small.evaluation.iter_mut().for_each(|evaluation| evaluation.environments = 1);
+    let config = Plan::new(&small).actor(Launch { job: input::name(job), learners: &[], index: 0, attempt: 0 });
+    let mut command = Command::new(trainer);
+    command.arg("probe").env(CONFIG_VAR, serde_json::to_string(&config)?).env(OUTCOME_VAR, "/dev/stdout");
+    command.env(FILES_VAR, trainer::files(settings, folders)?).stdin(Stdio::null());
+    let output = command.output().context("cannot run the trainer")?;
+    let crashed =
+        || format!("the trainer ended ({}): {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
+    Ok(Outcome::from_json(&String::from_utf8_lossy(&output.stdout))
+        .unwrap_or_else(|| Outcome::failure("Crashed", crashed(), true)))
+}

@@ -1,0 +1,125 @@
+//! The devices that a learner infers on, each with its copy of the model.
+
+use std::{sync::Arc, thread, time::Instant};
+
+use flume::Sender;
+use rljob_agent::{AgentError, Replica};
+use rljob_core::{
+    Fault,
+    policy::Batching,
+    recorder::{Inference, Recorder},
+    space::Spaces,
+};
+use rljob_crds::{Settings, worker::Device};
+use rljob_torch::device::{Work, take_stream};
+
+use super::Event;
+use crate::{Board, LearnerError, board::Published, torch_device};
+
+/// Groups of environments, each with its ticket.
+pub type Groups = Vec<(u64, Recorder)>;
+
+struct Station {
+    policy: Box<dyn Replica>,
+    /// The version in the policy.
+    loaded: Option<u64>,
+    inference: Inference,
+    board: Arc<Board>,
+    /// How many stations work side by side.
+    peers: u32,
+}
+
+impl Station {
+    fn decide(&mut self, weights: &Published, mut groups: Groups) -> Result<Groups, Fault> {
+        let start = Instant::now();
+        if self.loaded.replace(weights.version) != Some(weights.version) {
+            self.policy.adopt(&weights.snapshot)?;
+        }
+        let mut recorders: Vec<_> = groups.iter_mut().map(|(_, recorder)| recorder).collect();
+        self.inference.decide(self.policy.as_mut(), weights.version, &mut recorders)?;
+        self.board.add_inference(start.elapsed() / self.peers);
+        Ok(groups)
+    }
+}
+
+enum Place {
+    /// One CPU infers on the serving thread, since a hand-over would cost more than a small network does.
+    Here(Station),
+    /// A thread for each device. Whichever is free takes the next batch, so a faster one does more.
+    Apart(Sender<(Published, Groups)>),
+}
+
+pub struct Stations {
+    place: Place,
+    pub batching: Batching,
+    pub count: usize,
+    idle: usize,
+}
+
+impl Stations {
+    pub fn new(
+        settings: &Settings,
+        spaces: &Spaces,
+        devices: &[Device],
+        board: &Arc<Board>,
+        events: &Sender<Event>,
+    ) -> Result<Self, LearnerError> {
+        let count = devices.len();
+        let builder = |device| {
+            let (settings, spaces, board, device) =
+                (settings.clone(), spaces.clone(), board.clone(), torch_device(device));
+            move || {
+                take_stream(device, Work::Inference)?;
+                let policy = rljob_agent::policy(&settings, &spaces, device)?;
+                Ok::<_, AgentError>(Station {
+                    policy,
+                    loaded: None,
+                    inference: Inference::default(),
+                    board,
+                    peers: count as u32,
+                })
+            }
+        };
+        if let [Device::Cpu] = devices {
+            let station = builder(Device::Cpu)()?;
+            return Ok(Self { batching: station.policy.batching(), place: Place::Here(station), count, idle: count });
+        }
+
+        let ((jobs, queue), (ready, readiness)) = (flume::bounded::<(Published, Groups)>(count), flume::bounded(count));
+        for &device in devices {
+            let (build, queue, ready, events) = (builder(device), queue.clone(), ready.clone(), events.clone());
+            let serve = move || {
+                let mut station = build().map_err(|error| ready.send(Err(error))).ok()?;
+                ready.send(Ok(station.policy.batching())).ok()?;
+                queue.iter().try_for_each(|(weights, groups)| {
+                    events.send(Event::Inferred(station.decide(&weights, groups))).ok()
+                })
+            };
+            thread::Builder::new()
+                .name("inference".into())
+                .spawn(serve)
+                .map_err(|error| LearnerError::system("run a thread", error))?;
+        }
+        let batchings = readiness.iter().take(count).collect::<Result<Vec<_>, _>>()?;
+        Ok(Self { place: Place::Apart(jobs), batching: batchings[0], count, idle: count })
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.idle > 0
+    }
+
+    /// The answer comes at once, or else as [`Event::Inferred`]. Either way, call [`release`](Self::release) then.
+    pub fn engage(&mut self, weights: &Published, groups: Groups) -> Option<Result<Groups, Fault>> {
+        self.idle -= 1;
+        match &mut self.place {
+            Place::Here(station) => Some(station.decide(weights, groups)),
+            Place::Apart(jobs) => {
+                jobs.send((weights.clone(), groups)).err().map(|_| Err("its threads have ended".into()))
+            }
+        }
+    }
+
+    pub fn release(&mut self) {
+        self.idle += 1;
+    }
+}

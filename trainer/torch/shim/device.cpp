@@ -1,0 +1,122 @@
+// Streams, copies, precision and fused Adam. It uses libtorch's device-neutral interfaces, so it links without CUDA.
+// A device is a GPU's index, or -1 for the CPU.
+
+#include <unordered_map>
+
+#include <ATen/Context.h>
+#include <ATen/autocast_mode.h>
+#include <ATen/ops/_fused_adam.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
+
+#include "guarded.h"
+
+namespace {
+
+// A smaller copy takes less time than the event that would let it overlap.
+constexpr size_t kOverlapBytes = 1 << 20;
+
+at::Device gpu(int index) {
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  return {at::kCUDA, static_cast<c10::DeviceIndex>(index)};
+}
+
+c10::impl::VirtualGuardImpl cuda() { return c10::impl::VirtualGuardImpl(at::kCUDA); }
+
+c10::Stream copy_stream(at::Device device) {
+  thread_local std::unordered_map<int, c10::Stream> streams;
+  auto found = streams.find(device.index());
+  if (found == streams.end()) found = streams.emplace(device.index(), cuda().getStreamFromGlobalPool(device)).first;
+  return found->second;
+}
+
+// The allocator of pinned memory keeps a block until the copies from it have finished.
+at::Tensor upload(const at::Tensor& host, at::Device device) {
+  const c10::DeviceGuard on_device(device);
+  const auto copy = [&] { return host.pin_memory().to(device, /*non_blocking=*/true); };
+  if (host.nbytes() < kOverlapBytes) return copy();
+
+  const auto compute = cuda().getStream(device), aside = copy_stream(device);
+  at::Tensor result;
+  {
+    const c10::StreamGuard on_stream(aside);
+    result = copy();
+  }
+  c10::Event copied(at::kCUDA);
+  copied.record(aside);
+  copied.block(compute);
+  // Its memory belongs to the copy stream, which must not reuse it while kernels still read it.
+  result.record_stream(compute);
+  return result;
+}
+
+}  // namespace
+
+// Mirrors `AdamStep` in src/device.rs.
+struct AdamStep {
+  double rate, beta1, beta2, epsilon;
+};
+
+extern "C" {
+
+char* rljob_take_stream(int index, bool urgent) {
+  return guarded([&] {
+    const auto device = gpu(index);
+    cuda().setDevice(device);
+    cuda().exchangeStream(cuda().getStreamFromGlobalPool(device, urgent));
+  });
+}
+
+char* rljob_pinned(const at::Tensor* like, int64_t rows, int64_t columns, int index, at::Tensor** out) {
+  return guarded([&] {
+    const c10::DeviceGuard on_device(gpu(index));
+    *out = new at::Tensor(at::empty({rows, columns}, like->options().pinned_memory(true)));
+  });
+}
+
+char* rljob_upload(const at::Tensor* host, int index, at::Tensor** out) {
+  return guarded([&] { *out = new at::Tensor(upload(*host, gpu(index))); });
+}
+
+char* rljob_event_record(int index, c10::Event** out) {
+  return guarded([&] {
+    auto event = std::make_unique<c10::Event>(at::kCUDA);
+    event->record(cuda().getStream(gpu(index)));
+    *out = event.release();
+  });
+}
+
+char* rljob_event_block(const c10::Event* event) {
+  return guarded([&] { event->block(cuda().getStream(event->device())); });
+}
+
+void rljob_event_free(c10::Event* event) { delete event; }
+
+char* rljob_set_numerics(bool tf32, bool deterministic) {
+  return guarded([&] {
+    at::globalContext().setAllowTF32CuBLAS(tf32);
+    at::globalContext().setAllowTF32CuDNN(tf32);
+    at::globalContext().setDeterministicCuDNN(deterministic);
+  });
+}
+
+char* rljob_autocast(int index, bool enabled) {
+  return guarded([&] {
+    const auto type = index < 0 ? at::kCPU : at::kCUDA;
+    // The cache would keep a weight's cast after the optimiser has changed the weight.
+    at::autocast::set_autocast_cache_enabled(false);
+    at::autocast::set_autocast_dtype(type, at::kBFloat16);
+    at::autocast::set_autocast_enabled(type, enabled);
+  });
+}
+
+// `tensors` are the parameters, the gradient, the two averages and the number of this step.
+char* rljob_fused_adam(const at::Tensor* const* tensors, const AdamStep* step) {
+  return guarded([&] {
+    at::_fused_adam_({*tensors[0]}, {*tensors[1]}, {*tensors[2]}, {*tensors[3]}, {}, {*tensors[4]}, step->rate,
+                     step->beta1, step->beta2, /*weight_decay=*/0, step->epsilon, /*amsgrad=*/false, /*maximize=*/false);
+  });
+}
+}
