@@ -29,11 +29,13 @@ FROM cpu AS cuda
 # The node supplies the driver: through NVIDIA's container runtime, or mounted at /usr/local/nvidia.
 # NVIDIA_VISIBLE_DEVICES is left to the device plugin, so that a pod sees only the GPUs that it was given.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
-RUN ! ldd /usr/local/lib/torch/lib/libtorch_cuda.so 2>&1 | grep 'not found'
 
 FROM ${VARIANT}
 LABEL org.opencontainers.image.title=rljob-trainer
 ENTRYPOINT ["rljob-trainer"]
 COPY rljob-trainer /usr/local/bin/
 # Fails when the base lacks a library, or has an older one than the machine that compiled the binary.
-RUN ! ldd /usr/local/bin/rljob-trainer 2>&1 | grep 'not found'
+# The CUDA variant must also load libtorch's CUDA half and NCCL, which takes no GPU.
+ARG VARIANT
+RUN rljob-trainer inspect --libraries >/tmp/machine.json && cat /tmp/machine.json \
+    && { [ "$VARIANT" = cpu ] || grep -q '"nccl":{"Ok"' /tmp/machine.json; } && rm /tmp/machine.json

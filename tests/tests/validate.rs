@@ -87,9 +87,10 @@ const TWO_BY_TWO: [&str; 6] = [
 #[test]
 fn plan_prints_ranks_and_inference_as_json() {
     let plan: Value = serde_json::from_str(&run(&[&TWO_BY_TWO[..], &["--json"]].concat(), "").unwrap()).unwrap();
+    let memory = json!([{"index": 1, "fraction": 0.9}, {"index": 0, "fraction": 0.9}]);
     let ranks = json!([
-        {"rank": 0, "learner": 0, "device": "cuda:1", "batchSize": 64, "firstUnroll": 0},
-        {"rank": 1, "learner": 1, "device": "cuda:1", "batchSize": 32, "firstUnroll": 2},
+        {"rank": 0, "learner": 0, "device": "cuda:1", "batchSize": 64, "firstUnroll": 0, "gpuMemory": memory},
+        {"rank": 1, "learner": 1, "device": "cuda:1", "batchSize": 32, "firstUnroll": 2, "gpuMemory": memory},
     ]);
     assert_eq!(plan["ranks"], ranks);
     assert_eq!(
@@ -105,11 +106,13 @@ fn plan_prints_a_table() {
 multi-host-gpu: impala on Acrobot-v1, with 2 learners (2 ranks) and 16 actors of 128 environments
 Each update takes 96 steps (3 unrolls of 32), all-reduced over NCCL.
 
-LEARNER  DEVICE   WORK       STEPS
-0        cuda:0   inference
-0        cuda:1   rank 0     64
-1        cuda:0   inference
-1        cuda:1   rank 1     32
+LEARNER  DEVICE   WORK       STEPS     MEMORY
+0        cuda:0   inference            90%
+0        cuda:1   rank 0     64        90%
+1        cuda:0   inference            90%
+1        cuda:1   rank 1     32        90%
+
+A local run needs 4 GPUs.
 ";
     assert_eq!(run(&TWO_BY_TWO, "").unwrap(), expected);
 }

@@ -138,3 +138,25 @@ pub fn fused_adam(
     // SAFETY: the tensors outlive the call.
     call(unsafe { rljob_fused_adam(&[&*parameters, gradient, m, v, &count].map(Tensor::as_ptr), &step) })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_that_is_not_there_is_an_error_and_no_crash() {
+        // As in a worker, CUDA's half is loaded before libtorch first asks for it.
+        crate::nccl_version().ok();
+        let absent = Device::Cuda(99);
+        assert!(take_stream(absent, Work::Inference).is_err() && Fence::new(absent).is_err());
+        assert!(staging([1, 1], Kind::Float, absent).is_err() && upload(Tensor::from(1), absent).is_err());
+        set_numerics(true, true).unwrap();
+    }
+
+    #[test]
+    fn bf16_lasts_only_as_long_as_its_work() {
+        let identity = Tensor::eye(2, (Kind::Float, Device::Cpu));
+        let product = || identity.mm(&identity).kind();
+        assert_eq!((in_bf16(Device::Cpu, product).unwrap(), product()), (Kind::BFloat16, Kind::Float));
+    }
+}

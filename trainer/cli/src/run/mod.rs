@@ -17,7 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rljob_crds::{Plan, RLJob, Settings};
+use rljob_crds::{Plan, RLJob, RLJobSpec, Settings};
 
 use self::{
     display::Display, folder::Folder, launcher::Launcher, monitor::Monitor, signals::Signals, summary::Summary,
@@ -49,8 +49,14 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
 
     say(crate::plan::headline(job, &plan));
     say(format_args!("Results and logs: {}", folder.path().display()));
-    if job.spec.learners.template.is_some() || job.spec.actors.template.is_some() {
-        complain("note: pod templates are not used in a local run");
+    let RLJobSpec { learners, actors, .. } = &job.spec;
+    let for_clusters = [
+        ("pod templates", learners.template.is_some() || actors.template.is_some()),
+        ("GPU resource names", learners.gpu_resource.is_some() || actors.gpu_resource.is_some()),
+        ("hostNetwork and rdma", learners.host_network == Some(true) || learners.rdma.is_some()),
+    ];
+    for (what, _) in for_clusters.iter().filter(|(_, given)| *given) {
+        complain(format_args!("note: {what} are not used in a local run"));
     }
 
     let display = Display::new(limits);

@@ -23,7 +23,7 @@ macro_rules! modules {
 pub const BOOT: &str = source!("boot");
 const MODULES: &[(&str, &str)] = modules!(
     "actions" "atari" "board" "faults" "gym" "layers" "masks" "observations" "padding" "pixels" "pool" "recipe" "score"
-    "serve" "single" "spaces" "tallies" "vector" "zoo"
+    "seeding" "serve" "single" "spaces" "tallies" "vector" "zoo"
 );
 
 /// `descriptors` are those of the socket, the shared memory and the lifeline.

@@ -2,8 +2,6 @@
 
 import difflib
 import importlib
-import random
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -40,15 +38,7 @@ class Recipe:
 def load_module(name: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.replace("-", "_").split(".")):
         raise UnusableError(f"{name!r} is not the name of a Python module, such as package.module")
-    module = importlib.import_module(name)
-    seed_torch()
-    return module
-
-
-def seed_torch() -> None:
-    """If the user's code has imported it. Python's own generator is seeded by now."""
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(random.getrandbits(31))
+    return importlib.import_module(name)
 
 
 def load(reference: str) -> Callable[..., Any]:

@@ -10,7 +10,6 @@ import importlib
 import io
 import json
 import os
-import random
 import signal
 import struct
 import sys
@@ -18,7 +17,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol, TextIO
 
 from . import faults
-from .recipe import Recipe, seed_torch
+from .recipe import Recipe
 
 if TYPE_CHECKING:
     from .board import Board
@@ -91,12 +90,10 @@ def send(signals: int, message: object) -> None:
 
 def make(recipe: Recipe, seeds: list[int]) -> Runner:
     sys.path[:0] = recipe.paths
-    import numpy as np
+    # Only now, so that a missing NumPy is reported as any other missing package.
+    from .seeding import seed_globals
 
-    # For environments that draw from the global generators.
-    random.seed(seeds[0])
-    np.random.seed(seeds[0])
+    seed_globals(seeds[0])
     module = {"gymnasium": ".gym", "envpool": ".pool", "pettingzoo": ".zoo"}[recipe.provider]
     runner: Runner = importlib.import_module(module, __package__).make(recipe, seeds)
-    seed_torch()
     return runner
