@@ -17,7 +17,8 @@ class Residual(nn.Module):
         self.branch = nn.Sequential(nn.ReLU(), convolutions[0], nn.ReLU(), convolutions[1])
 
     def forward(self, images: Tensor) -> Tensor:
-        return images + self.branch.forward(images)  # type: ignore[no-any-return, no-untyped-call]
+        change: Tensor = self.branch(images)
+        return images + change
 
 
 def network(encoder: str) -> nn.Module:
@@ -39,13 +40,14 @@ def measure(device: str, encoder: str, size: int, seconds: float) -> dict[str, f
     model = network(encoder).to(device)
     optimiser = torch.optim.Adam(model.parameters(), 1e-3)
     frames = torch.randint(0, 256, (size, 4, 84, 84), dtype=torch.uint8)
-    actions, returns = torch.randint(0, ACTIONS, (size,)), torch.randn(size)
+    actions, returns = torch.randint(0, ACTIONS, (size, 1)), torch.randn(size)
 
     def update() -> float:
         outputs = model(frames.to(device).float() / 255)
-        policy = torch.distributions.Categorical(logits=outputs[:, :-1], validate_args=False)
+        log_probs = outputs[:, :-1].log_softmax(1)
+        taken, entropy = log_probs.gather(1, actions.to(device))[:, 0], -(log_probs.exp() * log_probs).sum(1)
         errors = returns.to(device) - outputs[:, -1]
-        terms = -policy.log_prob(actions.to(device)) * errors.detach() + errors**2 / 4 - policy.entropy() / 100
+        terms = -taken * errors.detach() + errors**2 / 4 - entropy / 100
         optimiser.zero_grad()
         (loss := terms.mean()).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 40)

@@ -139,7 +139,8 @@ mod tests {
 
     #[test]
     fn a_learner_that_is_taken_away_fails_the_job_and_is_not_started_again() {
-        let losses: [(fn(&mut Scene), &str); 3] = [
+        type Loss = fn(&mut Scene);
+        let losses: [(Loss, &str); 3] = [
             (|scene| scene.remove("learner-1-0"), "the pod is gone"),
             (|scene| scene.mark_deleted("learner-1-0"), "the pod was deleted"),
             (|scene| scene.set("learner-1-0", preempted()), "made room for another pod"),

@@ -137,7 +137,8 @@ impl Collective for Failing {
 #[test]
 fn an_update_makes_one_all_reduce_a_step_and_one_for_each_set_of_moments() {
     let spaces = choice(array(Dtype::F32, &[4]));
-    let cases: [(fn(Algorithm) -> Settings, _, _); 4] =
+    type Job = fn(Algorithm) -> Settings;
+    let cases: [(Job, _, _); 4] =
         [(settings, IMPALA, 1), (settings, A2C, 1), (normalised, IMPALA, 2), (settings, PPO, 1 + 2 * 3)];
     for (settings, algorithm, needed) in cases {
         let settings = settings(algorithm);

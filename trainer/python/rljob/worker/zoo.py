@@ -5,8 +5,8 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from pettingzoo import AECEnv
-from pettingzoo.utils import BaseParallelWrapper
 from pettingzoo.utils.conversions import aec_to_parallel
+from pettingzoo.utils.wrappers.base_parallel import BaseParallelWrapper
 
 from .board import Board, unpack
 from .faults import BadDataError
