@@ -49,7 +49,7 @@ impl LocalGpus {
     }
 
     /// The actors' share of a GPU.
-    fn taken(&self, index: u32) -> f64 {
+    pub fn taken(&self, index: u32) -> f64 {
         self.actors.iter().filter(|&&own| own == index).count() as f64 * self.actor_share
     }
 

@@ -76,7 +76,8 @@ fn the_plan_shows_each_examples_devices() {
         ("auto", "0 cuda:0 inference 90%|0 cuda:1 rank 0 192 90%|0 cuda:2 rank 1 160 90%"),
         ("named", "0 cuda:2 inference 90%|0 cuda:3 rank 0 4096 90%||A local run needs 4 GPUs."),
         ("budget", "0 cuda:0 inference|0 cuda:0 rank 0 8192 40%"),
-        ("actors", "in at most 22.5% of its memory.||A local run needs 3 GPUs.|GPU 0: learner 0|GPU 1: 4 actors"),
+        ("actors", "22.5% of its memory.|On a cluster, each asks for one nvidia.com/gpu.shared."),
+        ("actors", "A local run needs 3 GPUs.|GPU 0: learner 0|GPU 1: 4 actors"),
         ("rdma", "3 cuda:7 rank 27 "),
     ];
     for (example, expected) in cases {

@@ -686,7 +686,7 @@ spec:
                     minimum: 0
                     type: number
                   gpuResource:
-                    description: "The Kubernetes resource that stands for one of them, such as a time-sliced or MIG one. Default: nvidia.com/gpu."
+                    description: "The Kubernetes resource that stands for one GPU, such as a time-sliced or MIG one. Default: nvidia.com/gpu."
                     maxLength: 253
                     type: string
                   gpus:
@@ -1291,8 +1291,10 @@ spec:
                 in nvidia.com/gpu.shared
               rule: "!(has(self.actors) && has(self.actors.gpuResource) && !self.actors.gpuResource.matches('^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-._A-Za-z0-9]*$'))"
             - fieldPath: .learners.gpuResource
-              message: is a MIG instance, of which a learner can use one; set learners.gpus to 1
-              rule: "!((has(self.learners) && has(self.learners.gpuResource) ? self.learners.gpuResource : '').contains('/mig-') && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) > 1)"
+              message: >-
+                is a MIG instance or a time slice, of which a learner can use one; set
+                learners.gpus to 1
+              rule: "!((has(self.learners) && has(self.learners.gpuResource) ? self.learners.gpuResource : '').matches('/mig-|[.]shared$') && (has(self.learners) && has(self.learners.gpus) ? self.learners.gpus : 0) > 1)"
             - fieldPath: .learners.nccl
               message: >-
                 takes only variables that start with NCCL_ or TORCH_NCCL_; put others in

@@ -23,7 +23,7 @@ pub struct LearnersSpec {
     /// GPUs per learner. Each that trains is one rank. 0 trains on the CPU.
     #[schemars(range(max = MAX_GPUS))]
     pub gpus: Option<u32>,
-    /// The Kubernetes resource that stands for one of them, such as a time-sliced or MIG one.
+    /// The Kubernetes resource that stands for one GPU, such as a time-sliced or MIG one.
     #[schemars(length(max = 253))]
     pub gpu_resource: Option<String>,
     /// The share of each GPU's memory that a learner may allocate.

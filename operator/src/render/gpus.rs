@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::names::Role;
 
-/// The device plugin's whole, shared and MIG resources all start with this.
-const PREFIX: &str = "nvidia.com/";
+/// How the device plugin's whole, shared and MIG resources start. NVIDIA's network devices have other names.
+const PREFIXES: [&str; 2] = ["nvidia.com/gpu", "nvidia.com/mig-"];
 
 /// Fits a generated pod's `spec`. `theirs` are the resources in the template, which take the place of ours.
 /// The result says whether the pod has GPUs.
@@ -57,10 +57,10 @@ fn nccl(gpus: &LearnerGpus, host_network: bool) -> BTreeMap<&str, &str> {
     variables
 }
 
-/// Whether a container's `resources` ask for GPUs: by any NVIDIA resource, or by a claim on devices.
+/// Whether a container's `resources` ask for GPUs: by such a resource, or by a claim on devices.
 fn asked_for(resources: &Value) -> bool {
     let mut amounts = ["limits", "requests"].into_iter().filter_map(|kind| resources[kind].as_object()).flatten();
-    amounts.any(|(name, amount)| name.starts_with(PREFIX) && count(amount) != Some(0))
+    amounts.any(|(name, amount)| PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && count(amount) != Some(0))
         || resources["claims"].as_array().is_some_and(|claims| !claims.is_empty())
 }
 

@@ -26,7 +26,8 @@ pub enum AgentError {
 impl From<TchError> for AgentError {
     fn from(error: TchError) -> Self {
         let text = without_backtrace(&error);
-        let signs = ["out of memory", "can't allocate memory", "STATUS_ALLOC_FAILED", "std::bad_alloc"];
+        // The last is what a convolution says when none of cuDNN's plans gets its workspace.
+        let signs = ["out of memory", "can't allocate memory", "ALLOC_FAILED", "bad_alloc", "unable to find an engine"];
         if signs.iter().any(|sign| text.contains(sign)) { Self::OutOfMemory(text) } else { Self::Torch(error) }
     }
 }

@@ -1,6 +1,6 @@
 //! Moving numbers between slices and tensors.
 
-use std::ops::Range;
+use std::{ops::Range, thread};
 
 use rljob_torch::{
     device::{staging, upload},
@@ -10,15 +10,31 @@ use tch::{Device, Tensor, kind::Element};
 
 use crate::{census, error::Result};
 
+/// One thread copies frames more slowly than a GPU trains on them.
+const GATHER_THREADS: usize = 4;
+const BYTES_FOR_A_THREAD: usize = 4 << 20;
+
 /// `[sources, width]` on the device, each row of which `fill` writes in full from its source.
-pub fn matrix<T: Element>(
+pub fn matrix<T: Element + Send>(
     sources: &[&[u8]],
     width: usize,
     device: Device,
-    mut fill: impl FnMut(&[u8], &mut [T]),
+    fill: impl Fn(&[u8], &mut [T]) + Sync,
 ) -> Result<Tensor> {
     let mut matrix = staging([sources.len() as i64, width as i64], T::KIND, device)?;
-    host_slice_mut(&mut matrix).chunks_mut(width).zip(sources).for_each(|(row, source)| fill(source, row));
+    let values = host_slice_mut::<T>(&mut matrix);
+    let fill = |values: &mut [T], sources: &[&[u8]]| {
+        values.chunks_mut(width).zip(sources).for_each(|(row, source)| fill(source, row))
+    };
+    match (size_of_val(values) / BYTES_FOR_A_THREAD).min(GATHER_THREADS) {
+        0 | 1 => fill(values, sources),
+        threads => thread::scope(|scope| {
+            let rows = sources.len().div_ceil(threads);
+            for (values, sources) in values.chunks_mut(rows * width).zip(sources.chunks(rows)) {
+                scope.spawn(move || fill(values, sources));
+            }
+        }),
+    }
     Ok(upload(matrix, device)?)
 }
 
@@ -44,4 +60,17 @@ pub fn rows(tensor: &Tensor, range: Range<usize>) -> Result<Tensor> {
         return Ok(tensor.shallow_clone());
     }
     Ok(tensor.f_narrow(0, range.start as i64, range.len() as i64)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_keep_their_order_when_several_threads_gather_them() {
+        let marks: Vec<u8> = (0..37).collect();
+        let sources: Vec<_> = marks.chunks(1).collect();
+        let gathered = matrix(&sources, 1 << 19, Device::Cpu, |source, row: &mut [u8]| row.fill(source[0])).unwrap();
+        assert!(gathered.equal(&Tensor::from_slice(&marks).unsqueeze(1).expand_as(&gathered)));
+    }
 }

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use anyhow::{Context, Result};
 use rljob_crds::{
     Plan, RLJob, Settings,
+    defaults::GPU_RESOURCE,
     local::LocalGpus,
     settings::Location,
     worker::{Budget, Device},
@@ -57,6 +58,12 @@ fn table(job: &RLJob, plan: &Plan) -> Vec<String> {
     ];
     lines.extend(devices(plan));
     lines.extend(actors(&plan.settings).map(|line| format!("\n{line}")));
+    lines.extend(plan.settings.actors.gpu.iter().map(|gpu| {
+        let whole = gpu.resource == GPU_RESOURCE && gpu.share < 1.;
+        let caveat =
+            if whole { ": a whole GPU, unless the cluster slices it or actors.gpuResource names a slice" } else { "" };
+        format!("On a cluster, each asks for one {}{caveat}.", gpu.resource)
+    }));
     lines.extend(locally(job, &plan.settings).map(|line| format!("\n{line}")));
     let idle = plan.ranks.iter().filter(|rank| rank.batch_size == 0).count() as u32;
     if idle > 0 {
@@ -123,7 +130,9 @@ fn locally(job: &RLJob, settings: &Settings) -> Option<String> {
         let learner = gpus.learners.iter().position(|own| own.contains(&index)).map(|at| format!("learner {at}"));
         let actors = gpus.actors.iter().filter(|&&own| own == index).count() as u32;
         let users: Vec<_> = learner.into_iter().chain((actors > 0).then(|| count(actors, "actor"))).collect();
-        (!users.is_empty()).then(|| format!("\n  GPU {index}: {}", users.join(" and ")))
+        let left = format!(", who leave it {:.0}% of the memory above", 100. * (1. - gpus.taken(index)));
+        let left = if users.len() > 1 { left.as_str() } else { "" };
+        (!users.is_empty()).then(|| format!("\n  GPU {index}: {}{left}", users.join(" and ")))
     };
     let listed: String = (0..gpus.needed()).filter(|_| !gpus.actors.is_empty()).filter_map(users).collect();
     (gpus.needed() > 0).then(|| format!("A local run needs {}.{listed}", count(gpus.needed(), "GPU")))

@@ -27,6 +27,7 @@ use rljob_crds::{
     worker::{Device, LearnerPlan},
 };
 use rljob_proto::auth::Token;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{process::Command, sync::oneshot};
 
 pub use crate::{board::Board, children::Link, error::LearnerError};
@@ -48,6 +49,13 @@ impl Learner {
     /// Readies the GPUs of the process of the rank at `place`. Call it before any thread starts.
     pub fn claim_devices(&self, place: usize) -> Result<(), LearnerError> {
         let Some(gpus) = &self.settings.learners.gpus else { return Ok(()) };
+        if gpus.rdma.is_some() {
+            let most = getrlimit(Resource::Memlock).maximum;
+            setrlimit(Resource::Memlock, Rlimit { current: most, maximum: most }).ok();
+            if let Some(bytes) = most {
+                tracing::warn!(bytes, "RDMA may fail: locked memory is limited; raise LimitMEMLOCK or run as root");
+            }
+        }
         Ok(rljob_torch::claim_gpus(gpus.count, &self.plan.ranks[place].gpu_memory, &self.settings.training)?)
     }
 

@@ -88,11 +88,20 @@ char* rljob_event_record(int index, c10::Event** out) {
   });
 }
 
+// An event's own methods end by setting the thread's device, which would create a context on GPU 0. A guard does not.
 char* rljob_event_block(const c10::Event* event) {
-  return guarded([&] { event->block(cuda().getStream(event->device())); });
+  return guarded([&] {
+    const c10::DeviceGuard on_device(event->device());
+    event->block(cuda().getStream(event->device()));
+  });
 }
 
-void rljob_event_free(c10::Event* event) { delete event; }
+char* rljob_event_free(c10::Event* event) {
+  return guarded([&] {
+    const c10::DeviceGuard on_device(event->device());
+    delete event;
+  });
+}
 
 char* rljob_set_numerics(bool tf32, bool deterministic) {
   return guarded([&] {

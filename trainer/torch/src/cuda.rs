@@ -3,9 +3,10 @@
 use std::{
     env,
     ffi::{c_char, c_int},
-    fs::File,
+    fs::{self, File},
     io::Write,
     os::fd::IntoRawFd,
+    path::PathBuf,
     sync::OnceLock,
 };
 
@@ -91,10 +92,29 @@ unsafe fn from_shim<T: Copy>(name: &str) -> Result<T, GpuError> {
 
 fn load_shim(shim: &[u8]) -> Result<&'static Library, Box<dyn std::error::Error>> {
     load("libtorch_cuda.so")?;
+    preload_compiler();
     let mut file = File::from(memfd_create("rljob-cuda", MemfdFlags::CLOEXEC)?);
     file.write_all(shim)?;
     // The descriptor stays open, because the loader knows the library by this path.
     Ok(load(&format!("/proc/self/fd/{}", file.into_raw_fd()))?)
+}
+
+/// cuDNN and libtorch compile some kernels as they run. In the wheels, NVRTC cannot find its own built-ins.
+fn preload_compiler() {
+    let folder = loaded_file("libcudart.so").and_then(|runtime| runtime.parent()?.read_dir().ok());
+    for entry in folder.into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with("libnvrtc-builtins.so") {
+            // Most jobs compile nothing, and one that does gets NVRTC's own error.
+            load(&entry.path().to_string_lossy()).ok();
+        }
+    }
+}
+
+/// The file behind a library of this process whose name starts with `name`.
+pub fn loaded_file(name: &str) -> Option<PathBuf> {
+    let maps = fs::read_to_string("/proc/self/maps").ok()?;
+    let mut files = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
+    files.find(|file| file.file_name().is_some_and(|own| own.to_string_lossy().starts_with(name)))
 }
 
 /// A library is never unloaded: libtorch keeps what it registers.
@@ -108,4 +128,30 @@ pub(crate) fn load(name: &str) -> Result<&'static Library, libloading::Error> {
 pub(crate) unsafe fn symbol<T: Copy>(library: &'static Library, name: &str) -> Result<T, String> {
     // SAFETY: the caller's promise.
     unsafe { library.get::<T>(name.as_bytes()) }.map(|found| *found).map_err(|error| error.to_string())
+}
+
+#[cfg(all(test, nccl))]
+mod tests {
+    use std::{
+        ffi::c_void,
+        ptr::{null, null_mut},
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_kernel_compiles_at_run_time_once_the_libraries_are_loaded() {
+        type Create =
+            extern "C" fn(&mut *mut c_void, *const c_char, *const c_char, c_int, *const c_void, *const c_void) -> c_int;
+        nccl_version().unwrap();
+        let runtime = loaded_file("libcudart.so").unwrap();
+        let name = runtime.file_name().unwrap().to_string_lossy().replace("cudart", "nvrtc");
+        let nvrtc = load(&runtime.with_file_name(name).to_string_lossy()).unwrap();
+        // SAFETY: these are the signatures in nvrtc.h.
+        let (create, compile): (Create, extern "C" fn(*mut c_void, c_int, *const c_void) -> c_int) =
+            unsafe { (symbol(nvrtc, "nvrtcCreateProgram").unwrap(), symbol(nvrtc, "nvrtcCompileProgram").unwrap()) };
+        let mut program = null_mut();
+        assert_eq!(create(&mut program, c"__global__ void idle() {}".as_ptr(), null(), 0, null(), null()), 0);
+        assert_eq!(compile(program, 0, null()), 0);
+    }
 }

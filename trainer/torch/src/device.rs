@@ -33,7 +33,7 @@ unsafe extern "C" {
     fn rljob_upload(host: *const C_tensor, index: c_int, out: &mut *mut C_tensor) -> *mut c_char;
     safe fn rljob_event_record(index: c_int, out: &mut *mut c_void) -> *mut c_char;
     fn rljob_event_block(event: *const c_void) -> *mut c_char;
-    fn rljob_event_free(event: *mut c_void);
+    fn rljob_event_free(event: *mut c_void) -> *mut c_char;
     safe fn rljob_set_numerics(tf32: bool, deterministic: bool) -> *mut c_char;
     safe fn rljob_autocast(index: c_int, enabled: bool) -> *mut c_char;
     fn rljob_fused_adam(tensors: &[*const C_tensor; 5], step: &AdamStep) -> *mut c_char;
@@ -109,8 +109,10 @@ impl Fence {
 
 impl Drop for Fence {
     fn drop(&mut self) {
-        // SAFETY: it is null, or came from `rljob_event_record` and has no other owner.
-        unsafe { rljob_event_free(self.0) }
+        if !self.0.is_null() {
+            // SAFETY: it came from `rljob_event_record`, and has no other owner.
+            call(unsafe { rljob_event_free(self.0) }).ok();
+        }
     }
 }
 

@@ -14,7 +14,7 @@ mod shim;
 mod store;
 
 pub use collective::{Alone, Collective, CollectiveError};
-pub use cuda::{GpuError, claim_gpus, limit_memory, nccl_version};
+pub use cuda::{GpuError, claim_gpus, limit_memory, loaded_file, nccl_version};
 pub use driver::gpus;
 pub use group::{Group, Member, loopback};
 pub use host::{host_slice, host_slice_mut};

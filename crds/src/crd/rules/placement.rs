@@ -102,8 +102,12 @@ fn names() -> Vec<Rule> {
     let others = [
         refuse(
             "learners.gpuResource",
-            format!("{}.contains('/mig-') && {} > 1", get("learners.gpuResource", "''"), get("learners.gpus", 0)),
-            "is a MIG instance, of which a learner can use one; set learners.gpus to 1",
+            format!(
+                "{}.matches('/mig-|[.]shared$') && {} > 1",
+                get("learners.gpuResource", "''"),
+                get("learners.gpus", 0)
+            ),
+            "is a MIG instance or a time slice, of which a learner can use one; set learners.gpus to 1",
         ),
         refuse(
             "learners.nccl",

@@ -100,6 +100,9 @@ fn a_template_that_asks_for_gpus_gets_the_cuda_image_and_no_second_request() {
         let learner = render(Role::Learner, json!({"gpus": 1, "template": template})).unwrap();
         assert_eq!(trainer(&learner)["resources"]["limits"], resources["limits"]);
     }
+    let nic = with_trainer(json!({"resources": {"limits": {"nvidia.com/hostdev": 1}}}));
+    let learner = render(Role::Learner, json!({"gpus": 2, "template": nic})).unwrap();
+    assert_eq!(trainer(&learner)["resources"]["limits"], json!({"nvidia.com/gpu": "2", "nvidia.com/hostdev": 1}));
     let none = with_trainer(json!({"resources": {"limits": {"nvidia.com/gpu": 0}}}));
     assert_eq!(trainer(&render(Role::Actor, json!({"template": none})).unwrap())["image"], "trainer:cpu");
     assert!(render(Role::Learner, json!({"gpus": 2, "template": none})).unwrap_err().contains("below learners.gpus"));

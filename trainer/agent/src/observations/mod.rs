@@ -175,11 +175,10 @@ impl Inputs {
     pub fn upload(&self, observations: &[&[u8]], scales: &[Scale], device: Device) -> Result<Observations> {
         let streams =
             self.streams.iter().map(|stream| stream.gather(observations, scales, device)).collect::<Result<_>>()?;
-        let mut scratch = Vec::new();
         let forbidden = self.mask.as_ref().map(|mask| {
             let marks = host::matrix(observations, self.outputs, device, |from, row| {
                 row.fill(0u8);
-                mask.apply(from, &mut scratch, row, 1);
+                mask.apply(from, &mut Vec::new(), row, 1);
             });
             Result::<_>::Ok(marks?.f_to_kind(Kind::Bool)?)
         });

@@ -43,7 +43,8 @@ pub fn knock(learner: usize, door: SocketAddr, report: impl Fn(String)) -> Resul
 
 /// The size of a buffer over the time that an all-reduce of it takes, in bytes a second.
 pub fn bandwidth(ranks: &mut dyn Collective, device: Device) -> Result<u64, AgentError> {
-    let values: i64 = if device.is_cuda() { 4 << 20 } else { 1 << 18 };
+    // NCCL's end is polled for each millisecond, so a fast link needs a large buffer to show.
+    let values: i64 = if device.is_cuda() { 32 << 20 } else { 1 << 18 };
     let mut fastest = Duration::MAX;
     for _ in 0..ROUNDS {
         let (mut ones, start) = (Tensor::f_ones([values], (Kind::Float, device))?, Instant::now());

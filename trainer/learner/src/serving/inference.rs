@@ -90,15 +90,13 @@ impl Batcher {
         (self.stations.has_room() && !self.waiting.is_empty()).then(|| self.opened + wait)
     }
 
-    /// Sends the open batch to a free station, leaving what is too much for one batch.
+    /// Sends the open batch to a free station, leaving what is too much for one batch. A group is never split.
     pub fn close(&mut self, weights: &Published) -> Option<Result<Groups, Fault>> {
-        let mut room = self.stations.batching.rows.cast_signed();
-        let fits = |(_, group): &&(u64, Recorder)| {
-            let before = room;
-            room -= group.count().cast_signed();
-            before > 0
-        };
-        let count = self.waiting.iter().take_while(fits).count();
+        let totals = self.waiting.iter().scan(0, |rows, (_, group)| {
+            *rows += group.count();
+            Some(*rows)
+        });
+        let count = totals.take_while(|&rows| rows <= self.stations.batching.rows).count().max(1);
         let groups: Groups = self.waiting.drain(..count).collect();
         self.away.extend(groups.iter().map(|(ticket, _)| ticket));
         self.stations.engage(weights, groups)

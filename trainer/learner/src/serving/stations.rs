@@ -6,8 +6,9 @@ use flume::Sender;
 use rljob_agent::{AgentError, Replica};
 use rljob_core::{
     Fault,
-    policy::Batching,
+    policy::{Batching, Decisions},
     recorder::{Inference, Recorder},
+    seed::Key,
     space::Spaces,
 };
 use rljob_crds::{Settings, worker::Device};
@@ -15,6 +16,8 @@ use rljob_torch::device::{Work, take_stream};
 
 use super::Event;
 use crate::{Board, LearnerError, board::Published, torch_device};
+
+const MAX_BATCH_BYTES: usize = 64 << 20;
 
 /// Groups of environments, each with its ticket.
 pub type Groups = Vec<(u64, Recorder)>;
@@ -30,6 +33,21 @@ struct Station {
 }
 
 impl Station {
+    /// Finds how large a batch of observations of so many `bytes` fits in memory.
+    fn rehearse(&mut self, bytes: usize) -> Result<Batching, Fault> {
+        let mut batching = self.policy.batching();
+        batching.rows = batching.rows.min(MAX_BATCH_BYTES.div_ceil(bytes));
+        loop {
+            let (keys, mut state) = (vec![Key(0); batching.rows], vec![0.; batching.rows * self.policy.state_size()]);
+            match self.policy.act(&vec![0; keys.len() * bytes], &keys, &mut state, &mut Decisions::default()) {
+                Err(fault) if batching.rows > 1 && matches!(fault.downcast_ref(), Some(AgentError::OutOfMemory(_))) => {
+                    batching.rows /= 2;
+                }
+                tried => return tried.map(|()| batching),
+            }
+        }
+    }
+
     fn decide(&mut self, weights: &Published, mut groups: Groups) -> Result<Groups, Fault> {
         let start = Instant::now();
         if self.loaded.replace(weights.version) != Some(weights.version) {
@@ -86,11 +104,12 @@ impl Stations {
         }
 
         let ((jobs, queue), (ready, readiness)) = (flume::bounded::<(Published, Groups)>(count), flume::bounded(count));
+        let bytes = spaces.observation.bytes();
         for &device in devices {
             let (build, queue, ready, events) = (builder(device), queue.clone(), ready.clone(), events.clone());
             let serve = move || {
-                let mut station = build().map_err(|error| ready.send(Err(error))).ok()?;
-                ready.send(Ok(station.policy.batching())).ok()?;
+                let mut station = build().map_err(|error| ready.send(Err(error.into()))).ok()?;
+                ready.send(station.rehearse(bytes)).ok()?;
                 queue.iter().try_for_each(|(weights, groups)| {
                     events.send(Event::Inferred(station.decide(&weights, groups))).ok()
                 })
@@ -100,8 +119,9 @@ impl Stations {
                 .spawn(serve)
                 .map_err(|error| LearnerError::system("run a thread", error))?;
         }
-        let batchings = readiness.iter().take(count).collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { place: Place::Apart(jobs), batching: batchings[0], count, idle: count })
+        let batchings = readiness.iter().take(count).collect::<Result<Vec<_>, _>>().map_err(LearnerError::inference)?;
+        let batching = batchings.into_iter().min_by_key(|batching| batching.rows).expect("there is a device");
+        Ok(Self { place: Place::Apart(jobs), batching, count, idle: count })
     }
 
     pub fn has_room(&self) -> bool {
