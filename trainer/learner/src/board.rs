@@ -56,7 +56,7 @@ pub(crate) struct Notes {
 
 impl Notes {
     fn figures<T: FromIterator<(String, f64)>>(&self) -> T {
-        self.metrics.iter().filter(|(_, value)| value.is_finite()).map(|&(name, value)| (name.into(), value)).collect()
+        self.metrics.iter().map(|&(name, value)| (name.into(), value)).collect()
     }
 
     fn full_progress(&self) -> Option<Progress> {

@@ -124,7 +124,7 @@ fn on_thread<T: Send + 'static>(
     receiver.map(move |result| result.unwrap_or_else(|_| Err(LearnerError::system("run a thread", name))))
 }
 
-fn torch_device(device: Device) -> tch::Device {
+pub fn torch_device(device: Device) -> tch::Device {
     match device {
         Device::Cpu => tch::Device::Cpu,
         Device::Cuda(index) => tch::Device::Cuda(index as usize),

@@ -14,7 +14,7 @@ use rljob_crds::{
     settings::{Algorithm, Location, Settings},
     worker::{Role, WorkerConfig},
 };
-use rljob_learner::LearnerError;
+use rljob_learner::{LearnerError, torch_device};
 use tch::Device;
 
 use crate::{
@@ -66,8 +66,7 @@ fn claim_gpu(settings: &Settings) -> Result<(), String> {
 
 /// Where the actor's own models run.
 fn device(settings: &Settings) -> Device {
-    let on_gpu = settings.inference.location == Location::Actor && !settings.inference.gpus.is_empty();
-    if on_gpu { Device::Cuda(0) } else { Device::Cpu }
+    settings.inference_devices(Location::Actor).first().map_or(Device::Cpu, |&device| torch_device(device))
 }
 
 fn unfit(error: AgentError) -> Outcome {

@@ -1,11 +1,11 @@
 //! The algorithms, and the seam that they sit behind.
 
-mod a2c;
 mod a3c;
-mod impala;
+mod one_step;
 mod ppo;
 
 pub use a3c::gradient_source;
+use one_step::OneStep;
 use rljob_core::{policy::Gradient, unrolls::Unrolls};
 use rljob_crds::settings::{self, Settings};
 use rljob_torch::Collective;
@@ -16,6 +16,7 @@ use crate::{
     figures::Figure,
     model::Model,
     optimiser::Outcome,
+    returns::Ceilings,
 };
 
 /// One rank's part of the job's batch.
@@ -41,10 +42,13 @@ pub trait Algorithm: Send {
 
 pub fn new(settings: &Settings, model: &Model) -> Result<Box<dyn Algorithm>> {
     Ok(match &settings.algorithm {
-        settings::Algorithm::Impala(own) => Box::new(impala::Impala::new(settings, own, model)?),
+        settings::Algorithm::Impala(own) => {
+            let ceilings = Ceilings { rho: own.rho_clip, c: own.c_clip };
+            Box::new(OneStep::new(settings, own.lambda, Some(ceilings), model)?)
+        }
         settings::Algorithm::Ppo(own) => Box::new(ppo::Ppo::new(settings, own, model)?),
-        settings::Algorithm::A2c(own) => Box::new(a2c::A2c::new(settings, own, model)?),
-        settings::Algorithm::A3c(own) => Box::new(a3c::Server(a2c::A2c::new(settings, own, model)?)),
+        settings::Algorithm::A2c(own) => Box::new(OneStep::new(settings, own.lambda, None, model)?),
+        settings::Algorithm::A3c(own) => Box::new(a3c::Server(OneStep::new(settings, own.lambda, None, model)?)),
     })
 }
 

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Algorithm, Share,
-    a2c::{A2c, Objective},
+    one_step::{Objective, OneStep},
 };
 use crate::{
     agent::{Position, Update},
@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// The parameter server.
-pub struct Server(pub A2c);
+pub struct Server(pub OneStep);
 
 impl Algorithm for Server {
     fn update(&mut self, model: &mut Model, share: Share<'_>, ranks: &mut dyn Collective) -> Result<Update> {
@@ -63,7 +63,7 @@ pub fn gradient_source(settings: &Settings, spaces: &Spaces, device: Device) -> 
     let torch = TorchPolicy::new(Network::new(settings, spaces, device)?, Choice::Draw, device)?;
     let small = SmallPolicy::suits(&torch.model.network, device).then(|| Network::new(settings, spaces, device));
     let small = small.transpose()?.map(|network| SmallPolicy::new(network, Choice::Draw));
-    let objective = Objective::new(settings, own, &torch.model)?;
+    let objective = Objective::new(settings, own.lambda, None, &torch.model)?;
     Ok(Box::new(Worker { torch, small, objective }))
 }
 

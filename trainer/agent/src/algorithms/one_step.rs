@@ -1,6 +1,7 @@
-//! A2C, the synchronous form of Mnih et al. (2016): one on-policy actor-critic step for each batch.
+//! One actor-critic step for each batch. With GAE this is A2C, the synchronous form of Mnih et al. (2016). With
+//! V-trace, which corrects for policy lag, it is IMPALA (Espeholt et al., 2018).
 
-use rljob_crds::settings::{ActorCritic, Settings};
+use rljob_crds::settings::Settings;
 use rljob_torch::Collective;
 use tch::Tensor;
 
@@ -15,20 +16,22 @@ use crate::{
     model::Model,
     network::Mode,
     optimiser::Optimiser,
-    returns::{Trace, gae},
+    returns::{Ceilings, Trace, gae, vtrace},
 };
 
 /// The half of an update that needs data. A3C runs it in actors.
 pub struct Objective {
     pub settings: Settings,
     trace: Trace,
+    /// V-trace's. Without them, advantages come from GAE.
+    ceilings: Option<Ceilings>,
     pub gradient: Accumulator,
 }
 
 impl Objective {
-    pub fn new(settings: &Settings, own: &ActorCritic, model: &Model) -> Result<Self> {
-        let trace = Trace { discount: settings.loss.discount, lambda: own.lambda };
-        Ok(Self { settings: settings.clone(), trace, gradient: Accumulator::new(model)? })
+    pub fn new(settings: &Settings, lambda: f64, ceilings: Option<Ceilings>, model: &Model) -> Result<Self> {
+        let trace = Trace { discount: settings.loss.discount, lambda };
+        Ok(Self { settings: settings.clone(), trace, ceilings, gradient: Accumulator::new(model)? })
     }
 
     /// Leaves this share's part of the batch's gradient in `gradient`, and returns its [gauges](Model::gauges).
@@ -37,7 +40,10 @@ impl Objective {
         self.gradient.begin(self.settings.training.batch_size as usize)?;
         for range in batch.micro_batches() {
             let (now, steps) = batch.replay(model, range, Mode::Training)?;
-            let estimates = gae(&steps, self.trace)?;
+            let estimates = match self.ceilings {
+                Some(ceilings) => vtrace(&steps, self.trace, ceilings),
+                None => gae(&steps, self.trace),
+            }?;
             moments.record(&steps, &estimates)?;
             let targets = Targets::new(model, &estimates)?;
             let loss = actor_critic(policy_gradient(&now.log_probs, &targets.advantages)?, &now, &targets, costs)?;
@@ -49,15 +55,15 @@ impl Objective {
     }
 }
 
-pub struct A2c {
+pub struct OneStep {
     pub objective: Objective,
     optimiser: Optimiser,
 }
 
-impl A2c {
-    pub fn new(settings: &Settings, own: &ActorCritic, model: &Model) -> Result<Self> {
+impl OneStep {
+    pub fn new(settings: &Settings, lambda: f64, ceilings: Option<Ceilings>, model: &Model) -> Result<Self> {
         let optimiser = Optimiser::new(&settings.training, model)?;
-        Ok(Self { objective: Objective::new(settings, own, model)?, optimiser })
+        Ok(Self { objective: Objective::new(settings, lambda, ceilings, model)?, optimiser })
     }
 
     /// The other half: from the objective's gradient to new weights. `sums` turns the gauges into the normalisers'.
@@ -82,7 +88,7 @@ impl A2c {
     }
 }
 
-impl Algorithm for A2c {
+impl Algorithm for OneStep {
     fn update(&mut self, model: &mut Model, share: Share<'_>, ranks: &mut dyn Collective) -> Result<Update> {
         let training = self.objective.settings.training.clone();
         let batch = Batch::new(model, &training, share.unrolls)?;
