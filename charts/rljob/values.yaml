@@ -19,7 +19,12 @@ progressSeconds: 5
 # The operator's log filter, such as "info" or "warn,rljob_operator=debug".
 logLevel: warn,rljob_operator=info
 
-# The rest are for the operator's own pod. A job's pods take theirs from its templates.
+networkPolicy:
+  # Gives each job a NetworkPolicy that admits only its own pods and the operator.
+  enabled: true
+
+# The rest are for the operator's own pods. A job's pods take theirs from its templates.
+replicas: 2
 imagePullSecrets: []  # such as [{name: registry}]
 resources:
   requests:
@@ -29,4 +34,4 @@ resources:
     memory: 512Mi
 nodeSelector: {}
 tolerations: []
-affinity: {}
+affinity: {}  # left empty, the replicas prefer separate nodes

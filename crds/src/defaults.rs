@@ -110,6 +110,13 @@ pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
 /// The rest is for CUDA's contexts and NCCL's buffers, which libtorch's allocator does not count.
 pub const GPU_MEMORY_FRACTION: f64 = 0.9;
 
+pub const CHECKPOINT_SECONDS: f64 = 300.;
+pub const KEEP_LAST: u32 = 3;
+
+pub const BACKOFF_LIMIT: u32 = 6;
+/// Twice the time that environments have to start.
+pub const PROGRESS_DEADLINE_SECONDS: u32 = 600;
+
 pub const MEMORY_SIZE: u32 = 64;
 pub const SEED: u64 = 1;
 

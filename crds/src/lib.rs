@@ -13,6 +13,8 @@ pub mod machine;
 pub mod manifest;
 pub mod outcome;
 pub mod plan;
+pub mod policy;
+pub mod reading;
 mod resolve;
 pub mod settings;
 pub mod spec;

@@ -32,6 +32,9 @@ pub struct Progress {
     pub episodes: u64,
     /// Updates in which all ranks skipped a step because its loss or gradient was not finite.
     pub skipped_updates: u64,
+    /// How often learners have been started again, for any reason.
+    #[serde(default)]
+    pub learner_restarts: u64,
     /// How often a Python environment has failed and been restarted.
     #[serde(default)]
     pub environment_restarts: u64,
@@ -50,6 +53,34 @@ pub struct Progress {
     /// The most steps in one backward pass, if the trial update had to lower it for lack of memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub micro_batch_size: Option<u32>,
+}
+
+impl Progress {
+    /// Grows with time, even when a job goes back to a checkpoint.
+    pub fn recency(&self) -> (u64, u64) {
+        (self.learner_restarts, self.updates)
+    }
+}
+
+/// How a job's checkpoints are doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Saving {
+    /// The folder or URI of the newest checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latest: Option<String>,
+    /// The updates behind that checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub updates: Option<u64>,
+    /// Why the last write failed, until one succeeds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The checkpoint that training last resumed from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_from: Option<String>,
+    /// What was wrong with the newer ones that it passed over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub damaged: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -76,6 +107,9 @@ pub struct Outcome {
     pub retryable: bool,
     pub progress: Option<Progress>,
     pub parameters: Option<u64>,
+    /// Of a learner that has used the job's storage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saving: Option<Saving>,
     /// Of this learner's ranks, in order.
     pub weight_checksums: Vec<String>,
     /// The algorithm's figures from the last update, all finite.
@@ -84,10 +118,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// The reason of a learner that stopped only because another failed. The other's reason is the cause.
+    /// The reason of a rank that could not stay in contact with the others.
     pub const PEER_LOST: &str = "PeerLost";
     /// The reason of a worker that was told to stop by a signal.
     pub const INTERRUPTED: &str = "Interrupted";
+    /// The reason of a learner that stopped, after a checkpoint, because its job was suspended.
+    pub const SUSPENDED: &str = "Suspended";
+    /// The reason of a job whose worker has used up its retries.
+    pub const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
 
     pub fn success(reason: &str, message: impl Into<String>) -> Self {
         Self { success: true, ..Self::failure(reason, message, false) }
@@ -108,6 +146,9 @@ impl Outcome {
             if !std::mem::take(&mut outcome.metrics).is_empty() {
                 continue;
             }
+            if outcome.message.len() < 256 && outcome.saving.take().is_some() {
+                continue;
+            }
             if let Some(progress) = outcome.progress.as_mut().filter(|_| outcome.message.len() < 256) {
                 (progress.info, progress.last_environment_error) = Default::default();
             }
@@ -119,4 +160,9 @@ impl Outcome {
     pub fn from_json(text: &str) -> Option<Self> {
         serde_json::from_str::<Self>(text).ok().filter(|outcome| outcome.version > 0)
     }
+}
+
+/// The message that goes with [`Outcome::BACKOFF_LIMIT_EXCEEDED`].
+pub fn beyond_the_limit(failures: u32, last: &str) -> String {
+    format!("failure {failures} in a row, which is more than backoffLimit allows: {last}")
 }

@@ -31,9 +31,12 @@ pub struct InferencePlan {
 }
 
 /// What a runner knows about one start of one worker.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Launch<'a> {
     pub job: &'a str,
+    pub uid: &'a str,
+    /// A local run's folder.
+    pub output: Option<&'a str>,
     /// Every learner's `host:port`, by index.
     pub learners: &'a [String],
     pub index: u32,
@@ -76,7 +79,10 @@ impl Plan {
         let world_size = self.ranks.len() as u32;
         let ranks_on_host = if listen == Listen::Stdin { world_size } else { ranks.len() as u32 };
         let inference = self.inference[launch.index as usize].devices.clone();
-        self.worker(launch, Role::Learner(LearnerPlan { listen, world_size, ranks, ranks_on_host, inference, limits }))
+        let storage = &self.settings.storage;
+        let (folder, first_weights) = (storage.folder(launch.job, launch.output), storage.first_weights(launch.output));
+        let plan = LearnerPlan { listen, world_size, ranks, ranks_on_host, inference, limits, folder, first_weights };
+        self.worker(launch, Role::Learner(plan))
     }
 
     pub fn actor(&self, launch: Launch) -> WorkerConfig {
@@ -87,6 +93,7 @@ impl Plan {
         WorkerConfig {
             version: CONFIG_VERSION,
             job: launch.job.into(),
+            uid: launch.uid.into(),
             index: launch.index,
             attempt: launch.attempt,
             role,

@@ -5,25 +5,29 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::outcome::Progress;
+use crate::outcome::{Progress, Saving};
 
 /// How far the job is and, when it waits or fails, why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RLJobStatus {
-    /// The job's state in one word: Pending, Running, Complete or Failed.
+    /// The job's state in one word: Pending, Running, Suspended, Complete or Failed.
     pub phase: Phase,
-    /// Running, WorkersReady, Complete and Failed, each with a reason and a message.
+    /// Running, WorkersReady, Checkpointed, Stalled, Suspended, Complete and Failed, each with a reason and a message.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// When the operator started the job.
+    /// When the operator started the job, or last resumed it.
     pub start_time: Option<Time>,
     /// When the job completed or failed.
     pub completion_time: Option<Time>,
     /// How far training is. Absent until it begins.
     pub progress: Option<Progress>,
+    /// When an update was last seen or a worker restarted for lack of one. progressDeadlineSeconds counts from here.
+    pub quiet_since: Option<Time>,
+    /// The job's checkpoints. Absent until it has used its storage.
+    pub checkpoint: Option<Saving>,
     /// How many trainable parameters the model has.
     pub parameters: Option<u64>,
     /// Of each rank's final weights, in order of rank.
@@ -32,9 +36,9 @@ pub struct RLJobStatus {
     /// The pod that failed the job. If it ran, it is kept for its logs.
     pub failed_pod: Option<String>,
     /// The job's learner pods.
-    pub learners: LearnersStatus,
+    pub learners: WorkersStatus,
     /// The job's actor pods.
-    pub actors: ActorsStatus,
+    pub actors: WorkersStatus,
     /// What was fixed when the job started, so that upgrading the operator does not change it.
     pub pinned: Option<Pinned>,
 }
@@ -44,6 +48,7 @@ pub enum Phase {
     #[default]
     Pending,
     Running,
+    Suspended,
     Complete,
     Failed,
 }
@@ -56,31 +61,20 @@ impl Phase {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct LearnersStatus {
-    /// How many learners the job should have.
+pub struct WorkersStatus {
+    /// How many of them the job should have.
     pub desired: u32,
-    /// How many learners are serving.
+    /// How many are running and ready.
     pub ready: u32,
-    /// How many pods each learner has had, by index.
-    pub starts: Vec<u32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct ActorsStatus {
-    /// How many actors the job should have.
-    pub desired: u32,
-    /// How many actors are running.
-    pub ready: u32,
-    /// The label selector of the actor pods.
+    /// The label selector of their pods.
     pub selector: String,
-    /// How many pods each actor has had, by index. This is the attempt number of its next pod.
+    /// How many pods each has had, by index. This is the attempt number of its next pod.
     pub starts: Vec<u32>,
-    /// How many actor pods have failed. Evictions, preemptions and deletions do not count.
+    /// How many of their pods have failed or stalled. Evictions, preemptions and deletions do not count.
     pub failures: u32,
     /// The cause of the latest of those failures.
     pub last_failure: Option<String>,
-    /// The actors that have failed and not yet run for long since.
+    /// Those that have failed and not yet proved sound since.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub retries: Vec<Retry>,
 }
@@ -88,12 +82,15 @@ pub struct ActorsStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Retry {
-    /// The actor's index.
+    /// The worker's index.
     pub index: u32,
     /// Its latest attempt that failed.
     pub attempt: u32,
     /// Its failures in a row.
     pub failures: u32,
+    /// The most updates that the job had made at any of them. A learner's count starts again beyond this.
+    #[serde(default)]
+    pub updates: u64,
     /// When it may start again.
     pub not_before: Time,
 }

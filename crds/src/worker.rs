@@ -26,6 +26,8 @@ pub const CONFIG_VERSION: u32 = 1;
 pub struct WorkerConfig {
     pub version: u32,
     pub job: String,
+    /// Tells the job from others of its name, before or after it.
+    pub uid: String,
     pub index: u32,
     /// Counts the starts of this worker, from 0.
     pub attempt: u32,
@@ -56,6 +58,10 @@ pub struct LearnerPlan {
     pub inference: Vec<Device>,
     /// The limits at launch. A runner sends later edits over gRPC.
     pub limits: Limits,
+    /// The folder or URI that holds the job's checkpoints, if it has storage.
+    pub folder: Option<String>,
+    /// The folder or URI that `model.initFrom` stands for.
+    pub first_weights: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +104,8 @@ pub struct Limits {
     pub env_steps: Option<u64>,
     pub mean_return: Option<f64>,
     pub seconds: Option<f64>,
+    /// Learners stop as they do at a limit, but the job is not over.
+    pub suspend: bool,
 }
 
 /// A device, numbered as the process sees it, and spelt `cpu` or `cuda:N`.

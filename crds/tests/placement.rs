@@ -50,7 +50,7 @@ fn accepted() -> impl Strategy<Value = (RLJob, Plan)> {
 }
 
 fn learner(plan: &Plan, index: u32) -> LearnerPlan {
-    match plan.learner(Launch { job: "job", learners: &[], index, attempt: 0 }, Listen::Stdin, Limits::default()).role {
+    match plan.learner(Launch { job: "job", index, ..Launch::default() }, Listen::Stdin, Limits::default()).role {
         Role::Learner(learner) => learner,
         Role::Actor => unreachable!(),
     }

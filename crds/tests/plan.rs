@@ -75,7 +75,7 @@ proptest! {
         let learners = &plan.settings.learners;
         let mut ranks = Vec::new();
         for index in 0..learners.replicas {
-            let launch = Launch { job: "job", learners: &[], index, attempt: 0 };
+            let launch = Launch { job: "job", index, ..Launch::default() };
             let config = plan.learner(launch, Listen::Port(1), Limits::default());
             let sent: WorkerConfig = serde_json::from_str(&serde_json::to_string(&config).unwrap()).unwrap();
             prop_assert_eq!(&sent, &config);
@@ -134,7 +134,7 @@ fn inference_goes_where_the_device_setting_says() {
 fn local_learners_share_the_host_and_pods_do_not() {
     let plan = try_plan(json!({"learners": {"replicas": 3, "cpuRanks": 2}})).unwrap();
     let on_host = [Listen::Stdin, Listen::Port(1)].map(|listen| {
-        match plan.learner(Launch { job: "job", learners: &[], index: 1, attempt: 0 }, listen, Limits::default()).role {
+        match plan.learner(Launch { job: "job", index: 1, ..Launch::default() }, listen, Limits::default()).role {
             Role::Learner(learner) => learner.ranks_on_host,
             Role::Actor => 0,
         }

@@ -2,13 +2,14 @@
 
 use std::{
     collections::HashSet,
-    io,
+    env, io,
     net::SocketAddr,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use futures::{StreamExt, channel::mpsc, future};
+use jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
     api::DynamicObject,
@@ -25,7 +26,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use crate::{Options, health, job::Job, observe::Children, reconcile::Reconciler};
+use crate::{Options, health, job::Job, leader::Election, observe::Children, reconcile::Reconciler};
 
 const CONCURRENT_JOBS: u16 = 32;
 const RETRY: Duration = Duration::from_secs(3);
@@ -39,6 +40,8 @@ pub enum Error {
     Health(SocketAddr, #[source] io::Error),
     #[error("could not listen for signals")]
     Signal(#[source] io::Error),
+    #[error("could not renew the lease in time, so another replica may lead")]
+    Deposed,
     #[error("the {0} ended unexpectedly")]
     Ended(&'static str),
 }
@@ -51,9 +54,35 @@ pub async fn run(options: Options) -> Result<(), Error> {
     let address = SocketAddr::new(options.health_address, options.health_port);
     let listener = TcpListener::bind(address).await.map_err(|error| Error::Health(address, error))?;
 
+    // A restarted container has the name of its pod, and must not take its predecessor's lease for its own.
+    let identity = format!("{}_{}", env::var("HOSTNAME").unwrap_or_default(), Timestamp::now().as_nanosecond());
+    let mut election = options.lease.as_ref().map(|name| Election::new(client.clone(), name, identity));
+    let ready = Arc::new(OnceLock::new());
+    let work = async {
+        let Some(election) = &mut election else { return reconcile_all(client, &options, &ready).await };
+        let won = election.win(|| _ = ready.get_or_init(|| info!("standing by for the leader"))).await;
+        tokio::select! {
+            biased;
+            () = election.keep(won) => Error::Deposed,
+            error = reconcile_all(client, &options, &ready) => error,
+        }
+    };
+    let result = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        error = work => Err(error),
+        _ = health::serve(listener, ready.clone()) => Err(Error::Ended("server of the probes")),
+    };
+    if let Some(election) = election {
+        election.resign().await;
+    }
+    result
+}
+
+async fn reconcile_all(client: Client, options: &Options, ready: &OnceLock<()>) -> Error {
     let (wake, woken) = mpsc::channel(1024);
     let children = Arc::new(Children::default());
-    let reconciler = Arc::new(Reconciler::new(client.clone(), children.clone(), wake.clone(), &options));
+    let reconciler = Arc::new(Reconciler::new(client.clone(), children.clone(), wake.clone(), options));
 
     let writer = Writer::new(Job::resource());
     let jobs = writer.as_reader();
@@ -83,18 +112,14 @@ pub async fn run(options: Options) -> Result<(), Error> {
             future::ready(())
         });
 
-    let ready = Arc::new(OnceLock::new());
     let reconciling = async {
         // Before the first listing, every pod would look lost.
         children.listed().await;
-        future::join(controller, forget_deleted_jobs(&jobs, &reconciler, &ready)).await
+        future::join(controller, forget_deleted_jobs(&jobs, &reconciler, ready)).await
     };
     tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-        _ = reconciling => Err(Error::Ended("controller")),
-        () = children.watch(client, wake) => Err(Error::Ended("watch of pods and Services")),
-        _ = health::serve(listener, ready.clone()) => Err(Error::Ended("server of the probes")),
+        _ = reconciling => Error::Ended("controller"),
+        () = children.watch(client, wake) => Error::Ended("watch of pods and Services"),
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 use axum::{Router, http::StatusCode, routing::get};
 use tokio::net::TcpListener;
 
-/// Ready means that the operator has read the cluster, which a missing CRD or permission prevents.
+/// Ready means that the operator has read the cluster, which a missing CRD or permission prevents, or stands by.
 pub async fn serve(listener: TcpListener, ready: Arc<OnceLock<()>>) -> io::Result<()> {
     let readiness = async move || match ready.get() {
         Some(()) => (StatusCode::OK, "ok\n"),

@@ -14,6 +14,7 @@ mod cause;
 mod controller;
 mod health;
 mod job;
+mod leader;
 mod names;
 mod observe;
 mod options;

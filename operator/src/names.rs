@@ -8,6 +8,8 @@ pub const UID_LABEL: &str = "rljob.dev/uid";
 pub const ROLE_LABEL: &str = "rljob.dev/role";
 pub const INDEX_LABEL: &str = "rljob.dev/index";
 pub const ATTEMPT_LABEL: &str = "rljob.dev/attempt";
+/// On a learner until it is to be replaced. Without it, a pod has no name in DNS.
+pub const SERVING_LABEL: &str = "rljob.dev/serving";
 
 pub const CONTAINER: &str = "trainer";
 pub const LEARNER_PORT: u16 = 7350;
@@ -66,6 +68,6 @@ pub fn secret(job: &str) -> String {
     format!("{job}-token")
 }
 
-pub fn actor_selector(job: &str) -> String {
-    format!("{JOB_LABEL}={job},{ROLE_LABEL}={}", Role::Actor)
+pub fn selector(job: &str, role: Role) -> String {
+    format!("{JOB_LABEL}={job},{ROLE_LABEL}={role}")
 }

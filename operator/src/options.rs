@@ -2,8 +2,10 @@
 
 use std::net::IpAddr;
 
-use clap::{Parser, builder::NonEmptyStringValueParser, value_parser};
+use clap::{ArgAction, Parser, builder::NonEmptyStringValueParser, value_parser};
 use rljob_crds::status::Images;
+
+use crate::render::Visitors;
 
 /// Runs the RLJobs of a Kubernetes cluster.
 #[derive(Debug, Parser)]
@@ -21,6 +23,12 @@ pub struct Options {
     /// How often a training job's progress is read and written to its status.
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u64).range(1..=3600))]
     pub(crate) progress_seconds: u64,
+    /// Acts only while it holds the Lease of this name in its own namespace, so that several replicas can run.
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) lease: Option<String>,
+    /// Whether each job gets a NetworkPolicy that admits only its own pods and the operator's.
+    #[arg(long, default_value_t = true, action = ArgAction::Set)]
+    network_policy: bool,
     /// The address that serves /healthz and /readyz.
     #[arg(long, default_value = "127.0.0.1")]
     pub(crate) health_address: IpAddr,
@@ -30,6 +38,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub(crate) fn visitors(&self, namespace: &str) -> Option<Visitors> {
+        self.network_policy.then(|| Visitors { operator_namespace: namespace.into() })
+    }
+
     pub(crate) fn images(&self) -> Images {
         Images {
             cpu: self.trainer_image.clone(),

@@ -21,6 +21,7 @@ use crate::{
     job::Job,
     observe::{Children, Monitor, Observed, Wake},
     plan::{ENVIRONMENT_RESTARTED, plan},
+    render::Visitors,
 };
 
 /// The least time between two writes of a job's status. Changes within it are gathered into one pass.
@@ -52,6 +53,7 @@ pub struct Reconciler {
     children: Arc<Children>,
     wake: Wake,
     images: Images,
+    visitors: Option<Visitors>,
     progress_interval: Duration,
     /// By the job's UID.
     memories: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Memory>>>>,
@@ -60,7 +62,8 @@ pub struct Reconciler {
 impl Reconciler {
     pub fn new(client: Client, children: Arc<Children>, wake: Wake, options: &Options) -> Self {
         let progress_interval = Duration::from_secs(options.progress_seconds);
-        Self { client, children, wake, images: options.images(), progress_interval, memories: Mutex::default() }
+        let (images, visitors) = (options.images(), options.visitors(client.default_namespace()));
+        Self { client, children, wake, images, visitors, progress_interval, memories: Mutex::default() }
     }
 
     /// Forgets every job but those with the given UIDs, which are asked for once no job can be added.
@@ -93,6 +96,7 @@ impl Reconciler {
             has_service: self.children.has_service(job),
             reading: memory.monitor.as_ref().and_then(Monitor::reading),
             refusal: memory.provisioner.refusal().cloned(),
+            claim_is_shared: memory.provisioner.claim_is_shared,
             warned_of_restarts: memory.warned_of_restarts,
             images: self.images.clone(),
         };
@@ -111,8 +115,8 @@ impl Reconciler {
                 memory.warned_of_restarts = Some(Timestamp::now());
             }
         }
-        let removed = applier.remove(&decision.delete, &decision.halt).await;
-        let retry = memory.provisioner.provide(&applier, &decision).await;
+        let removed = applier.remove(&decision).await;
+        let retry = memory.provisioner.provide(&applier, &decision, self.visitors.as_ref()).await;
 
         match (decision.poll, memory.provisioner.token()) {
             (Some(poll), Some(token)) => match &memory.monitor {

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rljob_crds::{
     RLJobSpec,
     outcome::{Outcome, Progress},
+    reading::Reading,
     status::Images,
     worker::WorkerConfig,
 };
@@ -14,8 +15,8 @@ use serde_json::{Value, json};
 
 use crate::{
     job::Job,
-    names::{ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL},
-    observe::{Observed, Reading, Worker},
+    names::{ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL, SERVING_LABEL},
+    observe::{Observed, Worker},
     plan::{Decision, PodRef, plan},
 };
 
@@ -41,14 +42,17 @@ impl Scene {
 
     /// A job whose pods all run, at its tenth update.
     pub fn training() -> Self {
-        let mut scene = Self::new(json!({}));
-        for pod in scene.plan().created() {
-            scene.set(pod, running());
+        Self::new(json!({})).trained()
+    }
+
+    pub fn trained(mut self) -> Self {
+        for pod in self.plan().created() {
+            self.set(pod, running());
         }
-        scene.observed.has_service = true;
-        scene.reading().progress = Some(progress(10));
-        scene.plan();
-        scene
+        self.observed.has_service = true;
+        self.reading().progress = Some(progress(10));
+        self.plan();
+        self
     }
 
     /// Plans, and stores the status as the API server would.
@@ -76,7 +80,11 @@ impl Scene {
     }
 
     pub fn mark_deleted(&mut self, pod: &str) {
-        self.put(pod, json!({"deletionTimestamp": Time(self.now)}), running());
+        self.terminate(pod, 0, running());
+    }
+
+    pub fn terminate(&mut self, pod: &str, grace: i64, status: Value) {
+        self.put(pod, json!({"deletionTimestamp": Time(self.now + SignedDuration::from_secs(grace))}), status);
     }
 
     pub fn remove(&mut self, pod: &str) {
@@ -105,6 +113,10 @@ impl Decision {
 
     pub fn is_idle(&self) -> bool {
         self.service.is_none() && self.create.len() + self.delete.len() + self.halt.len() + self.events.len() == 0
+    }
+
+    pub fn warnings(&self) -> Vec<&str> {
+        self.events.iter().filter(|event| event.warning).map(|event| event.cause.reason.as_str()).collect()
     }
 
     pub fn find(&self, kind: &str) -> &Condition {
@@ -138,6 +150,9 @@ fn read(pod: &str, mut metadata: Value, status: Value) -> Worker {
     let parts: Vec<&str> = pod.split('-').collect();
     (metadata["name"], metadata["uid"]) = (json!(format!("job-{pod}")), json!(pod));
     metadata["labels"] = json!({ROLE_LABEL: parts[0], INDEX_LABEL: parts[1], ATTEMPT_LABEL: parts[2]});
+    if parts[0] == "learner" {
+        metadata["labels"][SERVING_LABEL] = json!("true");
+    }
     Worker::read(&serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()).unwrap()
 }
 

@@ -42,6 +42,13 @@ impl Token {
         Ok(Self(value))
     }
 
+    /// A new job's secret.
+    pub fn generate() -> Result<String, getrandom::Error> {
+        let mut bytes = [0u8; 32];
+        getrandom::fill(&mut bytes)?;
+        Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
     /// Connects on first use, and resolves the name again on each reconnection. Call it inside a Tokio runtime.
     pub fn connect(&self, address: &str) -> Result<Connection, ConnectError> {
         let channel = Endpoint::from_shared(format!("http://{address}"))

@@ -1,7 +1,8 @@
 //! The control messages as the API's own types.
 
 use rljob_crds::{
-    outcome::{Progress, Score},
+    outcome::{Progress, Saving, Score},
+    reading::{Hold, Stage},
     worker::Limits,
 };
 
@@ -23,7 +24,8 @@ macro_rules! mirror {
     };
 }
 
-mirror!(Limits, v1::Limits, revision, env_steps, mean_return, seconds);
+mirror!(Limits, v1::Limits, revision, env_steps, mean_return, seconds, suspend);
+mirror!(Saving, v1::Saving, latest, updates, error, resumed_from, damaged);
 mirror!(Score, v1::Score, mean_return, episodes, updates);
 mirror!(
     Progress,
@@ -37,6 +39,7 @@ mirror!(
     seconds,
     episodes,
     skipped_updates,
+    learner_restarts,
     environment_restarts,
     last_environment_error,
     all_reduce_bytes_per_second,
@@ -44,3 +47,16 @@ mirror!(
     info;
     evaluation
 );
+
+impl From<Hold> for v1::Hold {
+    fn from(Hold { stage, what, learners, actors }: Hold) -> Self {
+        Self { stage: stage.name(), what, learners, actors }
+    }
+}
+
+impl v1::Hold {
+    /// `None` for a stage of a later release.
+    pub fn understood(self) -> Option<Hold> {
+        Some(Hold { stage: Stage::named(&self.stage)?, what: self.what, learners: self.learners, actors: self.actors })
+    }
+}

@@ -4,6 +4,7 @@ pub mod auth;
 pub mod chunks;
 pub mod control;
 pub mod packing;
+pub mod poll;
 pub mod spaces;
 
 /// The generated messages, clients and servers.
@@ -13,6 +14,9 @@ pub mod v1 {
 
 /// The most bytes in one message of the `Acting` service, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// The header in which a learner tells an actor its attempt number.
+pub const ATTEMPT_HEADER: &str = "rljob-attempt";
 
 /// A message that breaks the protocol.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

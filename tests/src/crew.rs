@@ -38,9 +38,10 @@ pub struct Crew {
     pub runtime: Runtime,
     plan: Plan,
     /// Bound from the start, but each refuses connections until its learner starts.
-    sockets: Vec<Option<OwnedFd>>,
+    sockets: Vec<OwnedFd>,
     addresses: Vec<String>,
     children: HashMap<String, Child>,
+    starts: HashMap<String, u32>,
     scratch: TempDir,
 }
 
@@ -56,11 +57,12 @@ impl Crew {
             let socket = net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
             net::bind(&socket, &SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).unwrap();
             let address = SocketAddr::try_from(net::getsockname(&socket).unwrap()).unwrap();
-            (Some(socket), address.to_string())
+            (socket, address.to_string())
         };
         let (sockets, addresses) = (0..plan.settings.learners.replicas).map(bind).unzip();
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        Self { runtime, plan, sockets, addresses, children: HashMap::new(), scratch: TempDir::new().unwrap() }
+        let (children, starts) = Default::default();
+        Self { runtime, plan, sockets, addresses, children, starts, scratch: TempDir::new().unwrap() }
     }
 
     pub fn start(&mut self, worker: &str) {
@@ -69,10 +71,12 @@ impl Crew {
 
     pub fn start_with(&mut self, worker: &str, edit: impl FnOnce(&mut WorkerConfig)) {
         let (role, index) = worker.split_once('-').expect("a role and an index");
-        let launch = Launch { job: "crew", learners: &self.addresses, index: index.parse().unwrap(), attempt: 0 };
+        let starts = self.starts.entry(worker.into()).or_default();
+        let (attempt, output) = (std::mem::replace(starts, *starts + 1), self.scratch.path().to_str());
+        let launch = Launch { job: "crew", uid: "1", output, learners: &self.addresses, index: index.parse().unwrap(), attempt };
         let mut command = Command::new(binary("rljob-trainer"));
         let mut config = if role == "learner" {
-            let socket = self.sockets[launch.index as usize].take().expect("a learner starts once");
+            let socket = self.sockets[launch.index as usize].try_clone().unwrap();
             net::listen(&socket, 128).unwrap();
             command.stdin(socket);
             self.plan.learner(launch, Listen::Stdin, Limits::default())

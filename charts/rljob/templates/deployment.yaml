@@ -6,10 +6,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "rljob.labels" . | nindent 4 }}
 spec:
-  # There is no leader election, so one operator stops before the next starts. Jobs train on in between.
-  replicas: 1
-  strategy:
-    type: Recreate
+  # One leads, and the others stand by. Jobs train on while none does.
+  replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "rljob.selector" . | nindent 6 }}
   template:
@@ -33,6 +31,8 @@ spec:
             - {{ include "rljob.image" (list $trainer.repository $trainer.cudaTag) | quote }}
             - --trainer-pull-policy={{ $trainer.pullPolicy }}
             - --progress-seconds={{ .Values.progressSeconds }}
+            - --lease={{ include "rljob.name" . }}
+            - --network-policy={{ .Values.networkPolicy.enabled }}
             - --health-address=$(POD_IP)
             - --health-port=8081
           env:
@@ -73,6 +73,15 @@ spec:
       {{- with .Values.tolerations }}
       tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.affinity }}
-      affinity: {{- toYaml . | nindent 8 }}
+      {{- if .Values.affinity }}
+      affinity: {{- toYaml .Values.affinity | nindent 8 }}
+      {{- else }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "rljob.selector" . | nindent 20 }}
       {{- end }}

@@ -11,14 +11,15 @@ metadata:
   name: {{ include "rljob.name" . }}
   labels: {{- include "rljob.labels" . | nindent 4 }}
 rules:
+  # A job is deleted when its ttlSecondsAfterFinished has passed.
   - apiGroups: [rljob.dev]
     resources: [rljobs]
-    verbs: [list, watch]
+    verbs: [list, watch, delete]
   # The operator sets no finalizer, but an owner reference that blocks deletion takes this right.
   - apiGroups: [rljob.dev]
     resources: [rljobs/status, rljobs/finalizers]
     verbs: [update]
-  # A patch stops a finished job's containers and keeps their logs.
+  # A patch stops a finished job's containers and keeps their logs, or takes a lost learner out of DNS.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
@@ -29,9 +30,12 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create]
-  # To tell a job that the ConfigMap of its files is missing.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, create]
+  # To tell a job that its files are missing, or that its claim cannot serve it.
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: [configmaps, persistentvolumeclaims]
     verbs: [get]
   - apiGroups: [""]
     resources: [events]
@@ -46,6 +50,36 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: {{ include "rljob.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "rljob.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "rljob.name" . }}-lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "rljob.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "rljob.name" . }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "rljob.name" . }}-lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "rljob.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "rljob.name" . }}-lease
 subjects:
   - kind: ServiceAccount
     name: {{ include "rljob.name" . }}

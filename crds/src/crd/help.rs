@@ -14,6 +14,8 @@ pub fn additions() -> Vec<(String, String)> {
         ("environment.provider".into(), "Default: native if the id is built in, or else gymnasium.".into()),
         ("algorithm".into(), format!("Default: {}.", ALGORITHMS[0].algorithm)),
         ("training.optimizer".into(), "Default: adam.".into()),
+        ("backoffLimit".into(), format!("Default: {}.", defaults::BACKOFF_LIMIT)),
+        ("progressDeadlineSeconds".into(), format!("Default: {}.", defaults::PROGRESS_DEADLINE_SECONDS)),
     ];
     for (index, (path, _)) in stated(&ALGORITHMS[0]).into_iter().enumerate() {
         let caveat = match path {
@@ -114,6 +116,8 @@ fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
         ("actors.groups", json!(defaults::GROUPS)),
         ("actors.gpus", json!(0)),
         ("actors.gpuResource", json!(defaults::GPU_RESOURCE)),
+        ("storage.checkpointSeconds", json!(defaults::CHECKPOINT_SECONDS)),
+        ("storage.keepLast", json!(defaults::KEEP_LAST)),
     ]
 }
 

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The schema's own order is alphabetical. These come first, as a manifest has them.
-const ORDER: [&str; 16] = [
+const ORDER: [&str; 17] = [
     "id",
     "factory",
     "environment",
@@ -22,6 +22,7 @@ const ORDER: [&str; 16] = [
     "actors",
     "evaluation",
     "files",
+    "storage",
     "impala",
     "ppo",
     "a2c",
@@ -39,11 +40,14 @@ pub fn page() -> String {
          A manifest has `apiVersion: rljob.dev/v1alpha1`, `kind: RLJob`, a `metadata.name`, `spec.environment` and\n\
          `spec.stop`; the rest is optional. The name is at most {MAX_NAME_LENGTH} of `a-z`, `0-9` and `-`, and starts \
          with a letter.\n\
-         Only `actors.replicas` and `stop` can be edited. Defaults are fixed when the job starts, and\n\
+         Only the number of actors, `stop` and the fields under `spec` below can be edited. Defaults are fixed when the job starts, and\n\
          `rljob plan FILE --json` prints them. `kubectl explain rljob.spec` gives the same help as this page.\n",
         help(&schema)
     );
-    for (name, field) in fields(spec) {
+    let (sections, own): (Vec<_>, _) = fields(spec).into_iter().partition(|(_, field)| field["type"] == "object");
+    page += &format!("\n## spec\n\n{TABLE}");
+    page.extend(own.into_iter().map(|(name, field)| format!("| `{name}` | {} | {} |\n", values(field), help(field))));
+    for (name, field) in sections {
         if name == "algorithm" {
             page += &format!("\n## spec.algorithm\n\n{}\n", help(field));
             page.extend(fields(field).into_iter().map(|(name, field)| section(&format!("### {name}"), field)));

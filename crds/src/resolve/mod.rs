@@ -27,6 +27,7 @@ impl Settings {
             },
             evaluation: spec.evaluation.as_ref().map(evaluation),
             files: spec.files.clone(),
+            storage: storage(spec),
             algorithm,
             model,
             training,
@@ -106,6 +107,18 @@ fn evaluation(spec: &EvaluationSpec) -> Evaluation {
         interval_seconds: spec.interval_seconds.unwrap_or(defaults::EVALUATION_INTERVAL_SECONDS),
         final_timeout_seconds: spec.final_timeout_seconds.unwrap_or(defaults::EVALUATION_FINAL_TIMEOUT_SECONDS),
         kwargs: spec.kwargs.clone().unwrap_or_default(),
+    }
+}
+
+fn storage(job: &RLJobSpec) -> Storage {
+    let StorageSpec { claim_name, uri, secret_name, checkpoint_seconds, keep_last } = job.storage.clone();
+    Storage {
+        claim_name,
+        uri,
+        secret_name,
+        checkpoint_seconds: checkpoint_seconds.unwrap_or(defaults::CHECKPOINT_SECONDS),
+        keep_last: keep_last.unwrap_or(defaults::KEEP_LAST),
+        init_from: job.model.init_from.clone(),
     }
 }
 

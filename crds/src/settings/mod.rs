@@ -1,11 +1,12 @@
 //! A job's settings with every default filled in. They are pinned when the job starts.
 
+mod storage;
 mod workers;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::workers::*;
+pub use self::{storage::*, workers::*};
 use crate::spec::schemaless;
 
 /// Keyword arguments of a Python call.
@@ -25,6 +26,7 @@ pub struct Settings {
     pub actors: Actors,
     pub evaluation: Option<Evaluation>,
     pub files: Option<Files>,
+    pub storage: Storage,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 
 mod algorithm;
 mod environment;
+mod storage;
 mod training;
 mod workers;
 
@@ -13,14 +14,15 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{algorithm::*, environment::*, training::*, workers::*};
-use crate::{settings::Files, status::RLJobStatus, worker::Limits};
+pub use self::{algorithm::*, environment::*, storage::*, training::*, workers::*};
+use crate::{defaults, settings::Files, status::RLJobStatus, worker::Limits};
 
 /// A DNS label's 63 characters, less the longest suffix of a pod's name.
 pub const MAX_NAME_LENGTH: usize = 63 - "-learner-999-99999".len();
 
 /// The largest count of steps. Tools that hold JSON numbers as doubles keep it exact.
 const MAX_STEPS: u64 = 1_000_000_000_000_000;
+const MAX_SECONDS: u32 = 1_000_000_000;
 /// As a lower bound, this is published as "above 0".
 pub(crate) const ABOVE_ZERO: f64 = f64::MIN_POSITIVE;
 /// As an upper bound, this is published as "below 1".
@@ -31,7 +33,8 @@ pub(crate) const BELOW_ONE: f64 = 1f64.next_down();
 /// The API server refuses edits to it, but checks nothing inside it: whoever uses one must expect any JSON.
 pub type PodTemplate = serde_json::Map<String, serde_json::Value>;
 
-/// What to train, for how long, and on which machines. Only actors.replicas and stop can be edited.
+/// What to train, for how long, and on which machines. Only the number of actors, stop, suspend and the limits on
+/// retries and time can be edited.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "rljob.dev",
@@ -72,6 +75,42 @@ pub struct RLJobSpec {
     /// Where a cluster finds your Python modules and model.encoderFile. A local run looks beside the manifest, and
     /// then in the current folder.
     pub files: Option<Files>,
+    /// Where checkpoints go. A job resumes from the newest that it finds there. With neither claimName nor uri, a
+    /// local run uses its output folder, and on a cluster the result ends with the pods.
+    #[serde(default)]
+    pub storage: StorageSpec,
+    /// Frees all pods after a checkpoint, until it is false again.
+    pub suspend: Option<bool>,
+    /// How often one worker is started again after failures in a row, before the job fails. Evictions, preemptions
+    /// and deletions do not count.
+    #[schemars(range(max = 100_000))]
+    pub backoff_limit: Option<u32>,
+    /// After this long without an update the job is Stalled, and what it waits for is restarted. A learner that
+    /// has frozen gets a tenth of this, but at least 10 s.
+    #[schemars(range(min = 1, max = MAX_SECONDS))]
+    pub progress_deadline_seconds: Option<u32>,
+    /// The job fails this long after it starts or last resumes, even if it is only waiting.
+    #[schemars(range(min = 1, max = MAX_SECONDS))]
+    pub active_deadline_seconds: Option<u32>,
+    /// The job and its pods are deleted this long after it completes or fails. Its storage stays.
+    #[schemars(range(max = MAX_SECONDS))]
+    pub ttl_seconds_after_finished: Option<u32>,
+}
+
+impl RLJobSpec {
+    /// `revision` is the generation of the spec.
+    pub fn limits(&self, revision: u64) -> Limits {
+        let StopSpec { env_steps, mean_return, seconds } = self.stop;
+        Limits { revision, env_steps, mean_return, seconds, suspend: self.suspend == Some(true) }
+    }
+
+    pub fn backoff_limit(&self) -> u32 {
+        self.backoff_limit.unwrap_or(defaults::BACKOFF_LIMIT)
+    }
+
+    pub fn progress_deadline_seconds(&self) -> u32 {
+        self.progress_deadline_seconds.unwrap_or(defaults::PROGRESS_DEADLINE_SECONDS)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -85,13 +124,6 @@ pub struct StopSpec {
     /// Stop after training for this many seconds.
     #[schemars(range(min = ABOVE_ZERO, max = 1e9))]
     pub seconds: Option<f64>,
-}
-
-impl StopSpec {
-    /// `revision` is the generation of the spec.
-    pub fn limits(&self, revision: u64) -> Limits {
-        Limits { revision, env_steps: self.env_steps, mean_return: self.mean_return, seconds: self.seconds }
-    }
 }
 
 /// Any mapping. For a pod template, the full schema would make the CRD too large for `kubectl apply`.

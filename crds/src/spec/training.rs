@@ -19,6 +19,10 @@ pub struct ModelSpec {
     /// up as spec.files describes.
     #[schemars(length(max = 4096))]
     pub encoder_file: Option<String>,
+    /// Starts from the weights and normalisers of another job's newest checkpoint, unless this job has one of its
+    /// own. It is that job's name in the same storage, or the folder or URI of a run or of one checkpoint.
+    #[schemars(length(max = 1024))]
+    pub init_from: Option<String>,
     /// The widths of the layers after the encoder. Left out, they follow the encoder.
     #[schemars(length(max = 16), inner(range(min = 1, max = 16_384)))]
     pub hidden: Option<Vec<u32>>,

@@ -1,5 +1,6 @@
 //! Carries out a decision. Every request that the operator makes to change the cluster is here.
 
+mod claim;
 mod provision;
 
 use futures::{StreamExt, stream};
@@ -18,7 +19,8 @@ use tracing::{info, warn};
 pub use self::provision::Provisioner;
 use crate::{
     job::Job,
-    plan::{Event, PodRef},
+    names::SERVING_LABEL,
+    plan::{Decision, Event, PodRef},
 };
 
 /// The most requests that one job has in flight.
@@ -80,32 +82,47 @@ impl<'a> Applier<'a> {
         }
     }
 
-    /// Deletes some pods, and stops the containers of others while keeping their logs. Tries them all.
-    pub async fn remove(&self, delete: &[PodRef], halt: &[PodRef]) -> Result<(), Error> {
-        let requests: Vec<_> = (delete.iter().map(|pod| self.remove_pod(pod, false)))
-            .chain(halt.iter().map(|pod| self.remove_pod(pod, true)))
-            .collect();
-        stream::iter(requests).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await.into_iter().collect()
+    /// Takes away whatever the decision has no more use for. Tries it all.
+    pub async fn remove(&self, decision: &Decision) -> Result<(), Error> {
+        let removals = [(&decision.withdraw, Removal::Withdraw), (&decision.delete, Removal::Delete), (&decision.halt, Removal::Halt)];
+        let requests: Vec<_> =
+            removals.iter().flat_map(|(pods, how)| pods.iter().map(|pod| self.remove_pod(pod, *how))).collect();
+        let results = stream::iter(requests).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await;
+        results.into_iter().collect::<Result<(), _>>()?;
+        if decision.delete_job { self.delete_job().await } else { Ok(()) }
     }
 
-    /// Either request names the pod's UID, so it cannot hit another pod that has taken the name.
-    async fn remove_pod(&self, pod: &PodRef, keep_logs: bool) -> Result<(), Error> {
+    /// Each request names the pod's UID, so it cannot hit another pod that has taken the name.
+    async fn remove_pod(&self, pod: &PodRef, how: Removal) -> Result<(), Error> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &self.job.namespace);
-        let (verb, result) = if keep_logs {
-            let patch = json!({"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": 1}});
-            ("stop", pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop))
-        } else {
-            let preconditions = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
-            ("delete", pods.delete(&pod.name, &DeleteParams::default().preconditions(preconditions)).await.map(drop))
+        let patch = async |mut patch: Value| {
+            patch["metadata"]["uid"] = json!(pod.uid);
+            pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
         };
-        match result {
-            Err(error) if !is_outdated(&error) => Err(Error { action: format!("{verb} pod {}", pod.name), error }),
-            _ => Ok(()),
-        }
+        let (verb, result) = match how {
+            Removal::Halt => ("stop", patch(json!({"spec": {"activeDeadlineSeconds": 1}})).await),
+            Removal::Withdraw => ("relabel", patch(json!({"metadata": {"labels": {SERVING_LABEL: null}}})).await),
+            Removal::Delete => {
+                let preconditions = Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
+                let params = DeleteParams { preconditions, grace_period_seconds: pod.grace_seconds, ..Default::default() };
+                ("delete", pods.delete(&pod.name, &params).await.map(drop))
+            }
+        };
+        unless_outdated(result, format!("{verb} pod {}", pod.name))
+    }
+
+    /// Only the version that was read, since an edit may have lengthened its TTL.
+    async fn delete_job(&self) -> Result<(), Error> {
+        let (job, resource) = (self.job, Job::resource());
+        let read = Preconditions { uid: Some(job.uid.clone()), resource_version: Some(job.resource_version.clone()) };
+        let jobs = Api::<DynamicObject>::namespaced_with(self.client.clone(), &job.namespace, &resource);
+        let deleted = jobs.delete(&job.name, &DeleteParams::background().preconditions(read)).await;
+        unless_outdated(deleted.map(drop), "delete the job".into())
     }
 
     fn collection(&self, plural: &str) -> Request {
-        Request::new(format!("/api/v1/namespaces/{}/{plural}", self.job.namespace))
+        let group = if plural == "networkpolicies" { "apis/networking.k8s.io/v1" } else { "api/v1" };
+        Request::new(format!("/{group}/namespaces/{}/{plural}", self.job.namespace))
     }
 
     /// Manifests go as plain JSON under strict validation, so a template may use any field that the cluster knows,
@@ -117,6 +134,19 @@ impl<'a> Applier<'a> {
         *request.uri_mut() = strict.parse().expect("a valid path stays valid with this query");
         self.client.request::<IgnoredAny>(request).await.map(drop)
     }
+}
+
+#[derive(Clone, Copy)]
+enum Removal {
+    /// From the job's Service.
+    Withdraw,
+    /// Its containers stop, and its logs stay.
+    Halt,
+    Delete,
+}
+
+fn unless_outdated(result: kube::Result<()>, action: String) -> Result<(), Error> {
+    result.or_else(|error| if is_outdated(&error) { Ok(()) } else { Err(Error { action, error }) })
 }
 
 /// The object has gone or changed since it was read.

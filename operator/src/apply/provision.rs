@@ -1,4 +1,4 @@
-//! Creates a job's Service, Secret and pods, in that order, and backs off while the cluster refuses.
+//! Creates a job's Service, Secret, NetworkPolicy and pods, in that order, and backs off while the cluster refuses.
 
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use rljob_proto::auth::Token;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Applier, CONCURRENCY, explain};
+use super::{Applier, CONCURRENCY, claim, explain};
 use crate::{
     cause::Cause,
     names::{self, Role, TOKEN_KEY},
     observe::Refusal,
     plan::Decision,
-    render,
+    render::{self, Visitors},
 };
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
@@ -28,6 +28,7 @@ pub struct Provisioner {
     /// The job's token, once it has been read or made.
     secret: Option<String>,
     refused: Option<Refused>,
+    pub claim_is_shared: Option<bool>,
 }
 
 struct Refused {
@@ -45,13 +46,13 @@ impl Provisioner {
         Token::new(self.secret.as_ref()?).ok()
     }
 
-    /// Gives the time until the job needs another pass, if it does.
-    pub async fn provide(&mut self, applier: &Applier<'_>, decision: &Decision) -> Option<Duration> {
+    /// Gives the time until the job needs another pass, if it does. With no `visitors`, it gets no NetworkPolicy.
+    pub async fn provide(&mut self, applier: &Applier<'_>, decision: &Decision, visitors: Option<&Visitors>) -> Option<Duration> {
         if let Some(rest) = self.refused.as_ref().and_then(|it| it.until.checked_duration_since(Instant::now())) {
             return Some(rest);
         }
         let before = self.refused.take();
-        if let Err(refusal) = self.create_all(applier, decision).await {
+        if let Err(refusal) = self.create_all(applier, decision, visitors).await {
             let back_off = before.as_ref().map_or(Duration::from_secs(1), |it| LONGEST_BACK_OFF.min(it.back_off * 2));
             self.refused = Some(Refused { refusal, back_off, until: Instant::now() + back_off });
         }
@@ -59,7 +60,7 @@ impl Provisioner {
         (before.is_some() || self.refused.is_some()).then_some(Duration::ZERO)
     }
 
-    async fn create_all(&mut self, applier: &Applier<'_>, decision: &Decision) -> Result<(), Refusal> {
+    async fn create_all(&mut self, applier: &Applier<'_>, decision: &Decision, visitors: Option<&Visitors>) -> Result<(), Refusal> {
         if let Some(service) = &decision.service {
             create(applier, "services", service, None).await?;
         }
@@ -68,6 +69,12 @@ impl Provisioner {
         }
         if let Some(name) = decision.config_map.as_ref().filter(|_| !decision.create.is_empty()) {
             check_config_map(applier, name).await?;
+        }
+        if let Some(visitors) = visitors.filter(|_| decision.create.iter().any(|pod| pod.id.role == Role::Learner)) {
+            create(applier, "networkpolicies", &render::policy(applier.job, visitors), None).await?;
+        }
+        if let Some(name) = &decision.claim {
+            self.claim_is_shared = Some(claim::check(applier, name, decision.status.learners.desired).await?);
         }
         // Batches start small, so that a quota or a bad template costs few requests.
         let (mut rest, mut size) = (decision.create.as_slice(), 1);
@@ -89,7 +96,7 @@ impl Provisioner {
             let token = match &self.secret {
                 Some(token) => token.clone(),
                 None if in_use => return Err(token_lost(&name)),
-                None => new_token()?,
+                None => Token::generate().map_err(|error| passing("FailedCreate", format!("no token: {error}")))?,
             };
             applier.create("secrets", &render::secret(job, &token)).await.map_err(|error| refused(&error, None))?;
             self.secret = Some(token);
@@ -140,7 +147,7 @@ fn check_owner(applier: &Applier<'_>, plural: &str, object: &impl ResourceExt) -
 }
 
 /// `role` is that of the pod that was being created, if one was.
-fn refused(error: &kube::Error, role: Option<Role>) -> Refusal {
+pub(super) fn refused(error: &kube::Error, role: Option<Role>) -> Refusal {
     // Admission policies and webhooks use these codes too, and may relent. The API server's own checks will not.
     let malformed = matches!(error, kube::Error::Api(status) if match status.code {
         400 => status.message.contains("cannot be handled as a Pod"),
@@ -155,18 +162,12 @@ fn refused(error: &kube::Error, role: Option<Role>) -> Refusal {
 
 fn token_lost(secret: &str) -> Refusal {
     let message = format!(
-        "Secret {secret} no longer holds the token of the running learners, so no actor can be added and no \
+        "Secret {secret} no longer holds the token of the running learners, so no worker can be added and no \
          progress read; delete the job and create it again"
     );
     passing("TokenLost", message)
 }
 
-fn passing(reason: &str, message: String) -> Refusal {
+pub(super) fn passing(reason: &str, message: String) -> Refusal {
     Refusal { cause: Cause::new(reason, message), permanent: false }
-}
-
-fn new_token() -> Result<String, Refusal> {
-    let mut bytes = [0u8; 32];
-    getrandom::fill(&mut bytes).map_err(|error| passing("FailedCreate", format!("could not make a token: {error}")))?;
-    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use futures::channel::mpsc;
 use jiff::Timestamp;
 use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
-use rljob_crds::status::Images;
+use rljob_crds::{reading::Reading, status::Images};
 
 pub use self::{
     children::Children,
-    monitor::{Monitor, Poll, Reading},
-    worker::{Exit, State, Worker},
+    monitor::Monitor,
+    worker::{Exit, OOM_KILLED, State, Worker},
 };
 use crate::{cause::Cause, names::Role};
 
@@ -29,6 +29,8 @@ pub struct Observed {
     /// `None` until the learners have been asked.
     pub reading: Option<Reading>,
     pub refusal: Option<Refusal>,
+    /// Whether several hosts can write to the job's claim, once that has been looked up.
+    pub claim_is_shared: Option<bool>,
     /// When this operator last published an Event for a restart of one of the job's environments.
     pub warned_of_restarts: Option<Timestamp>,
     /// The images that a job starting now would get.

@@ -9,8 +9,10 @@ use rljob_crds::outcome::Outcome;
 
 use crate::{
     cause::Cause,
-    names::{ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, ROLE_LABEL, Role, WorkerId},
+    names::{ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, ROLE_LABEL, Role, SERVING_LABEL, WorkerId},
 };
+
+pub const OOM_KILLED: &str = "OOMKilled";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Worker {
@@ -21,6 +23,9 @@ pub struct Worker {
     /// Why the pod was taken away, when that was none of its own doing.
     pub disruption: Option<Cause>,
     pub deleting: bool,
+    /// When its grace ends, if it is being deleted.
+    pub gone_by: Option<Timestamp>,
+    pub in_service: bool,
     /// Whether some container runs, with no deadline of one second to stop it.
     pub needs_halting: bool,
 }
@@ -68,7 +73,9 @@ impl Worker {
         };
         let runs = containers(status).any(|container| container.state.as_ref().is_some_and(|it| it.running.is_some()));
         let halted = pod.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds == Some(1));
-        Some(Self { id, name, uid: pod.uid()?, state, disruption, deleting, needs_halting: runs && !halted })
+        let gone_by = pod.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+        let (in_service, needs_halting) = (pod.labels().contains_key(SERVING_LABEL), runs && !halted);
+        Some(Self { id, name, uid: pod.uid()?, state, disruption, deleting, gone_by, in_service, needs_halting })
     }
 
     pub fn exit(&self) -> Option<&Exit> {
@@ -112,7 +119,7 @@ fn outcome(status: &PodStatus, ended: Option<&ContainerStateTerminated>, role: R
     let written = ended.and_then(|ended| {
         Outcome::from_json(ended.message.as_ref()?).filter(|outcome| outcome.success == (ended.exit_code == 0))
     });
-    let progress = written.as_ref().and_then(|outcome| outcome.progress.clone());
+    let Outcome { progress, saving, .. } = written.clone().unwrap_or_default();
     let failed_init = (status.init_container_statuses.iter().flatten())
         .find_map(|container| Some((container, terminated(container).filter(|ended| ended.exit_code != 0)?)));
     let seen = match (written, &status.reason, ended, failed_init) {
@@ -123,7 +130,7 @@ fn outcome(status: &PodStatus, ended: Option<&ContainerStateTerminated>, role: R
         (.., Some((container, ended))) => crash(&container.name, ended, role),
         _ => Cause::new("PodFailed", "the pod failed before its trainer container started"),
     };
-    Outcome { progress, ..Outcome::failure(&seen.reason, seen.message, true) }
+    Outcome { progress, saving, ..Outcome::failure(&seen.reason, seen.message, true) }
 }
 
 /// An end with no outcome. Kubernetes then puts the tail of the log, or its own error, in the message.
@@ -131,8 +138,8 @@ fn crash(container: &str, ended: &ContainerStateTerminated, role: Role) -> Cause
     let said = ended.message.as_deref().map(str::trim).filter(|said| !said.is_empty());
     let said = said.map(|said| format!(": {said}")).unwrap_or_default();
     match (ended.reason.as_deref(), ended.exit_code) {
-        (Some("OOMKilled"), _) => Cause::new(
-            "OOMKilled",
+        (Some(OOM_KILLED), _) => Cause::new(
+            OOM_KILLED,
             format!(
                 "container {container} ran out of memory; raise its resources.limits.memory in {}",
                 role.template_field()

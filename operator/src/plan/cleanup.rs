@@ -8,7 +8,7 @@ use crate::{names::Role, observe::State};
 pub fn release(pass: &mut Pass) {
     let Decision { mut status, events, .. } = mem::take(&mut pass.decision);
     (status.learners.ready, status.actors.ready, status.actors.desired) = (0, 0, 0);
-    status.actors.retries.clear();
+    (status.learners.retries, status.actors.retries) = Default::default();
     let mut decision = Decision { status, events, ..Decision::default() };
     for worker in pass.observed.workers.iter().map(AsRef::as_ref).filter(|worker| !worker.deleting) {
         let wanted = worker.id.role == Role::Learner || decision.status.failed_pod.as_ref() == Some(&worker.name);
@@ -55,7 +55,7 @@ mod tests {
 
     #[test]
     fn failure_stops_running_learners_and_deletes_those_that_never_ran() {
-        let mut scene = Scene::new(json!({"learners": {"replicas": 3}}));
+        let mut scene = Scene::new(json!({"learners": {"replicas": 3}, "backoffLimit": 0}));
         scene.set("learner-0-0", terminated(1, "Error", ""));
         scene.set("learner-1-0", running());
         scene.set("learner-2-0", json!({}));

@@ -1,18 +1,25 @@
-//! A job is complete when every learner has succeeded. Actors have no say.
+//! A job is complete when its learners have succeeded. Actors have no say.
 
 use rljob_crds::status::Phase;
 
-use super::Pass;
+use super::{Pass, after};
 use crate::names::Role;
 
-pub fn complete(pass: &mut Pass) -> bool {
-    let successes = pass.observed.of(Role::Learner).filter(|learner| learner.succeeded());
+/// How long the other learners have to exit once one has succeeded.
+const STRAGGLING_SECONDS: i64 = 30;
+
+/// Gives whether training is over. One learner's success settles that, since none leaves before all have agreed to
+/// stop and the last checkpoint is written.
+pub fn check(pass: &mut Pass) -> bool {
+    let successes = pass.current(Role::Learner).filter(|learner| learner.succeeded());
     let exits: Vec<_> = successes.filter_map(|learner| learner.exit()).collect();
-    let Some(first) = exits.first().filter(|_| exits.len() == pass.decision.status.learners.desired as usize) else {
-        return false;
-    };
-    pass.decision.status.weight_checksums =
-        exits.iter().flat_map(|exit| &exit.outcome.weight_checksums).cloned().collect();
+    let Some(first) = exits.first() else { return false };
+    if exits.len() == pass.decision.status.learners.desired as usize {
+        pass.decision.status.weight_checksums =
+            exits.iter().flat_map(|exit| &exit.outcome.weight_checksums).cloned().collect();
+    } else if pass.awaits(after(first.at, STRAGGLING_SECONDS)) {
+        return true;
+    }
     pass.finish(Phase::Complete, first.cause());
     true
 }
@@ -39,13 +46,23 @@ mod tests {
     }
 
     #[test]
+    fn a_learner_that_is_lost_at_the_very_end_is_not_replaced() {
+        let mut scene = Scene::training();
+        scene.set("learner-0-0", solved(&["a"]));
+        scene.remove("learner-1-0");
+        let waiting = scene.plan();
+        scene.now = waiting.revisit.unwrap();
+        assert!(waiting.create.is_empty() && scene.plan().status.phase == Phase::Complete);
+    }
+
+    #[test]
     fn actors_can_neither_complete_nor_fail_a_job_whose_learners_are_succeeding() {
         let mut scene = Scene::training();
         scene.set("actor-0-0", solved(&[]));
         assert_eq!(scene.plan().status.phase, Phase::Running);
         scene.set("actor-1-0", exited(&Outcome::failure("BadEnvironment", "", false)));
         scene.set("learner-0-0", solved(&["a"]));
-        scene.wait(600);
+        scene.wait(STRAGGLING_SECONDS - 1);
         let decision = scene.plan();
         assert!(decision.status.phase == Phase::Running && decision.create.is_empty());
         scene.set("learner-1-0", solved(&["a"]));

@@ -1,26 +1,35 @@
 //! Says in conditions and Events what a job is doing, or what it waits for.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use rljob_crds::status::Phase;
+use rljob_crds::{reading::Silence, status::Phase};
 
 use super::Pass;
-use crate::{cause::Cause, observe::State};
+use crate::{cause::Cause, names::Role, observe::State};
 
 const RUNNING: &str = "Running";
 const WORKERS_READY: &str = "WorkersReady";
+const STALLED: &str = "Stalled";
+pub const SUSPENDED: &str = "Suspended";
 
-/// The conditions of a job that has not finished. One that is `ending` only waits for its learners to exit.
-pub fn describe(pass: &mut Pass, ending: bool) {
-    let training = pass.decision.status.phase == Phase::Running;
-    if ending {
-        return set_running(pass, Some(training), Cause::new("Finishing", "waiting for the learners to exit"));
+/// The conditions of a job that only waits for its learners to exit, if it has not finished yet.
+pub fn describe_ending(pass: &mut Pass) {
+    let phase = pass.decision.status.phase;
+    if !phase.is_finished() {
+        set_running(pass, Some(phase == Phase::Running), Cause::new("Finishing", "waiting for the learners to exit"));
     }
+}
+
+/// The conditions of a job that should be training.
+pub fn describe(pass: &mut Pass) {
+    let training = pass.decision.status.phase == Phase::Running;
     let (learners, actors) = (&pass.decision.status.learners, &pass.decision.status.actors);
     let all_ready = learners.ready >= learners.desired && actors.ready >= actors.desired;
     let counts = format!(
         "{} of {} learners and {} of {} actors are ready",
         learners.ready, learners.desired, actors.ready, actors.desired
     );
+
+    let lacks_a_learner = learners.ready < learners.desired;
 
     let obstacle = obstacle(pass);
     let workers = match (&obstacle, back_off(pass)) {
@@ -34,9 +43,12 @@ pub fn describe(pass: &mut Pass, ending: bool) {
     }
 
     let reading = pass.observed.reading.as_ref();
-    if let Some(silence) = reading.and_then(|reading| reading.silence.as_ref()) {
+    if training && lacks_a_learner {
+        return set_running(pass, Some(false), Cause::new("Recovering", format!("a learner is missing: {}", workers.message)));
+    }
+    if let Some(Silence { message, .. }) = reading.and_then(|reading| reading.silent.first()) {
         let message = format!(
-            "{silence}. Progress and edits of stop need the operator to reach the learners; check any NetworkPolicy"
+            "{message}. Progress and edits of stop need the operator to reach the learners; check any NetworkPolicy"
         );
         return set_running(pass, None, Cause::new("Unreachable", message));
     }
@@ -51,8 +63,9 @@ pub fn describe(pass: &mut Pass, ending: bool) {
 
 /// The conditions of a job that has just finished.
 pub fn conclude(pass: &mut Pass, cause: Cause) {
-    pass.decision.status.conditions.retain(|condition| condition.type_ != WORKERS_READY);
-    set(pass, RUNNING, Some(false), &cause);
+    stand_down(pass, &cause);
+    pass.decision.status.conditions.retain(|condition| condition.type_ != SUSPENDED);
+    pass.decision.status.conditions.iter_mut().for_each(|condition| condition.observed_generation = None);
     if pass.decision.status.phase == Phase::Complete {
         set(pass, "Complete", Some(true), &cause);
         pass.inform(cause);
@@ -60,6 +73,33 @@ pub fn conclude(pass: &mut Pass, cause: Cause) {
         set(pass, "Failed", Some(true), &cause);
         pass.warn(cause);
     }
+}
+
+/// The conditions of a job whose pods have been freed.
+pub fn suspend(pass: &mut Pass, cause: Cause) {
+    pass.decision.status.phase = Phase::Suspended;
+    stand_down(pass, &cause);
+    if set(pass, SUSPENDED, Some(true), &cause) {
+        pass.inform(cause);
+    }
+}
+
+fn stand_down(pass: &mut Pass, cause: &Cause) {
+    pass.decision.status.conditions.retain(|condition| ![WORKERS_READY, STALLED].contains(&condition.type_.as_str()));
+    set(pass, RUNNING, Some(false), cause);
+}
+
+/// With no cause, the job is making progress.
+pub fn set_stalled(pass: &mut Pass, cause: Option<Cause>) {
+    match cause {
+        Some(cause) if set(pass, STALLED, Some(true), &cause) => pass.warn(cause),
+        Some(_) => {}
+        None => _ = set(pass, STALLED, Some(false), &Cause::new("Progressing", "the learners are making updates")),
+    }
+}
+
+pub fn find<'a>(pass: &'a Pass, kind: &str) -> Option<&'a Condition> {
+    pass.decision.status.conditions.iter().find(|condition| condition.type_ == kind)
 }
 
 /// `None` means that the operator cannot tell, which is worth a warning.
@@ -80,14 +120,15 @@ fn obstacle(pass: &Pass) -> Option<Cause> {
 }
 
 fn back_off(pass: &Pass) -> Option<Cause> {
-    let actors = &pass.decision.status.actors;
-    let retry = actors.retries.iter().find(|retry| retry.not_before.0 > pass.now)?;
-    let (index, time, last) = (retry.index, retry.not_before.0, actors.last_failure.as_ref()?);
-    Some(Cause::new("BackOff", format!("actor {index} starts again at {time}. The latest failure is {last}")))
+    [Role::Learner, Role::Actor].into_iter().find_map(|role| {
+        let retry = pass.pool(role).retries.iter().find(|retry| retry.not_before.0 > pass.now)?;
+        let (index, time, last) = (retry.index, retry.not_before.0, pass.pool(role).last_failure.as_ref()?);
+        Some(Cause::new("BackOff", format!("{role} {index} starts again at {time}. The latest failure is {last}")))
+    })
 }
 
 /// Gives whether the reason is new. The transition time changes only with the value.
-fn set(pass: &mut Pass, kind: &str, value: Option<bool>, cause: &Cause) -> bool {
+pub fn set(pass: &mut Pass, kind: &str, value: Option<bool>, cause: &Cause) -> bool {
     let mut new = Condition {
         type_: kind.into(),
         status: value.map_or("Unknown", |value| if value { "True" } else { "False" }).into(),
@@ -123,7 +164,7 @@ mod tests {
         let decision = scene.plan();
         assert_eq!(decision.condition("Running"), ("False", "Unschedulable"));
         assert_eq!(decision.message("WorkersReady"), "job-learner-1-0: no GPU is free");
-        assert_eq!(decision.events.iter().filter(|event| event.warning).count(), 1);
+        assert_eq!(decision.warnings(), ["NoStorage", "Unschedulable"]);
         assert_eq!(scene.plan().events, []);
     }
 
@@ -152,7 +193,8 @@ mod tests {
         assert_eq!(decision.message("Running"), "waiting for actors");
         assert_eq!(decision.find("Running").last_transition_time.0, began);
 
-        scene.reading().silence = Some("learner 1 at 10.0.0.1:7350: refused".into());
+        let message = "learner 1 at 10.0.0.1:7350: refused".into();
+        scene.reading().silent = vec![super::Silence { learner: 1, message, frozen_seconds: None, has_served: true }];
         let decision = scene.plan();
         assert_eq!(decision.condition("Running"), ("Unknown", "Unreachable"));
         assert_eq!(decision.find("Running").last_transition_time.0, scene.now);

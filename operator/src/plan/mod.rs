@@ -1,18 +1,24 @@
 //! Decides what a job needs next. It is a pure function of the job, what was observed, and the time.
 
-mod actors;
 mod cleanup;
 mod completion;
 mod conditions;
 mod failure;
+mod lifetime;
 mod pin;
 mod progress;
+mod retries;
+mod stall;
+mod storage;
+mod suspension;
+mod workers;
 
 use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_crds::{RLJobStatus, status::Phase};
+use rljob_crds::{RLJobStatus, status::{Phase, WorkersStatus}};
+use rljob_proto::poll::{Poll, Target};
 use serde_json::Value;
 
 use self::failure::Failure;
@@ -21,7 +27,7 @@ use crate::{
     cause::Cause,
     job::Job,
     names::{self, LEARNER_PORT, Role, WorkerId},
-    observe::{Observed, Poll, State, Worker},
+    observe::{Observed, State, Worker},
     render::{self, Blueprint},
 };
 
@@ -38,9 +44,14 @@ pub struct Decision {
     pub create: Vec<NewPod>,
     /// The ConfigMap that the new pods mount. They are not created without it.
     pub config_map: Option<String>,
+    /// The claim that the new learners mount, which must suit them.
+    pub claim: Option<String>,
     pub delete: Vec<PodRef>,
+    /// Learners whose names in DNS must pass to their successors.
+    pub withdraw: Vec<PodRef>,
     /// Pods whose containers must stop, and whose logs must stay.
     pub halt: Vec<PodRef>,
+    pub delete_job: bool,
     pub poll: Option<Poll>,
     /// When to plan again, if nothing changes before.
     pub revisit: Option<Timestamp>,
@@ -62,11 +73,13 @@ pub struct NewPod {
 pub struct PodRef {
     pub name: String,
     pub uid: String,
+    /// In place of the pod's own, when it is deleted.
+    pub grace_seconds: Option<u32>,
 }
 
 impl From<&Worker> for PodRef {
     fn from(worker: &Worker) -> Self {
-        Self { name: worker.name.clone(), uid: worker.uid.clone() }
+        Self { name: worker.name.clone(), uid: worker.uid.clone(), grace_seconds: None }
     }
 }
 
@@ -79,7 +92,9 @@ pub fn plan(job: &Job, observed: &Observed, now: Timestamp) -> Decision {
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
     let mut pass = Pass { job, observed, now, decision };
     pass.decision.status.observed_generation = Some(job.generation);
-    pass.decision.status.actors.selector = names::actor_selector(&job.name);
+    for role in [Role::Learner, Role::Actor] {
+        pass.pool_mut(role).selector = names::selector(&job.name, role);
+    }
     if !job.status.phase.is_finished()
         && let Err(failure) = pass.advance()
     {
@@ -87,6 +102,7 @@ pub fn plan(job: &Job, observed: &Observed, now: Timestamp) -> Decision {
     }
     if pass.decision.status.phase.is_finished() {
         cleanup::release(&mut pass);
+        lifetime::expire(&mut pass);
     }
     pass.decision
 }
@@ -99,23 +115,43 @@ struct Pass<'a> {
     decision: Decision,
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
     fn advance(&mut self) -> Result<(), Failure> {
         let Some(blueprint) = pin::blueprint(self)? else { return Ok(()) };
         self.count_workers(&blueprint);
         progress::record(self);
-        if completion::complete(self) {
+        storage::record(self, &blueprint);
+        self.decision.poll = self.poll(&blueprint);
+        if completion::check(self) || failure::check(self)? {
+            conditions::describe_ending(self);
             return Ok(());
         }
-        let failing = failure::check(self)?;
-        // Once a learner has left, the others are about to, and new pods would find nobody.
-        let ending = failing || self.observed.of(Role::Learner).any(|learner| learner.exit().is_some());
-        if !ending {
-            self.start_workers(&blueprint)?;
+        if suspension::hold(self, &blueprint) {
+            return Ok(());
         }
-        self.decision.poll = self.poll(&blueprint);
-        conditions::describe(self, ending);
+        lifetime::check_deadline(self, blueprint.spec)?;
+        stall::check(self, blueprint.spec)?;
+        self.start_workers(&blueprint)?;
+        conditions::describe(self);
         Ok(())
+    }
+
+    fn pool(&self, role: Role) -> &WorkersStatus {
+        if role == Role::Learner { &self.decision.status.learners } else { &self.decision.status.actors }
+    }
+
+    fn pool_mut(&mut self, role: Role) -> &mut WorkersStatus {
+        if role == Role::Learner { &mut self.decision.status.learners } else { &mut self.decision.status.actors }
+    }
+
+    /// Whether this is the latest attempt of a worker that the job should have.
+    fn is_current(&self, worker: &Worker) -> bool {
+        let (WorkerId { index, attempt, .. }, pool) = (worker.id, self.pool(worker.id.role));
+        index < pool.desired && attempt.saturating_add(1) == started(&pool.starts, index)
+    }
+
+    fn current(&self, role: Role) -> impl Iterator<Item = &'a Worker> + use<'a> {
+        self.observed.of(role).filter(|worker| self.is_current(worker)).collect::<Vec<_>>().into_iter()
     }
 
     /// A start is recorded once its pod has been seen. So a pod that the cache has yet to show is asked for again
@@ -142,11 +178,11 @@ impl Pass<'_> {
     }
 
     fn start_workers(&mut self, blueprint: &Blueprint) -> Result<(), Failure> {
-        let actors = actors::tend(self)?;
-        let starts = &self.decision.status.learners.starts;
-        let learners = (0..blueprint.learners()).filter(|&index| started(starts, index) == 0);
-        let learners = learners.map(|index| WorkerId { role: Role::Learner, index, attempt: 0 });
-        let pods = learners.chain(actors).take(MAX_NEW_PODS).map(|id| Ok(NewPod { id, manifest: blueprint.pod(id)? }));
+        let learners = workers::tend(self, Role::Learner, blueprint.spec)?;
+        let actors = workers::tend(self, Role::Actor, blueprint.spec)?;
+        self.decision.claim = blueprint.claim().filter(|_| !learners.is_empty()).map(String::from);
+        let pods = learners.into_iter().chain(actors).take(MAX_NEW_PODS);
+        let pods = pods.map(|id| Ok(NewPod { id, manifest: blueprint.pod(id)? }));
         self.decision.create = pods.collect::<Result<_, Cause>>()?;
         self.decision.config_map = blueprint.config_map().map(String::from);
         self.decision.service = (!self.observed.has_service).then(|| render::service(self.job));
@@ -154,9 +190,11 @@ impl Pass<'_> {
     }
 
     fn poll(&self, blueprint: &Blueprint) -> Option<Poll> {
-        let serving = self.observed.of(Role::Learner).filter_map(|learner| match learner.state {
-            State::Running { serving_at, .. } => Some((learner.id.index, SocketAddr::new(serving_at?, LEARNER_PORT))),
-            _ => None,
+        let serving = self.current(Role::Learner).filter_map(|learner| {
+            let (WorkerId { index, attempt, .. }, State::Running { serving_at, .. }) = (learner.id, &learner.state) else {
+                return None;
+            };
+            Some(Target { index, attempt, address: SocketAddr::new((*serving_at)?, LEARNER_PORT), has_served: true })
         });
         Some(Poll { learners: serving.collect(), limits: blueprint.limits() }).filter(|poll| !poll.learners.is_empty())
     }
@@ -221,10 +259,10 @@ mod tests {
     fn a_settled_job_needs_nothing() {
         let mut scene = Scene::training();
         let before = scene.job.status.clone();
-        scene.wait(3600);
+        scene.wait(599);
         let decision = scene.plan();
         assert_eq!(decision.status, before);
-        assert!(decision.is_idle() && decision.revisit.is_none(), "{decision:?}");
+        assert!(decision.is_idle(), "{decision:?}");
     }
 
     #[test]

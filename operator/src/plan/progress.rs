@@ -1,11 +1,12 @@
 //! Copies the learners' figures into the status.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_crds::{
     outcome::{Progress, Score},
     status::Phase,
 };
 
-use super::{Pass, after};
+use super::{Pass, after, conditions};
 use crate::{
     cause::{Cause, inert},
     names::Role,
@@ -16,10 +17,10 @@ pub const ENVIRONMENT_RESTARTED: &str = "EnvironmentRestarted";
 const RESTART_WARNING_SECONDS: i64 = 60;
 const MAX_BOTTLENECK_BYTES: usize = 32;
 
-/// A learner's last word outranks a poll of the same update, and the figures never go back.
+/// A learner's last word outranks a poll of the same update, and the figures go back only when the learners do.
 pub fn record(pass: &mut Pass) {
     let polled = pass.observed.reading.iter().map(|reading| (&reading.progress, reading.parameters));
-    let last_words = pass.observed.of(Role::Learner).filter_map(|learner| learner.exit()).map(|exit| &exit.outcome);
+    let last_words = pass.current(Role::Learner).filter_map(|learner| learner.exit()).map(|exit| &exit.outcome);
     let last_words: Vec<_> = last_words.map(|outcome| (&outcome.progress, outcome.parameters)).collect();
     let is_final = !last_words.is_empty();
     // Of equals the last is taken, which makes it the first learner's.
@@ -28,18 +29,28 @@ pub fn record(pass: &mut Pass) {
     let status = &mut pass.decision.status;
     let parameters = figures.clone().find_map(|(_, parameters)| parameters);
     status.parameters = parameters.map(storable).or(status.parameters);
-    let furthest = figures.filter_map(|(progress, _)| progress.as_ref()).max_by_key(|progress| progress.updates);
+    let furthest = figures.filter_map(|(progress, _)| progress.as_ref()).max_by_key(|progress| progress.recency());
     let Some(new) = furthest.map(presentable) else { return };
     let is_news = status.progress.as_ref().is_none_or(|old| {
         // The clock alone is no reason to write the status of a job that waits.
-        new.updates >= old.updates && (is_final || *old != Progress { seconds: old.seconds, ..new.clone() })
+        new.recency() >= old.recency() && (is_final || *old != Progress { seconds: old.seconds, ..new.clone() })
     });
+    let (before, now) = (status.progress.as_ref().map(|old| old.updates), new.updates);
     if is_news {
         status.progress = Some(new);
     }
-    if status.phase == Phase::Pending {
+    // A last word alone does not make a job run.
+    if status.phase == Phase::Pending && (!is_final || before.is_none()) {
         status.phase = Phase::Running;
         pass.inform(Cause::new("Training", "training has begun"));
+    }
+    if is_news && before != Some(now) {
+        pass.decision.status.quiet_since = Some(Time(pass.now));
+        conditions::set_stalled(pass, None);
+        if let Some(before) = before.filter(|&before| before > now) {
+            let message = format!("no learner had the state of update {before}, so the job is back at update {now}");
+            pass.warn(Cause::new("RolledBack", message));
+        }
     }
     warn_of_restarts(pass);
 }
@@ -69,6 +80,7 @@ fn presentable(progress: &Progress) -> Progress {
         seconds: rounded(progress.seconds),
         episodes: storable(progress.episodes),
         skipped_updates: storable(progress.skipped_updates),
+        learner_restarts: storable(progress.learner_restarts),
         environment_restarts: storable(progress.environment_restarts),
         last_environment_error: progress.last_environment_error.as_deref().map(inert),
         info: progress.info.clone().into_iter().filter(|(_, mean)| mean.is_finite()).collect(),
@@ -82,7 +94,7 @@ fn presentable(progress: &Progress) -> Progress {
     }
 }
 
-fn storable(count: u64) -> u64 {
+pub fn storable(count: u64) -> u64 {
     count.min(i64::MAX.unsigned_abs())
 }
 
@@ -98,6 +110,14 @@ mod tests {
             scene.reading().progress = Some(progress(reported));
             assert_eq!(scene.plan().status.progress, Some(progress(shown)));
         }
+    }
+
+    #[test]
+    fn figures_go_back_with_a_warning_when_new_learners_resume_from_a_checkpoint() {
+        let mut scene = Scene::training();
+        scene.reading().progress = Some(Progress { learner_restarts: 2, ..progress(4) });
+        let decision = scene.plan();
+        assert_eq!((decision.warnings(), decision.status.progress.as_ref().unwrap().updates), (vec!["RolledBack"], 4));
     }
 
     #[test]

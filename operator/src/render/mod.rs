@@ -1,32 +1,19 @@
-//! The manifests of a job's Service, Secret and pods.
+//! The manifests of a job's Service, Secret, NetworkPolicy and pods.
 
 mod gpus;
+mod network;
 mod pod;
+mod storage;
 mod template;
 
 use serde_json::{Value, json};
 
-pub use self::pod::Blueprint;
+pub use self::{network::{Visitors, policy, service}, pod::Blueprint};
 use crate::{
     cause::Cause,
     job::Job,
-    names::{self, JOB_LABEL, LEARNER_PORT, ROLE_LABEL, Role, TOKEN_KEY, UID_LABEL},
+    names::{self, JOB_LABEL, Role, TOKEN_KEY, UID_LABEL},
 };
-
-/// Gives each learner a name in DNS, from before it is ready, so that peers can find each other as they start.
-pub fn service(job: &Job) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": metadata(job, &job.name),
-        "spec": {
-            "clusterIP": "None",
-            "publishNotReadyAddresses": true,
-            "selector": {JOB_LABEL: job.name, UID_LABEL: job.uid, ROLE_LABEL: Role::Learner.to_string()},
-            "ports": [{"name": "grpc", "port": LEARNER_PORT}],
-        },
-    })
-}
 
 pub fn secret(job: &Job, token: &str) -> Value {
     json!({

@@ -9,16 +9,20 @@ use rljob_crds::{
 };
 use serde_json::{Value, json};
 
-use super::{gpus, invalid_template, metadata, template};
+use super::{gpus, invalid_template, metadata, network, storage, template};
 use crate::{
     cause::Cause,
     job::Job,
-    names::{self, ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, LEARNER_PORT, ROLE_LABEL, Role, TOKEN_KEY, WorkerId},
+    names::{self, ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, LEARNER_PORT, ROLE_LABEL, Role, SERVING_LABEL, TOKEN_KEY, WorkerId},
 };
 
 const OUTCOME_FILE: &str = "/dev/termination-log";
 const FILES_FOLDER: &str = "/etc/rljob/files";
 const REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "256Mi")];
+/// Time for a learner to finish an update and write a checkpoint.
+const GRACE_SECONDS: u32 = 60;
+/// How long a pod stays on a node that Kubernetes has found to be lost, in place of the usual five minutes.
+const LOST_NODE_SECONDS: u32 = 5;
 
 /// All that a job's pods are made from.
 pub struct Blueprint<'a> {
@@ -45,8 +49,17 @@ impl<'a> Blueprint<'a> {
         self.plan.settings.files.as_ref().map(|files| files.config_map.as_str())
     }
 
+    /// The claim that every learner mounts.
+    pub fn claim(&self) -> Option<&str> {
+        self.plan.settings.storage.claim_name.as_deref()
+    }
+
+    pub fn has_storage(&self) -> bool {
+        self.plan.settings.storage.folder(&self.job.name, None).is_some()
+    }
+
     pub fn limits(&self) -> Limits {
-        self.spec.stop.limits(self.job.generation.unsigned_abs())
+        self.spec.limits(self.job.generation.unsigned_abs())
     }
 
     pub fn pod(&self, id: WorkerId) -> Result<Value, Cause> {
@@ -58,6 +71,7 @@ impl<'a> Blueprint<'a> {
         let template = template.as_ref().unwrap_or(&empty);
         self.generate(id, template)
             .and_then(|generated| template::merge(&generated, template))
+            .map(leave_lost_nodes)
             .map_err(|problem| invalid_template(id.role, &problem))
     }
 
@@ -69,6 +83,9 @@ impl<'a> Blueprint<'a> {
         metadata["labels"][ROLE_LABEL] = json!(id.role.to_string());
         metadata["labels"][INDEX_LABEL] = json!(id.index.to_string());
         metadata["labels"][ATTEMPT_LABEL] = json!(id.attempt.to_string());
+        if id.role == Role::Learner {
+            metadata["labels"][SERVING_LABEL] = json!("true");
+        }
         metadata["annotations"] = json!({"kubectl.kubernetes.io/default-container": CONTAINER});
 
         let mut env = self.variables(id);
@@ -111,6 +128,7 @@ impl<'a> Blueprint<'a> {
         let (spec, settings) = (&mut pod["spec"], &self.plan.settings);
         if id.role == Role::Learner {
             self.serve(spec);
+            storage::equip(spec, &settings.storage);
         }
         let by_template = template.get("spec").is_some_and(|spec| spec["hostNetwork"] == true);
         if by_template || (id.role == Role::Learner && settings.learners.host_network) {
@@ -126,6 +144,7 @@ impl<'a> Blueprint<'a> {
     /// What only a learner has: a name in DNS, a port, and a wish for a host of its own.
     fn serve(&self, spec: &mut Value) {
         spec["subdomain"] = json!(self.job.name);
+        spec["terminationGracePeriodSeconds"] = json!(GRACE_SECONDS);
         let trainer = &mut spec["containers"][0];
         trainer["ports"] = json!([{"name": "grpc", "containerPort": LEARNER_PORT}]);
         trainer["readinessProbe"] = json!({"tcpSocket": {"port": LEARNER_PORT}, "periodSeconds": 2});
@@ -133,13 +152,14 @@ impl<'a> Blueprint<'a> {
             "weight": 100,
             "podAffinityTerm": {
                 "topologyKey": "kubernetes.io/hostname",
-                "labelSelector": {"matchLabels": super::service(self.job)["spec"]["selector"]},
+                "labelSelector": {"matchLabels": network::learners(self.job)},
             },
         }]}});
     }
 
     fn variables(&self, WorkerId { role, index, attempt }: WorkerId) -> Vec<Value> {
-        let launch = Launch { job: &self.job.name, learners: &self.learners, index, attempt };
+        let (job, uid) = (&self.job.name, &self.job.uid);
+        let launch = Launch { job, uid, output: None, learners: &self.learners, index, attempt };
         let config = match role {
             Role::Learner => self.plan.learner(launch, Listen::Port(LEARNER_PORT), self.limits()),
             Role::Actor => self.plan.actor(launch),
@@ -156,6 +176,21 @@ impl<'a> Blueprint<'a> {
             json!({"name": "HOME", "value": "/tmp"}),
         ]
     }
+}
+
+/// Unless the template has a toleration of its own for these taints.
+fn leave_lost_nodes(mut pod: Value) -> Value {
+    let tolerations = &mut pod["spec"]["tolerations"];
+    if tolerations.is_null() {
+        *tolerations = json!([]);
+    }
+    for key in ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"] {
+        if let Some(list) = tolerations.as_array_mut().filter(|list| list.iter().all(|other| other["key"] != key)) {
+            let seconds = LOST_NODE_SECONDS;
+            list.push(json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}));
+        }
+    }
+    pod
 }
 
 /// Kubernetes rounds the amount up to whole cores. For an absent limit it would give all of the node's.

@@ -49,7 +49,7 @@ pub fn measure(device: Device, rank: usize, folder: &Path) -> Result<Value> {
     for kind in [Kind::Double, Kind::Float, Kind::Float, Kind::Float] {
         let ramp = Tensor::arange(VALUES, (kind, device));
         let (mut summed, mut copied) = (&ramp * (rank as f64 + 1.), &ramp + rank as f64);
-        group.broadcast(&mut copied)?;
+        group.broadcast(&mut copied, 0)?;
         ensure!(copied.equal(&ramp), "the broadcast is wrong");
         let start = Instant::now();
         group.all_reduce(&mut summed)?;

@@ -121,7 +121,7 @@ async fn fetch(learner: &mut ActingClient<Connection>) -> Result<(u64, Vec<f32>)
     let mut assembler = Assembler::default();
     loop {
         let chunk = chunks.message().await?.ok_or("the weights were cut short")?;
-        if let Some(Weights { version, values }) = assembler.push(&chunk)? {
+        if let Some(Weights { version, values, .. }) = assembler.push(&chunk)? {
             return Ok((version, unpack(&values)?));
         }
     }

@@ -28,12 +28,13 @@ use rljob_proto::{
     auth::{ConnectError, Token},
     v1::{Hello, acting_client::ActingClient},
 };
+use tokio::sync::SetOnce;
 
 pub use crate::{evaluation::Evaluator, local::Model};
 use crate::{group::Group, local::SharedModel, news::Newsroom, session::Session};
 
-/// How long a learner may stay out of reach. A cluster can take this long to add a node.
-const PATIENCE: Duration = Duration::from_secs(30 * 60);
+/// How long an actor that is told to stop has to fill its open grants.
+const DRAIN: Duration = Duration::from_secs(15);
 /// How long the other learners have to say that the job is over, once one has.
 const FAREWELL: Duration = Duration::from_secs(5);
 
@@ -63,8 +64,6 @@ pub enum ActorError {
     GroupTooLarge(usize),
     #[error("learner {learner} refused this actor: {cause}")]
     Refused { learner: String, cause: String },
-    #[error("learner {learner} was out of reach for {} s: {cause}", PATIENCE.as_secs())]
-    Unreachable { learner: String, cause: String },
     #[error(transparent)]
     Environment(#[from] EnvError),
     #[error("the model failed: {0}")]
@@ -72,8 +71,9 @@ pub enum ActorError {
 }
 
 impl Actor {
-    /// Returns when a learner says that the job is over.
-    pub async fn run(self) -> Result<(), ActorError> {
+    /// Returns when a learner says that the job is over or, once `leaving` is set, when its grants are filled.
+    /// Learners are waited for as long as it takes: the job's runner keeps the deadline.
+    pub async fn run(self, leaving: &SetOnce<()>) -> Result<(), ActorError> {
         let hello = self.hello()?;
         let model = self.model.map(|model| Arc::new(SharedModel::new(model)));
         let (router, inboxes) = orders::channels(self.groups.len(), self.lockstep);
@@ -95,17 +95,19 @@ impl Actor {
         }
 
         let sessions = self.learners.iter().zip(&clients).map(|(learner, client)| {
-            Session { learner, hello: &hello, router: &router, model: model.as_deref(), alarm: &alarm }
+            Session { learner, hello: &hello, router: &router, model: model.as_deref(), alarm: &alarm, leaving }
                 .keep(client.clone())
         });
         let mut sessions: FuturesUnordered<_> = sessions.collect();
-        tokio::select! {
-            Some(result) = sessions.next() => result?,
+        let patience = tokio::select! {
+            biased;
+            _ = leaving.wait() => DRAIN,
+            // A learner that is a moment behind would take this actor's exit for a loss.
+            Some(result) = sessions.next() => result.map(|()| FAREWELL)?,
             Ok(error) = failure.recv_async() => return Err(error),
             never = news.broadcast(&clients) => match never {},
-        }
-        // A learner that is a moment behind would take this actor's exit for a loss.
-        tokio::time::timeout(FAREWELL, sessions.count()).await.ok();
+        };
+        tokio::time::timeout(patience, sessions.count()).await.ok();
         Ok(())
     }
 

@@ -29,6 +29,8 @@ pub enum Model {
     Gradients(Box<dyn GradientSource>),
 }
 
+type Recency = (u64, u64);
+
 struct Loaded {
     model: Model,
     version: u64,
@@ -53,8 +55,8 @@ impl Loaded {
 /// The actor's one copy of the model, which its groups take in turns.
 pub struct SharedModel {
     loaded: Mutex<Loaded>,
-    /// The newest version that any learner has sent, and its weights until they are loaded.
-    offered: Mutex<(Option<u64>, Option<Weights>)>,
+    /// The newest weights that any learner has sent, until they are loaded, and their generation and version.
+    offered: Mutex<(Option<Recency>, Option<Weights>)>,
 }
 
 /// A panic ends the process, so a poisoned lock is never seen for long.
@@ -72,10 +74,10 @@ impl SharedModel {
         Self { loaded: Mutex::new(loaded), offered: Mutex::default() }
     }
 
-    pub fn offer(&self, weights: Weights) {
-        let mut offered = lock(&self.offered);
-        if offered.0 < Some(weights.version) {
-            *offered = (Some(weights.version), Some(weights));
+    pub fn offer(&self, generation: u64, weights: Weights) {
+        let (mut offered, recency) = (lock(&self.offered), Some((generation, weights.version)));
+        if offered.0 < recency {
+            *offered = (recency, Some(weights));
         }
     }
 

@@ -22,14 +22,15 @@ pub struct Router(Vec<Sender<Order>>);
 pub struct Inbox {
     orders: Receiver<Order>,
     /// In lockstep, orders from different learners can overtake each other.
-    early: BTreeMap<u64, Order>,
-    position: u64,
+    early: BTreeMap<(u64, u64), Order>,
+    /// The generation and the position of the next one.
+    next: (u64, u64),
 }
 
 /// In lockstep each group has its own queue. Otherwise they share one.
 pub fn channels(groups: usize, lockstep: bool) -> (Router, Vec<Inbox>) {
     let (senders, receivers): (_, Vec<_>) = (0..if lockstep { groups } else { 1 }).map(|_| flume::unbounded()).unzip();
-    let inbox = |orders: &Receiver<Order>| Inbox { orders: orders.clone(), early: BTreeMap::new(), position: 0 };
+    let inbox = |orders: &Receiver<Order>| Inbox { orders: orders.clone(), early: BTreeMap::new(), next: (0, 0) };
     (Router(senders), receivers.iter().cycle().take(groups).map(inbox).collect())
 }
 
@@ -48,15 +49,16 @@ impl Iterator for Inbox {
 
     fn next(&mut self) -> Option<Order> {
         loop {
-            if let Some(order) = self.early.remove(&self.position) {
-                self.position += u64::from(order.grant.unrolls);
+            if let Some(order) = self.early.remove(&self.next) {
+                self.next.1 += u64::from(order.grant.unrolls);
                 return Some(order);
             }
             let order = self.orders.recv().ok()?;
-            match order.grant.turn {
-                Some(turn) => self.early.insert(turn.position, order),
-                None => return Some(order),
-            };
+            let Some(turn) = order.grant.turn else { return Some(order) };
+            // Learners that have re-formed start the timetable again, and want nothing that they asked for before.
+            self.next = self.next.max((turn.generation, 0));
+            self.early.insert((turn.generation, turn.position), order);
+            self.early = self.early.split_off(&self.next);
         }
     }
 }
@@ -68,14 +70,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn in_lockstep_a_group_takes_its_own_orders_by_position() {
+    fn in_lockstep_a_group_takes_its_own_orders_by_position_within_the_newest_generation() {
         let (router, inboxes) = channels(2, true);
-        for (ticket, group, position, unrolls) in [(0, 1, 5, 1), (1, 1, 2, 3), (2, 0, 0, 4), (3, 1, 0, 2)] {
-            let grant = Grant { ticket, unrolls, turn: Some(Turn { group, position }), env_steps: 0 };
+        let first = [(0, 1, 5, 1, 7), (1, 1, 2, 3, 7), (2, 0, 0, 4, 7), (3, 1, 0, 2, 7)];
+        let after_a_gap = [(4, 0, 5, 1, 7), (5, 0, 1, 1, 8), (6, 0, 4, 1, 7), (7, 0, 0, 1, 8)];
+        for (ticket, group, position, unrolls, generation) in first.into_iter().chain(after_a_gap) {
+            let grant = Grant { ticket, unrolls, turn: Some(Turn { group, position, generation }), env_steps: 0 };
             router.send(Order { grant, outbox: flume::bounded(1).0, actions: flume::bounded(1).1 }).unwrap();
         }
         drop(router);
         let tickets = |inbox: Inbox| inbox.map(|order| order.grant.ticket).collect::<Vec<_>>();
-        assert_eq!(inboxes.into_iter().map(tickets).collect::<Vec<_>>(), [vec![2], vec![3, 1, 0]]);
+        assert_eq!(inboxes.into_iter().map(tickets).collect::<Vec<_>>(), [vec![2, 7, 5], vec![3, 1, 0]]);
     }
 }

@@ -3,23 +3,24 @@
 use std::{
     collections::HashMap,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::{StreamExt, stream};
 use rljob_core::policy::Weights;
 use rljob_proto::{
-    Malformed,
+    ATTEMPT_HEADER, Malformed,
     auth::Connection,
     chunks::Assembler,
     packing::unpack,
     root_cause,
-    v1::{self, FromActor, FromLearner, Hello, acting_client::ActingClient, from_actor, from_learner::Message},
+    v1::{self, FromActor, FromLearner, Hello, Leave, acting_client::ActingClient, from_actor, from_learner::Message},
 };
-use tonic::{Code, Status, Streaming};
+use tokio::sync::SetOnce;
+use tonic::{Code, Response, Status, Streaming};
 
 use crate::{
-    ActorError, PATIENCE,
+    ActorError,
     local::SharedModel,
     orders::{Order, Router},
 };
@@ -34,25 +35,43 @@ pub struct Session<'a> {
     pub model: Option<&'a SharedModel>,
     /// Cuts the evaluator's rest short.
     pub alarm: &'a flume::Sender<()>,
+    pub leaving: &'a SetOnce<()>,
+}
+
+fn attempt<T>(response: &Response<T>) -> u32 {
+    response.metadata().get(ATTEMPT_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0)
 }
 
 impl Session<'_> {
-    /// Returns when the learner says that the job is over.
+    /// Returns when the learner says that the job is over, or has no more use for an actor that is leaving.
     pub async fn keep(self, mut client: ActingClient<Connection>) -> Result<(), ActorError> {
         let learner = self.learner;
-        let (mut last_contact, mut pause, mut logged) = (Instant::now(), RETRY.0, String::new());
+        let (mut newest, mut pause, mut logged) = (0, RETRY.0, String::new());
         loop {
             let (outbox, outgoing) = flume::bounded(OUTBOX);
             let hello = stream::iter([from_actor::Message::Hello(self.hello.clone())]);
             let messages = hello.chain(outgoing.into_stream().flat_map(stream::iter));
-            let status = match client.session(messages.map(|message| FromActor { message: Some(message) })).await {
-                Ok(response) => {
+            let opening = client.session(messages.map(|message| FromActor { message: Some(message) }));
+            let status = match self.unless_leaving(opening).await {
+                None => return Ok(()),
+                Some(Ok(response)) if attempt(&response) < newest => Status::unavailable("it has been replaced"),
+                Some(Ok(response)) => {
                     tracing::info!(learner, "connected");
-                    let Err(status) = self.relay(response.into_inner(), outbox).await else { return Ok(()) };
-                    (last_contact, pause) = (Instant::now(), RETRY.0);
-                    status
+                    (newest, pause) = (attempt(&response), RETRY.0);
+                    let leave = async {
+                        self.leaving.wait().await;
+                        outbox.send_async(vec![from_actor::Message::Leave(Leave {})]).await.ok();
+                        std::future::pending().await
+                    };
+                    tokio::select! {
+                        ended = self.relay(response.into_inner(), outbox.clone()) => match ended {
+                            Ok(()) => return Ok(()),
+                            Err(status) => status,
+                        },
+                        never = leave => never,
+                    }
                 }
-                Err(status) => status,
+                Some(Err(status)) => status,
             };
 
             let cause = root_cause(&status);
@@ -60,15 +79,20 @@ impl Session<'_> {
             if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange | Code::Unimplemented) {
                 return Err(ActorError::Refused { learner: learner.into(), cause });
             }
-            if last_contact.elapsed() > PATIENCE {
-                return Err(ActorError::Unreachable { learner: learner.into(), cause });
-            }
-            if cause != logged {
+            if cause != logged && !self.leaving.initialized() {
                 tracing::info!(learner, cause, "waiting for the learner");
                 logged = cause;
             }
-            tokio::time::sleep(pause).await;
+            self.unless_leaving(tokio::time::sleep(pause)).await;
             pause = RETRY.1.min(pause * 2);
+        }
+    }
+
+    async fn unless_leaving<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            _ = self.leaving.wait() => None,
+            done = work => Some(done),
         }
     }
 
@@ -94,8 +118,8 @@ impl Session<'_> {
                 }
                 Some(Message::Weights(chunk)) => {
                     let weights: Option<v1::Weights> = assembler.push(&chunk).map_err(broken)?;
-                    if let Some((v1::Weights { version, values }, model)) = weights.zip(self.model) {
-                        model.offer(Weights { version, values: Arc::new(unpack(&values).map_err(broken)?) });
+                    if let Some((v1::Weights { version, values, generation }, model)) = weights.zip(self.model) {
+                        model.offer(generation, Weights { version, values: Arc::new(unpack(&values).map_err(broken)?) });
                     }
                 }
                 Some(Message::Evaluate(_)) => self.alarm.try_send(()).unwrap_or_default(),

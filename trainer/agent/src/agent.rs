@@ -1,22 +1,25 @@
 //! One rank's model and the algorithm that trains it.
 
 use rljob_core::{
+    arrays::{Arrays, Learnt},
     policy::Gradient,
     seed::{Key, Purpose},
     space::Spaces,
     unrolls::{Shape, Unrolls},
 };
 use rljob_crds::settings::{Settings, Training};
-use rljob_torch::Collective;
+use rljob_torch::{Collective, device::Fence};
 use tch::{Device, Tensor};
 
 use crate::{
     algorithms::{self, Algorithm, Share},
     dropout::Dropout,
     error::{AgentError, Result},
+    figures::Figures,
     model::{Engine, Model},
     network::Network,
     snapshot::Snapshot,
+    state::{Saved, State},
 };
 
 /// How far the job is before an update.
@@ -63,7 +66,7 @@ impl Agent {
     }
 
     /// With all parameters at zero.
-    pub(crate) fn blank(settings: &Settings, spaces: &Spaces, engine: Engine) -> Result<Self> {
+    pub fn blank(settings: &Settings, spaces: &Spaces, engine: Engine) -> Result<Self> {
         let model = Model::new(Network::new(settings, spaces, engine.device)?, engine)?;
         let algorithm = algorithms::new(settings, &model)?;
         Ok(Self { model, algorithm, dropout: Dropout::new(settings), unrolls: settings.training.unrolls() })
@@ -90,9 +93,28 @@ impl Agent {
         self.model.network.state_size()
     }
 
-    /// Adopts rank 0's first weights. A seed fixes them only up to rounding, which differs between processors.
-    pub fn synchronise(&mut self, ranks: &mut dyn Collective) -> Result<()> {
-        Ok(ranks.broadcast(&mut self.model.parameters.flat)?)
+    /// It does not wait for the device.
+    pub fn state(&self) -> Result<State> {
+        let (weights, optimizer) = (self.model.save()?, self.algorithm.save()?);
+        Ok(State { weights, optimizer, taken: Fence::new(self.model.device)? })
+    }
+
+    /// From here it makes the same updates as the agent whose state this was. An error leaves it half changed.
+    pub fn restore(&mut self, learnt: &Learnt) -> Result<()> {
+        self.load_weights(&learnt.weights)?;
+        self.algorithm.restore(&mut Saved::new(&learnt.optimizer))
+    }
+
+    /// Leaves the optimisers as they are.
+    pub fn load_weights(&mut self, weights: &Arrays) -> Result<()> {
+        let mut saved = Saved::new(weights);
+        self.model.resume(&mut saved)?;
+        saved.finish()
+    }
+
+    /// The numbers of values and of statistics in a gradient that [`apply`](Self::apply) takes.
+    pub fn gradient_size(&self) -> (usize, usize) {
+        (self.parameters(), Figures::SIZE + self.model.sums())
     }
 
     /// Trains on this rank's share of a batch, which may be empty and starts at the batch's `first_unroll`.

@@ -59,6 +59,12 @@ impl Buffers {
         Ok(())
     }
 
+    /// Takes what [`agreed`](Self::agreed) once gave.
+    pub fn resume(&mut self, agreed: Vec<f64>) -> Result<()> {
+        self.agreed = agreed;
+        self.restore()
+    }
+
     /// Takes published values. One that has not changed keeps the digits that f32 lacks.
     pub fn load(&mut self, values: &[f32]) -> Result<()> {
         let changed = self.agreed.iter_mut().zip(values).filter(|(own, new)| **own as f32 != **new);

@@ -31,6 +31,7 @@ mod parameters;
 mod policy;
 mod returns;
 mod snapshot;
+mod state;
 mod trial;
 
 pub use agent::{Agent, Position, Update};
@@ -40,4 +41,5 @@ pub use error::AgentError;
 pub use model::Engine;
 pub use policy::{Replica, greedy_policy, policy};
 pub use snapshot::Snapshot;
+pub use state::State;
 pub use trial::trial_update;

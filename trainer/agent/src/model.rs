@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     distribution::{Distribution, Outputs},
-    error::Result,
+    error::{AgentError, Result},
     figures::{Figures, Moments},
     heads::LOG_STD_BOUND,
     host,
@@ -16,7 +16,14 @@ use crate::{
     observations::Observations,
     parameters::Parameters,
     snapshot::Snapshot,
+    state::{self, Named, Saved},
 };
+
+/// The names of the saved arrays that are not parameters.
+const MOMENTS: &str = "normalizer.moments";
+const SCALES: &str = "normalizer.scales";
+const BUFFERS: &str = "encoder.buffers";
+const STAMP: &str = "encoder.checksum";
 
 /// Where and how a model computes.
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +98,34 @@ impl Model {
         self.scales = scales;
         self.parameters.buffers.load(buffers)?;
         Ok(self.parameters.flat.f_copy_(parameters)?)
+    }
+
+    /// A copy of all that training changes, to the last bit.
+    pub fn save(&self) -> Result<Named> {
+        let (layout, widen) = (&self.network.layout, |values: &[f32]| values.iter().map(|&it| it.into()).collect());
+        let parameters = layout.names().map(String::from).zip(layout.views(&state::copy(&self.parameters.flat)?)?);
+        let others: [(_, Vec<f64>); 4] = [
+            (MOMENTS, self.normaliser.state()),
+            (SCALES, widen(&Scale::flatten(&self.scales))),
+            (BUFFERS, self.parameters.buffers.agreed().into()),
+            (STAMP, widen(&self.network.stamp)),
+        ];
+        Ok(parameters.chain(others.iter().filter_map(|(name, values)| state::numbers(name, values))).collect())
+    }
+
+    pub fn resume(&mut self, saved: &mut Saved<'_>) -> Result<()> {
+        let (layout, narrow) = (&self.network.layout, |values: Vec<f64>| values.iter().map(|&it| it as f32).collect());
+        let stamp: Vec<f32> = narrow(saved.numbers(STAMP, self.network.stamp.len())?);
+        if stamp != self.network.stamp {
+            return Err(AgentError::Model("it was trained with another model.encoderFile".into()));
+        }
+        for (name, mut view) in layout.names().zip(layout.views(&self.parameters.flat)?) {
+            saved.load(name, &mut view)?;
+        }
+        self.normaliser.resume(&saved.numbers(MOMENTS, self.normaliser.state().len())?);
+        self.scales = Scale::unflatten(&narrow(saved.numbers(SCALES, Scale::SIZE * self.scales.len())?)).collect();
+        let buffers = saved.numbers(BUFFERS, layout.buffer_size())?;
+        self.parameters.buffers.resume(buffers)
     }
 
     pub fn checksum(&self) -> Result<u64> {

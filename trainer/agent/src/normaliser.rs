@@ -115,6 +115,11 @@ impl Normaliser {
     pub fn state(&self) -> Vec<f64> {
         self.channels.iter().flat_map(|moments| [moments.count, moments.mean, moments.variance]).collect()
     }
+
+    pub fn resume(&mut self, state: &[f64]) {
+        let moments = state.as_chunks().0.iter().map(|&[count, mean, variance]| Moments { count, mean, variance });
+        self.channels = moments.collect();
+    }
 }
 
 #[cfg(test)]

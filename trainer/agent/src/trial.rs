@@ -24,8 +24,9 @@ pub fn trial_update(
     }
     let mut agent = Agent::blank(&settings, spaces, Engine::new(device))?;
     let batch = Unrolls::zeroed(agent.shape(&settings.training), unrolls);
-    // Inference holds the last weights while the next are made.
-    let _published = agent.snapshot()?;
+    // Inference holds the last weights while the next are made, and healing or a checkpoint the last state.
+    let _held = (agent.snapshot()?, agent.state()?);
     agent.update(&batch, 0, Position::default(), &mut Alone)?;
-    agent.snapshot().map(drop)
+    drop((agent.snapshot()?, agent.state()?));
+    Ok(())
 }

@@ -85,7 +85,7 @@ fn probe(trainer: &Path, job: &RLJob, settings: &Settings, folders: &[PathBuf]) 
     let mut small = settings.clone();
     (small.actors.envs_per_actor, small.actors.groups) = (1, 1);
     small.evaluation.iter_mut().for_each(|evaluation| evaluation.environments = 1);
-    let config = Plan::new(&small).actor(Launch { job: input::name(job), learners: &[], index: 0, attempt: 0 });
+    let config = Plan::new(&small).actor(Launch { job: input::name(job), ..Launch::default() });
     let mut command = Command::new(trainer);
     command.arg("probe").env(CONFIG_VAR, serde_json::to_string(&config)?).env(OUTCOME_VAR, "/dev/stdout");
     command.env(FILES_VAR, trainer::files(settings, folders)?).stdin(Stdio::null());

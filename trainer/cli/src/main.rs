@@ -22,7 +22,8 @@ enum Command {
     Run {
         #[command(flatten)]
         job: JobArgs,
-        /// The folder for results and logs [default: a new one under runs/]
+        /// The folder for results, checkpoints and logs. One that has a checkpoint is resumed
+        /// [default: a new one under runs/]
         #[arg(short, long, value_name = "DIR")]
         output: Option<PathBuf>,
     },

@@ -171,6 +171,15 @@ impl ActionLayout {
         }
     }
 
+    /// Whether rows of actions from elsewhere could have been drawn: a choice that does not exist cannot be trained on.
+    pub fn allows(&self, actions: &[f32]) -> bool {
+        let choices = self.heads.iter().flat_map(|head| {
+            let choices = if let Head::Categorical(size) = head { Some(*size as f32) } else { None };
+            std::iter::repeat_n(choices, head.width())
+        });
+        actions.iter().zip(choices.cycle()).all(|(action, size)| size.is_none_or(|size| (0.0..size).contains(action)))
+    }
+
     /// Turns rows of drawn actions into the environment's: for a Box, -1 to 1 spans its bounds.
     pub fn fit(&self, actions: &mut [f32]) {
         for (action, Bounds { low, high, centre, radius, whole }) in actions.iter_mut().zip(self.bounds.iter().cycle())

@@ -6,6 +6,7 @@
 //! ```
 
 pub mod actions;
+pub mod arrays;
 pub mod env;
 pub mod mlp;
 pub mod policy;

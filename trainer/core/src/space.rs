@@ -2,24 +2,29 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// The most bytes in one observation.
 pub const MAX_OBSERVATION_BYTES: usize = 16 << 20;
 /// The key of a dictionary observation that holds the action mask: one value for each logit, zero if forbidden.
 pub const ACTION_MASK: &str = "action_mask";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spaces {
     pub observation: Space,
     pub action: Space,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Space {
     /// `low` and `high` hold one bound for all elements, or one for each.
     Box {
         dtype: Dtype,
         shape: Vec<usize>,
+        #[serde(with = "bounds")]
         low: Vec<f64>,
+        #[serde(with = "bounds")]
         high: Vec<f64>,
     },
     /// Values count from 0.
@@ -30,7 +35,21 @@ pub enum Space {
     Dict(Vec<(String, Space)>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Bounds are stored as text, since JSON has no infinity.
+mod bounds {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(bounds: &[f64], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(bounds.iter().map(|bound| format!("{bound:?}")))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<f64>, D::Error> {
+        Vec::<String>::deserialize(deserializer)?.iter().map(|bound| bound.parse().map_err(D::Error::custom)).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Dtype {
     Bool,
     U8,

@@ -3,14 +3,15 @@
 use std::{
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rljob_agent::{AgentError, Snapshot};
 use rljob_crds::{
-    outcome::{Outcome, Progress},
+    outcome::{Outcome, Progress, Saving},
+    reading::{Hold, Stage},
     worker::Limits,
 };
 use rljob_proto::{
@@ -19,11 +20,15 @@ use rljob_proto::{
     v1::{Chunk, Report, Weights},
 };
 
-use crate::digest::Digest;
+use crate::{LearnerError, digest::Digest};
+
+/// A wait of this long is worth a word.
+pub const NOTICEABLE: Duration = Duration::from_secs(3);
 
 /// The weights after `version` updates.
 #[derive(Clone, Debug)]
 pub struct Published {
+    pub generation: u64,
     pub version: u64,
     pub snapshot: Arc<Snapshot>,
 }
@@ -31,7 +36,8 @@ pub struct Published {
 impl Published {
     /// As actors get them.
     pub fn chunks(&self) -> Result<Vec<Chunk>, AgentError> {
-        Ok(chunks::split(&Weights { version: self.version, values: pack(&self.snapshot.values()?) }))
+        let Self { generation, version, .. } = *self;
+        Ok(chunks::split(&Weights { version, values: pack(&self.snapshot.values()?), generation }))
     }
 }
 
@@ -39,8 +45,19 @@ impl Published {
 pub(crate) struct Notes {
     pub progress: Option<Progress>,
     /// What the learner is waiting for, if it is not training.
-    pub waiting: Option<String>,
+    pub waiting: Option<Hold>,
+    /// Since when the rank has been at work of its own, rather than waiting for others.
+    busy_since: Option<Instant>,
+    /// Training is over, so nothing can stall it.
+    finished: bool,
+    /// Why this learner is no longer the job's.
+    pub superseded: Option<String>,
+    pub saving: Option<Saving>,
     pub actors: usize,
+    /// The actors that owe this learner unrolls.
+    pub debtors: Vec<u32>,
+    /// When inference was last seen to keep up.
+    pub served_at: Option<Instant>,
     /// Only that one evaluates.
     pub has_first_actor: bool,
     pub parameters: Option<u64>,
@@ -69,12 +86,14 @@ impl Notes {
 pub struct Board {
     notes: Mutex<Notes>,
     inference_nanos: AtomicU64,
+    leaving: AtomicBool,
+    learner: u32,
 }
 
 impl Board {
-    pub fn new(limits: Limits) -> Self {
-        let notes = Notes { limits, waiting: Some("starting".into()), ..Notes::default() };
-        Self { notes: Mutex::new(notes), inference_nanos: AtomicU64::new(0) }
+    pub fn new(learner: u32, limits: Limits) -> Self {
+        let notes = Mutex::new(Notes { limits, ..Notes::default() });
+        Self { notes, inference_nanos: AtomicU64::new(0), leaving: AtomicBool::new(false), learner }
     }
 
     /// The last figures are still wanted after a panic.
@@ -89,6 +108,60 @@ impl Board {
         }
     }
 
+    /// Has the rank stop as soon as it safely can.
+    pub(crate) fn leave(&self) {
+        self.leaving.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn supersede(&self, cause: String) {
+        self.notes().superseded = Some(cause);
+    }
+
+    /// Fails once the rank should stop.
+    pub(crate) fn check_standing(&self) -> Result<(), LearnerError> {
+        match self.notes().superseded.clone() {
+            Some(cause) => Err(LearnerError::Superseded(cause)),
+            None if self.leaving.load(Ordering::Relaxed) => Err(LearnerError::Interrupted),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn set_busy(&self, busy: bool) {
+        self.notes().busy_since = busy.then(Instant::now);
+    }
+
+    pub(crate) fn busy_seconds(&self) -> f64 {
+        self.notes().busy_since.map_or(0., |since| since.elapsed().as_secs_f64())
+    }
+
+    /// `learner` is the one to restart if the wait never ends.
+    pub(crate) fn wait_for(&self, stage: Stage, what: String, learner: Option<u32>) {
+        let mut notes = self.notes();
+        if notes.waiting.as_ref().is_none_or(|hold| hold.what != what) {
+            tracing::info!("waiting for {what}");
+        }
+        notes.waiting = Some(Hold { stage, what, learners: learner.into_iter().collect(), actors: Vec::new() });
+    }
+
+    pub(crate) fn wait_for_storage(&self, what: &str) {
+        let cause = self.notes().saving.as_ref().and_then(|saving| saving.error.clone());
+        self.wait_for(Stage::Storage, cause.map_or(what.into(), |cause| format!("{what} ({cause})")), None);
+    }
+
+    pub(crate) fn stop_waiting(&self) {
+        self.notes().waiting = None;
+    }
+
+    /// Training has broken off.
+    pub(crate) fn pause(&self) {
+        self.notes().progress.iter_mut().for_each(|progress| progress.steps_per_second = 0.);
+    }
+
+    pub(crate) fn finish(&self, progress: Progress) {
+        let mut notes = self.notes();
+        (notes.progress, notes.waiting, notes.finished) = (Some(progress), None, true);
+    }
+
     pub(crate) fn add_inference(&self, time: Duration) {
         self.inference_nanos.fetch_add(time.as_nanos() as u64, Ordering::Relaxed);
     }
@@ -100,7 +173,7 @@ impl Board {
 
     /// Returns once the newest weights are evaluated, or no actor is there to do it.
     pub(crate) async fn await_evaluation(&self) {
-        self.notes().waiting = Some("waiting for the final evaluation".into());
+        self.wait_for(Stage::Actors, "the final evaluation".into(), None);
         let pending = |notes: &Notes| {
             let progress = notes.full_progress().unwrap_or_default();
             notes.has_first_actor && progress.evaluation.is_none_or(|score| score.updates < progress.updates)
@@ -110,11 +183,38 @@ impl Board {
         }
     }
 
-    pub(crate) fn report(&self) -> Report {
+    /// What the next update waits for. `laggard` is a rank that keeps the others waiting, if learner 0 knows of one.
+    fn hold(&self, notes: &Notes, laggard: Option<Hold>) -> Hold {
+        let is_long = |since: Option<Instant>| since.is_some_and(|since| since.elapsed() > NOTICEABLE);
+        let here = |stage, what: &str| Hold {
+            stage,
+            what: format!("{what} learner {}", self.learner),
+            learners: vec![self.learner],
+            actors: Vec::new(),
+        };
+        match (laggard, notes.waiting.clone()) {
+            (Some(laggard), _) => laggard,
+            _ if is_long(notes.busy_since) => here(Stage::Training, "the computation of the first rank of"),
+            _ if is_long(notes.served_at) => here(Stage::Inference, "inference on"),
+            (_, Some(hold)) if hold.stage == Stage::Actors && !notes.debtors.is_empty() => {
+                let named: Vec<_> = notes.debtors.iter().take(10).map(u32::to_string).collect();
+                let more = if notes.debtors.len() > named.len() { " and others" } else { "" };
+                let what = format!("unrolls from actor {}{more}", named.join(", "));
+                Hold { what, actors: notes.debtors.clone(), ..hold }
+            }
+            (_, Some(hold)) => hold,
+            (_, None) => here(Stage::AllReduce, "an all-reduce on"),
+        }
+    }
+
+    pub(crate) fn report(&self, laggard: Option<Hold>) -> Report {
         let notes = self.notes();
+        let starting = (notes.progress.is_none()).then(|| "starting".into());
         Report {
             progress: notes.full_progress().map(Into::into),
-            waiting: notes.waiting.clone().unwrap_or_default(),
+            waiting: notes.waiting.as_ref().map(|hold| format!("waiting for {}", hold.what)).or(starting).unwrap_or_default(),
+            hold: (!notes.finished).then(|| self.hold(&notes, laggard).into()),
+            saving: notes.saving.clone().map(Into::into),
             actors: notes.actors as u32,
             parameters: notes.parameters.unwrap_or_default(),
             metrics: notes.figures(),
@@ -125,6 +225,7 @@ impl Board {
     /// Adds the last known figures to an outcome.
     pub fn annotate(&self, outcome: Outcome) -> Outcome {
         let notes = self.notes();
-        Outcome { progress: notes.full_progress(), parameters: notes.parameters, metrics: notes.figures(), ..outcome }
+        let (progress, parameters, saving) = (notes.full_progress(), notes.parameters, notes.saving.clone());
+        Outcome { progress, parameters, saving, metrics: notes.figures(), ..outcome }
     }
 }

@@ -26,7 +26,7 @@ use crate::{
     shared_memory::{Reader, Writer},
 };
 
-/// How long a rank has to exit once its collective has ended or broken.
+/// How long a rank has to exit once its collective has ended.
 const EXIT_TIME: Duration = Duration::from_secs(2);
 
 /// How a child finds its parent. The socket between them is its standard input.
@@ -47,7 +47,7 @@ impl Link {
                 return Err(io::Error::other("it has already exited"));
             }
             let signal = io::stdin().as_fd().try_clone_to_owned()?.into();
-            Ok(Reader { memory: File::open(inherited(self.memory))?, signal })
+            Reader::new(File::open(inherited(self.memory))?, signal)
         };
         attach().map_err(|error| LearnerError::system("attach to the learner's first process", error))
     }
@@ -68,7 +68,7 @@ pub fn spawn(count: usize, command: impl Fn(&Link) -> Command) -> Result<(Vec<Wr
         let (signal, far) = UnixStream::pair()?;
         let mut command = command(&Link { place, parent: std::process::id(), memory: memory.as_raw_fd() });
         let child = command.stdin(OwnedFd::from(far)).env(OUTCOME_VAR, inherited(outcome.as_raw_fd())).spawn()?;
-        io::Result::Ok((Writer { memory, signal }, Box::pin(watch(place, child, outcome)) as BoxFuture<'_, _>))
+        io::Result::Ok((Writer::new(memory, signal), Box::pin(watch(place, child, outcome)) as BoxFuture<'_, _>))
     };
     let started = (1..=count).map(start).collect::<Result<_, _>>();
     let (writers, watched): (_, Vec<_>) = started.map_err(|error| LearnerError::system("start a rank", error))?;
@@ -85,27 +85,14 @@ async fn watch(place: usize, mut child: Child, mut outcome: File) -> Outcome {
 }
 
 impl Children {
-    /// The next child to fail for a reason of its own, or `None` once all have exited.
-    async fn cause(&mut self) -> Option<LearnerError> {
-        while let Some(outcome) = self.0.next().await {
-            if !outcome.success && outcome.reason != Outcome::PEER_LOST {
-                return Some(LearnerError::Child(Box::new(outcome)));
-            }
-        }
-        None
-    }
-
     /// Resolves only if a child fails.
     pub async fn failure(&mut self) -> LearnerError {
-        match self.cause().await {
-            Some(error) => error,
-            None => std::future::pending().await,
+        while let Some(outcome) = self.0.next().await {
+            if !outcome.success && outcome.reason != Outcome::SUSPENDED {
+                return LearnerError::Child(Box::new(outcome));
+            }
         }
-    }
-
-    /// If the peer that was lost is a child, its own reason is the better one.
-    pub async fn blame(&mut self, error: LearnerError) -> LearnerError {
-        timeout(EXIT_TIME, self.cause()).await.ok().flatten().unwrap_or(error)
+        std::future::pending().await
     }
 
     pub async fn wait(self) {

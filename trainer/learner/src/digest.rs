@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rljob_checkpoint::Counters;
 use rljob_core::env::Tally;
 use rljob_crds::{
     outcome::{Progress, Score},
@@ -38,6 +39,16 @@ impl Digest {
             }
         }
         self.evaluation = news.evaluation.map(Score::from).filter(|s| s.mean_return.is_finite()).or(self.evaluation);
+    }
+
+    /// Takes up what earlier learners had been told.
+    pub fn resume(&mut self, counters: &Counters) {
+        self.restarts = self.restarts.max(counters.environment_restarts);
+        self.evaluation = self.evaluation.or(counters.evaluation);
+    }
+
+    pub fn add_to_counters(&self, counters: Counters) -> Counters {
+        Counters { environment_restarts: self.restarts, evaluation: self.evaluation, ..counters }
     }
 
     pub fn add_to(&self, progress: Progress) -> Progress {

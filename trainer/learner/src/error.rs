@@ -21,8 +21,6 @@ pub enum LearnerError {
     Update(AgentError),
     #[error("contact with another rank was lost: {0}")]
     PeerLost(#[from] CollectiveError),
-    #[error("{0}")]
-    PeerMissing(String),
     #[error("{0}; learners must reach each other on any TCP port, so check firewalls and NetworkPolicies")]
     PeerUnreachable(String),
     #[error("after {updates} updates the ranks' weights differ; their checksums are {}", checksums.join(", "))]
@@ -32,8 +30,21 @@ pub enum LearnerError {
          rewards with training.rewardClip or training.rewardScale"
     )]
     NonFinite { count: u32, cause: String },
-    #[error("actor {0} was lost, and with training.deterministic no other can take its place")]
+    /// The ranks re-form, which starts the timetable again.
+    #[error("actor {0} was lost, so from here this run cannot be repeated exactly")]
     LockstepActorLost(u32),
+    #[error("stopped by a signal")]
+    Interrupted,
+    #[error("this learner was replaced: {0}")]
+    Superseded(String),
+    #[error("{0}")]
+    Storage(String),
+    #[error("no checkpoint is whole: {0}. Restore one, or remove them all to start again")]
+    Damaged(String),
+    #[error("{0}")]
+    Foreign(String),
+    #[error("the last checkpoint could not be written: {0}")]
+    Unsaved(String),
     /// One of this learner's further ranks failed, in its own words.
     #[error("{}", .0.message)]
     Child(Box<Outcome>),
@@ -49,6 +60,27 @@ impl LearnerError {
         Self::System { action, cause: cause.to_string() }
     }
 
+    pub(crate) fn dissolved() -> Self {
+        CollectiveError("the group was dissolved".into()).into()
+    }
+
+    /// `difference` is between the checkpoint at `location` and this job.
+    pub(crate) fn foreign(location: &str, resuming: bool, difference: &str) -> Self {
+        Self::Foreign(match resuming {
+            true => format!(
+                "{location} is a checkpoint of another model, and is left as it is: {difference}. Undo that change \
+                 to resume, or give this job another name or output folder"
+            ),
+            false => format!("model.initFrom: {location} is a checkpoint of another model: {difference}"),
+        })
+    }
+
+    /// Whether the rank's last state is sound, and still the job's.
+    pub(crate) fn spares_the_state(&self) -> bool {
+        use LearnerError::*;
+        matches!(self, PeerLost(_) | LockstepActorLost(_) | Interrupted | ServingStopped)
+    }
+
     pub(crate) fn inference(fault: Fault) -> Self {
         match fault.downcast_ref() {
             Some(AgentError::OutOfMemory(cause)) => Self::OutOfMemory(format!(
@@ -60,18 +92,25 @@ impl LearnerError {
     }
 
     pub fn outcome(&self) -> Outcome {
+        // A GPU can fail for reasons of its own, which another start may escape.
+        let is_the_device = self.to_string().contains("CUDA error");
         let (reason, retryable) = match self {
             Self::NoGpu(_) => ("NoGpu", false),
             Self::Model(_) => ("ModelMismatch", false),
-            Self::Inference(_) => ("InferenceFailed", false),
-            Self::Update(_) => ("UpdateFailed", false),
+            Self::Inference(_) => ("InferenceFailed", is_the_device),
+            Self::Update(_) => ("UpdateFailed", is_the_device),
             Self::PeerLost(_) => (Outcome::PEER_LOST, true),
-            Self::PeerMissing(_) => ("PeerMissing", true),
             Self::PeerUnreachable(_) => ("PeerUnreachable", true),
             Self::OutOfMemory(_) => ("OutOfMemory", false),
             Self::Diverged { .. } => ("WeightsDiverged", false),
             Self::NonFinite { .. } => ("NonFiniteLoss", false),
-            Self::LockstepActorLost(_) => ("ActorLost", false),
+            Self::LockstepActorLost(_) => ("ActorLost", true),
+            Self::Interrupted => (Outcome::INTERRUPTED, true),
+            Self::Superseded(_) => ("Superseded", false),
+            Self::Storage(_) => ("StorageRefused", false),
+            Self::Damaged(_) => ("CheckpointsDamaged", false),
+            Self::Foreign(_) => ("CheckpointMismatch", false),
+            Self::Unsaved(_) => ("CheckpointFailed", true),
             Self::Child(outcome) => (outcome.reason.as_str(), outcome.retryable),
             Self::ServingStopped | Self::System { .. } => ("SystemError", true),
         };
@@ -88,6 +127,16 @@ impl From<AgentError> for LearnerError {
                 Self::OutOfMemory(format!("training ran out of memory; lower training.microBatchSize. {cause}"))
             }
             other => Self::Update(other),
+        }
+    }
+}
+
+impl From<rljob_checkpoint::Error> for LearnerError {
+    fn from(error: rljob_checkpoint::Error) -> Self {
+        match error {
+            rljob_checkpoint::Error::Damaged(causes) => Self::Damaged(causes),
+            rljob_checkpoint::Error::Superseded => Self::Superseded(error.to_string()),
+            other => Self::Storage(other.to_string()),
         }
     }
 }

@@ -1,17 +1,20 @@
 //! What a rank is given to work on.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use rljob_agent::{Agent, Position};
 use rljob_core::{policy::Gradient, space::Spaces, unrolls::Unrolls};
+use rljob_torch::Store;
 
 use crate::LearnerError;
 
-/// The spaces come once, and then batches.
+/// From the serving thread. The spaces come once, and the rest with the generation that it is meant for.
 #[derive(Debug)]
 pub enum Feed {
     Spaces(Spaces),
-    Batch(Batch),
+    Batch(u64, Batch),
+    /// In lockstep, with the actor's index. The timetable cannot go on.
+    ActorLost(u64, u32),
 }
 
 /// A share of one update's data.
@@ -48,11 +51,15 @@ impl Batch {
 
 /// A rank's connection to the rest of its learner.
 pub trait Supply {
-    /// Whether this is the learner's first rank, which watches the limits and accounts for the learner's time.
-    const LEADS: bool;
+    /// Starts on a generation, which lasts until `store` closes.
+    fn begin(&mut self, generation: u64, store: Arc<dyn Store>);
 
-    /// A learner's first rank waits at most `patience`, and its other ranks wait for the first.
-    fn next(&mut self, patience: Duration) -> Result<Option<Feed>, LearnerError>;
+    /// A learner's first rank waits at most `patience`, and its other ranks wait for the first. All must ask for the
+    /// same in turn, with a vote in between.
+    fn spaces(&mut self, patience: Duration) -> Result<Option<Spaces>, LearnerError>;
+
+    /// As [`spaces`](Self::spaces).
+    fn batch(&mut self, patience: Duration) -> Result<Option<Batch>, LearnerError>;
 
     /// Offers the weights at `position` for acting.
     fn publish(&mut self, position: Position, agent: &mut Agent) -> Result<(), LearnerError>;

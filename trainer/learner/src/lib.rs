@@ -12,6 +12,7 @@ mod children;
 mod digest;
 mod error;
 mod feed;
+mod keeper;
 mod lead;
 mod rank;
 mod rpc;
@@ -20,7 +21,7 @@ mod shared_memory;
 
 use std::{net::IpAddr, pin::pin, sync::Arc, thread, time::Duration};
 
-use futures::FutureExt;
+use futures::{FutureExt, future::FusedFuture};
 use rljob_crds::{
     outcome::Outcome,
     settings::Settings,
@@ -28,7 +29,7 @@ use rljob_crds::{
 };
 use rljob_proto::auth::Token;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{process::Command, sync::oneshot};
+use tokio::{process::Command, sync::{SetOnce, oneshot}, time::timeout};
 
 pub use crate::{board::Board, children::Link, error::LearnerError};
 use crate::{lead::Lead, rank::Rank, serving::Event};
@@ -36,6 +37,9 @@ use crate::{lead::Lead, rank::Rank, serving::Event};
 /// What every rank of one learner is told.
 #[derive(Clone, Debug)]
 pub struct Learner {
+    /// The job's.
+    pub uid: String,
+    pub attempt: u32,
     pub plan: LearnerPlan,
     pub settings: Settings,
     /// Every learner's `host:port`.
@@ -46,6 +50,10 @@ pub struct Learner {
 }
 
 impl Learner {
+    pub fn index(&self) -> u32 {
+        self.plan.ranks[0].learner
+    }
+
     /// Readies the GPUs of the process of the rank at `place`. Call it before any thread starts.
     pub fn claim_devices(&self, place: usize) -> Result<(), LearnerError> {
         let Some(gpus) = &self.settings.learners.gpus else { return Ok(()) };
@@ -59,9 +67,10 @@ impl Learner {
         Ok(rljob_torch::claim_gpus(gpus.count, &self.plan.ranks[place].gpu_memory, &self.settings.training)?)
     }
 
-    /// Runs the learner's first process until the job ends. `child` gives the command that calls
+    /// Runs the learner's first process until the job ends or, once `leaving` is set, until its state is saved.
+    /// `child` gives the command that calls
     /// [`run_child`](Self::run_child). The process must exit afterwards, since threads may still be running.
-    pub async fn run(self, board: Arc<Board>, child: impl Fn(&Link) -> Command) -> Result<Outcome, LearnerError> {
+    pub async fn run(self, board: Arc<Board>, leaving: &SetOnce<()>, child: impl Fn(&Link) -> Command) -> Result<Outcome, LearnerError> {
         let (events, inbox) = flume::bounded(serving::EVENT_QUEUE);
         let (close, closed) = oneshot::channel();
         let mut server = tokio::spawn(rpc::serve(&self, board.clone(), events.clone(), closed.map(drop))?);
@@ -72,36 +81,46 @@ impl Learner {
         let mut serving = pin!(on_thread("serving", move || serving.run(&inbox)));
         let lead = Lead::new(&self, supply, events.clone(), feeds);
         let rank = Rank::new(&self, 0, board.clone())?;
-        let training = on_thread("rank", move || rank.train(lead));
+        let mut training = pin!(on_thread("rank", move || rank.train(lead)).fuse());
 
         let trained = tokio::select! {
             biased;
             Err(error) = &mut serving => Err(error),
             error = children.failure() => Err(error),
-            result = training => result,
+            result = &mut training => result,
+            _ = leaving.wait() => Err(LearnerError::Interrupted),
             Ok(result) = &mut server => Err(result.err().unwrap_or(LearnerError::ServingStopped)),
         };
         let finished = match trained {
-            Err(error @ LearnerError::PeerLost(_)) => return Err(children.blame(error).await),
-            Err(LearnerError::ServingStopped) if !server.is_finished() => {
-                return Err(serving.await.err().unwrap_or(LearnerError::ServingStopped));
+            Ok(finished) => finished,
+            Err(error) if training.is_terminated() => return Err(error),
+            // The rank saves its state on the way out. It may even reach a limit first.
+            Err(error) => {
+                board.leave();
+                let patience = keeper::LEAVING_PATIENCE + Duration::from_secs(5);
+                timeout(patience, training).await.ok().and_then(Result::ok).ok_or(error)?
             }
-            other => other?,
         };
         tracing::info!(reason = finished.reason, "{}", finished.message);
 
+        if !finished.success {
+            return Ok(finished);
+        }
         if let Some(evaluation) = &self.settings.evaluation {
             events.send_async(Event::Evaluate).await.ok();
             let patience = Duration::from_secs_f64(evaluation.final_timeout_seconds);
-            if tokio::time::timeout(patience, board.await_evaluation()).await.is_err() {
-                tracing::warn!("the final weights were not evaluated within evaluation.finalTimeoutSeconds");
+            tokio::select! {
+                _ = leaving.wait() => {}
+                evaluated = timeout(patience, board.await_evaluation()) => if evaluated.is_err() {
+                    tracing::warn!("the final weights were not evaluated within evaluation.finalTimeoutSeconds");
+                }
             }
         }
 
         // Actors that miss this are stopped by the runner.
         events.send_async(Event::Finish).await.ok();
         close.send(()).ok();
-        tokio::time::timeout(rpc::FAREWELL, server).await.ok();
+        timeout(rpc::FAREWELL, server).await.ok();
         children.wait().await;
         Ok(finished)
     }
@@ -109,7 +128,7 @@ impl Learner {
     /// Runs one of the learner's further ranks, in a process of its own.
     pub async fn run_child(self, link: Link) -> Result<Outcome, LearnerError> {
         let supply = link.attach()?;
-        let rank = Rank::new(&self, link.place, Arc::new(Board::new(self.plan.limits)))?;
+        let rank = Rank::new(&self, link.place, Arc::new(Board::new(self.index(), self.plan.limits)))?;
         on_thread("rank", move || rank.train(supply)).await
     }
 }

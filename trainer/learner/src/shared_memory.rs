@@ -6,6 +6,7 @@ use std::{
     fs::File,
     io::{self, Read, Seek, Write},
     os::unix::net::UnixStream,
+    sync::Arc,
     time::Duration,
 };
 
@@ -20,25 +21,29 @@ use rljob_proto::{
     packing::{pack_endings, unpack_endings},
     v1,
 };
-use rljob_torch::CollectiveError;
+use rljob_torch::{CollectiveError, Store};
 
 use crate::{
     LearnerError,
-    feed::{Batch, Feed, Supply},
+    feed::{Batch, Supply},
 };
 
-const NOTHING: u8 = 0;
-const SPACES: u8 = 1;
-const UNROLLS: u8 = 2;
+/// How often a rank that waits for its feed looks whether its generation has ended.
+const GLANCE: Duration = Duration::from_millis(100);
+
+/// A generation, and whether the memory holds anything for it.
+type Signal = [u64; 2];
 
 pub struct Writer {
-    pub memory: File,
-    pub signal: UnixStream,
+    memory: File,
+    signal: UnixStream,
+    pub generation: u64,
 }
 
 pub struct Reader {
-    pub memory: File,
-    pub signal: UnixStream,
+    memory: File,
+    signal: UnixStream,
+    term: Option<(u64, Arc<dyn Store>)>,
 }
 
 fn lost(error: io::Error) -> LearnerError {
@@ -46,12 +51,19 @@ fn lost(error: io::Error) -> LearnerError {
 }
 
 impl Writer {
-    pub fn nothing(&mut self) -> Result<(), LearnerError> {
-        self.send(NOTHING, &[])
+    pub fn new(memory: File, signal: UnixStream) -> Self {
+        Self { memory, signal, generation: 0 }
     }
 
-    pub fn spaces(&mut self, spaces: &Spaces) -> Result<(), LearnerError> {
-        self.send(SPACES, &[&v1::Spaces::from(spaces).encode_to_vec()])
+    pub fn nothing(&mut self) -> Result<(), LearnerError> {
+        self.send(&[])
+    }
+
+    pub fn spaces(&mut self, spaces: Option<&Spaces>) -> Result<(), LearnerError> {
+        match spaces {
+            Some(spaces) => self.send(&[&v1::Spaces::from(spaces).encode_to_vec()]),
+            None => self.nothing(),
+        }
     }
 
     pub fn unrolls(&mut self, unrolls: &Unrolls) -> Result<(), LearnerError> {
@@ -69,10 +81,10 @@ impl Writer {
             &unrolls.final_observations,
             cast_slice(&unrolls.returns),
         ];
-        self.send(UNROLLS, &arrays)
+        self.send(&arrays)
     }
 
-    fn send(&mut self, kind: u8, arrays: &[&[u8]]) -> Result<(), LearnerError> {
+    fn send(&mut self, arrays: &[&[u8]]) -> Result<(), LearnerError> {
         let mut write = || {
             self.memory.rewind()?;
             for array in arrays {
@@ -82,11 +94,17 @@ impl Writer {
             io::Result::Ok(())
         };
         write().map_err(|error| LearnerError::system("write a batch to shared memory", error))?;
-        self.signal.write_all(&[kind]).map_err(lost)
+        let signal: Signal = [self.generation, (!arrays.is_empty()).into()];
+        self.signal.write_all(cast_slice(&signal)).map_err(lost)
     }
 }
 
 impl Reader {
+    pub fn new(memory: File, signal: UnixStream) -> io::Result<Self> {
+        signal.set_read_timeout(Some(GLANCE))?;
+        Ok(Self { memory, signal, term: None })
+    }
+
     fn array<T: Pod>(&mut self) -> io::Result<Vec<T>> {
         let mut bytes = [0; size_of::<usize>()];
         self.memory.read_exact(&mut bytes)?;
@@ -113,26 +131,32 @@ impl Reader {
         })
     }
 
-    fn receive(&mut self) -> io::Result<Option<Feed>> {
-        let mut kind = [0];
-        self.signal.read_exact(&mut kind)?;
-        self.memory.rewind()?;
-        Ok(match kind {
-            [SPACES] => {
-                let spaces = v1::Spaces::decode(&self.array::<u8>()?[..])?;
-                Some(Feed::Spaces(spaces.try_into().map_err(io::Error::other)?))
+    fn receive<T>(&mut self, read: impl FnOnce(&mut Self) -> io::Result<T>) -> Result<Option<T>, LearnerError> {
+        let (generation, store) = self.term.clone().expect("a generation has begun");
+        let mut signal = Signal::default();
+        while signal[0] != generation {
+            // A signal is written at once, so it is never read in part.
+            match self.signal.read_exact(cast_slice_mut(&mut signal)) {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(lost(error)),
+                Err(_) if store.is_closed() => return Err(LearnerError::dissolved()),
+                _ => {}
             }
-            [UNROLLS] => Some(Feed::Batch(Batch::Unrolls(self.unrolls()?))),
-            _ => None,
-        })
+        }
+        self.memory.rewind().and_then(|()| (signal[1] > 0).then(|| read(self)).transpose()).map_err(lost)
     }
 }
 
 impl Supply for Reader {
-    const LEADS: bool = false;
+    fn begin(&mut self, generation: u64, store: Arc<dyn Store>) {
+        self.term = Some((generation, store));
+    }
 
-    fn next(&mut self, _: Duration) -> Result<Option<Feed>, LearnerError> {
-        self.receive().map_err(lost)
+    fn spaces(&mut self, _: Duration) -> Result<Option<Spaces>, LearnerError> {
+        self.receive(|reader| v1::Spaces::decode(&reader.array::<u8>()?[..])?.try_into().map_err(io::Error::other))
+    }
+
+    fn batch(&mut self, _: Duration) -> Result<Option<Batch>, LearnerError> {
+        self.receive(|reader| reader.unrolls().map(Batch::Unrolls))
     }
 
     /// The first rank has the same weights, and publishes them.
@@ -151,11 +175,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_batch_and_then_a_smaller_one_arrive_whole() {
+    fn a_batch_and_then_a_smaller_one_arrive_whole_past_the_feed_of_an_earlier_generation() {
         let memory = File::from(memfd_create("test", MemfdFlags::CLOEXEC).unwrap());
         let (near, far) = UnixStream::pair().unwrap();
         let reopened = File::open(format!("/proc/self/fd/{}", memory.as_raw_fd())).unwrap();
-        let (mut writer, mut reader) = (Writer { memory, signal: near }, Reader { memory: reopened, signal: far });
+        let (mut writer, mut reader) = (Writer::new(memory, near), Reader::new(reopened, far).unwrap());
+        writer.nothing().unwrap();
+        writer.generation = 2;
+        reader.begin(2, Arc::new(rljob_torch::MemoryStore::default()));
         let shape = Shape { length: 1, observation_bytes: 2, action_width: 3, state_size: 4 };
         let full = Unrolls {
             shape,
@@ -171,9 +198,9 @@ mod tests {
         };
         for sent in [full, Unrolls::empty(shape)] {
             writer.unrolls(&sent).unwrap();
-            assert!(matches!(reader.receive(), Ok(Some(Feed::Batch(Batch::Unrolls(got)))) if got == sent));
+            assert!(matches!(reader.batch(Duration::ZERO), Ok(Some(Batch::Unrolls(got))) if got == sent));
         }
         drop(writer);
-        assert!(matches!(reader.next(Duration::ZERO), Err(LearnerError::PeerLost(_))));
+        assert!(matches!(reader.batch(Duration::ZERO), Err(LearnerError::PeerLost(_))));
     }
 }

@@ -3,7 +3,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-// Mirrors `RawMember` in src/ffi.rs.
+// Mirrors `RawMember` in src/backend.rs.
 struct Member {
   int rank;
   int size;

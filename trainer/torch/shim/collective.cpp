@@ -1,17 +1,25 @@
 // c10d behind a C interface.
 
+#include <thread>
+
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "backend.h"
 #include "guarded.h"
 
-// Mirrors `RawStore` in src/ffi.rs. `get` hands the value to `sink`. Both return false on failure.
+// Mirrors `RawStore` in src/backend.rs. `get` hands the value to `sink`. Both return false on failure.
 struct StoreCalls {
   using Sink = void(void* target, const uint8_t* data, size_t size);
   const void* context;
   bool (*set)(const void* context, const char* key, const uint8_t* data, size_t size);
   bool (*get)(const void* context, const char* key, int64_t timeout_ms, Sink* sink, void* target);
   void (*release)(const void* context);
+};
+
+// Asked now and then during an operation. Mirrors `RawWatch` in src/backend.rs.
+struct Watch {
+  const void* context;
+  bool (*abandoned)(const void* context);
 };
 
 namespace {
@@ -70,6 +78,26 @@ void gloo_backend(const c10::intrusive_ptr<c10d::Store>& store, const Member& me
   backend = c10::make_intrusive<c10d::ProcessGroupGloo>(store, member.rank, member.size, options);
 }
 
+// A peer that is frozen or cut off closes no connection, so only the watch can end the wait before its timeout.
+void finish(c10d::Work& work, const at::Tensor& tensor, const Watch& watch, milliseconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  while (!work.isCompleted()) {
+    TORCH_CHECK(!watch.abandoned(watch.context), "the group was dissolved");
+    TORCH_CHECK(std::chrono::steady_clock::now() < deadline, "an operation took over ", timeout.count(), " ms");
+    if (tensor.is_cuda()) {
+      // A wait that times out would abort NCCL's communicator.
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    } else {
+      try {
+        work.wait(milliseconds(50));
+      } catch (const std::exception&) {
+        // Either the time is up, or the last wait throws it again.
+      }
+    }
+  }
+  work.wait();
+}
+
 }  // namespace
 
 extern "C" {
@@ -84,17 +112,14 @@ char* rljob_backend_new(BackendFactory* factory, StoreCalls calls, const Member*
   });
 }
 
-char* rljob_backend_all_reduce(c10d::Backend* backend, const at::Tensor* tensor) {
+// Broadcasts from `root`, or all-reduces if that is negative.
+char* rljob_backend_run(c10d::Backend* backend, const at::Tensor* tensor, int root, Watch watch, int64_t timeout_ms) {
   return guarded([&] {
     std::vector<at::Tensor> tensors{*tensor};
-    backend->allreduce(tensors)->wait();
-  });
-}
-
-char* rljob_backend_broadcast(c10d::Backend* backend, const at::Tensor* tensor) {
-  return guarded([&] {
-    std::vector<at::Tensor> tensors{*tensor};
-    backend->broadcast(tensors)->wait();
+    c10d::BroadcastOptions from;
+    from.rootRank = root;
+    const auto work = root < 0 ? backend->allreduce(tensors) : backend->broadcast(tensors, from);
+    finish(*work, *tensor, watch, milliseconds(timeout_ms));
   });
 }
 

@@ -4,6 +4,7 @@ use std::{
     ffi::{CStr, CString, c_char, c_int, c_void},
     ptr, slice,
     sync::Arc,
+    thread,
     time::Duration,
 };
 
@@ -38,6 +39,12 @@ struct RawStore {
     release: unsafe extern "C" fn(*const c_void),
 }
 
+#[repr(C)]
+struct RawWatch {
+    context: *const c_void,
+    abandoned: unsafe extern "C" fn(*const c_void) -> bool,
+}
+
 unsafe extern "C" {
     fn rljob_backend_new(
         factory: Option<Factory>,
@@ -45,8 +52,13 @@ unsafe extern "C" {
         member: &RawMember,
         backend: &mut *mut c_void,
     ) -> *mut c_char;
-    fn rljob_backend_all_reduce(backend: *mut c_void, tensor: *const c_void) -> *mut c_char;
-    fn rljob_backend_broadcast(backend: *mut c_void, tensor: *const c_void) -> *mut c_char;
+    fn rljob_backend_run(
+        backend: *mut c_void,
+        tensor: *const c_void,
+        root: c_int,
+        watch: RawWatch,
+        timeout_ms: i64,
+    ) -> *mut c_char;
     fn rljob_backend_free(backend: *mut c_void, broken: bool) -> *mut c_char;
 }
 
@@ -84,13 +96,23 @@ unsafe extern "C" fn release(context: *const c_void) {
     drop(unsafe { Box::from_raw(context.cast::<Prefixed>().cast_mut()) });
 }
 
+unsafe extern "C" fn abandoned(store: *const c_void) -> bool {
+    // SAFETY: `Backend::run` passes its store, which outlives the call.
+    unsafe { &*store.cast::<Arc<dyn Store>>() }.is_closed()
+}
+
 pub struct Backend {
-    raw: *mut c_void,
+    raw: Raw,
+    store: Arc<dyn Store>,
+    timeout_ms: i64,
     broken: bool,
 }
 
+#[derive(Clone, Copy)]
+struct Raw(*mut c_void);
+
 // SAFETY: c10d backends have no thread affinity, and `&mut self` keeps calls in order.
-unsafe impl Send for Backend {}
+unsafe impl Send for Raw {}
 
 impl Backend {
     /// Blocks until all ranks have joined. No factory means Gloo.
@@ -104,37 +126,40 @@ impl Backend {
             device: index(member.device),
         };
         let prefix = if factory.is_some() { "nccl" } else { "gloo" };
-        let context = Box::into_raw(Box::new(Prefixed { prefix, store })).cast();
+        let context = Box::into_raw(Box::new(Prefixed { prefix, store: store.clone() })).cast();
         let mut raw = ptr::null_mut();
         // SAFETY: the arguments outlive the call, but for the context, which the shim owns from here on.
         unsafe { checked(rljob_backend_new(factory, RawStore { context, set, get, release }, &member, &mut raw)) }
             .map_err(CollectiveError)?;
-        Ok(Self { raw, broken: false })
+        Ok(Self { raw: Raw(raw), store, timeout_ms: member.timeout_ms, broken: false })
     }
 
-    pub fn all_reduce(&mut self, tensor: &mut Tensor) -> Result<(), CollectiveError> {
-        self.run(rljob_backend_all_reduce, tensor)
-    }
-
-    pub fn broadcast(&mut self, tensor: &mut Tensor) -> Result<(), CollectiveError> {
-        self.run(rljob_backend_broadcast, tensor)
-    }
-
-    fn run(
-        &mut self,
-        operation: unsafe extern "C" fn(*mut c_void, *const c_void) -> *mut c_char,
-        tensor: &mut Tensor,
-    ) -> Result<(), CollectiveError> {
+    /// Broadcasts from `root`, or else all-reduces.
+    pub fn run(&mut self, tensor: &mut Tensor, root: Option<usize>) -> Result<(), CollectiveError> {
+        let watch = RawWatch { context: ptr::from_ref(&self.store).cast(), abandoned };
+        let root = root.map_or(-1, |root| root as c_int);
         // SAFETY: the backend is live, and tch's pointer is an `at::Tensor*`.
-        unsafe { checked(operation(self.raw, tensor.as_ptr().cast())) }
+        unsafe { checked(rljob_backend_run(self.raw.0, tensor.as_ptr().cast(), root, watch, self.timeout_ms)) }
             .map_err(CollectiveError)
             .inspect_err(|_| self.broken = true)
     }
 }
 
+impl Raw {
+    fn free(self, broken: bool) {
+        // SAFETY: this gives up the one reference that `new` took. A group that fails to close is gone all the same.
+        let _ = unsafe { checked(rljob_backend_free(self.0, broken)) };
+    }
+}
+
 impl Drop for Backend {
     fn drop(&mut self) {
-        // SAFETY: this gives up the one reference that `new` took. A group that fails to close is gone all the same.
-        let _ = unsafe { checked(rljob_backend_free(self.raw, self.broken)) };
+        let raw = self.raw;
+        if self.broken || self.store.is_closed() {
+            // Gloo first waits for an abandoned operation to end. With no thread to be had, the backend leaks.
+            thread::Builder::new().name("teardown".into()).spawn(move || raw.free(true)).ok();
+        } else {
+            raw.free(false);
+        }
     }
 }

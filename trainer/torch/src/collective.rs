@@ -1,13 +1,14 @@
 //! What ranks do together.
 
-use tch::Tensor;
+use tch::{Device, Kind, Tensor};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct CollectiveError(pub String);
 
 /// Every rank must make the same calls in the same order, with contiguous tensors of the same size and kind.
-/// A tensor may be on the host or on the rank's training device. After an error its contents are garbage.
+/// A tensor may be on the host or on the rank's training device. After an error its contents are garbage, and
+/// an operation that was abandoned may still write to it: never use it again.
 pub trait Collective {
     fn rank(&self) -> usize;
 
@@ -16,8 +17,8 @@ pub trait Collective {
     /// Replaces `tensor` with the sum over all ranks, which is the same on each to the last bit.
     fn all_reduce(&mut self, tensor: &mut Tensor) -> Result<(), CollectiveError>;
 
-    /// Replaces `tensor` with rank 0's.
-    fn broadcast(&mut self, tensor: &mut Tensor) -> Result<(), CollectiveError>;
+    /// Replaces `tensor` with that of the rank `root`.
+    fn broadcast(&mut self, tensor: &mut Tensor, root: usize) -> Result<(), CollectiveError>;
 
     /// [`all_reduce`](Self::all_reduce) for a few numbers on the host.
     fn sum(&mut self, values: &mut [f64]) -> Result<(), CollectiveError> {
@@ -27,6 +28,27 @@ pub trait Collective {
             tensor.copy_data(values, values.len());
         }
         Ok(())
+    }
+
+    /// Every rank's `own`, in order of rank.
+    fn gather(&mut self, own: u64) -> Result<Vec<u64>, CollectiveError> {
+        // In halves, since an f64 holds 32 bits exactly and 64 not.
+        let mut halves = vec![[0.; 2]; self.size()];
+        halves[self.rank()] = [(own >> 32) as u32, own as u32].map(f64::from);
+        self.sum(halves.as_flattened_mut())?;
+        Ok(halves.iter().map(|&[high, low]| (high as u64) << 32 | low as u64).collect())
+    }
+
+    /// Gives every rank the `bytes` of the rank `root`.
+    fn share(&mut self, bytes: &[u8], root: usize) -> Result<Vec<u8>, CollectiveError> {
+        let size = self.gather(bytes.len() as u64)?[root] as i64;
+        let made = match self.rank() == root {
+            true => Tensor::f_from_slice(bytes),
+            false => Tensor::f_empty([size], (Kind::Uint8, Device::Cpu)),
+        };
+        let mut tensor = made.map_err(|error| CollectiveError(format!("no room for {size} bytes: {error}")))?;
+        self.broadcast(&mut tensor, root)?;
+        Ok(crate::host_slice(&tensor).into())
     }
 
     /// Every rank's last call. Closing a connection can discard what a slower peer has yet to read, so this
@@ -53,7 +75,7 @@ impl Collective for Alone {
         Ok(())
     }
 
-    fn broadcast(&mut self, _: &mut Tensor) -> Result<(), CollectiveError> {
+    fn broadcast(&mut self, _: &mut Tensor, _: usize) -> Result<(), CollectiveError> {
         Ok(())
     }
 }

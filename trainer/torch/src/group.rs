@@ -62,11 +62,11 @@ impl Collective for Group {
     }
 
     fn all_reduce(&mut self, tensor: &mut Tensor) -> Result<(), CollectiveError> {
-        self.backend(tensor)?.all_reduce(tensor)
+        self.backend(tensor)?.run(tensor, None)
     }
 
-    fn broadcast(&mut self, tensor: &mut Tensor) -> Result<(), CollectiveError> {
-        self.backend(tensor)?.broadcast(tensor)
+    fn broadcast(&mut self, tensor: &mut Tensor, root: usize) -> Result<(), CollectiveError> {
+        self.backend(tensor)?.run(tensor, Some(root))
     }
 }
 
@@ -98,9 +98,9 @@ mod tests {
                     let mut values = [own, 10. * own];
                     group.sum(&mut values).unwrap();
                     assert_eq!(values, [6., 60.]);
-                    let mut tensor = Tensor::from_slice(&[own as f32; 1000]);
-                    group.broadcast(&mut tensor).unwrap();
-                    assert_eq!(crate::host_slice::<f32>(&tensor), [1.; 1000]);
+                    assert_eq!(group.share(&vec![own as u8; 1000 * group.rank()], 1).unwrap(), [2; 1000]);
+                    let gathered = group.gather(u64::MAX - group.rank() as u64).unwrap();
+                    assert_eq!(gathered, [u64::MAX, u64::MAX - 1, u64::MAX - 2]);
                     group.part();
                 });
             }
@@ -113,6 +113,28 @@ mod tests {
         groups.pop();
         let error = groups[0].sum(&mut [1.]).unwrap_err().to_string();
         assert!(error.contains("by peer") || error.contains("Broken pipe"), "{error}");
+    }
+
+    #[test]
+    fn closing_the_store_ends_a_wait_for_a_peer_that_stays_connected() {
+        struct Closable(Arc<MemoryStore>, std::sync::OnceLock<()>);
+        impl Store for Closable {
+            fn set(&self, key: &str, value: &[u8]) -> bool {
+                self.0.set(key, value)
+            }
+            fn get(&self, key: &str, timeout: Duration) -> Option<Vec<u8>> {
+                self.0.get(key, timeout)
+            }
+            // From the second time that it is asked, which is in the middle of the wait.
+            fn is_closed(&self) -> bool {
+                self.1.set(()).is_err()
+            }
+        }
+        let store = Arc::new(MemoryStore::default());
+        let closable = Arc::new(Closable(store.clone(), Default::default()));
+        let idle = thread::spawn(move || Group::join(store, on_loopback(1, 2)).unwrap());
+        let (mut group, _idle) = (Group::join(closable, on_loopback(0, 2)).unwrap(), idle.join().unwrap());
+        assert_eq!(group.sum(&mut [1.]).unwrap_err().0, "the group was dissolved");
     }
 
     #[test]

@@ -13,6 +13,11 @@ pub trait Store: Send + Sync {
 
     /// Waits until the key is set. `None` makes the forming of a group fail.
     fn get(&self, key: &str, timeout: Duration) -> Option<Vec<u8>>;
+
+    /// Once this is true, the group's operations fail rather than wait.
+    fn is_closed(&self) -> bool {
+        false
+    }
 }
 
 /// A store for ranks that are threads of one process.

@@ -29,13 +29,21 @@ pub fn run(launch: Launch) -> Result<Outcome> {
         let message = format!("actors.gpus asks for a GPU, but {lack}. Set actors.gpus to 0 to do without");
         return Ok(Outcome::failure("NoGpu", message, false));
     }
-    exit::until_interrupted(async {
+    exit::until_done(async |leaving| {
+        let interrupted = LearnerError::Interrupted.outcome();
         // Environments can take minutes to start, and a signal must be heard meanwhile.
-        match tokio::task::spawn_blocking(|| assemble(launch)).await.expect("a panic ends the process") {
-            Ok(actor) => {
-                actor.run().await.map_or_else(failure, |()| Outcome::success("JobFinished", "the job is over"))
-            }
-            Err(outcome) => *outcome,
+        let assembled = tokio::select! {
+            assembled = tokio::task::spawn_blocking(|| assemble(launch)) => assembled.expect("a panic ends the process"),
+            _ = leaving.wait() => return interrupted,
+        };
+        let ran = match assembled {
+            Ok(actor) => actor.run(leaving).await,
+            Err(outcome) => return *outcome,
+        };
+        match ran {
+            _ if leaving.initialized() => interrupted,
+            Ok(()) => Outcome::success("JobFinished", "the job is over"),
+            Err(error) => failure(error),
         }
     })
 }
@@ -77,20 +85,19 @@ fn unfit(error: AgentError) -> Outcome {
 }
 
 fn failure(error: ActorError) -> Outcome {
-    let (reason, retryable) = match error {
-        ActorError::Connect(_) | ActorError::GroupTooLarge(_) => ("InvalidConfiguration", false),
-        ActorError::Refused { .. } => ("ActorRefused", false),
-        ActorError::Unreachable { .. } => ("LearnerUnreachable", true),
-        ActorError::Environment(EnvError::Unusable(_)) => ("EnvironmentUnusable", false),
+    let reason = match error {
+        ActorError::Connect(_) | ActorError::GroupTooLarge(_) => "InvalidConfiguration",
+        ActorError::Refused { .. } => "ActorRefused",
+        ActorError::Environment(EnvError::Unusable(_)) => "EnvironmentUnusable",
         // Its restarts are used up.
-        ActorError::Environment(_) => ("EnvironmentFailed", false),
+        ActorError::Environment(_) => "EnvironmentFailed",
         ActorError::Model(ref fault) if matches!(fault.downcast_ref(), Some(AgentError::OutOfMemory(_))) => {
             let advice = "raise actors.gpus, or lower actors.envsPerActor or, with a3c, training.microBatchSize";
             return Outcome::failure("OutOfMemory", format!("the model ran out of memory; {advice}. {fault}"), false);
         }
-        ActorError::Model(_) => ("InferenceFailed", false),
+        ActorError::Model(fault) => return LearnerError::Inference(fault).outcome(),
     };
-    Outcome::failure(reason, error.to_string(), retryable)
+    Outcome::failure(reason, error.to_string(), false)
 }
 
 fn assemble(Launch { config, token }: Launch) -> Result<Actor, Box<Outcome>> {

@@ -4,7 +4,7 @@ use std::{env, fs, sync::Mutex};
 
 use anyhow::Result;
 use rljob_crds::{outcome::Outcome, worker::OUTCOME_VAR};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{signal::unix::{SignalKind, signal}, sync::SetOnce};
 
 pub fn with(outcome: &Outcome) -> ! {
     // Of two threads that end the process at once, only the first writes.
@@ -34,16 +34,23 @@ pub fn report_panics() {
     }));
 }
 
-/// Runs `work` on this thread until it is done or a signal arrives.
-pub fn until_interrupted(work: impl Future<Output = Outcome>) -> Result<Outcome> {
+/// Runs `work` on this thread. What it is given is set when a signal asks the worker to leave.
+pub fn until_done(work: impl AsyncFnOnce(&SetOnce<()>) -> Outcome) -> Result<Outcome> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let stopped = |name| Outcome::failure(Outcome::INTERRUPTED, format!("stopped by {name}"), true);
+        let leaving = SetOnce::new();
+        let listen = async {
+            tokio::select! {
+                _ = terminate.recv() => tracing::info!("leaving on SIGTERM"),
+                _ = interrupt.recv() => tracing::info!("leaving on SIGINT"),
+            }
+            leaving.set(()).ok();
+            std::future::pending().await
+        };
         Ok(tokio::select! {
-            outcome = work => outcome,
-            _ = terminate.recv() => stopped("SIGTERM"),
-            _ = interrupt.recv() => stopped("SIGINT"),
+            outcome = work(&leaving) => outcome,
+            never = listen => never,
         })
     });
     // Shutting the runtime down would wait for name look-ups, and pull it from under threads that still use it.

@@ -7,7 +7,7 @@ use rljob_crds::{
     outcome::Outcome,
     worker::{ADDRESS_VAR, Role},
 };
-use rljob_learner::{Board, Learner, Link};
+use rljob_learner::{Board, Learner, LearnerError, Link};
 use tokio::process::Command;
 
 use crate::{
@@ -18,9 +18,10 @@ use crate::{
 pub fn run(Launch { config, token }: Launch, link: Option<Link>) -> Result<Outcome> {
     let Role::Learner(plan) = config.role else { bail!("this learner was given an actor's configuration") };
     let address = variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
-    let board = Arc::new(Board::new(plan.limits));
+    let board = Arc::new(Board::new(config.index, plan.limits));
     let settings = files::with_encoder_found(config.settings)?;
-    let learner = Learner { plan, settings, learners: config.learners, address, token };
+    let (uid, attempt) = (config.uid, config.attempt);
+    let learner = Learner { uid, attempt, plan, settings, learners: config.learners, address, token };
     if let Err(error) = learner.claim_devices(link.map_or(0, |link| link.place)) {
         return Ok(error.outcome());
     }
@@ -31,10 +32,13 @@ pub fn run(Launch { config, token }: Launch, link: Option<Link>) -> Result<Outco
         command.args(["rank", &place.to_string(), &parent.to_string(), &memory.to_string()]);
         command
     };
-    let outcome = exit::until_interrupted(async {
+    let outcome = exit::until_done(async |leaving| {
         let result = match link {
-            Some(link) => learner.run_child(link).await,
-            None => learner.run(board.clone(), child).await,
+            Some(link) => tokio::select! {
+                result = learner.run_child(link) => result,
+                _ = leaving.wait() => Err(LearnerError::Interrupted),
+            },
+            None => learner.run(board.clone(), leaving, child).await,
         };
         result.unwrap_or_else(|error| error.outcome())
     })?;

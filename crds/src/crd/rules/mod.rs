@@ -2,6 +2,7 @@
 //! text. Paths start below `spec`.
 
 mod placement;
+mod storage;
 
 use std::fmt::Display;
 
@@ -40,7 +41,7 @@ pub fn on_the_job() -> Vec<Rule> {
 
 pub fn on_the_spec() -> Vec<Rule> {
     let groups =
-        [environment(), choices(), batches(), schedules(), placement::rules(), a3c(), deterministic(), edits()];
+        [environment(), choices(), batches(), schedules(), placement::rules(), storage::rules(), a3c(), deterministic(), edits()];
     groups.into_iter().flatten().collect()
 }
 
@@ -93,11 +94,6 @@ fn environment() -> Vec<Rule> {
             "environment.atariPreprocessing",
             format!("has(self.environment.pixels) && {}", get("environment.atariPreprocessing", false)),
             "has no effect beside environment.pixels; remove one of the two",
-        ),
-        refuse(
-            "files.configMap",
-            "has(self.files) && !self.files.configMap.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')",
-            "is not the name of a ConfigMap; use only a-z, 0-9, '-' and '.'",
         ),
     ];
     others.into_iter().chain(not_native).chain(no_arguments).chain(unsupported).chain(not_empty).collect()
@@ -284,14 +280,15 @@ fn deterministic() -> Vec<Rule> {
 
 /// Comparing objects also compares what is inside a schemaless pod template.
 fn edits() -> Vec<Rule> {
-    let sections = ["environment", "algorithm", "model", "training", "learners", "inference", "evaluation", "files"];
+    let sections = ["environment", "algorithm", "model", "training", "learners", "inference", "evaluation", "files", "storage"];
     let actors = ["envsPerActor", "groups", "gpus", "gpuResource", "gpuIndices", "template"];
     let immutable = sections.map(String::from).into_iter().chain(actors.map(|field| format!("actors.{field}")));
     let rule = |path: String| {
         refuse(
             &path,
             format!("has(self.{path}) != has(oldSelf.{path}) || has(self.{path}) && self.{path} != oldSelf.{path}"),
-            "is immutable: only actors.replicas and stop can be edited; delete the job and create it again",
+            "is immutable, unlike the number of actors, stop, suspend and the limits on retries and time; delete the \
+             job and create it again",
         )
     };
     immutable.map(rule).collect()

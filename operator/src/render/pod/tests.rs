@@ -134,6 +134,15 @@ fn the_jobs_files_are_mounted_read_only_in_every_pod() {
 }
 
 #[test]
+fn a_pod_leaves_a_lost_node_in_seconds_unless_its_template_says_otherwise() {
+    let own = json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "tolerationSeconds": 600});
+    let pod = render(Role::Learner, json!({"template": {"spec": {"tolerations": [own]}}})).unwrap();
+    let tolerations = pod["spec"]["tolerations"].as_array().unwrap().iter();
+    let seconds: Vec<_> = tolerations.map(|it| (it["key"].as_str().unwrap(), &it["tolerationSeconds"])).collect();
+    assert_eq!(seconds, [("node.kubernetes.io/not-ready", &json!(600)), ("node.kubernetes.io/unreachable", &json!(5))]);
+}
+
+#[test]
 fn a_template_merges_over_the_generated_pod() {
     let template = json!({
         "metadata": {"labels": {"team": "rl"}, "creationTimestamp": null},

@@ -17,7 +17,11 @@ use crate::{
     model::Model,
     optimiser::Outcome,
     returns::Ceilings,
+    state::{Named, Saved},
 };
+
+/// The name under which an algorithm with one optimiser saves it.
+const OPTIMISER: &str = "optimizer";
 
 /// One rank's part of the job's batch.
 #[derive(Clone, Copy)]
@@ -33,6 +37,11 @@ pub trait Algorithm: Send {
     /// Trains on one batch. Every rank must make the same calls on `ranks`, even with an empty share, and may
     /// base a decision only on what those calls return.
     fn update(&mut self, model: &mut Model, share: Share<'_>, ranks: &mut dyn Collective) -> Result<Update>;
+
+    /// A copy of all that it keeps between updates.
+    fn save(&self) -> Result<Named>;
+
+    fn restore(&mut self, saved: &mut Saved<'_>) -> Result<()>;
 
     /// Takes a step along a gradient that an actor computed.
     fn apply(&mut self, _model: &mut Model, _gradient: &Gradient, _position: Position) -> Result<Update> {

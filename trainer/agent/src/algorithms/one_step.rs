@@ -5,7 +5,7 @@ use rljob_crds::settings::Settings;
 use rljob_torch::Collective;
 use tch::Tensor;
 
-use super::{Algorithm, Share, report};
+use super::{Algorithm, OPTIMISER, Share, report};
 use crate::{
     agent::{Position, Update},
     batch::Batch,
@@ -17,6 +17,7 @@ use crate::{
     network::Mode,
     optimiser::Optimiser,
     returns::{Ceilings, Trace, gae, vtrace},
+    state::{Named, Saved},
 };
 
 /// The half of an update that needs data. A3C runs it in actors.
@@ -94,5 +95,13 @@ impl Algorithm for OneStep {
         let batch = Batch::new(model, &training, share.unrolls)?;
         let gauges = self.objective.differentiate(model, &batch, share.position.env_steps)?;
         self.descend(model, &gauges, |model, gauges| model.measure(&batch.observations, gauges), share.position, ranks)
+    }
+
+    fn save(&self) -> Result<Named> {
+        self.optimiser.save(OPTIMISER)
+    }
+
+    fn restore(&mut self, saved: &mut Saved<'_>) -> Result<()> {
+        self.optimiser.restore(OPTIMISER, saved)
     }
 }

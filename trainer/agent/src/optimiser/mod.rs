@@ -16,6 +16,7 @@ use crate::{
     gradient::Accumulator,
     host,
     model::Model,
+    state::{self, Named, Saved},
 };
 
 /// One step, which follows PyTorch's optimisers.
@@ -71,6 +72,20 @@ impl Optimiser {
         let parameters = &model.parameters.flat;
         let state = State { m: parameters.f_zeros_like()?, v: parameters.f_zeros_like()? };
         Ok(Self { settings: training.optimizer, max_norm: training.max_grad_norm, state, steps: 0, loops: model.loops })
+    }
+
+    /// A copy of its state, in arrays whose names start with `name`.
+    pub fn save(&self, name: &str) -> Result<Named> {
+        let (m, v) = (state::copy(&self.state.m)?, state::copy(&self.state.v)?);
+        let steps = state::numbers(&format!("{name}.steps"), &[self.steps as f64]);
+        Ok([(format!("{name}.m"), m), (format!("{name}.v"), v)].into_iter().chain(steps).collect())
+    }
+
+    pub fn restore(&mut self, name: &str, saved: &mut Saved<'_>) -> Result<()> {
+        saved.load(&format!("{name}.m"), &mut self.state.m)?;
+        saved.load(&format!("{name}.v"), &mut self.state.v)?;
+        self.steps = saved.numbers(&format!("{name}.steps"), 1)?[0] as u64;
+        Ok(())
     }
 
     /// The step's one wait for the device. `gradient` must already be reduced. `gauges` are vectors of f64.

@@ -41,6 +41,7 @@ pub fn settings(algorithm: Algorithm) -> Settings {
         "learners": {"replicas": 1, "cpuRanks": 1, "hostNetwork": false},
         "inference": {"location": "learner", "gpus": []},
         "actors": {"envsPerActor": 1, "groups": 1},
+        "storage": {"checkpointSeconds": 1, "keepLast": 1},
     });
     serde_json::from_value(settings).unwrap()
 }

@@ -10,5 +10,6 @@ mod learning;
 mod own_encoder;
 mod pytorch;
 mod ranks;
+mod resuming;
 mod settings;
 mod world;

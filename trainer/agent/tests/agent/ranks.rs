@@ -22,13 +22,15 @@ pub struct Rank {
 
 /// Trains on `batches` with a rank for each of `shares`, checks that they all agree to the last bit, and gives one.
 pub fn train(settings: &Settings, spaces: &Spaces, kind: Kind, batches: &[Unrolls], shares: &[usize]) -> Rank {
+    let engine = Engine { kind, ..Engine::new(Device::Cpu) };
+    one_thread();
+    let seeded = Agent::with_engine(settings, spaces, engine).unwrap().state().unwrap().read().unwrap();
     let run = |group: &mut dyn Collective| {
         let rank = group.rank();
-        // As on unlike hosts: other first weights, and another number of threads.
+        // As on unlike hosts.
         tch::set_num_threads(if rank == 1 { 2 } else { 1 });
-        let mut agent = Agent::with_engine(settings, spaces, Engine { kind, ..Engine::new(Device::Cpu) }).unwrap();
-        agent.named_parameters().unwrap().into_iter().for_each(|(_, mut array)| array += rank as f64);
-        agent.synchronise(group).unwrap();
+        let mut agent = Agent::blank(settings, spaces, engine).unwrap();
+        agent.restore(&seeded).unwrap();
         let first = shares[..rank].iter().sum();
         let update = |(index, batch): (usize, &Unrolls)| {
             agent.update(&batch.slice(first..first + shares[rank]), first, position(settings, index), group).unwrap()
@@ -129,7 +131,7 @@ impl Collective for Failing {
         Ok(())
     }
 
-    fn broadcast(&mut self, _: &mut Tensor) -> Result<(), CollectiveError> {
+    fn broadcast(&mut self, _: &mut Tensor, _: usize) -> Result<(), CollectiveError> {
         unreachable!("updates never broadcast")
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use rljob_crds::{outcome::Progress, worker::Limits};
+use rljob_crds::{outcome::{Progress, Saving}, reading::Reading, worker::Limits};
 
 use super::summary::Summary;
 use crate::text::{complain, inert, say};
@@ -22,6 +22,8 @@ pub struct Display {
     printed: RefCell<Option<(Instant, bool)>>,
     /// The environment restarts that have been mentioned.
     restarts: Cell<u64>,
+    /// What has been said of the checkpoints.
+    saving: RefCell<Saving>,
 }
 
 impl Display {
@@ -30,10 +32,13 @@ impl Display {
         let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout()).with_style(style);
         bar.set_message("starting");
         bar.tick();
-        Self { limits, bar, printed: RefCell::default(), restarts: Cell::new(0) }
+        Self { limits, bar, printed: RefCell::default(), restarts: Cell::new(0), saving: RefCell::default() }
     }
 
-    pub fn show(&self, progress: Option<&Progress>, waiting: &str) {
+    pub fn show(&self, reading: &Reading) {
+        let (progress, silence) = (reading.progress.as_ref(), reading.silent.first().map(|it| it.message.as_str()));
+        let waiting = silence.or(reading.waiting.as_deref()).unwrap_or_default();
+        reading.saving.iter().for_each(|saving| self.mention_storage(saving));
         progress.into_iter().for_each(|progress| self.mention_restarts(progress));
         let line = match progress {
             Some(progress) if waiting.is_empty() => figures(progress, &self.limits),
@@ -60,6 +65,17 @@ impl Display {
         }
     }
 
+    fn mention_storage(&self, now: &Saving) {
+        let before = self.saving.replace(now.clone());
+        for (old, new, lead) in [
+            (&before.damaged, &now.damaged, "warning: "),
+            (&before.resumed_from, &now.resumed_from, "resumed from "),
+            (&before.error, &now.error, "warning: the storage is failing, and is tried again: "),
+        ] {
+            new.iter().filter(|_| new != old).for_each(|news| self.note(&format!("{lead}{news}")));
+        }
+    }
+
     pub fn note(&self, note: &str) {
         self.bar.suspend(|| complain(note));
     }
@@ -69,6 +85,10 @@ impl Display {
         self.mention_restarts(&summary.progress);
         if summary.progress.updates > 0 {
             say(figures(&summary.progress, &self.limits));
+        }
+        if let Some(saving) = &summary.checkpoint {
+            self.mention_storage(saving);
+            saving.latest.iter().for_each(|latest| say(format_args!("Checkpoint: {latest}")));
         }
         let verdict = format!("{} ({}): {}", summary.phase, summary.reason, summary.message);
         if summary.completed() { say(verdict) } else { complain(verdict) }

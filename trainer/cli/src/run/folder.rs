@@ -1,58 +1,89 @@
 //! The run folder.
 
 use std::{
-    fs::{self, File},
-    io::ErrorKind,
+    cell::RefCell,
+    collections::BTreeMap,
+    fs::{self, File, TryLockError},
+    io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::exit::Worker;
 
 pub const SUMMARY: &str = "summary.json";
 const METRICS: &str = "metrics.jsonl";
+const CHECKPOINTS: &str = "checkpoints";
 const LOGS: &str = "logs";
+/// How often each worker has started. Seeds follow from it, so a resumed run does not repeat its episodes.
+const ATTEMPTS: &str = "logs/attempts.json";
 
-pub struct Folder(PathBuf);
+pub struct Folder {
+    path: PathBuf,
+    /// Locked for as long as the run lasts.
+    metrics: File,
+    attempts: RefCell<BTreeMap<String, u32>>,
+}
 
 impl Folder {
-    /// Takes `output`, or else the first free `runs/<job>-<number>`. No two runs can take the same folder.
-    pub fn claim(output: Option<&Path>, job: &str) -> Result<Self> {
-        if let Some(path) = output {
-            return match Self::try_claim(path)? {
-                Some(folder) => Ok(folder),
-                None => bail!("{} holds an earlier run; choose another --output, or delete it", path.display()),
-            };
+    /// Takes `output`, or else the first free `runs/<job>-<number>`. No two runs can hold the same folder.
+    /// A job that `saves_elsewhere` keeps no checkpoints in it.
+    pub fn claim(output: Option<&Path>, job: &str, saves_elsewhere: bool) -> Result<Self> {
+        let path = output.map_or_else(|| fresh(job), |path| Ok(path.into()))?;
+        let unwritable = |error| anyhow::anyhow!("cannot write to {}: {error}; choose another folder with --output", path.display());
+        let mut options = File::options();
+        let options = options.read(true).append(true).create(true);
+        let metrics = fs::create_dir_all(path.join(LOGS)).and_then(|()| options.open(path.join(METRICS))).map_err(unwritable)?;
+        // A file system that has no locks is no reason to refuse.
+        if let Err(TryLockError::WouldBlock) = metrics.try_lock() {
+            bail!("another run is using {}; stop it, or choose another --output", path.display());
         }
-        let unused =
-            (1u32..).map(|number| Path::new("runs").join(format!("{job}-{number}"))).filter(|path| !path.exists());
-        unused.map(|path| Self::try_claim(&path)).find_map(Result::transpose).context("runs/ has no free name")?
-    }
-
-    fn try_claim(path: &Path) -> Result<Option<Self>> {
-        if path.join(SUMMARY).exists() {
-            return Ok(None);
-        }
-        match fs::create_dir_all(path.join(LOGS)).and_then(|()| File::create_new(path.join(METRICS))) {
-            Ok(_) => Ok(Some(Self(path.into()))),
-            Err(error) if error.kind() == ErrorKind::AlreadyExists && path.join(METRICS).exists() => Ok(None),
-            Err(error) => bail!("cannot write to {}: {error}; choose another folder with --output", path.display()),
-        }
+        let read = |name: &str| fs::read(path.join(name)).unwrap_or_default();
+        let attempts = serde_json::from_slice(&read(ATTEMPTS)).unwrap_or_default();
+        let completed = serde_json::from_slice::<Value>(&read(SUMMARY)).is_ok_and(|it| it["phase"] == "Complete");
+        drop_half_line(&metrics).map_err(unwritable)?;
+        let folder = Self { path, metrics, attempts: RefCell::new(attempts) };
+        ensure!(
+            !completed || saves_elsewhere || folder.has_checkpoint(),
+            "{} holds an earlier run, and no checkpoint to go on from; choose another --output, or delete it",
+            folder.path.display()
+        );
+        Ok(folder)
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
-    pub fn metrics(&self) -> Result<File> {
-        append(&self.0.join(METRICS))
+    fn has_checkpoint(&self) -> bool {
+        let mut entries = fs::read_dir(self.path.join(CHECKPOINTS)).into_iter().flatten().flatten();
+        entries.any(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+    }
+
+    /// Whether an earlier run has trained here.
+    pub fn has_results(&self) -> bool {
+        self.metrics.metadata().is_ok_and(|file| file.len() > 0)
+    }
+
+    pub fn metrics(&self) -> &File {
+        &self.metrics
+    }
+
+    pub fn next_attempt(&self, worker: Worker) -> u32 {
+        let mut attempts = self.attempts.borrow_mut();
+        let starts = attempts.entry(worker.to_string()).or_default();
+        let attempt = std::mem::replace(starts, starts.saturating_add(1));
+        // A full disk must not keep a worker from starting.
+        self.write_json(ATTEMPTS, &*attempts).ok();
+        attempt
     }
 
     /// All attempts of a worker share one log.
     pub fn log(&self, worker: Worker) -> PathBuf {
-        self.0.join(LOGS).join(format!("{worker}.log"))
+        self.path.join(LOGS).join(format!("{worker}.log"))
     }
 
     pub fn outcome(&self, worker: Worker) -> PathBuf {
@@ -61,11 +92,33 @@ impl Folder {
 
     /// A reader sees the whole file or none of it.
     pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        let (path, partial) = (self.0.join(name), self.0.join(format!(".{name}.partial")));
+        let (path, partial) = (self.path.join(name), self.path.join(".partial"));
         let text = serde_json::to_string_pretty(value)? + "\n";
         let written = fs::write(&partial, text).and_then(|()| fs::rename(&partial, &path));
         written.with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+fn fresh(job: &str) -> Result<PathBuf> {
+    let advice = "cannot write to runs/; choose another folder with --output";
+    fs::create_dir_all("runs").context(advice)?;
+    let made = (1u32..).map(|number| Path::new("runs").join(format!("{job}-{number}"))).find_map(|path| {
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => None,
+            made => Some(made.map(|()| path)),
+        }
+    });
+    made.context("runs/ has no free name")?.context(advice)
+}
+
+/// A run that was killed may have left one, and the next line would be lost with it.
+fn drop_half_line(file: &File) -> io::Result<()> {
+    let (mut reader, mut line, mut whole) = (BufReader::new(file), Vec::new(), 0);
+    while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        whole += line.len() as u64;
+        line.clear();
+    }
+    file.set_len(whole)
 }
 
 pub fn append(path: &Path) -> Result<File> {

@@ -3,7 +3,7 @@
 use std::{
     env,
     ffi::OsString,
-    net::{Ipv4Addr, TcpListener},
+    net::{Ipv4Addr, SocketAddr, TcpListener},
     os::fd::OwnedFd,
     path::{self, PathBuf},
     process::Stdio,
@@ -18,10 +18,7 @@ use rljob_crds::{
     plan::Launch,
     worker::{self, ADDRESS_VAR, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
 };
-use rljob_proto::{
-    auth::{Connection, Token},
-    v1::control_client::ControlClient,
-};
+use rljob_proto::auth::Token;
 use tokio::process::Command;
 
 use super::{
@@ -44,9 +41,10 @@ pub struct Launcher<'a> {
     /// Each actor's share of this machine.
     actor_cores: usize,
     token: String,
+    uid: String,
     addresses: Vec<String>,
-    /// Each goes to its learner, so that a dead learner's port refuses connections.
-    listeners: Vec<Option<TcpListener>>,
+    /// They outlast a learner, so whoever calls it in between is served by its replacement as soon as that is up.
+    listeners: Vec<(TcpListener, SocketAddr)>,
 }
 
 impl<'a> Launcher<'a> {
@@ -54,16 +52,16 @@ impl<'a> Launcher<'a> {
         let files = trainer::files(&plan.settings, folders)?;
         let gpus = LocalGpus::new(&plan.settings, actors).map_err(anyhow::Error::msg)?;
         let actor_cores = thread::available_parallelism().map_or(1, usize::from).div_ceil(actors as usize);
-        let mut secret = [0; 32];
-        getrandom::fill(&mut secret).map_err(|error| anyhow!("cannot make the job's token: {error}"))?;
-        let token = secret.iter().map(|byte| format!("{byte:02x}")).collect();
+        let random = || Token::generate().map_err(|error| anyhow!("cannot make the job's token: {error}"));
+        let (token, uid) = (random()?, random()?[..16].into());
         let (mut addresses, mut listeners) = (Vec::new(), Vec::new());
         for _ in 0..plan.settings.learners.replicas {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on 127.0.0.1")?;
-            addresses.push(listener.local_addr()?.to_string());
-            listeners.push(Some(listener));
+            let address = listener.local_addr()?;
+            addresses.push(address.to_string());
+            listeners.push((listener, address));
         }
-        Ok(Self { trainer: trainer::find()?, job, plan, gpus, limits, files, actor_cores, token, addresses, listeners })
+        Ok(Self { trainer: trainer::find()?, job, plan, gpus, limits, files, actor_cores, token, uid, addresses, listeners })
     }
 
     /// A worker sees only its own GPUs, so it could not say what the machine has.
@@ -78,13 +76,22 @@ impl<'a> Launcher<'a> {
         Ok(machine.gpus.require(needed).map_err(|lack| Outcome::failure("NoGpu", advise(lack), false))?)
     }
 
-    /// A client of the first learner.
-    pub fn control(&self) -> Result<ControlClient<Connection>> {
-        Ok(ControlClient::new(Token::new(&self.token)?.connect(&self.addresses[0])?))
+    pub fn token(&self) -> Result<Token> {
+        Ok(Token::new(&self.token)?)
     }
 
-    pub fn command(&mut self, worker: Worker, attempt: u32, folder: &Folder) -> Result<Command> {
-        let launch = Launch { job: self.job, learners: &self.addresses, index: worker.index, attempt };
+    pub fn learners(&self) -> u32 {
+        self.listeners.len() as u32
+    }
+
+    pub fn address(&self, learner: u32) -> SocketAddr {
+        self.listeners[learner as usize].1
+    }
+
+    pub fn command(&self, worker: Worker, attempt: u32, folder: &Folder) -> Result<Command> {
+        let output = folder.path().to_str().context("the output folder's name is not UTF-8; choose another")?;
+        let (job, uid, learners) = (self.job, &self.uid, &self.addresses);
+        let launch = Launch { job, uid, output: Some(output), learners, index: worker.index, attempt };
         let mut command = Command::new(&self.trainer);
         let visible = env::var(VISIBLE_GPUS_VAR).ok();
         let config = match worker.role {
@@ -101,7 +108,7 @@ impl<'a> Launcher<'a> {
                 self.plan.actor(launch)
             }
             Role::Learner => {
-                let listener = self.listeners[worker.index as usize].take().expect("a learner starts once");
+                let listener = self.listeners[worker.index as usize].0.try_clone()?;
                 command.arg("learner").stdin(OwnedFd::from(listener));
                 command.envs(self.plan.settings.learners.gpus.iter().flat_map(|gpus| &gpus.nccl));
                 command.env(VISIBLE_GPUS_VAR, names(visible.as_deref(), &self.gpus.learners[worker.index as usize]));

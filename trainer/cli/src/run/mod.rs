@@ -3,6 +3,7 @@
 mod display;
 mod exit;
 mod folder;
+mod history;
 mod launcher;
 mod monitor;
 mod process;
@@ -11,6 +12,8 @@ mod summary;
 mod supervisor;
 
 use std::{
+    cell::Cell,
+    fs, future,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Instant,
@@ -18,6 +21,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rljob_crds::{Plan, RLJob, RLJobSpec, Settings};
+use rljob_proto::poll::Poller;
 
 use self::{
     display::Display, folder::Folder, launcher::Launcher, monitor::Monitor, signals::Signals, summary::Summary,
@@ -33,6 +37,10 @@ pub fn run(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Result<Ex
         job.spec.actors.replicas > 0,
         "spec.actors.replicas: is 0, and no actor can join a local run later; add --set actors.replicas=2"
     );
+    ensure!(
+        job.spec.suspend != Some(true),
+        "spec.suspend: is true, and a local run is suspended with Ctrl-C instead; add --set suspend=false"
+    );
     // A parent-death signal fires when the thread that started the child ends, so only the main thread starts any.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(train(job, folders, output))
@@ -42,39 +50,62 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
     let started = Instant::now();
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let plan = Plan::new(&Settings::resolve(&job.spec));
-    let limits = job.spec.stop.limits(0);
+    let limits = job.spec.limits(0);
     let launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.replicas)?;
-    let folder = Folder::claim(output, input::name(job))?;
-    folder.write_json("plan.json", &crate::plan::json(job, &plan))?;
+    let folder = Folder::claim(output, input::name(job), plan.settings.storage.uri.is_some())?;
+    // An earlier run's records stand until this one trains, since it may yet be refused.
+    let is_ours = Cell::new(false);
+    let take_over = || {
+        is_ours.set(true);
+        fs::remove_file(folder.path().join(folder::SUMMARY)).ok();
+        folder.write_json("plan.json", &crate::plan::json(job, &plan))
+    };
+    if !folder.has_results() {
+        take_over()?;
+    }
 
     say(crate::plan::headline(job, &plan));
     say(format_args!("Results and logs: {}", folder.path().display()));
-    let RLJobSpec { learners, actors, .. } = &job.spec;
+    let RLJobSpec { learners, actors, storage, .. } = &job.spec;
     let for_clusters = [
         ("pod templates", learners.template.is_some() || actors.template.is_some()),
         ("GPU resource names", learners.gpu_resource.is_some() || actors.gpu_resource.is_some()),
         ("hostNetwork and rdma", learners.host_network == Some(true) || learners.rdma.is_some()),
+        ("claimName and secretName", storage.claim_name.is_some() || storage.secret_name.is_some()),
+        ("TTLs", job.spec.ttl_seconds_after_finished.is_some()),
     ];
     for (what, _) in for_clusters.iter().filter(|(_, given)| *given) {
         complain(format_args!("note: {what} are not used in a local run"));
     }
 
     let display = Display::new(limits);
-    let mut monitor = Monitor::new(launcher.control()?, folder.metrics()?, &display);
-    let mut supervisor = Supervisor::new(launcher, &folder, &display);
-    let mut signal = None;
+    let mut monitor = Monitor::new(Poller::new(launcher.token()?), folder.metrics(), &display);
+    let mut supervisor = Supervisor::new(&job.spec, launcher, &folder, &display);
+    let (poll, readings, mut signal) = (supervisor.poll(), monitor.readings(), None);
+    let take_over_in_time = async {
+        if !is_ours.get() && readings.clone().wait_for(|reading| reading.progress.is_some()).await.is_ok() {
+            take_over().unwrap_or_else(|error| display.note(&format!("{error:#}")));
+        }
+        future::pending().await
+    };
     let cause = tokio::select! {
         biased;
         received = signals.next() => Some(signal.insert(received).outcome()),
-        end = supervisor.run(plan.settings.learners.replicas, job.spec.actors.replicas) => end.err().map(|cause| *cause),
-        never = monitor.watch() => match never {},
+        end = supervisor.run(readings.clone()) => end.err().map(|cause| *cause),
+        never = monitor.watch(poll) => match never {},
+        never = take_over_in_time => never,
     };
     let learners = supervisor.stop(&mut signals).await;
 
-    let summary = Summary::new(cause, &learners, monitor.last(), started.elapsed());
+    let summary = Summary::new(cause, &learners, &readings.borrow(), started.elapsed());
     monitor.finish(&summary.progress, &learners);
     display.finish(&summary);
-    folder.write_json(folder::SUMMARY, &summary)?;
+    if !is_ours.get() && summary.progress.updates > 0 {
+        take_over()?;
+    }
+    if is_ours.get() {
+        folder.write_json(folder::SUMMARY, &summary)?;
+    }
     Ok(match signal {
         Some(signal) => signal.exit_code(),
         None if summary.completed() => ExitCode::SUCCESS,

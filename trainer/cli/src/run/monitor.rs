@@ -1,86 +1,85 @@
-//! Polls a learner for progress, for the display and `metrics.jsonl`.
+//! Polls the learners, for the display, the supervisor and `metrics.jsonl`.
 
-use std::{collections::HashMap, convert::Infallible, fs::File, io::Write, time::Duration};
+use std::{convert::Infallible, fs::File, io::Write, time::Duration};
 
-use rljob_crds::outcome::{Outcome, Progress};
-use rljob_proto::{
-    auth::Connection,
-    v1::{GetProgressRequest, Report, control_client::ControlClient},
+use rljob_crds::{
+    outcome::{Outcome, Progress},
+    reading::Reading,
 };
+use rljob_proto::poll::{Poll, Poller};
 use serde_json::json;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::{
+    sync::watch,
+    time::{MissedTickBehavior, interval},
+};
 
 use super::display::Display;
 
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 const POLLS_PER_LINE: u32 = 4;
-const POLL_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Monitor<'a> {
-    client: ControlClient<Connection>,
+    poller: Poller,
     /// Given up after a failed write, which may have left half a line.
-    file: Option<File>,
+    file: Option<&'a File>,
     display: &'a Display,
-    last: Report,
+    last: watch::Sender<Reading>,
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(client: ControlClient<Connection>, file: File, display: &'a Display) -> Self {
-        Self { client, file: Some(file), display, last: Report::default() }
+    pub fn new(poller: Poller, file: &'a File, display: &'a Display) -> Self {
+        Self { poller, file: Some(file), display, last: watch::Sender::default() }
     }
 
-    pub async fn watch(&mut self) -> Infallible {
+    /// The latest also stands in for the last word of a learner that left none.
+    pub fn readings(&self) -> watch::Receiver<Reading> {
+        self.last.subscribe()
+    }
+
+    pub async fn watch(&mut self, mut poll: watch::Receiver<Poll>) -> Infallible {
         let mut ticks = interval(POLL_PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut polls = 0;
         loop {
             ticks.tick().await;
-            let report = match timeout(POLL_DEADLINE, self.client.get_progress(GetProgressRequest {})).await {
-                Ok(Ok(report)) => report.into_inner(),
-                // The learner has ended, and the supervisor is about to say why.
-                Ok(Err(_)) => continue,
-                Err(_) => {
-                    self.display.show(None, "learner-0 is not answering");
-                    continue;
-                }
+            let learners = poll.borrow_and_update().clone();
+            let round = tokio::select! {
+                round = self.poller.round(&learners) => round.cloned(),
+                Ok(()) = poll.changed() => None,
             };
-            let progress = report.progress.clone().map(Progress::from);
-            self.display.show(progress.as_ref(), &report.waiting);
-            self.last = report;
-            if let Some(progress) = progress.filter(|progress| progress.updates > 0) {
+            let Some(reading) = round else { continue };
+            self.display.show(&reading);
+            if let Some(progress) = reading.progress.as_ref().filter(|progress| progress.updates > 0) {
                 if polls % POLLS_PER_LINE == 0 {
-                    self.append(&progress);
+                    self.append(progress, &reading.metrics);
                 }
                 polls += 1;
             }
+            self.last.send_replace(reading);
         }
-    }
-
-    /// The latest answer, which stands in for the last word of a learner that left none.
-    pub fn last(&self) -> &Report {
-        &self.last
     }
 
     /// Writes the last line, unless there was no update.
     pub fn finish(mut self, progress: &Progress, learners: &[Outcome]) {
-        if let Some(learner) = learners.iter().find(|learner| !learner.metrics.is_empty()) {
-            self.last.metrics = learner.metrics.clone().into_iter().collect();
-        }
+        let metrics = match learners.iter().find(|learner| !learner.metrics.is_empty()) {
+            Some(learner) => learner.metrics.clone().into_iter().collect(),
+            None => self.last.borrow().metrics.clone(),
+        };
         if progress.updates > 0 {
-            self.append(progress);
+            self.append(progress, &metrics);
         }
     }
 
-    fn append(&mut self, progress: &Progress) {
-        let Some(file) = &mut self.file else { return };
-        if let Err(error) = file.write_all(line(progress, &self.last.metrics).as_bytes()) {
+    fn append(&mut self, progress: &Progress, metrics: &[(String, f64)]) {
+        let Some(mut file) = self.file else { return };
+        if let Err(error) = file.write_all(line(progress, metrics).as_bytes()) {
             self.display.note(&format!("cannot write metrics.jsonl, so training goes on without it: {error}"));
             self.file = None;
         }
     }
 }
 
-fn line(progress: &Progress, metrics: &HashMap<String, f64>) -> String {
+fn line(progress: &Progress, metrics: &[(String, f64)]) -> String {
     let mut line = json!(progress);
     for (name, value) in metrics {
         if line.get(name).is_none() {
@@ -97,7 +96,7 @@ mod tests {
     #[test]
     fn a_line_stays_json_and_keeps_its_progress_whatever_the_metrics_are() {
         let metrics = [("updates", -1.0), ("losses/entropy", 0.5), ("losses/value_loss", f64::NAN)];
-        let metrics = metrics.map(|(name, value)| (name.to_owned(), value)).into();
+        let metrics = metrics.map(|(name, value)| (name.to_owned(), value));
         let line: serde_json::Value =
             serde_json::from_str(&line(&Progress { updates: 3, ..Progress::default() }, &metrics)).unwrap();
         assert_eq!(json!([line["updates"], line["losses/entropy"], line["losses/value_loss"]]), json!([3, 0.5, null]));

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use rljob_crds::outcome::{Outcome, Progress};
-use rljob_proto::v1::Report;
+use rljob_crds::{outcome::{Outcome, Progress, Saving}, reading::Reading};
 use serde::Serialize;
 
 const VERSION: u32 = 1;
@@ -23,16 +22,18 @@ pub struct Summary {
     wall_seconds: f64,
     parameters: Option<u64>,
     weight_checksums: Vec<String>,
+    pub checkpoint: Option<Saving>,
 }
 
 impl Summary {
-    /// With no `failure`, every learner succeeded.
-    pub fn new(failure: Option<Outcome>, learners: &[Outcome], polled: &Report, wall: Duration) -> Self {
-        let Outcome { success, reason, message, .. } = failure.unwrap_or_else(|| learners[0].clone());
+    /// With no `failure`, some learner succeeded.
+    pub fn new(failure: Option<Outcome>, learners: &[Outcome], polled: &Reading, wall: Duration) -> Self {
+        let verdict = failure.or_else(|| learners.iter().find(|learner| learner.success).cloned());
+        let Outcome { success, reason, message, .. } = verdict.expect("the job has ended");
         let reported = learners.iter().rev().filter_map(|learner| learner.progress.clone());
         // Of equally advanced figures this takes the last: the first learner's final ones.
-        let progress =
-            polled.progress.clone().map(Progress::from).into_iter().chain(reported).max_by_key(|p| p.updates);
+        let progress = polled.progress.clone().into_iter().chain(reported).max_by_key(Progress::recency);
+        let saved = learners.iter().rev().filter_map(|learner| learner.saving.clone());
         let parameters = learners.iter().find_map(|learner| learner.parameters);
         let checksums = learners.iter().map(|learner| learner.weight_checksums.as_slice());
         // A list with a learner missing would put checksums at the wrong ranks.
@@ -44,7 +45,8 @@ impl Summary {
             message,
             progress: progress.unwrap_or_default(),
             wall_seconds: wall.as_secs_f64(),
-            parameters: parameters.or((polled.parameters > 0).then_some(polled.parameters)),
+            parameters: parameters.or(polled.parameters),
+            checkpoint: saved.max_by_key(|saving| saving.updates).or(polled.saving.clone()),
             weight_checksums: checksums.filter(|_| whole).flatten().cloned().collect(),
         }
     }

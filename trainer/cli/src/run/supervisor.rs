@@ -1,97 +1,125 @@
-//! Starts the workers, restarts actors, decides when the job is over, and stops what is left.
+//! Starts the workers, restarts those that fail or stall, decides when the job is over, and stops what is left.
 
 use std::{collections::BTreeMap, fs, io, process::ExitStatus, time::Duration};
 
 use anyhow::Context;
-use rljob_crds::outcome::Outcome;
+use rljob_crds::{RLJobSpec, outcome::{self, Outcome}, policy::stall, reading::Reading};
+use rljob_proto::poll::{Poll, Target};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
+    sync::watch,
     task::JoinSet,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
     display::Display,
     exit::{self, Role, Worker},
     folder::Folder,
+    history::{FIRST_DELAY, History},
     launcher::Launcher,
     process::Process,
     signals::Signals,
 };
 
-/// How long a worker has between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(10);
-/// How long to wait for the real cause, once a learner has reported that it lost a peer.
-const INQUEST: Duration = Duration::from_secs(5);
+/// How long a worker has between SIGTERM and SIGKILL, as in a pod.
+const GRACE: Duration = Duration::from_secs(60);
+/// How long the other learners have to exit once one has completed the job.
+const STRAGGLING: Duration = Duration::from_secs(10);
+
+struct Running {
+    leader: Pid,
+    attempt: u32,
+    /// Why it has been killed.
+    stalled: Option<String>,
+}
 
 pub struct Supervisor<'a> {
+    spec: &'a RLJobSpec,
     launcher: Launcher<'a>,
     folder: &'a Folder,
     display: &'a Display,
-    running: BTreeMap<Worker, Pid>,
+    /// The learners for the monitor to ask.
+    poll: watch::Sender<Poll>,
+    running: BTreeMap<Worker, Running>,
     exits: JoinSet<(Worker, io::Result<ExitStatus>)>,
     histories: BTreeMap<Worker, History>,
-    /// Actors that are sitting out a back-off.
+    /// Workers that are sitting out a back-off.
     resting: JoinSet<Worker>,
-    /// Of the learners that have ended, by index.
+    /// Of the learners that have ended and not started again, by index.
     outcomes: BTreeMap<u32, Outcome>,
+    /// The updates that were last reported, and since when there has been no reason to expect more.
+    quiet: (u64, Instant),
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(launcher: Launcher<'a>, folder: &'a Folder, display: &'a Display) -> Self {
+    pub fn new(spec: &'a RLJobSpec, launcher: Launcher<'a>, folder: &'a Folder, display: &'a Display) -> Self {
         Self {
+            spec,
             launcher,
             folder,
             display,
+            poll: watch::Sender::new(Poll { learners: Vec::new(), limits: spec.limits(0) }),
             running: BTreeMap::new(),
             exits: JoinSet::new(),
             histories: BTreeMap::new(),
             resting: JoinSet::new(),
             outcomes: BTreeMap::new(),
+            quiet: (0, Instant::now()),
         }
     }
 
-    /// Runs until every learner has succeeded, or else gives the cause of the job's failure.
-    pub async fn run(&mut self, learners: u32, actors: u32) -> Result<(), Box<Outcome>> {
+    pub fn poll(&self) -> watch::Receiver<Poll> {
+        self.poll.subscribe()
+    }
+
+    /// Runs until the learners have completed the job, or else gives the cause of its failure.
+    pub async fn run(&mut self, mut readings: watch::Receiver<Reading>) -> Result<(), Box<Outcome>> {
         self.launcher.check_gpus()?;
-        for (role, count) in [(Role::Learner, learners), (Role::Actor, actors)] {
+        for (role, count) in [(Role::Learner, self.launcher.learners()), (Role::Actor, self.spec.actors.replicas)] {
             (0..count).try_for_each(|index| self.start(Worker { role, index }))?;
         }
-        while self.outcomes.len() < learners as usize {
+        let allowed = self.spec.active_deadline_seconds;
+        let deadline = Instant::now() + Duration::from_secs(allowed.unwrap_or_default().into());
+        while !self.outcomes.values().any(|outcome| outcome.success) {
             tokio::select! {
                 biased;
                 Some(Ok((worker, status))) = self.exits.join_next() => {
                     let outcome = self.record(worker, status);
-                    match worker.role {
-                        _ if outcome.success => {}
-                        Role::Learner => return Err(self.cause(outcome).await.into()),
-                        // A learner has finished, so actors no longer matter.
-                        Role::Actor if !self.outcomes.is_empty() => {}
-                        Role::Actor => self.rest(worker, outcome)?,
+                    if !outcome.success {
+                        self.rest(worker, outcome)?;
                     }
                 }
-                Some(Ok(actor)) = self.resting.join_next() => self.start(actor)?,
+                Some(Ok(worker)) = self.resting.join_next() => self.start(worker)?,
+                Ok(()) = readings.changed() => self.watch_for_stalls(&readings.borrow_and_update()),
+                () = sleep_until(deadline), if allowed.is_some() => {
+                    let message = format!("the job ran for the {} s of activeDeadlineSeconds", allowed.unwrap_or(0));
+                    return Err(Outcome::failure("DeadlineExceeded", message, false).into());
+                }
             }
         }
+        timeout(STRAGGLING, self.drain(|worker| worker.role == Role::Learner)).await.ok();
         Ok(())
     }
 
     /// Ends every worker, and gives the learners' outcomes in order. A further signal cuts the grace short.
     pub async fn stop(mut self, signals: &mut Signals) -> Vec<Outcome> {
         self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
         tokio::select! {
-            _ = timeout(GRACE, self.drain()) => {}
+            _ = timeout(GRACE, self.drain(|_| true)) => {}
             _ = signals.next() => {}
         }
         self.signal(Signal::KILL);
-        self.drain().await;
+        self.drain(|_| true).await;
         self.outcomes.into_values().collect()
     }
 
     fn start(&mut self, worker: Worker) -> Result<(), Box<Outcome>> {
-        let attempt = self.histories.entry(worker).or_default().start(Instant::now());
+        self.histories.entry(worker).or_default().last_start = Some(Instant::now());
         // An earlier attempt's last word must not be taken for this one's.
         let _ = fs::remove_file(self.folder.outcome(worker));
+        let attempt = self.folder.next_attempt(worker);
         let command = self.launcher.command(worker, attempt, self.folder);
         let process = command
             .and_then(|command| {
@@ -99,112 +127,94 @@ impl<'a> Supervisor<'a> {
                 Process::start(command).with_context(|| format!("cannot start {program}"))
             })
             .map_err(|error| Outcome::failure("StartFailed", format!("{worker}: {error:#}"), false))?;
-        self.running.insert(worker, process.leader());
+        self.running.insert(worker, Running { leader: process.leader(), attempt, stalled: None });
         self.exits.spawn(async move { (worker, process.wait().await) });
+        if worker.role == Role::Learner {
+            self.outcomes.remove(&worker.index);
+            self.quiet.1 = Instant::now();
+            self.aim();
+        }
         Ok(())
     }
 
+    fn aim(&self) {
+        let learners = self.running.iter().filter(|(worker, _)| worker.role == Role::Learner);
+        let target = |(&Worker { index, .. }, running): (_, &Running)| Target {
+            index,
+            attempt: running.attempt,
+            address: self.launcher.address(index),
+            has_served: false,
+        };
+        self.poll.send_modify(|poll| poll.learners = learners.map(target).collect());
+    }
+
     fn record(&mut self, worker: Worker, status: io::Result<ExitStatus>) -> Outcome {
-        self.running.remove(&worker);
-        let outcome = exit::outcome(worker, status, self.folder);
+        let mut outcome = exit::outcome(worker, status, self.folder);
+        if let Some(cause) = self.running.remove(&worker).and_then(|running| running.stalled) {
+            outcome = Outcome::failure("Stalled", format!("{worker}: {cause}"), true);
+        }
         if worker.role == Role::Learner {
             self.outcomes.insert(worker.index, outcome.clone());
+            self.aim();
         }
         outcome
     }
 
-    /// Schedules a failed actor's next attempt, if there should be one.
-    fn rest(&mut self, actor: Worker, outcome: Outcome) -> Result<(), Box<Outcome>> {
-        if !outcome.retryable && outcome.reason != Outcome::INTERRUPTED {
+    /// Schedules a failed worker's next attempt, if there should be one.
+    fn rest(&mut self, worker: Worker, outcome: Outcome) -> Result<(), Box<Outcome>> {
+        if !outcome.retryable {
             return Err(outcome.into());
         }
-        let Some(delay) = self.histories.entry(actor).or_default().fail(Instant::now()) else {
-            let message = format!("an actor failed {} times in a row; {}", History::MAX_FAILURES, outcome.message);
-            return Err(Outcome::failure("ActorKeepsFailing", message, false).into());
+        let history = self.histories.entry(worker).or_default();
+        let delay = match outcome.reason == Outcome::INTERRUPTED {
+            true => FIRST_DELAY,
+            false => history.fail(worker.role, Instant::now(), self.quiet.0),
         };
+        if history.failures_in_a_row > self.spec.backoff_limit() {
+            let message = outcome::beyond_the_limit(history.failures_in_a_row, &outcome.message);
+            return Err(Outcome::failure(Outcome::BACKOFF_LIMIT_EXCEEDED, message, false).into());
+        }
         self.display.note(&format!("restarting {}", outcome.message.lines().next().unwrap_or_default()));
         self.resting.spawn(async move {
             sleep(delay).await;
-            actor
+            worker
         });
         Ok(())
     }
 
-    /// The learner that failed first may exit last, after those that only noticed.
-    async fn cause(&mut self, first: Outcome) -> Outcome {
-        if first.reason != Outcome::PEER_LOST {
-            return first;
+    fn watch_for_stalls(&mut self, reading: &Reading) {
+        let updates = reading.progress.as_ref().map_or(0, |progress| progress.updates);
+        if updates != self.quiet.0 {
+            self.quiet = (updates, Instant::now());
         }
-        let inquest = async {
-            while self.running.keys().any(|worker| worker.role == Role::Learner) {
-                let (worker, status) = self.exits.join_next().await?.ok()?;
-                let outcome = self.record(worker, status);
-                if worker.role == Role::Learner && !outcome.success && outcome.reason != Outcome::PEER_LOST {
-                    return Some(outcome);
-                }
+        let deadline = f64::from(self.spec.progress_deadline_seconds());
+        let Some(stall) = stall::judge(reading, self.quiet.1.elapsed().as_secs_f64(), deadline) else { return };
+        self.display.note(&format!("stalled ({}): {}", stall.reason, stall.message));
+        self.quiet.1 = Instant::now();
+        for (worker, running) in &mut self.running {
+            let blamed = match worker.role {
+                Role::Learner => stall.learners.contains(&worker.index),
+                Role::Actor => stall.blames_actor(worker.index),
+            };
+            if blamed {
+                running.stalled = Some(stall.message.clone());
+                let _ = kill_process(running.leader, Signal::KILL);
             }
-            None
-        };
-        timeout(INQUEST, inquest).await.ok().flatten().unwrap_or(first)
+        }
     }
 
     fn signal(&self, signal: Signal) {
-        for &leader in self.running.values() {
+        for running in self.running.values() {
             // It may have just ended by itself.
-            let _ = kill_process(leader, signal);
+            let _ = kill_process(running.leader, signal);
         }
     }
 
-    async fn drain(&mut self) {
-        while let Some(Ok((worker, status))) = self.exits.join_next().await {
+    async fn drain(&mut self, awaited: impl Fn(&Worker) -> bool) {
+        while self.running.keys().any(&awaited)
+            && let Some(Ok((worker, status))) = self.exits.join_next().await
+        {
             self.record(worker, status);
         }
-    }
-}
-
-/// One worker's starts and failures.
-#[derive(Default)]
-struct History {
-    starts: u32,
-    last_start: Option<Instant>,
-    failures_in_a_row: u32,
-}
-
-impl History {
-    const MAX_FAILURES: u32 = 8;
-    const FIRST_DELAY: Duration = Duration::from_millis(50);
-    /// An attempt that lasts this long clears the failures before it.
-    const HEALTHY: Duration = Duration::from_secs(10);
-
-    /// Gives the attempt's number.
-    fn start(&mut self, now: Instant) -> u32 {
-        self.last_start = Some(now);
-        self.starts += 1;
-        self.starts - 1
-    }
-
-    /// Gives the wait before the next attempt, or `None` to give up.
-    fn fail(&mut self, now: Instant) -> Option<Duration> {
-        if self.last_start.is_some_and(|start| now - start >= Self::HEALTHY) {
-            self.failures_in_a_row = 0;
-        }
-        self.failures_in_a_row += 1;
-        (self.failures_in_a_row < Self::MAX_FAILURES).then(|| Self::FIRST_DELAY * (1 << (self.failures_in_a_row - 1)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn back_off_doubles_until_it_gives_up_and_a_healthy_spell_clears_it() {
-        let (mut history, now) = (History::default(), Instant::now());
-        let mut attempt = |lifetime| (history.start(now), history.fail(now + lifetime).map(|delay| delay.as_millis()));
-        let quick: Vec<_> = (0..3).map(|_| attempt(Duration::ZERO)).collect();
-        assert_eq!(quick, [(0, Some(50)), (1, Some(100)), (2, Some(200))]);
-        assert_eq!(attempt(History::HEALTHY), (3, Some(50)));
-        let (_, last) = (0..6).map(|_| attempt(Duration::ZERO)).last().unwrap();
-        assert_eq!((last, attempt(Duration::ZERO).1), (Some(3200), None));
     }
 }

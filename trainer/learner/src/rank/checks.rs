@@ -7,7 +7,7 @@ use std::{
 };
 
 use rljob_agent::AgentError;
-use rljob_torch::{Collective, CollectiveError};
+use rljob_torch::{Collective, CollectiveError, Store};
 use tch::{Device, Kind, Tensor};
 
 use crate::LearnerError;
@@ -26,11 +26,20 @@ pub fn open_door(address: IpAddr) -> std::io::Result<SocketAddr> {
     Ok(door)
 }
 
-/// `report` hears of each try that fails.
-pub fn knock(learner: usize, door: SocketAddr, report: impl Fn(String)) -> Result<(), LearnerError> {
+/// Tries until the generation of `term` ends, if it is `persistent`. `report` hears of each try that fails.
+pub fn knock(
+    learner: u32,
+    door: SocketAddr,
+    persistent: bool,
+    term: &dyn Store,
+    report: impl Fn(String),
+) -> Result<(), LearnerError> {
     let deadline = Instant::now() + PATIENCE;
     while let Err(error) = TcpStream::connect_timeout(&door, Duration::from_secs(3)) {
-        if Instant::now() > deadline {
+        if term.is_closed() {
+            return Err(LearnerError::dissolved());
+        }
+        if !persistent && Instant::now() > deadline {
             return Err(LearnerError::PeerUnreachable(format!(
                 "learner {learner} cannot be reached at {door}: {error}"
             )));

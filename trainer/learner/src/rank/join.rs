@@ -1,75 +1,77 @@
-//! Forming the job's collective, whatever the order in which its ranks start.
+//! Forming the job's collective, whatever the order in which its ranks start or come back.
 
 use std::{
     sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
+use rljob_crds::reading::Stage;
 use rljob_torch::{Alone, Collective, CollectiveError, Group, Member, Store};
 use tch::Tensor;
 
-use super::{Rank, checks};
-use crate::{LearnerError, torch_device};
+use super::{Rank, TICK, checks, seat::Term};
+use crate::{Board, LearnerError, torch_device};
 
-/// How long ranks wait for each other to start. A cluster can take this long to add a node.
-const PATIENCE: Duration = Duration::from_secs(30 * 60);
-/// How long a rank that has joined may keep the others waiting in one operation.
+/// How long a rank may keep the others waiting in one operation, before all form a new group.
 const TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 impl Rank {
-    pub(super) fn join(&self) -> Result<Timed, LearnerError> {
-        let timed = |inner: Box<dyn Collective>| Timed { inner, spent: Duration::ZERO };
+    /// Gloo's own errors name no one, so it starts only when everyone is here.
+    pub(super) fn await_others(&self) -> Result<Term, LearnerError> {
+        self.board.set_busy(false);
+        self.seat.join(|rank, cause| {
+            let learner = rank / self.learner.plan.ranks.len() as u32;
+            let address = self.learner.learners.get(learner as usize).map_or("", String::as_str);
+            let what = format!("learner {learner} at {address} ({})", cause.unwrap_or("it has not joined"));
+            self.board.wait_for(Stage::Joining, what, Some(learner));
+        })
+    }
+
+    /// A rank with `state` to lose keeps trying to reach the others, where a new one gives up and says why.
+    pub(super) fn connect(&self, term: &Arc<Term>, has_state: bool) -> Result<Timed, LearnerError> {
+        let timed = |inner: Box<dyn Collective>| Timed { inner, spent: Duration::ZERO, board: self.board.clone() };
         let (rank, size) = (self.plan.rank as usize, self.learner.plan.world_size as usize);
         if size == 1 {
             return Ok(timed(Box::new(Alone)));
         }
-        // Gloo's own timeout is short and its errors name no one, so it starts only when everyone is here.
-        let deadline = Instant::now() + PATIENCE;
-        let wait_for = |learner: usize, arrived: &dyn Fn() -> Result<Vec<u8>, String>| {
-            let who = format!("learner {learner} at {}", self.learner.learners[learner]);
-            loop {
-                match arrived() {
-                    Ok(word) => return Ok(word),
-                    Err(cause) if Instant::now() > deadline => {
-                        return Err(LearnerError::PeerMissing(format!("{who} did not join in {PATIENCE:?}: {cause}")));
-                    }
-                    Err(cause) => self.wait_for(Some(format!("{who} ({cause})"))),
-                }
-            }
-        };
-        let key = |rank: usize| format!("present/{rank}");
-        // A learner's first rank says where the others can try to reach it.
-        let leads = self.learner.plan.ranks[0].rank == self.plan.rank;
-        let door = leads.then(|| checks::open_door(self.learner.address)).transpose();
-        let door = door.map_err(|error| LearnerError::system("listen for other learners", error))?;
-        let door = door.map(|door| door.to_string()).unwrap_or_default();
-        wait_for(0, &|| {
-            self.store.set_within(&key(rank), door.as_bytes(), Duration::from_secs(1)).map(|()| Vec::new())
-        })?;
-        for other in 0..size {
-            let learner = other / self.learner.plan.ranks.len();
-            let door =
-                wait_for(learner, &|| self.store.get(&key(other), Duration::ZERO).ok_or("it has not started".into()))?;
-            if let Some(door) = String::from_utf8_lossy(&door).parse().ok().filter(|_| leads && other != rank) {
-                checks::knock(learner, door, |what| self.wait_for(Some(what)))?;
+        for (learner, door) in (0..).zip(&term.doors).filter(|(learner, _)| *learner != self.learner.index()) {
+            if let Some(door) = door.parse().ok().filter(|_| self.leads()) {
+                let report = |what| self.board.wait_for(Stage::Joining, what, Some(learner));
+                checks::knock(learner, door, has_state, term.as_ref(), report)?;
             }
         }
 
-        self.wait_for(Some("the ranks to connect to each other".into()));
+        let last = self.learner.learners.len() as u32 - 1;
+        self.board.wait_for(Stage::AllReduce, "the ranks to connect to each other".into(), Some(last));
         let (address, device) = (self.learner.address, torch_device(self.plan.device));
-        let mut group =
-            Group::join(Arc::clone(&self.store) as _, Member { rank, size, address, device, timeout: TIMEOUT })?;
+        let mut group = form(term, Member { rank, size, address, device, timeout: TIMEOUT })?;
         let bytes_per_second = checks::bandwidth(&mut group, device)?;
         self.board.notes().all_reduce_bytes_per_second = Some(bytes_per_second);
-        tracing::info!(rank, size, device = %self.plan.device, bytes_per_second, "joined the collective");
+        let generation = term.generation;
+        tracing::info!(rank, size, device = %self.plan.device, bytes_per_second, generation, "joined the collective");
         Ok(timed(Box::new(group)))
     }
 }
 
-/// A collective that counts the time spent in it.
+/// On a thread that can be left behind, since nothing interrupts a backend that is connecting to a lost peer.
+fn form(term: &Arc<Term>, member: Member) -> Result<Group, LearnerError> {
+    let ((sender, formed), store) = (flume::bounded(1), term.clone());
+    let started = thread::Builder::new().name("forming".into()).spawn(move || sender.send(Group::join(store, member)).is_ok());
+    started.map_err(|error| LearnerError::system("run a thread", error))?;
+    while !term.is_closed() {
+        if let Ok(group) = formed.recv_timeout(TICK) {
+            return Ok(group?);
+        }
+    }
+    Err(LearnerError::dissolved())
+}
+
+/// A collective that counts the time spent in it, and tells the board when the rank is waiting for others.
 pub struct Timed {
     inner: Box<dyn Collective>,
     spent: Duration,
+    board: Arc<Board>,
 }
 
 impl Timed {
@@ -79,8 +81,13 @@ impl Timed {
     }
 
     fn time<T>(&mut self, operation: impl FnOnce(&mut dyn Collective) -> T) -> T {
+        if self.size() == 1 {
+            return operation(self.inner.as_mut());
+        }
         let start = Instant::now();
+        self.board.set_busy(false);
         let result = operation(self.inner.as_mut());
+        self.board.set_busy(true);
         self.spent += start.elapsed();
         result
     }
@@ -99,7 +106,7 @@ impl Collective for Timed {
         self.time(|ranks| ranks.all_reduce(tensor))
     }
 
-    fn broadcast(&mut self, tensor: &mut Tensor) -> Result<(), CollectiveError> {
-        self.time(|ranks| ranks.broadcast(tensor))
+    fn broadcast(&mut self, tensor: &mut Tensor, root: usize) -> Result<(), CollectiveError> {
+        self.time(|ranks| ranks.broadcast(tensor, root))
     }
 }

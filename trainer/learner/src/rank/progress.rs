@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use rljob_agent::Position;
+use rljob_checkpoint::Counters;
 use rljob_crds::outcome::Progress;
 
 use super::vote::Ballot;
@@ -66,6 +67,8 @@ struct Mark {
 pub struct Tracker {
     synchronous: bool,
     learners: usize,
+    restarts: u64,
+    lineage: u32,
     /// As of the last update, but for its times, which are as of the last vote.
     now: Mark,
     /// Marks at the ends of recent updates. Recent figures count from the first.
@@ -76,9 +79,20 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(synchronous: bool, learners: usize) -> Self {
-        let (now, returns) = Default::default();
-        Self { synchronous, learners, now, marks: [now].into(), episodes: 0, skipped: 0, returns }
+    pub fn new(synchronous: bool, learners: usize, restarts: u64, from: Counters) -> Self {
+        let Counters { lineage, seconds, updates, env_steps: steps, total_lag, episodes, .. } = from;
+        let now = Mark { seconds, updates, steps, total_lag, times: Times::default() };
+        let (skipped, returns) = (from.skipped_updates, from.returns.into());
+        Self { synchronous, learners, restarts, lineage, now, marks: [now].into(), episodes, skipped, returns }
+    }
+
+    /// As of the last update.
+    pub fn counters(&self) -> Counters {
+        let Mark { seconds, updates, steps: env_steps, total_lag, .. } = self.now;
+        let Self { lineage, episodes, skipped: skipped_updates, .. } = *self;
+        // JSON could not hold the others.
+        let returns = self.returns.iter().copied().filter(|total| total.is_finite()).collect();
+        Counters { lineage, seconds, updates, env_steps, total_lag, episodes, skipped_updates, returns, ..Counters::default() }
     }
 
     pub fn updates(&self) -> u64 {
@@ -143,6 +157,7 @@ impl Tracker {
             seconds,
             episodes: self.episodes,
             skipped_updates: self.skipped,
+            learner_restarts: self.restarts,
             ..Progress::default()
         }
     }
@@ -154,7 +169,7 @@ mod tests {
 
     #[test]
     fn recent_figures_forget_a_slow_start_and_overall_ones_do_not() {
-        let mut tracker = Tracker::new(false, 1);
+        let mut tracker = Tracker::new(false, 1, 0, Counters::default());
         assert_eq!(tracker.recent(1.).mean_return, None);
         let batch = |lag: u64, total| Ballot {
             steps: 10,
@@ -172,6 +187,8 @@ mod tests {
         assert_eq!((recent.steps_per_second, recent.policy_lag, recent.mean_return), (40., 0., Some(7.)));
         assert_eq!((overall.steps_per_second, overall.policy_lag), (20.5, 1.));
         assert_eq!((overall.env_steps, overall.episodes, overall.skipped_updates), (410, 164, 1));
+        let resumed = Tracker::new(false, 1, 0, tracker.counters());
+        assert_eq!((resumed.overall(20.), resumed.recent(21.).steps_per_second), (overall, 0.));
     }
 
     #[test]

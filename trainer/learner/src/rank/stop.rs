@@ -1,4 +1,4 @@
-//! When a job is complete.
+//! When learners stop.
 
 use rljob_crds::{
     outcome::{Outcome, Progress},
@@ -12,11 +12,12 @@ pub enum Limit {
     MeanReturn,
     EnvSteps,
     Seconds,
+    Suspend,
 }
 
 impl Limit {
     /// In the order of preference, for limits that are reached together.
-    pub const ALL: [Self; 3] = [Self::MeanReturn, Self::EnvSteps, Self::Seconds];
+    pub const ALL: [Self; 4] = [Self::MeanReturn, Self::EnvSteps, Self::Seconds, Self::Suspend];
 
     pub fn reached(limits: &Limits, progress: &Progress) -> Option<Self> {
         let mean_return = progress.mean_return.filter(|_| progress.episodes >= RETURN_WINDOW as u64);
@@ -24,6 +25,7 @@ impl Limit {
             Self::MeanReturn => limits.mean_return.zip(mean_return).is_some_and(|(goal, mean)| mean >= goal),
             Self::EnvSteps => limits.env_steps.is_some_and(|steps| progress.env_steps >= steps),
             Self::Seconds => limits.seconds.is_some_and(|seconds| progress.seconds >= seconds),
+            Self::Suspend => limits.suspend,
         })
     }
 
@@ -32,6 +34,7 @@ impl Limit {
             Self::MeanReturn => ("MeanReturnReached", "meanReturn"),
             Self::EnvSteps => ("EnvStepsReached", "envSteps"),
             Self::Seconds => ("SecondsReached", "seconds"),
+            Self::Suspend => return Outcome::failure(Outcome::SUSPENDED, "the job was suspended", true),
         };
         let Progress { env_steps, seconds, mean_return, .. } = progress;
         let result = mean_return.map_or("no episode ended".into(), |mean| format!("the mean return is {mean:.1}"));
@@ -45,7 +48,7 @@ mod tests {
 
     #[test]
     fn a_mean_return_counts_only_over_a_full_window_and_then_comes_first() {
-        let limits = Limits { revision: 0, env_steps: Some(1000), mean_return: Some(10.), seconds: Some(5.) };
+        let limits = Limits { env_steps: Some(1000), mean_return: Some(10.), seconds: Some(5.), ..Limits::default() };
         let reached = |episodes, env_steps, seconds| {
             Limit::reached(
                 &limits,

@@ -2,7 +2,7 @@
 
 use rljob_agent::{AgentError, trial_update};
 use rljob_core::space::Spaces;
-use rljob_crds::{settings::Algorithm, worker::Budget};
+use rljob_crds::{Settings, reading::Stage, settings::Algorithm, worker::Budget};
 use rljob_torch::{Collective, limit_memory};
 
 use super::Rank;
@@ -12,21 +12,25 @@ use crate::{LearnerError, torch_device};
 const TRIAL_SHARE: f64 = 0.85;
 
 impl Rank {
-    /// The steps in a pass, if any rank needs fewer than the manifest allows.
-    pub(super) fn agree_on_micro_batch(
-        &self,
-        spaces: &Spaces,
-        ranks: &mut dyn Collective,
-    ) -> Result<Option<u32>, LearnerError> {
-        let budget = self.plan.gpu_memory.first();
-        let limit =
-            |share: f64| budget.map_or(Ok(()), |&it| limit_memory(Budget { fraction: it.fraction * share, ..it }));
-        limit(TRIAL_SHARE)?;
-        let mut wishes = vec![0.; ranks.size()];
-        wishes[ranks.rank()] = self.lowered(spaces)?.unwrap_or(0).into();
-        limit(1.)?;
-        ranks.sum(&mut wishes)?;
-        Ok(wishes.into_iter().map(|steps| steps as u32).filter(|&steps| steps > 0).min())
+    /// The job's settings, with fewer steps in a pass if any rank needs that.
+    pub(super) fn fit_in_memory(&self, spaces: &Spaces, ranks: &mut dyn Collective) -> Result<Settings, LearnerError> {
+        if self.micro_batch.get().is_none() {
+            self.board.wait_for(Stage::AllReduce, "a trial update".into(), None);
+            let budget = self.plan.gpu_memory.first();
+            let limit =
+                |share: f64| budget.map_or(Ok(()), |&it| limit_memory(Budget { fraction: it.fraction * share, ..it }));
+            limit(TRIAL_SHARE)?;
+            self.micro_batch.set(self.lowered(spaces)?).ok();
+            limit(1.)?;
+        }
+        let wishes = ranks.gather(self.micro_batch.get().copied().flatten().unwrap_or(0).into())?;
+        let (mut settings, lowest) = (self.learner.settings.clone(), wishes.into_iter().filter(|&steps| steps > 0).min());
+        self.board.notes().micro_batch_size = lowest.map(|steps| steps as u32);
+        if let Some(steps) = lowest {
+            tracing::warn!("a rank ran out of memory in the trial update, so training.microBatchSize is now {steps}");
+            settings.training.micro_batch_size = Some(steps as u32);
+        }
+        Ok(settings)
     }
 
     fn lowered(&self, spaces: &Spaces) -> Result<Option<u32>, LearnerError> {

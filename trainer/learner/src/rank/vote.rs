@@ -6,6 +6,7 @@ use super::{
     progress::{RETURN_WINDOW, Times},
     stop::Limit,
 };
+use crate::feed::Batch;
 
 /// One rank's say before an update, or all ranks' together.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +27,13 @@ pub struct Ballot {
 const RETURN_SLOTS: usize = 1600;
 
 impl Ballot {
+    /// That of a rank that holds this batch, after so many updates.
+    pub fn on(batch: Option<&Batch>, updates: u64) -> Self {
+        let Some(batch) = batch else { return Self { unready: 1, ..Self::default() } };
+        let (returns, (steps, total_lag)) = (batch.returns(), batch.steps_and_lag(updates));
+        Self { steps, total_lag, episodes: returns.len() as u64, returns, ..Self::default() }
+    }
+
     /// Every rank gets the same result.
     pub fn count(self, ranks: &mut dyn Collective) -> Result<Self, CollectiveError> {
         if ranks.size() == 1 {
@@ -56,15 +64,6 @@ impl Ballot {
     }
 }
 
-/// Every rank's checksum, in rank order.
-pub fn gather_checksums(own: u64, ranks: &mut dyn Collective) -> Result<Vec<String>, CollectiveError> {
-    // In halves, since an f64 holds 32 bits exactly and 64 not.
-    let mut halves = vec![[0.; 2]; ranks.size()];
-    halves[ranks.rank()] = [(own >> 32) as u32, own as u32].map(f64::from);
-    ranks.sum(halves.as_flattened_mut())?;
-    Ok(halves.iter().map(|&[high, low]| format!("{:08x}{:08x}", high as u32, low as u32)).collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -83,8 +82,6 @@ mod tests {
             for (mut group, ballot) in rljob_torch::loopback(3).into_iter().zip(ballots) {
                 scope.spawn(move || {
                     assert_eq!(&ballot.count(&mut group).unwrap(), expected);
-                    let checksums = gather_checksums(u64::MAX - group.rank() as u64, &mut group).unwrap();
-                    assert_eq!(checksums, ["ffffffffffffffff", "fffffffffffffffe", "fffffffffffffffd"]);
                     group.part();
                 });
             }

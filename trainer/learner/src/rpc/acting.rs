@@ -13,7 +13,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use rljob_proto::v1::{Chunk, FromActor, FromLearner, GetWeightsRequest, News, TellResponse, acting_server::Acting};
+use rljob_proto::{ATTEMPT_HEADER, v1::{Chunk, FromActor, FromLearner, GetWeightsRequest, News, TellResponse, acting_server::Acting}};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::{
@@ -25,11 +25,12 @@ pub struct Service {
     board: Arc<Board>,
     events: Sender<Event>,
     sessions: AtomicU64,
+    attempt: u32,
 }
 
 impl Service {
-    pub fn new(board: Arc<Board>, events: Sender<Event>) -> Self {
-        Self { board, events, sessions: AtomicU64::new(0) }
+    pub fn new(board: Arc<Board>, events: Sender<Event>, attempt: u32) -> Self {
+        Self { board, events, sessions: AtomicU64::new(0), attempt }
     }
 }
 
@@ -43,7 +44,10 @@ impl Acting for Service {
         let (outbox, outgoing) = Outbox::new();
         tokio::spawn(relay(session, request.into_inner(), outbox, self.events.clone()));
         let messages = outgoing.into_stream().flat_map(stream::iter);
-        Ok(Response::new(messages.map(|message| message.map(|inner| FromLearner { message: Some(inner) })).boxed()))
+        let messages = messages.map(|message| message.map(|inner| FromLearner { message: Some(inner) }));
+        let mut response = Response::new(messages.boxed());
+        response.metadata_mut().insert(ATTEMPT_HEADER, self.attempt.into());
+        Ok(response)
     }
 
     async fn tell(&self, request: Request<News>) -> Result<Response<TellResponse>, Status> {
@@ -75,7 +79,8 @@ async fn relay(
             // A kind of message from a later release.
             Ok(Some(_)) => {}
             Ok(None) => break None,
-            Err(status) => break (status.code() == Code::OutOfRange).then_some(status),
+            // It is too large, or does not decode.
+            Err(status) => break matches!(status.code(), Code::OutOfRange | Code::Internal).then_some(status),
         }
     };
     events.send_async(Event::Closed { session, refusal }).await

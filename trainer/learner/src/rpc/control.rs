@@ -1,22 +1,28 @@
 //! Progress out, limits in.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use rljob_proto::v1::{GetProgressRequest, Limits, Report, SetLimitsResponse, control_server::Control};
+use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
+use super::lobby::Lobby;
 use crate::Board;
 
-pub struct Service(pub Arc<Board>);
+pub struct Service {
+    pub board: Arc<Board>,
+    pub lobby: Arc<watch::Sender<Lobby>>,
+}
 
 #[tonic::async_trait]
 impl Control for Service {
     async fn get_progress(&self, _: Request<GetProgressRequest>) -> Result<Response<Report>, Status> {
-        Ok(Response::new(self.0.report()))
+        let laggard = self.lobby.borrow().hold(Instant::now());
+        Ok(Response::new(self.board.report(laggard)))
     }
 
     async fn set_limits(&self, request: Request<Limits>) -> Result<Response<SetLimitsResponse>, Status> {
-        self.0.set_limits(request.into_inner().into());
+        self.board.set_limits(request.into_inner().into());
         Ok(Response::new(SetLimitsResponse {}))
     }
 }

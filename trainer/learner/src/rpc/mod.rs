@@ -2,7 +2,8 @@
 
 mod acting;
 mod control;
-pub mod rendezvous;
+pub mod lobby;
+mod rendezvous;
 
 use std::{io, net::TcpListener, os::fd::AsFd, sync::Arc, time::Duration};
 
@@ -13,6 +14,7 @@ use rljob_proto::{
     auth::{KEEP_ALIVE, WINDOW_BYTES},
     v1::{acting_server::ActingServer, control_server::ControlServer, rendezvous_server::RendezvousServer},
 };
+use tokio::sync::watch;
 use tonic::{
     service::InterceptorLayer,
     transport::{Server, server::TcpIncoming},
@@ -31,7 +33,9 @@ pub fn serve<F: Future<Output = ()>>(
     closed: F,
 ) -> Result<impl Future<Output = Result<(), LearnerError>> + use<F>, LearnerError> {
     let listener = listen(learner).map_err(|error| LearnerError::system("listen for actors", error))?;
-    let acting = ActingServer::new(acting::Service::new(board.clone(), events));
+    let acting = ActingServer::new(acting::Service::new(board.clone(), events, learner.attempt));
+    let lobby = lobby::Lobby::new(learner.learners.len(), learner.plan.world_size as usize);
+    let lobby = Arc::new(watch::Sender::new(lobby));
     let serving = Server::builder()
         .http2_keepalive_interval(Some(KEEP_ALIVE.0))
         .http2_keepalive_timeout(Some(KEEP_ALIVE.1))
@@ -39,8 +43,8 @@ pub fn serve<F: Future<Output = ()>>(
         .initial_connection_window_size(WINDOW_BYTES)
         .layer(InterceptorLayer::new(learner.token.guard()))
         .add_service(acting.max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(ControlServer::new(control::Service(board)))
-        .add_service(RendezvousServer::new(rendezvous::Service::default()))
+        .add_service(ControlServer::new(control::Service { board, lobby: lobby.clone() }))
+        .add_service(RendezvousServer::new(rendezvous::Service(lobby)))
         .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), closed);
     Ok(serving.map_err(|error| LearnerError::system("serve", error)))
 }

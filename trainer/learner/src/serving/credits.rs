@@ -14,8 +14,8 @@ pub struct Credits {
 }
 
 impl Credits {
-    pub fn new(share: usize, max_lag: u32) -> Self {
-        Self { share: share as u64, max_lag: max_lag.into(), version: 0, granted: 0 }
+    pub fn new(share: usize, max_lag: u32, version: u64) -> Self {
+        Self { share: share as u64, max_lag: max_lag.into(), version, granted: version * share as u64 }
     }
 
     pub fn publish(&mut self, version: u64) {
@@ -50,7 +50,7 @@ mod tests {
 
     /// Grants finish, are lost and are trained on in a random order. Returns the updates made and the mean lag.
     fn simulate(seed: u64, share: usize, max_lag: u32, group: usize, slots: usize) -> (u64, f64) {
-        let (mut rng, mut credits) = (Key(seed).rng(), Credits::new(share, max_lag));
+        let (mut rng, mut credits) = (Key(seed).rng(), Credits::new(share, max_lag, 0));
         let (mut open, mut queue, mut version, mut lag) = (Vec::new(), Vec::new(), 0, 0);
         for _ in 0..2000 {
             while open.len() < slots
@@ -91,6 +91,6 @@ mod tests {
 
     #[test]
     fn a_learner_with_no_share_asks_for_nothing() {
-        assert_eq!(Credits::new(0, 16).take(8, 8), None);
+        assert_eq!(Credits::new(0, 16, 0).take(8, 8), None);
     }
 }

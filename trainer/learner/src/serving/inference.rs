@@ -31,6 +31,8 @@ pub struct Batcher {
     opened: Instant,
     /// The tickets of the groups that are at a station.
     away: HashSet<u64>,
+    /// Whether a batch has come back since [`keeps_up`](Self::keeps_up) was last asked.
+    answered: bool,
 }
 
 impl Batcher {
@@ -40,7 +42,7 @@ impl Batcher {
             stations.batching.rows = 1;
         }
         let (stepping, waiting, away) = Default::default();
-        Self { stations, shape, agents, stepping, waiting, opened: Instant::now(), away }
+        Self { stations, shape, agents, stepping, waiting, opened: Instant::now(), away, answered: false }
     }
 
     /// Takes a step of a grant of `count` unrolls. Returns the unrolls if it was their last.
@@ -77,6 +79,10 @@ impl Batcher {
         self.waiting.retain(|(other, _)| *other != ticket);
     }
 
+    pub fn keeps_up(&mut self) -> bool {
+        std::mem::take(&mut self.answered) || self.away.is_empty()
+    }
+
     pub fn is_full(&self) -> bool {
         let rows: usize = self.waiting.iter().map(|(_, recorder)| recorder.count()).sum();
         self.stations.has_room() && rows >= self.stations.batching.rows
@@ -105,6 +111,7 @@ impl Batcher {
     /// Takes a batch back from its station.
     pub fn answer(&mut self, groups: Groups) -> Vec<Actions> {
         self.stations.release();
+        self.answered = true;
         let reply = |(ticket, recorder): (u64, Recorder)| {
             let state = if recorder.remaining() == 1 { recorder.state() } else { &[] };
             let actions = Actions { ticket, actions: pack(recorder.actions()), state: pack(state) };

@@ -22,6 +22,9 @@ pub struct Timetable {
     /// The unrolls in a batch, and which of them are this learner's.
     pub batch: usize,
     pub own: Range<usize>,
+    /// The timetable starts anew with each generation, at this update.
+    pub generation: u64,
+    pub first_update: u64,
 }
 
 impl Timetable {
@@ -29,7 +32,7 @@ impl Timetable {
     pub fn duties(&self, update: u64) -> Vec<Duty> {
         let per_actor = self.layout.envs_per_actor as usize * self.agents;
         let envs = self.actors as usize * per_actor;
-        let start = update as usize * self.batch;
+        let start = (update - self.first_update) as usize * self.batch;
         let (mut next, end, mut duties) = (start + self.own.start, start + self.own.end, Vec::new());
         while next < end {
             let (round, actor, env) = (next / envs, next % envs / per_actor, next % per_actor);
@@ -38,7 +41,8 @@ impl Timetable {
             let (group, members) = groups.find(|(_, members)| members.contains(&env)).expect("groups cover the actor");
             let position = (round * members.len() + env - members.start) as u64;
             let unrolls = (members.end - env).min(end - next);
-            duties.push(Duty { actor: actor as u32, turn: Turn { group: group as u32, position }, unrolls });
+            let turn = Turn { group: group as u32, position, generation: self.generation };
+            duties.push(Duty { actor: actor as u32, turn, unrolls });
             next += unrolls;
         }
         duties
@@ -56,9 +60,9 @@ mod tests {
         for (batch, split, agents) in [(3, 1, 1), (15, 0, 1), (38, 20, 1), (8, 3, 2)] {
             let layout = Actors { envs_per_actor: 5, groups: 2, gpu: None };
             let learners =
-                [0..split, split..batch].map(|own| Timetable { actors: 3, layout: layout.clone(), agents, batch, own });
+                [0..split, split..batch].map(|own| Timetable { actors: 3, layout: layout.clone(), agents, batch, own, generation: 1, first_update: 9 });
             let mut positions = HashMap::new();
-            for duty in (0..15 * agents as u64)
+            for duty in (9..9 + 15 * agents as u64)
                 .flat_map(|update| learners.iter().flat_map(move |learner| learner.duties(update)))
             {
                 let position = positions.entry((duty.actor, duty.turn.group)).or_insert(0);

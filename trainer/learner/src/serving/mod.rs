@@ -8,7 +8,10 @@ mod queue;
 mod roster;
 mod stations;
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use flume::{Receiver, RecvTimeoutError, Sender};
 use rljob_core::{Fault, space::Spaces, unrolls::Shape};
@@ -29,6 +32,18 @@ use crate::{Board, Learner, LearnerError, board::Published, feed::Feed};
 /// When this many events are waiting, sessions stop being read.
 pub const EVENT_QUEUE: usize = 1024;
 
+/// How often the board is told who owes unrolls, and the most that it is told of.
+const STOCKTAKING: Duration = Duration::from_secs(1);
+const MAX_DEBTORS: usize = 1000;
+
+/// Of what the model takes from actors.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub shape: Shape,
+    /// Values and statistics.
+    pub gradient: (usize, usize),
+}
+
 #[derive(Debug)]
 pub enum Event {
     Opened {
@@ -47,7 +62,7 @@ pub enum Event {
     Published {
         weights: Published,
         env_steps: u64,
-        shape: Shape,
+        sizes: Sizes,
     },
     /// A batch is back from a station's thread.
     Inferred(Result<Groups, Fault>),
@@ -75,16 +90,19 @@ impl Dispatcher {
     }
 
     pub fn run(mut self, events: &Receiver<Event>) -> Result<(), LearnerError> {
+        let mut stocktaking = Instant::now();
         loop {
+            if Instant::now() >= stocktaking {
+                self.take_stock();
+                stocktaking = Instant::now() + STOCKTAKING;
+            }
             // Events that are already there join a batch even when its time is up.
-            let event = match self.pipeline.as_ref().and_then(Pipeline::deadline) {
-                Some(deadline) => events.recv_deadline(deadline),
-                None => events.recv().map_err(Into::into),
-            };
+            let batch_closes = self.pipeline.as_ref().and_then(Pipeline::deadline);
+            let event = events.recv_deadline(batch_closes.unwrap_or(stocktaking));
             let timed_out = match event {
                 Ok(Event::Finish) | Err(RecvTimeoutError::Disconnected) => break,
                 Ok(event) => self.handle(event).map(|()| false)?,
-                Err(RecvTimeoutError::Timeout) => true,
+                Err(RecvTimeoutError::Timeout) => batch_closes.is_some(),
             };
             if let Some(pipeline) = &mut self.pipeline {
                 if timed_out || pipeline.batch_is_full() {
@@ -102,26 +120,20 @@ impl Dispatcher {
     fn handle(&mut self, event: Event) -> Result<(), LearnerError> {
         match event {
             Event::Opened { session, outbox } => self.roster.open(session, outbox),
-            Event::Message { session, message } => {
-                if let Err(error) = self.receive(session, message) {
+            Event::Message { session, message } => match self.receive(session, message) {
+                Err(error) => {
                     tracing::warn!(%error, "refusing an actor");
-                    self.close(session, Some(Status::invalid_argument(error.0)))?;
+                    self.close(session, Some(Status::invalid_argument(error.0)));
                 }
-            }
-            Event::Closed { session, refusal } => self.close(session, refusal)?,
-            Event::Published { weights, env_steps, shape } => {
+                Ok(()) if self.roster.get(session).is_some_and(|it| it.leaving && it.grants == 0) => {
+                    self.close(session, None);
+                }
+                Ok(()) => {}
+            },
+            Event::Closed { session, refusal } => self.close(session, refusal),
+            Event::Published { weights, env_steps, sizes } => {
                 self.board.notes().weights = Some(weights.clone());
-                match (&mut self.pipeline, &self.spaces) {
-                    (Some(pipeline), _) => pipeline.publish(weights, env_steps),
-                    (None, Some((spaces, agents))) => {
-                        let (Learner { settings, plan, .. }, feed) = (&self.learner, self.feed.clone());
-                        let open = || Stations::new(settings, spaces, &plan.inference, &self.board, &self.events);
-                        let stations = (!plan.inference.is_empty()).then(open).transpose()?;
-                        self.pipeline =
-                            Some(Pipeline::new(&self.learner, shape, *agents as usize, stations, weights, feed));
-                    }
-                    (None, None) => unreachable!("weights come from a model, which needs the spaces"),
-                }
+                self.prepare(&weights, sizes)?.publish(weights, env_steps);
             }
             Event::Inferred(groups) => {
                 self.pipeline.as_mut().expect("stations belong to a pipeline").answer(groups, &mut self.roster)?;
@@ -135,11 +147,49 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// The pipeline, made ready for the generation of these weights.
+    fn prepare(&mut self, weights: &Published, sizes: Sizes) -> Result<&mut Pipeline, LearnerError> {
+        let pipeline = match self.pipeline.take() {
+            Some(pipeline) if pipeline.generation() == weights.generation => pipeline,
+            Some(mut pipeline) => {
+                for session in pipeline.restart(&self.learner, weights) {
+                    self.close(session, Some(Status::unavailable("the learners have re-formed")));
+                }
+                pipeline
+            }
+            None => {
+                let (spaces, agents) = self.spaces.as_ref().expect("weights come from a model, which needs the spaces");
+                let (Learner { settings, plan, .. }, feed) = (&self.learner, self.feed.clone());
+                let open = || Stations::new(settings, spaces, &plan.inference, &self.board, &self.events);
+                let stations = (!plan.inference.is_empty()).then(open).transpose()?;
+                Pipeline::new(&self.learner, sizes, (spaces, *agents as usize), stations, weights, feed)
+            }
+        };
+        Ok(self.pipeline.insert(pipeline))
+    }
+
+    fn take_stock(&mut self) {
+        let owing = self.roster.sessions().filter(|(_, session)| session.grants > 0);
+        let mut debtors: Vec<_> = owing.filter_map(|(_, session)| Some(session.hello.as_ref()?.actor)).collect();
+        debtors.extend(self.pipeline.as_ref().and_then(Pipeline::absentee));
+        debtors.sort_unstable();
+        debtors.truncate(MAX_DEBTORS);
+        let mut notes = self.board.notes();
+        notes.debtors = debtors;
+        if self.pipeline.as_mut().is_none_or(Pipeline::keeps_up) {
+            notes.served_at = Some(Instant::now());
+        }
+    }
+
     fn receive(&mut self, id: SessionId, message: Message) -> Result<(), Malformed> {
         // A session that was refused may still have messages in the queue.
         let Some(session) = self.roster.get(id) else { return Ok(()) };
         match (message, &session.hello, &mut self.pipeline) {
             (Message::Hello(hello), None, _) => self.greet(id, hello),
+            (Message::Leave(_), Some(_), _) => {
+                self.roster.retire(id);
+                Ok(())
+            }
             (Message::Step(step), Some(_), Some(pipeline)) => pipeline.step(id, step, &mut self.roster),
             (Message::Delivery(chunk), Some(_), Some(pipeline)) => match session.assembler.push::<Delivery>(&chunk)? {
                 Some(delivery) => pipeline.deliver(id, delivery, &mut self.roster),
@@ -179,14 +229,14 @@ impl Dispatcher {
         (notes.actors, notes.has_first_actor) = (self.roster.actors, hellos.any(|hello| hello.actor == 0));
     }
 
-    fn close(&mut self, id: SessionId, refusal: Option<Status>) -> Result<(), LearnerError> {
-        let Some(session) = self.roster.remove(id) else { return Ok(()) };
+    fn close(&mut self, id: SessionId, refusal: Option<Status>) {
+        let Some(session) = self.roster.remove(id) else { return };
         if let Some(status) = refusal {
             session.outbox.refuse(status);
         }
-        let Some(Hello { actor, .. }) = session.hello else { return Ok(()) };
-        tracing::info!(actor, "an actor left");
+        let Some(Hello { actor, .. }) = session.hello else { return };
+        tracing::info!(actor, unfilled_grants = session.grants, "an actor left");
         self.note_actors();
-        self.pipeline.as_mut().map_or(Ok(()), |pipeline| pipeline.abandon(id, actor))
+        self.pipeline.iter_mut().for_each(|pipeline| pipeline.abandon(id, actor));
     }
 }

@@ -8,10 +8,12 @@ use std::{
 use flume::Sender;
 use rljob_core::{
     Fault,
+    actions::ActionLayout,
     policy::Gradient,
+    space::Spaces,
     unrolls::{Shape, Unrolls, WrongSize},
 };
-use rljob_crds::settings::Algorithm;
+use rljob_crds::{Settings, settings::Algorithm, worker::LearnerPlan};
 use rljob_proto::{
     Malformed,
     packing::unpack,
@@ -19,6 +21,7 @@ use rljob_proto::{
 };
 
 use super::{
+    Sizes,
     credits::Credits,
     inference::Batcher,
     lockstep::{Duty, Timetable},
@@ -49,8 +52,35 @@ enum GrantSize {
     Batch,
 }
 
+impl Demand {
+    /// For a generation whose first weights are these.
+    fn new(Learner { plan, settings, .. }: &Learner, agents: usize, weights: &Published) -> Self {
+        let (training, share) = (&settings.training, share(plan, settings));
+        let Published { generation, version, .. } = *weights;
+        if let Some(actors) = training.lockstep_actors {
+            let (first, batch) = (plan.ranks[0].first_unroll as usize, training.unrolls());
+            let (layout, own) = (settings.actors.clone(), first..first + share);
+            let timetable = Timetable { actors, layout, agents, batch, own, generation, first_update: version };
+            return Self::Lockstep { timetable, due: [].into() };
+        }
+        let size = match settings.algorithm {
+            Algorithm::A3c(_) => GrantSize::Batch,
+            _ if training.max_policy_lag == 0 => GrantSize::Spread,
+            _ => GrantSize::Group,
+        };
+        Self::Credits { credits: Credits::new(share, training.max_policy_lag, version), size }
+    }
+}
+
+/// A learner's unrolls in each batch.
+fn share(plan: &LearnerPlan, settings: &Settings) -> usize {
+    plan.ranks.iter().map(|rank| (rank.batch_size / settings.training.unroll_length) as usize).sum()
+}
+
 pub struct Pipeline {
     shape: Shape,
+    gradient_size: (usize, usize),
+    actions: ActionLayout,
     /// This learner's unrolls in each batch.
     share: usize,
     agents: usize,
@@ -69,46 +99,60 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    /// Call [`publish`](Self::publish) next.
     pub fn new(
-        Learner { plan, settings, .. }: &Learner,
-        shape: Shape,
-        agents: usize,
+        learner: &Learner,
+        Sizes { shape, gradient }: Sizes,
+        (spaces, agents): (&Spaces, usize),
         stations: Option<Stations>,
-        weights: Published,
+        weights: &Published,
         feed: Sender<Feed>,
     ) -> Self {
-        let training = &settings.training;
-        let share = plan.ranks.iter().map(|rank| rank.batch_size as usize / shape.length).sum();
-        let demand = if let Some(actors) = training.lockstep_actors {
-            let first = plan.ranks[0].first_unroll as usize;
-            let (layout, own) = (settings.actors.clone(), first..first + share);
-            let timetable = Timetable { actors, layout, agents, batch: training.unrolls(), own };
-            Demand::Lockstep { timetable, due: [].into() }
-        } else {
-            let size = match settings.algorithm {
-                Algorithm::A3c(_) => GrantSize::Batch,
-                _ if training.max_policy_lag == 0 => GrantSize::Spread,
-                _ => GrantSize::Group,
-            };
-            Demand::Credits { credits: Credits::new(share, training.max_policy_lag), size }
-        };
-        let lockstep = training.lockstep_actors.is_some();
-        let mut pipeline = Self {
+        let share = share(&learner.plan, &learner.settings);
+        let lockstep = learner.settings.training.lockstep_actors.is_some();
+        Self {
             shape,
+            gradient_size: gradient,
+            actions: ActionLayout::new(&spaces.action),
             share,
             agents,
-            demand,
+            demand: Demand::new(learner, agents, weights),
             open: HashMap::new(),
             next_ticket: 0,
             weights: weights.clone(),
             env_steps: 0,
             encoded: None,
             batcher: stations.map(|stations| Batcher::new(stations, shape, agents, lockstep)),
-            queue: Queue::new(shape, share, lockstep),
+            queue: Queue::new(shape, share, lockstep.then_some(0)),
             feed,
+        }
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.weights.generation
+    }
+
+    /// Drops all that is under way, for a new generation. Gives the sessions that had grants, which must be closed.
+    pub fn restart(&mut self, learner: &Learner, weights: &Published) -> Vec<SessionId> {
+        self.demand = Demand::new(learner, self.agents, weights);
+        let first_ticket = matches!(self.demand, Demand::Lockstep { .. }).then_some(self.next_ticket);
+        self.queue = Queue::new(self.shape, self.share, first_ticket);
+        let void = |(ticket, (holder, _))| {
+            self.batcher.iter_mut().for_each(|batcher| batcher.abandon(ticket));
+            holder
         };
-        pipeline.publish(weights, 0);
-        pipeline
+        self.open.drain().map(void).collect()
+    }
+
+    /// In lockstep, the actor whose turn it is and that has not connected.
+    pub fn absentee(&self) -> Option<u32> {
+        let Demand::Lockstep { due, .. } = &self.demand else { return None };
+        due.front().map(|duty| duty.actor)
+    }
+
+    /// Whether inference has answered since the last call, or had nothing to answer.
+    pub fn keeps_up(&mut self) -> bool {
+        self.batcher.as_mut().is_none_or(Batcher::keeps_up)
     }
 
     pub fn publish(&mut self, weights: Published, env_steps: u64) {
@@ -126,7 +170,8 @@ impl Pipeline {
     pub fn grant(&mut self, roster: &mut Roster) -> Result<(), LearnerError> {
         while let Some((id, unrolls, turn)) = self.next_grant(roster) {
             let Some(session) = roster.get(id) else { continue };
-            let version = Some(self.weights.version);
+            let version = Some((self.weights.generation, self.weights.version));
+            session.grants += 1;
             if self.batcher.is_none() && std::mem::replace(&mut session.weights, version) != version {
                 let chunks = self.encoded.take().map_or_else(|| self.weights.chunks(), Ok)?;
                 session.outbox.send(self.encoded.insert(chunks).iter().cloned().map(Message::Weights));
@@ -177,12 +222,18 @@ impl Pipeline {
         match delivery.content {
             Some(Content::Unrolls(unrolls)) if self.batcher.is_none() && !wants_gradients => {
                 WrongSize::check("unrolls", unrolls.count as usize, count)?;
-                self.enqueue(delivery.ticket, unrolls.unpack(self.shape)?);
+                let unrolls = unrolls.unpack(self.shape)?;
+                if !self.actions.allows(&unrolls.actions) {
+                    return Err(Malformed::new("an action lies outside the action space"));
+                }
+                self.enqueue(delivery.ticket, unrolls);
             }
             Some(Content::Gradient(v1::Gradient { version, values, statistics, returns, steps }))
                 if wants_gradients =>
             {
                 let gradient = Gradient { values: unpack(&values)?, statistics: unpack(&statistics)? };
+                WrongSize::check("the gradient", gradient.values.len(), self.gradient_size.0)?;
+                WrongSize::check("the gradient's statistics", gradient.statistics.len(), self.gradient_size.1)?;
                 let steps = steps.min((count * self.shape.length) as u64);
                 self.send(Batch::Gradient { gradient, version, steps, returns: unpack(&returns)? });
             }
@@ -193,15 +244,15 @@ impl Pipeline {
     }
 
     /// Drops the partial unrolls of a session that has ended, and takes their credit back.
-    pub fn abandon(&mut self, id: SessionId, actor: u32) -> Result<(), LearnerError> {
+    pub fn abandon(&mut self, id: SessionId, actor: u32) {
         let Demand::Credits { credits, .. } = &mut self.demand else {
-            return Err(LearnerError::LockstepActorLost(actor));
+            self.feed.send(Feed::ActorLost(self.weights.generation, actor)).ok();
+            return;
         };
         for (ticket, (_, unrolls)) in self.open.extract_if(|_, (holder, _)| *holder == id) {
             credits.refund(unrolls);
             self.batcher.iter_mut().for_each(|batcher| batcher.abandon(ticket));
         }
-        Ok(())
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -234,6 +285,7 @@ impl Pipeline {
 
     fn settle(&mut self, id: SessionId, ticket: u64, roster: &mut Roster) {
         self.open.remove(&ticket);
+        roster.get(id).into_iter().for_each(|session| session.grants -= 1);
         if let Demand::Credits { .. } = self.demand {
             roster.release(id);
         }
@@ -247,6 +299,6 @@ impl Pipeline {
 
     /// If the rank has stopped, the learner is about to.
     fn send(&self, batch: Batch) {
-        self.feed.send(Feed::Batch(batch)).ok();
+        self.feed.send(Feed::Batch(self.weights.generation, batch)).ok();
     }
 }

@@ -13,8 +13,9 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(shape: Shape, share: usize, in_ticket_order: bool) -> Self {
-        Self { share, filling: Unrolls::empty(shape), order: in_ticket_order.then(Default::default) }
+    /// With a `first_ticket`, unrolls keep the order of their tickets.
+    pub fn new(shape: Shape, share: usize, first_ticket: Option<u64>) -> Self {
+        Self { share, filling: Unrolls::empty(shape), order: first_ticket.map(|first| (first, BTreeMap::new())) }
     }
 
     /// Returns the shares that these unrolls complete.
@@ -53,8 +54,8 @@ mod tests {
     #[test]
     fn unrolls_spill_across_shares_in_order_of_arrival_or_of_ticket() {
         let shape = Shape { length: 1, observation_bytes: 1, action_width: 1, state_size: 0 };
-        let cut = |in_ticket_order| {
-            let mut queue = Queue::new(shape, 2, in_ticket_order);
+        let cut = |first_ticket| {
+            let mut queue = Queue::new(shape, 2, first_ticket);
             let push = |(ticket, rewards): (u64, Vec<f32>)| {
                 let blank = Unrolls::zeroed(shape, rewards.len());
                 queue.push(ticket, Unrolls { rewards, ..blank })
@@ -62,7 +63,7 @@ mod tests {
             let grants = [(1, vec![1.]), (2, vec![2., 3., 4., 5., 6.]), (0, vec![0.])];
             grants.into_iter().flat_map(push).map(|share| share.rewards).collect::<Vec<_>>()
         };
-        assert_eq!(cut(false), [[1., 2.], [3., 4.], [5., 6.]]);
-        assert_eq!(cut(true), [[0., 1.], [2., 3.], [4., 5.]]);
+        assert_eq!(cut(None), [[1., 2.], [3., 4.], [5., 6.]]);
+        assert_eq!(cut(Some(0)), [[0., 1.], [2., 3.], [4., 5.]]);
     }
 }

@@ -43,8 +43,12 @@ pub struct Session {
     pub outbox: Outbox,
     /// Absent until the actor has said hello.
     pub hello: Option<Hello>,
-    /// The version of the weights that it was last sent.
-    pub weights: Option<u64>,
+    /// The generation and version of the weights that it was last sent.
+    pub weights: Option<(u64, u64)>,
+    /// Its open grants.
+    pub grants: usize,
+    /// It wants no more.
+    pub leaving: bool,
     pub assembler: Assembler,
 }
 
@@ -61,7 +65,8 @@ pub struct Roster {
 
 impl Roster {
     pub fn open(&mut self, id: SessionId, outbox: Outbox) {
-        self.sessions.insert(id, Session { outbox, hello: None, weights: None, assembler: Assembler::default() });
+        let assembler = Assembler::default();
+        self.sessions.insert(id, Session { outbox, hello: None, weights: None, grants: 0, leaving: false, assembler });
     }
 
     pub fn admit(&mut self, id: SessionId, hello: Hello) {
@@ -100,6 +105,14 @@ impl Roster {
     }
 
     pub fn release(&mut self, id: SessionId) {
-        self.idle.push_back(id);
+        if self.sessions.get(&id).is_some_and(|session| !session.leaving) {
+            self.idle.push_back(id);
+        }
+    }
+
+    /// Gives a session no more turns.
+    pub fn retire(&mut self, id: SessionId) {
+        self.idle.retain(|&other| other != id);
+        self.sessions.get_mut(&id).into_iter().for_each(|session| session.leaving = true);
     }
 }

@@ -26,6 +26,7 @@ use crate::{
     model::Model,
     network::Network,
     policy::{Choice, SmallPolicy, TorchPolicy},
+    state::{Named, Saved},
 };
 
 /// The parameter server.
@@ -34,6 +35,14 @@ pub struct Server(pub OneStep);
 impl Algorithm for Server {
     fn update(&mut self, model: &mut Model, share: Share<'_>, ranks: &mut dyn Collective) -> Result<Update> {
         self.0.update(model, share, ranks)
+    }
+
+    fn save(&self) -> Result<Named> {
+        self.0.save()
+    }
+
+    fn restore(&mut self, saved: &mut Saved<'_>) -> Result<()> {
+        self.0.restore(saved)
     }
 
     fn apply(&mut self, model: &mut Model, gradient: &Gradient, position: Position) -> Result<Update> {

@@ -15,7 +15,7 @@ use rljob_torch::Collective;
 use survey::{Anchor, Survey};
 use tch::Tensor;
 
-use super::{Algorithm, Share, report};
+use super::{Algorithm, OPTIMISER, Share, report};
 use crate::{
     agent::Update,
     batch::Batch,
@@ -28,7 +28,10 @@ use crate::{
     network::Mode,
     normaliser::Sums,
     optimiser::{Optimiser, Outcome},
+    state::{self, Named, Saved},
 };
+
+const KL_COST: &str = "ppo.kl_cost";
 
 pub struct Ppo {
     settings: Settings,
@@ -152,5 +155,18 @@ impl Algorithm for Ppo {
             *cost = loss::adapt(*cost, figures.mean(Figure::Kl), penalty.target);
         }
         Ok(update)
+    }
+
+    fn save(&self) -> Result<Named> {
+        let kl_cost = state::numbers(KL_COST, self.kl_cost.as_slice());
+        Ok(self.optimiser.save(OPTIMISER)?.into_iter().chain(kl_cost).collect())
+    }
+
+    /// A job may resume with the penalty turned on or off.
+    fn restore(&mut self, saved: &mut Saved<'_>) -> Result<()> {
+        if let Some(cost) = self.kl_cost.as_mut().filter(|_| saved.has(KL_COST)) {
+            *cost = saved.numbers(KL_COST, 1)?[0];
+        }
+        self.optimiser.restore(OPTIMISER, saved)
     }
 }

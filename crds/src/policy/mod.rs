@@ -1,0 +1,3 @@
+//! Decisions that the operator and `rljob run` make alike. Each is a pure function.
+
+pub mod stall;

@@ -1,0 +1,62 @@
+//! Where a job's checkpoints go, and where its first weights come from.
+
+use serde::{Deserialize, Serialize};
+
+/// Where a learner's pod mounts the job's claim.
+pub const CLAIM_FOLDER: &str = "/var/lib/rljob";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Storage {
+    pub claim_name: Option<String>,
+    pub uri: Option<String>,
+    pub secret_name: Option<String>,
+    pub checkpoint_seconds: f64,
+    pub keep_last: u32,
+    /// `model.initFrom`, as it was written.
+    pub init_from: Option<String>,
+}
+
+impl Storage {
+    /// The folder or URI that holds a folder for each job. A local run has an `output` folder, and mounts no claim.
+    fn root(&self, output: Option<&str>) -> Option<&str> {
+        let claim = self.claim_name.as_ref().filter(|_| output.is_none()).map(|_| CLAIM_FOLDER);
+        self.uri.as_deref().map(|uri| uri.trim_end_matches('/')).or(claim)
+    }
+
+    /// `None` for a job whose result ends with its pods.
+    pub fn folder(&self, job: &str, output: Option<&str>) -> Option<String> {
+        self.root(output).map(|root| format!("{root}/{job}")).or(output.map(String::from))
+    }
+
+    pub fn first_weights(&self, output: Option<&str>) -> Option<String> {
+        let from = self.init_from.as_ref()?;
+        let root = self.root(output).filter(|_| !from.contains("://") && !from.starts_with(['/', '.']));
+        Some(root.map_or(from.clone(), |root| format!("{root}/{from}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_and_its_first_weights_lie_in_the_storage_or_else_where_a_local_run_is() {
+        let places = |claim: bool, uri: Option<&str>, from: &str, output| {
+            let storage = Storage {
+                claim_name: claim.then(|| "runs".into()),
+                uri: uri.map(String::from),
+                secret_name: None,
+                checkpoint_seconds: 1.,
+                keep_last: 1,
+                init_from: Some(from.into()),
+            };
+            [storage.folder("b", output), storage.first_weights(output)].map(Option::unwrap_or_default)
+        };
+        assert_eq!(places(true, None, "a", None), ["/var/lib/rljob/b", "/var/lib/rljob/a"]);
+        assert_eq!(places(true, None, "runs/a", Some("/out")), ["/out", "runs/a"]);
+        assert_eq!(places(false, Some("s3://x/"), "a", Some("/out")), ["s3://x/b", "s3://x/a"]);
+        assert_eq!(places(false, Some("s3://x"), "./a", Some("/out")), ["s3://x/b", "./a"]);
+        assert_eq!(places(false, None, "gs://y/a", None), ["", "gs://y/a"]);
+    }
+}

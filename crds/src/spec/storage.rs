@@ -1,0 +1,29 @@
+//! Where a job's results are kept.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::ABOVE_ZERO;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageSpec {
+    /// A PersistentVolumeClaim in the job's namespace, in which the job gets a folder of its own name. Learners on
+    /// several hosts need its access mode to be ReadWriteMany. A local run uses its output folder instead.
+    #[schemars(length(max = 253))]
+    pub claim_name: Option<String>,
+    /// In place of claimName: s3://bucket/path, gs://bucket/path, az://container/path or file:///path, under which
+    /// the job gets a folder of its own name.
+    #[schemars(length(max = 1024))]
+    pub uri: Option<String>,
+    /// A Secret in the job's namespace whose keys become the learners' variables, such as AWS_ACCESS_KEY_ID. A local
+    /// run passes on its own variables.
+    #[schemars(length(max = 253))]
+    pub secret_name: Option<String>,
+    /// The time between checkpoints. One is also written on SIGTERM, on suspend and at the end.
+    #[schemars(range(min = ABOVE_ZERO, max = 1e9))]
+    pub checkpoint_seconds: Option<f64>,
+    /// How many of the newest checkpoints are kept. So is the one with the best mean return.
+    #[schemars(range(min = 1, max = 1000))]
+    pub keep_last: Option<u32>,
+}

@@ -1,0 +1,105 @@
+//! Leader election on a Lease, so that of several replicas only one acts.
+//!
+//! Every write names the version that it replaces. A follower trusts no clock but its own: it takes the lease once it
+//! has seen that version stand for the whole duration. The leader stops well before that.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{Api, Client, api::PostParams};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::{info, warn};
+
+const DURATION: Duration = Duration::from_secs(15);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const PERIOD: Duration = Duration::from_secs(2);
+
+pub struct Election {
+    leases: Api<Lease>,
+    name: String,
+    identity: String,
+    /// The version of the lease that was last seen, and since when.
+    seen: Option<(Option<String>, Instant)>,
+}
+
+impl Election {
+    /// The lease is in the operator's own namespace.
+    pub fn new(client: Client, name: &str, identity: String) -> Self {
+        Self { leases: Api::default_namespaced(client), name: name.into(), identity, seen: None }
+    }
+
+    /// Returns once this replica leads, with when it asked to. `standing_by` is called whenever another is seen to.
+    pub async fn win(&mut self, standing_by: impl Fn()) -> Instant {
+        loop {
+            let asked = Instant::now();
+            match timeout(RENEW_DEADLINE / 2, self.hold()).await {
+                Ok(Ok(true)) => {
+                    info!(identity = self.identity, "leading");
+                    return asked;
+                }
+                Ok(Ok(false)) => standing_by(),
+                Ok(Err(error)) => warn!("could not use Lease {}: {error}", self.name),
+                Err(_) => warn!("the API server did not answer for Lease {}", self.name),
+            }
+            sleep(PERIOD).await;
+        }
+    }
+
+    /// Returns once this replica can no longer be sure that it leads.
+    pub async fn keep(&mut self, mut renewed: Instant) {
+        loop {
+            sleep(PERIOD).await;
+            let asked = Instant::now();
+            match timeout_at(renewed + RENEW_DEADLINE, self.hold()).await {
+                Ok(Ok(true)) => renewed = asked,
+                Ok(Err(error)) if renewed.elapsed() < RENEW_DEADLINE => warn!("could not renew the lease: {error}"),
+                _ => return,
+            }
+        }
+    }
+
+    /// Lets another replica take over at once. If that fails, it does so a little later.
+    pub async fn resign(&self) {
+        let release = async {
+            let mut lease = self.leases.get(&self.name).await?;
+            if lease.spec.get_or_insert_default().holder_identity.take_if(|holder| *holder == self.identity).is_some() {
+                self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
+            }
+            kube::Result::Ok(())
+        };
+        timeout(PERIOD, release).await.ok();
+    }
+
+    /// Takes or renews the lease, if it can be had.
+    async fn hold(&mut self) -> kube::Result<bool> {
+        let found = self.leases.get_opt(&self.name).await?;
+        let (exists, mut lease) = (found.is_some(), found.unwrap_or_default());
+        let (old, version) = (lease.spec.take().unwrap_or_default(), &lease.metadata.resource_version);
+        self.seen.take_if(|(seen, _)| seen != version);
+        let stood = self.seen.get_or_insert_with(|| (version.clone(), Instant::now())).1.elapsed();
+        let is_ours = old.holder_identity.as_ref() == Some(&self.identity);
+        if !is_ours && stood < DURATION && old.holder_identity.is_some_and(|holder| !holder.is_empty()) {
+            return Ok(false);
+        }
+
+        let now = Some(MicroTime(Timestamp::now()));
+        lease.metadata.name = Some(self.name.clone());
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(DURATION.as_secs() as i32),
+            acquire_time: if is_ours { old.acquire_time } else { now.clone() },
+            renew_time: now,
+            lease_transitions: Some(old.lease_transitions.unwrap_or(0).saturating_add((exists && !is_ours).into())),
+            ..LeaseSpec::default()
+        });
+        let written = match exists {
+            true => self.leases.replace(&self.name, &PostParams::default(), &lease).await,
+            false => self.leases.create(&PostParams::default(), &lease).await,
+        };
+        written.map(|_| true)
+    }
+}

@@ -1,0 +1,71 @@
+//! Counts a worker's failures, and says when it may start again.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rljob_crds::{
+    outcome::{self, Outcome},
+    status::Retry,
+};
+
+use super::{Failure, Pass, after};
+use crate::{
+    cause::Cause,
+    names::{Role, WorkerId},
+    observe::{State, Worker},
+};
+
+/// The waits double from one second up to this.
+const LONGEST_WAIT_SECONDS: i64 = 300;
+/// An actor that has run for this long starts its count again.
+const STABLE_SECONDS: i64 = 60;
+
+pub fn find<'a>(pass: &'a Pass, id: WorkerId) -> Option<&'a Retry> {
+    pass.pool(id.role).retries.iter().find(|retry| retry.index == id.index)
+}
+
+/// Whether this very attempt has been found to have failed.
+pub fn is_counted(pass: &Pass, worker: &Worker) -> bool {
+    find(pass, worker.id).is_some_and(|retry| retry.attempt == worker.id.attempt)
+}
+
+fn updates(pass: &Pass) -> u64 {
+    pass.decision.status.progress.as_ref().map_or(0, |progress| progress.updates)
+}
+
+/// The count reaches the status before the pod is deleted, and the attempt beside it keeps it from counting twice.
+pub fn count(pass: &mut Pass, worker: &Worker, cause: &Cause, limit: u32) -> Result<(), Failure> {
+    if is_counted(pass, worker) {
+        return Ok(());
+    }
+    let WorkerId { role, index, attempt } = worker.id;
+    let (failures, furthest) = find(pass, worker.id).map_or((0, 0), |retry| (retry.failures, retry.updates));
+    let (failures, updates) = (failures.saturating_add(1), furthest.max(updates(pass)));
+    // A learner's first failure costs no wait, since the whole job would wait with it.
+    let wait = if role == Role::Learner && failures == 1 { 0 } else { 1 << (failures - 1).min(20) };
+    let not_before = Time(after(pass.now, LONGEST_WAIT_SECONDS.min(wait)));
+
+    let pool = pass.pool_mut(role);
+    pool.failures = pool.failures.saturating_add(1);
+    pool.last_failure = Some(cause.of(&worker.name).message);
+    if failures > limit {
+        let message = outcome::beyond_the_limit(failures, &cause.message);
+        return Err(Failure::of(&worker.name, &Cause::new(Outcome::BACKOFF_LIMIT_EXCEEDED, message)));
+    }
+    pool.retries.retain(|retry| retry.index != index);
+    let place = pool.retries.partition_point(|retry| retry.index < index);
+    pool.retries.insert(place, Retry { index, attempt, failures, updates, not_before });
+    Ok(())
+}
+
+/// Forgets the failures before a worker that has proved sound. A learner does that by getting the job further than it
+/// has been before, since one that fails at the same point again and again may run for long each time.
+pub fn forgive(pass: &mut Pass, worker: &Worker) {
+    let (State::Running { since, .. }, Some(retry)) = (&worker.state, find(pass, worker.id)) else { return };
+    let is_sound = match worker.id.role {
+        _ if retry.attempt == worker.id.attempt => false,
+        Role::Learner => updates(pass) > retry.updates,
+        Role::Actor => !pass.awaits(after(*since, STABLE_SECONDS)),
+    };
+    if is_sound {
+        pass.pool_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);
+    }
+}

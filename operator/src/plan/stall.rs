@@ -1,0 +1,114 @@
+//! A job that makes no progress says what it waits for, and has that restarted.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rljob_crds::{RLJobSpec, policy::stall, status::Phase};
+
+use super::{Failure, Pass, after, conditions, retries};
+use crate::{
+    cause::Cause,
+    names::Role,
+    observe::{State, Worker},
+};
+
+pub fn check(pass: &mut Pass, spec: &RLJobSpec) -> Result<(), Failure> {
+    let running_since = |worker: &Worker| match worker.state {
+        State::Running { since, .. } if !worker.deleting => Some(since),
+        _ => None,
+    };
+    let starts: Vec<_> = pass.current(Role::Learner).filter_map(running_since).collect();
+    let status = &pass.decision.status;
+    let all_run = starts.len() == status.learners.desired as usize;
+    // Until then the job is in a queue, which may be long.
+    if status.phase == Phase::Pending && !all_run {
+        return Ok(());
+    }
+    let Some(since) = starts.into_iter().chain(status.quiet_since.as_ref().map(|time| time.0)).max() else {
+        return Ok(());
+    };
+    let deadline = i64::from(spec.progress_deadline_seconds());
+    let (is_due, quiet) = (!pass.awaits(after(since, deadline)), pass.now.duration_since(since).as_secs_f64());
+
+    let reading = pass.observed.reading.as_ref();
+    let Some(stall) = reading.and_then(|reading| stall::judge(reading, quiet, deadline as f64)) else {
+        if is_due && !all_run {
+            let message = format!("no update for {deadline} s (progressDeadlineSeconds): waiting for a learner's pod");
+            conditions::set_stalled(pass, Some(Cause::new("Starting", message)));
+        }
+        return Ok(());
+    };
+    let cause = Cause::new(&stall.reason, &stall.message);
+    conditions::set_stalled(pass, Some(cause.clone()));
+    for worker in pass.current(Role::Learner).chain(pass.current(Role::Actor)) {
+        let is_stuck = running_since(worker).is_some_and(|since| match worker.id.role {
+            Role::Learner => stall.learners.contains(&worker.id.index),
+            Role::Actor => stall.blames_actor(worker.id.index) && !pass.awaits(after(since, deadline)),
+        });
+        if is_stuck {
+            retries::count(pass, worker, &cause, spec.backoff_limit())?;
+            pass.decision.status.quiet_since = Some(Time(pass.now));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rljob_crds::reading::{Hold, Stage};
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{Scene, progress, running, waiting};
+
+    fn held(stage: Stage, learners: &[u32], actors: &[u32]) -> Scene {
+        let mut scene = Scene::training();
+        let what = "rank 1".into();
+        scene.reading().hold = Some(Hold { stage, what, learners: learners.into(), actors: actors.into() });
+        scene.now = scene.plan().revisit.unwrap();
+        scene
+    }
+
+    #[test]
+    fn the_learner_that_is_waited_for_is_named_and_restarted_until_updates_resume() {
+        let mut scene = held(Stage::Training, &[1], &[]);
+        let decision = scene.plan();
+        assert_eq!((decision.condition("Stalled"), decision.deleted()), (("True", "Training"), vec!["learner-1-0"]));
+        assert!(decision.message("Stalled").ends_with("600 s (progressDeadlineSeconds): waiting for rank 1"));
+        // The request may have been lost.
+        let again = scene.plan();
+        assert_eq!((again.deleted(), again.status.learners.failures), (vec!["learner-1-0"], 1));
+        scene.remove("learner-1-0");
+        assert_eq!(scene.plan().created(), ["learner-1-1"]);
+        scene.set("learner-1-1", running());
+        scene.reading().progress = Some(progress(11));
+        assert_eq!(scene.plan().condition("Stalled").0, "False");
+    }
+
+    #[test]
+    fn only_an_actor_that_has_had_its_time_is_restarted() {
+        let mut scene = held(Stage::Actors, &[], &[]);
+        scene.set("actor-1-0", running());
+        assert_eq!(scene.plan().deleted(), ["actor-0-0"]);
+    }
+
+    #[test]
+    fn a_wait_for_storage_restarts_nothing_and_is_reported_once() {
+        let mut scene = held(Stage::Storage, &[], &[]);
+        let decision = scene.plan();
+        assert!(decision.condition("Stalled") == ("True", "Storage") && decision.delete.is_empty());
+        scene.wait(6000);
+        let later = scene.plan();
+        assert!(later.is_idle() && later.status == decision.status, "{later:?}");
+    }
+
+    #[test]
+    fn a_pod_that_cannot_start_stalls_a_job_only_once_it_has_trained() {
+        let (mut queued, mut trained) = (Scene::new(json!({})), Scene::training());
+        for scene in [&mut queued, &mut trained] {
+            scene.set("learner-1-0", waiting("ErrImagePull", "not found"));
+            scene.plan();
+            scene.wait(600);
+        }
+        assert!(queued.plan().status.conditions.iter().all(|condition| condition.type_ != "Stalled"));
+        assert_eq!(trained.plan().condition("Stalled"), ("True", "Starting"));
+    }
+}

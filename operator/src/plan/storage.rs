@@ -1,0 +1,98 @@
+//! Says how a job's checkpoints are doing, or that it has none.
+
+use rljob_crds::outcome::Saving;
+
+use super::{Pass, conditions};
+use crate::{
+    cause::{Cause, inert},
+    names::Role,
+    render::Blueprint,
+};
+
+const CHECKPOINTED: &str = "Checkpointed";
+const CLAIM_SHARED: &str = "ClaimShared";
+
+pub fn record(pass: &mut Pass, blueprint: &Blueprint) {
+    let before = pass.decision.status.checkpoint.clone().unwrap_or_default();
+    let last_words = pass.current(Role::Learner).filter_map(|learner| learner.exit()?.outcome.saving.as_ref());
+    let polled = pass.observed.reading.as_ref().and_then(|reading| reading.saving.as_ref());
+    if let Some(heard) = polled.into_iter().chain(last_words).max_by_key(|saving| &saving.latest) {
+        let text = |new: &Option<String>, old: &Option<String>| new.as_deref().map(inert).or(old.clone());
+        pass.decision.status.checkpoint = Some(Saving {
+            latest: text(&heard.latest, &before.latest),
+            updates: heard.updates.map(super::progress::storable).or(before.updates),
+            error: text(&heard.error, &None),
+            resumed_from: text(&heard.resumed_from, &before.resumed_from),
+            damaged: text(&heard.damaged, if heard.resumed_from.is_some() { &None } else { &before.damaged }),
+        });
+    }
+    let now = pass.decision.status.checkpoint.clone().unwrap_or_default();
+    if let Some(damaged) = now.damaged.as_ref().filter(|_| now.damaged != before.damaged) {
+        pass.warn(Cause::new("CheckpointDamaged", damaged));
+    }
+    if let Some(location) = now.resumed_from.as_ref().filter(|_| now.resumed_from != before.resumed_from) {
+        pass.inform(Cause::new("Restored", format!("training resumed from {location}")));
+    }
+
+    let (is_sound, is_worrying, cause) = match (&now.error, &now.latest) {
+        _ if !blueprint.has_storage() => {
+            let message = "the result will not outlive the job's pods; set storage.claimName or storage.uri to keep it";
+            (false, true, Cause::new("NoStorage", message))
+        }
+        (Some(error), _) => (false, true, Cause::new("StorageFailing", format!("{error}; it is being tried again"))),
+        (_, Some(latest)) => (true, false, Cause::new("Saved", latest)),
+        _ => (false, false, Cause::new("NotYet", "no checkpoint has been written yet")),
+    };
+    if conditions::set(pass, CHECKPOINTED, Some(is_sound), &cause) && is_worrying {
+        pass.warn(cause);
+    }
+    describe_claim(pass, blueprint);
+}
+
+/// It still serves learners that share a host, as on a cluster of one node, so it is no reason to refuse the job.
+fn describe_claim(pass: &mut Pass, blueprint: &Blueprint) {
+    let (Some(claim), Some(false)) = (blueprint.claim(), pass.observed.claim_is_shared) else { return };
+    let message = format!(
+        "PersistentVolumeClaim {claim} is ReadWriteOnce, so it cannot serve several hosts: any of the {} learners that \
+         is given another host will not start. Use a ReadWriteMany claim, or storage.uri",
+        blueprint.learners()
+    );
+    let cause = Cause::new("ReadWriteOnce", message);
+    if blueprint.learners() > 1 && conditions::set(pass, CLAIM_SHARED, Some(false), &cause) {
+        pass.warn(cause);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::Scene;
+
+    #[test]
+    fn a_job_with_no_storage_says_so_once() {
+        let mut scene = Scene::new(json!({}));
+        let decision = scene.plan();
+        assert!(decision.message("Checkpointed").starts_with("the result will not outlive"));
+        assert_eq!((decision.warnings(), scene.plan().warnings()), (vec!["NoStorage"], vec![]));
+    }
+
+    #[test]
+    fn each_turn_in_the_storages_health_is_told_once() {
+        let mut scene = Scene::new(json!({"storage": {"uri": "s3://runs"}})).trained();
+        let some = |text: &str| Some(text.to_owned());
+        let resumed = Saving { latest: some("1"), resumed_from: some("1"), damaged: some("2 is cut"), ..Saving::default() };
+        for (saving, reason, warnings) in [
+            (resumed.clone(), "Saved", vec!["CheckpointDamaged"]),
+            (Saving { error: some("disk full"), ..resumed }, "StorageFailing", vec!["StorageFailing"]),
+            // From a learner 0 that has taken its state from a peer.
+            (Saving { latest: some("3"), ..Saving::default() }, "Saved", vec![]),
+        ] {
+            scene.reading().saving = Some(saving);
+            let decision = scene.plan();
+            assert_eq!((decision.condition("Checkpointed").1, decision.warnings()), (reason, warnings));
+            assert!(scene.plan().is_idle());
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! How a job's pods find each other, and who else may reach them.
+
+use serde_json::{Value, json};
+
+use super::metadata;
+use crate::{
+    job::Job,
+    names::{JOB_LABEL, LEARNER_PORT, ROLE_LABEL, Role, SERVING_LABEL, UID_LABEL},
+};
+
+/// The labels of a job's current learners.
+pub fn learners(job: &Job) -> Value {
+    json!({JOB_LABEL: job.name, UID_LABEL: job.uid, ROLE_LABEL: Role::Learner.to_string(), SERVING_LABEL: "true"})
+}
+
+/// Gives each learner a name in DNS, from before it is ready, so that peers can find each other as they start.
+pub fn service(job: &Job) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": metadata(job, &job.name),
+        "spec": {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": true,
+            "selector": learners(job),
+            "ports": [{"name": "grpc", "port": LEARNER_PORT}],
+        },
+    })
+}
+
+/// Who besides a job's own pods may reach them.
+#[derive(Clone, Debug, Default)]
+pub struct Visitors {
+    pub operator_namespace: String,
+}
+
+/// The job's pods may use any port, since Gloo and NCCL choose their own.
+pub fn policy(job: &Job, visitors: &Visitors) -> Value {
+    let own = json!({"matchLabels": {JOB_LABEL: job.name, UID_LABEL: job.uid}});
+    let operator = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": visitors.operator_namespace}},
+        "podSelector": {"matchLabels": {"app.kubernetes.io/name": "rljob-operator"}},
+    });
+    json!({
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": metadata(job, &job.name),
+        "spec": {
+            "podSelector": own,
+            "policyTypes": ["Ingress"],
+            "ingress": [{"from": [{"podSelector": own}]}, {"from": [operator], "ports": [{"port": LEARNER_PORT}]}],
+        },
+    })
+}

@@ -1,0 +1,197 @@
+//! Files under a folder or a URI.
+
+use std::{
+    fmt::Display,
+    fs, io,
+    path::{self, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::{Bytes, BytesMut};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::{
+    ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart, aws::AmazonS3Builder, azure::MicrosoftAzureBuilder,
+    gcp::GoogleCloudStorageBuilder, local::LocalFileSystem, path::Path,
+};
+
+use crate::Error;
+
+/// A request has 30 s, so large files travel in parts of this size.
+const PART_BYTES: usize = 8 << 20;
+const PARTS_AT_ONCE: usize = 4;
+
+/// Paths are relative to its location, with `/` between their parts.
+#[derive(Clone, Debug)]
+pub struct Store {
+    location: String,
+    objects: Arc<dyn ObjectStore>,
+    root: Path,
+    /// Set if the location is a folder.
+    folder: Option<PathBuf>,
+}
+
+/// What lies directly in a folder.
+#[derive(Debug, Default)]
+pub struct Listing {
+    pub folders: Vec<String>,
+    pub files: Vec<String>,
+}
+
+impl Store {
+    /// Object stores take their credentials and endpoints from the usual variables. Nothing is contacted yet.
+    pub fn open(location: &str) -> Result<Self, Error> {
+        let location = if location.len() > 1 { location.strip_suffix('/').unwrap_or(location) } else { location };
+        let refused = |cause: &dyn Display| Error::Refused(format!("{location}: {cause}"));
+        let (scheme, rest) = location.split_once("://").unwrap_or(("file", location));
+        if scheme == "file" {
+            let folder = tidy(rest).map_err(|error| refused(&error))?;
+            let root = Path::from_absolute_path(&folder).map_err(|error| refused(&error))?;
+            let objects = Arc::new(LocalFileSystem::new().with_fsync(true));
+            return Ok(Self { location: location.into(), objects, root, folder: Some(folder) });
+        }
+        // It fails only if a provider is installed already.
+        rustls::crypto::ring::default_provider().install_default().ok();
+        // Callers retry for longer, and say why they do.
+        let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
+        let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
+        fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
+            Arc::new(store)
+        }
+        let objects = match scheme {
+            "s3" => AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build().map(shared),
+            "gs" => GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retry).build().map(shared),
+            "az" => MicrosoftAzureBuilder::from_env().with_container_name(bucket).with_retry(retry).build().map(shared),
+            _ => return Err(refused(&"use a folder, or a URI that starts with s3://, gs:// or az://")),
+        };
+        let objects = objects.map_err(|error| refused(&error))?;
+        let root = Path::parse(path).map_err(|error| refused(&error))?;
+        Ok(Self { location: location.into(), objects, root, folder: None })
+    }
+
+    /// As a user would write it.
+    pub fn locate(&self, path: &str) -> String {
+        if path.is_empty() { self.location.clone() } else { format!("{}/{path}", self.location) }
+    }
+
+    /// Whether folders can be renamed at a stroke.
+    pub(crate) fn is_folder(&self) -> bool {
+        self.folder.is_some()
+    }
+
+    fn path(&self, path: &str) -> Path {
+        self.root.parts().chain(path.split('/').filter(|part| !part.is_empty()).map(Into::into)).collect()
+    }
+
+    /// A folder that does not exist is empty.
+    pub async fn list(&self, folder: &str) -> Result<Listing, Error> {
+        let found = self.objects.list_with_delimiter(Some(&self.path(folder))).await;
+        let found = found.map_err(|error| self.failed("list", folder, &error))?;
+        let name = |path: &Path| path.filename().map(String::from);
+        Ok(Listing {
+            folders: found.common_prefixes.iter().filter_map(name).collect(),
+            files: found.objects.iter().filter_map(|object| name(&object.location)).collect(),
+        })
+    }
+
+    /// `None` if there is no such file. One of more than `limit` bytes is taken for damaged, and not read.
+    pub async fn read(&self, file: &str, limit: u64) -> Result<Option<Bytes>, Error> {
+        let (path, failed) = (&self.path(file), |error| self.failed("read", file, &error));
+        // Opening a pipe would wait for ever.
+        if self.folder.as_ref().is_some_and(|folder| folder.join(file).metadata().is_ok_and(|it| !it.is_file())) {
+            return Ok(None);
+        }
+        let size = match self.objects.head(path).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            found => found.map_err(failed)?.size,
+        };
+        if size > limit {
+            let name = file.rsplit('/').next().unwrap_or(file);
+            return Err(Error::Damaged(format!("{name}: it has {size} bytes, and should have at most {limit}")));
+        }
+        let starts = stream::iter((0..size).step_by(PART_BYTES));
+        let parts = starts.map(|start| self.objects.get_range(path, start..size.min(start + PART_BYTES as u64)));
+        let whole = parts.buffered(PARTS_AT_ONCE).try_collect::<BytesMut>().await.map_err(failed)?;
+        Ok(Some(whole.freeze()))
+    }
+
+    /// A reader sees the whole file or none of it.
+    pub async fn write(&self, file: &str, mut contents: Bytes) -> Result<(), Error> {
+        let path = self.path(file);
+        let write = async {
+            if self.is_folder() || contents.len() <= PART_BYTES {
+                return self.objects.put(&path, contents.into()).await;
+            }
+            let mut upload = WriteMultipart::new_with_chunk_size(self.objects.put_multipart(&path).await?, PART_BYTES);
+            while !contents.is_empty() {
+                if let Err(error) = upload.wait_for_capacity(PARTS_AT_ONCE).await {
+                    upload.abort().await.ok();
+                    return Err(error);
+                }
+                upload.put(contents.split_to(contents.len().min(PART_BYTES)));
+            }
+            upload.finish().await
+        };
+        write.await.map(drop).map_err(|error| self.failed("write", file, &error))
+    }
+
+    /// Only where [`is_folder`](Self::is_folder). `from` and `to` are in the same folder.
+    pub(crate) fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
+        let folder = self.folder.as_ref().expect("the store is a folder");
+        let target = folder.join(to);
+        let renamed = fs::rename(folder.join(from), &target);
+        let synced = renamed.and_then(|()| fs::File::open(target.parent().unwrap_or(folder))?.sync_all());
+        synced.map_err(|error| self.failed("write", to, &error))
+    }
+
+    pub(crate) async fn remove_file(&self, file: &str) -> Result<(), Error> {
+        match self.objects.delete(&self.path(file)).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(self.failed("remove", file, &error)),
+        }
+    }
+
+    pub(crate) async fn remove_folder(&self, folder: &str) -> Result<(), Error> {
+        let Some(root) = &self.folder else {
+            for file in self.list(folder).await?.files {
+                self.remove_file(&format!("{folder}/{file}")).await?;
+            }
+            return Ok(());
+        };
+        match fs::remove_dir_all(root.join(folder)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.failed("remove", folder, &error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn failed(&self, action: &str, path: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+        let causes = || std::iter::successors(Some(error), |&error| error.source());
+        // The outer ones hold timings, which would make each retry look like news, and signed addresses.
+        let cause = causes().last().unwrap_or(error).to_string();
+        let cause: String = cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(400).collect();
+        let lasting = causes().any(is_lasting) || LASTING.iter().any(|sign| cause.contains(sign));
+        let message = format!("could not {action} {}: {cause}", self.locate(path));
+        if lasting { Error::Refused(message) } else { Error::Unavailable(message) }
+    }
+}
+
+/// What object_store passes on as text alone.
+const LASTING: [&str; 5] =
+    ["401 Unauthorized", "403 Forbidden", "NoSuchBucket", "ContainerNotFound", "URL scheme is not allowed"];
+
+fn is_lasting(error: &(dyn std::error::Error + 'static)) -> bool {
+    use io::ErrorKind::{NotADirectory, PermissionDenied, ReadOnlyFilesystem};
+    use object_store::Error::{PermissionDenied as Denied, Unauthenticated};
+    matches!(error.downcast_ref(), Some(Denied { .. } | Unauthenticated { .. }))
+        || matches!(
+            error.downcast_ref().map(io::Error::kind),
+            Some(PermissionDenied | ReadOnlyFilesystem | NotADirectory)
+        )
+}
+
+/// An absolute path with no `..` in the part that exists, which object_store would refuse.
+fn tidy(folder: &str) -> io::Result<PathBuf> {
+    let folder = path::absolute(folder)?;
+    let resolved = folder.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(folder.strip_prefix(part).ok()?)));
+    Ok(resolved.unwrap_or(folder).components().collect())
+}

@@ -1,0 +1,51 @@
+//! One worker's failures, and how long it waits after each.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::exit::Role;
+
+pub const FIRST_DELAY: Duration = Duration::from_millis(50);
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+/// An actor that lasts this long has its earlier failures forgiven.
+const HEALTHY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct History {
+    pub last_start: Option<Instant>,
+    pub failures_in_a_row: u32,
+    /// The most updates that the job had made at any of them.
+    furthest: u64,
+}
+
+impl History {
+    /// Gives the wait before the next attempt. A learner is forgiven when the job gets further than it has before,
+    /// since one that fails at the same point again and again may run for long each time.
+    pub fn fail(&mut self, role: Role, now: Instant, updates: u64) -> Duration {
+        let forgiven = match role {
+            Role::Actor => self.last_start.is_some_and(|start| now - start >= HEALTHY),
+            Role::Learner => updates > self.furthest,
+        };
+        self.failures_in_a_row = if forgiven { 1 } else { self.failures_in_a_row + 1 };
+        self.furthest = self.furthest.max(updates);
+        LONGEST_DELAY.min(FIRST_DELAY * (1 << (self.failures_in_a_row - 1).min(20)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn back_off_doubles_until_an_actor_lasts_or_a_learners_job_gets_further() {
+        let now = Instant::now();
+        let delays = |role, attempts: [(Duration, u64); 4]| {
+            let mut history = History { last_start: Some(now), ..History::default() };
+            attempts.map(|(lifetime, updates)| history.fail(role, now + lifetime, updates).as_millis())
+        };
+        let attempts = [(Duration::ZERO, 9), (HEALTHY, 5), (Duration::ZERO, 9), (Duration::ZERO, 10)];
+        assert_eq!(delays(Role::Actor, attempts), [50, 50, 100, 200]);
+        assert_eq!(delays(Role::Learner, attempts), [50, 100, 200, 50]);
+    }
+}

@@ -1,0 +1,169 @@
+//! Gives every rank of a new generation the same state: that of the highest update that any has completed or, if
+//! none has a state, that of the newest checkpoint, another job's weights or the seed.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use flume::{Receiver, RecvTimeoutError};
+use rljob_agent::{Agent, AgentError, Engine, State};
+use rljob_checkpoint::{Checkpoint, Counters, Files, Found};
+use rljob_core::space::Spaces;
+use rljob_crds::{Settings, reading::Stage, worker::Device};
+use rljob_torch::Collective;
+
+use super::{Rank, TICK, join::Timed, progress::Tracker};
+use crate::{
+    Board, LearnerError,
+    keeper::{self, Draft},
+    torch_device,
+};
+
+/// Below this many parameters, a second thread costs more than it gives.
+const SMALL_MODEL: usize = 200_000;
+
+/// What a rank trains with during one term.
+pub struct Training {
+    pub agent: Agent,
+    pub tracker: Tracker,
+    pub spaces: Spaces,
+    pub clock: Clock,
+    /// Whether the state came from a live rank.
+    pub healed: bool,
+}
+
+/// The seconds of training, which run on while ranks heal.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    set: Instant,
+    to: Duration,
+}
+
+impl Clock {
+    pub fn seconds(self) -> f64 {
+        (self.to + self.set.elapsed()).as_secs_f64()
+    }
+}
+
+pub struct Kept {
+    state: State,
+    counters: Counters,
+    spaces: Spaces,
+    clock: Clock,
+}
+
+impl Training {
+    pub fn keep(&self) -> Result<Kept, LearnerError> {
+        let (state, counters) = (self.agent.state()?, self.tracker.counters());
+        Ok(Kept { state, counters, spaces: self.spaces.clone(), clock: self.clock })
+    }
+}
+
+impl Kept {
+    fn counters(&self, board: &Board) -> Counters {
+        board.notes().digest.add_to_counters(Counters { seconds: self.clock.seconds(), ..self.counters.clone() })
+    }
+
+    pub fn draft(self, board: &Board) -> Draft {
+        Draft { counters: self.counters(board), state: self.state, spaces: self.spaces }
+    }
+}
+
+impl Rank {
+    /// The agent is always made anew, since an abandoned all-reduce may still write to the last one's gradient.
+    pub(super) fn muster(&mut self, spaces: Spaces, restarts: u64, ranks: &mut Timed) -> Result<Training, LearnerError> {
+        tch::set_num_threads(1);
+        let settings = self.fit_in_memory(&spaces, ranks)?;
+        let claims = ranks.gather(self.kept.as_ref().map_or(0, |kept| kept.counters.updates + 1))?;
+        let (source, &highest) = claims.iter().enumerate().rev().max_by_key(|(_, claim)| **claim).expect("a rank");
+        let offered = match &self.kept {
+            _ if ranks.rank() != source => None,
+            Some(kept) => Some(keeper::checkpoint(&settings, kept.counters(&self.board), &spaces, kept.state.read()?)),
+            None => Some(self.origin(&settings, &spaces, restarts, ranks)?),
+        };
+        while !self.agree(true, ranks)? {
+            self.board.wait_for(Stage::AllReduce, "learner 0 to read the job's storage".into(), None);
+        }
+        let Checkpoint { state, learnt } = share(offered, source, ranks)?;
+
+        let mut agent = Agent::blank(&settings, &spaces, Engine::new(torch_device(self.plan.device)))?;
+        agent.restore(&learnt)?;
+        let threads = self.threads(&agent);
+        tch::set_num_threads(threads as i32);
+        let (counters, healed) = (state.counters, highest > 0);
+        tracing::info!(parameters = agent.parameters(), threads, updates = counters.updates, "training on {spaces}");
+        if healed {
+            tracing::info!(updates = counters.updates, source, "adopted the state of a live rank");
+        }
+        self.board.notes().parameters = Some(agent.parameters() as u64);
+        self.board.notes().digest.resume(&counters);
+        let clock = Clock { set: Instant::now(), to: Duration::from_secs_f64(counters.seconds) };
+        let tracker = Tracker::new(settings.training.max_policy_lag == 0, self.learner.learners.len(), restarts, counters);
+        Ok(Training { agent, tracker, spaces, clock, healed })
+    }
+
+    fn threads(&self, agent: &Agent) -> usize {
+        // The allowance follows the cgroup's quota. One core is left for serving actors.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let parallel = self.plan.device == Device::Cpu && agent.parameters() >= SMALL_MODEL;
+        if parallel { ((cores - 1) / self.learner.plan.ranks_on_host as usize).max(1) } else { 1 }
+    }
+
+    /// Where training starts when no rank has a state. Only rank 0 calls it.
+    fn origin(
+        &self,
+        settings: &Settings,
+        spaces: &Spaces,
+        restarts: u64,
+        ranks: &mut Timed,
+    ) -> Result<Checkpoint, LearnerError> {
+        let mut agent = Agent::new(settings, spaces, torch_device(self.plan.device))?;
+        let mut counters = Counters::default();
+        if let Some(keeper) = &self.keeper {
+            let misfit = |found: &Found, resuming, error| match error {
+                AgentError::Model(difference) => LearnerError::foreign(&found.location, resuming, &difference),
+                other => other.into(),
+            };
+            let check = |found: &Found, resuming| {
+                found.checkpoint.state.check(settings, spaces, resuming).map_err(AgentError::Model)
+            };
+            if let Some(found) = self.await_storage(keeper.newest(), ranks)? {
+                let restored = check(&found, true).and_then(|()| agent.restore(&found.checkpoint.learnt));
+                restored.map_err(|error| misfit(&found, true, error))?;
+                keeper.note_resumed(&found);
+                counters = found.checkpoint.state.counters;
+            } else if let Some(found) = self.await_storage(keeper.first_weights(), ranks)? {
+                let loaded = check(&found, false).and_then(|()| agent.load_weights(&found.checkpoint.learnt.weights));
+                loaded.map_err(|error| misfit(&found, false, error))?;
+                found.damaged.iter().for_each(|damage| tracing::warn!("{damage}"));
+                tracing::info!("starting from the weights in {}", found.location);
+            }
+            counters.lineage = self.await_storage(keeper.claim(restarts), ranks)?;
+        }
+        Ok(keeper::checkpoint(settings, counters, spaces, agent.state()?.read()?))
+    }
+
+    /// Keeps the other ranks waiting in votes, which have no timeout to run into.
+    fn await_storage<T>(&self, answer: Receiver<Result<T, LearnerError>>, ranks: &mut Timed) -> Result<T, LearnerError> {
+        loop {
+            match answer.recv_timeout(TICK) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) => self.board.wait_for_storage("the job's storage"),
+                Err(error) => return Err(LearnerError::system("use the job's storage", error)),
+            }
+            self.agree(false, ranks)?;
+        }
+    }
+}
+
+/// `offered` is that of the rank `source`. Even first weights come from one rank, since a seed fixes them only up to
+/// rounding, which differs between processors.
+fn share(offered: Option<Checkpoint>, source: usize, ranks: &mut Timed) -> Result<Checkpoint, LearnerError> {
+    if ranks.size() == 1 {
+        return Ok(offered.expect("the only rank is the source"));
+    }
+    let Files(mut files) = offered.map_or(Files(Default::default()), |checkpoint| checkpoint.encode());
+    for file in &mut files {
+        *file = Bytes::from(ranks.share(file, source)?);
+    }
+    Files(files).decode().map_err(|error| LearnerError::system("read a peer's state", error))
+}
