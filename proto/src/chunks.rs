@@ -39,7 +39,8 @@ mod tests {
     fn messages_of_any_size_pass_through_one_assembler() {
         let mut assembler = Assembler::default();
         for (size, count) in [(0, 1), (5 * CHUNK_BYTES, 6), (10, 1)] {
-            let weights = Weights { version: size as u64, values: (0..size).map(|n| (n % 251) as u8).collect(), generation: 1 };
+            let weights =
+                Weights { version: size as u64, values: (0..size).map(|n| (n % 251) as u8).collect(), generation: 1 };
             let chunks = split(&weights);
             assert_eq!(chunks.len(), count);
             let got: Vec<Weights> = chunks.iter().filter_map(|chunk| assembler.push(chunk).unwrap()).collect();

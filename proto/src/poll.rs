@@ -100,7 +100,8 @@ fn merge(reading: &mut Reading, reports: Vec<(u32, Report)>) {
     if let Some(saving) = reports.iter().find(|(index, _)| *index == 0).and_then(|(_, report)| report.saving.clone()) {
         reading.saving = Some(saving.into());
     }
-    let figures = reports.into_iter().rev().filter_map(|(_, mut report)| Some((Progress::from(report.progress.take()?), report)));
+    let figures =
+        reports.into_iter().rev().filter_map(|(_, mut report)| Some((Progress::from(report.progress.take()?), report)));
     if let Some((progress, report)) = figures.max_by_key(|(progress, _)| progress.recency()) {
         reading.parameters = Some(report.parameters).filter(|&count| count > 0);
         reading.metrics = report.metrics.into_iter().collect();

@@ -73,7 +73,8 @@ impl Crew {
         let (role, index) = worker.split_once('-').expect("a role and an index");
         let starts = self.starts.entry(worker.into()).or_default();
         let (attempt, output) = (std::mem::replace(starts, *starts + 1), self.scratch.path().to_str());
-        let launch = Launch { job: "crew", uid: "1", output, learners: &self.addresses, index: index.parse().unwrap(), attempt };
+        let launch =
+            Launch { job: "crew", uid: "1", output, learners: &self.addresses, index: index.parse().unwrap(), attempt };
         let mut command = Command::new(binary("rljob-trainer"));
         let mut config = if role == "learner" {
             let socket = self.sockets[launch.index as usize].try_clone().unwrap();

@@ -84,7 +84,11 @@ impl<'a> Applier<'a> {
 
     /// Takes away whatever the decision has no more use for. Tries it all.
     pub async fn remove(&self, decision: &Decision) -> Result<(), Error> {
-        let removals = [(&decision.withdraw, Removal::Withdraw), (&decision.delete, Removal::Delete), (&decision.halt, Removal::Halt)];
+        let removals = [
+            (&decision.withdraw, Removal::Withdraw),
+            (&decision.delete, Removal::Delete),
+            (&decision.halt, Removal::Halt),
+        ];
         let requests: Vec<_> =
             removals.iter().flat_map(|(pods, how)| pods.iter().map(|pod| self.remove_pod(pod, *how))).collect();
         let results = stream::iter(requests).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await;
@@ -104,7 +108,8 @@ impl<'a> Applier<'a> {
             Removal::Withdraw => ("relabel", patch(json!({"metadata": {"labels": {SERVING_LABEL: null}}})).await),
             Removal::Delete => {
                 let preconditions = Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
-                let params = DeleteParams { preconditions, grace_period_seconds: pod.grace_seconds, ..Default::default() };
+                let params =
+                    DeleteParams { preconditions, grace_period_seconds: pod.grace_seconds, ..Default::default() };
                 ("delete", pods.delete(&pod.name, &params).await.map(drop))
             }
         };

@@ -47,7 +47,12 @@ impl Provisioner {
     }
 
     /// Gives the time until the job needs another pass, if it does. With no `visitors`, it gets no NetworkPolicy.
-    pub async fn provide(&mut self, applier: &Applier<'_>, decision: &Decision, visitors: Option<&Visitors>) -> Option<Duration> {
+    pub async fn provide(
+        &mut self,
+        applier: &Applier<'_>,
+        decision: &Decision,
+        visitors: Option<&Visitors>,
+    ) -> Option<Duration> {
         if let Some(rest) = self.refused.as_ref().and_then(|it| it.until.checked_duration_since(Instant::now())) {
             return Some(rest);
         }
@@ -60,7 +65,12 @@ impl Provisioner {
         (before.is_some() || self.refused.is_some()).then_some(Duration::ZERO)
     }
 
-    async fn create_all(&mut self, applier: &Applier<'_>, decision: &Decision, visitors: Option<&Visitors>) -> Result<(), Refusal> {
+    async fn create_all(
+        &mut self,
+        applier: &Applier<'_>,
+        decision: &Decision,
+        visitors: Option<&Visitors>,
+    ) -> Result<(), Refusal> {
         if let Some(service) = &decision.service {
             create(applier, "services", service, None).await?;
         }

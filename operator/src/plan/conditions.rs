@@ -44,7 +44,11 @@ pub fn describe(pass: &mut Pass) {
 
     let reading = pass.observed.reading.as_ref();
     if training && lacks_a_learner {
-        return set_running(pass, Some(false), Cause::new("Recovering", format!("a learner is missing: {}", workers.message)));
+        return set_running(
+            pass,
+            Some(false),
+            Cause::new("Recovering", format!("a learner is missing: {}", workers.message)),
+        );
     }
     if let Some(Silence { message, .. }) = reading.and_then(|reading| reading.silent.first()) {
         let message = format!(

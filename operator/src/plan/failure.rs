@@ -54,9 +54,12 @@ pub fn check(pass: &mut Pass) -> Result<bool, Failure> {
 fn earliest_fatal<'a>(pass: &Pass<'a>, role: Role) -> Option<(&'a Worker, &'a Exit)> {
     let has_trained = pass.decision.status.progress.as_ref().is_some_and(|progress| progress.updates > 0);
     let is_fatal = |exit: &Exit| !exit.outcome.retryable || (exit.outcome.reason == OOM_KILLED && !has_trained);
-    (pass.current(role).filter(|worker| worker.disruption.is_none()).filter_map(|worker| Some((worker, worker.exit()?))))
-        .filter(|(_, exit)| !exit.outcome.success && is_fatal(exit))
-        .min_by_key(|(_, exit)| exit.at)
+    (pass
+        .current(role)
+        .filter(|worker| worker.disruption.is_none())
+        .filter_map(|worker| Some((worker, worker.exit()?))))
+    .filter(|(_, exit)| !exit.outcome.success && is_fatal(exit))
+    .min_by_key(|(_, exit)| exit.at)
 }
 
 #[cfg(test)]

@@ -8,7 +8,8 @@ use crate::cause::Cause;
 pub fn check_deadline(pass: &mut Pass, spec: &RLJobSpec) -> Result<(), Failure> {
     match spec.active_deadline_seconds.zip(pass.decision.status.start_time.clone()) {
         Some((seconds, start)) if !pass.awaits(after(start.0, seconds.into())) => {
-            Err(Cause::new("DeadlineExceeded", format!("the job ran for the {seconds} s of activeDeadlineSeconds")).into())
+            Err(Cause::new("DeadlineExceeded", format!("the job ran for the {seconds} s of activeDeadlineSeconds"))
+                .into())
         }
         _ => Ok(()),
     }

@@ -17,7 +17,10 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_crds::{RLJobStatus, status::{Phase, WorkersStatus}};
+use rljob_crds::{
+    RLJobStatus,
+    status::{Phase, WorkersStatus},
+};
 use rljob_proto::poll::{Poll, Target};
 use serde_json::Value;
 
@@ -191,7 +194,8 @@ impl<'a> Pass<'a> {
 
     fn poll(&self, blueprint: &Blueprint) -> Option<Poll> {
         let serving = self.current(Role::Learner).filter_map(|learner| {
-            let (WorkerId { index, attempt, .. }, State::Running { serving_at, .. }) = (learner.id, &learner.state) else {
+            let (WorkerId { index, attempt, .. }, State::Running { serving_at, .. }) = (learner.id, &learner.state)
+            else {
                 return None;
             };
             Some(Target { index, attempt, address: SocketAddr::new((*serving_at)?, LEARNER_PORT), has_served: true })

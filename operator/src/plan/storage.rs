@@ -82,7 +82,8 @@ mod tests {
     fn each_turn_in_the_storages_health_is_told_once() {
         let mut scene = Scene::new(json!({"storage": {"uri": "s3://runs"}})).trained();
         let some = |text: &str| Some(text.to_owned());
-        let resumed = Saving { latest: some("1"), resumed_from: some("1"), damaged: some("2 is cut"), ..Saving::default() };
+        let resumed =
+            Saving { latest: some("1"), resumed_from: some("1"), damaged: some("2 is cut"), ..Saving::default() };
         for (saving, reason, warnings) in [
             (resumed.clone(), "Saved", vec!["CheckpointDamaged"]),
             (Saving { error: some("disk full"), ..resumed }, "StorageFailing", vec!["StorageFailing"]),

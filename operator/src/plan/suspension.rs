@@ -97,7 +97,10 @@ mod tests {
         scene.observed.reading = None;
         scene.wait(5000);
         let decision = scene.plan();
-        assert_eq!((decision.status.phase, decision.message("Suspended")), (Phase::Suspended, "it will resume from /x/7"));
+        assert_eq!(
+            (decision.status.phase, decision.message("Suspended")),
+            (Phase::Suspended, "it will resume from /x/7")
+        );
         assert!(scene.plan().is_idle());
         scene.edit(|spec| spec.suspend = None);
         let decision = scene.plan();
@@ -108,7 +111,8 @@ mod tests {
     #[test]
     fn learners_are_waited_for_beyond_a_minute_only_while_their_storage_fails() {
         let mut scene = suspending(json!({"claimName": "runs"}));
-        scene.reading().hold = Some(Hold { stage: Stage::Storage, what: "it".into(), learners: vec![], actors: vec![] });
+        scene.reading().hold =
+            Some(Hold { stage: Stage::Storage, what: "it".into(), learners: vec![], actors: vec![] });
         scene.now = scene.plan().revisit.unwrap();
         assert!(scene.plan().delete.is_empty());
         scene.reading().hold = None;

@@ -8,7 +8,10 @@ mod template;
 
 use serde_json::{Value, json};
 
-pub use self::{network::{Visitors, policy, service}, pod::Blueprint};
+pub use self::{
+    network::{Visitors, policy, service},
+    pod::Blueprint,
+};
 use crate::{
     cause::Cause,
     job::Job,

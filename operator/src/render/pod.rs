@@ -13,7 +13,9 @@ use super::{gpus, invalid_template, metadata, network, storage, template};
 use crate::{
     cause::Cause,
     job::Job,
-    names::{self, ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, LEARNER_PORT, ROLE_LABEL, Role, SERVING_LABEL, TOKEN_KEY, WorkerId},
+    names::{
+        self, ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, LEARNER_PORT, ROLE_LABEL, Role, SERVING_LABEL, TOKEN_KEY, WorkerId,
+    },
 };
 
 const OUTCOME_FILE: &str = "/dev/termination-log";

@@ -10,8 +10,14 @@ use crate::names::CONTAINER;
 
 /// Lists whose items are matched by a key. No item of `envFrom` has one, so all are added. Any other list replaces
 /// the generated one.
-const KEYED_LISTS: [(&str, &str); 6] =
-    [("containers", "name"), ("env", "name"), ("envFrom", "none"), ("volumes", "name"), ("volumeMounts", "mountPath"), ("ports", "name")];
+const KEYED_LISTS: [(&str, &str); 6] = [
+    ("containers", "name"),
+    ("env", "name"),
+    ("envFrom", "none"),
+    ("volumes", "name"),
+    ("volumeMounts", "mountPath"),
+    ("ports", "name"),
+];
 /// Objects that hold one of several alternatives, which a merge would mix.
 const ALTERNATIVES: [&str; 3] = ["env", "volumes", "readinessProbe"];
 /// The trainer's variables that a template may replace.

@@ -1,10 +1,6 @@
 //! The stream to one learner, and bringing it back when it breaks.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use rljob_core::policy::Weights;
@@ -119,7 +115,8 @@ impl Session<'_> {
                 Some(Message::Weights(chunk)) => {
                     let weights: Option<v1::Weights> = assembler.push(&chunk).map_err(broken)?;
                     if let Some((v1::Weights { version, values, generation }, model)) = weights.zip(self.model) {
-                        model.offer(generation, Weights { version, values: Arc::new(unpack(&values).map_err(broken)?) });
+                        model
+                            .offer(generation, Weights { version, values: Arc::new(unpack(&values).map_err(broken)?) });
                     }
                 }
                 Some(Message::Evaluate(_)) => self.alarm.try_send(()).unwrap_or_default(),

@@ -40,7 +40,10 @@ struct Entry {
 impl Entry {
     fn of(contents: &[u8]) -> Self {
         let digest = ring::digest::digest(&ring::digest::SHA256, contents);
-        Self { bytes: contents.len() as u64, sha256: digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect() }
+        Self {
+            bytes: contents.len() as u64,
+            sha256: digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect(),
+        }
     }
 }
 

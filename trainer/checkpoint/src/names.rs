@@ -13,7 +13,8 @@ pub struct Name {
 impl Name {
     pub fn parse(text: &str) -> Option<Self> {
         let [lineage, updates, learner] = parts(text)?;
-        let name = Self { lineage: lineage.parse().ok()?, updates: updates.parse().ok()?, learner: learner.parse().ok()? };
+        let name =
+            Self { lineage: lineage.parse().ok()?, updates: updates.parse().ok()?, learner: learner.parse().ok()? };
         (name.to_string() == text).then_some(name)
     }
 

@@ -135,7 +135,8 @@ impl Shelf {
 
         let (files, staging) = (checkpoint.encode(), if self.store.is_folder() { hidden(name) } else { folder(name) });
         let write = async {
-            for (file, contents) in Files::NAMES.into_iter().zip(files.0.clone()).chain([(MANIFEST, files.manifest())]) {
+            for (file, contents) in Files::NAMES.into_iter().zip(files.0.clone()).chain([(MANIFEST, files.manifest())])
+            {
                 self.store.write(&format!("{staging}/{file}"), contents).await?;
             }
             if self.store.is_folder() { self.store.rename(&staging, &folder(name)) } else { Ok(()) }

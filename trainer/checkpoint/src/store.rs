@@ -60,7 +60,9 @@ impl Store {
         }
         let objects = match scheme {
             "s3" => AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build().map(shared),
-            "gs" => GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retry).build().map(shared),
+            "gs" => {
+                GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retry).build().map(shared)
+            }
             "az" => MicrosoftAzureBuilder::from_env().with_container_name(bucket).with_retry(retry).build().map(shared),
             _ => return Err(refused(&"use a folder, or a URI that starts with s3://, gs:// or az://")),
         };
@@ -192,6 +194,7 @@ fn is_lasting(error: &(dyn std::error::Error + 'static)) -> bool {
 /// An absolute path with no `..` in the part that exists, which object_store would refuse.
 fn tidy(folder: &str) -> io::Result<PathBuf> {
     let folder = path::absolute(folder)?;
-    let resolved = folder.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(folder.strip_prefix(part).ok()?)));
+    let resolved =
+        folder.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(folder.strip_prefix(part).ok()?)));
     Ok(resolved.unwrap_or(folder).components().collect())
 }

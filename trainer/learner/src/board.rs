@@ -212,7 +212,12 @@ impl Board {
         let starting = (notes.progress.is_none()).then(|| "starting".into());
         Report {
             progress: notes.full_progress().map(Into::into),
-            waiting: notes.waiting.as_ref().map(|hold| format!("waiting for {}", hold.what)).or(starting).unwrap_or_default(),
+            waiting: notes
+                .waiting
+                .as_ref()
+                .map(|hold| format!("waiting for {}", hold.what))
+                .or(starting)
+                .unwrap_or_default(),
             hold: (!notes.finished).then(|| self.hold(&notes, laggard).into()),
             saving: notes.saving.clone().map(Into::into),
             actors: notes.actors as u32,

@@ -178,7 +178,9 @@ impl Writer {
             match task {
                 Ok(Task::Ask(task)) => task(runtime),
                 Ok(Task::Save(draft)) => match draft.state.read() {
-                    Ok(learnt) => unsaved = Some(checkpoint(&self.learner.settings, draft.counters, &draft.spaces, learnt)),
+                    Ok(learnt) => {
+                        unsaved = Some(checkpoint(&self.learner.settings, draft.counters, &draft.spaces, learnt))
+                    }
                     Err(error) => note_failure(&self.board, error.to_string()),
                 },
                 Err(RecvTimeoutError::Timeout) => {}

@@ -29,7 +29,11 @@ use rljob_crds::{
 };
 use rljob_proto::auth::Token;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{process::Command, sync::{SetOnce, oneshot}, time::timeout};
+use tokio::{
+    process::Command,
+    sync::{SetOnce, oneshot},
+    time::timeout,
+};
 
 pub use crate::{board::Board, children::Link, error::LearnerError};
 use crate::{lead::Lead, rank::Rank, serving::Event};
@@ -70,7 +74,12 @@ impl Learner {
     /// Runs the learner's first process until the job ends or, once `leaving` is set, until its state is saved.
     /// `child` gives the command that calls
     /// [`run_child`](Self::run_child). The process must exit afterwards, since threads may still be running.
-    pub async fn run(self, board: Arc<Board>, leaving: &SetOnce<()>, child: impl Fn(&Link) -> Command) -> Result<Outcome, LearnerError> {
+    pub async fn run(
+        self,
+        board: Arc<Board>,
+        leaving: &SetOnce<()>,
+        child: impl Fn(&Link) -> Command,
+    ) -> Result<Outcome, LearnerError> {
         let (events, inbox) = flume::bounded(serving::EVENT_QUEUE);
         let (close, closed) = oneshot::channel();
         let mut server = tokio::spawn(rpc::serve(&self, board.clone(), events.clone(), closed.map(drop))?);

@@ -4,7 +4,10 @@ use std::{env, fs, sync::Mutex};
 
 use anyhow::Result;
 use rljob_crds::{outcome::Outcome, worker::OUTCOME_VAR};
-use tokio::{signal::unix::{SignalKind, signal}, sync::SetOnce};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::SetOnce,
+};
 
 pub fn with(outcome: &Outcome) -> ! {
     // Of two threads that end the process at once, only the first writes.

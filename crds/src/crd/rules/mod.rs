@@ -40,8 +40,17 @@ pub fn on_the_job() -> Vec<Rule> {
 }
 
 pub fn on_the_spec() -> Vec<Rule> {
-    let groups =
-        [environment(), choices(), batches(), schedules(), placement::rules(), storage::rules(), a3c(), deterministic(), edits()];
+    let groups = [
+        environment(),
+        choices(),
+        batches(),
+        schedules(),
+        placement::rules(),
+        storage::rules(),
+        a3c(),
+        deterministic(),
+        edits(),
+    ];
     groups.into_iter().flatten().collect()
 }
 
@@ -280,7 +289,8 @@ fn deterministic() -> Vec<Rule> {
 
 /// Comparing objects also compares what is inside a schemaless pod template.
 fn edits() -> Vec<Rule> {
-    let sections = ["environment", "algorithm", "model", "training", "learners", "inference", "evaluation", "files", "storage"];
+    let sections =
+        ["environment", "algorithm", "model", "training", "learners", "inference", "evaluation", "files", "storage"];
     let actors = ["envsPerActor", "groups", "gpus", "gpuResource", "gpuIndices", "template"];
     let immutable = sections.map(String::from).into_iter().chain(actors.map(|field| format!("actors.{field}")));
     let rule = |path: String| {

@@ -16,7 +16,8 @@ fn a_restored_agent_makes_the_same_weights_from_the_same_batches() {
         [(IMPALA, Memory::Lstm, None), (PPO, Memory::None, None), (A2C, Memory::Gru, Some(rms_prop))]
     {
         let mut settings = normalised(algorithm);
-        (settings.model.memory, settings.training.optimizer) = (memory, optimizer.unwrap_or(settings.training.optimizer));
+        (settings.model.memory, settings.training.optimizer) =
+            (memory, optimizer.unwrap_or(settings.training.optimizer));
         settings.training.learning_rate = Schedule { start: 1e-2, points: vec![(300, 0.)] };
         let batches = batches(&settings, &spaces, 8);
         let train = |agent: &mut Agent, updates: std::ops::Range<usize>| {

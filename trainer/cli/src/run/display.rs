@@ -6,7 +6,11 @@ use std::{
 };
 
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use rljob_crds::{outcome::{Progress, Saving}, reading::Reading, worker::Limits};
+use rljob_crds::{
+    outcome::{Progress, Saving},
+    reading::Reading,
+    worker::Limits,
+};
 
 use super::summary::Summary;
 use crate::text::{complain, inert, say};

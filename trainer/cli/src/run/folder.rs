@@ -33,10 +33,12 @@ impl Folder {
     /// A job that `saves_elsewhere` keeps no checkpoints in it.
     pub fn claim(output: Option<&Path>, job: &str, saves_elsewhere: bool) -> Result<Self> {
         let path = output.map_or_else(|| fresh(job), |path| Ok(path.into()))?;
-        let unwritable = |error| anyhow::anyhow!("cannot write to {}: {error}; choose another folder with --output", path.display());
+        let unwritable =
+            |error| anyhow::anyhow!("cannot write to {}: {error}; choose another folder with --output", path.display());
         let mut options = File::options();
         let options = options.read(true).append(true).create(true);
-        let metrics = fs::create_dir_all(path.join(LOGS)).and_then(|()| options.open(path.join(METRICS))).map_err(unwritable)?;
+        let metrics =
+            fs::create_dir_all(path.join(LOGS)).and_then(|()| options.open(path.join(METRICS))).map_err(unwritable)?;
         // A file system that has no locks is no reason to refuse.
         if let Err(TryLockError::WouldBlock) = metrics.try_lock() {
             bail!("another run is using {}; stop it, or choose another --output", path.display());
@@ -102,12 +104,13 @@ impl Folder {
 fn fresh(job: &str) -> Result<PathBuf> {
     let advice = "cannot write to runs/; choose another folder with --output";
     fs::create_dir_all("runs").context(advice)?;
-    let made = (1u32..).map(|number| Path::new("runs").join(format!("{job}-{number}"))).find_map(|path| {
-        match fs::create_dir(&path) {
+    let made =
+        (1u32..).map(|number| Path::new("runs").join(format!("{job}-{number}"))).find_map(|path| match fs::create_dir(
+            &path,
+        ) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => None,
             made => Some(made.map(|()| path)),
-        }
-    });
+        });
     made.context("runs/ has no free name")?.context(advice)
 }
 

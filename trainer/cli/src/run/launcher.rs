@@ -61,7 +61,19 @@ impl<'a> Launcher<'a> {
             addresses.push(address.to_string());
             listeners.push((listener, address));
         }
-        Ok(Self { trainer: trainer::find()?, job, plan, gpus, limits, files, actor_cores, token, uid, addresses, listeners })
+        Ok(Self {
+            trainer: trainer::find()?,
+            job,
+            plan,
+            gpus,
+            limits,
+            files,
+            actor_cores,
+            token,
+            uid,
+            addresses,
+            listeners,
+        })
     }
 
     /// A worker sees only its own GPUs, so it could not say what the machine has.

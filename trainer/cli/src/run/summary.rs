@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use rljob_crds::{outcome::{Outcome, Progress, Saving}, reading::Reading};
+use rljob_crds::{
+    outcome::{Outcome, Progress, Saving},
+    reading::Reading,
+};
 use serde::Serialize;
 
 const VERSION: u32 = 1;

@@ -3,7 +3,12 @@
 use std::{collections::BTreeMap, fs, io, process::ExitStatus, time::Duration};
 
 use anyhow::Context;
-use rljob_crds::{RLJobSpec, outcome::{self, Outcome}, policy::stall, reading::Reading};
+use rljob_crds::{
+    RLJobSpec,
+    outcome::{self, Outcome},
+    policy::stall,
+    reading::Reading,
+};
 use rljob_proto::poll::{Poll, Target};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{

@@ -57,7 +57,8 @@ impl Rank {
 /// On a thread that can be left behind, since nothing interrupts a backend that is connecting to a lost peer.
 fn form(term: &Arc<Term>, member: Member) -> Result<Group, LearnerError> {
     let ((sender, formed), store) = (flume::bounded(1), term.clone());
-    let started = thread::Builder::new().name("forming".into()).spawn(move || sender.send(Group::join(store, member)).is_ok());
+    let started =
+        thread::Builder::new().name("forming".into()).spawn(move || sender.send(Group::join(store, member)).is_ok());
     started.map_err(|error| LearnerError::system("run a thread", error))?;
     while !term.is_closed() {
         if let Ok(group) = formed.recv_timeout(TICK) {

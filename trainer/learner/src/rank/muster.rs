@@ -70,7 +70,12 @@ impl Kept {
 
 impl Rank {
     /// The agent is always made anew, since an abandoned all-reduce may still write to the last one's gradient.
-    pub(super) fn muster(&mut self, spaces: Spaces, restarts: u64, ranks: &mut Timed) -> Result<Training, LearnerError> {
+    pub(super) fn muster(
+        &mut self,
+        spaces: Spaces,
+        restarts: u64,
+        ranks: &mut Timed,
+    ) -> Result<Training, LearnerError> {
         tch::set_num_threads(1);
         let settings = self.fit_in_memory(&spaces, ranks)?;
         let claims = ranks.gather(self.kept.as_ref().map_or(0, |kept| kept.counters.updates + 1))?;
@@ -97,7 +102,8 @@ impl Rank {
         self.board.notes().parameters = Some(agent.parameters() as u64);
         self.board.notes().digest.resume(&counters);
         let clock = Clock { set: Instant::now(), to: Duration::from_secs_f64(counters.seconds) };
-        let tracker = Tracker::new(settings.training.max_policy_lag == 0, self.learner.learners.len(), restarts, counters);
+        let tracker =
+            Tracker::new(settings.training.max_policy_lag == 0, self.learner.learners.len(), restarts, counters);
         Ok(Training { agent, tracker, spaces, clock, healed })
     }
 
@@ -143,7 +149,11 @@ impl Rank {
     }
 
     /// Keeps the other ranks waiting in votes, which have no timeout to run into.
-    fn await_storage<T>(&self, answer: Receiver<Result<T, LearnerError>>, ranks: &mut Timed) -> Result<T, LearnerError> {
+    fn await_storage<T>(
+        &self,
+        answer: Receiver<Result<T, LearnerError>>,
+        ranks: &mut Timed,
+    ) -> Result<T, LearnerError> {
         loop {
             match answer.recv_timeout(TICK) {
                 Ok(result) => return result,

@@ -92,7 +92,17 @@ impl Tracker {
         let Self { lineage, episodes, skipped: skipped_updates, .. } = *self;
         // JSON could not hold the others.
         let returns = self.returns.iter().copied().filter(|total| total.is_finite()).collect();
-        Counters { lineage, seconds, updates, env_steps, total_lag, episodes, skipped_updates, returns, ..Counters::default() }
+        Counters {
+            lineage,
+            seconds,
+            updates,
+            env_steps,
+            total_lag,
+            episodes,
+            skipped_updates,
+            returns,
+            ..Counters::default()
+        }
     }
 
     pub fn updates(&self) -> u64 {

@@ -75,7 +75,8 @@ impl Seat {
     async fn keep_in_touch(self: Arc<Self>, token: Token, address: String) {
         let mut changes = self.attendance.subscribe();
         loop {
-            let attendance = Attendance { busy_seconds: self.board.busy_seconds(), ..changes.borrow_and_update().clone() };
+            let attendance =
+                Attendance { busy_seconds: self.board.busy_seconds(), ..changes.borrow_and_update().clone() };
             let mut client = self.client();
             let answer = tokio::select! {
                 _ = changes.changed() => continue,

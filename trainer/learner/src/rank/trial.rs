@@ -24,7 +24,8 @@ impl Rank {
             limit(1.)?;
         }
         let wishes = ranks.gather(self.micro_batch.get().copied().flatten().unwrap_or(0).into())?;
-        let (mut settings, lowest) = (self.learner.settings.clone(), wishes.into_iter().filter(|&steps| steps > 0).min());
+        let (mut settings, lowest) =
+            (self.learner.settings.clone(), wishes.into_iter().filter(|&steps| steps > 0).min());
         self.board.notes().micro_batch_size = lowest.map(|steps| steps as u32);
         if let Some(steps) = lowest {
             tracing::warn!("a rank ran out of memory in the trial update, so training.microBatchSize is now {steps}");

@@ -34,7 +34,8 @@ impl Rank {
         self.kept = None;
         self.keep_if_at_risk(&training, ranks)?;
         supply.publish(training.tracker.position(), &mut training.agent)?;
-        let finished = self.update_until_done(&mut training, supply, ranks).and_then(|it| self.finish(it, &training, ranks));
+        let finished =
+            self.update_until_done(&mut training, supply, ranks).and_then(|it| self.finish(it, &training, ranks));
         if ranks.size() == 1 && finished.as_ref().is_err_and(LearnerError::spares_the_state) {
             self.kept = Some(training.keep()?);
         }
@@ -70,7 +71,8 @@ impl Rank {
             (times.waiting, times.inferring) = (clock.seconds() - began, self.board.take_inference().as_secs_f64());
 
             let own_times = if self.leads() { times } else { Times::default() };
-            let tally = self.vote(Ballot { stop, times: own_times, ..Ballot::on(held.as_ref(), progress.updates) }, ranks)?;
+            let tally =
+                self.vote(Ballot { stop, times: own_times, ..Ballot::on(held.as_ref(), progress.updates) }, ranks)?;
             times = Times { voting: ranks.take_seconds(), ..Times::default() };
             training.tracker.spent(tally.times);
             // Only now is it sure that every rank has completed the last update, so that no loss can take it back.
@@ -127,7 +129,9 @@ impl Rank {
     fn report_missing_data(&self, elsewhere: bool) {
         let actors = self.board.notes().actors;
         match actors {
-            _ if elsewhere => self.board.wait_for(Stage::AllReduce, "another learner's share of the batch".into(), None),
+            _ if elsewhere => {
+                self.board.wait_for(Stage::AllReduce, "another learner's share of the batch".into(), None)
+            }
             0 => self.board.wait_for(Stage::Actors, "an actor to connect".into(), None),
             _ => self.board.wait_for(Stage::Actors, format!("a batch from {actors} connected actors"), None),
         }

@@ -13,7 +13,10 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use rljob_proto::{ATTEMPT_HEADER, v1::{Chunk, FromActor, FromLearner, GetWeightsRequest, News, TellResponse, acting_server::Acting}};
+use rljob_proto::{
+    ATTEMPT_HEADER,
+    v1::{Chunk, FromActor, FromLearner, GetWeightsRequest, News, TellResponse, acting_server::Acting},
+};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::{

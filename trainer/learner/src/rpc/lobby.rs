@@ -102,7 +102,8 @@ impl Lobby {
     fn missing(&self) -> Option<usize> {
         // One that has never come explains more than one that is on its way back.
         let absent = self.seats.iter().position(Option::is_none);
-        absent.or_else(|| self.laggard(Instant::now()).map(|(rank, _)| rank).filter(|&rank| !self.is_waiting(rank)))
+        absent
+            .or_else(|| self.laggard(Instant::now()).map(|(rank, _)| rank).filter(|&rank| !self.is_waiting(rank)))
             .or_else(|| (0..self.seats.len()).find(|&rank| !self.is_waiting(rank)))
     }
 
@@ -163,7 +164,13 @@ mod tests {
 
     use super::*;
 
-    fn attend(lobby: &mut Lobby, rank: u32, attempts: [u32; 2], standing: Standing, generation: u64) -> Result<u64, Code> {
+    fn attend(
+        lobby: &mut Lobby,
+        rank: u32,
+        attempts: [u32; 2],
+        standing: Standing,
+        generation: u64,
+    ) -> Result<u64, Code> {
         let (attempts, standing) = (attempts.into(), standing.into());
         let attendance = Attendance { rank, attempts, standing, generation, ..Attendance::default() };
         lobby.attend(&attendance, Instant::now()).map(|()| lobby.generation).map_err(|status| status.code())

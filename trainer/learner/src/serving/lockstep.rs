@@ -59,8 +59,15 @@ mod tests {
     fn learners_together_take_each_group_in_unbroken_order() {
         for (batch, split, agents) in [(3, 1, 1), (15, 0, 1), (38, 20, 1), (8, 3, 2)] {
             let layout = Actors { envs_per_actor: 5, groups: 2, gpu: None };
-            let learners =
-                [0..split, split..batch].map(|own| Timetable { actors: 3, layout: layout.clone(), agents, batch, own, generation: 1, first_update: 9 });
+            let learners = [0..split, split..batch].map(|own| Timetable {
+                actors: 3,
+                layout: layout.clone(),
+                agents,
+                batch,
+                own,
+                generation: 1,
+                first_update: 9,
+            });
             let mut positions = HashMap::new();
             for duty in (9..9 + 15 * agents as u64)
                 .flat_map(|update| learners.iter().flat_map(move |learner| learner.duties(update)))
