@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: run build images test lint generate bench gpu-bundle gpu-check tools clean
+.PHONY: run build images test lint generate bench soak fuzz gpu-bundle gpu-check tools clean
 
 run: build ## Train CartPole on this machine
 	target/release/rljob run examples/cartpole.yaml
@@ -18,7 +18,7 @@ test: build .venv/test.stamp ## Every test that this machine can run
 
 lint: build tools .venv/lint.stamp .venv/test.stamp ## Formatting, lints and generated files
 	cargo fmt --all --check
-	cargo clippy --release --locked --workspace --all-targets -- -D warnings
+	cargo clippy --release --locked --workspace --all-targets --all-features -- -D warnings
 	target/release/rljob-generate --check
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
@@ -29,10 +29,20 @@ lint: build tools .venv/lint.stamp .venv/test.stamp ## Formatting, lints and gen
 generate: build ## The CRD and the field reference
 	target/release/rljob-generate
 
-bench: build .venv/test.stamp ## Throughput beside Sample Factory, the Python bridge, and learning over three seeds
-	cargo build --release --locked --workspace --example step
+bench: images .venv/test.stamp ## Every figure in the docs, against its target
+	cargo build --release --locked --workspace --examples
 	missed=0; for bench in throughput bridge learning; do .venv/bin/python tests/bench/$$bench.py || missed=1; done; \
-	exit $$missed
+	for bench in healing; do target/release/examples/$$bench || missed=1; done; exit $$missed
+
+soak: build tools ## 200 random faults against one job, from SEED
+	cargo build --release --locked --workspace --example soak
+	target/release/examples/soak $(or $(SEED),1)
+
+fuzz: build ## The decoder of messages and the reader of checkpoints, under libFuzzer for SECONDS
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument.sh \
+		cargo build --release --locked --workspace --features rljob-fuzz/libfuzzer --bin rljob-fuzz
+	mkdir -p target/corpus
+	target/release/rljob-fuzz -max_total_time=$(or $(SECONDS),600) -timeout=10 -artifact_prefix=target/ target/corpus
 
 gpu-bundle: build ## The GPU checks as an archive, for a machine that has only PyTorch
 	tests/gpu/bundle.sh target/rljob-gpu.tar.gz

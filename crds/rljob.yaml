@@ -48,9 +48,17 @@ spec:
             type: object
           spec:
             description: >-
-              What to train, for how long, and on which machines. Only actors.replicas and
-              stop can be edited.
+              What to train, for how long, and on which machines. Only the number of actors,
+              stop, suspend and the limits on retries and time can be edited.
             properties:
+              activeDeadlineSeconds:
+                description: >-
+                  The job fails this long after it starts or last resumes, even if it is only
+                  waiting.
+                format: int64
+                maximum: 1000000000
+                minimum: 1
+                type: integer
               actors:
                 default:
                   replicas: 2
@@ -493,6 +501,12 @@ spec:
                         type: number
                     type: object
                 type: object
+              backoffLimit:
+                description: "How often one worker is started again after failures in a row, before the job fails. Evictions, preemptions and deletions do not count. Default: 6."
+                format: int64
+                maximum: 100000
+                minimum: 0
+                type: integer
               environment:
                 description: The task to learn.
                 properties:
@@ -765,6 +779,13 @@ spec:
                       type: integer
                     maxItems: 16
                     type: array
+                  initFrom:
+                    description: >-
+                      Starts from the weights and normalisers of another job's newest checkpoint,
+                      unless this job has one of its own. It is that job's name in the same storage, or
+                      the folder or URI of a run or of one checkpoint.
+                    maxLength: 1024
+                    type: string
                   memory:
                     description: "A recurrent layer, with state kept per environment. Default: none."
                     enum:
@@ -785,6 +806,12 @@ spec:
                     - separate
                     type: string
                 type: object
+              progressDeadlineSeconds:
+                description: "After this long without an update the job is Stalled, and what it waits for is restarted. A learner that has frozen gets a tenth of this, but at least 10 s. Default: 600."
+                format: int64
+                maximum: 1000000000
+                minimum: 1
+                type: integer
               stop:
                 description: >-
                   At least one limit. The first that is reached completes the job. Can be edited
@@ -808,6 +835,46 @@ spec:
                     minimum: 0
                     type: number
                 type: object
+              storage:
+                description: >-
+                  Where checkpoints go. A job resumes from the newest that it finds there. With
+                  neither claimName nor uri, a local run uses its output folder, and on a cluster
+                  the result ends with the pods.
+                properties:
+                  checkpointSeconds:
+                    description: "The time between checkpoints. One is also written on SIGTERM, on suspend and at the end. Default: 300."
+                    exclusiveMinimum: true
+                    format: double
+                    maximum: 1000000000
+                    minimum: 0
+                    type: number
+                  claimName:
+                    description: >-
+                      A PersistentVolumeClaim in the job's namespace, in which the job gets a folder
+                      of its own name. Learners on several hosts need its access mode to be
+                      ReadWriteMany. A local run uses its output folder instead.
+                    maxLength: 253
+                    type: string
+                  keepLast:
+                    description: "How many of the newest checkpoints are kept. So is the one with the best mean return. Default: 3."
+                    format: int64
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  secretName:
+                    description: >-
+                      A Secret in the job's namespace whose keys become the learners' variables, such
+                      as AWS_ACCESS_KEY_ID. A local run passes on its own variables.
+                    maxLength: 253
+                    type: string
+                  uri:
+                    description: "In place of claimName: s3://bucket/path, gs://bucket/path, az://container/path or file:///path, under which the job gets a folder of its own name."
+                    maxLength: 1024
+                    type: string
+                type: object
+              suspend:
+                description: Frees all pods after a checkpoint, until it is false again.
+                type: boolean
               training:
                 description: Batches, the optimiser and reward handling, for any algorithm.
                 properties:
@@ -996,6 +1063,14 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              ttlSecondsAfterFinished:
+                description: >-
+                  The job and its pods are deleted this long after it completes or fails. Its
+                  storage stays.
+                format: int64
+                maximum: 1000000000
+                minimum: 0
+                type: integer
             required:
             - environment
             - stop
@@ -1015,9 +1090,6 @@ spec:
             - fieldPath: .environment.atariPreprocessing
               message: has no effect beside environment.pixels; remove one of the two
               rule: "!(has(self.environment.pixels) && (has(self.environment) && has(self.environment.atariPreprocessing) ? self.environment.atariPreprocessing : false))"
-            - fieldPath: .files.configMap
-              message: is not the name of a ConfigMap; use only a-z, 0-9, '-' and '.'
-              rule: "!(has(self.files) && !self.files.configMap.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'))"
             - fieldPath: .environment.factory
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
@@ -1298,6 +1370,30 @@ spec:
                 takes only variables that start with NCCL_ or TORCH_NCCL_; put others in
                 learners.template
               rule: "!(has(self.learners) && has(self.learners.nccl) && !self.learners.nccl.all(k, k.matches('^(TORCH_)?NCCL_[A-Z0-9_]+$')))"
+            - fieldPath: .files.configMap
+              message: is not the name of a ConfigMap; use only a-z, 0-9, '-' and '.'
+              rule: "!(has(self.files) && has(self.files.configMap) && !self.files.configMap.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'))"
+            - fieldPath: .storage.claimName
+              message: is not the name of a PersistentVolumeClaim; use only a-z, 0-9, '-' and '.'
+              rule: "!(has(self.storage) && has(self.storage.claimName) && !self.storage.claimName.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'))"
+            - fieldPath: .storage.secretName
+              message: is not the name of a Secret; use only a-z, 0-9, '-' and '.'
+              rule: "!(has(self.storage) && has(self.storage.secretName) && !self.storage.secretName.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'))"
+            - fieldPath: .storage.uri
+              message: has no effect beside storage.claimName; remove one of the two
+              rule: "!(has(self.storage) && has(self.storage.uri) && has(self.storage.claimName))"
+            - fieldPath: .storage.uri
+              message: >-
+                is not a place for checkpoints; write s3://bucket/path, gs://bucket/path,
+                az://container/path or file:///path, with no '@', '?' or '#' (credentials go in
+                storage.secretName)
+              rule: "!(has(self.storage) && has(self.storage.uri) && !self.storage.uri.matches('^((s3|gs|az)://[-._a-zA-Z0-9]+(/[^@?#]*)?|file:///[^@?#]*)$'))"
+            - fieldPath: .model.initFrom
+              message: >-
+                is not a place with checkpoints; write another job's name, a folder, or
+                s3://bucket/path, gs://bucket/path, az://container/path or file:///path, with no '@',
+                '?' or '#' (credentials go in storage.secretName)
+              rule: "!((has(self.model) && has(self.model.initFrom) ? self.model.initFrom : '-') == '' || (has(self.model) && has(self.model.initFrom) ? self.model.initFrom : '-').contains('://') && !(has(self.model) && has(self.model.initFrom) ? self.model.initFrom : '-').matches('^((s3|gs|az)://[-._a-zA-Z0-9]+(/[^@?#]*)?|file:///[^@?#]*)$'))"
             - fieldPath: .learners.replicas
               message: >-
                 a3c applies gradients on exactly one rank; use at most 1, or choose a2c or
@@ -1349,46 +1445,79 @@ spec:
               message: is immutable with training.deterministic; delete the job and create it again
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && self.actors.replicas != oldSelf.actors.replicas)"
             - fieldPath: .environment
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.environment) != has(oldSelf.environment) || has(self.environment) && self.environment != oldSelf.environment)"
             - fieldPath: .algorithm
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.algorithm) != has(oldSelf.algorithm) || has(self.algorithm) && self.algorithm != oldSelf.algorithm)"
             - fieldPath: .model
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.model) != has(oldSelf.model) || has(self.model) && self.model != oldSelf.model)"
             - fieldPath: .training
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.training) != has(oldSelf.training) || has(self.training) && self.training != oldSelf.training)"
             - fieldPath: .learners
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.learners) != has(oldSelf.learners) || has(self.learners) && self.learners != oldSelf.learners)"
             - fieldPath: .inference
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.inference) != has(oldSelf.inference) || has(self.inference) && self.inference != oldSelf.inference)"
             - fieldPath: .evaluation
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.evaluation) != has(oldSelf.evaluation) || has(self.evaluation) && self.evaluation != oldSelf.evaluation)"
             - fieldPath: .files
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.files) != has(oldSelf.files) || has(self.files) && self.files != oldSelf.files)"
+            - fieldPath: .storage
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
+              rule: "!(has(self.storage) != has(oldSelf.storage) || has(self.storage) && self.storage != oldSelf.storage)"
             - fieldPath: .actors.envsPerActor
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.actors.envsPerActor) != has(oldSelf.actors.envsPerActor) || has(self.actors.envsPerActor) && self.actors.envsPerActor != oldSelf.actors.envsPerActor)"
             - fieldPath: .actors.groups
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.actors.groups) != has(oldSelf.actors.groups) || has(self.actors.groups) && self.actors.groups != oldSelf.actors.groups)"
             - fieldPath: .actors.gpus
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.actors.gpus) != has(oldSelf.actors.gpus) || has(self.actors.gpus) && self.actors.gpus != oldSelf.actors.gpus)"
             - fieldPath: .actors.gpuResource
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.actors.gpuResource) != has(oldSelf.actors.gpuResource) || has(self.actors.gpuResource) && self.actors.gpuResource != oldSelf.actors.gpuResource)"
             - fieldPath: .actors.gpuIndices
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.actors.gpuIndices) != has(oldSelf.actors.gpuIndices) || has(self.actors.gpuIndices) && self.actors.gpuIndices != oldSelf.actors.gpuIndices)"
             - fieldPath: .actors.template
-              message: "is immutable: only actors.replicas and stop can be edited; delete the job and create it again"
+              message: >-
+                is immutable, unlike the number of actors, stop, suspend and the limits on
+                retries and time; delete the job and create it again
               rule: "!(has(self.actors.template) != has(oldSelf.actors.template) || has(self.actors.template) && self.actors.template != oldSelf.actors.template)"
           status:
             description: How far the job is and, when it waits or fails, why.
@@ -1397,14 +1526,14 @@ spec:
                 description: The job's actor pods.
                 properties:
                   desired:
-                    description: How many actors the job should have.
+                    description: How many of them the job should have.
                     format: int64
                     minimum: 0
                     type: integer
                   failures:
                     description: >-
-                      How many actor pods have failed. Evictions, preemptions and deletions do not
-                      count.
+                      How many of their pods have failed or stalled. Evictions, preemptions and
+                      deletions do not count.
                     format: int64
                     minimum: 0
                     type: integer
@@ -1412,12 +1541,12 @@ spec:
                     description: The cause of the latest of those failures.
                     type: string
                   ready:
-                    description: How many actors are running.
+                    description: How many are running and ready.
                     format: int64
                     minimum: 0
                     type: integer
                   retries:
-                    description: The actors that have failed and not yet run for long since.
+                    description: Those that have failed and not yet proved sound since.
                     items:
                       properties:
                         attempt:
@@ -1431,7 +1560,7 @@ spec:
                           minimum: 0
                           type: integer
                         index:
-                          description: The actor's index.
+                          description: The worker's index.
                           format: int64
                           minimum: 0
                           type: integer
@@ -1439,6 +1568,13 @@ spec:
                           description: When it may start again.
                           format: date-time
                           type: string
+                        updates:
+                          description: >-
+                            The most updates that the job had made at any of them. A learner's count starts
+                            again beyond this.
+                          format: int64
+                          minimum: 0
+                          type: integer
                       required:
                       - attempt
                       - failures
@@ -1447,24 +1583,47 @@ spec:
                       type: object
                     type: array
                   selector:
-                    description: The label selector of the actor pods.
+                    description: The label selector of their pods.
                     type: string
                   starts:
                     description: >-
-                      How many pods each actor has had, by index. This is the attempt number of its
-                      next pod.
+                      How many pods each has had, by index. This is the attempt number of its next
+                      pod.
                     items:
                       format: int64
                       minimum: 0
                       type: integer
                     type: array
                 type: object
+              checkpoint:
+                description: The job's checkpoints. Absent until it has used its storage.
+                properties:
+                  damaged:
+                    description: What was wrong with the newer ones that it passed over.
+                    type: string
+                  error:
+                    description: Why the last write failed, until one succeeds.
+                    type: string
+                  latest:
+                    description: The folder or URI of the newest checkpoint.
+                    type: string
+                  resumedFrom:
+                    description: The checkpoint that training last resumed from.
+                    type: string
+                  updates:
+                    description: The updates behind that checkpoint.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                type: object
               completionTime:
                 description: When the job completed or failed.
                 format: date-time
                 type: string
               conditions:
-                description: Running, WorkersReady, Complete and Failed, each with a reason and a message.
+                description: >-
+                  Running, WorkersReady, Checkpointed, Stalled, Suspended, Complete and Failed,
+                  each with a reason and a message.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1521,17 +1680,69 @@ spec:
                 description: The job's learner pods.
                 properties:
                   desired:
-                    description: How many learners the job should have.
+                    description: How many of them the job should have.
                     format: int64
                     minimum: 0
                     type: integer
+                  failures:
+                    description: >-
+                      How many of their pods have failed or stalled. Evictions, preemptions and
+                      deletions do not count.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  lastFailure:
+                    description: The cause of the latest of those failures.
+                    type: string
                   ready:
-                    description: How many learners are serving.
+                    description: How many are running and ready.
                     format: int64
                     minimum: 0
                     type: integer
+                  retries:
+                    description: Those that have failed and not yet proved sound since.
+                    items:
+                      properties:
+                        attempt:
+                          description: Its latest attempt that failed.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        failures:
+                          description: Its failures in a row.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        index:
+                          description: The worker's index.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        notBefore:
+                          description: When it may start again.
+                          format: date-time
+                          type: string
+                        updates:
+                          description: >-
+                            The most updates that the job had made at any of them. A learner's count starts
+                            again beyond this.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                      required:
+                      - attempt
+                      - failures
+                      - index
+                      - notBefore
+                      type: object
+                    type: array
+                  selector:
+                    description: The label selector of their pods.
+                    type: string
                   starts:
-                    description: How many pods each learner has had, by index.
+                    description: >-
+                      How many pods each has had, by index. This is the attempt number of its next
+                      pod.
                     items:
                       format: int64
                       minimum: 0
@@ -1548,10 +1759,11 @@ spec:
                 minimum: 0
                 type: integer
               phase:
-                description: "The job's state in one word: Pending, Running, Complete or Failed."
+                description: "The job's state in one word: Pending, Running, Suspended, Complete or Failed."
                 enum:
                 - Pending
                 - Running
+                - Suspended
                 - Complete
                 - Failed
                 type: string
@@ -1642,6 +1854,11 @@ spec:
                   lastEnvironmentError:
                     description: The cause of the latest of those restarts. The actor's log has the traceback.
                     type: string
+                  learnerRestarts:
+                    description: How often learners have been started again, for any reason.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   meanReturn:
                     description: The mean return of the last 100 episodes. Absent until one has ended.
                     format: double
@@ -1688,8 +1905,14 @@ spec:
                 - stepsPerSecond
                 - updates
                 type: object
+              quietSince:
+                description: >-
+                  When an update was last seen or a worker restarted for lack of one.
+                  progressDeadlineSeconds counts from here.
+                format: date-time
+                type: string
               startTime:
-                description: When the operator started the job.
+                description: When the operator started the job, or last resumed it.
                 format: date-time
                 type: string
               weightChecksums:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what the cluster tests lack: Kubernetes, etcd and Helm into .tools/ with micromamba and, when run as root,
-# the Debian packages that nodes and images need. It changes nothing when all is there, and never calls sudo.
+# Installs what the cluster tests lack: Kubernetes, etcd, Helm and SeaweedFS into .tools/ with micromamba and, when run
+# as root, the Debian packages that they need. It changes nothing when all is there, and never calls sudo.
 #
 # What it cannot install, it names. That is a failure only with CI=true: elsewhere the tests that need it say that
 # they are skipped.
@@ -13,11 +13,12 @@ KUBERNETES=1.34
 if type -P micromamba >/dev/null; then KUBECTL=.tools/bin/kubectl; else KUBECTL=kubectl; fi
 
 # Each entry is a program and the package that has it.
-CONDA=(etcd:etcd helm:kubernetes-helm "$KUBECTL:kubernetes-client=$KUBERNETES" "kube-apiserver:kubernetes-server=$KUBERNETES")
+CONDA=(etcd:etcd helm:kubernetes-helm weed:seaweedfs
+  "$KUBECTL:kubernetes-client=$KUBERNETES" "kube-apiserver:kubernetes-server=$KUBERNETES")
 CONDA_FOR_NODES=(coredns:coredns "kubelet:kubernetes-node=$KUBERNETES" "kube-scheduler:kubernetes-server=$KUBERNETES")
-DEBIAN=(openssl:openssl setpriv:util-linux)
-DEBIAN_FOR_NODES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins ip:iproute2
-  iptables:iptables conntrack:conntrack buildah:buildah mmdebstrap:mmdebstrap)
+DEBIAN=(openssl:openssl setpriv:util-linux ip:iproute2 iptables:iptables)
+DEBIAN_FOR_NODES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
+  conntrack:conntrack buildah:buildah mmdebstrap:mmdebstrap)
 
 missing() {
   local entry

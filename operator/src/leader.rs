@@ -69,7 +69,7 @@ impl Election {
             if lease.spec.get_or_insert_default().holder_identity.take_if(|holder| *holder == self.identity).is_some() {
                 self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
             }
-            kube::Result::Ok(())
+            Ok::<_, kube::Error>(())
         };
         timeout(PERIOD, release).await.ok();
     }

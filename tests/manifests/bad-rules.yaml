@@ -670,3 +670,73 @@ spec:
   environment: {id: CartPole-v1}
   stop: {envSteps: 1000}
   model: {encoderFile: e.pt, activation: relu}
+---
+# field: spec.storage.uri
+# says: remove one of the two
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  storage: {uri: "s3://runs", claimName: runs}
+---
+# field: spec.storage.uri
+# says: credentials go in storage.secretName
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  storage: {uri: "s3://key:secret@runs"}
+---
+# field: spec.storage.uri
+# says: is not a place for checkpoints
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  storage: {uri: /mnt/runs}
+---
+# field: spec.storage.claimName
+# says: is not the name of a PersistentVolumeClaim
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  storage: {claimName: My_Runs}
+---
+# field: spec.storage.secretName
+# says: is not the name of a Secret
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  storage: {uri: "s3://runs", secretName: ""}
+---
+# field: spec.files.configMap
+# says: is not the name of a ConfigMap
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  files: {configMap: a/b}
+---
+# field: spec.model.initFrom
+# says: is not a place with checkpoints
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  model: {initFrom: "ftp://runs/a"}

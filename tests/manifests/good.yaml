@@ -219,3 +219,16 @@ spec:
   learners: {gpus: 2, nccl: {NCCL_DEBUG: null}}
   training: {gpuIndices: [1], precision: tf32}
   actors: {gpus: 1}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: stored}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  model: {initFrom: teacher}
+  storage: {uri: "gs://runs/a team", secretName: keys, checkpointSeconds: 0.5, keepLast: 1}
+  backoffLimit: 0
+  progressDeadlineSeconds: 60
+  activeDeadlineSeconds: 3600
+  ttlSecondsAfterFinished: 0

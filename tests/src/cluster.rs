@@ -15,6 +15,7 @@
 mod job;
 mod keeper;
 mod namespace;
+mod release;
 
 use std::{
     env,
@@ -29,6 +30,7 @@ use std::{
 pub use job::Job;
 use keeper::{Keeper, Tier};
 pub use namespace::Namespace;
+pub use release::{RELEASE, timeout};
 use tempfile::TempDir;
 
 /// Names the kubeconfig of an existing cluster for the tests with real pods.
@@ -74,9 +76,7 @@ impl Cluster {
                 Tier::ControlPlane => format!("the tests on a real API server cannot run: {why}"),
                 Tier::Nodes => format!("the tests with real pods cannot run: {why}. Or set {KUBECONFIG_VAR}"),
             };
-            assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{notice}");
-            // The test runner would hide what `eprintln!` prints.
-            writeln!(io::stderr(), "\nSKIPPED: {notice} (see docs/testing.md)").expect("standard error is open");
+            skip(&notice);
             return None;
         }
         let keeper = Keeper::start(tier);
@@ -135,6 +135,15 @@ impl Cluster {
         Namespace::create(self, prefix)
     }
 
+    /// Takes down a node's link, or brings it back. Gives `false` on a named cluster, whose network is not ours.
+    pub fn set_link(&self, node: &str, up: bool) -> bool {
+        let is_ours = matches!(self.source, Source::Started(_));
+        if is_ours {
+            succeed(self.command("ip").args(["link", "set", node, if up { "up" } else { "down" }]));
+        }
+        is_ours
+    }
+
     /// Packs the built binaries into images, if they have changed, and imports those into every node. A named
     /// cluster must have them already.
     pub fn load_images(&self) {
@@ -145,6 +154,13 @@ impl Cluster {
             );
         }
     }
+}
+
+/// Says why some tests cannot run, which with `CI=true` is a failure.
+pub fn skip(notice: &str) {
+    assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{notice}");
+    // The test runner would hide what `eprintln!` prints.
+    writeln!(io::stderr(), "\nSKIPPED: {notice} (see docs/testing.md)").expect("standard error is open");
 }
 
 /// Polls until `probe` gives a value.
@@ -166,13 +182,13 @@ pub fn repository() -> &'static Path {
 }
 
 /// `PATH`, led by the programs that `scripts/cluster-tools.sh` installs.
-fn search_path() -> OsString {
+pub(crate) fn search_path() -> OsString {
     let inherited = env::var_os("PATH").unwrap_or_default();
     env::join_paths([repository().join(".tools/bin")].into_iter().chain(env::split_paths(&inherited)))
         .expect("the repository's path has no colon")
 }
 
-fn run(command: &mut Command, input: &str) -> Result<String, String> {
+pub(crate) fn run(command: &mut Command, input: &str) -> Result<String, String> {
     let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = started.unwrap_or_else(|error| panic!("could not start {:?}: {error}", command.get_program()));
     let mut stdin = child.stdin.take().expect("standard input is piped");
@@ -186,7 +202,7 @@ fn run(command: &mut Command, input: &str) -> Result<String, String> {
 }
 
 #[track_caller]
-fn succeed(command: &mut Command) -> String {
+pub fn succeed(command: &mut Command) -> String {
     match run(command, "") {
         Ok(output) => output,
         Err(error) => {

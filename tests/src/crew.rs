@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     net::{Ipv4Addr, SocketAddr},
     os::fd::OwnedFd,
+    path::Path,
     process::{Child, Command},
 };
 
@@ -28,12 +29,13 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::{
     cluster::eventually,
-    local::{binary, rljob},
+    local::{Process, binary, rljob},
 };
 
 pub const TOKEN: &str = "a-token-for-tests";
 
-/// The workers of a CartPole job with no limit, named as in `actor-0`. Dropping it kills them.
+/// The workers of a CartPole job with no limit, named as in `actor-0` or, to tell attempts apart, `actor-0-old`.
+/// Dropping it kills them.
 pub struct Crew {
     pub runtime: Runtime,
     plan: Plan,
@@ -70,8 +72,8 @@ impl Crew {
     }
 
     pub fn start_with(&mut self, worker: &str, edit: impl FnOnce(&mut WorkerConfig)) {
-        let (role, index) = worker.split_once('-').expect("a role and an index");
-        let starts = self.starts.entry(worker.into()).or_default();
+        let [role, index, ..] = worker.split('-').collect::<Vec<_>>()[..] else { panic!("a role and an index") };
+        let starts = self.starts.entry(format!("{role}-{index}")).or_default();
         let (attempt, output) = (std::mem::replace(starts, *starts + 1), self.scratch.path().to_str());
         let launch =
             Launch { job: "crew", uid: "1", output, learners: &self.addresses, index: index.parse().unwrap(), attempt };
@@ -95,6 +97,15 @@ impl Crew {
     pub fn limit_memory(&self, worker: &str, bytes: u64) {
         let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
         prlimit(Some(Pid::from_child(&self.children[worker])), Resource::Data, limit).unwrap();
+    }
+
+    pub fn process(&self, worker: &str) -> Process {
+        Process::find(self.children[worker].id()).expect("it has not been waited for")
+    }
+
+    /// The job's run folder.
+    pub fn folder(&self) -> &Path {
+        self.scratch.path()
     }
 
     pub fn kill(&mut self, worker: &str) {

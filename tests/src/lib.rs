@@ -5,3 +5,5 @@ pub mod crew;
 pub mod local;
 pub mod manifests;
 pub mod operator;
+pub mod sandbox;
+pub mod soak;

@@ -16,6 +16,7 @@ use std::{
 };
 
 pub use process::Process;
+use rljob_checkpoint::{Checkpoint, Files};
 pub use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -41,7 +42,33 @@ pub fn rljob() -> Command {
 /// One `rljob run`. Dropping it kills the run and deletes its folder.
 pub struct Run {
     child: Child,
+    manifest: PathBuf,
     scratch: TempDir,
+}
+
+fn spawn(mut rljob: Command, manifest: &Path, settings: &[&str], scratch: &Path) -> Child {
+    let console = File::create(scratch.join("console")).expect("a temporary file");
+    rljob.arg("run").arg(manifest).arg("--output").arg(scratch.join("run"));
+    rljob.args(settings.iter().flat_map(|setting| ["--set", setting]));
+    rljob.stdin(Stdio::null()).stdout(console.try_clone().expect("a second handle")).stderr(console);
+    rljob.spawn().expect("rljob starts")
+}
+
+/// The folders of the whole checkpoints in a run's folder, oldest first.
+pub fn checkpoints(run: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(run.join("checkpoints")).into_iter().flatten().flatten();
+    let whole = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut folders: Vec<_> = whole.map(|entry| entry.path()).collect();
+    folders.sort();
+    folders
+}
+
+/// Reads one checkpoint as a learner would, and fails the test if it is damaged.
+#[track_caller]
+pub fn read_checkpoint(folder: &Path) -> Checkpoint {
+    let read = |name| fs::read(folder.join(name)).unwrap_or_else(|error| panic!("{folder:?} {name}: {error}"));
+    let files = Files(Files::NAMES.map(|name| read(name).into()));
+    files.verify(&read("manifest.json")).unwrap_or_else(|error| panic!("{folder:?}: {error}"))
 }
 
 impl Run {
@@ -51,13 +78,45 @@ impl Run {
     }
 
     /// As [`Self::start`], with an `rljob` command whose variables or location the test has chosen.
-    pub fn start_with(mut rljob: Command, manifest: impl AsRef<Path>, settings: &[&str]) -> Self {
-        let scratch = TempDir::new().expect("a temporary folder");
-        let console = File::create(scratch.path().join("console")).expect("a temporary file");
-        rljob.arg("run").arg(repository().join(manifest)).arg("--output").arg(scratch.path().join("run"));
-        rljob.args(settings.iter().flat_map(|setting| ["--set", setting]));
-        rljob.stdin(Stdio::null()).stdout(console.try_clone().expect("a second handle")).stderr(console);
-        Self { child: rljob.spawn().expect("rljob starts"), scratch }
+    pub fn start_with(rljob: Command, manifest: impl AsRef<Path>, settings: &[&str]) -> Self {
+        let (scratch, manifest) = (TempDir::new().expect("a temporary folder"), repository().join(manifest));
+        Self { child: spawn(rljob, &manifest, settings, scratch.path()), manifest, scratch }
+    }
+
+    /// Runs the manifest again in the same folder, once the last run has ended.
+    pub fn resume(&mut self, settings: &[&str]) -> &mut Self {
+        self.wait();
+        self.child = spawn(rljob(), &self.manifest, settings, self.scratch.path());
+        self
+    }
+
+    /// The folders of the whole checkpoints, oldest first.
+    pub fn checkpoints(&self) -> Vec<PathBuf> {
+        checkpoints(&self.folder())
+    }
+
+    /// Waits until it has printed these words.
+    #[track_caller]
+    pub fn await_console(&mut self, words: &str) {
+        eventually(&format!("rljob to print {words:?}"), || {
+            let (has_ended, console) = (self.status().is_some(), self.console());
+            assert!(console.contains(words) || !has_ended, "the run ended without {words:?}:\n{console}");
+            console.contains(words).then_some(())
+        });
+    }
+
+    /// Waits for updates that are all made after this call. Gives the last line of metrics.
+    #[track_caller]
+    pub fn await_fresh_updates(&mut self) -> Value {
+        let seen = self.metrics().len();
+        eventually("fresh updates", || {
+            assert!(self.status().is_none(), "the run ended early:\n{}", self.console());
+            let lines = self.metrics().split_off(seen);
+            lines
+                .windows(2)
+                .find(|pair| pair[0]["updates"].as_u64() < pair[1]["updates"].as_u64())
+                .map(|it| it[1].clone())
+        })
     }
 
     /// The run folder.
@@ -143,6 +202,13 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.console());
+            for worker in ["learner-0", "learner-1", "learner-2", "actor-0"] {
+                let log = self.log(worker);
+                log.lines().skip(log.lines().count().saturating_sub(15)).for_each(|line| eprintln!("{worker} {line}"));
+            }
+        }
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -5,6 +5,7 @@ mod learner;
 
 use std::{
     fs::{self, File},
+    path::PathBuf,
     process::{Child, Stdio},
     sync::mpsc,
     thread,
@@ -13,7 +14,10 @@ use std::{
 use serde_json::{Value, json};
 
 pub use self::{kubelet::Kubelet, learner::Learner};
-use crate::{cluster::Cluster, local::binary};
+use crate::{
+    cluster::Cluster,
+    local::{Process, binary},
+};
 
 /// The service account that the chart makes, in the namespace `default`.
 pub const ACCOUNT: &str = "rljob-operator";
@@ -29,29 +33,46 @@ pub fn cluster_with_chart() -> Option<Cluster> {
 /// A running operator that has only the rights that the chart gives. Dropping it is a `kill -9`.
 pub struct Operator {
     process: Child,
+    log: PathBuf,
     _parent: mpsc::Sender<()>,
 }
 
 impl Operator {
     /// Its trainer images are `REPOSITORY:cpu` and `REPOSITORY:cuda`.
     pub fn start(cluster: &Cluster, repository: &str) -> Self {
+        Self::start_with(cluster, repository, &[])
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).expect("its log is text")
+    }
+
+    pub fn process(&self) -> Process {
+        Process::find(self.process.id()).expect("it has not been waited for")
+    }
+
+    pub fn start_with(cluster: &Cluster, repository: &str, args: &[&str]) -> Self {
         let config = cluster.kubectl(&["config", "view", "--flatten", "-o=json"]);
         let mut config: Value = serde_json::from_str(&config).expect("kubectl prints JSON");
         config["users"][0]["user"] = json!({"token": cluster.kubectl(&["create", "token", ACCOUNT]).trim()});
-        let kubeconfig = cluster.folder().join("operator.kubeconfig");
+        let kubeconfig = cluster.folder().join(format!("{repository}.kubeconfig"));
         fs::write(&kubeconfig, config.to_string()).expect("the cluster's folder is writable");
 
         let mut command = cluster.command("setpriv");
         command.args(["--pdeathsig", "KILL"]).arg(binary("rljob-operator")).env("KUBECONFIG", kubeconfig);
         command.args([format!("--trainer-image={repository}:cpu"), format!("--trainer-cuda-image={repository}:cuda")]);
-        command.args(["--progress-seconds=1", "--health-port=0"]).env_remove("RUST_LOG");
-        let log = File::create(cluster.folder().join("operator.log")).expect("the cluster's folder is writable");
-        command.stdin(Stdio::null()).stdout(log);
+        command.args(["--progress-seconds=1", "--health-port=0"]).args(args).env_remove("RUST_LOG");
+        let log = cluster.folder().join(format!("{repository}.log"));
+        command.stdin(Stdio::null()).stdout(File::create(&log).expect("the cluster's folder is writable"));
 
         // The death signal comes when the thread that started a process ends, and a test's thread may end first.
         let ((started, process), (parent, dropped)) = (mpsc::channel(), mpsc::channel());
         thread::spawn(move || started.send(command.spawn()).map(|()| dropped.recv()).is_ok());
-        Self { process: process.recv().expect("the thread reports").expect("the operator starts"), _parent: parent }
+        Self {
+            process: process.recv().expect("the thread reports").expect("the operator starts"),
+            log,
+            _parent: parent,
+        }
     }
 }
 

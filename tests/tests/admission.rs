@@ -67,6 +67,8 @@ fn accepts_edits_to_the_actor_count_and_the_limits() {
         json!({"training": training, "learners": {"template": template}, "actors": {"template": template}}),
     );
     edit(&namespace, &json!({"actors": {"replicas": 0}, "stop": {"envSteps": null, "meanReturn": 10}})).unwrap();
+    let limits = ["backoffLimit", "progressDeadlineSeconds", "activeDeadlineSeconds", "ttlSecondsAfterFinished"];
+    limits.into_iter().for_each(|limit| _ = edit(&namespace, &json!({limit: 9, "suspend": true})).unwrap());
     let spec = &namespace.get("rljob/job")["spec"];
     assert_eq!((&spec["stop"], &spec["actors"]["replicas"]), (&json!({"meanReturn": 10}), &json!(0)));
 }
@@ -86,6 +88,7 @@ fn rejects_every_other_edit() {
         ("learners", json!({"learners": template("b")})),
         ("inference", json!({"inference": {"location": "actor"}})),
         ("actors.envsPerActor", json!({"actors": {"envsPerActor": 4}})),
+        ("storage", json!({"storage": {"keepLast": 4}})),
         ("actors.groups", json!({"actors": {"groups": 1}})),
         ("actors.template", json!({"actors": template("b")})),
         ("actors.template", json!({"actors": {"template": null}})),

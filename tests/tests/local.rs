@@ -93,11 +93,11 @@ fn a_killed_actor_is_restarted_and_training_goes_on() {
 }
 
 #[test]
-fn a_killed_learner_is_named_as_the_cause() {
-    let (mut run, processes) = endless(&["learners.replicas=2"]);
+fn a_killed_learner_that_has_no_retry_left_is_named_as_the_cause() {
+    let (mut run, processes) = endless(&["learners.replicas=2", "backoffLimit=0"]);
     run.worker("learner", 1).unwrap().signal(Signal::KILL);
     let summary = run.fail();
-    assert!(summary["message"].as_str().unwrap().starts_with("learner-1: was killed by SIGKILL"), "{summary}");
+    assert!(summary["message"].as_str().unwrap().contains("allows: learner-1: was killed by SIGKILL"), "{summary}");
     assert!(summary["updates"].as_u64().unwrap() > 0);
     assert_eq!(survivors(&processes), [] as [&Process; 0]);
 }

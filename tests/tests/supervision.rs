@@ -73,18 +73,29 @@ fn completes_when_every_learner_has_and_joins_their_checksums_in_order() {
 }
 
 #[test]
-fn reports_the_cause_rather_than_the_learner_that_noticed_first() {
-    let lost = ends(Outcome::failure(Outcome::PEER_LOST, "a peer went away", true));
-    let stage = Stage::new(&in_turn(&lost, &ends(Outcome::failure("NonFiniteLoss", "it diverged", false))), IDLE);
-    let summary = stage.run(&["learners.replicas=2"]).fail();
+fn a_learner_that_a_retry_cannot_help_fails_the_job_while_another_is_retried() {
+    let lost = format!("[ -e lost ] && {IDLE}; touch lost; {}", ends(Outcome::failure(Outcome::PEER_LOST, "", true)));
+    let fatal = ends(Outcome::failure("NonFiniteLoss", "it diverged", false));
+    let script = format!(
+        "case $RLJOB_OUTCOME_FILE in *learner-1*) {lost};; esac; until [ -e lost ]; do sleep 0.01; done; {fatal}"
+    );
+    let summary = Stage::new(&script, IDLE).run(&["learners.replicas=2"]).fail();
     assert_eq!(json!([summary["reason"], summary["message"]]), json!(["NonFiniteLoss", "learner-0: it diverged"]));
+}
+
+#[test]
+fn interruptions_use_up_no_retries() {
+    let interrupted = ends(Outcome::failure(Outcome::INTERRUPTED, "a signal", true));
+    let script =
+        format!("echo >> starts; if [ $(wc -l < starts) -le 5 ]; then {interrupted}; fi; {}", succeeds(&["a"]));
+    Stage::new(&script, IDLE).run(&["backoffLimit=0"]).complete();
 }
 
 #[test]
 fn a_learner_with_no_last_word_fails_the_job_with_its_status_and_log() {
     for code in [0, 3] {
         let stage = Stage::new(&format!("seq 1000; printf '\\033[2Jno libtorch'; exit {code}"), IDLE);
-        let mut run = stage.run(&[]);
+        let mut run = stage.run(&["backoffLimit=0"]);
         let message = run.fail()["message"].as_str().unwrap().to_owned();
         assert!(message.contains(&format!("exit status: {code}")) && message.ends_with("no libtorch"), "{message}");
         assert!(!message.contains("\n990\n"), "{message}");
@@ -104,8 +115,8 @@ fn an_actor_that_a_retry_cannot_help_fails_the_job() {
 fn an_actor_that_keeps_crashing_is_retried_a_bounded_number_of_times() {
     let stage = Stage::new(IDLE, "echo \"$RLJOB_CONFIG\" | grep -o '\"attempt\":[0-9]*'; exit 1");
     let mut run = stage.run(&["actors.replicas=1"]);
-    assert_eq!(run.fail()["reason"], "ActorKeepsFailing");
-    assert_eq!(run.log("actor-0"), (0..8).map(|attempt| format!("\"attempt\":{attempt}\n")).collect::<String>());
+    assert_eq!(run.fail()["reason"], "BackoffLimitExceeded");
+    assert_eq!(run.log("actor-0"), (0..7).map(|attempt| format!("\"attempt\":{attempt}\n")).collect::<String>());
 }
 
 #[test]

@@ -101,7 +101,7 @@ fn a_model_that_does_not_fit_fails_at_start_up_wherever_it_infers() {
 
 #[test]
 fn the_death_of_a_further_rank_is_named_as_the_cause() {
-    let mut run = start(&["learners.cpuRanks=2", "stop.meanReturn=1e9"]);
+    let mut run = start(&["learners.cpuRanks=2", "stop.meanReturn=1e9", "backoffLimit=0"]);
     run.await_steps_beyond(0);
     run.worker("learner", 0).unwrap().children()[0].signal(Signal::KILL);
     let summary = run.fail();

@@ -3,8 +3,9 @@
 use futures::{StreamExt, stream};
 use rljob_crds::worker::{Device, Role};
 use rljob_proto::v1::{
-    FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Hello, SetRequest, Step, acting_client::ActingClient,
-    control_client::ControlClient, from_actor::Message, rendezvous_client::RendezvousClient,
+    Attendance, FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Hello, Limits, News, SetRequest, Step,
+    acting_client::ActingClient, attendance::Standing, control_client::ControlClient, from_actor::Message,
+    rendezvous_client::RendezvousClient,
 };
 use rljob_tests::crew::{Crew, TOKEN};
 use tonic::Code;
@@ -84,12 +85,16 @@ fn every_service_refuses_another_jobs_token() {
     let refusals = crew.runtime.block_on(async {
         [
             ControlClient::new(other()).get_progress(GetProgressRequest {}).await.err(),
+            ControlClient::new(other()).set_limits(Limits::default()).await.err(),
+            RendezvousClient::new(other()).attend(Attendance::default()).await.err(),
+            RendezvousClient::new(other()).set(SetRequest::default()).await.err(),
+            ActingClient::new(other()).tell(News::default()).await.err(),
             RendezvousClient::new(other()).get(GetRequest::default()).await.err(),
             ActingClient::new(other()).get_weights(GetWeightsRequest {}).await.err(),
             ActingClient::new(other()).session(stream::empty()).await.err(),
         ]
     });
-    assert_eq!(refusals.map(|status| status.map(|status| status.code())), [Some(Code::Unauthenticated); 4]);
+    assert_eq!(refusals.map(|status| status.map(|status| status.code())), [Some(Code::Unauthenticated); 8]);
 }
 
 #[test]
@@ -110,6 +115,36 @@ fn an_actor_that_does_not_fit_is_refused_and_training_goes_on() {
         let answer = crew.runtime.block_on(async { acting.session(messages).await?.into_inner().message().await });
         assert_eq!(answer.unwrap_err().code(), Code::InvalidArgument);
     }
+    crew.await_updates(20);
+}
+
+#[test]
+fn oversized_and_malformed_messages_get_an_error_and_training_goes_on() {
+    let mut crew = Crew::new(&[]);
+    crew.start("learner-0");
+    crew.start("actor-0");
+    crew.await_updates(1);
+    let codes = crew.runtime.block_on(async {
+        let step = Step { observations: vec![0; rljob_proto::MAX_MESSAGE_BYTES].into(), ..Step::default() };
+        let messages = stream::iter([FromActor { message: Some(Message::Step(step)) }]).chain(stream::pending());
+        let session =
+            async { ActingClient::new(crew.connect(TOKEN)).session(messages).await?.into_inner().message().await };
+        let mut rendezvous = RendezvousClient::new(crew.connect(TOKEN));
+        let mut raw = tonic::client::Grpc::new(crew.connect(TOKEN));
+        raw.ready().await.unwrap();
+        // Its first field has another type than that of the limits.
+        let misfit = tonic::Request::new(SetRequest { key: "text".into(), ..SetRequest::default() });
+        let (path, codec) =
+            ("/rljob.v1.Control/SetLimits".parse().unwrap(), tonic_prost::ProstCodec::<_, Limits>::default());
+        [
+            session.await.err(),
+            rendezvous.set(SetRequest { value: vec![0; 5 << 20].into(), ..SetRequest::default() }).await.err(),
+            rendezvous.attend(Attendance { rank: u32::MAX, ..Attendance::default() }).await.err(),
+            raw.unary(misfit, path, codec).await.err(),
+        ]
+    });
+    let expected = [Code::OutOfRange, Code::OutOfRange, Code::InvalidArgument, Code::Internal];
+    assert_eq!(codes.map(|status| status.map(|status| status.code())), expected.map(Some));
     crew.await_updates(20);
 }
 
@@ -154,8 +189,9 @@ fn a_peer_that_has_joined_but_cannot_be_reached_is_named() {
     let mut crew = Crew::new(&["learners.replicas=2"]);
     crew.start("learner-0");
     // The second learner's socket refuses connections until that learner starts.
-    let word = SetRequest { key: "present/1".into(), value: crew.address(1).to_owned().into() };
-    crew.runtime.block_on(RendezvousClient::new(crew.connect(TOKEN)).set(word)).unwrap();
+    let (door, standing) = (crew.address(1).to_owned(), Standing::Waiting.into());
+    let word = Attendance { rank: 1, attempts: vec![0, 0], standing, door, ..Attendance::default() };
+    crew.runtime.block_on(RendezvousClient::new(crew.connect(TOKEN)).attend(word)).unwrap();
     crew.await_report("word of the peer", |report| report.waiting.contains("a connection to learner 1"));
     let (expected, outcome) =
         (format!("learner 1 cannot be reached at {}", crew.address(1)), crew.outcome("learner-0"));

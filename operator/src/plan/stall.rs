@@ -56,7 +56,6 @@ mod tests {
     use rljob_crds::reading::{Hold, Stage};
     use serde_json::json;
 
-    use super::*;
     use crate::testing::{Scene, progress, running, waiting};
 
     fn held(stage: Stage, learners: &[u32], actors: &[u32]) -> Scene {

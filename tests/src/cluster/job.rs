@@ -45,7 +45,36 @@ impl<'a> Job<'a> {
     }
 
     pub fn edit_stop(&self, stop: Value) {
-        self.namespace.patch(&self.object(), &json!({"spec": {"stop": stop}}));
+        self.edit(json!({"stop": stop}));
+    }
+
+    pub fn edit(&self, spec: Value) {
+        self.namespace.patch(&self.object(), &json!({"spec": spec}));
+    }
+
+    pub fn updates(&self) -> u64 {
+        self.status()["progress"]["updates"].as_u64().unwrap_or_default()
+    }
+
+    /// Waits until that many actors are ready, and then until training advances.
+    #[track_caller]
+    pub fn await_training(&self, actors: u32) -> u64 {
+        let updates = |status: &Value| status["progress"]["updates"].as_u64().unwrap_or_default();
+        let ready = self.await_status(&format!("{actors} actors are ready"), |it| it["actors"]["ready"] == actors);
+        updates(&self.await_status("training advances", |status| updates(status) > updates(&ready)))
+    }
+
+    /// Waits until training has advanced with learners that have been started again this often in all.
+    #[track_caller]
+    pub fn await_healing(&self, restarts: u64) -> u64 {
+        let healed = self.await_status("it heals", |it| it["progress"]["learnerRestarts"].as_u64() >= Some(restarts));
+        let updates = |status: &Value| status["progress"]["updates"].as_u64().unwrap_or_default();
+        updates(&self.await_status("training advances", |status| updates(status) > updates(&healed)))
+    }
+
+    pub fn event_reasons(&self) -> String {
+        let fields = "--field-selector=involvedObject.kind=RLJob";
+        self.namespace.kubectl(&["get", "events", fields, "-o=jsonpath={.items[*].reason}"])
     }
 
     /// Gives up at once if the job finishes in a status for which `holds` does not.
@@ -91,7 +120,7 @@ impl<'a> Job<'a> {
 
     /// All that the operator has made for the job.
     pub fn children(&self) -> Vec<Value> {
-        self.namespace.list("pods,services,secrets", &self.selector())
+        self.namespace.list("pods,services,secrets,networkpolicies", &self.selector())
     }
 
     fn selector(&self) -> String {

@@ -1,6 +1,6 @@
 //! The processes of a local run, as `/proc` shows them.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use rljob_crds::worker::{CONFIG_VAR, WorkerConfig};
 use rustix::process::{Pid, Signal, kill_process};
@@ -25,12 +25,18 @@ fn stat(id: u32) -> Option<Stat> {
 }
 
 impl Process {
-    pub(super) fn find(id: u32) -> Option<Self> {
+    pub fn find(id: u32) -> Option<Self> {
         stat(id).map(|stat| Self { id, start_time: stat.start_time })
     }
 
     pub fn is_alive(&self) -> bool {
         stat(self.id).is_some_and(|stat| stat.start_time == self.start_time && !stat.is_zombie)
+    }
+
+    /// Whether none of its threads can run.
+    pub fn is_stopped(&self) -> bool {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", self.id)).into_iter().flatten().flatten();
+        threads.all(|thread| fs::read_to_string(thread.path().join("stat")).map_or(true, |it| it.contains(") T ")))
     }
 
     pub fn children(&self) -> Vec<Self> {
@@ -58,8 +64,35 @@ impl Process {
 
     #[track_caller]
     pub fn signal(&self, signal: Signal) {
-        assert!(self.is_alive(), "process {} has ended", self.id);
-        kill_process(Pid::from_raw(self.id as i32).expect("an id is positive"), signal).expect("it is our process");
+        assert!(self.try_signal(signal), "process {} has ended", self.id);
+    }
+
+    pub fn try_signal(&self, signal: Signal) -> bool {
+        self.is_alive() && kill_process(Pid::from_raw(self.id as i32).expect("an id is positive"), signal).is_ok()
+    }
+
+    /// A number from its `status` file, such as `VmRSS` in KiB or `Threads`.
+    pub fn figure(&self, name: &str) -> u64 {
+        let status = self.strings("status").concat();
+        let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        line.and_then(|line| line.split_whitespace().next()?.parse().ok()).expect("the process is alive")
+    }
+
+    /// What its open files are.
+    pub fn files(&self) -> Vec<String> {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.id)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| Some(fs::read_link(entry.path()).ok()?.display().to_string())).collect()
+    }
+
+    /// The local ports of its TCP sockets.
+    pub fn ports(&self) -> BTreeSet<u16> {
+        let (files, table) = (self.files(), self.strings("net/tcp").concat());
+        let own = |line: &str| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let port = u16::from_str_radix(fields.get(1)?.split_once(':')?.1, 16).ok()?;
+            files.contains(&format!("socket:[{}]", fields.get(9)?)).then_some(port)
+        };
+        table.lines().filter_map(own).collect()
     }
 
     fn strings(&self, file: &str) -> Vec<String> {

@@ -50,7 +50,8 @@ impl Store {
             let objects = Arc::new(LocalFileSystem::new().with_fsync(true));
             return Ok(Self { location: location.into(), objects, root, folder: Some(folder) });
         }
-        // It fails only if a provider is installed already.
+        // It fails only if a provider is installed already. The operator uses this one too, and it needs no CMake.
+        #[expect(deprecated, reason = "it lacks post-quantum key exchange")]
         rustls::crypto::ring::default_provider().install_default().ok();
         // Callers retry for longer, and say why they do.
         let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };

@@ -1,5 +1,7 @@
 //! The operator on a real API server, under the chart's RBAC and the `restricted` Pod Security level.
 
+mod control;
+
 use std::sync::LazyLock;
 
 use rljob_crds::{
@@ -51,7 +53,7 @@ fn a_job_with_the_longest_name_gets_configured_pods_that_it_owns() {
 
     let owner = job.namespace.get(&job.object());
     let children = job.children();
-    assert_eq!(children.len(), 6);
+    assert_eq!(children.len(), 7);
     for object in &children {
         assert_eq!(object["metadata"]["ownerReferences"][0]["uid"], owner["metadata"]["uid"]);
     }
@@ -59,7 +61,7 @@ fn a_job_with_the_longest_name_gets_configured_pods_that_it_owns() {
 
     let secret = format!("secret/{name}-token");
     let token = job.namespace.kubectl(&["get", &secret, "-o=go-template={{.data.token | base64decode}}"]);
-    let log = std::fs::read_to_string(cluster.folder().join("operator.log")).unwrap();
+    let log = std::fs::read_to_string(cluster.folder().join("trainer.log")).unwrap();
     assert!(log.contains(&name) && !log.contains(&token));
     assert!(!job.namespace.kubectl(&["get", "rljobs,pods,events", "-o=json"]).contains(&token));
 }
@@ -220,12 +222,12 @@ fn a_job_takes_over_nothing_from_an_earlier_job_of_its_name() {
     let Some(cluster) = shared() else { return };
     let spec = json!({"actors": {"replicas": 0}});
     let job = Job::named(cluster, "again").submit(spec.clone());
-    Kubelet(&job).terminate("learner-0-0", 1, "the first job's failure");
-    job.await_condition("Failed", "True", "Crashed");
+    Kubelet(&job).exit("learner-0-0", &Outcome::failure("NoGpu", "the first job's failure", false));
+    job.await_condition("Failed", "True", "NoGpu");
     // No garbage collector runs here, so the first job's objects stay.
     job.namespace.kubectl(&["delete", &job.object()]);
     let job = job.submit(spec);
-    for leftover in ["services/again", "secrets/again-token", "pods/again-learner-0-0"] {
+    for leftover in ["services/again", "secrets/again-token", "networkpolicies/again", "pods/again-learner-0-0"] {
         eventually(leftover, || job.await_condition("Running", "False", "NameTaken").contains(leftover).then_some(()));
         job.namespace.kubectl(&["delete", leftover]);
     }
@@ -263,7 +265,7 @@ fn an_upgraded_operator_changes_no_running_job_and_notices_what_it_missed() {
     locked_out.scale(2);
     let _operator = Operator::start(&cluster, "new");
 
-    assert_eq!(lost.await_condition("Failed", "True", "LearnerLost"), "lost-learner-0-0: the pod is gone");
+    lost.await_pods(&["actor-0-0", "learner-0-1"]);
     locked_out.await_condition("WorkersReady", "False", "TokenLost");
     let edit = json!({"spec": {"actors": {"template": {"metadata": {"labels": {"team": "b"}}}}}}).to_string();
     let refusal = kept.namespace.try_kubectl(&["patch", &kept.object(), "--type=merge", "-p", &edit], "").unwrap_err();

@@ -1,34 +1,37 @@
 //! The chart, the images and real training on a cluster of two nodes, under the `restricted` Pod Security level.
 
-use std::{fs, sync::LazyLock};
+mod recovery;
 
-use rljob_tests::cluster::{Cluster, Job, PATIENCE, eventually, repository};
+use std::{
+    fs,
+    ops::Deref,
+    sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard},
+};
+
+use rljob_tests::cluster::{Cluster, Job, eventually, repository, timeout};
 use serde_json::{Value, json};
 
-const RELEASE: &str = "rljob-test";
 const TRAINER_IMAGE: &str = "localhost/rljob-trainer:dev";
 
-fn cluster() -> Option<&'static Cluster> {
-    static CLUSTER: LazyLock<Option<Cluster>> = LazyLock::new(|| Cluster::with_nodes().inspect(install));
-    CLUSTER.as_ref()
+static CLUSTER: LazyLock<Option<Cluster>> = LazyLock::new(Cluster::with_operator);
+/// A test that harms the cluster itself has it alone.
+static TURNS: RwLock<()> = RwLock::new(());
+
+struct Shared {
+    cluster: &'static Cluster,
+    _turn: RwLockReadGuard<'static, ()>,
 }
 
-fn install(cluster: &Cluster) {
-    cluster.load_images();
-    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": RELEASE, "labels": labels}});
-    cluster.try_kubectl(&["apply", "-f", "-"], &namespace.to_string()).unwrap();
-    // A named cluster may still have the release of an earlier run.
-    cluster.helm(&["uninstall", RELEASE, "-n", RELEASE, "--ignore-not-found", "--wait"]);
-    // The CPU image stands in for the CUDA one, which is too large to build for every run.
-    let values =
-        "--set=progressSeconds=1,trainerImage.cudaTag=dev,trainerImage.pullPolicy=Never,image.pullPolicy=Never";
-    cluster.helm(&["install", RELEASE, "charts/rljob", "-n", RELEASE, values, "--wait", &timeout()]);
-    cluster.await_crd();
+impl Deref for Shared {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        self.cluster
+    }
 }
 
-fn timeout() -> String {
-    format!("--timeout={}s", PATIENCE.as_secs())
+fn cluster() -> Option<Shared> {
+    Some(Shared { cluster: CLUSTER.as_ref()?, _turn: TURNS.read().unwrap_or_else(PoisonError::into_inner) })
 }
 
 fn with_trainer(mut container: Value) -> Value {
@@ -36,19 +39,12 @@ fn with_trainer(mut container: Value) -> Value {
     json!({"spec": {"containers": [container]}})
 }
 
-/// Waits until that many actors are ready, and then until training advances.
-fn await_training(job: &Job, actors: u32) {
-    let updates = |status: &Value| status["progress"]["updates"].as_u64().unwrap_or_default();
-    let ready = job.await_status(&format!("{actors} actors are ready"), |status| status["actors"]["ready"] == actors);
-    job.await_status("training advances", |status| updates(status) > updates(&ready));
-}
-
 #[test]
 fn two_learners_on_two_nodes_solve_cartpole_while_their_actors_are_scaled() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     let spec = json!({"learners": {"replicas": 2}, "actors": {"replicas": 3}});
     let job = Job::named(cluster, "cartpole").submit(spec);
-    await_training(&job, 3);
+    job.await_training(3);
     let learners = || {
         let pods = job.namespace.list("pods", "rljob.dev/role=learner");
         let facts = ["/spec/nodeName", "/metadata/uid", "/status/containerStatuses/0/containerID"];
@@ -58,10 +54,10 @@ fn two_learners_on_two_nodes_solve_cartpole_while_their_actors_are_scaled() {
     assert_ne!(before[0][0], before[1][0], "the learners share a node");
 
     job.scale(5);
-    await_training(&job, 5);
+    job.await_training(5);
     job.scale(2);
     job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0", "learner-1-0"]);
-    await_training(&job, 2);
+    job.await_training(2);
 
     // The job has had no reachable limit so far, so it could not finish before it was scaled.
     job.edit_stop(json!({"meanReturn": 475}));
@@ -77,14 +73,14 @@ fn two_learners_on_two_nodes_solve_cartpole_while_their_actors_are_scaled() {
     job.await_pods(&["learner-0-0", "learner-1-0"]);
     assert!(job.namespace.kubectl(&["logs", &job.pod("learner-1-0")]).contains("stop.meanReturn"));
 
-    assert_eq!(job.children().len(), 4);
+    assert_eq!(job.children().len(), 5);
     job.namespace.kubectl(&["delete", &job.object()]);
     eventually("the job's objects to go", || job.children().is_empty().then_some(()));
 }
 
 #[test]
 fn an_environment_from_a_config_map_trains_with_no_image_build() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     let job = Job::named(cluster, "courier");
     let example = repository().join("examples/custom-env").display().to_string();
     job.namespace.kubectl(&["apply", "-f", &format!("{example}/job.yaml")]);
@@ -98,14 +94,14 @@ fn an_environment_from_a_config_map_trains_with_no_image_build() {
 
 #[test]
 fn a_missing_package_fails_the_job_and_says_what_to_install() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     let job = Job::named(cluster, "pong").submit(json!({"environment": {"id": "ALE/Pong-v5"}}));
     assert!(job.await_condition("Failed", "True", "EnvironmentUnusable").contains("pip install ale-py"));
 }
 
 #[test]
 fn an_actor_has_python_its_cores_and_a_writable_home_as_any_user_on_a_read_only_image() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     let resources = json!({"requests": {"cpu": "100m"}, "limits": {"cpu": "2500m"}});
     let locked_down = json!({"readOnlyRootFilesystem": true, "runAsUser": 1234});
     let template = with_trainer(json!({"resources": resources, "securityContext": locked_down}));
@@ -121,7 +117,7 @@ fn an_actor_has_python_its_cores_and_a_writable_home_as_any_user_on_a_read_only_
 
 #[test]
 fn a_sidecar_is_stopped_when_its_learner_completes_and_the_logs_stay() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     let script = "trap exit TERM; sleep infinity & wait";
     let sidecar = json!({"name": "sidecar", "image": TRAINER_IMAGE, "command": ["sh", "-c", script]});
     let learners = json!({"cpuRanks": 2, "template": {"spec": {"containers": [sidecar]}}});
@@ -137,22 +133,8 @@ fn a_sidecar_is_stopped_when_its_learner_completes_and_the_logs_stay() {
 }
 
 #[test]
-fn losing_a_learner_fails_the_job_with_that_cause_and_not_its_peers() {
-    let Some(cluster) = cluster() else { return };
-    let job = Job::named(cluster, "lost").submit(json!({"learners": {"replicas": 2}, "actors": {"replicas": 0}}));
-    eventually("the learners to say that they wait for actors", || {
-        job.await_condition("Running", "False", "Waiting").contains("actor").then_some(())
-    });
-    job.namespace.kubectl(&["delete", &job.pod("learner-1-0")]);
-    assert!(job.await_condition("Failed", "True", "LearnerLost").starts_with("lost-learner-1-0: "));
-    let survivor = job.pod("learner-0-0");
-    job.namespace.await_object(&survivor, "its end", |pod| pod["status"]["phase"] == "Failed");
-    assert!(job.namespace.kubectl(&["logs", &survivor]).contains("waiting for"));
-}
-
-#[test]
 fn a_learner_with_no_gpu_says_so_in_the_status() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     // A kubelet ignores a resource that its node has never had, so this pod starts without the GPU that it asks for.
     let mut template = with_trainer(json!({"resources": {"limits": {"nvidia.com/absent": 1}}}));
     let nodes = cluster.kubectl(&["get", "nodes", "-o=jsonpath={.items[*].metadata.name}"]);
@@ -166,7 +148,7 @@ fn a_learner_with_no_gpu_says_so_in_the_status() {
 
 #[test]
 fn pods_go_where_the_gpus_that_they_ask_for_are_advertised() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     let nodes = cluster.kubectl(&["get", "nodes", "-l=!node-role.kubernetes.io/control-plane", "-o=name"]);
     let nodes: Vec<_> = nodes.lines().map(|node| node.trim_start_matches("node/")).collect();
     for (node, slices) in [(nodes[0], "0"), (nodes[1], "3")] {
@@ -195,7 +177,7 @@ fn pods_go_where_the_gpus_that_they_ask_for_are_advertised() {
 
 #[test]
 fn learners_on_their_hosts_network_find_each_other_and_report_their_bandwidth() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     let job = Job::named(cluster, "hosts");
     let label = "pod-security.kubernetes.io/enforce=privileged";
     cluster.kubectl(&["label", "--overwrite", "namespace", &job.namespace.name, label]);
@@ -208,7 +190,7 @@ fn learners_on_their_hosts_network_find_each_other_and_report_their_bandwidth() 
 
 #[test]
 fn scheduling_and_image_errors_reach_the_status() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     let large = Job::named(cluster, "large").submit(json!({"learners": {"gpus": 64}, "actors": {"replicas": 0}}));
     assert!(large.await_condition("Running", "False", "Unschedulable").contains("Insufficient nvidia.com/gpu"));
     let learners = json!({"template": with_trainer(json!({"image": "localhost/absent:1"}))});
@@ -218,7 +200,7 @@ fn scheduling_and_image_errors_reach_the_status() {
 
 #[test]
 fn a_horizontal_pod_autoscaler_scales_the_actors() {
-    let Some(cluster) = cluster() else { return };
+    let Some(cluster) = &cluster() else { return };
     // The pods only have to exist, so they are given no node.
     let nowhere = json!({"template": {"spec": {"nodeSelector": {"rljob.dev/absent": "true"}}}});
     let job = Job::named(cluster, "hpa").submit(json!({"learners": nowhere, "actors": nowhere}));

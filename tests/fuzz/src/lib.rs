@@ -1,0 +1,155 @@
+//! Feeds any bytes to the decoders of messages and the readers of checkpoints, none of which may panic.
+
+use bytes::Bytes;
+use prost::Message;
+use rljob_checkpoint::Files;
+use rljob_core::{
+    actions::ActionLayout,
+    env::Transitions,
+    recorder::Recorder,
+    seed::Key,
+    space::{Space, Spaces},
+    unrolls::{Shape, Unrolls},
+};
+use rljob_proto::{
+    chunks::{self, Assembler},
+    packing::{pack, unpack},
+    v1::{self, Delivery, FromActor, FromLearner, delivery::Content, from_actor, from_learner},
+};
+
+const SHAPE: Shape = Shape { length: 2, observation_bytes: 4, action_width: 1, state_size: 1 };
+
+macro_rules! stored {
+    ($name:literal) => {
+        include_bytes!(concat!("../../../trainer/checkpoint/tests/version-1/", $name))
+    };
+}
+const FILES: [&[u8]; 4] =
+    [stored!("weights.safetensors"), stored!("optimizer.safetensors"), stored!("state.json"), stored!("manifest.json")];
+
+/// The first byte chooses the reader. Gives `Some` if that accepts the rest.
+pub fn read(input: &[u8]) -> Option<()> {
+    let (kind, bytes) = input.split_first()?;
+    match usize::from(kind % 8) {
+        file @ 0..4 => checkpoint(file, bytes),
+        4 => from_actor(bytes),
+        5 => delivery(Delivery::decode(bytes).ok()?),
+        6 => from_learner(bytes),
+        _ => v1::Report::decode(bytes).ok()?.hold?.understood().map(drop),
+    }
+}
+
+/// With one file replaced. Checksums would stop nearly every input, so all but the manifest go round them.
+fn checkpoint(file: usize, bytes: &[u8]) -> Option<()> {
+    let mut files = Files([0, 1, 2].map(|index| Bytes::from_static(FILES[index])));
+    let Some(replaced) = files.0.get_mut(file) else { return files.verify(bytes).ok().map(drop) };
+    *replaced = Bytes::copy_from_slice(bytes);
+    let checkpoint = files.decode().ok()?;
+    use_spaces(&checkpoint.state.spaces);
+    checkpoint.state.counters.mean_return();
+    checkpoint.encode();
+    Some(())
+}
+
+fn use_spaces(spaces: &Spaces) {
+    std::hint::black_box((spaces.to_string(), spaces.observation.bytes(), ActionLayout::new(&spaces.action).width()));
+}
+
+fn from_actor(bytes: &[u8]) -> Option<()> {
+    match FromActor::decode(bytes).ok()?.message? {
+        from_actor::Message::Hello(hello) => use_spaces(&hello.spaces?.try_into().ok()?),
+        from_actor::Message::Step(step) => {
+            let keys = unpack(&step.keys).ok()?.into_iter().map(Key).collect();
+            let mut recorder = Recorder::new(SHAPE, keys, &step.observations, &unpack(&step.state).ok()?).ok()?;
+            let transitions = Transitions::try_from(step.transitions?).ok()?;
+            while recorder.remaining() > 0 {
+                recorder.observe(&step.observations, &transitions).ok()?;
+            }
+            use_unrolls(&recorder.finish());
+        }
+        from_actor::Message::Delivery(chunk) => delivery(Assembler::default().push(&chunk).ok()??)?,
+        from_actor::Message::Leave(_) => {}
+    }
+    Some(())
+}
+
+fn delivery(delivery: Delivery) -> Option<()> {
+    match delivery.content? {
+        Content::Unrolls(unrolls) => use_unrolls(&unrolls.unpack(SHAPE).ok()?),
+        Content::Gradient(gradient) => {
+            _ = (unpack::<f32>(&gradient.values).ok()?, unpack::<f64>(&gradient.returns).ok()?)
+        }
+    }
+    Some(())
+}
+
+/// As the queue and the ranks cut them up.
+fn use_unrolls(unrolls: &Unrolls) {
+    let mut batch = Unrolls::empty(SHAPE);
+    (0..unrolls.count()).for_each(|row| batch.extend(unrolls, row..row + 1));
+    std::hint::black_box(batch.slice(batch.count() / 2..batch.count()).present_versions().count());
+}
+
+fn from_learner(bytes: &[u8]) -> Option<()> {
+    let values = match FromLearner::decode(bytes).ok()?.message? {
+        from_learner::Message::Actions(actions) => actions.actions,
+        from_learner::Message::Weights(chunk) => Assembler::default().push::<v1::Weights>(&chunk).ok()??.values,
+        _ => return Some(()),
+    };
+    unpack::<f32>(&values).ok().map(drop)
+}
+
+/// Inputs that [`read`] accepts.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let acting = |message| FromActor { message: Some(message) }.encode_to_vec();
+    let observation = Space::Tuple(vec![Space::symmetric(&[1., 2.]), Space::Discrete(3)]);
+    let spaces = Some((&Spaces { observation, action: Space::MultiDiscrete(vec![2, 3]) }).into());
+    let transitions = v1::Transitions {
+        rewards: pack(&[1f32, 2.]),
+        endings: vec![0, 2].into(),
+        final_observations: vec![7; 4].into(),
+        returns: pack(&[3f64]),
+    };
+    let (observations, keys) = (vec![1; 8].into(), pack(&[1u64, 2]));
+    let step = v1::Step { observations, keys, transitions: Some(transitions), ..v1::Step::default() };
+    let delivery = Delivery { ticket: 1, content: Some(Content::Unrolls(Unrolls::zeroed(SHAPE, 2).into())) };
+    let weights = chunks::split(&v1::Weights { version: 1, values: pack(&[1f32]), generation: 1 }).remove(0);
+    let hold = Some(v1::Hold { stage: "Actors".into(), ..v1::Hold::default() });
+    let messages = [
+        (4, acting(from_actor::Message::Hello(v1::Hello { spaces, ..v1::Hello::default() }))),
+        (4, acting(from_actor::Message::Step(step))),
+        (4, acting(from_actor::Message::Delivery(chunks::split(&delivery).remove(0)))),
+        (5, delivery.encode_to_vec()),
+        (6, FromLearner { message: Some(from_learner::Message::Weights(weights)) }.encode_to_vec()),
+        (7, v1::Report { hold, ..v1::Report::default() }.encode_to_vec()),
+    ];
+    let files = (0..).zip(FILES.map(Vec::from));
+    files.chain(messages).map(|(kind, bytes)| [vec![kind], bytes].concat()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_seeds_are_accepted_and_no_mutation_of_them_panics() {
+        for (number, seed) in (0..).zip(seeds()) {
+            assert_eq!(read(&seed), Some(()), "seed {number}");
+            let (mut rng, mut refused) = (Key(number).rng(), 0);
+            for _ in 0..3000 {
+                let mut input = seed.clone();
+                for _ in 0..=rng.bits() % 3 {
+                    let place = 1 + rng.bits() as usize % (input.len() - 1).max(1);
+                    match rng.bits() % 4 {
+                        0 => input.insert(place, rng.bits() as u8),
+                        1 if input.len() > 2 => _ = input.remove(place),
+                        2 => input[place] ^= 1 << (rng.bits() % 8),
+                        _ => input[place] = [0, 0xff, b'9', 0x7f][rng.bits() as usize % 4],
+                    }
+                }
+                refused += u32::from(read(&input).is_none());
+            }
+            assert!(refused > 0, "seed {number}");
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Job control, storage and leader election.
+
+use rljob_crds::outcome::{Outcome, Saving};
+use rljob_tests::{
+    cluster::{Job, eventually},
+    operator::{Kubelet, Learner, Operator, cluster_with_chart},
+};
+use serde_json::json;
+
+use crate::{progress, shared};
+
+#[test]
+fn a_suspended_job_frees_its_pods_after_the_checkpoint_and_gets_new_ones() {
+    let Some(cluster) = shared() else { return };
+    let spec = json!({"storage": {"uri": "s3://runs", "secretName": "keys"}, "actors": {"replicas": 1}});
+    let job = Job::named(cluster, "pause").submit(spec);
+    let learner = Learner::start(&job, "learner-0-0");
+    learner.state().report.progress = Some(progress(7).into());
+    job.await_condition("Running", "True", "Training");
+    job.edit(json!({"suspend": true}));
+    eventually("the learner to hear of it", || learner.state().limits.filter(|limits| limits.suspend));
+    job.await_pods(&["actor-0-0", "learner-0-0"]);
+
+    let saving = Some(Saving { latest: Some("s3://runs/pause/7".into()), updates: Some(7), ..Saving::default() });
+    Kubelet(&job).exit("learner-0-0", &Outcome { saving, ..Outcome::failure(Outcome::SUSPENDED, "", true) });
+    assert_eq!(job.await_condition("Suspended", "True", "Suspended"), "it will resume from s3://runs/pause/7");
+    job.await_pods(&[]);
+    job.edit(json!({"suspend": false}));
+    job.await_pods(&["actor-0-1", "learner-0-1"]);
+    assert_eq!(job.status()["learners"]["failures"], 0);
+}
+
+#[test]
+fn a_job_fails_at_its_deadline_and_is_deleted_after_its_ttl() {
+    let Some(cluster) = shared() else { return };
+    let job = Job::named(cluster, "brief").submit(json!({"activeDeadlineSeconds": 1}));
+    job.await_condition("Failed", "True", "DeadlineExceeded");
+    assert!(job.await_event("Warning", "NoStorage").starts_with("the result will not outlive the job's pods"));
+    job.edit(json!({"ttlSecondsAfterFinished": 1}));
+    eventually("the job to go", || job.namespace.get(&job.object()).is_null().then_some(()));
+}
+
+#[test]
+fn a_stalled_job_names_what_it_waits_for_and_has_it_replaced() {
+    let Some(cluster) = shared() else { return };
+    let job = Job::named(cluster, "stuck").submit(json!({"progressDeadlineSeconds": 2}));
+    ["actor-0-0", "actor-1-0"].into_iter().for_each(|actor| Kubelet(&job).run(actor, None));
+    let learner = Learner::start(&job, "learner-0-0");
+    let (stage, what) = ("Actors".into(), "unrolls from actor 1".into());
+    learner.state().report.hold = Some(rljob_proto::v1::Hold { stage, what, learners: vec![], actors: vec![1] });
+    assert!(job.await_condition("Stalled", "True", "Actors").ends_with("waiting for unrolls from actor 1"));
+    job.await_pods(&["actor-0-0", "actor-1-1", "learner-0-0"]);
+}
+
+#[test]
+fn a_claim_that_is_missing_or_cannot_serve_the_learners_is_named() {
+    let Some(cluster) = shared() else { return };
+    let submit = |mode: Option<&str>| {
+        let job = Job::named(cluster, "claim");
+        if let Some(mode) = mode {
+            let spec = json!({"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}});
+            job.namespace.apply(
+                &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "runs"}, "spec": spec}),
+            );
+        }
+        job.submit(json!({"storage": {"claimName": "runs"}, "learners": {"replicas": 2}, "actors": {"replicas": 0}}))
+    };
+    let [missing, exclusive, one_host] = [None, Some("ReadWriteOncePod"), Some("ReadWriteOnce")].map(submit);
+    missing.await_condition("Running", "False", "ClaimNotFound");
+    assert!(exclusive.await_condition("Running", "False", "ClaimUnusable").contains("make it ReadWriteMany"));
+    assert!(one_host.await_condition("ClaimShared", "False", "ReadWriteOnce").contains("cannot serve several hosts"));
+    exclusive.await_pods(&[]);
+    one_host.await_pods(&["learner-0-0", "learner-1-0"]);
+}
+
+#[test]
+fn the_network_policy_admits_the_jobs_own_pods_and_the_charts_operator() {
+    let Some(cluster) = shared() else { return };
+    let job = Job::named(cluster, "fenced").submit(json!({}));
+    job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0"]);
+    let policy = job.namespace.get("networkpolicy/fenced")["spec"].take();
+    let selector = |of: &serde_json::Value| {
+        let labels = of["podSelector"]["matchLabels"].as_object().unwrap().iter();
+        labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap())).collect::<Vec<_>>().join(",")
+    };
+    let [own, operator] = &policy["ingress"].as_array().unwrap()[..] else { panic!("{policy}") };
+    assert!(selector(&policy) == selector(&own["from"][0]) && selector(&policy).contains("rljob.dev/uid="));
+    assert_eq!(job.namespace.list("pods", &selector(&policy)).len(), 3);
+    let visitor = &operator["from"][0];
+    assert_eq!(visitor["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"], "default");
+    assert!(cluster.kubectl(&["get", "deployments", "-o=name", "-l", &selector(visitor)]).contains("rljob-operator"));
+}
+
+#[test]
+fn of_two_operators_one_acts_and_the_other_takes_over_when_it_is_killed() {
+    let Some(cluster) = cluster_with_chart() else { return };
+    let start = |images| Operator::start_with(&cluster, images, &["--lease=rljob-operator"]);
+    let image = |name: &str| {
+        let job = Job::named(&cluster, name).submit(json!({"actors": {"replicas": 0}}));
+        job.await_pods(&["learner-0-0"]);
+        crate::trainer(&job, "learner-0-0")["image"].take()
+    };
+    let leader = start("first");
+    assert_eq!(image("before"), "first:cpu");
+    let follower = start("second");
+    eventually("the follower to stand by", || follower.log().contains("standing by").then_some(()));
+    assert!(image("beside") == "first:cpu" && !follower.log().contains("beside"));
+    drop(leader);
+    assert_eq!(image("after"), "second:cpu");
+}

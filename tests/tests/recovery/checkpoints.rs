@@ -1,0 +1,127 @@
+//! Stopping a run, and going on from its folder.
+
+use std::{fs, path::Path, process::Command};
+
+use rljob_tests::{
+    cluster::{repository, succeed},
+    local::{Run, Signal, read_checkpoint},
+};
+use serde_json::json;
+
+use crate::{CARTPOLE, training};
+
+fn trained(settings: &[&str]) -> Run {
+    let mut run = Run::start(CARTPOLE, &[&["stop={envSteps: 5120}", "actors.replicas=1"], settings].concat());
+    run.complete();
+    run
+}
+
+fn contents(folder: &Path) -> String {
+    succeed(Command::new("find").arg(folder).args(["-type", "f", "-exec", "sha256sum", "{}", "+"]))
+}
+
+#[test]
+fn an_interrupted_run_goes_on_from_its_last_update_on_any_number_of_ranks() {
+    let mut run = training(&["learners.replicas=2", "training.normalizeObservations=true"]);
+    run.process().signal(Signal::TERM);
+    run.wait();
+    let (first, lines) = (run.summary(), run.metrics().len());
+    let saved = read_checkpoint(&run.checkpoints().pop().unwrap()).state.counters;
+    assert!(Some(saved.updates) >= first["updates"].as_u64() && saved.mean_return().is_some(), "{first}");
+
+    let mut steps = saved.env_steps;
+    for (learners, ranks) in [(1, 1), (1, 3)] {
+        steps += 5120;
+        let own =
+            [format!("stop={{envSteps: {steps}}}"), format!("learners={{replicas: {learners}, cpuRanks: {ranks}}}")];
+        let summary = run.resume(&[&own[0], &own[1], "training.normalizeObservations=true"]).complete();
+        assert_eq!(json!([summary["envSteps"], summary["updates"]]), json!([steps, steps / 512]));
+        assert!(summary["seconds"].as_f64() > Some(saved.seconds) && run.console().contains("resumed from"));
+    }
+    assert!(run.metrics().len() > lines && run.metrics().iter().map(|line| line["updates"].as_u64()).is_sorted());
+}
+
+#[test]
+fn deterministic_runs_that_go_on_from_one_checkpoint_make_the_same_weights() {
+    let job = ["training.deterministic=true", "actors.replicas=1", "algorithm={ppo: {epochs: 2}}"];
+    let checksums = [(); 2].map(|()| {
+        let mut run = trained(&job);
+        let before = run.summary()["weightChecksums"].take();
+        // With no step left to take, it gives back what it was given.
+        assert_eq!(run.resume(&[&job[..], &["stop={envSteps: 1}"]].concat()).complete()["weightChecksums"], before);
+        let after = run.resume(&[&job[..], &["stop={envSteps: 12000}"]].concat()).complete()["weightChecksums"].take();
+        assert_ne!(after, before);
+        after
+    });
+    assert_eq!(checksums[0], checksums[1]);
+}
+
+#[test]
+fn a_damaged_checkpoint_gives_way_to_the_one_before_it_and_none_is_thrown_away() {
+    let mut run = trained(&[]);
+    run.resume(&["stop={envSteps: 10240}"]).complete();
+    let [older, newer] = run.checkpoints().try_into().unwrap();
+    let flip = |folder: &Path| {
+        let mut bytes = fs::read(folder.join("weights.safetensors")).unwrap();
+        *bytes.last_mut().unwrap() ^= 1;
+        fs::write(folder.join("weights.safetensors"), bytes).unwrap();
+    };
+    flip(&newer);
+    let summary = run.resume(&["stop={envSteps: 1}"]).complete();
+    assert_eq!(json!([summary["updates"], summary["checkpoint"]["resumedFrom"]]), json!([10, older]));
+    assert!(run.console().contains("is damaged (weights.safetensors: its checksum is wrong)"), "{}", run.console());
+
+    flip(&older);
+    assert_eq!(run.resume(&[]).wait().code(), Some(1));
+    assert!(run.console().contains("CheckpointsDamaged") && run.checkpoints() == [older, newer]);
+}
+
+#[test]
+fn a_checkpoint_of_another_model_is_refused_and_its_folder_stays_as_it_was() {
+    let mut run = trained(&[]);
+    let before = (contents(&run.folder().join("checkpoints")), run.summary(), run.metrics());
+    for (change, words) in [
+        ("model.hidden=[32]", "model.hidden was left out there, and is [32] here"),
+        ("environment.id=Acrobot-v1", "environment.id was \"CartPole-v1\" there"),
+    ] {
+        assert_eq!(run.resume(&[change]).wait().code(), Some(1));
+        assert!(run.console().contains("CheckpointMismatch") && run.console().contains(words), "{}", run.console());
+    }
+    assert_eq!((contents(&run.folder().join("checkpoints")), run.summary(), run.metrics()), before);
+}
+
+#[test]
+fn a_new_job_starts_from_anothers_weights_and_counts_from_nothing() {
+    let mut teacher = Run::start(CARTPOLE, &["stop.meanReturn=200"]);
+    teacher.complete();
+    let from = format!("model.initFrom={}", teacher.folder().display());
+    let pupil = trained(&[&from, "stop={envSteps: 20480}", "training.learningRate=1e-9"]).summary();
+    // Acting at random returns about 22.
+    assert!(pupil["updates"] == 40 && pupil["meanReturn"].as_f64() > Some(80.), "{pupil}");
+
+    let misfit = Run::start(CARTPOLE, &[&from, "environment.id=Acrobot-v1"]).fail();
+    assert!(misfit["message"].as_str().unwrap().contains("model.initFrom: "), "{misfit}");
+    let missing = Run::start(CARTPOLE, &[&format!("{from}/logs")]).fail();
+    assert!(missing["message"].as_str().unwrap().contains("there is no checkpoint in"), "{missing}");
+}
+
+#[test]
+fn a_checkpoint_of_format_version_1_still_resumes() {
+    let mut run = Run::start(CARTPOLE, &["actors.replicas=0"]);
+    run.wait();
+    let (stored, folder) = (repository().join("trainer/checkpoint/tests/version-1"), run.folder().join("checkpoints"));
+    fs::create_dir_all(&folder).unwrap();
+    succeed(Command::new("cp").arg("-r").arg(stored).arg(folder.join("0001-000000000010-0")));
+    let summary =
+        run.resume(&["model.hidden=[8]", "training.normalizeObservations=true", "stop={envSteps: 6144}"]).complete();
+    assert!(summary["updates"] == 12 && summary["checkpoint"]["resumedFrom"].is_string(), "{summary}");
+}
+
+#[test]
+fn the_safetensors_package_reads_a_checkpoint() {
+    let run = trained(&[]);
+    let script =
+        "import sys; from safetensors.numpy import load_file; print(load_file(sys.argv[1])['policy.weight'].shape)";
+    let mut python = Command::new(repository().join(".venv/bin/python"));
+    assert_eq!(succeed(python.args(["-c", script]).arg(run.checkpoints()[0].join("weights.safetensors"))), "(2, 64)\n");
+}

@@ -1,0 +1,135 @@
+//! Workers that die, freeze or leave.
+
+use rljob_crds::outcome::Outcome;
+use rljob_tests::{
+    cluster::eventually,
+    crew::Crew,
+    local::{Run, Signal, checkpoints, read_checkpoint},
+};
+
+use crate::training;
+
+#[track_caller]
+fn await_healing(run: &mut Run, restarts: u64) {
+    while run.await_fresh_updates()["learnerRestarts"].as_u64() < Some(restarts) {}
+}
+
+fn never_went_back(run: &Run) -> bool {
+    run.metrics().iter().map(|line| line["updates"].as_u64()).is_sorted()
+}
+
+#[test]
+fn each_learner_in_turn_is_killed_and_replaced_from_a_live_peer() {
+    for job in [&["learners.cpuRanks=2"][..], &["algorithm={ppo: {epochs: 1}}", "inference.location=actor"]] {
+        let mut run = training(&[job, &["learners.replicas=2"]].concat());
+        let actor = run.worker("actor", 0).unwrap();
+        for (restarts, index) in (1..).zip([0, 1]) {
+            let survivor = run.worker("learner", 1 - index).unwrap();
+            run.worker("learner", index).unwrap().signal(Signal::KILL);
+            await_healing(&mut run, restarts);
+            assert!(survivor.is_alive() && run.log(&format!("learner-{index}")).contains("adopted the state"));
+        }
+        assert!(never_went_back(&run) && actor.is_alive() && !run.console().contains("resumed from"));
+    }
+}
+
+#[test]
+fn the_only_learner_resumes_from_its_checkpoint() {
+    let mut run = training(&["storage.checkpointSeconds=0.5"]);
+    eventually("a checkpoint", || run.checkpoints().pop());
+    run.worker("learner", 0).unwrap().signal(Signal::KILL);
+    run.await_console("resumed from");
+    await_healing(&mut run, 1);
+}
+
+#[test]
+fn a_further_rank_that_dies_takes_its_learner_with_it_and_loses_no_update() {
+    let mut run = training(&["learners.cpuRanks=2"]);
+    run.worker("learner", 0).unwrap().children()[0].signal(Signal::KILL);
+    run.await_console("rank 1 ended with signal: 9");
+    await_healing(&mut run, 1);
+    assert!(never_went_back(&run));
+}
+
+#[test]
+fn a_frozen_learner_is_named_and_replaced() {
+    let mut run = training(&["learners.replicas=2", "progressDeadlineSeconds=12"]);
+    let survivor = run.worker("learner", 1).unwrap();
+    run.worker("learner", 0).unwrap().signal(Signal::STOP);
+    run.await_console("restarting learner-0: no ");
+    await_healing(&mut run, 1);
+    assert!(survivor.is_alive() && never_went_back(&run));
+}
+
+#[test]
+fn a_frozen_actor_is_named_and_replaced() {
+    let mut run = training(&["progressDeadlineSeconds=8"]);
+    let learner = run.worker("learner", 0).unwrap();
+    run.worker("actor", 0).unwrap().signal(Signal::STOP);
+    run.await_console(
+        "stalled (Actors): no update for 8 s (progressDeadlineSeconds): waiting for unrolls from actor 0",
+    );
+    run.await_fresh_updates();
+    assert!(learner.is_alive());
+}
+
+#[test]
+fn a_deterministic_job_outlives_an_actor_and_says_what_that_costs() {
+    let mut run = training(&["training.deterministic=true", "learners.replicas=2", "actors.replicas=2"]);
+    run.worker("actor", 1).unwrap().signal(Signal::KILL);
+    run.await_console("restarting actor-1");
+    run.await_fresh_updates();
+    assert!((run.log("learner-0") + &run.log("learner-1")).contains("cannot be repeated exactly"));
+}
+
+#[test]
+fn an_actor_that_is_removed_fills_its_grants_first() {
+    let mut crew = Crew::new(&[]);
+    ["learner-0", "actor-0"].into_iter().for_each(|worker| crew.start(worker));
+    crew.await_updates(3);
+    crew.process("actor-0").signal(Signal::TERM);
+    assert_eq!(crew.outcome("actor-0").reason, Outcome::INTERRUPTED);
+    crew.await_log("learner-0", "an actor left actor=0 unfilled_grants=0");
+}
+
+#[test]
+fn a_learner_that_comes_back_after_its_replacement_is_shut_out() {
+    let mut crew = Crew::new(&["learners.replicas=2"]);
+    ["learner-0", "learner-1-old", "actor-0"].into_iter().for_each(|worker| crew.start(worker));
+    crew.await_updates(3);
+    crew.process("learner-1-old").signal(Signal::STOP);
+    crew.start("learner-1");
+    crew.start("actor-1");
+    crew.await_log("learner-1", "adopted the state");
+    crew.process("learner-1-old").signal(Signal::CONT);
+    assert_eq!(crew.outcome("learner-1-old").reason, "Superseded");
+    crew.await_updates(60);
+    crew.limit_steps(1, 1);
+    assert_eq!(crew.outcome("learner-0").weight_checksums, crew.outcome("learner-1").weight_checksums);
+}
+
+#[test]
+fn an_only_learner_that_comes_back_writes_nothing_over_its_successors_work() {
+    let mut crew = Crew::new(&[]);
+    ["learner-0-old", "actor-0"].into_iter().for_each(|worker| crew.start(worker));
+    crew.await_updates(200);
+    let old = crew.process("learner-0-old");
+    old.signal(Signal::STOP);
+    crew.start("learner-0");
+    crew.start("actor-1");
+    crew.limit_steps(1, 1024);
+    let updates = crew.outcome("learner-0").progress.unwrap().updates;
+    old.signal(Signal::TERM);
+    old.signal(Signal::CONT);
+    assert!(!crew.outcome("learner-0-old").success);
+    let saved: Vec<_> =
+        checkpoints(crew.folder()).iter().map(|it| read_checkpoint(it).state.counters.updates).collect();
+    assert_eq!(saved, [updates]);
+}
+
+#[test]
+fn a_job_fails_at_its_active_deadline_with_a_checkpoint() {
+    let mut run = training(&["activeDeadlineSeconds=12"]);
+    let summary = run.fail();
+    assert!(summary["reason"] == "DeadlineExceeded" && summary["checkpoint"]["updates"].is_u64(), "{summary}");
+}

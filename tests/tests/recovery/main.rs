@@ -1,0 +1,23 @@
+//! Local jobs that lose their workers, their storage or their checkpoints.
+
+mod checkpoints;
+mod healing;
+mod stores;
+
+use rljob_tests::local::Run;
+
+const CARTPOLE: &str = "examples/cartpole.yaml";
+const ENDLESS: &str = "stop={seconds: 1e6}";
+
+/// A job that has begun to train, and goes on until it is stopped.
+fn training(settings: &[&str]) -> Run {
+    let mut run = Run::start(CARTPOLE, &[&[ENDLESS, "actors.replicas=1"], settings].concat());
+    run.await_steps_beyond(0);
+    run
+}
+
+#[test]
+fn a_short_soak_has_no_hang_no_divergence_and_no_damaged_checkpoint() {
+    let Some(record) = rljob_tests::soak::soak(1, 9) else { return };
+    assert!(record.faults.len() >= 7 && record.updates > 0, "{record:?}");
+}

@@ -1,0 +1,94 @@
+//! A disk that fills up, and a real S3 server that comes and goes.
+
+use std::{fs, io::Write, path::Path};
+
+use rljob_tests::{
+    cluster::eventually,
+    local::{Run, Signal, binary, checkpoints, read_checkpoint},
+    sandbox::{Daemon, Sandbox},
+};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{CARTPOLE, ENDLESS};
+
+const SECRET: &str = "a-secret-for-tests";
+
+#[test]
+fn a_full_disk_is_reported_and_retried_and_costs_no_checkpoint() {
+    let Some(sandbox) = Sandbox::new(&[]) else { return };
+    let mount = TempDir::new().unwrap();
+    let disk = sandbox.mount_disk(mount.path(), 4 << 20);
+    let storage = format!("storage={{uri: 'file://{}', checkpointSeconds: 0.5, keepLast: 1}}", mount.path().display());
+    let mut run =
+        Run::start_with(sandbox.command(binary("rljob")), CARTPOLE, &[ENDLESS, "actors.replicas=1", &storage]);
+    let saved = || checkpoints(&disk.join("cartpole"));
+    eventually("a checkpoint", || saved().pop());
+
+    // A checkpoint that is removed meanwhile makes room again.
+    let mut ballast = fs::File::create(disk.join("ballast")).unwrap();
+    eventually("word of the full disk", || {
+        while ballast.write_all(&[0; 4096]).is_ok() {}
+        run.console().contains("No space left on device").then_some(())
+    });
+    run.await_fresh_updates();
+    let newest = saved().pop().unwrap();
+    read_checkpoint(&newest);
+
+    ballast.set_len(0).unwrap();
+    eventually("a newer checkpoint", || saved().pop().filter(|it| *it > newest));
+}
+
+/// SeaweedFS, with one bucket that takes only these credentials.
+fn start_s3(sandbox: &Sandbox, folder: &Path) -> Daemon {
+    let credentials = json!([{"accessKey": "tests", "secretKey": SECRET}]);
+    let config = json!({"identities": [{"name": "tests", "credentials": credentials, "actions": ["Admin"]}]});
+    fs::write(folder.join("s3.json"), config.to_string()).unwrap();
+    let own = [format!("-dir={}", folder.display()), format!("-s3.config={}/s3.json", folder.display())];
+    let args = ["server", "-s3", "-ip=127.0.0.1", "-volume.max=20", "-master.volumeSizeLimitMB=64", &own[0], &own[1]];
+    let server = Daemon::start(sandbox.command("setpriv"), "weed", &args, &folder.join("log"));
+    eventually("the bucket", || {
+        let mut curl = sandbox.command("curl");
+        curl.args(["--fail", "--silent", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &format!("tests:{SECRET}")]);
+        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-X", "PUT", "http://127.0.0.1:8333/runs"]);
+        curl.output().unwrap().status.success().then_some(())
+    });
+    server
+}
+
+#[test]
+fn a_job_on_s3_outlasts_an_outage_resumes_elsewhere_and_shows_no_secret() {
+    let Some(sandbox) = Sandbox::new(&["weed", "curl", "iptables-restore"]) else { return };
+    let folder = TempDir::new().unwrap();
+    let server = start_s3(&sandbox, folder.path());
+    let start = |secret: &str, settings: &[&str]| {
+        let mut rljob = sandbox.command(binary("rljob"));
+        rljob.env("AWS_ACCESS_KEY_ID", "tests").env("AWS_SECRET_ACCESS_KEY", secret).env("AWS_REGION", "us-east-1");
+        rljob.env("AWS_ENDPOINT", "http://127.0.0.1:8333").env("AWS_ALLOW_HTTP", "true");
+        // Its optimiser's file is large enough to travel in parts.
+        let job = ["storage={uri: 's3://runs/a team', checkpointSeconds: 1, keepLast: 1}", "model.hidden=[1100, 1100]"];
+        Run::start_with(rljob, CARTPOLE, &[&job, settings, &["actors.replicas=1"]].concat())
+    };
+
+    let mut run = start(SECRET, &[ENDLESS]);
+    eventually("a checkpoint", || run.log("learner-0").contains("the newest checkpoint is s3://").then_some(()));
+    sandbox.refuse(8333);
+    run.await_console("the storage is failing");
+    run.await_fresh_updates();
+    sandbox.cut_off(&[]);
+    run.process().signal(Signal::TERM);
+    run.wait();
+    let first = run.summary();
+    assert!(first["checkpoint"]["updates"].as_u64() >= first["updates"].as_u64(), "{first}");
+
+    let second = start(SECRET, &["stop={envSteps: 1}"]).complete();
+    assert_eq!(second["checkpoint"]["resumedFrom"], first["checkpoint"]["latest"]);
+
+    let mut stranger = start("another-secret", &[]);
+    assert_eq!(stranger.fail()["reason"], "StorageRefused");
+    for run in [run, stranger] {
+        let said = run.console() + &run.log("learner-0") + &run.summary().to_string();
+        assert!(!said.contains(SECRET) && !said.contains("another-secret"));
+    }
+    drop(server);
+}

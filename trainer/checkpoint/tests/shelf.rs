@@ -1,0 +1,88 @@
+//! Keeping, finding and fencing checkpoints in a folder.
+
+use std::fs;
+
+use rljob_checkpoint::{Checkpoint, Error, Files, Shelf};
+use tempfile::TempDir;
+
+fn shelf() -> (TempDir, Shelf) {
+    let folder = TempDir::new().unwrap();
+    let shelf = Shelf::open(folder.path().to_str().unwrap()).unwrap();
+    (folder, shelf)
+}
+
+/// Written by the first release, and never to be written again.
+fn sample() -> Checkpoint {
+    let read = |name| fs::read(format!("{}/tests/version-1/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    Files(Files::NAMES.map(|name| read(name).into())).verify(&read("manifest.json")).unwrap()
+}
+
+fn after(lineage: u32, updates: u64, mean_return: f64) -> Checkpoint {
+    let mut checkpoint = sample();
+    let counters = &mut checkpoint.state.counters;
+    (counters.lineage, counters.updates, counters.returns) = (lineage, updates, vec![mean_return]);
+    checkpoint
+}
+
+async fn names(shelf: &Shelf) -> Vec<String> {
+    let mut names = shelf.store.list("checkpoints").await.unwrap().folders;
+    names.sort();
+    names
+}
+
+#[tokio::test]
+async fn the_last_few_and_the_best_are_kept_and_read_back_whole() {
+    let (folder, shelf) = shelf();
+    fs::create_dir_all(folder.path().join("checkpoints/.0001-000000000002-7")).unwrap();
+    for (updates, mean_return) in (1..).zip([1., 9., 2., 3., 4.]) {
+        shelf.write(&after(1, updates, mean_return), 0).await.unwrap();
+        shelf.thin_out(2).await.unwrap();
+    }
+    assert_eq!(names(&shelf).await, [2, 4, 5].map(|updates| format!("0001-00000000000{updates}-0")));
+    assert_eq!(shelf.newest().await.unwrap().unwrap().checkpoint, after(1, 5, 4.));
+    let best = shelf.best().await.unwrap().unwrap();
+    assert_eq!(Shelf::open(&best.location).unwrap().newest().await.unwrap().unwrap().checkpoint, after(1, 2, 9.));
+}
+
+#[tokio::test]
+async fn any_file_that_is_cut_changed_or_missing_passes_its_checkpoint_over() {
+    for file in ["manifest.json", "state.json", "weights.safetensors", "optimizer.safetensors"] {
+        for damage in 0..4 {
+            let (_folder, shelf) = shelf();
+            shelf.write(&after(1, 1, 0.), 0).await.unwrap();
+            let path = format!("{}/{file}", shelf.write(&after(1, 2, 0.), 0).await.unwrap().0);
+            let bytes = fs::read(&path).unwrap();
+            match damage {
+                0 => fs::remove_file(&path),
+                1 => fs::write(&path, &bytes[..bytes.len() / 2]),
+                2 => fs::write(&path, [&bytes[..], b"!"].concat()),
+                _ => fs::write(&path, vec![0; bytes.len()]),
+            }
+            .unwrap();
+            let found = shelf.newest().await.unwrap().unwrap();
+            assert!(found.checkpoint.state.counters.updates == 1 && found.damaged[0].contains(file), "{file} {damage}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_later_format_is_refused_and_not_taken_for_damage() {
+    let (_folder, shelf) = shelf();
+    shelf.write(&after(1, 1, 0.), 0).await.unwrap();
+    let (location, _) = shelf.write(&after(1, 2, 0.), 0).await.unwrap();
+    fs::write(format!("{location}/manifest.json"), r#"{"version": 2}"#).unwrap();
+    assert!(matches!(shelf.newest().await, Err(Error::Refused(why)) if why.ends_with("use a later release")));
+}
+
+#[tokio::test]
+async fn a_later_claim_outranks_and_stops_earlier_learners() {
+    let (_folder, shelf) = shelf();
+    assert_eq!(shelf.claim("job", 0).await.unwrap(), 1);
+    shelf.write(&after(1, 900, 0.), 0).await.unwrap();
+    assert_eq!(shelf.claim("job", 2).await.unwrap(), 2);
+    assert!(matches!(shelf.write(&after(1, 901, 0.), 0).await, Err(Error::Superseded)));
+    assert!(matches!(shelf.claim("job", 1).await, Err(Error::Superseded)));
+    shelf.write(&after(2, 5, 0.), 0).await.unwrap();
+    assert_eq!(shelf.newest().await.unwrap().unwrap().checkpoint.state.counters.updates, 5);
+    assert_eq!(shelf.claim("a-later-job-of-its-name", 0).await.unwrap(), 3);
+}
