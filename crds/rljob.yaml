@@ -49,7 +49,7 @@ spec:
           spec:
             description: >-
               What to train, for how long, and on which machines. Only the number of actors,
-              stop, suspend and the limits on retries and time can be edited.
+              autoscaling, stop, suspend and the limits on retries and time can be edited.
             properties:
               activeDeadlineSeconds:
                 description: >-
@@ -64,6 +64,35 @@ spec:
                   replicas: 2
                 description: The workers that step environments.
                 properties:
+                  autoscaling:
+                    description: >-
+                      Adds actors while the learners wait for data, and removes those that stand
+                      idle. Can be edited.
+                    properties:
+                      maxPolicyLag:
+                        description: >-
+                          Actors are removed while the mean policy lag is above this. The algorithm's own
+                          maxPolicyLag always holds.
+                        exclusiveMinimum: true
+                        format: double
+                        maximum: 1000000
+                        minimum: 0
+                        type: number
+                      maxReplicas:
+                        description: The most actors.
+                        format: int64
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      minReplicas:
+                        description: "The fewest actors. Default: 1."
+                        format: int64
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                    required:
+                    - maxReplicas
+                    type: object
                   envsPerActor:
                     description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16)."
                     format: int64
@@ -100,7 +129,7 @@ spec:
                     type: integer
                   replicas:
                     default: 2
-                    description: "Actor pods. `kubectl scale` edits this. With 0, learners wait. Default: 2."
+                    description: "Actor pods. `kubectl scale` edits this. With 0, learners wait. With autoscaling, it is the count to start from. Default: 2."
                     format: int64
                     maximum: 10000
                     minimum: 0
@@ -508,7 +537,9 @@ spec:
                 minimum: 0
                 type: integer
               environment:
-                description: The task to learn.
+                description: >-
+                  The task to learn. Without it, the job runs a trainer of your own, from the
+                  image and command in its templates.
                 properties:
                   atariPreprocessing:
                     description: "Whether an Atari game gets the standard preprocessing: 84 by 84 grey frames, skipped and stacked by 4. Default: true."
@@ -518,7 +549,7 @@ spec:
                     maxLength: 253
                     type: string
                   id:
-                    description: "The environment's name. `module:Name-v0` imports the module first. For PettingZoo it is the task's module. Built in: CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1."
+                    description: "The environment's name. `module:Name-v0` imports the module first. For PettingZoo it is the task's module. Built in: CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1, Synthetic-v0."
                     maxLength: 253
                     type: string
                   infoKeys:
@@ -812,10 +843,44 @@ spec:
                 maximum: 1000000000
                 minimum: 1
                 type: integer
+              scheduling:
+                description: >-
+                  Admits the learners together or not at all, through exactly one of kueue,
+                  volcano and coscheduling. Actors are admitted singly.
+                properties:
+                  coscheduling:
+                    description: The learners are a PodGroup of the coscheduling plugin.
+                    properties:
+                      schedulerName:
+                        description: "The scheduler that has the plugin. Default: scheduler-plugins-scheduler."
+                        maxLength: 63
+                        type: string
+                    type: object
+                  kueue:
+                    description: >-
+                      The learners are one of Kueue's pod groups. Its integration for plain pods must
+                      be on.
+                    properties:
+                      queue:
+                        description: A LocalQueue in the job's namespace.
+                        maxLength: 63
+                        type: string
+                    required:
+                    - queue
+                    type: object
+                  volcano:
+                    description: The learners are one of Volcano's PodGroups.
+                    properties:
+                      queue:
+                        description: Volcano's queue. Left out, it is Volcano's default.
+                        maxLength: 63
+                        type: string
+                    type: object
+                type: object
               stop:
                 description: >-
                   At least one limit. The first that is reached completes the job. Can be edited
-                  while the job runs.
+                  while the job runs. A trainer of your own needs none, and takes only seconds.
                 properties:
                   envSteps:
                     description: Stop after training on this many agent steps.
@@ -1071,9 +1136,6 @@ spec:
                 maximum: 1000000000
                 minimum: 0
                 type: integer
-            required:
-            - environment
-            - stop
             type: object
             x-kubernetes-validations:
             - fieldPath: .environment
@@ -1082,69 +1144,69 @@ spec:
             - fieldPath: .environment.id
               message: >-
                 is not a built-in environment; remove environment.provider, or use one of
-                CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1
-              rule: "!(has(self.environment.id) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && !((has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+                CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1, Synthetic-v0
+              rule: "!(has(self.environment) && has(self.environment.id) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']) && !((has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.factory
               message: must name a Python function; write module:function
-              rule: "!(has(self.environment.factory) && !self.environment.factory.matches('^[^ :.]+([.][^ :.]+)*:[^ :.]+([.][^ :.]+)*$'))"
+              rule: "!(has(self.environment) && has(self.environment.factory) && !self.environment.factory.matches('^[^ :.]+([.][^ :.]+)*:[^ :.]+([.][^ :.]+)*$'))"
             - fieldPath: .environment.atariPreprocessing
               message: has no effect beside environment.pixels; remove one of the two
-              rule: "!(has(self.environment.pixels) && (has(self.environment) && has(self.environment.atariPreprocessing) ? self.environment.atariPreprocessing : false))"
+              rule: "!(has(self.environment) && has(self.environment.pixels) && (has(self.environment) && has(self.environment.atariPreprocessing) ? self.environment.atariPreprocessing : false))"
             - fieldPath: .environment.factory
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.factory) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+              rule: "!(has(self.environment) && has(self.environment.factory) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.wrappers
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.wrappers) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+              rule: "!(has(self.environment) && has(self.environment.wrappers) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.atariPreprocessing
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.atariPreprocessing) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+              rule: "!(has(self.environment) && has(self.environment.atariPreprocessing) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.pixels
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.pixels) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+              rule: "!(has(self.environment) && has(self.environment.pixels) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.infoKeys
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.infoKeys) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+              rule: "!(has(self.environment) && has(self.environment.infoKeys) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.python
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.python) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+              rule: "!(has(self.environment) && has(self.environment.python) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.stepTimeoutSeconds
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.stepTimeoutSeconds) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+              rule: "!(has(self.environment) && has(self.environment.stepTimeoutSeconds) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.startTimeoutSeconds
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.startTimeoutSeconds) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+              rule: "!(has(self.environment) && has(self.environment.startTimeoutSeconds) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.maxRestarts
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.maxRestarts) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']))"
+              rule: "!(has(self.environment) && has(self.environment.maxRestarts) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
             - fieldPath: .environment.kwargs
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.kwargs) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && size(dyn(self.environment.kwargs)) > 0)"
+              rule: "!(has(self.environment) && has(self.environment.kwargs) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']) && (has(self.environment) && has(self.environment.id) ? self.environment.id : '') != 'Synthetic-v0' && size(dyn(self.environment.kwargs)) > 0)"
             - fieldPath: .evaluation.kwargs
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.evaluation) && has(self.evaluation.kwargs) && (has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1']) && size(dyn(self.evaluation.kwargs)) > 0)"
+              rule: "!(has(self.evaluation) && has(self.evaluation.kwargs) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']) && (has(self.environment) && has(self.environment.id) ? self.environment.id : '') != 'Synthetic-v0' && size(dyn(self.evaluation.kwargs)) > 0)"
             - fieldPath: .environment.factory
               message: EnvPool makes its own environments; use environment.id
               rule: "!(has(self.environment) && has(self.environment.factory) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider : '') == 'envpool')"
@@ -1176,7 +1238,7 @@ spec:
               rule: "!(has(self.model) && has(self.model.activation) && has(self.model) && has(self.model.encoderFile) && size((has(self.model) && has(self.model.hidden) ? self.model.hidden : [])) == 0)"
             - fieldPath: .stop
               message: has no limit, so the job would never end; set envSteps, meanReturn or seconds
-              rule: "!(!has(self.stop.envSteps) && !has(self.stop.meanReturn) && !has(self.stop.seconds))"
+              rule: "!(has(self.environment) && !(has(self.stop) && (has(self.stop.envSteps) || has(self.stop.meanReturn) || has(self.stop.seconds))))"
             - fieldPath: .algorithm
               message: "must have exactly one of impala, ppo, a2c, a3c; write, for example, ppo: {}"
               rule: "!(has(self.algorithm) && (has(self.algorithm.impala) ? 1 : 0) + (has(self.algorithm.ppo) ? 1 : 0) + (has(self.algorithm.a2c) ? 1 : 0) + (has(self.algorithm.a3c) ? 1 : 0) != 1)"
@@ -1218,7 +1280,7 @@ spec:
               rule: "!(has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.entropyCostSchedule) && (has(self.algorithm.impala.entropyCostSchedule.linear) ? 1 : 0) + (has(self.algorithm.impala.entropyCostSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .algorithm.impala.entropyCostSchedule.linear
               message: has no end; set its envSteps, or stop.envSteps
-              rule: "!(has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.entropyCostSchedule) && has(self.algorithm.impala.entropyCostSchedule.linear) && !has(self.algorithm.impala.entropyCostSchedule.linear.envSteps) && !has(self.stop.envSteps))"
+              rule: "!(has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.entropyCostSchedule) && has(self.algorithm.impala.entropyCostSchedule.linear) && !has(self.algorithm.impala.entropyCostSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .algorithm.impala.entropyCostSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
               rule: "!(has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.entropyCostSchedule) && has(self.algorithm.impala.entropyCostSchedule.points) && !(self.algorithm.impala.entropyCostSchedule.points.map(p, p.envSteps).isSorted() && self.algorithm.impala.entropyCostSchedule.points.all(p, self.algorithm.impala.entropyCostSchedule.points.exists_one(q, q.envSteps == p.envSteps))))"
@@ -1232,7 +1294,7 @@ spec:
               rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.entropyCostSchedule) && (has(self.algorithm.ppo.entropyCostSchedule.linear) ? 1 : 0) + (has(self.algorithm.ppo.entropyCostSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .algorithm.ppo.entropyCostSchedule.linear
               message: has no end; set its envSteps, or stop.envSteps
-              rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.entropyCostSchedule) && has(self.algorithm.ppo.entropyCostSchedule.linear) && !has(self.algorithm.ppo.entropyCostSchedule.linear.envSteps) && !has(self.stop.envSteps))"
+              rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.entropyCostSchedule) && has(self.algorithm.ppo.entropyCostSchedule.linear) && !has(self.algorithm.ppo.entropyCostSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .algorithm.ppo.entropyCostSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
               rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.entropyCostSchedule) && has(self.algorithm.ppo.entropyCostSchedule.points) && !(self.algorithm.ppo.entropyCostSchedule.points.map(p, p.envSteps).isSorted() && self.algorithm.ppo.entropyCostSchedule.points.all(p, self.algorithm.ppo.entropyCostSchedule.points.exists_one(q, q.envSteps == p.envSteps))))"
@@ -1246,7 +1308,7 @@ spec:
               rule: "!(has(self.algorithm) && has(self.algorithm.a2c) && has(self.algorithm.a2c.entropyCostSchedule) && (has(self.algorithm.a2c.entropyCostSchedule.linear) ? 1 : 0) + (has(self.algorithm.a2c.entropyCostSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .algorithm.a2c.entropyCostSchedule.linear
               message: has no end; set its envSteps, or stop.envSteps
-              rule: "!(has(self.algorithm) && has(self.algorithm.a2c) && has(self.algorithm.a2c.entropyCostSchedule) && has(self.algorithm.a2c.entropyCostSchedule.linear) && !has(self.algorithm.a2c.entropyCostSchedule.linear.envSteps) && !has(self.stop.envSteps))"
+              rule: "!(has(self.algorithm) && has(self.algorithm.a2c) && has(self.algorithm.a2c.entropyCostSchedule) && has(self.algorithm.a2c.entropyCostSchedule.linear) && !has(self.algorithm.a2c.entropyCostSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .algorithm.a2c.entropyCostSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
               rule: "!(has(self.algorithm) && has(self.algorithm.a2c) && has(self.algorithm.a2c.entropyCostSchedule) && has(self.algorithm.a2c.entropyCostSchedule.points) && !(self.algorithm.a2c.entropyCostSchedule.points.map(p, p.envSteps).isSorted() && self.algorithm.a2c.entropyCostSchedule.points.all(p, self.algorithm.a2c.entropyCostSchedule.points.exists_one(q, q.envSteps == p.envSteps))))"
@@ -1260,7 +1322,7 @@ spec:
               rule: "!(has(self.algorithm) && has(self.algorithm.a3c) && has(self.algorithm.a3c.entropyCostSchedule) && (has(self.algorithm.a3c.entropyCostSchedule.linear) ? 1 : 0) + (has(self.algorithm.a3c.entropyCostSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .algorithm.a3c.entropyCostSchedule.linear
               message: has no end; set its envSteps, or stop.envSteps
-              rule: "!(has(self.algorithm) && has(self.algorithm.a3c) && has(self.algorithm.a3c.entropyCostSchedule) && has(self.algorithm.a3c.entropyCostSchedule.linear) && !has(self.algorithm.a3c.entropyCostSchedule.linear.envSteps) && !has(self.stop.envSteps))"
+              rule: "!(has(self.algorithm) && has(self.algorithm.a3c) && has(self.algorithm.a3c.entropyCostSchedule) && has(self.algorithm.a3c.entropyCostSchedule.linear) && !has(self.algorithm.a3c.entropyCostSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .algorithm.a3c.entropyCostSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
               rule: "!(has(self.algorithm) && has(self.algorithm.a3c) && has(self.algorithm.a3c.entropyCostSchedule) && has(self.algorithm.a3c.entropyCostSchedule.points) && !(self.algorithm.a3c.entropyCostSchedule.points.map(p, p.envSteps).isSorted() && self.algorithm.a3c.entropyCostSchedule.points.all(p, self.algorithm.a3c.entropyCostSchedule.points.exists_one(q, q.envSteps == p.envSteps))))"
@@ -1274,7 +1336,7 @@ spec:
               rule: "!(has(self.training) && has(self.training.learningRateSchedule) && (has(self.training.learningRateSchedule.linear) ? 1 : 0) + (has(self.training.learningRateSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .training.learningRateSchedule.linear
               message: has no end; set its envSteps, or stop.envSteps
-              rule: "!(has(self.training) && has(self.training.learningRateSchedule) && has(self.training.learningRateSchedule.linear) && !has(self.training.learningRateSchedule.linear.envSteps) && !has(self.stop.envSteps))"
+              rule: "!(has(self.training) && has(self.training.learningRateSchedule) && has(self.training.learningRateSchedule.linear) && !has(self.training.learningRateSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .training.learningRateSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
               rule: "!(has(self.training) && has(self.training.learningRateSchedule) && has(self.training.learningRateSchedule.points) && !(self.training.learningRateSchedule.points.map(p, p.envSteps).isSorted() && self.training.learningRateSchedule.points.all(p, self.training.learningRateSchedule.points.exists_one(q, q.envSteps == p.envSteps))))"
@@ -1394,6 +1456,104 @@ spec:
                 s3://bucket/path, gs://bucket/path, az://container/path or file:///path, with no '@',
                 '?' or '#' (credentials go in storage.secretName)
               rule: "!((has(self.model) && has(self.model.initFrom) ? self.model.initFrom : '-') == '' || (has(self.model) && has(self.model.initFrom) ? self.model.initFrom : '-').contains('://') && !(has(self.model) && has(self.model.initFrom) ? self.model.initFrom : '-').matches('^((s3|gs|az)://[-._a-zA-Z0-9]+(/[^@?#]*)?|file:///[^@?#]*)$'))"
+            - fieldPath: .actors.autoscaling.minReplicas
+              message: is above maxReplicas; lower it, or raise maxReplicas
+              rule: "!(has(self.actors) && has(self.actors.autoscaling) && has(self.actors.autoscaling.minReplicas) && self.actors.autoscaling.minReplicas > self.actors.autoscaling.maxReplicas)"
+            - fieldPath: .scheduling
+              message: "must have exactly one of kueue, volcano, coscheduling; write, for example, kueue: {queue: team}"
+              rule: "!(has(self.scheduling) && (has(self.scheduling.kueue) ? 1 : 0) + (has(self.scheduling.volcano) ? 1 : 0) + (has(self.scheduling.coscheduling) ? 1 : 0) != 1)"
+            - fieldPath: .scheduling.kueue.queue
+              message: is not the name of a LocalQueue; use only a-z, 0-9, '-' and '.'
+              rule: "!(has(self.scheduling) && has(self.scheduling.kueue) && has(self.scheduling.kueue.queue) && !self.scheduling.kueue.queue.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'))"
+            - fieldPath: .scheduling.volcano.queue
+              message: is not the name of a queue; use only a-z, 0-9, '-' and '.'
+              rule: "!(has(self.scheduling) && has(self.scheduling.volcano) && has(self.scheduling.volcano.queue) && !self.scheduling.volcano.queue.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'))"
+            - fieldPath: .scheduling.coscheduling.schedulerName
+              message: is not the name of a scheduler; use only a-z, 0-9, '-' and '.'
+              rule: "!(has(self.scheduling) && has(self.scheduling.coscheduling) && has(self.scheduling.coscheduling.schedulerName) && !self.scheduling.coscheduling.schedulerName.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'))"
+            - fieldPath: .algorithm
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.algorithm))"
+            - fieldPath: .evaluation
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.evaluation))"
+            - fieldPath: .stop.envSteps
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.stop) && has(self.stop.envSteps))"
+            - fieldPath: .stop.meanReturn
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.stop) && has(self.stop.meanReturn))"
+            - fieldPath: .learners.gpuMemoryFraction
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.learners) && has(self.learners.gpuMemoryFraction))"
+            - fieldPath: .actors.autoscaling
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.actors) && has(self.actors.autoscaling))"
+            - fieldPath: .actors.envsPerActor
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.actors) && has(self.actors.envsPerActor))"
+            - fieldPath: .actors.groups
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.actors) && has(self.actors.groups))"
+            - fieldPath: .actors.gpuIndices
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.actors) && has(self.actors.gpuIndices))"
+            - fieldPath: .storage.checkpointSeconds
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.storage) && has(self.storage.checkpointSeconds))"
+            - fieldPath: .storage.keepLast
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.storage) && has(self.storage.keepLast))"
+            - fieldPath: .progressDeadlineSeconds
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.progressDeadlineSeconds))"
+            - fieldPath: .model
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.model) && size(dyn(self.model)) > 0)"
+            - fieldPath: .training
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.training) && size(dyn(self.training)) > 0)"
+            - fieldPath: .inference
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.inference) && size(dyn(self.inference)) > 0)"
+            - fieldPath: .environment
+              message: "is required, as in `environment: {id: CartPole-v1}`, unless learners.template gives the image and command of a trainer of your own"
+              rule: "!(!has(self.environment) && !(has(self.learners) && has(self.learners.template)))"
+            - fieldPath: .actors.replicas
+              message: >-
+                a trainer of your own has actors only if actors.template gives their image and
+                command; add that
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && !has(self.actors.template) && !(self.actors.replicas in [0, 2]))"
             - fieldPath: .learners.replicas
               message: >-
                 a3c applies gradients on exactly one rank; use at most 1, or choose a2c or
@@ -1430,6 +1590,9 @@ spec:
             - fieldPath: .algorithm.ppo.maxPolicyLag
               message: training.deterministic runs with no policy lag; remove this, or set it to 0
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.maxPolicyLag) ? self.algorithm.ppo.maxPolicyLag : 0) > 0)"
+            - fieldPath: .actors.autoscaling
+              message: training.deterministic needs a fixed set of actors; remove one of the two
+              rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && has(self.actors) && has(self.actors.autoscaling))"
             - fieldPath: .inference.location
               message: training.deterministic needs inference on the learner; use learner
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.inference) && has(self.inference.location) ? self.inference.location : '') == 'actor')"
@@ -1446,78 +1609,83 @@ spec:
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && self.actors.replicas != oldSelf.actors.replicas)"
             - fieldPath: .environment
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.environment) != has(oldSelf.environment) || has(self.environment) && self.environment != oldSelf.environment)"
             - fieldPath: .algorithm
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.algorithm) != has(oldSelf.algorithm) || has(self.algorithm) && self.algorithm != oldSelf.algorithm)"
             - fieldPath: .model
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.model) != has(oldSelf.model) || has(self.model) && self.model != oldSelf.model)"
             - fieldPath: .training
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.training) != has(oldSelf.training) || has(self.training) && self.training != oldSelf.training)"
             - fieldPath: .learners
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.learners) != has(oldSelf.learners) || has(self.learners) && self.learners != oldSelf.learners)"
             - fieldPath: .inference
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.inference) != has(oldSelf.inference) || has(self.inference) && self.inference != oldSelf.inference)"
             - fieldPath: .evaluation
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.evaluation) != has(oldSelf.evaluation) || has(self.evaluation) && self.evaluation != oldSelf.evaluation)"
             - fieldPath: .files
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.files) != has(oldSelf.files) || has(self.files) && self.files != oldSelf.files)"
             - fieldPath: .storage
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.storage) != has(oldSelf.storage) || has(self.storage) && self.storage != oldSelf.storage)"
+            - fieldPath: .scheduling
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
+              rule: "!(has(self.scheduling) != has(oldSelf.scheduling) || has(self.scheduling) && self.scheduling != oldSelf.scheduling)"
             - fieldPath: .actors.envsPerActor
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.actors.envsPerActor) != has(oldSelf.actors.envsPerActor) || has(self.actors.envsPerActor) && self.actors.envsPerActor != oldSelf.actors.envsPerActor)"
             - fieldPath: .actors.groups
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.actors.groups) != has(oldSelf.actors.groups) || has(self.actors.groups) && self.actors.groups != oldSelf.actors.groups)"
             - fieldPath: .actors.gpus
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.actors.gpus) != has(oldSelf.actors.gpus) || has(self.actors.gpus) && self.actors.gpus != oldSelf.actors.gpus)"
             - fieldPath: .actors.gpuResource
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.actors.gpuResource) != has(oldSelf.actors.gpuResource) || has(self.actors.gpuResource) && self.actors.gpuResource != oldSelf.actors.gpuResource)"
             - fieldPath: .actors.gpuIndices
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.actors.gpuIndices) != has(oldSelf.actors.gpuIndices) || has(self.actors.gpuIndices) && self.actors.gpuIndices != oldSelf.actors.gpuIndices)"
             - fieldPath: .actors.template
               message: >-
-                is immutable, unlike the number of actors, stop, suspend and the limits on
-                retries and time; delete the job and create it again
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
               rule: "!(has(self.actors.template) != has(oldSelf.actors.template) || has(self.actors.template) && self.actors.template != oldSelf.actors.template)"
           status:
             description: How far the job is and, when it waits or fails, why.
@@ -1594,6 +1762,80 @@ spec:
                       minimum: 0
                       type: integer
                     type: array
+                type: object
+              autoscaling:
+                description: >-
+                  The autoscaler's target, and what it has learnt. Absent without
+                  actors.autoscaling.
+                properties:
+                  before:
+                    description: How the job did before a growth that has yet to be judged.
+                    properties:
+                      actors:
+                        description: How many actors it had.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      stepsPerSecond:
+                        description: Its throughput with them.
+                        format: double
+                        type: number
+                      supply:
+                        description: What they supplied, in steps for each second of collecting.
+                        format: double
+                        type: number
+                    required:
+                    - actors
+                    - stepsPerSecond
+                    - supply
+                    type: object
+                  ceiling:
+                    description: More actors than this have bought no throughput, or too much policy lag.
+                    properties:
+                      actors:
+                        description: A number of actors.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      until:
+                        description: It is forgotten when progress.seconds reaches this.
+                        format: double
+                        type: number
+                    required:
+                    - actors
+                    - until
+                    type: object
+                  floor:
+                    description: Fewer actors than this have starved the learners.
+                    properties:
+                      actors:
+                        description: A number of actors.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      until:
+                        description: It is forgotten when progress.seconds reaches this.
+                        format: double
+                        type: number
+                    required:
+                    - actors
+                    - until
+                    type: object
+                  lastDecision:
+                    description: The latest decision, with its numbers.
+                    type: string
+                  replicas:
+                    description: >-
+                      The spec's actors.replicas when it was last seen. An edit of that becomes the
+                      target.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  target:
+                    description: How many actors the job should have.
+                    format: int64
+                    minimum: 0
+                    type: integer
                 type: object
               checkpoint:
                 description: The job's checkpoints. Absent until it has used its storage.
@@ -1781,9 +2023,17 @@ spec:
                       cuda:
                         description: For pods that ask for a GPU.
                         type: string
+                      logFormat:
+                        description: The format of the workers' logs, if it is not text.
+                        type: string
                       pullPolicy:
                         description: The imagePullPolicy of both.
                         type: string
+                      pullSecrets:
+                        description: The Secrets in the job's namespace with which they are pulled.
+                        items:
+                          type: string
+                        type: array
                     type: object
                   settings:
                     description: The job's settings, with every default filled in.
@@ -1798,6 +2048,31 @@ spec:
               progress:
                 description: How far training is. Absent until it begins.
                 properties:
+                  actorTime:
+                    description: How the time of the actors' groups has recently divided, in shares of 1.
+                    properties:
+                      environment:
+                        description: Stepping environments.
+                        format: double
+                        type: number
+                      idle:
+                        description: Held back, since the learners want no more data yet.
+                        format: double
+                        type: number
+                      inference:
+                        description: Running the actor's own model.
+                        format: double
+                        type: number
+                      transport:
+                        description: "Waiting for actions from a learner: the network, and the learner's inference."
+                        format: double
+                        type: number
+                    required:
+                    - environment
+                    - idle
+                    - inference
+                    - transport
+                    type: object
                   allReduceBytesPerSecond:
                     description: >-
                       The bytes a second that the ranks all-reduced in their start-up check. Absent
@@ -1806,7 +2081,7 @@ spec:
                     minimum: 0
                     type: integer
                   bottleneck:
-                    description: "The stage that limits speed: actors, inference, training or allReduce."
+                    description: "The stage that limits speed: actors, transport, inference, training or allReduce."
                     type: string
                   envSteps:
                     description: Agent steps trained on, each counted once.
@@ -1859,6 +2134,31 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  learnerTime:
+                    description: How the learners' time divides, in shares of 1.
+                    properties:
+                      allReduce:
+                        description: In the collective, apart from waiting there for another learner's data.
+                        format: double
+                        type: number
+                      inference:
+                        description: Choosing actions, which runs beside the other three.
+                        format: double
+                        type: number
+                      training:
+                        description: Computing updates.
+                        format: double
+                        type: number
+                      waiting:
+                        description: Waiting for data.
+                        format: double
+                        type: number
+                    required:
+                    - allReduce
+                    - inference
+                    - training
+                    - waiting
+                    type: object
                   meanReturn:
                     description: The mean return of the last 100 episodes. Absent until one has ended.
                     format: double

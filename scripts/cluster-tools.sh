@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what the cluster tests lack: Kubernetes, etcd, Helm and SeaweedFS into .tools/ with micromamba and, when run
-# as root, the Debian packages that they need. It changes nothing when all is there, and never calls sudo.
+# Installs what the cluster tests lack: Kubernetes, etcd, Helm, SeaweedFS and Prometheus into .tools/ and, when run as
+# root, the Debian packages that they need. It changes nothing when all is there, and never calls sudo.
 #
 # What it cannot install, it names. That is a failure only with CI=true: elsewhere the tests that need it say that
 # they are skipped.
@@ -16,7 +16,7 @@ if type -P micromamba >/dev/null; then KUBECTL=.tools/bin/kubectl; else KUBECTL=
 CONDA=(etcd:etcd helm:kubernetes-helm weed:seaweedfs
   "$KUBECTL:kubernetes-client=$KUBERNETES" "kube-apiserver:kubernetes-server=$KUBERNETES")
 CONDA_FOR_NODES=(coredns:coredns "kubelet:kubernetes-node=$KUBERNETES" "kube-scheduler:kubernetes-server=$KUBERNETES")
-DEBIAN=(openssl:openssl setpriv:util-linux ip:iproute2 iptables:iptables)
+DEBIAN=(openssl:openssl setpriv:util-linux ip:iproute2 iptables:iptables curl:curl)
 DEBIAN_FOR_NODES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
   conntrack:conntrack buildah:buildah mmdebstrap:mmdebstrap)
 
@@ -56,6 +56,22 @@ install_debian() {
     cannot "$*, which apt-get could not install."
 }
 
+# Installing Debian's package would also start it as a service.
+unpack_prometheus() (
+  type -P prometheus >/dev/null && type -P promtool >/dev/null && return
+  mkdir -p .tools/bin .tools/debian && cd .tools/debian
+  ((EUID != 0)) || apt-cache show prometheus >/dev/null 2>&1 || apt-get update -qq || true
+  if ! apt-get download -qq prometheus 2>/dev/null; then
+    cannot "Prometheus, which apt-get could not download."
+    return
+  fi
+  # Later releases of Debian have a package for it.
+  apt-get download -qq promtool 2>/dev/null || true
+  for package in ./*.deb; do dpkg --extract "$package" .; done
+  mv usr/bin/prom{etheus,tool} ../bin
+  cd .. && rm -r debian
+)
+
 # Only root on cgroup v1 can start nodes, so nobody else gets a container runtime installed.
 if ((EUID == 0)) && [[ -w /sys/fs/cgroup/cpu/tasks ]]; then
   CONDA+=("${CONDA_FOR_NODES[@]}")
@@ -70,3 +86,4 @@ mapfile -t packages < <(missing "${CONDA[@]}")
 install_conda "${packages[@]}"
 mapfile -t packages < <(missing "${DEBIAN[@]}")
 install_debian "${packages[@]}"
+unpack_prometheus

@@ -24,7 +24,7 @@ pub struct Progress {
     pub mean_return: Option<f64>,
     /// The mean, over samples, of the updates between choosing an action and training on it.
     pub policy_lag: f64,
-    /// The stage that limits speed: actors, inference, training or allReduce.
+    /// The stage that limits speed: actors, transport, inference, training or allReduce.
     pub bottleneck: Option<String>,
     /// Seconds since training began.
     pub seconds: f64,
@@ -53,6 +53,65 @@ pub struct Progress {
     /// The most steps in one backward pass, if the trial update had to lower it for lack of memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub micro_batch_size: Option<u32>,
+    /// How the learners' time divides, in shares of 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learner_time: Option<LearnerTime>,
+    /// How the time of the actors' groups has recently divided, in shares of 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actor_time: Option<ActorTime>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LearnerTime {
+    /// Waiting for data.
+    pub waiting: f64,
+    /// Computing updates.
+    pub training: f64,
+    /// In the collective, apart from waiting there for another learner's data.
+    pub all_reduce: f64,
+    /// Choosing actions, which runs beside the other three.
+    pub inference: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ActorTime {
+    /// Stepping environments.
+    pub environment: f64,
+    /// Waiting for actions from a learner: the network, and the learner's inference.
+    pub transport: f64,
+    /// Running the actor's own model.
+    pub inference: f64,
+    /// Held back, since the learners want no more data yet.
+    pub idle: f64,
+}
+
+impl LearnerTime {
+    pub fn named(self) -> [(&'static str, f64); 4] {
+        let Self { waiting, training, all_reduce, inference } = self;
+        [("waiting", waiting), ("training", training), ("allReduce", all_reduce), ("inference", inference)]
+    }
+
+    pub fn map(self, f: impl Fn(f64) -> f64) -> Self {
+        let [waiting, training, all_reduce, inference] = self.named().map(|(_, share)| f(share));
+        Self { waiting, training, all_reduce, inference }
+    }
+}
+
+impl ActorTime {
+    pub fn named(self) -> [(&'static str, f64); 4] {
+        let Self { environment, transport, inference, idle } = self;
+        [("environment", environment), ("transport", transport), ("inference", inference), ("idle", idle)]
+    }
+
+    pub fn from_array([environment, transport, inference, idle]: [f64; 4]) -> Self {
+        Self { environment, transport, inference, idle }
+    }
+
+    pub fn map(self, f: impl Fn(f64) -> f64) -> Self {
+        Self::from_array(self.named().map(|(_, share)| f(share)))
+    }
 }
 
 impl Progress {

@@ -1,6 +1,9 @@
 //! What a runner hears from a job's learners.
 
-use crate::outcome::{Progress, Saving};
+use crate::{
+    outcome::{Progress, Saving},
+    policy::gauge::Measure,
+};
 
 /// The answers of one round of polls.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +19,10 @@ pub struct Reading {
     pub saving: Option<Saving>,
     /// The best account that any learner gives of why there is no update.
     pub hold: Option<Hold>,
+    /// The actors that are connected to every learner that answered.
+    pub actors: u32,
+    /// The job's rates since its workers last changed.
+    pub measure: Option<Measure>,
     /// The learners that have stopped answering.
     pub silent: Vec<Silence>,
 }

@@ -5,7 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::outcome::{Progress, Saving};
+use crate::{
+    outcome::{Progress, Saving},
+    policy::autoscale::Autoscaler,
+};
 
 /// How far the job is and, when it waits or fails, why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,6 +42,8 @@ pub struct RLJobStatus {
     pub learners: WorkersStatus,
     /// The job's actor pods.
     pub actors: WorkersStatus,
+    /// The autoscaler's target, and what it has learnt. Absent without actors.autoscaling.
+    pub autoscaling: Option<Autoscaler>,
     /// What was fixed when the job started, so that upgrading the operator does not change it.
     pub pinned: Option<Pinned>,
 }
@@ -116,4 +121,10 @@ pub struct Images {
     pub cuda: String,
     /// The imagePullPolicy of both.
     pub pull_policy: String,
+    /// The Secrets in the job's namespace with which they are pulled.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pull_secrets: Vec<String>,
+    /// The format of the workers' logs, if it is not text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_format: Option<String>,
 }

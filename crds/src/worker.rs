@@ -18,6 +18,10 @@ pub const OUTCOME_VAR: &str = "RLJOB_OUTCOME_FILE";
 pub const FILES_VAR: &str = "RLJOB_FILES";
 /// The variable that holds how many whole cores an actor may use. Without it, an actor follows its CPU quota.
 pub const CPUS_VAR: &str = "RLJOB_CPUS";
+/// The variable that holds the port on which a worker serves Prometheus metrics. Without it, it serves none.
+pub const METRICS_PORT_VAR: &str = "RLJOB_METRICS_PORT";
+/// The variable that is `json` for logs in that format.
+pub const LOG_FORMAT_VAR: &str = "RLJOB_LOG_FORMAT";
 /// The version of [`WorkerConfig`] that this release writes and reads.
 pub const CONFIG_VERSION: u32 = 1;
 

@@ -4,8 +4,11 @@ use std::{
     collections::HashSet,
     env, io,
     net::SocketAddr,
-    sync::{Arc, OnceLock},
-    time::Duration,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
 };
 
 use futures::{StreamExt, channel::mpsc, future};
@@ -26,7 +29,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use crate::{Options, health, job::Job, leader::Election, observe::Children, reconcile::Reconciler};
+use crate::{Options, health, job::Job, leader::Election, metrics::Metrics, observe::Children, reconcile::Reconciler};
 
 const CONCURRENT_JOBS: u16 = 32;
 const RETRY: Duration = Duration::from_secs(3);
@@ -57,21 +60,22 @@ pub async fn run(options: Options) -> Result<(), Error> {
     // A restarted container has the name of its pod, and must not take its predecessor's lease for its own.
     let identity = format!("{}_{}", env::var("HOSTNAME").unwrap_or_default(), Timestamp::now().as_nanosecond());
     let mut election = options.lease.as_ref().map(|name| Election::new(client.clone(), name, identity));
-    let ready = Arc::new(OnceLock::new());
+    let (ready, metrics) = (Arc::new(OnceLock::new()), Arc::new(Metrics::default()));
+    listener.local_addr().iter().for_each(|address| info!("serving metrics at {address}"));
     let work = async {
-        let Some(election) = &mut election else { return reconcile_all(client, &options, &ready).await };
+        let Some(election) = &mut election else { return reconcile_all(client, &options, &ready, &metrics).await };
         let won = election.win(|| _ = ready.get_or_init(|| info!("standing by for the leader"))).await;
         tokio::select! {
             biased;
             () = election.keep(won) => Error::Deposed,
-            error = reconcile_all(client, &options, &ready) => error,
+            error = reconcile_all(client, &options, &ready, &metrics) => error,
         }
     };
     let result = tokio::select! {
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
         error = work => Err(error),
-        _ = health::serve(listener, ready.clone()) => Err(Error::Ended("server of the probes")),
+        _ = health::serve(listener, ready.clone(), metrics.clone()) => Err(Error::Ended("server of the probes")),
     };
     if let Some(election) = election {
         election.resign().await;
@@ -79,14 +83,42 @@ pub async fn run(options: Options) -> Result<(), Error> {
     result
 }
 
-async fn reconcile_all(client: Client, options: &Options, ready: &OnceLock<()>) -> Error {
+async fn reconcile_all(client: Client, options: &Options, ready: &OnceLock<()>, metrics: &Arc<Metrics>) -> Error {
+    let scopes = options.scopes();
+    let unlisted = AtomicUsize::new(scopes.len());
+    let serve = |&scope: &Option<&'_ str>| {
+        let (name, unlisted) = (scope.unwrap_or("all namespaces").to_owned(), &unlisted);
+        let listed = move || {
+            info!("watching RLJobs in {name}");
+            if unlisted.fetch_sub(1, Ordering::Relaxed) == 1 {
+                ready.set(()).ok();
+            }
+        };
+        Box::pin(reconcile_scope(client.clone(), scope.map(String::from), options, metrics.clone(), listed))
+    };
+    future::select_all(scopes.iter().map(serve)).await.0
+}
+
+/// `scope` is a namespace, or `None` for all.
+async fn reconcile_scope(
+    client: Client,
+    scope: Option<String>,
+    options: &Options,
+    metrics: Arc<Metrics>,
+    listed: impl FnOnce(),
+) -> Error {
     let (wake, woken) = mpsc::channel(1024);
     let children = Arc::new(Children::default());
     let reconciler = Arc::new(Reconciler::new(client.clone(), children.clone(), wake.clone(), options));
 
     let writer = Writer::new(Job::resource());
     let jobs = writer.as_reader();
-    let changes = watcher(Api::all_with(client.clone(), &Job::resource()), watcher::Config::default())
+    metrics.follow(jobs.clone());
+    let api = match &scope {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &Job::resource()),
+        None => Api::all_with(client.clone(), &Job::resource()),
+    };
+    let changes = watcher(api, watcher::Config::default())
         .default_backoff()
         .modify(|job: &mut DynamicObject| {
             job.metadata.managed_fields = None;
@@ -98,7 +130,14 @@ async fn reconcile_all(client: Client, options: &Options, ready: &OnceLock<()>) 
         .with_config(controller::Config::default().concurrency(CONCURRENT_JOBS))
         .reconcile_on(woken)
         .run(
-            async |job, reconciler: Arc<Reconciler>| reconciler.reconcile(&job).await,
+            |job, reconciler: Arc<Reconciler>| {
+                let (metrics, start) = (metrics.clone(), Instant::now());
+                async move {
+                    let result = reconciler.reconcile(&job).await;
+                    metrics.count_pass(start.elapsed(), result.is_err());
+                    result
+                }
+            },
             |job, error, _| {
                 warn!(namespace = job.namespace(), job = job.name_any(), "{error}");
                 Action::requeue(RETRY)
@@ -115,18 +154,20 @@ async fn reconcile_all(client: Client, options: &Options, ready: &OnceLock<()>) 
     let reconciling = async {
         // Before the first listing, every pod would look lost.
         children.listed().await;
-        future::join(controller, forget_deleted_jobs(&jobs, &reconciler, ready)).await
+        future::join(controller, forget_deleted_jobs(&jobs, &reconciler, listed)).await
     };
     tokio::select! {
         _ = reconciling => Error::Ended("controller"),
-        () = children.watch(client, wake) => Error::Ended("watch of pods and Services"),
+        () = children.watch(client, scope.as_deref(), wake) => Error::Ended("watch of pods and Services"),
     }
 }
 
 /// There is no finalizer, so no reconcile sees a job go.
-async fn forget_deleted_jobs(jobs: &Store<DynamicObject>, reconciler: &Reconciler, ready: &OnceLock<()>) {
-    while jobs.wait_until_ready().await.is_ok() {
-        ready.get_or_init(|| info!("watching RLJobs in all namespaces"));
+async fn forget_deleted_jobs(jobs: &Store<DynamicObject>, reconciler: &Reconciler, listed: impl FnOnce()) {
+    if jobs.wait_until_ready().await.is_ok() {
+        listed();
+    }
+    loop {
         reconciler.retain(|| jobs.state().iter().filter_map(|job| job.uid()).collect::<HashSet<_>>());
         tokio::time::sleep(SWEEP).await;
     }

@@ -15,6 +15,7 @@ mod controller;
 mod health;
 mod job;
 mod leader;
+mod metrics;
 mod names;
 mod observe;
 mod options;

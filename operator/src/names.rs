@@ -11,8 +11,12 @@ pub const ATTEMPT_LABEL: &str = "rljob.dev/attempt";
 /// On a learner until it is to be replaced. Without it, a pod has no name in DNS.
 pub const SERVING_LABEL: &str = "rljob.dev/serving";
 
+/// On the pods of a job that has a trainer of its own. Exit codes speak for those.
+pub const OWN_TRAINER_LABEL: &str = "rljob.dev/own-trainer";
+
 pub const CONTAINER: &str = "trainer";
 pub const LEARNER_PORT: u16 = 7350;
+pub const METRICS_PORT: u16 = 7351;
 pub const TOKEN_KEY: &str = "token";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,9 +63,9 @@ pub fn hostname(job: &str, role: Role, index: u32) -> String {
     format!("{job}-{role}-{index}")
 }
 
-/// A learner's stable `host:port`. The pod's search path supplies the cluster's domain.
-pub fn learner_address(namespace: &str, job: &str, index: u32) -> String {
-    format!("{}.{job}.{namespace}.svc:{LEARNER_PORT}", hostname(job, Role::Learner, index))
+/// A learner's stable name. The pod's search path supplies the cluster's domain.
+pub fn learner_host(namespace: &str, job: &str, index: u32) -> String {
+    format!("{}.{job}.{namespace}.svc", hostname(job, Role::Learner, index))
 }
 
 pub fn secret(job: &str) -> String {

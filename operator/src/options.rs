@@ -1,9 +1,10 @@
 //! The operator's command line.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use clap::{ArgAction, Parser, builder::NonEmptyStringValueParser, value_parser};
 use rljob_crds::status::Images;
+use rljob_telemetry::logs::Format;
 
 use crate::render::Visitors;
 
@@ -20,6 +21,18 @@ pub struct Options {
     /// The imagePullPolicy of both.
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
     trainer_pull_policy: String,
+    /// A Secret, in each job's namespace, with which they are pulled. May be repeated.
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    trainer_pull_secret: Vec<String>,
+    /// Serves only this namespace, and needs no right outside it. May be repeated. Left out, it serves all.
+    #[arg(long = "namespace", value_name = "NAMESPACE", value_parser = NonEmptyStringValueParser::new())]
+    namespaces: Vec<String>,
+    /// A namespace whose pods the NetworkPolicies admit to the workers' metrics. May be repeated.
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    metrics_namespace: Vec<String>,
+    /// The format of the operator's log, and of the logs of the jobs that it starts.
+    #[arg(long, value_enum, default_value_t)]
+    pub log_format: Format,
     /// How often a training job's progress is read and written to its status.
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u64).range(1..=3600))]
     pub(crate) progress_seconds: u64,
@@ -29,7 +42,7 @@ pub struct Options {
     /// Whether each job gets a NetworkPolicy that admits only its own pods and the operator's.
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     network_policy: bool,
-    /// The address that serves /healthz and /readyz.
+    /// The address that serves /healthz, /readyz and /metrics.
     #[arg(long, default_value = "127.0.0.1")]
     pub(crate) health_address: IpAddr,
     /// The port that serves them.
@@ -39,7 +52,13 @@ pub struct Options {
 
 impl Options {
     pub(crate) fn visitors(&self, namespace: &str) -> Option<Visitors> {
-        self.network_policy.then(|| Visitors { operator_namespace: namespace.into() })
+        self.network_policy
+            .then(|| Visitors { operator_namespace: namespace.into(), scrapers: self.metrics_namespace.clone() })
+    }
+
+    /// Each is a namespace to watch, or `None` for all.
+    pub(crate) fn scopes(&self) -> BTreeSet<Option<&str>> {
+        if self.namespaces.is_empty() { [None].into() } else { self.namespaces.iter().map(|it| Some(&**it)).collect() }
     }
 
     pub(crate) fn images(&self) -> Images {
@@ -47,6 +66,8 @@ impl Options {
             cpu: self.trainer_image.clone(),
             cuda: self.trainer_cuda_image.clone(),
             pull_policy: self.trainer_pull_policy.clone(),
+            pull_secrets: self.trainer_pull_secret.clone(),
+            log_format: (self.log_format == Format::Json).then(|| "json".into()),
         }
     }
 }

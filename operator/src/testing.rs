@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     job::Job,
-    names::{ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL, SERVING_LABEL},
+    names::{ATTEMPT_LABEL, INDEX_LABEL, OWN_TRAINER_LABEL, ROLE_LABEL, SERVING_LABEL},
     observe::{Observed, Worker},
     plan::{Decision, PodRef, plan},
 };
@@ -36,7 +36,12 @@ impl Scene {
         spec.as_object_mut().unwrap().extend(sections.as_object().unwrap().clone());
         let metadata = json!({"name": "job", "namespace": "team", "uid": "1234", "generation": 1});
         let job = Job::read(&serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()).unwrap();
-        let images = Images { cpu: "trainer:cpu".into(), cuda: "trainer:cuda".into(), pull_policy: "Never".into() };
+        let images = Images {
+            cpu: "trainer:cpu".into(),
+            cuda: "trainer:cuda".into(),
+            pull_policy: "Never".into(),
+            ..Images::default()
+        };
         Self { job, observed: Observed { images, ..Observed::default() }, now: START }
     }
 
@@ -91,7 +96,10 @@ impl Scene {
         self.observed.workers.retain(|worker| short(&worker.name) != pod);
     }
 
-    fn put(&mut self, pod: &str, metadata: Value, status: Value) {
+    fn put(&mut self, pod: &str, mut metadata: Value, status: Value) {
+        if self.job.spec.as_ref().is_ok_and(RLJobSpec::has_own_trainer) {
+            metadata["labels"][OWN_TRAINER_LABEL] = json!("true");
+        }
         self.remove(pod);
         self.observed.workers.push(Arc::new(read(pod, metadata, status)));
         self.observed.workers.sort_by_key(|worker| worker.id);
@@ -149,7 +157,9 @@ pub fn worker(pod: &str, status: Value) -> Worker {
 fn read(pod: &str, mut metadata: Value, status: Value) -> Worker {
     let parts: Vec<&str> = pod.split('-').collect();
     (metadata["name"], metadata["uid"]) = (json!(format!("job-{pod}")), json!(pod));
-    metadata["labels"] = json!({ROLE_LABEL: parts[0], INDEX_LABEL: parts[1], ATTEMPT_LABEL: parts[2]});
+    for (label, part) in [ROLE_LABEL, INDEX_LABEL, ATTEMPT_LABEL].into_iter().zip(&parts) {
+        metadata["labels"][label] = json!(part);
+    }
     if parts[0] == "learner" {
         metadata["labels"][SERVING_LABEL] = json!("true");
     }

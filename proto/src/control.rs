@@ -1,7 +1,7 @@
 //! The control messages as the API's own types.
 
 use rljob_crds::{
-    outcome::{Progress, Saving, Score},
+    outcome::{ActorTime, LearnerTime, Progress, Saving, Score},
     reading::{Hold, Stage},
     worker::Limits,
 };
@@ -10,15 +10,15 @@ use crate::v1;
 
 /// Converts both ways between two structs that have the same fields. Those after a `;` are optional mirrors.
 macro_rules! mirror {
-    ($one:path, $other:path, $($field:ident),+ $(; $nested:ident)?) => {
+    ($one:path, $other:path, $($field:ident),+ $(; $($nested:ident),+)?) => {
         impl From<$one> for $other {
             fn from(value: $one) -> Self {
-                Self { $($field: value.$field,)+ $($nested: value.$nested.map(Into::into))? }
+                Self { $($field: value.$field,)+ $($($nested: value.$nested.map(Into::into)),+)? }
             }
         }
         impl From<$other> for $one {
             fn from(value: $other) -> Self {
-                Self { $($field: value.$field,)+ $($nested: value.$nested.map(Into::into))? }
+                Self { $($field: value.$field,)+ $($($nested: value.$nested.map(Into::into)),+)? }
             }
         }
     };
@@ -26,6 +26,8 @@ macro_rules! mirror {
 
 mirror!(Limits, v1::Limits, revision, env_steps, mean_return, seconds, suspend);
 mirror!(Saving, v1::Saving, latest, updates, error, resumed_from, damaged);
+mirror!(LearnerTime, v1::LearnerTime, waiting, training, all_reduce, inference);
+mirror!(ActorTime, v1::ActorTime, environment, transport, inference, idle);
 mirror!(Score, v1::Score, mean_return, episodes, updates);
 mirror!(
     Progress,
@@ -45,7 +47,7 @@ mirror!(
     all_reduce_bytes_per_second,
     micro_batch_size,
     info;
-    evaluation
+    evaluation, learner_time, actor_time
 );
 
 impl From<Hold> for v1::Hold {

@@ -9,7 +9,8 @@ use std::{
 use futures::future::join_all;
 use rljob_crds::{
     outcome::Progress,
-    reading::{Reading, Silence},
+    policy::gauge::Gauge,
+    reading::{Reading, Silence, Stage},
     worker::Limits,
 };
 use tokio::{net::TcpStream, time::timeout};
@@ -46,6 +47,7 @@ pub struct Poller {
     token: Token,
     learners: HashMap<Target, Learner>,
     reading: Reading,
+    gauge: Gauge,
 }
 
 #[derive(Default)]
@@ -60,7 +62,7 @@ struct Learner {
 
 impl Poller {
     pub fn new(token: Token) -> Self {
-        Self { token, learners: HashMap::new(), reading: Reading::default() }
+        Self { token, learners: HashMap::new(), reading: Reading::default(), gauge: Gauge::default() }
     }
 
     /// Asks all at once. `None` when the round brought no news. The figures outlast rounds that bring none.
@@ -88,12 +90,19 @@ impl Poller {
         }
         let is_news = !reports.is_empty() || silent != self.reading.silent;
         self.reading.silent = silent;
+        let all_answered = reports.len() == poll.learners.len();
+        let taken = reports.first().map_or(0, |(_, report)| report.actor_steps);
         merge(&mut self.reading, reports);
+        let is_healing =
+            self.reading.hold.as_ref().is_some_and(|it| matches!(it.stage, Stage::Joining | Stage::Storage));
+        let progress = self.reading.progress.as_ref().filter(|_| all_answered && !is_healing);
+        self.reading.measure = self.gauge.add(progress, self.reading.actors, taken);
         is_news.then_some(&self.reading)
     }
 }
 
 fn merge(reading: &mut Reading, reports: Vec<(u32, Report)>) {
+    reading.actors = reports.iter().map(|(_, report)| report.actors).min().unwrap_or(reading.actors);
     reading.waiting = reports.iter().map(|(_, report)| &report.waiting).find(|it| !it.is_empty()).cloned();
     let holds = reports.iter().rev().filter_map(|(_, report)| report.hold.clone()?.understood());
     reading.hold = holds.max_by_key(|hold| (hold.stage, !hold.learners.is_empty() || !hold.actors.is_empty()));

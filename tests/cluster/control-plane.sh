@@ -39,7 +39,11 @@ start_api_server() {
   spawn etcd etcd --data-dir etcd --unsafe-no-fsync --listen-client-urls unix://etcd:1 \
     --advertise-client-urls unix://etcd:1 --listen-peer-urls unix://etcd:2
   await etcd test -S etcd:1
-  spawn apiserver kube-apiserver --etcd-servers="unix://$DIR/etcd:1" --bind-address="$address" \
+  # Shows what service accounts list and watch.
+  echo '{"apiVersion": "audit.k8s.io/v1", "kind": "Policy",
+    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"], "verbs": ["list", "watch"]}]}' >audit.json
+  spawn apiserver kube-apiserver --audit-policy-file=audit.json --audit-log-path=audit.jsonl \
+    --etcd-servers="unix://$DIR/etcd:1" --bind-address="$address" \
     --advertise-address="$address" --secure-port="$port" --service-cluster-ip-range=10.96.0.0/16 \
     --authorization-mode=RBAC --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
     --tls-cert-file=api.crt --tls-private-key-file=api.key --client-ca-file=ca.crt \

@@ -740,3 +740,71 @@ spec:
   environment: {id: CartPole-v1}
   stop: {envSteps: 1000}
   model: {initFrom: "ftp://runs/a"}
+---
+# field: spec.actors.autoscaling.minReplicas
+# says: is above maxReplicas
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  actors: {autoscaling: {minReplicas: 5, maxReplicas: 4}}
+---
+# field: spec.actors.autoscaling
+# says: needs a fixed set of actors
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  actors: {autoscaling: {maxReplicas: 4}}
+  training: {deterministic: true}
+---
+# field: spec.scheduling
+# says: must have exactly one of
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  scheduling: {volcano: {}, coscheduling: {}}
+---
+# field: spec.scheduling.kueue.queue
+# says: is not the name of a LocalQueue
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  scheduling: {kueue: {queue: "a team"}}
+---
+# field: spec.stop.envSteps
+# says: has no effect on a trainer of your own
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  learners: {template: {spec: {containers: [{name: trainer, image: mine}]}}}
+  stop: {envSteps: 1}
+---
+# field: spec.training
+# says: has no effect on a trainer of your own
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  learners: {template: {spec: {containers: [{name: trainer, image: mine}]}}}
+  training: {seed: 1}
+---
+# field: spec.actors.replicas
+# says: has actors only if actors.template
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  learners: {template: {spec: {containers: [{name: trainer, image: mine}]}}}
+  actors: {replicas: 5}

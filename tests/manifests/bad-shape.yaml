@@ -2,7 +2,6 @@
 ---
 # field: spec.environment
 # says: is required
-# server: Required value
 apiVersion: rljob.dev/v1alpha1
 kind: RLJob
 metadata: {name: job}
@@ -20,8 +19,7 @@ spec:
   stop: {envSteps: 1000}
 ---
 # field: spec.stop
-# says: is required
-# server: Required value
+# says: has no limit
 apiVersion: rljob.dev/v1alpha1
 kind: RLJob
 metadata: {name: job}

@@ -232,3 +232,12 @@ spec:
   progressDeadlineSeconds: 60
   activeDeadlineSeconds: 3600
   ttlSecondsAfterFinished: 0
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: elastic}
+spec:
+  environment: {id: Synthetic-v0, kwargs: {stepMillis: 2}}
+  stop: {envSteps: 1000}
+  actors: {replicas: 0, autoscaling: {minReplicas: 4, maxReplicas: 4, maxPolicyLag: 0.5}}
+  scheduling: {volcano: {}}

@@ -2,8 +2,10 @@
 
 pub mod cluster;
 pub mod crew;
+pub mod crowd;
 pub mod local;
 pub mod manifests;
 pub mod operator;
+pub mod own_trainer;
 pub mod sandbox;
 pub mod soak;

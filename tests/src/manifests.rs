@@ -14,12 +14,13 @@ pub struct Bad {
     pub server: String,
 }
 
-/// The paths of the manifests in `examples/` and its folders.
+/// The paths of the RLJobs in `examples/` and its folders.
 pub fn examples() -> Vec<PathBuf> {
     let list = |folder: PathBuf| fs::read_dir(folder).expect("it can be listed").flatten().map(|entry| entry.path());
     let paths = list(repository().join("examples"));
     let paths = paths.flat_map(|path| if path.is_dir() { list(path).collect() } else { vec![path] });
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).collect()
+    let is_a_job = |path: &PathBuf| fs::read_to_string(path).is_ok_and(|text| text.contains("\nkind: RLJob\n"));
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).filter(is_a_job).collect()
 }
 
 /// The good manifests, and the examples.

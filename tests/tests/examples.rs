@@ -22,10 +22,12 @@ fn trains(manifest: &str, steps: u64, settings: &[&str]) -> Value {
 }
 
 #[test]
-fn each_is_named_below() {
+fn each_is_run_here_or_on_the_cluster() {
     for path in manifests::examples() {
         let name = path.strip_prefix(repository()).unwrap();
-        assert!(include_str!("examples.rs").contains(&format!("({name:?}")), "{name:?} is not run");
+        let tests =
+            [include_str!("examples.rs"), include_str!("cluster/scaling.rs"), include_str!("../src/own_trainer.rs")];
+        assert!(tests.concat().contains(&format!("({name:?}")), "{name:?} is not run");
     }
 }
 

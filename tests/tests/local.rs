@@ -103,6 +103,29 @@ fn a_killed_learner_that_has_no_retry_left_is_named_as_the_cause() {
 }
 
 #[test]
+fn a_local_run_adds_actors_while_it_is_starved_and_removes_them_once_they_cause_too_much_lag() {
+    let mut run = Run::start("examples/autoscaling.yaml", &["actors.autoscaling.maxPolicyLag=1000"]);
+    run.await_console("actors: from 1 to 6; the learners are starved");
+    let last = eventually("six actors", || run.metrics().pop().filter(|line| line["actors"] == 6));
+    assert!(last["bottleneck"] == "actors" && last["actorTime"]["environment"].as_f64() > Some(0.5), "{last}");
+
+    let lagging = ["actors.replicas=4", "actors.autoscaling.maxPolicyLag=0.01", "environment.kwargs.stepMillis=1"];
+    let mut run =
+        Run::start("examples/autoscaling.yaml", &[&lagging[..], &["actors.autoscaling.maxReplicas=4"]].concat());
+    run.await_console("actors: from 4 to 1; the policy lag is above");
+    eventually("one actor", || (run.process().children().len() == 2).then_some(()));
+    assert!(run.await_fresh_updates()["actors"] == 1 && !run.console().contains("restarting"));
+}
+
+#[test]
+fn the_synthetic_environment_is_learnt_through_its_crashes() {
+    let environment = "environment={id: Synthetic-v0, kwargs: {crashRate: 0.0002, episodeSteps: 10}}";
+    let mut run = Run::start(CARTPOLE, &[environment, "stop.meanReturn=9", "backoffLimit=1000"]);
+    run.complete();
+    assert!(run.log("actor-0").contains("as its crashRate asks"));
+}
+
+#[test]
 fn asking_for_a_gpu_where_there_is_none_fails_with_the_reason() {
     let mut rljob = rljob();
     rljob.env("CUDA_VISIBLE_DEVICES", "");

@@ -149,6 +149,20 @@ fn oversized_and_malformed_messages_get_an_error_and_training_goes_on() {
 }
 
 #[test]
+fn one_learner_serves_a_thousand_actors_in_turn() {
+    let mut crew = Crew::new(&[]);
+    crew.start("learner-0");
+    let crowd = rljob_tests::crowd::join(&crew, 1000);
+    let actors = &crowd.actors;
+    crew.await_report("them all", |report| report.actors == 1000);
+    let before: Vec<_> = actors.iter().map(|actor| actor.steps()).collect();
+    let grants = || actors.iter().zip(&before).map(|(actor, before)| (actor.steps() - before) / 128);
+    rljob_tests::cluster::eventually("three grants for each", || (grants().min() >= Some(3)).then_some(()));
+    let report = crew.await_report("a report", |_| true);
+    assert!(report.actors == 1000 && report.progress.unwrap().policy_lag <= 17.);
+}
+
+#[test]
 fn several_devices_infer_side_by_side_with_the_newest_weights_while_actors_come_and_go() {
     let mut crew = Crew::new(&["algorithm={a2c: {}}", "model.memory=lstm", "actors.groups=4"]);
     crew.start_with("learner-0", |config| {

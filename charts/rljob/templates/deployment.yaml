@@ -33,6 +33,16 @@ spec:
             - --progress-seconds={{ .Values.progressSeconds }}
             - --lease={{ include "rljob.name" . }}
             - --network-policy={{ .Values.networkPolicy.enabled }}
+            - --log-format={{ .Values.logFormat }}
+            {{- range $trainer.pullSecrets }}
+            - {{ printf "--trainer-pull-secret=%s" .name | quote }}
+            {{- end }}
+            {{- range .Values.namespaces }}
+            - --namespace={{ . }}
+            {{- end }}
+            {{- range .Values.networkPolicy.metricsNamespaces | default (.Values.podMonitor.enabled | ternary (list "monitoring") list) }}
+            - --metrics-namespace={{ . }}
+            {{- end }}
             - --health-address=$(POD_IP)
             - --health-port=8081
           env:

@@ -4,12 +4,17 @@ metadata:
   name: {{ include "rljob.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "rljob.labels" . | nindent 4 }}
+{{- range $namespace := .Values.namespaces | default (list "") }}
+{{- $kind := $namespace | empty | ternary "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $kind }}
 metadata:
-  name: {{ include "rljob.name" . }}
-  labels: {{- include "rljob.labels" . | nindent 4 }}
+  name: {{ include "rljob.name" $ }}
+  {{- with $namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels: {{- include "rljob.labels" $ | nindent 4 }}
 rules:
   # A job is deleted when its ttlSecondsAfterFinished has passed.
   - apiGroups: [rljob.dev]
@@ -33,6 +38,9 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, create]
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, create]
   # To tell a job that its files are missing, or that its claim cannot serve it.
   - apiGroups: [""]
     resources: [configmaps, persistentvolumeclaims]
@@ -42,18 +50,22 @@ rules:
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: {{ $kind }}Binding
 metadata:
-  name: {{ include "rljob.name" . }}
-  labels: {{- include "rljob.labels" . | nindent 4 }}
+  name: {{ include "rljob.name" $ }}
+  {{- with $namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels: {{- include "rljob.labels" $ | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "rljob.name" . }}
+  kind: {{ $kind }}
+  name: {{ include "rljob.name" $ }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "rljob.name" . }}
-    namespace: {{ .Release.Namespace | quote }}
+    name: {{ include "rljob.name" $ }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

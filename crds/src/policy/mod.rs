@@ -1,3 +1,5 @@
 //! Decisions that the operator and `rljob run` make alike. Each is a pure function.
 
+pub mod autoscale;
+pub mod gauge;
 pub mod stall;

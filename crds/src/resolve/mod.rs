@@ -19,7 +19,7 @@ impl Settings {
         let (learners, inference, actors) = workers::resolve(spec, &algorithm, defaults);
         let entropy_cost = loss.entropy_cost.unwrap_or(defaults.entropy_cost);
         Self {
-            environment: environment(&spec.environment),
+            environment: environment(&spec.environment.clone().unwrap_or_default()),
             loss: Loss {
                 discount: loss.discount.unwrap_or(defaults.discount),
                 value_cost: loss.value_cost.unwrap_or(defaults.value_cost),
@@ -97,7 +97,7 @@ fn environment(spec: &EnvironmentSpec) -> Environment {
         start_timeout_seconds: spec.start_timeout_seconds.unwrap_or(defaults::START_TIMEOUT_SECONDS),
         max_restarts: spec.max_restarts.unwrap_or(defaults::MAX_RESTARTS),
     });
-    Environment { id, python }
+    Environment { id, kwargs: spec.kwargs.clone().filter(|_| python.is_none()).unwrap_or_default(), python }
 }
 
 fn evaluation(spec: &EvaluationSpec) -> Evaluation {

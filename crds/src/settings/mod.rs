@@ -34,6 +34,9 @@ pub struct Settings {
 pub struct Environment {
     /// The id, or else the factory's name.
     pub id: String,
+    /// Those of a native environment.
+    #[serde(default, skip_serializing_if = "Kwargs::is_empty")]
+    pub kwargs: Kwargs,
     /// `None` for a native environment.
     pub python: Option<PythonEnvironment>,
 }

@@ -7,7 +7,10 @@ use super::{ABOVE_ZERO, schemaless};
 use crate::settings::{Kwargs, Pixels, Wrapper};
 
 /// The environments that are built in.
-pub const NATIVE_ENVIRONMENTS: [&str; 4] = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "CartPoleNoVelocity-v1"];
+pub const NATIVE_ENVIRONMENTS: [&str; 5] =
+    ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "CartPoleNoVelocity-v1", SYNTHETIC];
+/// The only one that takes keyword arguments.
+pub const SYNTHETIC: &str = "Synthetic-v0";
 pub const MAX_INFO_KEYS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

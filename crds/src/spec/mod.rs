@@ -6,6 +6,7 @@
 
 mod algorithm;
 mod environment;
+mod scaling;
 mod storage;
 mod training;
 mod workers;
@@ -14,7 +15,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{algorithm::*, environment::*, storage::*, training::*, workers::*};
+pub use self::{algorithm::*, environment::*, scaling::*, storage::*, training::*, workers::*};
 use crate::{defaults, settings::Files, status::RLJobStatus, worker::Limits};
 
 /// A DNS label's 63 characters, less the longest suffix of a pod's name.
@@ -33,8 +34,8 @@ pub(crate) const BELOW_ONE: f64 = 1f64.next_down();
 /// The API server refuses edits to it, but checks nothing inside it: whoever uses one must expect any JSON.
 pub type PodTemplate = serde_json::Map<String, serde_json::Value>;
 
-/// What to train, for how long, and on which machines. Only the number of actors, stop, suspend and the limits on
-/// retries and time can be edited.
+/// What to train, for how long, and on which machines. Only the number of actors, autoscaling, stop, suspend and
+/// the limits on retries and time can be edited.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "rljob.dev",
@@ -49,8 +50,8 @@ pub type PodTemplate = serde_json::Map<String, serde_json::Value>;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct RLJobSpec {
-    /// The task to learn.
-    pub environment: EnvironmentSpec,
+    /// The task to learn. Without it, the job runs a trainer of your own, from the image and command in its templates.
+    pub environment: Option<EnvironmentSpec>,
     /// Exactly one of impala, ppo, a2c and a3c, as in `ppo: {}`.
     pub algorithm: Option<AlgorithmSpec>,
     /// The network.
@@ -59,7 +60,9 @@ pub struct RLJobSpec {
     /// Batches, the optimiser and reward handling, for any algorithm.
     #[serde(default)]
     pub training: TrainingSpec,
-    /// At least one limit. The first that is reached completes the job. Can be edited while the job runs.
+    /// At least one limit. The first that is reached completes the job. Can be edited while the job runs. A trainer
+    /// of your own needs none, and takes only seconds.
+    #[serde(default)]
     pub stop: StopSpec,
     /// The workers that train.
     #[serde(default)]
@@ -79,6 +82,9 @@ pub struct RLJobSpec {
     /// local run uses its output folder, and on a cluster the result ends with the pods.
     #[serde(default)]
     pub storage: StorageSpec,
+    /// Admits the learners together or not at all, through exactly one of kueue, volcano and coscheduling. Actors are
+    /// admitted singly.
+    pub scheduling: Option<Scheduling>,
     /// Frees all pods after a checkpoint, until it is false again.
     pub suspend: Option<bool>,
     /// How often one worker is started again after failures in a row, before the job fails. Evictions, preemptions
@@ -102,6 +108,11 @@ impl RLJobSpec {
     pub fn limits(&self, revision: u64) -> Limits {
         let StopSpec { env_steps, mean_return, seconds } = self.stop;
         Limits { revision, env_steps, mean_return, seconds, suspend: self.suspend == Some(true) }
+    }
+
+    /// Whether the pods run a program of the user's, which speaks none of our protocols.
+    pub fn has_own_trainer(&self) -> bool {
+        self.environment.is_none()
     }
 
     pub fn backoff_limit(&self) -> u32 {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ABOVE_ZERO, PodTemplate, schemaless};
+use super::{ABOVE_ZERO, Autoscaling, PodTemplate, schemaless};
 use crate::{
     defaults,
     settings::{Location, Rdma},
@@ -13,6 +13,7 @@ use crate::{
 
 /// On one host.
 pub const MAX_GPUS: u32 = 64;
+pub const MAX_ACTORS: u32 = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -71,9 +72,11 @@ pub enum DeviceChoice {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ActorsSpec {
-    /// Actor pods. `kubectl scale` edits this. With 0, learners wait.
-    #[schemars(range(max = 10_000))]
+    /// Actor pods. `kubectl scale` edits this. With 0, learners wait. With autoscaling, it is the count to start from.
+    #[schemars(range(max = MAX_ACTORS))]
     pub replicas: u32,
+    /// Adds actors while the learners wait for data, and removes those that stand idle. Can be edited.
+    pub autoscaling: Option<Autoscaling>,
     /// Environments that each actor steps.
     #[schemars(range(min = 1, max = 65_536))]
     pub envs_per_actor: Option<u32>,
@@ -94,10 +97,22 @@ pub struct ActorsSpec {
     pub template: Option<PodTemplate>,
 }
 
+impl ActorsSpec {
+    /// How many there are at first.
+    pub fn initial(&self) -> u32 {
+        self.autoscaling.map_or(self.replicas, |bounds| bounds.clamp(self.replicas))
+    }
+
+    pub fn most(&self) -> u32 {
+        self.autoscaling.map_or(self.replicas, |bounds| bounds.max_replicas)
+    }
+}
+
 impl Default for ActorsSpec {
     fn default() -> Self {
         Self {
             replicas: defaults::ACTORS,
+            autoscaling: None,
             envs_per_actor: None,
             groups: None,
             gpus: None,

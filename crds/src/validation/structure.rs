@@ -95,7 +95,10 @@ impl Walk<'_> {
             return format!("did you mean {meant}?");
         }
         match homes(name, &self.root["properties"]["spec"], "spec").as_slice() {
-            [] => format!("remove it, or use one of {}", known.keys().cloned().collect::<Vec<_>>().join(", ")),
+            [] => match known.keys().cloned().collect::<Vec<_>>().join(", ") {
+                all if all.len() > 150 => "remove it, or look it up in docs/reference.md".into(),
+                all => format!("remove it, or use one of {all}"),
+            },
             homes => format!("did you mean {}?", homes[..homes.len().min(4)].join(" or ")),
         }
     }

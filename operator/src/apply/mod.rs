@@ -125,15 +125,20 @@ impl<'a> Applier<'a> {
         unless_outdated(deleted.map(drop), "delete the job".into())
     }
 
-    fn collection(&self, plural: &str) -> Request {
-        let group = if plural == "networkpolicies" { "apis/networking.k8s.io/v1" } else { "api/v1" };
+    /// That which `manifest` belongs to.
+    fn collection(&self, plural: &str, manifest: &Value) -> Request {
+        let group = match manifest["apiVersion"].as_str().filter(|version| version.contains('/')) {
+            Some(version) => format!("apis/{version}"),
+            None => "api/v1".into(),
+        };
         Request::new(format!("/{group}/namespaces/{}/{plural}", self.job.namespace))
     }
 
     /// Manifests go as plain JSON under strict validation, so a template may use any field that the cluster knows,
     /// and a misspelt one is an error.
     async fn create(&self, plural: &str, manifest: &Value) -> kube::Result<()> {
-        let request = self.collection(plural).create(&PostParams::default(), manifest.to_string().into_bytes());
+        let request =
+            self.collection(plural, manifest).create(&PostParams::default(), manifest.to_string().into_bytes());
         let mut request = request.map_err(kube::Error::BuildRequest)?;
         let strict = format!("{}?fieldValidation=Strict", request.uri().path());
         *request.uri_mut() = strict.parse().expect("a valid path stays valid with this query");

@@ -1,4 +1,4 @@
-//! Creates a job's Service, Secret, NetworkPolicy and pods, in that order, and backs off while the cluster refuses.
+//! Creates a job's Service, Secret, NetworkPolicy, PodGroup and pods, in that order, and backs off while the cluster refuses.
 
 use std::time::Duration;
 
@@ -86,6 +86,9 @@ impl Provisioner {
         if let Some(name) = &decision.claim {
             self.claim_is_shared = Some(claim::check(applier, name, decision.status.learners.desired).await?);
         }
+        if let Some(group) = &decision.pod_group {
+            create(applier, "podgroups", group, None).await?;
+        }
         // Batches start small, so that a quota or a bad template costs few requests.
         let (mut rest, mut size) = (decision.create.as_slice(), 1);
         while !rest.is_empty() {
@@ -125,10 +128,18 @@ async fn create(applier: &Applier<'_>, plural: &str, manifest: &Value, role: Opt
         Err(kube::Error::Api(status)) if status.is_already_exists() => {
             let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
             let existing = async {
-                let request = applier.collection(plural).get(name, &GetParams::default());
+                let request = applier.collection(plural, manifest).get(name, &GetParams::default());
                 applier.client.request::<DynamicObject>(request.map_err(kube::Error::BuildRequest)?).await
             };
             check_owner(applier, plural, &existing.await.map_err(|error| refused(&error, None))?)
+        }
+        Err(kube::Error::Api(status)) if status.code == 404 && plural == "podgroups" => {
+            let version = manifest["apiVersion"].as_str().unwrap_or_default();
+            let message = format!(
+                "spec.scheduling: this cluster has no PodGroup CRD of {version}; install that scheduler, or create \
+                 the job again without spec.scheduling"
+            );
+            Err(passing("PodGroupCRDMissing", message))
         }
         result => result.map_err(|error| refused(&error, role)),
     }

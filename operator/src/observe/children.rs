@@ -34,10 +34,14 @@ pub struct Children {
 
 impl Children {
     /// Keeps the cache current, and wakes each job whose children change.
-    pub async fn watch(&self, client: Client, wake: Wake) {
+    pub async fn watch(&self, client: Client, namespace: Option<&str>, wake: Wake) {
+        let (pods, services): (Api<Pod>, Api<PartialObjectMeta<Service>>) = match namespace {
+            Some(namespace) => (Api::namespaced(client.clone(), namespace), Api::namespaced(client, namespace)),
+            None => (Api::all(client.clone()), Api::all(client)),
+        };
         tokio::select! {
-            () = self.pods.watch(Api::<Pod>::all(client.clone()), Worker::read, wake.clone()) => {}
-            () = self.services.watch(Api::<PartialObjectMeta<Service>>::all(client), |_| Some(()), wake) => {}
+            () = self.pods.watch(pods, Worker::read, wake.clone()) => {}
+            () = self.services.watch(services, |_| Some(()), wake) => {}
         }
     }
 

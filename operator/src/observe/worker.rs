@@ -9,7 +9,7 @@ use rljob_crds::outcome::Outcome;
 
 use crate::{
     cause::Cause,
-    names::{ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, ROLE_LABEL, Role, SERVING_LABEL, WorkerId},
+    names::{ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, OWN_TRAINER_LABEL, ROLE_LABEL, Role, SERVING_LABEL, WorkerId},
 };
 
 pub const OOM_KILLED: &str = "OOMKilled";
@@ -62,7 +62,8 @@ impl Worker {
 
         let absent = PodStatus::default();
         let status = pod.status.as_ref().unwrap_or(&absent);
-        let state = state(status, role, pod.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0));
+        let created = pod.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
+        let state = state(status, role, created, pod.labels().contains_key(OWN_TRAINER_LABEL));
         let deleting = pod.metadata.deletion_timestamp.is_some();
         // An eviction that is announced may still be called off.
         let evicted =
@@ -94,13 +95,17 @@ impl Worker {
     }
 }
 
-fn state(status: &PodStatus, role: Role, created: Timestamp) -> State {
+fn state(status: &PodStatus, role: Role, created: Timestamp, is_own: bool) -> State {
     let trainer = containers(status).find(|container| container.name == CONTAINER);
     let ended = trainer.and_then(terminated);
     let pod_failed = status.phase.as_deref() == Some("Failed");
     if ended.is_some() || pod_failed {
         let at = ended.and_then(|ended| ended.finished_at.as_ref()).map_or(created, |time| time.0);
-        return State::Exited(Box::new(Exit { outcome: outcome(status, ended, role), at }));
+        let outcome = match ended {
+            Some(ended) if is_own && ended.exit_code == 0 => Outcome::success("Succeeded", "it exited with code 0"),
+            _ => outcome(status, ended, role),
+        };
+        return State::Exited(Box::new(Exit { outcome, at }));
     }
     match trainer.and_then(|trainer| trainer.state.as_ref()?.running.as_ref()) {
         Some(running) => {

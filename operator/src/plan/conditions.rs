@@ -1,7 +1,7 @@
 //! Says in conditions and Events what a job is doing, or what it waits for.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use rljob_crds::{reading::Silence, status::Phase};
+use rljob_crds::{RLJobSpec, reading::Silence, status::Phase};
 
 use super::Pass;
 use crate::{cause::Cause, names::Role, observe::State};
@@ -20,7 +20,7 @@ pub fn describe_ending(pass: &mut Pass) {
 }
 
 /// The conditions of a job that should be training.
-pub fn describe(pass: &mut Pass) {
+pub fn describe(pass: &mut Pass, spec: &RLJobSpec) {
     let training = pass.decision.status.phase == Phase::Running;
     let (learners, actors) = (&pass.decision.status.learners, &pass.decision.status.actors);
     let all_ready = learners.ready >= learners.desired && actors.ready >= actors.desired;
@@ -29,7 +29,8 @@ pub fn describe(pass: &mut Pass) {
         learners.ready, learners.desired, actors.ready, actors.desired
     );
 
-    let lacks_a_learner = learners.ready < learners.desired;
+    let done = pass.current(Role::Learner).filter(|learner| learner.succeeded()).count() as u32;
+    let lacks_a_learner = learners.ready + done < learners.desired;
 
     let obstacle = obstacle(pass);
     let workers = match (&obstacle, back_off(pass)) {
@@ -59,7 +60,7 @@ pub fn describe(pass: &mut Pass) {
     let waiting = reading.and_then(|reading| reading.waiting.as_ref()).map(|what| Cause::new("Waiting", what));
     if !training {
         set_running(pass, Some(false), obstacle.or(waiting).unwrap_or_else(|| Cause::new("Starting", counts)));
-    } else if reading.is_some() {
+    } else if reading.is_some() || spec.has_own_trainer() {
         // With no reading, the operator has just restarted, and what it last said stands.
         set_running(pass, Some(true), waiting.unwrap_or_else(|| Cause::new("Training", "the learners are training")));
     }

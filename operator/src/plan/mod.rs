@@ -1,10 +1,12 @@
 //! Decides what a job needs next. It is a pure function of the job, what was observed, and the time.
 
+mod autoscaling;
 mod cleanup;
 mod completion;
 mod conditions;
 mod failure;
 mod lifetime;
+mod own_trainer;
 mod pin;
 mod progress;
 mod retries;
@@ -44,6 +46,8 @@ pub struct Decision {
     /// Published only along with a change of status, so none repeats.
     pub events: Vec<Event>,
     pub service: Option<Value>,
+    /// The PodGroup that the new learners belong to.
+    pub pod_group: Option<Value>,
     pub create: Vec<NewPod>,
     /// The ConfigMap that the new pods mount. They are not created without it.
     pub config_map: Option<String>,
@@ -121,11 +125,17 @@ struct Pass<'a> {
 impl<'a> Pass<'a> {
     fn advance(&mut self) -> Result<(), Failure> {
         let Some(blueprint) = pin::blueprint(self)? else { return Ok(()) };
-        self.count_workers(&blueprint);
-        progress::record(self);
-        storage::record(self, &blueprint);
-        self.decision.poll = self.poll(&blueprint);
-        if completion::check(self) || failure::check(self)? {
+        let actors = autoscaling::target(self, &blueprint);
+        self.count_workers(blueprint.learners(), actors);
+        let is_over = if blueprint.spec.has_own_trainer() {
+            own_trainer::complete(self, &blueprint)
+        } else {
+            progress::record(self);
+            storage::record(self, &blueprint);
+            self.decision.poll = self.poll(&blueprint);
+            completion::check(self)
+        };
+        if is_over || failure::check(self)? {
             conditions::describe_ending(self);
             return Ok(());
         }
@@ -133,9 +143,11 @@ impl<'a> Pass<'a> {
             return Ok(());
         }
         lifetime::check_deadline(self, blueprint.spec)?;
-        stall::check(self, blueprint.spec)?;
+        if !blueprint.spec.has_own_trainer() {
+            stall::check(self, blueprint.spec)?;
+        }
         self.start_workers(&blueprint)?;
-        conditions::describe(self);
+        conditions::describe(self, blueprint.spec);
         Ok(())
     }
 
@@ -159,9 +171,9 @@ impl<'a> Pass<'a> {
 
     /// A start is recorded once its pod has been seen. So a pod that the cache has yet to show is asked for again
     /// under the same name, and one that is recorded and absent is truly gone.
-    fn count_workers(&mut self, blueprint: &Blueprint) {
+    fn count_workers(&mut self, desired_learners: u32, desired_actors: u32) {
         let (learners, actors) = (&mut self.decision.status.learners, &mut self.decision.status.actors);
-        (learners.desired, actors.desired) = (blueprint.learners(), blueprint.spec.actors.replicas);
+        (learners.desired, actors.desired) = (desired_learners, desired_actors);
         let roles = [
             (Role::Learner, learners.desired, &mut learners.ready, &mut learners.starts),
             (Role::Actor, actors.desired, &mut actors.ready, &mut actors.starts),
@@ -181,9 +193,13 @@ impl<'a> Pass<'a> {
     }
 
     fn start_workers(&mut self, blueprint: &Blueprint) -> Result<(), Failure> {
-        let learners = workers::tend(self, Role::Learner, blueprint.spec)?;
+        let learners = match blueprint.spec.has_own_trainer() {
+            true => own_trainer::tend(self, blueprint.spec)?,
+            false => workers::tend(self, Role::Learner, blueprint.spec)?,
+        };
         let actors = workers::tend(self, Role::Actor, blueprint.spec)?;
         self.decision.claim = blueprint.claim().filter(|_| !learners.is_empty()).map(String::from);
+        self.decision.pod_group = blueprint.pod_group().filter(|_| !learners.is_empty());
         let pods = learners.into_iter().chain(actors).take(MAX_NEW_PODS);
         let pods = pods.map(|id| Ok(NewPod { id, manifest: blueprint.pod(id)? }));
         self.decision.create = pods.collect::<Result<_, Cause>>()?;

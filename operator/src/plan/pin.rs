@@ -42,12 +42,13 @@ fn start<'a>(pass: &mut Pass<'a>) -> Result<Blueprint<'a>, Cause> {
         .map_err(|problems| Cause::new("InvalidSpec", problems.to_string()))?;
     let (settings, images) = (Settings::resolve(spec), pass.observed.images.clone());
     let blueprint = Blueprint::new(job, spec, &settings, images.clone());
-    for role in [Role::Learner, Role::Actor] {
+    for role in [Role::Learner].into_iter().chain(blueprint.has_actors().then_some(Role::Actor)) {
         blueprint.pod(WorkerId { role, index: 0, attempt: 0 })?;
     }
     pass.decision.status.pinned = Some(Pinned { version: VERSION, settings: json!(settings), images });
     pass.decision.status.start_time = Some(Time(pass.now));
-    let message = format!("learners: {}, actors: {}", blueprint.learners(), spec.actors.replicas);
+    let actors = if blueprint.has_actors() { spec.actors.initial() } else { 0 };
+    let message = format!("learners: {}, actors: {actors}", blueprint.learners());
     pass.inform(Cause::new("Started", message));
     Ok(blueprint)
 }

@@ -15,6 +15,8 @@ use crate::{
 pub const ENVIRONMENT_RESTARTED: &str = "EnvironmentRestarted";
 /// The least time between two Events with that reason. The status counts the restarts in between.
 const RESTART_WARNING_SECONDS: i64 = 60;
+/// After this long without an update, a job's rate is given as 0.
+const STILL_SECONDS: i64 = 30;
 const MAX_BOTTLENECK_BYTES: usize = 32;
 
 /// A learner's last word outranks a poll of the same update, and the figures go back only when the learners do.
@@ -30,11 +32,15 @@ pub fn record(pass: &mut Pass) {
     let parameters = figures.clone().find_map(|(_, parameters)| parameters);
     status.parameters = parameters.map(storable).or(status.parameters);
     let furthest = figures.filter_map(|(progress, _)| progress.as_ref()).max_by_key(|progress| progress.recency());
-    let Some(new) = furthest.map(presentable) else { return };
-    let is_news = status.progress.as_ref().is_none_or(|old| {
-        // The clock alone is no reason to write the status of a job that waits.
-        new.recency() >= old.recency() && (is_final || *old != Progress { seconds: old.seconds, ..new.clone() })
-    });
+    let Some(mut new) = furthest.map(presentable) else { return };
+    // The clock alone is no reason to write the status of a job that waits, nor are figures that only fade with it.
+    if let Some(old) = status.progress.as_ref().filter(|old| old.recency() == new.recency() && !is_final) {
+        let Progress { seconds, policy_lag, learner_time, actor_time, .. } = *old;
+        let is_still = status.quiet_since.as_ref().is_some_and(|since| pass.now >= after(since.0, STILL_SECONDS));
+        let (steps_per_second, bottleneck) = (if is_still { 0. } else { old.steps_per_second }, old.bottleneck.clone());
+        new = Progress { seconds, steps_per_second, policy_lag, bottleneck, learner_time, actor_time, ..new };
+    }
+    let is_news = status.progress.as_ref().is_none_or(|old| new.recency() >= old.recency());
     let (before, now) = (status.progress.as_ref().map(|old| old.updates), new.updates);
     if is_news {
         status.progress = Some(new);
@@ -91,6 +97,8 @@ fn presentable(progress: &Progress) -> Progress {
         }),
         all_reduce_bytes_per_second: progress.all_reduce_bytes_per_second.map(storable),
         micro_batch_size: progress.micro_batch_size,
+        learner_time: progress.learner_time.map(|time| time.map(rounded)),
+        actor_time: progress.actor_time.map(|time| time.map(rounded)),
     }
 }
 
@@ -124,7 +132,7 @@ mod tests {
     fn the_clock_alone_changes_no_status() {
         let mut scene = Scene::training();
         let before = scene.job.status.clone();
-        scene.reading().progress.as_mut().unwrap().seconds += 5.0;
+        scene.reading().progress = Some(Progress { seconds: 5., steps_per_second: 0.5, ..progress(10) });
         assert_eq!(scene.plan().status, before);
     }
 

@@ -33,11 +33,16 @@ fn updates(pass: &Pass) -> u64 {
 
 /// The count reaches the status before the pod is deleted, and the attempt beside it keeps it from counting twice.
 pub fn count(pass: &mut Pass, worker: &Worker, cause: &Cause, limit: u32) -> Result<(), Failure> {
-    if is_counted(pass, worker) {
+    count_against(pass, worker.id, worker, cause, limit)
+}
+
+/// Counts the failure of `worker` as one of `id`.
+pub fn count_against(pass: &mut Pass, id: WorkerId, worker: &Worker, cause: &Cause, limit: u32) -> Result<(), Failure> {
+    let WorkerId { role, index, attempt } = id;
+    if find(pass, id).is_some_and(|retry| retry.attempt == attempt) {
         return Ok(());
     }
-    let WorkerId { role, index, attempt } = worker.id;
-    let (failures, furthest) = find(pass, worker.id).map_or((0, 0), |retry| (retry.failures, retry.updates));
+    let (failures, furthest) = find(pass, id).map_or((0, 0), |retry| (retry.failures, retry.updates));
     let (failures, updates) = (failures.saturating_add(1), furthest.max(updates(pass)));
     // A learner's first failure costs no wait, since the whole job would wait with it.
     let wait = if role == Role::Learner && failures == 1 { 0 } else { 1 << (failures - 1).min(20) };

@@ -26,6 +26,7 @@ pub fn hold(pass: &mut Pass, blueprint: &Blueprint) -> bool {
         let status = &pass.decision.status;
         let message = match status.checkpoint.as_ref().and_then(|saving| saving.latest.as_ref()) {
             Some(latest) => format!("it will resume from {latest}"),
+            None if blueprint.spec.has_own_trainer() => "its pods will start again".into(),
             None if status.progress.is_some() => "it has no checkpoint, so it will start again from nothing".into(),
             None => "it has not trained yet".into(),
         };
@@ -35,7 +36,7 @@ pub fn hold(pass: &mut Pass, blueprint: &Blueprint) -> bool {
 
     let cause = Cause::new("Suspending", "waiting for a checkpoint, and for the pods to go");
     conditions::set(pass, SUSPENDED, None, &cause);
-    if !(blueprint.has_storage() && is_saving(pass)) {
+    if blueprint.spec.has_own_trainer() || !(blueprint.has_storage() && is_saving(pass)) {
         let live = pass.observed.workers.iter().filter(|worker| !worker.deleting);
         pass.decision.delete.extend(live.map(|worker| worker.as_ref().into()));
     }

@@ -1,6 +1,6 @@
 //! Keeps one live pod for each worker's index below the desired count.
 
-use rljob_crds::{RLJobSpec, outcome::Outcome};
+use rljob_crds::{RLJobSpec, RLJobStatus, outcome::Outcome};
 
 use super::{Failure, Pass, PodRef, after, retries, started};
 use crate::{
@@ -21,12 +21,8 @@ pub fn tend(pass: &mut Pass, role: Role, spec: &RLJobSpec) -> Result<Vec<WorkerI
     let mut vacant = vec![true; desired as usize];
     for worker in pass.observed.of(role) {
         let stays = pass.is_current(worker) && worker.disruption.is_none() && holds_its_place(pass, worker, spec)?;
-        if !stays && !worker.deleting {
-            let grace_seconds = retries::is_counted(pass, worker).then_some(STALLED_GRACE_SECONDS);
-            pass.decision.delete.push(PodRef { grace_seconds, ..worker.into() });
-        }
-        if !stays && worker.in_service {
-            pass.decision.withdraw.push(worker.into());
+        if !stays {
+            dismiss(pass, worker);
         }
         if (stays || is_saving(pass, worker)) && worker.id.index < desired {
             vacant[worker.id.index as usize] = false;
@@ -44,10 +40,21 @@ pub fn tend(pass: &mut Pass, role: Role, spec: &RLJobSpec) -> Result<Vec<WorkerI
     Ok(wanted)
 }
 
+pub fn dismiss(pass: &mut Pass, worker: &Worker) {
+    if !worker.deleting {
+        let grace_seconds = retries::is_counted(pass, worker).then_some(STALLED_GRACE_SECONDS);
+        pass.decision.delete.push(PodRef { grace_seconds, ..worker.into() });
+    }
+    if worker.in_service {
+        pass.decision.withdraw.push(worker.into());
+    }
+}
+
 fn holds_its_place(pass: &mut Pass, worker: &Worker, spec: &RLJobSpec) -> Result<bool, Failure> {
     retries::forgive(pass, worker);
     let State::Exited(exit) = &worker.state else { return Ok(!retries::is_counted(pass, worker)) };
     match exit.outcome.reason.as_str() {
+        _ if exit.outcome.success && spec.has_own_trainer() => Ok(true),
         _ if exit.outcome.success && pass.awaits(after(exit.at, FAREWELL_SECONDS)) => Ok(true),
         // As when a node shuts down.
         Outcome::INTERRUPTED | Outcome::SUSPENDED => Ok(false),
@@ -57,16 +64,18 @@ fn holds_its_place(pass: &mut Pass, worker: &Worker, spec: &RLJobSpec) -> Result
 
 /// A learner that is told to stop writes a checkpoint, which its successor may need. A pod on a dead node never
 /// finishes terminating, so it is not waited for.
-fn is_saving(pass: &mut Pass, worker: &Worker) -> bool {
+pub fn is_saving(pass: &mut Pass, worker: &Worker) -> bool {
     let State::Running { ready, .. } = worker.state else { return false };
     let is_cut_off = !ready && worker.disruption.as_ref().is_some_and(|it| it.reason == "DeletionByTaintManager");
     worker.id.role == Role::Learner && !is_cut_off && worker.gone_by.is_none_or(|time| pass.awaits(time))
 }
 
-fn announce(pass: &mut Pass, role: Role) {
+pub fn announce(pass: &mut Pass, role: Role) {
     let (status, now) = (&pass.job.status, pass.pool(role).clone());
     let before = if role == Role::Learner { &status.learners } else { &status.actors };
-    if status.pinned.is_some() && before.desired != now.desired {
+    let decision = |status: &RLJobStatus| status.autoscaling.as_ref().and_then(|it| it.last_decision.clone());
+    let is_explained = decision(&pass.decision.status).is_some_and(|new| Some(new) != decision(status));
+    if status.pinned.is_some() && before.desired != now.desired && !is_explained {
         pass.inform(Cause::new("Scaled", format!("actors: from {} to {}", before.desired, now.desired)));
     }
     if let Some(message) = now.last_failure.filter(|_| now.failures > before.failures) {

@@ -1,7 +1,9 @@
-//! The manifests of a job's Service, Secret, NetworkPolicy and pods.
+//! The manifests of a job's Service, Secret, NetworkPolicy, PodGroup and pods.
 
+mod gang;
 mod gpus;
 mod network;
+mod own_trainer;
 mod pod;
 mod storage;
 mod template;
@@ -17,6 +19,9 @@ use crate::{
     job::Job,
     names::{self, JOB_LABEL, Role, TOKEN_KEY, UID_LABEL},
 };
+
+/// The images' user, and its group.
+const USER: u32 = 65532;
 
 pub fn secret(job: &Job, token: &str) -> Value {
     json!({
@@ -44,4 +49,12 @@ fn metadata(job: &Job, name: &str) -> Value {
             "controller": true, "blockOwnerDeletion": true,
         }],
     })
+}
+
+/// To a list of a generated pod, which need not exist yet.
+fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = json!([item]),
+    }
 }

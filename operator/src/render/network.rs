@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::metadata;
 use crate::{
     job::Job,
-    names::{JOB_LABEL, LEARNER_PORT, ROLE_LABEL, Role, SERVING_LABEL, UID_LABEL},
+    names::{JOB_LABEL, LEARNER_PORT, METRICS_PORT, ROLE_LABEL, Role, SERVING_LABEL, UID_LABEL},
 };
 
 /// The labels of a job's current learners.
@@ -32,15 +32,24 @@ pub fn service(job: &Job) -> Value {
 #[derive(Clone, Debug, Default)]
 pub struct Visitors {
     pub operator_namespace: String,
+    /// The namespaces whose pods may read metrics.
+    pub scrapers: Vec<String>,
 }
 
 /// The job's pods may use any port, since Gloo and NCCL choose their own.
 pub fn policy(job: &Job, visitors: &Visitors) -> Value {
     let own = json!({"matchLabels": {JOB_LABEL: job.name, UID_LABEL: job.uid}});
-    let operator = json!({
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": visitors.operator_namespace}},
-        "podSelector": {"matchLabels": {"app.kubernetes.io/name": "rljob-operator"}},
-    });
+    let namespace =
+        |name: &String| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
+    let mut operator = namespace(&visitors.operator_namespace);
+    operator["podSelector"] = json!({"matchLabels": {"app.kubernetes.io/name": "rljob-operator"}});
+    let mut ingress =
+        vec![json!({"from": [{"podSelector": own}]}), json!({"from": [operator], "ports": [{"port": LEARNER_PORT}]})];
+    // A rule with no sources would admit all.
+    if !visitors.scrapers.is_empty() {
+        let scrapers: Vec<_> = visitors.scrapers.iter().map(namespace).collect();
+        ingress.push(json!({"from": scrapers, "ports": [{"port": METRICS_PORT}]}));
+    }
     json!({
         "apiVersion": "networking.k8s.io/v1",
         "kind": "NetworkPolicy",
@@ -48,7 +57,7 @@ pub fn policy(job: &Job, visitors: &Visitors) -> Value {
         "spec": {
             "podSelector": own,
             "policyTypes": ["Ingress"],
-            "ingress": [{"from": [{"podSelector": own}]}, {"from": [operator], "ports": [{"port": LEARNER_PORT}]}],
+            "ingress": ingress,
         },
     })
 }

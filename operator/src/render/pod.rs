@@ -5,16 +5,20 @@ use rljob_crds::{
     plan::Launch,
     spec::PodTemplate,
     status::Images,
-    worker::{ADDRESS_VAR, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
+    worker::{
+        ADDRESS_VAR, CONFIG_VAR, CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR, Limits, Listen, METRICS_PORT_VAR, OUTCOME_VAR,
+        TOKEN_VAR,
+    },
 };
 use serde_json::{Value, json};
 
-use super::{gpus, invalid_template, metadata, network, storage, template};
+use super::{gang, gpus, invalid_template, metadata, network, own_trainer, push, storage, template};
 use crate::{
     cause::Cause,
     job::Job,
     names::{
-        self, ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, LEARNER_PORT, ROLE_LABEL, Role, SERVING_LABEL, TOKEN_KEY, WorkerId,
+        self, ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, LEARNER_PORT, METRICS_PORT, ROLE_LABEL, Role, SERVING_LABEL,
+        TOKEN_KEY, WorkerId,
     },
 };
 
@@ -37,13 +41,26 @@ pub struct Blueprint<'a> {
 
 impl<'a> Blueprint<'a> {
     pub fn new(job: &'a Job, spec: &'a RLJobSpec, settings: &Settings, images: Images) -> Self {
-        let address = |index| names::learner_address(&job.namespace, &job.name, index);
+        let address = |index| format!("{}:{LEARNER_PORT}", names::learner_host(&job.namespace, &job.name, index));
         let learners = (0..settings.learners.replicas).map(address).collect();
         Self { job, spec, images, plan: Plan::new(settings), learners }
     }
 
     pub fn learners(&self) -> u32 {
         self.plan.settings.learners.replicas
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.plan.settings
+    }
+
+    /// A trainer of the user's has actors only if it says what they run.
+    pub fn has_actors(&self) -> bool {
+        !self.spec.has_own_trainer() || self.spec.actors.template.is_some()
+    }
+
+    pub fn pod_group(&self) -> Option<Value> {
+        gang::pod_group(self.job, self.spec.scheduling.as_ref()?, self.learners())
     }
 
     /// The ConfigMap that every pod mounts.
@@ -90,7 +107,17 @@ impl<'a> Blueprint<'a> {
         }
         metadata["annotations"] = json!({"kubectl.kubernetes.io/default-container": CONTAINER});
 
-        let mut env = self.variables(id);
+        let token = json!({"name": names::secret(&job.name), "key": TOKEN_KEY});
+        let mut env = match self.spec.has_own_trainer() {
+            true => own_trainer::variables(job, self.settings(), id, &self.learners),
+            false => self.variables(id),
+        };
+        env.extend([
+            json!({"name": TOKEN_VAR, "valueFrom": {"secretKeyRef": token}}),
+            json!({"name": ADDRESS_VAR, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
+            // Python packages keep caches there, and this is writable whichever user the pod runs as.
+            json!({"name": "HOME", "value": "/tmp"}),
+        ]);
         if id.role == Role::Actor {
             env.push(cpus_variable(theirs));
         }
@@ -140,6 +167,18 @@ impl<'a> Blueprint<'a> {
         }
         let has_gpus = gpus::equip(spec, settings, id.role, theirs)?;
         spec["containers"][0]["image"] = json!(if has_gpus { &self.images.cuda } else { &self.images.cpu });
+        if !self.images.pull_secrets.is_empty() {
+            spec["imagePullSecrets"] = self.images.pull_secrets.iter().map(|name| json!({"name": name})).collect();
+        }
+        if self.spec.has_own_trainer() {
+            own_trainer::equip(&mut pod, template)?;
+        } else if id.role == Role::Learner || !by_template {
+            // On the host's network, a port would allow only one actor to a host.
+            serve_metrics(&mut spec["containers"][0]);
+        }
+        if let Some(scheduling) = &self.spec.scheduling {
+            gang::enrol(&mut pod, job, scheduling, id, self.learners(), self.spec.has_own_trainer());
+        }
         Ok(pod)
     }
 
@@ -168,16 +207,16 @@ impl<'a> Blueprint<'a> {
         };
         // Kubernetes expands `$(NAME)` and `$$` in a value. JSON's own escape hides the sign from it.
         let config = json!(config).to_string().replace('$', "\\u0024");
-        let token = json!({"name": names::secret(&self.job.name), "key": TOKEN_KEY});
-        vec![
-            json!({"name": CONFIG_VAR, "value": config}),
-            json!({"name": TOKEN_VAR, "valueFrom": {"secretKeyRef": token}}),
-            json!({"name": ADDRESS_VAR, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
-            json!({"name": OUTCOME_VAR, "value": OUTCOME_FILE}),
-            // Python packages keep caches there, and this is writable whichever user the pod runs as.
-            json!({"name": "HOME", "value": "/tmp"}),
-        ]
+        let mut variables =
+            vec![json!({"name": CONFIG_VAR, "value": config}), json!({"name": OUTCOME_VAR, "value": OUTCOME_FILE})];
+        variables.extend(self.images.log_format.iter().map(|format| json!({"name": LOG_FORMAT_VAR, "value": format})));
+        variables
     }
+}
+
+fn serve_metrics(trainer: &mut Value) {
+    push(&mut trainer["ports"], json!({"name": "metrics", "containerPort": METRICS_PORT}));
+    push(&mut trainer["env"], json!({"name": METRICS_PORT_VAR, "value": METRICS_PORT.to_string()}));
 }
 
 /// Unless the template has a toleration of its own for these taints.

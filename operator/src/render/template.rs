@@ -2,7 +2,7 @@
 
 use rljob_crds::{
     spec::PodTemplate,
-    worker::{CPUS_VAR, FILES_VAR},
+    worker::{CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR},
 };
 use serde_json::{Map, Value, json};
 
@@ -10,7 +10,8 @@ use crate::names::CONTAINER;
 
 /// Lists whose items are matched by a key. No item of `envFrom` has one, so all are added. Any other list replaces
 /// the generated one.
-const KEYED_LISTS: [(&str, &str); 6] = [
+const KEYED_LISTS: [(&str, &str); 7] = [
+    ("imagePullSecrets", "name"),
     ("containers", "name"),
     ("env", "name"),
     ("envFrom", "none"),
@@ -21,7 +22,7 @@ const KEYED_LISTS: [(&str, &str); 6] = [
 /// Objects that hold one of several alternatives, which a merge would mix.
 const ALTERNATIVES: [&str; 3] = ["env", "volumes", "readinessProbe"];
 /// The trainer's variables that a template may replace.
-const ADJUSTABLE: [&str; 2] = [CPUS_VAR, FILES_VAR];
+const ADJUSTABLE: [&str; 3] = [CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR];
 
 /// What the `restricted` Pod Security level asks of each container.
 pub fn restricted() -> Value {

@@ -42,6 +42,12 @@ impl<'a> Namespace<'a> {
         self.try_kubectl(&["apply", "-f", "-"], &manifest.to_string()).expect("the manifest is admitted");
     }
 
+    /// Lifts the Pod Security level.
+    pub fn allow_privileges(&self) {
+        let label = "pod-security.kubernetes.io/enforce=privileged";
+        self.cluster.kubectl(&["label", "--overwrite", "namespace", &self.name, label]);
+    }
+
     /// Merges `patch` into an object such as `rljob/pong`.
     #[track_caller]
     pub fn patch(&self, object: &str, patch: &Value) {

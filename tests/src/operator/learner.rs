@@ -30,6 +30,7 @@ pub struct State {
     pub limits: Option<Limits>,
     /// Calls get no answer while this is set.
     pub frozen: bool,
+    pub polls: u32,
 }
 
 pub struct Learner {
@@ -77,6 +78,7 @@ impl Service {
 #[tonic::async_trait]
 impl Control for Service {
     async fn get_progress(&self, _: Request<GetProgressRequest>) -> Result<Response<Report>, Status> {
+        self.state().polls += 1;
         if self.state().frozen {
             future::pending::<()>().await;
         }

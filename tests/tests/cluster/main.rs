@@ -1,6 +1,7 @@
 //! The chart, the images and real training on a cluster of two nodes, under the `restricted` Pod Security level.
 
 mod recovery;
+mod scaling;
 
 use std::{
     fs,
@@ -179,8 +180,7 @@ fn pods_go_where_the_gpus_that_they_ask_for_are_advertised() {
 fn learners_on_their_hosts_network_find_each_other_and_report_their_bandwidth() {
     let Some(cluster) = &cluster() else { return };
     let job = Job::named(cluster, "hosts");
-    let label = "pod-security.kubernetes.io/enforce=privileged";
-    cluster.kubectl(&["label", "--overwrite", "namespace", &job.namespace.name, label]);
+    job.namespace.allow_privileges();
     let job = job.submit(json!({"learners": {"replicas": 2, "hostNetwork": true}, "stop": {"envSteps": 20_000}}));
     let status = job.await_status("it completes", |status| status["phase"] == "Complete");
     assert!(status["progress"]["allReduceBytesPerSecond"].as_u64() > Some(0), "{status}");
@@ -199,20 +199,33 @@ fn scheduling_and_image_errors_reach_the_status() {
 }
 
 #[test]
-fn a_horizontal_pod_autoscaler_scales_the_actors() {
+fn torchrun_all_reduces_across_two_nodes_with_no_flags() {
     let Some(cluster) = &cluster() else { return };
-    // The pods only have to exist, so they are given no node.
-    let nowhere = json!({"template": {"spec": {"nodeSelector": {"rljob.dev/absent": "true"}}}});
-    let job = Job::named(cluster, "hpa").submit(json!({"learners": nowhere, "actors": nowhere}));
-    job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0"]);
-    let scale = job.namespace.kubectl(&["get", &job.object(), "--subresource=scale", "-o=jsonpath={.status.selector}"]);
-    assert_eq!(job.namespace.list("pods", &scale).len(), 2);
-    let target = json!({"apiVersion": "rljob.dev/v1alpha1", "kind": "RLJob", "name": job.name});
-    job.namespace.apply(&json!({
-        "apiVersion": "autoscaling/v2",
-        "kind": "HorizontalPodAutoscaler",
-        "metadata": {"name": "actors"},
-        "spec": {"scaleTargetRef": target, "minReplicas": 3, "maxReplicas": 4},
-    }));
-    job.await_pods(&["actor-0-0", "actor-1-0", "actor-2-0", "learner-0-0"]);
+    let (venv, script) = (repository().join(".venv"), repository().join("examples/own-trainer/train.py"));
+    let [first, second] = rljob_tests::own_trainer::run(cluster, &venv, &["-m", "torch.distributed.run"], &script);
+    assert!(
+        first.contains("rank 1 of 4: the sum is 10") && second.contains("rank 3 of 4: the sum is 10"),
+        "{first}{second}"
+    );
+}
+
+#[test]
+fn learners_of_ones_own_restart_together_and_their_actors_find_them() {
+    let Some(cluster) = &cluster() else { return };
+    let python = |script: &str| with_trainer(json!({"command": ["python3", "-u", "-c", script]}));
+    let learner = "import os, signal, socket, sys; signal.signal(15, lambda *_: sys.exit())\n\
+                   if os.environ['RLJOB_ATTEMPT'] == '0':\n    \
+                   sys.exit('a first failure') if os.environ['RANK'] == '1' else signal.pause()\n\
+                   print(socket.create_server(('', 7350)).accept()[0].recv(5))";
+    let actor = "import contextlib, os, signal, socket, sys, time; signal.signal(15, lambda *_: sys.exit())\n\
+                 while time.sleep(0.3) is None:\n    for it in os.environ['RLJOB_LEARNERS'].split(','):\n        \
+                 with contextlib.suppress(OSError): socket.create_connection(it.split(':'), 1).send(b'hello')";
+    let (learners, actors) =
+        (json!({"replicas": 2, "template": python(learner)}), json!({"replicas": 1, "template": python(actor)}));
+    let job = Job::named(cluster, "own")
+        .submit(json!({"environment": null, "stop": null, "learners": learners, "actors": actors}));
+    job.await_condition("Complete", "True", "LearnersSucceeded");
+    job.await_pods(&["learner-0-1", "learner-1-1"]);
+    assert!(job.await_event("Warning", "LearnerFailed").ends_with("code 1: a first failure"));
+    assert!(job.namespace.kubectl(&["logs", &job.pod("learner-0-1")]).contains("hello"));
 }

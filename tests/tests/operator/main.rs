@@ -1,6 +1,9 @@
 //! The operator on a real API server, under the chart's RBAC and the `restricted` Pod Security level.
 
 mod control;
+mod monitoring;
+mod pitfalls;
+mod sharing;
 
 use std::sync::LazyLock;
 

@@ -18,6 +18,7 @@ use crate::{
     local::SharedModel,
     news::Newsroom,
     orders::{Inbox, Order},
+    timesheet::{Stage, Stopwatch},
 };
 
 /// Why an order was not filled.
@@ -42,6 +43,7 @@ pub fn until_whole<T>(mut unroll: impl FnMut() -> Result<T, Unfilled>) -> Result
 pub struct Group {
     env: Box<dyn Env>,
     news: Arc<Newsroom>,
+    watch: Stopwatch,
     pub layout: ActionLayout,
     pub unroll_length: usize,
     key: Key,
@@ -62,17 +64,19 @@ pub struct Start {
 }
 
 impl Group {
-    pub fn new(env: Box<dyn Env>, key: Key, unroll_length: usize, news: Arc<Newsroom>) -> Self {
+    pub fn new(env: Box<dyn Env>, key: Key, unroll_length: usize, news: Arc<Newsroom>, watch: Stopwatch) -> Self {
         let (layout, unrolls) = (ActionLayout::new(&env.spaces().action), vec![0; env.count()]);
-        Self { env, news, layout, unroll_length, key, unrolls, state: Vec::new(), cursor: 0 }
+        Self { env, news, watch, layout, unroll_length, key, unrolls, state: Vec::new(), cursor: 0 }
     }
 
     pub fn serve(mut self, inbox: Inbox, model: Option<&SharedModel>) -> Result<(), ActorError> {
         for order in inbox.filter(|order| !order.actions.is_disconnected()) {
+            self.watch.enter(if model.is_some() { Stage::Inference } else { Stage::Transport });
             let filled = match model {
                 Some(model) => model.fill(&order, &mut self),
                 None => until_whole(|| self.stream(&order)),
             };
+            self.watch.enter(Stage::Idle);
             self.news.info(self.env.take_metrics());
             if let Err(Unfilled::Failed(error)) = filled {
                 return Err(error);
@@ -128,8 +132,12 @@ impl Group {
     pub fn step(&mut self, members: Range<usize>, mut actions: Vec<f32>) -> Result<(Vec<u8>, Transitions), Unfilled> {
         self.layout.fit(&mut actions);
         let mut transitions = Transitions::default();
-        match self.env.step(members.clone(), &actions, &mut transitions) {
-            Ok(()) => Ok((self.observe(members), transitions)),
+        let before = self.watch.enter(Stage::Environment);
+        self.watch.count(members.len());
+        let stepped = self.env.step(members.clone(), &actions, &mut transitions).map(|()| self.observe(members));
+        self.watch.enter(before);
+        match stepped {
+            Ok(observations) => Ok((observations, transitions)),
             Err(EnvError::Restarted(cause)) => {
                 self.news.restart(cause);
                 self.state.fill(0.);

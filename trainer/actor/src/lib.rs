@@ -14,6 +14,7 @@ mod local;
 mod news;
 mod orders;
 mod session;
+mod timesheet;
 
 use std::{sync::Arc, thread, time::Duration};
 
@@ -30,7 +31,7 @@ use rljob_proto::{
 };
 use tokio::sync::SetOnce;
 
-pub use crate::{evaluation::Evaluator, local::Model};
+pub use crate::{evaluation::Evaluator, local::Model, timesheet::Timesheet};
 use crate::{group::Group, local::SharedModel, news::Newsroom, session::Session};
 
 /// How long an actor that is told to stop has to fill its open grants.
@@ -51,6 +52,7 @@ pub struct Actor {
     /// Whether learners name the group for each grant.
     pub lockstep: bool,
     pub evaluator: Option<Evaluator>,
+    pub timesheet: Arc<Timesheet>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +82,7 @@ impl Actor {
         let (failed, failure) = flume::bounded(self.groups.len() + 1);
         let news = Arc::new(Newsroom::new(self.index));
         for ((env, key), inbox) in self.groups.into_iter().zip(inboxes) {
-            let group = Group::new(env, key, self.unroll_length, news.clone());
+            let group = Group::new(env, key, self.unroll_length, news.clone(), self.timesheet.clock_in());
             let (model, failed) = (model.clone(), failed.clone());
             thread::spawn(move || group.serve(inbox, model.as_deref()).map_err(|error| failed.send(error).ok()));
         }
@@ -105,7 +107,7 @@ impl Actor {
             // A learner that is a moment behind would take this actor's exit for a loss.
             Some(result) = sessions.next() => result.map(|()| FAREWELL)?,
             Ok(error) = failure.recv_async() => return Err(error),
-            never = news.broadcast(&clients) => match never {},
+            never = news.broadcast(&clients, &self.timesheet) => match never {},
         };
         tokio::time::timeout(patience, sessions.count()).await.ok();
         Ok(())

@@ -71,7 +71,7 @@ fn describe(trainer: &Path, machine: &Machine) -> Vec<(String, String)> {
 
 fn hardware_lacks(job: &RLJob, plan: &Plan, machine: &Machine) -> Vec<String> {
     let settings = &plan.settings;
-    let gpus = LocalGpus::new(settings, job.spec.actors.replicas).and_then(|gpus| machine.gpus.require(gpus.needed()));
+    let gpus = LocalGpus::new(settings, job.spec.actors.most()).and_then(|gpus| machine.gpus.require(gpus.needed()));
     let computes = settings.learners.gpus.is_some() || !settings.inference.gpus.is_empty();
     let libraries = machine.nccl.clone().and_then(Result::err).filter(|_| computes);
     let cramped = machine.shared_memory_bytes <= Some(SMALL_SHARED_MEMORY);

@@ -37,7 +37,15 @@ impl JobArgs {
         if jobs.len() > 1 {
             bail!("{}: holds {} RLJobs; put the one to use in a file of its own", self.file.display(), jobs.len());
         }
-        jobs.remove(0)
+        let job = jobs.remove(0)?;
+        if job.spec.has_own_trainer() {
+            bail!(
+                "{}: has no spec.environment, so it runs a trainer of your own, which only a cluster can; use \
+                 `kubectl apply`, or run its command yourself",
+                self.file.display()
+            );
+        }
+        Ok(job)
     }
 }
 

@@ -27,7 +27,7 @@ pub fn json(job: &RLJob, plan: &Plan) -> Value {
     let (mut all, settings) = (json!(plan), &plan.settings);
     let (devices, budget) = (settings.inference_devices(Location::Actor), settings.actor_budget());
     all["actors"] = json!({"inference": devices, "gpuMemory": budget.as_slice()});
-    all["localGpus"] = json!(LocalGpus::new(settings, job.spec.actors.replicas).ok());
+    all["localGpus"] = json!(LocalGpus::new(settings, job.spec.actors.most()).ok());
     all
 }
 
@@ -41,7 +41,10 @@ pub fn headline(job: &RLJob, plan: &Plan) -> String {
         settings.environment.id,
         count(settings.learners.replicas, "learner"),
         count(plan.ranks.len() as u32, "rank"),
-        count(job.spec.actors.replicas, "actor"),
+        match job.spec.actors.autoscaling {
+            Some(bounds) => format!("{} to {}", bounds.clamp(0), count(bounds.max_replicas, "actor")),
+            None => count(job.spec.actors.replicas, "actor"),
+        },
         count(settings.actors.envs_per_actor, "environment"),
     )
 }
@@ -122,7 +125,7 @@ fn actors(settings: &Settings) -> Option<String> {
 }
 
 fn locally(job: &RLJob, settings: &Settings) -> Option<String> {
-    let gpus = match LocalGpus::new(settings, job.spec.actors.replicas) {
+    let gpus = match LocalGpus::new(settings, job.spec.actors.most()) {
         Ok(gpus) => gpus,
         Err(problem) => return Some(format!("A local run would be refused: {problem}.")),
     };

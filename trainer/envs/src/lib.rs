@@ -5,8 +5,13 @@ pub mod bridge;
 mod cartpole;
 mod group;
 mod pendulum;
+mod synthetic;
 
-use rljob_core::{env::Env, seed::Key};
+use rljob_core::{
+    env::{Env, EnvError},
+    seed::Key,
+};
+use serde_json::{Map, Value};
 
 pub use crate::{
     acrobot::Acrobot,
@@ -15,7 +20,18 @@ pub use crate::{
     pendulum::Pendulum,
 };
 
-/// One environment for each key, or `None` if `id` is not built in.
+/// One environment for each key. Only `Synthetic-v0` reads `kwargs`.
+pub fn make_with(id: &str, kwargs: Map<String, Value>, keys: &[Key]) -> Result<Box<dyn Env>, EnvError> {
+    if id == "Synthetic-v0" {
+        let made = synthetic::Synthetic::new(kwargs, keys);
+        return Ok(Box::new(
+            made.map_err(|problem| EnvError::Unusable(format!("environment.kwargs of {id}: {problem}")))?,
+        ));
+    }
+    make(id, keys).ok_or_else(|| EnvError::Unusable(format!("{id:?} is not built in")))
+}
+
+/// One of Gymnasium's classic tasks for each key, or `None` if `id` is none of them.
 pub fn make(id: &str, keys: &[Key]) -> Option<Box<dyn Env>> {
     Some(match id {
         "Acrobot-v1" => Box::new(Group::<Acrobot>::new(keys)),

@@ -82,6 +82,14 @@ impl Notes {
     }
 }
 
+/// A learner's figures at one moment.
+pub struct Glance {
+    pub progress: Option<Progress>,
+    pub actors: usize,
+    pub saving: Option<Saving>,
+    pub metrics: Vec<(&'static str, f64)>,
+}
+
 #[derive(Debug)]
 pub struct Board {
     notes: Mutex<Notes>,
@@ -221,10 +229,17 @@ impl Board {
             hold: (!notes.finished).then(|| self.hold(&notes, laggard).into()),
             saving: notes.saving.clone().map(Into::into),
             actors: notes.actors as u32,
+            actor_steps: notes.digest.steps,
             parameters: notes.parameters.unwrap_or_default(),
             metrics: notes.figures(),
             limits_revision: notes.limits.revision,
         }
+    }
+
+    pub fn glance(&self) -> Glance {
+        let notes = self.notes();
+        let (saving, metrics) = (notes.saving.clone(), notes.metrics.clone());
+        Glance { progress: notes.full_progress(), actors: notes.actors, saving, metrics }
     }
 
     /// Adds the last known figures to an outcome.

@@ -8,29 +8,42 @@ use std::{
 use rljob_checkpoint::Counters;
 use rljob_core::env::Tally;
 use rljob_crds::{
-    outcome::{Progress, Score},
+    outcome::{ActorTime, Progress, Score},
     spec::MAX_INFO_KEYS,
 };
 use rljob_proto::v1::News;
 
 /// The mean of an info key covers this long before its latest value, and further back to reach this many values.
 const WINDOW: (Duration, u64) = (Duration::from_secs(10), 100);
+/// The weight of what actors have said of their time falls by a factor of e in this many seconds.
+const FADING_SECONDS: f64 = 2.;
 const MAX_ERROR_BYTES: usize = 512;
 
 #[derive(Debug, Default)]
 pub struct Digest {
+    pub steps: u64,
     restarts: u64,
     last_error: Option<String>,
     info: BTreeMap<String, Series>,
     evaluation: Option<Score>,
+    /// The actors' seconds in each stage, faded up to that moment.
+    time: Option<([f64; 4], Instant)>,
 }
 
 impl Digest {
     pub fn read(&mut self, mut news: News, now: Instant) {
+        self.steps = self.steps.saturating_add(news.steps);
         if news.environment_restarts > 0 {
             self.restarts = self.restarts.saturating_add(news.environment_restarts);
             news.last_environment_error.truncate(news.last_environment_error.floor_char_boundary(MAX_ERROR_BYTES));
             self.last_error = Some(news.last_environment_error);
+        }
+        if let Some(told) = news.time.map(|time| ActorTime::from(time).named()) {
+            let (before, then) = self.time.unwrap_or(([0.; 4], now));
+            let kept = (-now.saturating_duration_since(then).as_secs_f64() / FADING_SECONDS).exp();
+            // Unlike `clamp`, this also makes a number of NaN.
+            let sane = |seconds: f64| if seconds > 0. { seconds.min(1e6) } else { 0. };
+            self.time = Some((std::array::from_fn(|stage| kept * before[stage] + sane(told[stage].1)), now));
         }
         for (key, tally) in news.info {
             let has_room = self.info.len() < MAX_INFO_KEYS || self.info.contains_key(&key);
@@ -53,7 +66,16 @@ impl Digest {
 
     pub fn add_to(&self, progress: Progress) -> Progress {
         let means = self.info.iter().map(|(key, series)| (key.clone(), series.mean()));
+        let total = self.time.map(|(seconds, _)| seconds.iter().sum::<f64>()).filter(|&total| total > 0.);
+        let actor_time =
+            self.time.zip(total).map(|((seconds, _), total)| ActorTime::from_array(seconds.map(|it| it / total)));
+        let is_transport = actor_time.is_some_and(|time| time.transport > time.environment + time.inference);
         Progress {
+            bottleneck: match progress.bottleneck.as_deref() {
+                Some("actors") if is_transport => Some("transport".into()),
+                _ => progress.bottleneck.clone(),
+            },
+            actor_time,
             environment_restarts: self.restarts,
             last_environment_error: self.last_error.clone(),
             info: means.filter(|(_, mean)| mean.is_finite()).collect(),

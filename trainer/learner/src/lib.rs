@@ -35,7 +35,11 @@ use tokio::{
     time::timeout,
 };
 
-pub use crate::{board::Board, children::Link, error::LearnerError};
+pub use crate::{
+    board::{Board, Glance},
+    children::Link,
+    error::LearnerError,
+};
 use crate::{lead::Lead, rank::Rank, serving::Event};
 
 /// What every rank of one learner is told.
@@ -80,6 +84,9 @@ impl Learner {
         leaving: &SetOnce<()>,
         child: impl Fn(&Link) -> Command,
     ) -> Result<Outcome, LearnerError> {
+        // Each actor takes a socket, and the usual soft limit is 1,024.
+        let most = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
         let (events, inbox) = flume::bounded(serving::EVENT_QUEUE);
         let (close, closed) = oneshot::channel();
         let mut server = tokio::spawn(rpc::serve(&self, board.clone(), events.clone(), closed.map(drop))?);

@@ -20,7 +20,7 @@ use tch::Device;
 use crate::{
     config::Launch,
     environments::{self, Environments},
-    exit, files,
+    exit, files, metrics,
 };
 
 pub fn run(launch: Launch) -> Result<Outcome> {
@@ -37,7 +37,10 @@ pub fn run(launch: Launch) -> Result<Outcome> {
             _ = leaving.wait() => return interrupted,
         };
         let ran = match assembled {
-            Ok(actor) => actor.run(leaving).await,
+            Ok(actor) => {
+                metrics::serve_actor(actor.timesheet.clone());
+                actor.run(leaving).await
+            }
             Err(outcome) => return *outcome,
         };
         match ran {
@@ -115,6 +118,7 @@ fn assemble(Launch { config, token }: Launch) -> Result<Actor, Box<Outcome>> {
         unroll_length: settings.training.unroll_length as usize,
         model: model(&settings, groups[0].0.spaces()).map_err(unfit)?,
         groups,
+        timesheet: Default::default(),
         lockstep: settings.training.lockstep_actors.is_some(),
         evaluator: evaluator(&settings, evaluation).map_err(unfit)?,
     })

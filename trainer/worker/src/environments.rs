@@ -79,9 +79,9 @@ fn cores() -> Result<usize, EnvError> {
 
 /// `overrides` are laid over the environment's keyword arguments.
 fn make(environment: &Environment, overrides: Kwargs, keys: &[Key], workers: usize) -> Result<Box<dyn Env>, EnvError> {
-    let Environment { id, python } = environment;
+    let Environment { id, kwargs, python } = environment;
     let Some(python) = python else {
-        return rljob_envs::make(id, keys).ok_or_else(|| EnvError::Unusable(format!("{id:?} is not built in")));
+        return rljob_envs::make_with(id, kwargs.clone().into_iter().chain(overrides).collect(), keys);
     };
     let mut recipe = recipe(id, python.clone());
     recipe.kwargs.extend(overrides);

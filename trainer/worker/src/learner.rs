@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use crate::{
     config::{Launch, variable},
-    exit, files,
+    exit, files, metrics,
 };
 
 pub fn run(Launch { config, token }: Launch, link: Option<Link>) -> Result<Outcome> {
@@ -38,7 +38,10 @@ pub fn run(Launch { config, token }: Launch, link: Option<Link>) -> Result<Outco
                 result = learner.run_child(link) => result,
                 _ = leaving.wait() => Err(LearnerError::Interrupted),
             },
-            None => learner.run(board.clone(), leaving, child).await,
+            None => {
+                metrics::serve_learner(board.clone());
+                learner.run(board.clone(), leaving, child).await
+            }
         };
         result.unwrap_or_else(|error| error.outcome())
     })?;

@@ -7,12 +7,12 @@ mod exit;
 mod files;
 mod inspect;
 mod learner;
-
-use std::io::IsTerminal;
+mod metrics;
 
 use clap::{Parser, Subcommand};
+use rljob_crds::worker::LOG_FORMAT_VAR;
 use rljob_learner::Link;
-use tracing_subscriber::EnvFilter;
+use rljob_telemetry::logs;
 
 use crate::config::Launch;
 
@@ -22,6 +22,9 @@ use crate::config::Launch;
 struct Arguments {
     #[command(subcommand)]
     role: Role,
+    /// The format of the log.
+    #[arg(long, env = LOG_FORMAT_VAR, value_enum, default_value_t)]
+    log_format: logs::Format,
 }
 
 #[derive(Subcommand)]
@@ -45,13 +48,8 @@ enum Role {
 }
 
 fn main() {
-    let role = Arguments::parse().role;
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+    let Arguments { role, log_format } = Arguments::parse();
+    logs::start(log_format, "info", std::io::stderr);
     exit::report_panics();
 
     let outcome = match role {

@@ -1,7 +1,9 @@
 //! The rules that span fields, in CEL. The API server runs them from the CRD, and [`crate::validate`] runs the same
 //! text. Paths start below `spec`.
 
+mod own_trainer;
 mod placement;
+mod scaling;
 mod storage;
 
 use std::fmt::Display;
@@ -12,7 +14,7 @@ use serde_json::json;
 use super::help::by_algorithm;
 use crate::{
     defaults::{ALGORITHMS, Defaults},
-    spec::{MAX_NAME_LENGTH, NATIVE_ENVIRONMENTS},
+    spec::{MAX_NAME_LENGTH, NATIVE_ENVIRONMENTS, SYNTHETIC},
 };
 
 #[derive(Serialize)]
@@ -47,6 +49,8 @@ pub fn on_the_spec() -> Vec<Rule> {
         schedules(),
         placement::rules(),
         storage::rules(),
+        scaling::rules(),
+        own_trainer::rules(),
         a3c(),
         deterministic(),
         edits(),
@@ -57,7 +61,8 @@ pub fn on_the_spec() -> Vec<Rule> {
 fn environment() -> Vec<Rule> {
     const DOTTED: &str = "[^ :.]+([.][^ :.]+)*";
     let built_in = format!("{} in ['{}']", get("environment.id", "''"), NATIVE_ENVIRONMENTS.join("', '"));
-    let native = format!("(has(self.environment.provider) ? self.environment.provider == 'native' : {built_in})");
+    let native = format!("({} ? self.environment.provider == 'native' : {built_in})", has("environment.provider"));
+    let takes_none = format!("{native} && {} != '{SYNTHETIC}'", get("environment.id", "''"));
     let needs_python = [
         "environment.factory",
         "environment.wrappers",
@@ -72,7 +77,7 @@ fn environment() -> Vec<Rule> {
     let message = "has no effect on a native environment; set environment.provider to gymnasium, or remove it";
     let not_native = needs_python.map(|path| refuse(path, format!("{} && {native}", has(path)), message));
     let no_arguments = ["environment.kwargs", "evaluation.kwargs"]
-        .map(|path| refuse(path, format!("{} && {native} && size(dyn(self.{path})) > 0", has(path)), message));
+        .map(|path| refuse(path, format!("{} && {takes_none} && size(dyn(self.{path})) > 0", has(path)), message));
     let unsupported = [
         ("envpool", "environment.factory", "EnvPool makes its own environments; use environment.id"),
         ("envpool", "environment.wrappers", "EnvPool takes none; use environment.kwargs, or the gymnasium provider"),
@@ -88,7 +93,7 @@ fn environment() -> Vec<Rule> {
         exactly_one("environment", &["id", "factory"], "id: CartPole-v1"),
         refuse(
             "environment.id",
-            format!("has(self.environment.id) && {native} && !({built_in})"),
+            format!("{} && {native} && !({built_in})", has("environment.id")),
             format!(
                 "is not a built-in environment; remove environment.provider, or use one of {}",
                 NATIVE_ENVIRONMENTS.join(", ")
@@ -96,12 +101,12 @@ fn environment() -> Vec<Rule> {
         ),
         refuse(
             "environment.factory",
-            format!("has(self.environment.factory) && !self.environment.factory.matches('^{DOTTED}:{DOTTED}$')"),
+            format!("{} && !self.environment.factory.matches('^{DOTTED}:{DOTTED}$')", has("environment.factory")),
             "must name a Python function; write module:function",
         ),
         refuse(
             "environment.atariPreprocessing",
-            format!("has(self.environment.pixels) && {}", get("environment.atariPreprocessing", false)),
+            format!("{} && {}", has("environment.pixels"), get("environment.atariPreprocessing", false)),
             "has no effect beside environment.pixels; remove one of the two",
         ),
     ];
@@ -127,7 +132,8 @@ fn choices() -> Vec<Rule> {
         ),
         refuse(
             "stop",
-            "!has(self.stop.envSteps) && !has(self.stop.meanReturn) && !has(self.stop.seconds)",
+            "has(self.environment) && \
+             !(has(self.stop) && (has(self.stop.envSteps) || has(self.stop.meanReturn) || has(self.stop.seconds)))",
             "has no limit, so the job would never end; set envSteps, meanReturn or seconds",
         ),
         exactly_one("algorithm", &ALGORITHMS.map(|defaults| defaults.algorithm), "ppo: {}"),
@@ -200,7 +206,7 @@ fn schedule(value: &str) -> [Rule; 4] {
         exactly_one(&format!("{value}Schedule"), &["linear", "points"], "linear: {to: 0}"),
         refuse(
             &linear,
-            format!("{} && !has(self.{linear}.envSteps) && !has(self.stop.envSteps)", has(&linear)),
+            format!("{} && !has(self.{linear}.envSteps) && !({})", has(&linear), has("stop.envSteps")),
             "has no end; set its envSteps, or stop.envSteps",
         ),
         refuse(
@@ -265,6 +271,11 @@ fn deterministic() -> Vec<Rule> {
         no_lag("algorithm.impala.maxPolicyLag"),
         no_lag("algorithm.ppo.maxPolicyLag"),
         refuse(
+            "actors.autoscaling",
+            has("actors.autoscaling"),
+            "training.deterministic needs a fixed set of actors; remove one of the two",
+        ),
+        refuse(
             "inference.location",
             format!("{} == 'actor'", get("inference.location", "''")),
             "training.deterministic needs inference on the learner; use learner",
@@ -292,13 +303,17 @@ fn edits() -> Vec<Rule> {
     let sections =
         ["environment", "algorithm", "model", "training", "learners", "inference", "evaluation", "files", "storage"];
     let actors = ["envsPerActor", "groups", "gpus", "gpuResource", "gpuIndices", "template"];
-    let immutable = sections.map(String::from).into_iter().chain(actors.map(|field| format!("actors.{field}")));
+    let immutable = sections
+        .into_iter()
+        .chain(["scheduling"])
+        .map(String::from)
+        .chain(actors.map(|field| format!("actors.{field}")));
     let rule = |path: String| {
         refuse(
             &path,
             format!("has(self.{path}) != has(oldSelf.{path}) || has(self.{path}) && self.{path} != oldSelf.{path}"),
-            "is immutable, unlike the number of actors, stop, suspend and the limits on retries and time; delete the \
-             job and create it again",
+            "is immutable, unlike the number of actors, autoscaling, stop, suspend and the limits on retries and \
+             time; delete the job and create it again",
         )
     };
     immutable.map(rule).collect()
@@ -306,6 +321,15 @@ fn edits() -> Vec<Rule> {
 
 fn refuse(path: &str, when: impl Display, message: impl Into<String>) -> Rule {
     Rule { rule: format!("!({when})"), message: message.into(), field_path: format!(".{path}") }
+}
+
+/// `kind` is what the field names.
+fn object_name(path: &str, kind: &str) -> Rule {
+    refuse(
+        path,
+        format!("{} && !self.{path}.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')", has(path)),
+        format!("is not the name of a {kind}; use only a-z, 0-9, '-' and '.'"),
+    )
 }
 
 fn exactly_one(path: &str, keys: &[&str], example: &str) -> Rule {

@@ -1,6 +1,6 @@
 //! The rules on where checkpoints go and come from.
 
-use super::{Rule, get, has, refuse};
+use super::{Rule, get, has, object_name, refuse};
 
 /// No `@`, `?` or `#`, behind which credentials could hide: a URI appears in logs and in the status.
 const URI: &str = "((s3|gs|az)://[-._a-zA-Z0-9]+(/[^@?#]*)?|file:///[^@?#]*)";
@@ -8,18 +8,11 @@ const URIS: &str = "s3://bucket/path, gs://bucket/path, az://container/path or f
                     (credentials go in storage.secretName)";
 
 pub fn rules() -> Vec<Rule> {
-    let name = |path, kind| {
-        refuse(
-            path,
-            format!("{} && !self.{path}.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')", has(path)),
-            format!("is not the name of a {kind}; use only a-z, 0-9, '-' and '.'"),
-        )
-    };
     let from = get("model.initFrom", "'-'");
     vec![
-        name("files.configMap", "ConfigMap"),
-        name("storage.claimName", "PersistentVolumeClaim"),
-        name("storage.secretName", "Secret"),
+        object_name("files.configMap", "ConfigMap"),
+        object_name("storage.claimName", "PersistentVolumeClaim"),
+        object_name("storage.secretName", "Secret"),
         refuse(
             "storage.uri",
             format!("{} && has(self.storage.claimName)", has("storage.uri")),

@@ -20,7 +20,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rljob_crds::{Plan, RLJob, RLJobSpec, Settings};
+use rljob_crds::{Plan, RLJob, RLJobSpec, Settings, policy::autoscale::Demand};
 use rljob_proto::poll::Poller;
 
 use self::{
@@ -34,7 +34,7 @@ use crate::{
 
 pub fn run(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
     ensure!(
-        job.spec.actors.replicas > 0,
+        job.spec.actors.initial() > 0,
         "spec.actors.replicas: is 0, and no actor can join a local run later; add --set actors.replicas=2"
     );
     ensure!(
@@ -51,7 +51,7 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let plan = Plan::new(&Settings::resolve(&job.spec));
     let limits = job.spec.limits(0);
-    let launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.replicas)?;
+    let launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.most())?;
     let folder = Folder::claim(output, input::name(job), plan.settings.storage.uri.is_some())?;
     // An earlier run's records stand until this one trains, since it may yet be refused.
     let is_ours = Cell::new(false);
@@ -72,6 +72,7 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
         ("GPU resource names", learners.gpu_resource.is_some() || actors.gpu_resource.is_some()),
         ("hostNetwork and rdma", learners.host_network == Some(true) || learners.rdma.is_some()),
         ("claimName and secretName", storage.claim_name.is_some() || storage.secret_name.is_some()),
+        ("queues and schedulers", job.spec.scheduling.is_some()),
         ("TTLs", job.spec.ttl_seconds_after_finished.is_some()),
     ];
     for (what, _) in for_clusters.iter().filter(|(_, given)| *given) {
@@ -80,7 +81,7 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
 
     let display = Display::new(limits);
     let mut monitor = Monitor::new(Poller::new(launcher.token()?), folder.metrics(), &display);
-    let mut supervisor = Supervisor::new(&job.spec, launcher, &folder, &display);
+    let mut supervisor = Supervisor::new(&job.spec, Demand::of(&plan.settings), launcher, &folder, &display);
     let (poll, readings, mut signal) = (supervisor.poll(), monitor.readings(), None);
     let take_over_in_time = async {
         if !is_ours.get() && readings.clone().wait_for(|reading| reading.progress.is_some()).await.is_ok() {

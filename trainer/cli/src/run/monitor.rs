@@ -51,7 +51,7 @@ impl<'a> Monitor<'a> {
             self.display.show(&reading);
             if let Some(progress) = reading.progress.as_ref().filter(|progress| progress.updates > 0) {
                 if polls % POLLS_PER_LINE == 0 {
-                    self.append(progress, &reading.metrics);
+                    self.append(progress, reading.actors, &reading.metrics);
                 }
                 polls += 1;
             }
@@ -66,21 +66,23 @@ impl<'a> Monitor<'a> {
             None => self.last.borrow().metrics.clone(),
         };
         if progress.updates > 0 {
-            self.append(progress, &metrics);
+            let actors = self.last.borrow().actors;
+            self.append(progress, actors, &metrics);
         }
     }
 
-    fn append(&mut self, progress: &Progress, metrics: &[(String, f64)]) {
+    fn append(&mut self, progress: &Progress, actors: u32, metrics: &[(String, f64)]) {
         let Some(mut file) = self.file else { return };
-        if let Err(error) = file.write_all(line(progress, metrics).as_bytes()) {
+        if let Err(error) = file.write_all(line(progress, actors, metrics).as_bytes()) {
             self.display.note(&format!("cannot write metrics.jsonl, so training goes on without it: {error}"));
             self.file = None;
         }
     }
 }
 
-fn line(progress: &Progress, metrics: &[(String, f64)]) -> String {
+fn line(progress: &Progress, actors: u32, metrics: &[(String, f64)]) -> String {
     let mut line = json!(progress);
+    line["actors"] = json!(actors);
     for (name, value) in metrics {
         if line.get(name).is_none() {
             line[name] = json!(value);
@@ -98,7 +100,7 @@ mod tests {
         let metrics = [("updates", -1.0), ("losses/entropy", 0.5), ("losses/value_loss", f64::NAN)];
         let metrics = metrics.map(|(name, value)| (name.to_owned(), value));
         let line: serde_json::Value =
-            serde_json::from_str(&line(&Progress { updates: 3, ..Progress::default() }, &metrics)).unwrap();
+            serde_json::from_str(&line(&Progress { updates: 3, ..Progress::default() }, 1, &metrics)).unwrap();
         assert_eq!(json!([line["updates"], line["losses/entropy"], line["losses/value_loss"]]), json!([3, 0.5, null]));
     }
 }

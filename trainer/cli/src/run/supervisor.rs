@@ -6,7 +6,10 @@ use anyhow::Context;
 use rljob_crds::{
     RLJobSpec,
     outcome::{self, Outcome},
-    policy::stall,
+    policy::{
+        autoscale::{Autoscaler, Demand},
+        stall,
+    },
     reading::Reading,
 };
 use rljob_proto::poll::{Poll, Target};
@@ -41,6 +44,8 @@ struct Running {
 
 pub struct Supervisor<'a> {
     spec: &'a RLJobSpec,
+    autoscaler: Option<Autoscaler>,
+    demand: Demand,
     launcher: Launcher<'a>,
     folder: &'a Folder,
     display: &'a Display,
@@ -58,9 +63,17 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(spec: &'a RLJobSpec, launcher: Launcher<'a>, folder: &'a Folder, display: &'a Display) -> Self {
+    pub fn new(
+        spec: &'a RLJobSpec,
+        demand: Demand,
+        launcher: Launcher<'a>,
+        folder: &'a Folder,
+        display: &'a Display,
+    ) -> Self {
         Self {
             spec,
+            autoscaler: Autoscaler::follow(None, &spec.actors, None),
+            demand,
             launcher,
             folder,
             display,
@@ -81,7 +94,7 @@ impl<'a> Supervisor<'a> {
     /// Runs until the learners have completed the job, or else gives the cause of its failure.
     pub async fn run(&mut self, mut readings: watch::Receiver<Reading>) -> Result<(), Box<Outcome>> {
         self.launcher.check_gpus()?;
-        for (role, count) in [(Role::Learner, self.launcher.learners()), (Role::Actor, self.spec.actors.replicas)] {
+        for (role, count) in [(Role::Learner, self.launcher.learners()), (Role::Actor, self.actors())] {
             (0..count).try_for_each(|index| self.start(Worker { role, index }))?;
         }
         let allowed = self.spec.active_deadline_seconds;
@@ -91,12 +104,16 @@ impl<'a> Supervisor<'a> {
                 biased;
                 Some(Ok((worker, status))) = self.exits.join_next() => {
                     let outcome = self.record(worker, status);
-                    if !outcome.success {
+                    if !outcome.success && self.is_wanted(worker) {
                         self.rest(worker, outcome)?;
                     }
                 }
                 Some(Ok(worker)) = self.resting.join_next() => self.start(worker)?,
-                Ok(()) = readings.changed() => self.watch_for_stalls(&readings.borrow_and_update()),
+                Ok(()) = readings.changed() => {
+                    let reading = readings.borrow_and_update().clone();
+                    self.watch_for_stalls(&reading);
+                    self.scale(&reading)?;
+                }
                 () = sleep_until(deadline), if allowed.is_some() => {
                     let message = format!("the job ran for the {} s of activeDeadlineSeconds", allowed.unwrap_or(0));
                     return Err(Outcome::failure("DeadlineExceeded", message, false).into());
@@ -120,7 +137,32 @@ impl<'a> Supervisor<'a> {
         self.outcomes.into_values().collect()
     }
 
+    fn actors(&self) -> u32 {
+        self.autoscaler.as_ref().map_or(self.spec.actors.replicas, |autoscaler| autoscaler.target)
+    }
+
+    fn is_wanted(&self, worker: Worker) -> bool {
+        worker.role == Role::Learner || worker.index < self.actors()
+    }
+
+    fn scale(&mut self, reading: &Reading) -> Result<(), Box<Outcome>> {
+        let before = self.actors();
+        let Some((autoscaler, measure)) = self.autoscaler.as_mut().zip(reading.measure.as_ref()) else { return Ok(()) };
+        // A learner that is between two attempts is not polled, so the others' figures would look sound.
+        let decision = self.outcomes.is_empty().then(|| autoscaler.decide(&self.spec.actors, self.demand, measure));
+        let Some(decision) = decision.flatten() else { return Ok(()) };
+        self.display.note(&decision.message);
+        for (_, running) in self.running.iter().filter(|(worker, _)| !self.is_wanted(**worker)) {
+            let _ = kill_process(running.leader, Signal::TERM);
+        }
+        (before..self.actors()).try_for_each(|index| self.start(Worker { role: Role::Actor, index }))
+    }
+
+    /// An actor that is still draining starts again when it has exited.
     fn start(&mut self, worker: Worker) -> Result<(), Box<Outcome>> {
+        if self.running.contains_key(&worker) || !self.is_wanted(worker) {
+            return Ok(());
+        }
         self.histories.entry(worker).or_default().last_start = Some(Instant::now());
         // An earlier attempt's last word must not be taken for this one's.
         let _ = fs::remove_file(self.folder.outcome(worker));

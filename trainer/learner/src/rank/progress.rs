@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rljob_agent::Position;
 use rljob_checkpoint::Counters;
-use rljob_crds::outcome::Progress;
+use rljob_crds::outcome::{LearnerTime, Progress};
 
 use super::vote::Ballot;
 
@@ -36,20 +36,27 @@ impl Times {
         Self::from_array(std::array::from_fn(|stage| self.to_array()[stage] + sign * other.to_array()[stage]))
     }
 
-    fn bottleneck(self, synchronous: bool, learners: usize) -> Option<&'static str> {
+    fn shares(self, learners: usize) -> Option<LearnerTime> {
         let total = self.waiting + self.voting + self.training + self.reducing;
         // While one learner waits for data, the others wait for it in the vote.
         let starved_votes = self.voting.min(self.waiting * (learners - 1) as f64);
-        let (starved, exchanging) = (self.waiting + starved_votes, self.reducing + self.voting - starved_votes);
-        // Acting and training take turns in a synchronous job. Otherwise training has no need to wait at all.
-        let short_of_data = if synchronous { starved > self.training.max(exchanging) } else { starved > 0.15 * total };
-        let acting = if synchronous { starved } else { total };
-        (total > 0.).then_some(match short_of_data {
-            true if self.inferring > 0.5 * acting => "inference",
-            true => "actors",
-            false if exchanging > self.training => "allReduce",
-            false => "training",
-        })
+        let (waiting, all_reduce) = (self.waiting + starved_votes, self.reducing + self.voting - starved_votes);
+        let seconds = LearnerTime { waiting, training: self.training, all_reduce, inference: self.inferring };
+        (total > 0.).then(|| seconds.map(|seconds| (seconds / total).clamp(0., 1.)))
+    }
+}
+
+fn bottleneck(
+    LearnerTime { waiting, training, all_reduce, inference }: LearnerTime,
+    synchronous: bool,
+) -> &'static str {
+    // Acting and training take turns in a synchronous job. Otherwise training has no need to wait at all.
+    let short_of_data = waiting > if synchronous { training.max(all_reduce) } else { 0.15 };
+    match short_of_data {
+        true if inference > 0.5 * if synchronous { waiting } else { 1. } => "inference",
+        true => "actors",
+        false if all_reduce > training => "allReduce",
+        false => "training",
     }
 }
 
@@ -155,7 +162,7 @@ impl Tracker {
     fn since(&self, then: Mark, seconds: f64) -> Progress {
         let steps = (self.now.steps - then.steps) as f64;
         let ratio = |amount: f64, over: f64| if over > 0. { amount / over } else { 0. };
-        let bottleneck = self.now.times.combine(then.times, -1.).bottleneck(self.synchronous, self.learners);
+        let learner_time = self.now.times.combine(then.times, -1.).shares(self.learners);
         Progress {
             env_steps: self.now.steps,
             updates: self.now.updates,
@@ -163,7 +170,8 @@ impl Tracker {
             mean_return: Some(self.returns.iter().sum::<f64>() / self.returns.len() as f64)
                 .filter(|mean| mean.is_finite()),
             policy_lag: ratio((self.now.total_lag - then.total_lag) as f64, steps),
-            bottleneck: bottleneck.map(String::from),
+            bottleneck: learner_time.map(|time| bottleneck(time, self.synchronous).into()),
+            learner_time,
             seconds,
             episodes: self.episodes,
             skipped_updates: self.skipped,
@@ -211,7 +219,11 @@ mod tests {
             ([0., 3., 4., 3., 1.], false, 2, "allReduce"),
             ([4., 4., 1., 1., 1.], true, 2, "actors"),
         ] {
-            assert_eq!(Times::from_array(times).bottleneck(synchronous, learners), Some(expected), "{times:?}");
+            assert_eq!(
+                bottleneck(Times::from_array(times).shares(learners).unwrap(), synchronous),
+                expected,
+                "{times:?}"
+            );
         }
     }
 }

@@ -1,0 +1,45 @@
+//! The rules for a job with no environment, whose pods run a program of the user's.
+
+use super::{Rule, has, refuse};
+use crate::defaults;
+
+pub fn rules() -> Vec<Rule> {
+    let refuse = |path, when: String, message: &str| refuse(path, format!("!has(self.environment) && {when}"), message);
+    let has_template = has("learners.template");
+    let message = "has no effect on a trainer of your own; remove it, or add spec.environment to use the bundled one";
+    let fields = [
+        "algorithm",
+        "evaluation",
+        "stop.envSteps",
+        "stop.meanReturn",
+        "learners.gpuMemoryFraction",
+        "actors.autoscaling",
+        "actors.envsPerActor",
+        "actors.groups",
+        "actors.gpuIndices",
+        "storage.checkpointSeconds",
+        "storage.keepLast",
+        "progressDeadlineSeconds",
+    ]
+    .map(|path| refuse(path, format!("{has_template} && {}", has(path)), message));
+    // A job that has been read and written again has these, empty.
+    let sections = ["model", "training", "inference"]
+        .map(|path| refuse(path, format!("{has_template} && has(self.{path}) && size(dyn(self.{path})) > 0"), message));
+    let others = [
+        refuse(
+            "environment",
+            format!("!({has_template})"),
+            "is required, as in `environment: {id: CartPole-v1}`, unless learners.template gives the image and \
+             command of a trainer of your own",
+        ),
+        refuse(
+            "actors.replicas",
+            format!(
+                "{has_template} && !has(self.actors.template) && !(self.actors.replicas in [0, {}])",
+                defaults::ACTORS
+            ),
+            "a trainer of your own has actors only if actors.template gives their image and command; add that",
+        ),
+    ];
+    fields.into_iter().chain(sections).chain(others).collect()
+}

@@ -1,0 +1,119 @@
+//! Averages a job's figures over the time for which it has had the same workers.
+
+use std::collections::VecDeque;
+
+use crate::outcome::Progress;
+
+/// The figures of the first seconds after a change still show the time before it.
+const SETTLING_SECONDS: f64 = 4.;
+/// Older samples are dropped while the rest cover this many seconds and updates.
+const SPAN: (f64, u64) = (90., 50);
+const MAX_SAMPLES: usize = 1000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Measure {
+    pub actors: u32,
+    /// The job's clock at its end.
+    pub at: f64,
+    /// What it covers.
+    pub seconds: f64,
+    pub updates: u64,
+    /// That actors take. Those that are trained on come in whole batches, too coarse for a starved job.
+    pub steps_per_second: f64,
+    /// The share of their time for which learners waited for data.
+    pub starved: f64,
+    /// The share of their time for which actors were at work.
+    pub busy: f64,
+    pub policy_lag: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sample {
+    seconds: f64,
+    updates: u64,
+    taken: u64,
+    /// Starved, busy and the lag.
+    levels: [f64; 3],
+}
+
+#[derive(Debug, Default)]
+pub struct Gauge {
+    /// The actors and the learners' restarts, and since when they have been so.
+    crew: Option<((u32, u64), f64)>,
+    samples: VecDeque<Sample>,
+}
+
+impl Gauge {
+    /// With no `progress`, the job is not training as it should, and nothing before that counts. `taken` is a
+    /// running count of the actors' steps.
+    pub fn add(&mut self, progress: Option<&Progress>, actors: u32, taken: u64) -> Option<Measure> {
+        let Some(progress) = progress.filter(|progress| progress.updates > 0 && actors > 0) else {
+            *self = Self::default();
+            return None;
+        };
+        let Progress { seconds, updates, policy_lag, .. } = *progress;
+        let crew = (actors, progress.learner_restarts);
+        let since = match self.crew {
+            Some((before, since)) if before == crew => since,
+            _ => {
+                *self = Self { crew: Some((crew, seconds)), samples: VecDeque::new() };
+                seconds
+            }
+        };
+        let levels = [progress.learner_time?.waiting, 1. - progress.actor_time?.idle, policy_lag];
+        // Learners' clocks differ a little.
+        if seconds >= since + SETTLING_SECONDS && self.samples.back().is_none_or(|last| seconds >= last.seconds + 0.5) {
+            self.samples.push_back(Sample { seconds, updates, taken, levels });
+        }
+        let is_spare = |next: &Sample| seconds - next.seconds >= SPAN.0 && updates >= next.updates + SPAN.1;
+        while self.samples.len() > MAX_SAMPLES || self.samples.get(1).is_some_and(is_spare) {
+            self.samples.pop_front();
+        }
+
+        let (first, last) = self.samples.front().zip(self.samples.back()).filter(|_| self.samples.len() > 1)?;
+        let mean =
+            |level: usize| self.samples.iter().map(|it| it.levels[level]).sum::<f64>() / self.samples.len() as f64;
+        Some(Measure {
+            actors,
+            at: last.seconds,
+            seconds: last.seconds - first.seconds,
+            updates: last.updates.saturating_sub(first.updates),
+            steps_per_second: last.taken.saturating_sub(first.taken) as f64 / (last.seconds - first.seconds),
+            starved: mean(0),
+            busy: mean(1),
+            policy_lag: mean(2),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::outcome::{ActorTime, LearnerTime};
+
+    #[test]
+    fn a_measure_starts_again_with_any_change_of_workers_and_any_trouble() {
+        let (mut gauge, mut clock) = (Gauge::default(), 0);
+        let mut watch = |gauge: &mut Gauge, seconds: u64, actors, learner_restarts, waiting| {
+            let mut tick = || {
+                clock += 1;
+                let progress = Progress {
+                    seconds: clock as f64,
+                    updates: 10 * clock,
+                    learner_restarts,
+                    learner_time: Some(LearnerTime { waiting, ..LearnerTime::default() }),
+                    actor_time: Some(ActorTime { idle: 0.25, ..ActorTime::default() }),
+                    ..Progress::default()
+                };
+                gauge.add(Some(&progress), actors, 1000 * clock)
+            };
+            (0..seconds).fold(None, |_, _| tick()).map(|it| [it.seconds, it.steps_per_second, it.starved, it.busy])
+        };
+        assert_eq!(watch(&mut gauge, 100, 1, 0, 1.), Some([90., 1000., 1., 0.75]));
+        assert_eq!(watch(&mut gauge, 5, 2, 0, 1.), None);
+        assert_eq!(watch(&mut gauge, 3, 2, 0, 0.), Some([3., 1000., 0.25, 0.75]));
+        assert_eq!(watch(&mut gauge, 5, 2, 1, 0.), None);
+        gauge.add(None, 2, 0);
+        assert_eq!(watch(&mut gauge, 5, 2, 1, 0.), None);
+    }
+}

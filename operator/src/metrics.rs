@@ -1,0 +1,53 @@
+//! What the operator tells Prometheus. No label names a job: the workers serve each job's own figures.
+
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use kube::{api::DynamicObject, runtime::reflector::Store};
+use rljob_telemetry::metrics::Metric;
+
+const PHASES: [&str; 5] = ["Pending", "Running", "Suspended", "Complete", "Failed"];
+
+#[derive(Default)]
+pub struct Metrics(Mutex<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    /// One for each scope, once this replica leads.
+    jobs: Vec<Store<DynamicObject>>,
+    /// Those that went well, and the others.
+    passes: [f64; 2],
+    seconds: f64,
+}
+
+impl Metrics {
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn follow(&self, jobs: Store<DynamicObject>) {
+        self.counts().jobs.push(jobs);
+    }
+
+    pub fn count_pass(&self, time: Duration, failed: bool) {
+        let mut counts = self.counts();
+        counts.passes[usize::from(failed)] += 1.;
+        counts.seconds += time.as_secs_f64();
+    }
+
+    pub fn read(&self) -> Vec<Metric> {
+        let counts = self.counts();
+        let jobs: Vec<_> = counts.jobs.iter().flat_map(Store::state).collect();
+        let is_in = |job: &DynamicObject, phase| job.data["status"]["phase"].as_str().unwrap_or(PHASES[0]) == phase;
+        let phases = PHASES.map(|phase| (phase, jobs.iter().filter(|job| is_in(job, phase)).count() as f64));
+        vec![
+            Metric::gauge("operator_leading", "Whether this replica acts.").of(f64::from(!counts.jobs.is_empty())),
+            Metric::gauge("operator_jobs", "RLJobs that this replica serves.").by("phase", phases),
+            Metric::counter("operator_reconciles", "Passes over a job.")
+                .by("result", ["ok", "error"].into_iter().zip(counts.passes)),
+            Metric::counter("operator_reconcile_seconds", "The time that those took.").of(counts.seconds),
+        ]
+    }
+}

@@ -1,0 +1,75 @@
+//! What a pod gets when it runs a trainer of the user's: the cluster, as PyTorch and TensorFlow read it.
+
+use rljob_crds::{Settings, spec::PodTemplate};
+use serde_json::{Value, json};
+
+use super::{USER, push, template};
+use crate::{
+    job::Job,
+    names::{self, CONTAINER, OWN_TRAINER_LABEL, Role, WorkerId},
+};
+
+/// The frameworks' usual ones. The learners' own port stays free for their actors.
+const TORCH_PORT: u16 = 29500;
+const TENSORFLOW_PORT: u16 = 2222;
+
+/// `learners` are their addresses.
+pub fn variables(job: &Job, settings: &Settings, id: WorkerId, learners: &[String]) -> Vec<Value> {
+    let (count, host) = (settings.learners.replicas, |index| names::learner_host(&job.namespace, &job.name, index));
+    let workers: Vec<_> = (0..count).map(|index| format!("{}:{TENSORFLOW_PORT}", host(index))).collect();
+    let mut tensorflow = json!({"cluster": {"worker": workers}});
+    let mut variables = vec![
+        ("RLJOB_ROLE", id.role.to_string()),
+        ("RLJOB_INDEX", id.index.to_string()),
+        ("RLJOB_ATTEMPT", id.attempt.to_string()),
+        ("RLJOB_LEARNERS", learners.join(",")),
+        ("MASTER_ADDR", host(0)),
+        ("MASTER_PORT", TORCH_PORT.to_string()),
+        // Python asks for this when the user has no entry in the image's /etc/passwd.
+        ("USER", "rljob".into()),
+    ];
+    if id.role == Role::Learner {
+        tensorflow["task"] = json!({"type": "worker", "index": id.index});
+        let processes = settings.learners.gpus.as_ref().map_or(settings.learners.cpu_ranks, |gpus| gpus.count);
+        variables.extend([
+            ("RANK", id.index.to_string()),
+            ("WORLD_SIZE", count.to_string()),
+            ("PET_NNODES", count.to_string()),
+            ("PET_NPROC_PER_NODE", processes.to_string()),
+            ("PET_NODE_RANK", id.index.to_string()),
+            ("PET_MASTER_ADDR", host(0)),
+            ("PET_MASTER_PORT", TORCH_PORT.to_string()),
+        ]);
+        variables.extend(settings.storage.folder(&job.name, None).map(|it| ("RLJOB_STORAGE", it.replace('$', "$$"))));
+    }
+    variables.push(("TF_CONFIG", tensorflow.to_string()));
+    variables.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
+}
+
+/// Takes out of a generated pod what only the bundled trainer can do.
+pub fn equip(pod: &mut Value, template: &PodTemplate) -> Result<(), String> {
+    let theirs = template::trainer(template);
+    if theirs["image"].is_null() && theirs["command"].is_null() {
+        return Err(format!(
+            "the job has no spec.environment, so container {CONTAINER} must have an image or a command of its own"
+        ));
+    }
+    pod["metadata"]["labels"][OWN_TRAINER_LABEL] = json!("true");
+    let spec = &mut pod["spec"];
+    let trainer = spec["containers"][0].as_object_mut().expect("a generated pod has a container");
+    trainer.retain(|field, _| !["command", "readinessProbe"].contains(&field.as_str()));
+    if !theirs["image"].is_null() {
+        trainer.remove("imagePullPolicy");
+    }
+    // Most images run as root, which the pod forbids.
+    let contexts =
+        [template.get("spec").map_or(&Value::Null, |spec| &spec["securityContext"]), &theirs["securityContext"]];
+    if contexts.iter().all(|context| context["runAsNonRoot"].is_null()) {
+        spec["securityContext"]["runAsUser"] = json!(USER);
+    }
+    // Gloo otherwise goes by the host's name, which may not resolve yet.
+    if spec["hostNetwork"] != true {
+        push(&mut spec["containers"][0]["env"], json!({"name": "GLOO_SOCKET_IFNAME", "value": "eth0"}));
+    }
+    Ok(())
+}

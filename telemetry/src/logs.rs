@@ -1,0 +1,22 @@
+//! Logs as text, or as a JSON object on each line.
+
+use std::io::IsTerminal;
+
+use tracing_subscriber::EnvFilter;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// `filter` applies unless `RUST_LOG` is set.
+pub fn start<W: IsTerminal + std::io::Write + 'static>(format: Format, filter: &str, stream: fn() -> W) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| filter.into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stream).with_target(false);
+    match format {
+        Format::Text => logs.with_ansi(stream().is_terminal()).init(),
+        Format::Json => logs.json().flatten_event(true).init(),
+    }
+}

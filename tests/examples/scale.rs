@@ -1,0 +1,155 @@
+//! Part of `make bench`: the operator with thousands of pods, on a real control plane.
+
+use std::{
+    process::ExitCode,
+    thread,
+    time::{Duration, Instant},
+};
+
+use rljob_tests::{
+    cluster::{Cluster, Job, Namespace},
+    operator::{Learner, Operator, cluster_with_chart},
+    sandbox::Daemon,
+};
+use serde_json::{Value, json};
+
+fn pods(namespace: &Namespace) -> u64 {
+    let path = format!("/api/v1/namespaces/{}/pods?limit=1", namespace.name);
+    let page: Value = serde_json::from_str(&namespace.cluster.kubectl(&["get", "--raw", &path])).expect("JSON");
+    page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) + page["items"].as_array().map_or(0, Vec::len) as u64
+}
+
+/// The seconds from submitting the manifests until their namespace has so many pods.
+fn time(namespace: &Namespace, items: Vec<Value>, count: u64) -> f64 {
+    let (list, start) = (json!({"apiVersion": "v1", "kind": "List", "items": items}), Instant::now());
+    namespace.try_kubectl(&["create", "--validate=false", "-f", "-"], &list.to_string()).expect("they are admitted");
+    while pods(namespace) < count {
+        assert!(start.elapsed() < Duration::from_secs(900), "the pods do not come");
+        thread::sleep(Duration::from_millis(count / 10));
+    }
+    start.elapsed().as_secs_f64()
+}
+
+fn jobs(count: u32, actors: u32) -> Vec<Value> {
+    let spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {"seconds": 1}, "actors": {"replicas": actors}});
+    let job = |index| json!({"apiVersion": "rljob.dev/v1alpha1", "kind": "RLJob", "metadata": {"name": format!("job-{index}")}, "spec": spec});
+    (0..count).map(job).collect()
+}
+
+fn start() -> (Operator, Cluster) {
+    let cluster = cluster_with_chart().expect("a control plane");
+    let operator = Operator::start(&cluster, "trainer");
+    time(&cluster.namespace("warm"), jobs(1, 9), 10);
+    (operator, cluster)
+}
+
+fn peak_mib(operator: &Operator) -> f64 {
+    operator.process().figure("VmHWM") as f64 / 1024.
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The Job's pods are copies of an actor's, so that the API server has the same work.
+fn beside_the_job_controller() -> bool {
+    let (mut ours, mut theirs, mut memory) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..3 {
+        let (operator, cluster) = start();
+        let namespace = cluster.namespace("ours");
+        ours.push(time(&namespace, jobs(1, 1000), 1001));
+        Job { namespace, name: "job-0".into() }.await_status("it settles", |it| it["actors"]["starts"][999] == 1);
+        memory.push(peak_mib(&operator));
+        drop(operator);
+
+        let kubeconfig = format!("--kubeconfig={}/kubeconfig", cluster.folder().display());
+        let args = [
+            &kubeconfig,
+            "--controllers=job",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=2000",
+            "--kube-api-burst=4000",
+        ];
+        let _manager = Daemon::start(
+            cluster.command("setpriv"),
+            "kube-controller-manager",
+            &args,
+            &cluster.folder().join("manager.log"),
+        );
+        let actor = cluster.kubectl(&[
+            "get",
+            "pods",
+            "-A",
+            "--field-selector=metadata.name=job-0-actor-999-0",
+            "-o=jsonpath={.items[0].spec}",
+        ]);
+        let template = json!({"spec": serde_json::from_str::<Value>(&actor).expect("JSON")});
+        let job = |pods| {
+            vec![
+                json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"parallelism": pods, "template": template}}),
+            ]
+        };
+        time(&cluster.namespace("warm"), job(10), 10);
+        theirs.push(time(&cluster.namespace("theirs"), job(1000), 1000));
+    }
+    println!("1,000 pods: the operator takes {ours:.1?} s, and the unthrottled Job controller {theirs:.1?} s");
+    let (ratio, memory) = (median(ours) / median(theirs), memory.into_iter().fold(0., f64::max));
+    println!("  the ratio of medians is {ratio:.2} (target: 1.5); the operator peaks at {memory:.1} MiB (target: 50)");
+    ratio <= 1.5 && memory < 50.
+}
+
+fn writes(cluster: &Cluster) -> u64 {
+    let metrics = cluster.kubectl(&["get", "--raw", "/metrics"]);
+    let is_write = |line: &&str| {
+        line.starts_with("apiserver_request_total")
+            && ["POST", "PUT", "PATCH", "DELETE"].iter().any(|verb| line.contains(verb))
+            && ["rljobs", "pods", "events", "services", "secrets"]
+                .iter()
+                .any(|kind| line.contains(&format!("resource=\"{kind}\"")))
+    };
+    metrics.lines().filter(is_write).filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum()
+}
+
+fn growth() -> bool {
+    let [small, large] = [50, 500].map(|count| {
+        let (operator, cluster) = start();
+        let namespace = cluster.namespace("many");
+        let seconds = time(&namespace, jobs(count, 19), u64::from(count) * 20);
+        let recorded = || {
+            namespace.kubectl(&["get", "rljobs", "-o=jsonpath={.items[*].status.actors.starts}"]).matches('1').count()
+        };
+        rljob_tests::cluster::eventually("the jobs to settle", || (recorded() == count as usize * 19).then_some(()));
+        let before = writes(&cluster);
+        thread::sleep(Duration::from_secs(20));
+        let (memory, idle_writes) = (peak_mib(&operator), writes(&cluster) - before);
+        println!("{count} jobs of 20 pods: {seconds:.1} s and {memory:.1} MiB; then {idle_writes} writes in 20 s");
+        (seconds, memory, idle_writes)
+    });
+    let (time, memory) = (large.0 / small.0, large.1 / small.1);
+    println!("  ten times the pods take {time:.1} times as long and {memory:.1} times the memory (target: 10)");
+    time <= 10. && memory <= 10. && small.2 + large.2 == 0
+}
+
+/// There are more frozen learners than the operator has passes at once.
+fn beside_frozen_learners() -> bool {
+    let (_operator, cluster) = start();
+    let latency = || median((0..7).map(|_| time(&cluster.namespace("new"), jobs(1, 9), 10)).collect());
+    let stuck: Vec<_> =
+        (0..40).map(|_| Job::named(&cluster, "stuck").submit(json!({"actors": {"replicas": 0}}))).collect();
+    let learners: Vec<_> = stuck.iter().map(|job| Learner::start(job, "learner-0-0")).collect();
+    let before = latency();
+    learners.iter().for_each(|learner| learner.state().frozen = true);
+    stuck.iter().for_each(|job| _ = job.await_condition("Running", "Unknown", "Unreachable"));
+    let after = latency();
+    println!(
+        "a new job has its pods in {before:.2} s, and in {after:.2} s beside 40 frozen learners (target: twice that)"
+    );
+    after <= 2. * before
+}
+
+fn main() -> ExitCode {
+    let met = [beside_the_job_controller(), growth(), beside_frozen_learners()];
+    if met.iter().all(|&met| met) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

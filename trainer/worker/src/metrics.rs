@@ -1,0 +1,66 @@
+//! A worker's Prometheus metrics.
+
+use std::{env, net::IpAddr, sync::Arc};
+
+use rljob_actor::Timesheet;
+use rljob_crds::worker::{ADDRESS_VAR, METRICS_PORT_VAR};
+use rljob_learner::Board;
+use rljob_telemetry::metrics::{Metric, routes};
+use tokio::net::TcpListener;
+
+/// If the runner has named a port. Training does not depend on it, so a failure is only logged.
+fn serve(read: impl Fn() -> Vec<Metric> + Send + Sync + 'static) {
+    let Ok(port) = env::var(METRICS_PORT_VAR) else { return };
+    let serving = async move {
+        let address: IpAddr = env::var(ADDRESS_VAR)?.parse()?;
+        let listener = TcpListener::bind((address, port.parse()?)).await?;
+        tracing::info!("serving metrics at {}", listener.local_addr()?);
+        anyhow::Ok(axum::serve(listener, routes(read)).await?)
+    };
+    tokio::spawn(async { serving.await.map_err(|error| tracing::warn!("could not serve metrics: {error}")) });
+}
+
+pub fn serve_actor(timesheet: Arc<Timesheet>) {
+    serve(move || {
+        let help = "Seconds that the actor's groups have spent in each stage.";
+        vec![
+            Metric::counter("actor_seconds", help).by("stage", timesheet.totals().named()),
+            Metric::counter("actor_steps", "Agent steps taken.").of(timesheet.steps() as f64),
+        ]
+    });
+}
+
+/// Every learner has the whole job's figures.
+pub fn serve_learner(board: Arc<Board>) {
+    serve(move || {
+        let glance = board.glance();
+        let mut metrics = vec![
+            Metric::gauge("actors", "Actors connected to this learner.").of(glance.actors as f64),
+            Metric::gauge("algorithm", "The algorithm's figures from the last update.").by("name", glance.metrics),
+        ];
+        if let Some(saving) = glance.saving {
+            let help = "The updates behind the newest checkpoint.";
+            metrics.push(Metric::gauge("checkpoint_updates", help).of(saving.updates.map(|count| count as f64)));
+            let help = "Whether the last write of a checkpoint failed.";
+            metrics.push(Metric::gauge("checkpoint_failing", help).of(f64::from(saving.error.is_some())));
+        }
+        let Some(progress) = glance.progress else { return metrics };
+        let counters = [
+            ("env_steps", "Agent steps trained on.", progress.env_steps),
+            ("updates", "Batches trained on.", progress.updates),
+            ("episodes", "Episodes that have ended.", progress.episodes),
+            ("skipped_updates", "Updates skipped for a loss that was not finite.", progress.skipped_updates),
+            ("learner_restarts", "Learners started again.", progress.learner_restarts),
+            ("environment_restarts", "Python environments restarted.", progress.environment_restarts),
+        ];
+        metrics.extend(counters.map(|(name, help, count)| Metric::counter(name, help).of(count as f64)));
+        metrics.extend([
+            Metric::gauge("steps_per_second", "Agent steps trained on in a second.").of(progress.steps_per_second),
+            Metric::gauge("mean_return", "The mean return of the last 100 episodes.").of(progress.mean_return),
+            Metric::gauge("policy_lag", "Updates between acting and training.").of(progress.policy_lag),
+            Metric::gauge("learner_time_ratio", "The share of the learners' time in each stage.")
+                .by("stage", progress.learner_time.into_iter().flat_map(|time| time.named())),
+        ]);
+        metrics
+    });
+}
