@@ -6,6 +6,7 @@ pub mod control;
 pub mod packing;
 pub mod poll;
 pub mod spaces;
+pub mod stacking;
 
 /// The generated messages, clients and servers.
 pub mod v1 {

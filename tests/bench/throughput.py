@@ -1,71 +1,75 @@
-"""Measures cartpole-throughput in turns with Sample Factory, and fails if a target is missed."""
+"""Runs the three workloads in turns with the peers, and fails if a target is missed."""
 
 import argparse
-import json
-import os
+import secrets
 import statistics
-import sys
-from pathlib import Path
+from collections import defaultdict
 
-from runs import ROOT, output_of, run
+import systems
+from systems import CARTPOLE, PEERS, PONG, SOLVE, Figures
 
-HERE = Path(__file__).resolve().parent
-WARM_UP, WINDOW = 5, 30
-PARAMETERS, BATCH = 4675, 2048
-MIN_RATIO, MAX_LAG = 2.0, 16.0
+OURS, DEFAULTS, BOUND = "rljob", "rljob with defaults", "bound"
 
-
-def install_peer() -> Path:
-    """Sample Factory needs older NumPy and Gymnasium than ours, so it has a virtual environment of its own."""
-    requirements, venv = HERE / "sample-factory.txt", ROOT / "target/bench/sample-factory"
-    installed = venv / requirements.name
-    if not installed.exists() or installed.read_text() != requirements.read_text():
-        print("Installing Sample Factory", flush=True)
-        output_of([sys.executable, "-m", "venv", str(venv)])
-        output_of([str(venv / "bin/pip"), "install", "-r", str(requirements)])
-        installed.write_text(requirements.read_text())
-    return venv / "bin/python"
+results: dict[tuple[str, str, str], list[float]] = defaultdict(list)
 
 
-def measure_peer(python: Path) -> float:
-    # With no network at all, and in a PID namespace so that its workers end with it.
-    isolate = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--net", "--pid", "--fork", "--kill-child"]
-    script = [str(python), str(HERE / "sample_factory_peer.py"), str(WARM_UP), str(WINDOW)]
-    result = json.loads(output_of([*isolate, "--mount-proc", *script]).splitlines()[-1])
-    require_same_work("Sample Factory", result["parameters"], result["stepsPerUpdate"])
-    return float(result["stepsPerSecond"])
+def record(workload: str, system: str, figures: Figures) -> None:
+    print(f"{workload}, {system}:", ", ".join(f"{name} {value:,.2f}" for name, value in figures.items()), flush=True)
+    for name, value in figures.items():
+        results[workload, system, name].append(value)
 
 
-def measure_ours() -> tuple[float, float]:
-    """Steps per second after the warm-up, and the mean policy lag."""
-    result = run(HERE / "cartpole-throughput.yaml", [f"stop.seconds={WARM_UP + WINDOW + 2}"])
-    first, last = next(line for line in result.metrics if line["seconds"] >= WARM_UP), result.summary
-    require_same_work("rljob", last["parameters"], last["envSteps"] / last["updates"])
-    return (last["envSteps"] - first["envSteps"]) / (last["seconds"] - first["seconds"]), last["policyLag"]
+def take_turns(workload: str) -> None:
+    seed = secrets.randbelow(100_000)
+    record(workload, OURS, systems.ours(workload, seed))
+    for turn, name in enumerate(PEERS, start=1):
+        record(workload, name, systems.peer(name, workload, seed))
+        if workload == SOLVE:
+            record(workload, OURS, systems.ours(workload, seed + turn))
+    if workload != SOLVE:
+        record(workload, DEFAULTS, systems.ours(workload, seed, tuned=False))
+    if workload == PONG:
+        record(workload, BOUND, systems.bound())
 
 
-def require_same_work(system: str, parameters: int, steps_per_update: float) -> None:
-    if (parameters, round(steps_per_update)) != (PARAMETERS, BATCH):
-        raise SystemExit(f"{system} trained {parameters} parameters on {steps_per_update} steps an update")
+def median(workload: str, system: str, name: str) -> float:
+    return statistics.median(results[workload, system, name])
+
+
+def ratios(workload: str) -> list[tuple[str, float, float]]:
+    """Each with the least that it should be."""
+
+    def smaller(name: str) -> float:
+        return min(median(workload, peer, name) for peer in PEERS) / median(workload, OURS, name)
+
+    if workload == SOLVE:
+        return [("sooner than the fastest peer", smaller("seconds"), 10)]
+    rate, fastest = median(workload, OURS, "steps/s"), max(median(workload, peer, "steps/s") for peer in PEERS)
+    shared = [
+        ("as fast as the fastest peer", rate / fastest, 1.3 if workload == PONG else 5),
+        ("as fast with defaults", median(workload, DEFAULTS, "steps/s") / rate, 0.7),
+        ("below a policy lag of 16", 16 / max(results[workload, OURS, "lag"]), 1),
+    ]
+    if workload == PONG:
+        return [*shared, ("the bound", rate / median(workload, BOUND, "steps/s"), 0.9)]
+    return [*shared, ("sooner to the first update", smaller("first update"), 4), ("less memory", smaller("MiB"), 2)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds, python = parser.parse_args().rounds, install_peer()
-    ours, lags, theirs = [], [], []
-    for _ in range(rounds):
-        rate, lag = measure_ours()
-        ours.append(rate)
-        lags.append(lag)
-        theirs.append(measure_peer(python))
-        print(f"rljob {rate:,.0f} steps/s at lag {lag:.1f}; Sample Factory {theirs[-1]:,.0f}", flush=True)
+    parser.add_argument("--workloads", nargs="+", choices=[CARTPOLE, PONG, SOLVE], default=[CARTPOLE, PONG, SOLVE])
+    arguments = parser.parse_args()
+    for workload in arguments.workloads * arguments.rounds:
+        take_turns(workload)
 
-    for name, rates in [("rljob", ours), ("Sample Factory", theirs)]:
-        print(f"{name}: median {statistics.median(rates):,.0f} steps/s ({min(rates):,.0f} to {max(rates):,.0f})")
-    ratio = statistics.median(ours) / statistics.median(theirs)
-    print(f"ratio {ratio:.2f} (target: at least {MIN_RATIO}); policy lag {max(lags):.1f} (at most {MAX_LAG})")
-    if ratio < MIN_RATIO or max(lags) > MAX_LAG:
+    print("\nMedians and ranges")
+    for key, values in sorted(results.items()):
+        print(f"{', '.join(key)}: {median(*key):,.2f} ({min(values):,.2f} to {max(values):,.2f})")
+    verdicts = [(workload, *ratio) for workload in arguments.workloads for ratio in ratios(workload)]
+    for workload, what, ratio, target in verdicts:
+        print(f"{workload}: {ratio:.2f} times {what} (target: {target}){'' if ratio >= target else ' MISSED'}")
+    if any(ratio < target for *_, ratio, target in verdicts):
         raise SystemExit("a target was missed")
 
 

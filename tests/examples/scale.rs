@@ -8,6 +8,7 @@ use std::{
 
 use rljob_tests::{
     cluster::{Cluster, Job, Namespace},
+    median,
     operator::{Learner, Operator, cluster_with_chart},
     sandbox::Daemon,
 };
@@ -45,11 +46,6 @@ fn start() -> (Operator, Cluster) {
 
 fn peak_mib(operator: &Operator) -> f64 {
     operator.process().figure("VmHWM") as f64 / 1024.
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// The Job's pods are copies of an actor's, so that the API server has the same work.
@@ -95,7 +91,7 @@ fn beside_the_job_controller() -> bool {
         theirs.push(time(&cluster.namespace("theirs"), job(1000), 1000));
     }
     println!("1,000 pods: the operator takes {ours:.1?} s, and the unthrottled Job controller {theirs:.1?} s");
-    let (ratio, memory) = (median(ours) / median(theirs), memory.into_iter().fold(0., f64::max));
+    let (ratio, memory) = (median(&ours) / median(&theirs), memory.into_iter().fold(0., f64::max));
     println!("  the ratio of medians is {ratio:.2} (target: 1.5); the operator peaks at {memory:.1} MiB (target: 50)");
     ratio <= 1.5 && memory < 50.
 }
@@ -135,7 +131,7 @@ fn growth() -> bool {
 /// There are more frozen learners than the operator has passes at once.
 fn beside_frozen_learners() -> bool {
     let (_operator, cluster) = start();
-    let latency = || median((0..7).map(|_| time(&cluster.namespace("new"), jobs(1, 9), 10)).collect());
+    let latency = || median(&(0..7).map(|_| time(&cluster.namespace("new"), jobs(1, 9), 10)).collect::<Vec<_>>());
     let stuck: Vec<_> =
         (0..40).map(|_| Job::named(&cluster, "stuck").submit(json!({"actors": {"replicas": 0}}))).collect();
     let learners: Vec<_> = stuck.iter().map(|job| Learner::start(job, "learner-0-0")).collect();

@@ -78,6 +78,7 @@ impl Crew {
         let launch =
             Launch { job: "crew", uid: "1", output, learners: &self.addresses, index: index.parse().unwrap(), attempt };
         let mut command = Command::new(binary("rljob-trainer"));
+        command.envs(rljob().get_envs().filter_map(|(name, value)| Some((name, value?))));
         let mut config = if role == "learner" {
             let socket = self.sockets[launch.index as usize].try_clone().unwrap();
             net::listen(&socket, 128).unwrap();

@@ -3,9 +3,17 @@
 pub mod cluster;
 pub mod crew;
 pub mod crowd;
+pub mod link;
 pub mod local;
 pub mod manifests;
 pub mod operator;
 pub mod own_trainer;
 pub mod sandbox;
 pub mod soak;
+
+/// For benchmarks. Of an even number, it is the higher.
+pub fn median(values: &[f64]) -> f64 {
+    let mut values = values.to_vec();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

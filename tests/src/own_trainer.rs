@@ -31,6 +31,8 @@ pub fn run(cluster: &Cluster, venv: &Path, arguments: &[&str], script: &Path) ->
     let (volumes, mounts): (Vec<_>, Vec<_>) = folders.enumerate().map(mount).unzip();
     let pod = &mut manifest["spec"]["learners"]["template"]["spec"];
     pod["volumes"] = json!(volumes);
+    // This machine's Python may lie in root's home.
+    pod["securityContext"] = json!({"runAsNonRoot": false, "runAsUser": 0});
     let trainer = &mut pod["containers"][0];
     let command = [&[python.to_str().expect("UTF-8")], arguments, &["/etc/rljob/files/train.py"]].concat();
     (trainer["image"], trainer["command"], trainer["volumeMounts"]) = (Value::Null, json!(command), json!(mounts));

@@ -163,6 +163,21 @@ fn one_learner_serves_a_thousand_actors_in_turn() {
 }
 
 #[test]
+fn stacked_frames_cross_the_network_once() {
+    let pong = ["environment={id: Pong-v5, provider: envpool}", "model={encoder: mlp, hidden: [4]}"];
+    let job = [&pong[..], &["training={deterministic: true, batchSize: 128}", "actors={replicas: 1, envsPerActor: 4}"]]
+        .concat();
+    let mut crew = Crew::new(&job);
+    let link = rljob_tests::link::Link::to(crew.address(0), Default::default());
+    crew.start("learner-0");
+    crew.limit_steps(1, 2560);
+    crew.start_with("actor-0", |config| config.learners = vec![link.address.clone()]);
+    assert!(crew.outcome("learner-0").success);
+    // The batch after the last may be under way.
+    assert!((2560 * 84 * 84..2688 * 84 * 84 * 105 / 100).contains(&link.bytes()), "{}", link.bytes());
+}
+
+#[test]
 fn several_devices_infer_side_by_side_with_the_newest_weights_while_actors_come_and_go() {
     let mut crew = Crew::new(&["algorithm={a2c: {}}", "model.memory=lstm", "actors.groups=4"]);
     crew.start_with("learner-0", |config| {

@@ -14,6 +14,7 @@ use rljob_core::{
 use rljob_proto::{
     chunks::{self, Assembler},
     packing::{pack, unpack},
+    stacking::Stacker,
     v1::{self, Delivery, FromActor, FromLearner, delivery::Content, from_actor, from_learner},
 };
 
@@ -58,7 +59,12 @@ fn use_spaces(spaces: &Spaces) {
 fn from_actor(bytes: &[u8]) -> Option<()> {
     match FromActor::decode(bytes).ok()?.message? {
         from_actor::Message::Hello(hello) => use_spaces(&hello.spaces?.try_into().ok()?),
-        from_actor::Message::Step(step) => {
+        from_actor::Message::Step(mut step) => {
+            // The second time, there is a last step to draw on.
+            let (mut stacker, mut whole) = (Stacker::default(), step.clone());
+            whole.stacking.iter_mut().for_each(|stacking| stacking.fresh = pack(&[stacking.frames; 2]));
+            stacker.stack(&mut whole).ok();
+            stacker.stack(&mut step).ok()?;
             let keys = unpack(&step.keys).ok()?.into_iter().map(Key).collect();
             let mut recorder = Recorder::new(SHAPE, keys, &step.observations, &unpack(&step.state).ok()?).ok()?;
             let transitions = Transitions::try_from(step.transitions?).ok()?;
@@ -111,7 +117,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         returns: pack(&[3f64]),
     };
     let (observations, keys) = (vec![1; 8].into(), pack(&[1u64, 2]));
-    let step = v1::Step { observations, keys, transitions: Some(transitions), ..v1::Step::default() };
+    let stacking = Some(v1::Stacking { group: 1, frames: 2, frame_bytes: 2, fresh: pack(&[2u32, 2]) });
+    let step = v1::Step { observations, keys, stacking, transitions: Some(transitions), ..v1::Step::default() };
     let delivery = Delivery { ticket: 1, content: Some(Content::Unrolls(Unrolls::zeroed(SHAPE, 2).into())) };
     let weights = chunks::split(&v1::Weights { version: 1, values: pack(&[1f32]), generation: 1 }).remove(0);
     let hold = Some(v1::Hold { stage: "Actors".into(), ..v1::Hold::default() });

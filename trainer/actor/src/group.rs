@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
+use flume::WeakSender;
 use rljob_core::{
     actions::ActionLayout,
     env::{Env, EnvError, Transitions},
@@ -10,6 +11,7 @@ use rljob_core::{
 };
 use rljob_proto::{
     packing::{pack, unpack},
+    stacking::Trimmer,
     v1::{Step, from_actor::Message},
 };
 
@@ -44,6 +46,8 @@ pub struct Group {
     env: Box<dyn Env>,
     news: Arc<Newsroom>,
     watch: Stopwatch,
+    /// With the session that it last served.
+    trimmer: Option<(Trimmer, Option<WeakSender<Vec<Message>>>)>,
     pub layout: ActionLayout,
     pub unroll_length: usize,
     key: Key,
@@ -64,9 +68,17 @@ pub struct Start {
 }
 
 impl Group {
-    pub fn new(env: Box<dyn Env>, key: Key, unroll_length: usize, news: Arc<Newsroom>, watch: Stopwatch) -> Self {
+    pub fn new(
+        index: u32,
+        env: Box<dyn Env>,
+        key: Key,
+        unroll_length: usize,
+        news: Arc<Newsroom>,
+        watch: Stopwatch,
+    ) -> Self {
         let (layout, unrolls) = (ActionLayout::new(&env.spaces().action), vec![0; env.count()]);
-        Self { env, news, watch, layout, unroll_length, key, unrolls, state: Vec::new(), cursor: 0 }
+        let trimmer = Trimmer::new(&env.spaces().observation, index).map(|trimmer| (trimmer, None));
+        Self { env, news, watch, trimmer, layout, unroll_length, key, unrolls, state: Vec::new(), cursor: 0 }
     }
 
     pub fn serve(mut self, inbox: Inbox, model: Option<&SharedModel>) -> Result<(), ActorError> {
@@ -88,10 +100,18 @@ impl Group {
     /// Steps with actions from the learner.
     fn stream(&mut self, order: &Order) -> Result<(), Unfilled> {
         let ticket = order.grant.ticket;
-        let send = |step| order.outbox.send(vec![Message::Step(step)]).map_err(|_| Unfilled::SessionLost);
+        if let Some((trimmer, session)) = &mut self.trimmer {
+            let last = session.replace(order.outbox.downgrade()).and_then(|last| last.upgrade());
+            if !last.is_some_and(|last| last.same_channel(&order.outbox)) {
+                trimmer.forget();
+            }
+        }
         let Start { members, keys, observations, state } = self.start(order.grant.unrolls as usize);
         let keys = pack(&keys.iter().map(|key| key.0).collect::<Vec<_>>());
-        send(Step { ticket, observations: observations.into(), transitions: None, keys, state: pack(&state) })?;
+        self.send(
+            order,
+            Step { ticket, observations: observations.into(), keys, state: pack(&state), ..Step::default() },
+        )?;
         for _ in 0..self.unroll_length {
             let reply = order.actions.recv().map_err(|_| Unfilled::SessionLost)?;
             let unfit = |error| Unfilled::Failed(ActorError::Model(Box::new(error)));
@@ -100,9 +120,14 @@ impl Group {
             forget_ended(&mut state, &transitions.endings);
             self.remember(members.clone(), &state);
             let (observations, transitions) = (observations.into(), Some(transitions.into()));
-            send(Step { ticket, observations, transitions, ..Step::default() })?;
+            self.send(order, Step { ticket, observations, transitions, ..Step::default() })?;
         }
         Ok(())
+    }
+
+    fn send(&mut self, order: &Order, mut step: Step) -> Result<(), Unfilled> {
+        self.trimmer.iter_mut().for_each(|(trimmer, _)| trimmer.trim(&mut step));
+        order.outbox.send(vec![Message::Step(step)]).map_err(|_| Unfilled::SessionLost)
     }
 
     /// Begins an unroll of `wanted` members and the rest of their environments, or of all if there are fewer.

@@ -81,8 +81,8 @@ impl Actor {
         let (router, inboxes) = orders::channels(self.groups.len(), self.lockstep);
         let (failed, failure) = flume::bounded(self.groups.len() + 1);
         let news = Arc::new(Newsroom::new(self.index));
-        for ((env, key), inbox) in self.groups.into_iter().zip(inboxes) {
-            let group = Group::new(env, key, self.unroll_length, news.clone(), self.timesheet.clock_in());
+        for (((env, key), inbox), index) in self.groups.into_iter().zip(inboxes).zip(0..) {
+            let group = Group::new(index, env, key, self.unroll_length, news.clone(), self.timesheet.clock_in());
             let (model, failed) = (model.clone(), failed.clone());
             thread::spawn(move || group.serve(inbox, model.as_deref()).map_err(|error| failed.send(error).ok()));
         }

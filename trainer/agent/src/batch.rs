@@ -21,9 +21,14 @@ use crate::{
     returns::{Scan, Steps},
 };
 
+/// A CPU convolves about this many pixels at a time, so that what the backward pass needs is still in its cache.
+const CACHED_PIXELS: usize = 64 * 84 * 84;
+
 pub struct Batch<'a> {
     unrolls: &'a Unrolls,
     training: &'a Training,
+    /// The most steps in one pass through the network: a whole number of unrolls.
+    pub micro_batch_size: usize,
     /// For each step, and for the end, how many rows come before it.
     rows_before: Vec<usize>,
     /// Each row's packed observation.
@@ -86,7 +91,24 @@ impl<'a> Batch<'a> {
             Result::<_>::Ok(Recall { keep: Some(keep), ..Recall::new(matrix(&unrolls.state, state_size)?) })
         });
         let recall = recall.transpose()?;
-        Ok(Self { unrolls, training, rows_before, observations, resident: None, actions, recall, cut_rows, sequels })
+        let images = model.network.inputs.streams.iter().filter_map(|stream| stream.form.image());
+        let pixels: usize = images.map(|image| image.height * image.width).sum();
+        // With memory, each pass goes through time step by step, so narrow ones would cost more than they save.
+        let cached = CACHED_PIXELS.checked_div(pixels).filter(|_| model.loops && state_size == 0);
+        let allowed = training.micro_batch_size.unwrap_or(training.batch_size) as usize;
+        let micro_batch_size = cached.map_or(allowed, |steps| allowed.min(steps.max(1).next_multiple_of(length)));
+        Ok(Self {
+            unrolls,
+            training,
+            micro_batch_size,
+            rows_before,
+            observations,
+            resident: None,
+            actions,
+            recall,
+            cut_rows,
+            sequels,
+        })
     }
 
     pub fn resident(self, model: &Model) -> Result<Self> {
@@ -102,14 +124,9 @@ impl<'a> Batch<'a> {
         self.unrolls.steps() - self.observations.len()
     }
 
-    /// The most steps in one pass through the network: a whole number of unrolls.
-    pub fn micro_batch_size(&self) -> usize {
-        self.training.micro_batch_size.unwrap_or(self.training.batch_size) as usize
-    }
-
     /// Runs of steps that cover all rows. Each has at least one.
     pub fn micro_batches(&self) -> impl Iterator<Item = Range<usize>> {
-        let (steps, size) = (self.unrolls.steps(), self.micro_batch_size());
+        let (steps, size) = (self.unrolls.steps(), self.micro_batch_size);
         let runs = (0..steps).step_by(size).map(move |start| start..steps.min(start + size));
         runs.filter(|steps| !self.rows(steps).is_empty())
     }

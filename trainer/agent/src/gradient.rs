@@ -53,8 +53,13 @@ impl Accumulator {
         let counted = terms.iter().filter(|term| term.cost != 0.);
         let roots = counted.map(|term| term.sum.f_mul_scalar(term.cost / self.steps as f64));
         let roots = roots.collect::<Result<Vec<_>, _>>()?;
-        let gradients = Tensor::f_run_backward(&roots, &model.parameters.leaves, false, false)?;
+        let outputs = model.fused.as_ref().map(|fused| fused.borrow().leaves()).unwrap_or_default();
+        let leaves: Vec<_> = model.parameters.leaves.iter().chain(&outputs).collect();
+        let gradients = Tensor::f_run_backward(&roots, &leaves, false, false)?;
         let _guard = tch::no_grad_guard();
+        if let Some(fused) = &model.fused {
+            fused.borrow_mut().backward(&model.network.layout, &gradients[self.views.len()..], &mut self.values)?;
+        }
         for (view, gradient) in self.views.iter_mut().zip(&gradients).filter(|pair| pair.1.defined()) {
             drop(view.f_add_(gradient)?);
         }

@@ -1,5 +1,7 @@
 //! A network with its parameters and normalisers, on one device.
 
+use std::cell::RefCell;
+
 use rljob_core::actions::MASKED_LOGIT;
 use rljob_torch::Collective;
 use tch::{Device, Kind, Tensor};
@@ -11,7 +13,7 @@ use crate::{
     figures::{Figures, Moments},
     heads::LOG_STD_BOUND,
     host,
-    network::{Mode, Network, Pass, Recall, Statistics},
+    network::{Fused, Mode, Network, Pass, Recall, Statistics},
     normaliser::{Normaliser, Scale, Sums},
     observations::Observations,
     parameters::Parameters,
@@ -31,8 +33,8 @@ pub struct Engine {
     pub device: Device,
     /// `Float` or `Double`.
     pub kind: Kind,
-    /// Whether the optimiser and the scan over time run as plain loops, which only a CPU can. It can also run a
-    /// GPU's tensor operations, and so checks them.
+    /// Whether the optimiser, the scan over time and small networks run as plain loops, which only a CPU can. It can
+    /// also run a GPU's tensor operations, and so checks them.
     pub loops: bool,
 }
 
@@ -71,6 +73,7 @@ pub struct Model {
     /// One for each of [`Network::channels`].
     scales: Vec<Scale>,
     normaliser: Normaliser,
+    pub fused: Option<RefCell<Fused>>,
     pub kind: Kind,
     pub device: Device,
     pub loops: bool,
@@ -82,7 +85,8 @@ impl Model {
         let parameters = Parameters::zeros(&network.layout, kind, device)?;
         let scales = vec![Scale::IDENTITY; network.channels()];
         let normaliser = Normaliser::new(network.inputs.channels, network.normalises_returns);
-        Ok(Self { network, parameters, scales, normaliser, kind, device, loops })
+        let fused = (loops && kind == Kind::Float).then(|| Fused::new(&network)).flatten().map(RefCell::new);
+        Ok(Self { network, parameters, scales, normaliser, fused, kind, device, loops })
     }
 
     /// The parameters, a mean and a standard deviation for each normalised channel, the buffers and the stamp.
@@ -154,7 +158,11 @@ impl Model {
     }
 
     pub fn forward(&self, observations: &Observations, recall: Option<&Recall>, mode: Mode) -> Result<Pass> {
-        self.network.forward(&self.parameters, &self.prepare(observations)?, recall, mode)
+        let inputs = self.prepare(observations)?;
+        match &self.fused {
+            Some(fused) => fused.borrow_mut().forward(&self.network, &self.parameters, &inputs[0], mode),
+            None => self.network.forward(&self.parameters, &inputs, recall, mode),
+        }
     }
 
     pub fn evaluate(&self, sample: &Sample, mode: Mode) -> Result<Evaluation<'_>> {

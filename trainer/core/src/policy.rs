@@ -1,6 +1,6 @@
 //! The seams through which actors and learners use a model without knowing what it is.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use crate::{Fault, seed::Key, unrolls::Unrolls};
 
@@ -20,18 +20,12 @@ pub struct Decisions {
     pub log_probs: Vec<f32>,
 }
 
-/// When an inference batch closes: at this size or after this wait, whichever is first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Batching {
-    pub rows: usize,
-    pub wait: Duration,
-}
-
 pub trait Policy: Send {
     /// The values of recurrent state for each environment. 0 without memory.
     fn state_size(&self) -> usize;
 
-    fn batching(&self) -> Batching;
+    /// Larger batches are no faster for each row.
+    fn most_rows(&self) -> usize;
 
     fn load(&mut self, weights: &[f32]) -> Result<(), Fault>;
 

@@ -149,13 +149,8 @@ impl Inference {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
-    use crate::{
-        env::Ending::{Continues, Terminated, Truncated},
-        policy::Batching,
-    };
+    use crate::env::Ending::{Continues, Terminated, Truncated};
 
     const SHAPE: Shape = Shape { length: 2, observation_bytes: 1, action_width: 1, state_size: 1 };
 
@@ -166,8 +161,8 @@ mod tests {
         fn state_size(&self) -> usize {
             1
         }
-        fn batching(&self) -> Batching {
-            Batching { rows: 1, wait: Duration::ZERO }
+        fn most_rows(&self) -> usize {
+            1
         }
         fn load(&mut self, _: &[f32]) -> Result<(), Fault> {
             Ok(())

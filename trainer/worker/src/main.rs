@@ -51,6 +51,7 @@ fn main() {
     let Arguments { role, log_format } = Arguments::parse();
     logs::start(log_format, "info", std::io::stderr);
     exit::report_panics();
+    rljob_torch::reuse_memory();
 
     let outcome = match role {
         Role::Learner => Launch::from_environment().and_then(|launch| learner::run(launch, None)),

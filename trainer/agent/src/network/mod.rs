@@ -2,6 +2,7 @@
 
 mod causal;
 mod file;
+mod fused;
 mod images;
 mod layers;
 mod memory;
@@ -11,6 +12,7 @@ mod tower;
 use std::ops::Range;
 
 use file::EncoderFile;
+pub use fused::Fused;
 pub use layers::Linear;
 pub use memory::Recall;
 use own::OwnEncoder;

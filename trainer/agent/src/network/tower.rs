@@ -42,7 +42,7 @@ pub struct Tower {
     memory: Option<Recurrent>,
     pub features: usize,
     /// For all but the memory, whose state would lose a little at each step.
-    bf16: bool,
+    pub bf16: bool,
 }
 
 impl Tower {

@@ -1,14 +1,11 @@
 //! Acting with a small dense network, without libtorch.
 
-use std::time::Duration;
-
 use rljob_core::{
     Fault,
-    mlp::{self, Mlp},
-    policy::{Batching, Decisions, Policy},
+    mlp::Mlp,
+    policy::{Decisions, Policy},
     seed::Key,
 };
-use rljob_crds::settings::Activation;
 use tch::Device;
 
 use super::{
@@ -18,11 +15,7 @@ use super::{
 use crate::{
     network::{Linear, Network, Statistics},
     normaliser::Scale,
-    observations::Form,
 };
-
-/// Past this many weights they no longer stay in a core's cache, and libtorch's blocked products are faster.
-const MAX_WEIGHTS: usize = 1 << 18;
 
 pub struct SmallPolicy {
     network: Network,
@@ -39,21 +32,12 @@ fn layers(network: &Network) -> impl Iterator<Item = &Linear> {
 
 impl SmallPolicy {
     pub fn suits(network: &Network, device: Device) -> bool {
-        device == Device::Cpu
-            && network.state_size() == 0
-            && network.inputs.streams.iter().all(|stream| stream.form == Form::Flat)
-            && layers(network).map(|layer| network.layout.range(layer.weight).len()).sum::<usize>() <= MAX_WEIGHTS
+        device == Device::Cpu && network.is_small()
     }
 
     /// The network must be one that [suits](Self::suits).
     pub fn new(network: Network, choice: Choice) -> Self {
-        let activation = match network.tower.activation {
-            Activation::Tanh => mlp::Activation::Tanh,
-            Activation::Relu => mlp::Activation::Relu,
-        };
-        let mut shapes: Vec<_> = network.tower.hidden.iter().map(|layer| (layer.outputs, activation)).collect();
-        shapes.push((network.policy_head.outputs, mlp::Activation::Identity));
-        let mlp = Mlp::new(network.inputs.streams[0].width(), &shapes);
+        let mlp = network.mlp(&network.tower, network.policy_head.outputs);
         let (scales, sampler) = (vec![Scale::IDENTITY; network.channels()], Sampler::new(&network, choice));
         Self { network, mlp, scales, sampler, inputs: Vec::new(), outputs: Vec::new() }
     }
@@ -66,9 +50,8 @@ impl Policy for SmallPolicy {
         0
     }
 
-    /// A row costs the same in a batch of any size, so there is nothing to wait for.
-    fn batching(&self) -> Batching {
-        Batching { rows: 4096, wait: Duration::ZERO }
+    fn most_rows(&self) -> usize {
+        4096
     }
 
     fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {

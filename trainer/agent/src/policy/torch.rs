@@ -1,10 +1,8 @@
 //! Acting with any model, on any device.
 
-use std::time::Duration;
-
 use rljob_core::{
     Fault,
-    policy::{Batching, Decisions, Policy},
+    policy::{Decisions, Policy},
     seed::Key,
 };
 use tch::{Device, Tensor};
@@ -64,9 +62,9 @@ impl Policy for TorchPolicy {
         self.model.network.state_size()
     }
 
-    /// Each call has a fixed cost that is worth a short wait. A CPU gains nothing from batches that outgrow its cache.
-    fn batching(&self) -> Batching {
-        Batching { rows: if self.model.device == Device::Cpu { 128 } else { 1024 }, wait: Duration::from_micros(500) }
+    /// A CPU gains nothing from batches that outgrow its cache.
+    fn most_rows(&self) -> usize {
+        if self.model.device == Device::Cpu { 128 } else { 1024 }
     }
 
     fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {

@@ -1,7 +1,5 @@
 //! Policies agree with the learner that replays their actions.
 
-use std::time::Duration;
-
 use rljob_agent::{gradient_source, policy};
 use rljob_core::{
     policy::{Decisions, Policy},
@@ -80,9 +78,9 @@ fn the_small_path_and_libtorch_make_the_same_decisions() {
         let mut rng = Key(4).rng();
         let observations: Vec<_> = (0..200).flat_map(|_| random(&spaces.observation, &mut rng)).collect();
         let keys: Vec<_> = (0..200).map(Key).collect();
-        let decide = |settings: &Settings, weights: &[f32], waits: bool| {
+        let decide = |settings: &Settings, weights: &[f32], by_libtorch: bool| {
             let (mut policy, mut decisions) = (policy(settings, &spaces, Device::Cpu).unwrap(), Decisions::default());
-            assert_eq!(policy.batching().wait > Duration::ZERO, waits);
+            assert_eq!(policy.most_rows() <= 128, by_libtorch);
             policy.load(weights).unwrap();
             policy.act(&[], &[], &mut [], &mut decisions).unwrap();
             policy.act(&observations, &keys, &mut [], &mut decisions).unwrap();
@@ -113,7 +111,7 @@ fn a3c_without_lag_acts_and_steps_exactly_as_a2c() {
                 policy
                     .act(&batch.observations[..spaces.observation.bytes()], &[Key(1)], &mut state, &mut decisions)
                     .unwrap();
-                (decisions, state, policy.batching())
+                (decisions, state, policy.most_rows())
             });
             assert_eq!(ours, theirs);
 

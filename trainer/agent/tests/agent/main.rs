@@ -4,6 +4,7 @@ mod absent;
 mod acting;
 mod device;
 mod faults;
+mod fused;
 mod greedy;
 mod jobs;
 mod learning;

@@ -27,6 +27,7 @@ use super::{
 };
 use crate::trainer;
 
+const OPENMP_WAIT_VAR: &str = "OMP_WAIT_POLICY";
 const VISIBLE_GPUS_VAR: &str = "CUDA_VISIBLE_DEVICES";
 /// EGL takes no notice of CUDA's variable.
 const RENDERING_GPU_VAR: &str = "MUJOCO_EGL_DEVICE_ID";
@@ -131,6 +132,10 @@ impl<'a> Launcher<'a> {
                 config
             }
         };
+        // Idle threads would otherwise spin on the cores that the other workers need.
+        if env::var_os(OPENMP_WAIT_VAR).is_none() {
+            command.env(OPENMP_WAIT_VAR, "PASSIVE");
+        }
         let log = folder::append(&folder.log(worker))?;
         command.stdout(log.try_clone()?).stderr(log);
         command.env(CONFIG_VAR, serde_json::to_string(&config)?).env(TOKEN_VAR, &self.token);

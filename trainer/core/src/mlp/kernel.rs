@@ -1,4 +1,4 @@
-//! One dense layer, written once over any [`Lanes`].
+//! One dense layer and its gradient, written once over any [`Lanes`].
 
 use super::{
     Activation,
@@ -12,10 +12,18 @@ const TILE_WIDTH: usize = TILE_VECTORS * LANES;
 
 type Strip = [[f32; LANES]; TILE_VECTORS];
 
-/// Applies a layer to rows that are `stride` apart, and writes rows that are [`Layer::stride`] apart.
-pub type Kernel = fn(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]);
+/// The two passes over a layer, for one kind of processor. Inputs are rows that are `stride` apart, and outputs and
+/// their gradients are rows that are [`Layer::stride`] apart.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    pub apply: fn(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]),
+    /// Takes `deltas` back through the activation that gave `outputs`, and adds the parameters' gradient to `sums`.
+    pub differentiate: fn(sums: &mut Layer, inputs: &[f32], stride: usize, outputs: &[f32], deltas: &mut [f32]),
+}
 
-#[derive(Debug)]
+pub const PORTABLE: Kernel = Kernel { apply: dense::<Portable>, differentiate: differentiate::<Portable> };
+
+#[derive(Clone, Debug)]
 pub struct Layer {
     pub inputs: usize,
     pub outputs: usize,
@@ -38,14 +46,42 @@ impl Layer {
         self.outputs.next_multiple_of(TILE_WIDTH)
     }
 
-    pub fn load(&mut self, weight: &[f32], bias: &[f32]) {
-        assert_eq!((weight.len(), bias.len()), (self.outputs * self.inputs, self.outputs), "the layer's sizes");
-        for (output, (row, bias)) in weight.chunks(self.inputs).zip(bias).enumerate() {
-            let panel = &mut self.panels[output / TILE_WIDTH * (self.inputs + 1)..];
-            for (strip, value) in panel.iter_mut().zip(std::iter::once(bias).chain(row)) {
-                strip.as_flattened_mut()[output % TILE_WIDTH] = *value;
+    /// Calls `visit` with each parameter of some outputs from `first` on, and its twin among `rows`: for each output, a bias
+    /// and its weights.
+    pub fn zip<W: Iterator>(
+        &mut self,
+        first: usize,
+        rows: impl Iterator<Item = (W::Item, W)>,
+        mut visit: impl FnMut(&mut f32, W::Item),
+    ) {
+        for (output, (bias, weights)) in (first..self.outputs).zip(rows) {
+            let (panel, lane) = (&mut self.panels[output / TILE_WIDTH * (self.inputs + 1)..], output % TILE_WIDTH);
+            visit(&mut panel[0].as_flattened_mut()[lane], bias);
+            panel[1..=self.inputs]
+                .iter_mut()
+                .zip(weights)
+                .for_each(|(strip, it)| visit(&mut strip.as_flattened_mut()[lane], it));
+        }
+    }
+
+    /// Sets the outputs from `first` on. `weight` is `[outputs, inputs]`.
+    pub fn load(&mut self, first: usize, weight: &[f32], bias: &[f32]) {
+        assert!(weight.len() == bias.len() * self.inputs && first + bias.len() <= self.outputs, "the layer's sizes");
+        let rows = bias.iter().zip(weight.chunks(self.inputs).map(<[f32]>::iter));
+        self.zip(first, rows, |own, given| *own = *given);
+    }
+
+    /// The same for a layer that runs the other way, so that `first` counts its inputs. It has no biases.
+    pub fn load_transposed(&mut self, first: usize, weight: &[f32]) {
+        for (input, row) in (first..).zip(weight.chunks(self.outputs)) {
+            for (panel, values) in self.panels.chunks_exact_mut(self.inputs + 1).zip(row.chunks(TILE_WIDTH)) {
+                panel[1 + input].as_flattened_mut()[..values.len()].copy_from_slice(values);
             }
         }
+    }
+
+    pub fn clear(&mut self) {
+        self.panels.fill(Strip::default());
     }
 }
 
@@ -54,11 +90,7 @@ pub fn fastest() -> Kernel {
     if let Some(kernel) = super::lanes::avx2::kernel() {
         return kernel;
     }
-    portable
-}
-
-pub fn portable(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]) {
-    dense::<Portable>(layer, inputs, stride, outputs);
+    PORTABLE
 }
 
 // No closures from here on: they would be compiled without the caller's target features.
@@ -100,6 +132,65 @@ fn tile<V: Lanes, const ROWS: usize>(layer: &Layer, inputs: &[f32], stride: usiz
             let place = &mut outputs[row * layer.stride() + index * TILE_WIDTH..][..TILE_WIDTH];
             place.copy_from_slice([sum[0].store(), sum[1].store()].as_flattened());
         }
+    }
+}
+
+#[inline(always)]
+pub fn differentiate<V: Lanes>(sums: &mut Layer, inputs: &[f32], stride: usize, outputs: &[f32], deltas: &mut [f32]) {
+    match sums.activation {
+        Activation::Identity => {}
+        Activation::Tanh => {
+            for (delta, output) in deltas.iter_mut().zip(outputs) {
+                *delta *= 1. - output * output;
+            }
+        }
+        Activation::Relu => {
+            for (delta, &output) in deltas.iter_mut().zip(outputs) {
+                *delta = if output <= 0. { 0. } else { *delta };
+            }
+        }
+    }
+    let (count, strips) = (sums.inputs, sums.stride() / TILE_WIDTH);
+    let (deltas, tiled): (&[Strip], _) = (bytemuck::cast_slice(deltas), count - count % TILE_ROWS);
+    for (index, panel) in sums.panels.chunks_exact_mut(count + 1).enumerate() {
+        let (bias, weights) = panel.split_at_mut(1);
+        for row in deltas.chunks_exact(strips) {
+            for (sum, delta) in bias[0].as_flattened_mut().iter_mut().zip(row[index].as_flattened()) {
+                *sum += delta;
+            }
+        }
+        for input in (0..tiled).step_by(TILE_ROWS) {
+            outer::<V, TILE_ROWS>(&mut weights[input..], &inputs[input..], stride, &deltas[index..], strips);
+        }
+        for input in tiled..count {
+            outer::<V, 1>(&mut weights[input..], &inputs[input..], stride, &deltas[index..], strips);
+        }
+    }
+}
+
+/// Adds, for each row, the products of its first `INPUTS` inputs with its first strip of deltas.
+#[inline(always)]
+fn outer<V: Lanes, const INPUTS: usize>(
+    weights: &mut [Strip],
+    inputs: &[f32],
+    stride: usize,
+    deltas: &[Strip],
+    strips: usize,
+) {
+    let mut sums = [[V::splat(0.); TILE_VECTORS]; INPUTS];
+    for (sum, strip) in sums.iter_mut().zip(&weights[..INPUTS]) {
+        *sum = [V::load(&strip[0]), V::load(&strip[1])];
+    }
+    for row in 0..deltas.len().div_ceil(strips) {
+        let (values, strip) = (&inputs[row * stride..][..INPUTS], &deltas[row * strips]);
+        let delta = [V::load(&strip[0]), V::load(&strip[1])];
+        for (sum, &value) in sums.iter_mut().zip(values) {
+            let value = V::splat(value);
+            *sum = [value.mul_add(delta[0], sum[0]), value.mul_add(delta[1], sum[1])];
+        }
+    }
+    for (sum, strip) in sums.iter().zip(&mut weights[..INPUTS]) {
+        *strip = [sum[0].store(), sum[1].store()];
     }
 }
 

@@ -1,8 +1,10 @@
-//! The forward pass of a small dense network, without libtorch's cost for each operation.
+//! A small dense network, without libtorch's cost for each operation.
 
+mod backward;
 mod kernel;
 mod lanes;
 
+pub use backward::Trainable;
 use kernel::Layer;
 
 /// What follows a layer's affine map.
@@ -40,12 +42,12 @@ impl Mlp {
 
     /// Uses no processor-specific instructions.
     pub fn portable(self) -> Self {
-        Self { kernel: kernel::portable, ..self }
+        Self { kernel: kernel::PORTABLE, ..self }
     }
 
     /// `weight` is `[outputs, inputs]`, as in PyTorch.
     pub fn load(&mut self, layer: usize, weight: &[f32], bias: &[f32]) {
-        self.layers[layer].load(weight, bias);
+        self.layers[layer].load(0, weight, bias);
     }
 
     /// Appends a row of outputs for each row of `inputs`.
@@ -55,9 +57,9 @@ impl Mlp {
         let [current, next] = &mut self.activations;
         for chunk in inputs.chunks(CHUNK_ROWS * first.inputs) {
             let rows = chunk.len() / first.inputs;
-            (self.kernel)(first, chunk, first.inputs, current);
+            (self.kernel.apply)(first, chunk, first.inputs, current);
             for pair in self.layers.windows(2) {
-                (self.kernel)(&pair[1], &current[..rows * pair[0].stride()], pair[0].stride(), next);
+                (self.kernel.apply)(&pair[1], &current[..rows * pair[0].stride()], pair[0].stride(), next);
                 std::mem::swap(current, next);
             }
             for row in current.chunks(last.stride()).take(rows) {

@@ -15,7 +15,11 @@ use futures::{
 };
 use rljob_proto::{
     ATTEMPT_HEADER,
-    v1::{Chunk, FromActor, FromLearner, GetWeightsRequest, News, TellResponse, acting_server::Acting},
+    stacking::Stacker,
+    v1::{
+        Chunk, FromActor, FromLearner, GetWeightsRequest, News, TellResponse, acting_server::Acting,
+        from_actor::Message,
+    },
 };
 use tonic::{Code, Request, Response, Status, Streaming};
 
@@ -74,9 +78,15 @@ async fn relay(
     events: Sender<Event>,
 ) -> Result<(), SendError<Event>> {
     events.send_async(Event::Opened { session, outbox }).await?;
+    let mut stacker = Stacker::default();
     let refusal = loop {
         match incoming.message().await {
-            Ok(Some(FromActor { message: Some(message) })) => {
+            Ok(Some(FromActor { message: Some(mut message) })) => {
+                if let Message::Step(step) = &mut message
+                    && let Err(error) = stacker.stack(step)
+                {
+                    break Some(Status::invalid_argument(error.0));
+                }
                 events.send_async(Event::Message { session, message }).await?;
             }
             // A kind of message from a later release.

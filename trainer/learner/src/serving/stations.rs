@@ -1,12 +1,16 @@
 //! The devices that a learner infers on, each with its copy of the model.
 
-use std::{sync::Arc, thread, time::Instant};
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use flume::Sender;
 use rljob_agent::{AgentError, Replica};
 use rljob_core::{
     Fault,
-    policy::{Batching, Decisions},
+    policy::Decisions,
     recorder::{Inference, Recorder},
     seed::Key,
     space::Spaces,
@@ -18,14 +22,22 @@ use super::Event;
 use crate::{Board, LearnerError, board::Published, torch_device};
 
 const MAX_BATCH_BYTES: usize = 64 << 20;
+const LONGEST_WAIT: Duration = Duration::from_millis(5);
 
 /// Groups of environments, each with its ticket.
 pub type Groups = Vec<(u64, Recorder)>;
 
+/// When an inference batch closes: at this size or after this wait, whichever is first.
+#[derive(Clone, Copy, Debug)]
+pub struct Batching {
+    pub rows: usize,
+    pub wait: Duration,
+}
+
 struct Station {
     policy: Box<dyn Replica>,
-    /// The version in the policy.
-    loaded: Option<u64>,
+    /// The generation and the version in the policy.
+    loaded: Option<(u64, u64)>,
     inference: Inference,
     board: Arc<Board>,
     /// How many stations work side by side.
@@ -33,24 +45,32 @@ struct Station {
 }
 
 impl Station {
-    /// Finds how large a batch of observations of so many `bytes` fits in memory.
+    /// Gives the time that so many observations of so many `bytes` take.
+    fn try_batch(&mut self, rows: usize, bytes: usize) -> Result<Duration, Fault> {
+        let (keys, mut state, start) = (vec![Key(0); rows], vec![0.; rows * self.policy.state_size()], Instant::now());
+        self.policy.act(&vec![0; rows * bytes], &keys, &mut state, &mut Decisions::default())?;
+        Ok(start.elapsed())
+    }
+
+    /// Finds how large a batch fits in memory, and what a call costs however small it is. To wait longer than that for
+    /// more rows cannot pay.
     fn rehearse(&mut self, bytes: usize) -> Result<Batching, Fault> {
-        let mut batching = self.policy.batching();
-        batching.rows = batching.rows.min(MAX_BATCH_BYTES.div_ceil(bytes));
-        loop {
-            let (keys, mut state) = (vec![Key(0); batching.rows], vec![0.; batching.rows * self.policy.state_size()]);
-            match self.policy.act(&vec![0; keys.len() * bytes], &keys, &mut state, &mut Decisions::default()) {
-                Err(fault) if batching.rows > 1 && matches!(fault.downcast_ref(), Some(AgentError::OutOfMemory(_))) => {
-                    batching.rows /= 2;
-                }
-                tried => return tried.map(|()| batching),
+        let mut rows = self.policy.most_rows().min(MAX_BATCH_BYTES.div_ceil(bytes));
+        while let Err(fault) = self.try_batch(rows, bytes) {
+            if rows == 1 || !matches!(fault.downcast_ref(), Some(AgentError::OutOfMemory(_))) {
+                return Err(fault);
             }
+            rows /= 2;
         }
+        let wait = (0..3).try_fold(LONGEST_WAIT, |least, _| self.try_batch(1, bytes).map(|time| time.min(least)))?;
+        tracing::info!(rows, ?wait, "inference batches close at this size, or after this wait");
+        Ok(Batching { rows, wait })
     }
 
     fn decide(&mut self, weights: &Published, mut groups: Groups) -> Result<Groups, Fault> {
         let start = Instant::now();
-        if self.loaded.replace(weights.version) != Some(weights.version) {
+        let loading = (weights.generation, weights.version);
+        if self.loaded.replace(loading) != Some(loading) {
             self.policy.adopt(&weights.snapshot)?;
         }
         let mut recorders: Vec<_> = groups.iter_mut().map(|(_, recorder)| recorder).collect();
@@ -99,8 +119,9 @@ impl Stations {
             }
         };
         if let [Device::Cpu] = devices {
-            let station = builder(Device::Cpu)()?;
-            return Ok(Self { batching: station.policy.batching(), place: Place::Here(station), count, idle: count });
+            let mut station = builder(Device::Cpu)()?;
+            let batching = station.rehearse(spaces.observation.bytes()).map_err(LearnerError::inference)?;
+            return Ok(Self { batching, place: Place::Here(station), count, idle: count });
         }
 
         let ((jobs, queue), (ready, readiness)) = (flume::bounded::<(Published, Groups)>(count), flume::bounded(count));

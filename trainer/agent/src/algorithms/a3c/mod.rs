@@ -2,7 +2,7 @@
 
 use rljob_core::{
     Fault,
-    policy::{Batching, Decisions, Gradient, GradientSource, Policy},
+    policy::{Decisions, Gradient, GradientSource, Policy},
     seed::Key,
     space::Spaces,
     unrolls::{Unrolls, WrongSize},
@@ -81,8 +81,8 @@ impl Policy for Worker {
         self.torch.state_size()
     }
 
-    fn batching(&self) -> Batching {
-        self.small.as_ref().map_or(self.torch.batching(), Policy::batching)
+    fn most_rows(&self) -> usize {
+        self.small.as_ref().map_or(self.torch.most_rows(), Policy::most_rows)
     }
 
     fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {

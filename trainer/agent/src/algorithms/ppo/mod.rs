@@ -105,7 +105,7 @@ impl Ppo {
         for Minibatch { size, own } in minibatches {
             self.gradient.begin(*size)?;
             let present = |steps: &[usize]| steps.iter().filter(|&&step| batch.is_present(step)).count();
-            for steps in own.chunks(batch.micro_batch_size()) {
+            for steps in own.chunks(batch.micro_batch_size) {
                 if let Some(anchor) = survey.anchor.as_ref().filter(|_| present(steps) > 0) {
                     self.gradient.add(model, &self.loss(model, batch, anchor, steps, costs)?)?;
                 }

@@ -1,0 +1,60 @@
+//! A link between an actor and a learner that counts bytes and can delay them.
+
+use std::{
+    io::{Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+pub struct Link {
+    pub address: String,
+    bytes: Arc<AtomicU64>,
+}
+
+impl Link {
+    /// The delay is that of each direction.
+    pub fn to(learner: &str, delay: Duration) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
+        let link = Self { address: listener.local_addr().expect("an address").to_string(), bytes: Arc::default() };
+        let (learner, bytes) = (learner.to_owned(), link.bytes.clone());
+        thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                let Ok(far) = TcpStream::connect(&learner) else { continue };
+                carry(&near, &far, delay, bytes.clone());
+                carry(&far, &near, delay, bytes.clone());
+            }
+        });
+        link
+    }
+
+    /// In both directions together.
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+}
+
+fn carry(from: &TcpStream, to: &TcpStream, delay: Duration, bytes: Arc<AtomicU64>) {
+    let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().expect("a second handle"));
+    to.set_nodelay(true).expect("a TCP socket");
+    let (sender, queue) = mpsc::channel();
+    thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 18];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            bytes.fetch_add(count as u64, Relaxed);
+            sender.send((Instant::now() + delay, buffer[..count].to_vec())).ok();
+        }
+    });
+    thread::spawn(move || {
+        for (due, data) in queue {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            to.write_all(&data).ok();
+        }
+        to.shutdown(Shutdown::Both).ok();
+    });
+}
