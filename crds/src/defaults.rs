@@ -122,5 +122,9 @@ pub const SEED: u64 = 1;
 
 /// The one default that the CRD stores, because `/scale` needs the field to exist.
 pub const ACTORS: u32 = 2;
+/// A message to a learner costs as much as hundreds of steps of a classic native task. So unless the job is
+/// synchronous, actors of one get enough environments for this many batches between them, up to this many each.
+pub const NATIVE_BATCHES: u32 = 8;
+pub const NATIVE_ENVS_PER_ACTOR: u32 = 2048;
 /// Fewer if an actor has fewer environments.
 pub const GROUPS: u32 = 2;

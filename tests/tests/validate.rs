@@ -22,8 +22,10 @@ fn run(args: &[&str], input: &str) -> Result<String, String> {
 #[test]
 fn accepts_and_plans_the_good_manifests_and_the_examples() {
     for manifest in manifests::good() {
-        for command in ["validate", "plan"] {
-            run(&[command, "-"], &manifest).unwrap_or_else(|why| panic!("{manifest}\n{why}"));
+        run(&["validate", "-"], &manifest).unwrap_or_else(|why| panic!("{manifest}\n{why}"));
+        match run(&["plan", "-"], &manifest) {
+            Ok(_) => assert!(manifest.contains("environment"), "{manifest}"),
+            Err(why) => assert!(!manifest.contains("environment") && why.contains("a trainer of your own"), "{why}"),
         }
     }
 }

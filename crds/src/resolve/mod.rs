@@ -16,10 +16,12 @@ impl Settings {
         let model = model(&spec.model, defaults);
         let training = training(spec, defaults, max_policy_lag);
         let algorithm = algorithm(&choice, lambda.unwrap_or(defaults.lambda), &model, &training);
-        let (learners, inference, actors) = workers::resolve(spec, &algorithm, defaults);
+        let environment = environment(&spec.environment.clone().unwrap_or_default());
+        let envs_per_actor = workers::envs_per_actor(spec, &environment, &training, defaults);
+        let (learners, inference, actors) = workers::resolve(spec, &algorithm, envs_per_actor);
         let entropy_cost = loss.entropy_cost.unwrap_or(defaults.entropy_cost);
         Self {
-            environment: environment(&spec.environment.clone().unwrap_or_default()),
+            environment,
             loss: Loss {
                 discount: loss.discount.unwrap_or(defaults.discount),
                 value_cost: loss.value_cost.unwrap_or(defaults.value_cost),

@@ -6,11 +6,11 @@ use crate::{
     spec::*,
 };
 
-pub fn resolve(spec: &RLJobSpec, algorithm: &Algorithm, defaults: &Defaults) -> (Learners, Inference, Actors) {
+pub fn resolve(spec: &RLJobSpec, algorithm: &Algorithm, envs_per_actor: u32) -> (Learners, Inference, Actors) {
     let usual = if matches!(algorithm, Algorithm::A3c(_)) { Location::Actor } else { Location::Learner };
     let location = spec.inference.location.unwrap_or(usual);
     let choice = spec.inference.device.unwrap_or(DeviceChoice::Auto);
-    let actors = actors(&spec.actors, defaults);
+    let actors = actors(&spec.actors, envs_per_actor);
     let (inferring, training) = match location {
         Location::Learner => divide(spec, choice),
         Location::Actor => {
@@ -19,6 +19,17 @@ pub fn resolve(spec: &RLJobSpec, algorithm: &Algorithm, defaults: &Defaults) -> 
         }
     };
     (learners(&spec.learners, training), Inference { location, gpus: inferring }, actors)
+}
+
+/// The default, for this job.
+pub fn envs_per_actor(spec: &RLJobSpec, environment: &Environment, training: &Training, defaults: &Defaults) -> u32 {
+    let is_cheap = environment.python.is_none() && environment.id != SYNTHETIC;
+    if !is_cheap || defaults.algorithm == defaults::A3C.algorithm {
+        return defaults.envs_per_actor;
+    }
+    let batches = defaults::NATIVE_BATCHES.min(training.max_policy_lag / 2);
+    let each = (training.unrolls() as u32).saturating_mul(batches) / spec.actors.initial().max(defaults::ACTORS);
+    each.clamp(defaults.envs_per_actor, defaults::NATIVE_ENVS_PER_ACTOR)
 }
 
 /// A learner's GPUs that infer, and those that train.
@@ -59,8 +70,8 @@ fn learners(spec: &LearnersSpec, training: Vec<u32>) -> Learners {
     }
 }
 
-fn actors(spec: &ActorsSpec, defaults: &Defaults) -> Actors {
-    let envs_per_actor = spec.envs_per_actor.unwrap_or(defaults.envs_per_actor);
+fn actors(spec: &ActorsSpec, usual_envs: u32) -> Actors {
+    let envs_per_actor = spec.envs_per_actor.unwrap_or(usual_envs);
     let gpu = |share| ActorGpu { share, resource: resource(&spec.gpu_resource), indices: spec.gpu_indices.clone() };
     Actors {
         envs_per_actor,

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// A CPU convolves about this many pixels at a time, so that what the backward pass needs is still in its cache.
-const CACHED_PIXELS: usize = 64 * 84 * 84;
+const CACHED_PIXELS: usize = 128 * 84 * 84;
 
 pub struct Batch<'a> {
     unrolls: &'a Unrolls,
@@ -153,7 +153,7 @@ impl<'a> Batch<'a> {
     }
 
     /// A run of whole unrolls.
-    fn slice(&self, model: &Model, steps: &Range<usize>) -> Result<Sample> {
+    pub fn slice(&self, model: &Model, steps: &Range<usize>) -> Result<Sample> {
         let length = self.unrolls.shape.length;
         let recall = self.recall.as_ref().map(|Recall { state, keep, .. }| {
             Result::<_>::Ok(Recall {
@@ -177,27 +177,15 @@ impl<'a> Batch<'a> {
 
     /// Runs the model over one of [`micro_batches`](Self::micro_batches), and gives what returns are made from.
     pub fn replay<'m>(&self, model: &'m Model, steps: Range<usize>, mode: Mode) -> Result<(Evaluation<'m>, Steps)> {
-        let (length, own) = (self.unrolls.shape.length, self.rows(&steps));
+        let length = self.unrolls.shape.length;
         let evaluation = model.evaluate(&self.slice(model, &steps)?, mode)?;
         let _guard = tch::no_grad_guard();
         let values = model.restore(&evaluation.values)?;
         let mut known = vec![Tensor::f_zeros([1], (Kind::Double, model.device))?, values.shallow_clone()];
-        known.extend(self.bootstraps(model, own.clone(), &evaluation)?);
+        let sequels = self.bootstraps(model, &steps, evaluation.states.as_ref())?;
+        known.extend(sequels.map(|values| model.restore(&values)).transpose()?);
 
-        // For each row: its reward, whether it continues, the acting log-probability and its next value's place in `known`.
-        let (clip, count) = (self.training.reward_clip.unwrap_or(f64::INFINITY), own.len());
-        let (mut facts, mut sequel) = (vec![0.; 4 * count], count);
-        for (row, step) in steps.filter(|&step| self.is_present(step)).enumerate() {
-            let (ending, last) = (self.unrolls.endings[step], (step + 1).is_multiple_of(length));
-            let continues = !ending.ends() && !last && self.is_present(step + 1);
-            let cut = ending == Ending::Truncated || (last && !ending.ends());
-            sequel += usize::from(cut);
-            facts[row] = f64::from(self.unrolls.rewards[step]).clamp(-clip, clip) * self.training.reward_scale;
-            facts[count + row] = continues.into();
-            facts[2 * count + row] = self.unrolls.log_probs[step].into();
-            facts[3 * count + row] = if continues { row + 2 } else { usize::from(cut) * sequel } as f64;
-        }
-        let facts = host::vector(&facts, model.device)?.f_view([4, -1])?.f_unbind(0)?;
+        let facts = host::vector(&self.facts(&steps), model.device)?.f_view([4, -1])?.f_unbind(0)?;
         let [rewards, continues, acted, next] = facts.try_into().expect("there are four rows");
         let steps = Steps {
             rewards,
@@ -210,17 +198,37 @@ impl<'a> Batch<'a> {
         Ok((evaluation, steps))
     }
 
-    /// The value of each sequel among the rows `own`, from the recurrent state that its step left behind.
-    fn bootstraps(&self, model: &Model, own: Range<usize>, evaluation: &Evaluation<'_>) -> Result<Option<Tensor>> {
+    /// `[4, n]`: each row's reward, whether it continues, the acting log-probability, and the place of its next value in
+    /// a list of 0, the rows' own values and their [`bootstraps`](Self::bootstraps).
+    pub fn facts(&self, steps: &Range<usize>) -> Vec<f64> {
+        let length = self.unrolls.shape.length;
+        let (clip, count) = (self.training.reward_clip.unwrap_or(f64::INFINITY), self.rows(steps).len());
+        let (mut facts, mut sequel) = (vec![0.; 4 * count], count);
+        for (row, step) in steps.clone().filter(|&step| self.is_present(step)).enumerate() {
+            let (ending, last) = (self.unrolls.endings[step], (step + 1).is_multiple_of(length));
+            let continues = !ending.ends() && !last && self.is_present(step + 1);
+            let cut = ending == Ending::Truncated || (last && !ending.ends());
+            sequel += usize::from(cut);
+            facts[row] = f64::from(self.unrolls.rewards[step]).clamp(-clip, clip) * self.training.reward_scale;
+            facts[count + row] = continues.into();
+            facts[2 * count + row] = self.unrolls.log_probs[step].into();
+            facts[3 * count + row] = if continues { row + 2 } else { usize::from(cut) * sequel } as f64;
+        }
+        facts
+    }
+
+    /// The value head's output for each sequel, from the recurrent state that its step left behind.
+    pub fn bootstraps(&self, model: &Model, steps: &Range<usize>, states: Option<&Tensor>) -> Result<Option<Tensor>> {
+        let own = self.rows(steps);
         let [start, end] = [own.start, own.end].map(|bound| self.cut_rows.partition_point(|&row| row < bound));
         if start == end {
             return Ok(None);
         }
-        let recall = evaluation.states.as_ref().map(|states| {
+        let recall = states.map(|states| {
             let index = host::index(self.cut_rows[start..end].iter().map(|row| row - own.start), model.device)?;
             Result::<_>::Ok(Recall::new(states.f_index_select(0, &index)?))
         });
         let sequels = model.upload(&self.sequels[start..end])?;
-        model.restore(&model.forward(&sequels, recall.transpose()?.as_ref(), Mode::Evaluation)?.values).map(Some)
+        Ok(Some(model.forward(&sequels, recall.transpose()?.as_ref(), Mode::Evaluation)?.values))
     }
 }

@@ -1,6 +1,6 @@
 //! The flat buffer that micro-batches add to and ranks reduce.
 
-use rljob_torch::Collective;
+use rljob_torch::{Collective, host_slice, host_slice_mut};
 use tch::Tensor;
 
 use crate::{
@@ -53,12 +53,23 @@ impl Accumulator {
         let counted = terms.iter().filter(|term| term.cost != 0.);
         let roots = counted.map(|term| term.sum.f_mul_scalar(term.cost / self.steps as f64));
         let roots = roots.collect::<Result<Vec<_>, _>>()?;
+        // Where passes did without libtorch, autograd stops at their outputs.
+        let (direct, features): (Vec<_>, Vec<_>) =
+            model.network.direct().filter_map(|it| Some((it, it.borrow().leaf()?))).unzip();
         let outputs = model.fused.as_ref().map(|fused| fused.borrow().leaves()).unwrap_or_default();
-        let leaves: Vec<_> = model.parameters.leaves.iter().chain(&outputs).collect();
+        let leaves: Vec<_> = model.parameters.leaves.iter().chain(&features).chain(&outputs).collect();
         let gradients = Tensor::f_run_backward(&roots, &leaves, false, false)?;
         let _guard = tch::no_grad_guard();
+        let dense = |(gradient, leaf): (&Tensor, &&Tensor)| {
+            if gradient.defined() { gradient.f_contiguous() } else { leaf.f_zeros_like() }
+        };
+        let rest = gradients.iter().zip(&leaves).skip(self.views.len()).map(dense).collect::<Result<Vec<_>, _>>()?;
+        for (direct, gradient) in direct.iter().zip(&rest) {
+            direct.borrow_mut().backward(host_slice(gradient), host_slice_mut(&mut self.values));
+        }
         if let Some(fused) = &model.fused {
-            fused.borrow_mut().backward(&model.network.layout, &gradients[self.views.len()..], &mut self.values)?;
+            let by_output = rest.iter().map(host_slice::<f32>).collect::<Vec<_>>().concat();
+            fused.borrow_mut().backward(&model.network.layout, &by_output, host_slice_mut(&mut self.values));
         }
         for (view, gradient) in self.views.iter_mut().zip(&gradients).filter(|pair| pair.1.defined()) {
             drop(view.f_add_(gradient)?);

@@ -10,6 +10,10 @@ use rljob_core::{
 /// A log standard deviation is `B tanh(parameter / B)`. Unlike a clamp, that never cuts off its gradient.
 pub const LOG_STD_BOUND: f64 = 5.;
 
+pub fn bounded_log_std(parameter: f32) -> f32 {
+    (LOG_STD_BOUND * (f64::from(parameter) / LOG_STD_BOUND).tanh()) as f32
+}
+
 /// One independent part of an action, and its places.
 #[derive(Clone, Debug)]
 pub struct Part {

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use rljob_core::actions::MASKED_LOGIT;
+use rljob_core::{actions::MASKED_LOGIT, mlp::Convolutions};
 use rljob_torch::Collective;
 use tch::{Device, Kind, Tensor};
 use xxhash_rust::xxh3::Xxh3;
@@ -81,7 +81,10 @@ pub struct Model {
 
 impl Model {
     /// All parameters start at zero.
-    pub fn new(network: Network, Engine { device, kind, loops }: Engine) -> Result<Self> {
+    pub fn new(mut network: Network, Engine { device, kind, loops }: Engine) -> Result<Self> {
+        if loops && kind == Kind::Float && Convolutions::are_faster() {
+            network.convolve_directly();
+        }
         let parameters = Parameters::zeros(&network.layout, kind, device)?;
         let scales = vec![Scale::IDENTITY; network.channels()];
         let normaliser = Normaliser::new(network.inputs.channels, network.normalises_returns);

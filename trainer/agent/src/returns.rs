@@ -70,6 +70,40 @@ fn differences(steps: &Steps, Trace { discount, lambda }: Trace) -> Result<(Tens
     Ok((deltas, steps.continues.f_mul_scalar(discount * lambda)?))
 }
 
+/// One of [`Steps`], on the host.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub reward: f64,
+    pub value: f64,
+    pub next_value: f64,
+    pub continues: bool,
+    /// `π / μ`.
+    pub ratio: f64,
+}
+
+/// [`vtrace`] or, with no ceilings, [`gae`], as one loop from the last step to the first.
+pub struct Backwards {
+    trace: Trace,
+    ceilings: Option<Ceilings>,
+    later_error: f64,
+}
+
+impl Backwards {
+    pub fn new(trace: Trace, ceilings: Option<Ceilings>) -> Self {
+        Self { trace, ceilings, later_error: 0. }
+    }
+
+    /// Gives the target less the value, and the advantage times its importance weight.
+    pub fn estimate(&mut self, Step { reward, value, next_value, continues, ratio }: Step) -> (f64, f64) {
+        let Trace { discount, lambda } = self.trace;
+        let (rho, c) = self.ceilings.map_or((1., 1.), |most| (ratio.min(most.rho), ratio.min(most.c)));
+        let (delta, later) =
+            (reward + discount * next_value - value, if continues { discount * lambda * self.later_error } else { 0. });
+        self.later_error = rho * delta + c * later;
+        (self.later_error, rho * (delta + later))
+    }
+}
+
 /// How to solve `x = a + b x'` from the last step to the first.
 #[derive(Clone, Copy, Debug)]
 pub enum Scan {
@@ -129,6 +163,18 @@ mod tests {
         let cases: [Case; 4] = serde_json::from_str(include_str!("../fixtures/returns.json")).unwrap();
         for case in cases {
             let reach = case.continues.split(|continues| !continues).map(|run| run.len() + 1).max().unwrap();
+            let (trace, ceilings) =
+                (Trace { discount: case.discount, lambda: case.lambda }, Ceilings { rho: case.rho_clip, c: 1. });
+            let [mut corrected, mut plain] = [Some(ceilings), None].map(|ceilings| Backwards::new(trace, ceilings));
+            for at in (0..case.reward.len()).rev() {
+                let [reward, value, next_value, ratio] =
+                    [&case.reward, &case.value, &case.next_value, &case.ratio].map(|it| it[at]);
+                let step = Step { reward, value, next_value, continues: case.continues[at], ratio };
+                let (ours, gae) = (corrected.estimate(step), plain.estimate(step));
+                let pairs =
+                    [(ours.0, case.vtrace_error[at]), (ours.1, case.vtrace_advantage[at]), (gae.1, case.gae[at])];
+                assert!(pairs.iter().all(|(ours, theirs)| (ours - theirs).abs() < 1e-12), "{pairs:?}");
+            }
             for scan in [Scan::Loop, Scan::Doubling { reach }] {
                 let steps = Steps {
                     rewards: Tensor::from_slice(&case.reward),
@@ -138,8 +184,7 @@ mod tests {
                     log_ratios: Tensor::from_slice(&case.ratio).log(),
                     scan,
                 };
-                let trace = Trace { discount: case.discount, lambda: case.lambda };
-                let corrected = vtrace(&steps, trace, Ceilings { rho: case.rho_clip, c: 1. }).unwrap();
+                let corrected = vtrace(&steps, trace, ceilings).unwrap();
                 let plain = gae(&steps, trace).unwrap();
                 let pairs = [
                     (corrected.targets - &steps.values, &case.vtrace_error),

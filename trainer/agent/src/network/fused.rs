@@ -1,12 +1,11 @@
 //! Small dense networks on a CPU train without libtorch, whose cost for each operation and whose `tanh` would exceed
-//! their arithmetic. Autograd takes the loss back only as far as the network's outputs, and this takes it from there.
+//! their arithmetic. The loss is differentiated only as far as the network's outputs, and this takes it from there.
 
 use rljob_core::mlp::{self, Mlp, Trainable};
-use rljob_crds::settings::Activation;
 use rljob_torch::{host_slice, host_slice_mut};
 use tch::{Device, Kind, Tensor};
 
-use super::{Linear, Mode, Network, Pass, tower::Tower};
+use super::{Linear, Mode, Network, Pass, layers::in_loops, tower::Tower};
 use crate::{
     error::Result,
     host::rows,
@@ -31,10 +30,7 @@ impl Network {
 
     /// A tower of a network that [is small](Self::is_small), with one more layer for so many outputs.
     pub fn mlp(&self, tower: &Tower, outputs: usize) -> Mlp {
-        let activation = match tower.activation {
-            Activation::Tanh => mlp::Activation::Tanh,
-            Activation::Relu => mlp::Activation::Relu,
-        };
+        let activation = in_loops(tower.activation);
         let hidden = tower.hidden.iter().map(|layer| (layer.outputs, activation));
         Mlp::new(
             self.inputs.streams[0].width(),
@@ -117,20 +113,18 @@ impl Fused {
         self.0.iter().filter_map(|chain| Some(chain.record.as_ref()?.outputs.shallow_clone())).collect()
     }
 
-    /// Adds to `sums`, which has the layout of the parameters, given the gradient of each of the [`leaves`](Self::leaves).
-    pub fn backward(&mut self, layout: &Layout, gradients: &[Tensor], sums: &mut Tensor) -> Result<()> {
-        let sums = host_slice_mut::<f32>(sums);
-        for (chain, gradient) in self.0.iter_mut().zip(gradients) {
-            let Some(Record { inputs, tape, .. }) = chain.record.take().filter(|_| gradient.defined()) else {
-                continue;
-            };
-            chain.mlp.backward(host_slice(&inputs), host_slice(&tape), host_slice(&gradient.f_contiguous()?));
+    /// Adds to `sums`, which has the layout of the parameters. `gradients` are those of the policy's outputs and then
+    /// of the values: of the [`leaves`](Self::leaves), one after another.
+    pub fn backward(&mut self, layout: &Layout, mut gradients: &[f32], sums: &mut [f32]) {
+        for chain in &mut self.0 {
+            let Some(Record { inputs, tape, outputs }) = chain.record.take() else { continue };
+            let own = gradients.split_off(..outputs.numel()).expect("a gradient for each output");
+            chain.mlp.backward(host_slice(&inputs), host_slice(&tape), own);
             for &(part, layer, first) in &chain.parts {
                 let places = [part.weight, part.bias].map(|slot| layout.range(slot));
                 let [weight, bias] = sums.get_disjoint_mut(places).expect("a layout's arrays do not overlap");
                 chain.mlp.add_gradient(layer, first, weight, bias);
             }
         }
-        Ok(())
     }
 }

@@ -21,6 +21,7 @@ fn flatten(images: &Tensor) -> Result<Tensor> {
 /// The three convolutions of Mnih et al. (2015).
 #[derive(Debug)]
 pub struct NatureCnn {
+    image: Image,
     layers: Vec<Convolution>,
     features: usize,
 }
@@ -33,11 +34,15 @@ impl NatureCnn {
             layers.push(Convolution::new(layout, &format!("{name}.{}", layers.len()), depth, filter, HIDDEN_GAIN));
             (depth, sides) = (outputs, sides.map(|side| filter.side(side)));
         }
-        Self { layers, features: depth * sides[0] * sides[1] }
+        Self { image, layers, features: depth * sides[0] * sides[1] }
     }
 }
 
 impl Encoder for NatureCnn {
+    fn convolutions(&self) -> Option<(Image, &[Convolution])> {
+        Some((self.image, &self.layers))
+    }
+
     fn features(&self) -> usize {
         self.features
     }

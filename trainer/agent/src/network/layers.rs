@@ -1,5 +1,6 @@
 //! The layers that have parameters.
 
+use rljob_core::mlp;
 use rljob_crds::settings::Activation;
 use tch::Tensor;
 
@@ -10,6 +11,14 @@ use crate::{
 
 /// The gain of a layer that an activation follows.
 pub const HIDDEN_GAIN: f64 = std::f64::consts::SQRT_2;
+
+/// For the passes that do without libtorch.
+pub fn in_loops(activation: Activation) -> mlp::Activation {
+    match activation {
+        Activation::Tanh => mlp::Activation::Tanh,
+        Activation::Relu => mlp::Activation::Relu,
+    }
+}
 
 /// Overwrites `values`.
 pub fn activate(activation: Activation, mut values: Tensor) -> Result<Tensor> {
@@ -57,9 +66,9 @@ impl Filter {
 
 #[derive(Debug)]
 pub struct Convolution {
-    weight: Slot,
-    bias: Slot,
-    filter: Filter,
+    pub weight: Slot,
+    pub bias: Slot,
+    pub filter: Filter,
 }
 
 impl Convolution {

@@ -1,6 +1,7 @@
 //! A model's architecture. Whatever training changes is passed in.
 
 mod causal;
+mod direct;
 mod file;
 mod fused;
 mod images;
@@ -9,8 +10,9 @@ mod memory;
 mod own;
 mod tower;
 
-use std::ops::Range;
+use std::{cell::RefCell, ops::Range};
 
+use direct::Direct;
 use file::EncoderFile;
 pub use fused::Fused;
 pub use layers::Linear;
@@ -30,7 +32,7 @@ use crate::{
     heads::Heads,
     host::rows,
     normaliser::Scale,
-    observations::Inputs,
+    observations::{Image, Inputs},
     parameters::{Init, Layout, Parameters, Slot},
 };
 
@@ -41,6 +43,11 @@ const POLICY_GAIN: f64 = 0.01;
 
 trait Encoder: std::fmt::Debug + Send {
     fn features(&self) -> usize;
+
+    /// If it is nothing but convolutions without padding.
+    fn convolutions(&self) -> Option<(Image, &[layers::Convolution])> {
+        None
+    }
 
     /// From one stream's prepared input to `[n, features]`.
     fn forward(&self, parameters: &Parameters, activation: Activation, input: &Tensor) -> Result<Tensor>;
@@ -141,6 +148,18 @@ impl Network {
             stamp,
             _counted: Counted::new(),
         })
+    }
+
+    /// For a model in f32 on a CPU.
+    pub fn convolve_directly(&mut self) {
+        [&mut self.tower]
+            .into_iter()
+            .chain(&mut self.value_tower)
+            .for_each(|tower| tower.convolve_directly(&self.layout));
+    }
+
+    pub fn direct(&self) -> impl Iterator<Item = &RefCell<Direct>> {
+        [&self.tower].into_iter().chain(&self.value_tower).flat_map(|tower| tower.direct.iter().flatten())
     }
 
     pub fn state_size(&self) -> usize {

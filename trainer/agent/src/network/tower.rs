@@ -1,5 +1,7 @@
 //! Everything between observations and the output layers.
 
+use std::cell::RefCell;
+
 use rljob_crds::settings::{Activation, Precision, Settings};
 use rljob_torch::device::in_bf16;
 use tch::Tensor;
@@ -7,8 +9,9 @@ use tch::Tensor;
 use super::{
     Encoder, Mode,
     causal::CausalConv,
+    direct::Direct,
     images::{NatureCnn, Resnet},
-    layers::{HIDDEN_GAIN, Linear, activate},
+    layers::{HIDDEN_GAIN, Linear, activate, in_loops},
     memory::{Recall, Recurrent},
     own::OwnEncoder,
 };
@@ -36,6 +39,8 @@ impl Encoder for Flat {
 #[derive(Debug)]
 pub struct Tower {
     encoders: Vec<Box<dyn Encoder>>,
+    /// What can take each encoder's place on one thread.
+    pub direct: Vec<Option<RefCell<Direct>>>,
     own: Option<OwnEncoder>,
     pub hidden: Vec<Linear>,
     pub activation: Activation,
@@ -81,7 +86,13 @@ impl Tower {
         let memory = Recurrent::new(layout, &format!("{name}.memory"), settings.memory, features, size);
         let features = memory.as_ref().map_or(features, |memory| memory.size);
         let (activation, bf16) = (settings.activation.unwrap_or(activation), training.precision == Precision::Bf16);
-        Self { encoders, own, hidden, activation, memory, features, bf16 }
+        Self { encoders, direct: Vec::new(), own, hidden, activation, memory, features, bf16 }
+    }
+
+    pub fn convolve_directly(&mut self, layout: &Layout) {
+        let plain = self.encoders.iter().map(|encoder| encoder.convolutions().filter(|_| !self.bf16));
+        let direct = |(image, layers)| RefCell::new(Direct::new(layout, image, layers, in_loops(self.activation)));
+        self.direct = plain.map(|plain| plain.map(direct)).collect();
     }
 
     pub fn state_size(&self) -> usize {
@@ -105,8 +116,12 @@ impl Tower {
     }
 
     fn encode(&self, parameters: &Parameters, inputs: &[Tensor], mode: Mode) -> Result<Tensor> {
-        let encoded = self.encoders.iter().zip(inputs);
-        let encoded = encoded.map(|(encoder, input)| encoder.forward(parameters, self.activation, input));
+        let encoded = self.encoders.iter().zip(inputs).enumerate().map(|(index, (encoder, input))| {
+            match self.direct.get(index).and_then(Option::as_ref).filter(|_| tch::get_num_threads() == 1) {
+                Some(direct) => direct.borrow_mut().forward(parameters, input, mode),
+                None => encoder.forward(parameters, self.activation, input),
+            }
+        });
         let own = self.own.as_ref().map(|own| own.forward(parameters, inputs, mode));
         let mut encoded = encoded.chain(own).collect::<Result<Vec<_>>>()?;
         let mut features = if encoded.len() == 1 { encoded.swap_remove(0) } else { Tensor::f_cat(&encoded, 1)? };

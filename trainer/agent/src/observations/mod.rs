@@ -3,6 +3,7 @@
 mod field;
 mod form;
 mod numbers;
+mod planes;
 
 use field::Field;
 pub use form::{Form, Image, Series};
@@ -60,6 +61,10 @@ impl Stream {
     /// channels last in memory, where convolutions are fastest.
     fn prepare(&self, rows: &Tensor, scales: &[Scale], kind: Kind) -> Result<Tensor> {
         let Some(image) = self.form.image() else { return self.convert(rows, scales, kind) };
+        let plain = self.pixels().filter(|field| field.channels.is_empty() && kind == Kind::Float);
+        if let Some(field) = plain.filter(|_| rows.device() == Device::Cpu) {
+            return planes::interleave(rows, image, field.factor);
+        }
         let [frames, height, width, channels] =
             [image.frames, image.height, image.width, image.channels].map(|side| side as i64);
         let planes = rows.f_view([-1, frames, height, width, channels])?.f_permute([0, 2, 3, 1, 4])?;

@@ -3,7 +3,7 @@
 use rljob_core::{actions::MASKED_LOGIT, policy::Decisions, seed::Key, unrolls::WrongSize};
 
 use super::mode;
-use crate::{heads::LOG_STD_BOUND, network::Network};
+use crate::{heads::bounded_log_std, network::Network};
 
 /// Whether the arguments of [`Policy::act`](rljob_core::policy::Policy::act) all have a row for each key.
 pub fn check(network: &Network, observations: &[u8], keys: &[Key], state: &[f32]) -> Result<(), WrongSize> {
@@ -34,7 +34,7 @@ impl Sampler {
     /// Takes the parameters behind the log standard deviations.
     pub fn load(&mut self, parameters: &[f32]) {
         for (log_std, &parameter) in self.log_stds.iter_mut().zip(parameters) {
-            *log_std = (LOG_STD_BOUND * (f64::from(parameter) / LOG_STD_BOUND).tanh()) as f32;
+            *log_std = bounded_log_std(parameter);
         }
     }
 

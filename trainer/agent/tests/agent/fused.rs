@@ -1,4 +1,4 @@
-//! The backward pass of small networks, against autograd's.
+//! The backward pass of small networks and of plain convolutions, against autograd's.
 
 use rljob_agent::{Agent, Engine};
 use rljob_core::space::Dtype;
@@ -10,15 +10,21 @@ use crate::{jobs::*, world::batches};
 
 #[test]
 fn every_parameter_gets_autograds_gradient_at_any_widths() {
-    let spaces = mixed(array(Dtype::F32, &[6]));
-    let shapes: [(&[u32], _, _); 5] = [
-        (&[64, 64], Activation::Tanh, false),
-        (&[23, 5, 40], Activation::Relu, false),
-        (&[17], Activation::Tanh, true),
-        (&[33, 1], Activation::Relu, true),
-        (&[], Activation::Tanh, false),
+    let (flat, frames, colours) =
+        (array(Dtype::F32, &[6]), array(Dtype::U8, &[4, 45, 52]), array(Dtype::U8, &[38, 47, 3]));
+    let shapes: [(_, &[u32], _, _); 7] = [
+        (&flat, &[64, 64], Activation::Tanh, false),
+        (&flat, &[23, 5, 40], Activation::Relu, false),
+        (&flat, &[17], Activation::Tanh, true),
+        (&flat, &[33, 1], Activation::Relu, true),
+        (&flat, &[], Activation::Tanh, false),
+        (&frames, &[8], Activation::Relu, false),
+        (&colours, &[8], Activation::Tanh, true),
     ];
-    for ((hidden, activation, separate), algorithm) in shapes.into_iter().flat_map(|it| [(it, IMPALA), (it, PPO)]) {
+    for ((seen, hidden, activation, separate), algorithm) in
+        shapes.into_iter().flat_map(|it| [(it, IMPALA), (it, A2C), (it, PPO)])
+    {
+        let spaces = mixed(seen.clone());
         let mut settings = normalised(algorithm);
         let (model, training) = (&mut settings.model, &mut settings.training);
         (model.hidden, model.activation, model.separate_value) = (Some(hidden.into()), Some(activation), separate);
@@ -31,12 +37,14 @@ fn every_parameter_gets_autograds_gradient_at_any_widths() {
             let mut agent =
                 Agent::with_engine(&settings, &spaces, Engine { loops, ..Engine::new(Device::Cpu) }).unwrap();
             let before = parameters(&agent);
-            for (updates, batch) in batches.iter().enumerate() {
-                assert_eq!(agent.update(batch, 0, position(&settings, updates), &mut Alone).unwrap().skipped, None);
-            }
-            (distance(&before, &parameters(&agent)), parameters(&agent))
+            let updates = [0, 1].map(|at| agent.update(&batches[at], 0, position(&settings, at), &mut Alone).unwrap());
+            let metrics: Vec<_> = updates.iter().flat_map(|update| &update.metrics).map(|metric| metric.1).collect();
+            (distance(&before, &parameters(&agent)), parameters(&agent), metrics)
         });
         let error = distance(&fused.1, &autograd.1);
         assert!(error < 1e-4 * autograd.0, "{hidden:?}: an error of {error} in a change of {}", autograd.0);
+        assert!(
+            fused.2.iter().zip(&autograd.2).all(|(ours, theirs)| (ours - theirs).abs() < 1e-4 * (1. + theirs.abs()))
+        );
     }
 }

@@ -1,6 +1,9 @@
 //! The backward pass, fused over all layers for a few rows at a time.
 
-use super::{Activation, CHUNK_ROWS, Mlp, kernel::Layer};
+use super::{
+    Activation, CHUNK_ROWS, Mlp,
+    kernel::{Layer, Rows},
+};
 
 /// An [`Mlp`] that can also give the gradient of its parameters. Its outputs and their gradients are `[outputs, rows]`.
 #[derive(Debug)]
@@ -41,7 +44,7 @@ impl Trainable {
             for layer in layers {
                 let own;
                 (own, tape) = tape.split_at_mut(rows * layer.stride());
-                (self.mlp.kernel.apply)(layer, current, stride, own);
+                (self.mlp.kernel.apply)(layer, Rows::plain(current, stride), own);
                 (current, stride) = (own, layer.stride());
             }
             for (output, series) in outputs.chunks_mut(total).enumerate().take(last.outputs) {
@@ -71,12 +74,12 @@ impl Trainable {
                     (tape.split_off(tape.len() - rows * sum.stride()..), &mut deltas[..rows * sum.stride()]);
                 let outputs = outputs.expect("the tape has every layer");
                 let Some(before) = index.checked_sub(1) else {
-                    (kernel.differentiate)(sum, inputs, width, outputs, own);
+                    (kernel.differentiate)(sum, Rows::plain(inputs, width), outputs, own);
                     break;
                 };
                 let stride = layers[before].stride();
-                (kernel.differentiate)(sum, &tape[tape.len() - rows * stride..], stride, outputs, own);
-                (kernel.apply)(&reversed[before], own, sum.stride(), earlier);
+                (kernel.differentiate)(sum, Rows::plain(&tape[tape.len() - rows * stride..], stride), outputs, own);
+                (kernel.apply)(&reversed[before], Rows::plain(own, sum.stride()), earlier);
                 std::mem::swap(deltas, earlier);
             }
         }

@@ -1,24 +1,67 @@
 //! One dense layer and its gradient, written once over any [`Lanes`].
 
+use std::ops::Range;
+
 use super::{
     Activation,
     lanes::{LANES, Lanes, Portable},
 };
 
-/// A tile of this many rows and vectors keeps eight sums in registers, enough to hide the latency of FMA.
-const TILE_ROWS: usize = 4;
+/// A tile of this many rows and vectors keeps twelve sums in registers, enough to hide the latency of FMA. What is
+/// left over goes in tiles of four rows, and then singly.
+const TILE_ROWS: usize = 6;
 const TILE_VECTORS: usize = 2;
 const TILE_WIDTH: usize = TILE_VECTORS * LANES;
 
 type Strip = [[f32; LANES]; TILE_VECTORS];
 
-/// The two passes over a layer, for one kind of processor. Inputs are rows that are `stride` apart, and outputs and
-/// their gradients are rows that are [`Layer::stride`] apart.
+/// A strip that fills one line of the cache, and so is never loaded from two.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(align(64))]
+struct Line(Strip);
+
+/// Where the tiles of six, of four and of one begin.
+fn tiers(count: usize) -> [Range<usize>; 3] {
+    // Two tiles of four are faster than one of six and two of one.
+    let spared = if count % TILE_ROWS == 2 && count > TILE_ROWS { 8 } else { count % TILE_ROWS };
+    let (sixes, fours) = (count - spared, count - spared % 4);
+    [0..sixes, sixes..fours, fours..count]
+}
+
+/// A layer's rows of inputs, where they lie. They may be the overlapping patches of an image.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows<'a> {
+    pub values: &'a [f32],
+    /// They form a grid. For each of its axes, slowest first: how many there are, and how far apart they start.
+    pub grid: [(usize, usize); 2],
+    /// A row comes in so many equal lines, which start so far apart.
+    pub lines: (usize, usize),
+}
+
+impl<'a> Rows<'a> {
+    /// One after another, `stride` apart.
+    pub fn plain(values: &'a [f32], stride: usize) -> Self {
+        Self { values, grid: [(1, 0), (values.len() / stride, stride)], lines: (1, 0) }
+    }
+
+    pub fn count(&self) -> usize {
+        self.grid[0].0 * self.grid[1].0
+    }
+
+    #[inline(always)]
+    pub fn start(&self, row: usize) -> usize {
+        let [(_, pitch), (columns, step)] = self.grid;
+        if row < columns { row * step } else { row / columns * pitch + row % columns * step }
+    }
+}
+
+/// The two passes over a layer, for one kind of processor. Outputs and their gradients are rows that are
+/// [`Layer::stride`] apart.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
-    pub apply: fn(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]),
+    pub apply: fn(layer: &Layer, inputs: Rows<'_>, outputs: &mut [f32]),
     /// Takes `deltas` back through the activation that gave `outputs`, and adds the parameters' gradient to `sums`.
-    pub differentiate: fn(sums: &mut Layer, inputs: &[f32], stride: usize, outputs: &[f32], deltas: &mut [f32]),
+    pub differentiate: fn(sums: &mut Layer, inputs: Rows<'_>, outputs: &[f32], deltas: &mut [f32]),
 }
 
 pub const PORTABLE: Kernel = Kernel { apply: dense::<Portable>, differentiate: differentiate::<Portable> };
@@ -29,17 +72,12 @@ pub struct Layer {
     pub outputs: usize,
     activation: Activation,
     /// For each tile's worth of outputs: the biases, then each input's weights. The last is padded with zeros.
-    panels: Vec<Strip>,
+    panels: Vec<Line>,
 }
 
 impl Layer {
     pub fn new(inputs: usize, outputs: usize, activation: Activation) -> Self {
-        Self {
-            inputs,
-            outputs,
-            activation,
-            panels: vec![Strip::default(); outputs.div_ceil(TILE_WIDTH) * (inputs + 1)],
-        }
+        Self { inputs, outputs, activation, panels: vec![Line::default(); outputs.div_ceil(TILE_WIDTH) * (inputs + 1)] }
     }
 
     pub fn stride(&self) -> usize {
@@ -56,11 +94,11 @@ impl Layer {
     ) {
         for (output, (bias, weights)) in (first..self.outputs).zip(rows) {
             let (panel, lane) = (&mut self.panels[output / TILE_WIDTH * (self.inputs + 1)..], output % TILE_WIDTH);
-            visit(&mut panel[0].as_flattened_mut()[lane], bias);
+            visit(&mut panel[0].0.as_flattened_mut()[lane], bias);
             panel[1..=self.inputs]
                 .iter_mut()
                 .zip(weights)
-                .for_each(|(strip, it)| visit(&mut strip.as_flattened_mut()[lane], it));
+                .for_each(|(strip, it)| visit(&mut strip.0.as_flattened_mut()[lane], it));
         }
     }
 
@@ -75,13 +113,13 @@ impl Layer {
     pub fn load_transposed(&mut self, first: usize, weight: &[f32]) {
         for (input, row) in (first..).zip(weight.chunks(self.outputs)) {
             for (panel, values) in self.panels.chunks_exact_mut(self.inputs + 1).zip(row.chunks(TILE_WIDTH)) {
-                panel[1 + input].as_flattened_mut()[..values.len()].copy_from_slice(values);
+                panel[1 + input].0.as_flattened_mut()[..values.len()].copy_from_slice(values);
             }
         }
     }
 
     pub fn clear(&mut self) {
-        self.panels.fill(Strip::default());
+        self.panels.fill(Line::default());
     }
 }
 
@@ -95,14 +133,17 @@ pub fn fastest() -> Kernel {
 
 // No closures from here on: they would be compiled without the caller's target features.
 #[inline(always)]
-pub fn dense<V: Lanes>(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]) {
-    let rows = inputs.len() / stride;
-    let tiled = rows - rows % TILE_ROWS;
-    for row in (0..tiled).step_by(TILE_ROWS) {
-        tile::<V, TILE_ROWS>(layer, &inputs[row * stride..], stride, &mut outputs[row * layer.stride()..]);
+pub fn dense<V: Lanes>(layer: &Layer, inputs: Rows<'_>, outputs: &mut [f32]) {
+    let rows = inputs.count();
+    let [sixes, fours, ones] = tiers(rows);
+    for row in sixes.step_by(TILE_ROWS) {
+        tile::<V, TILE_ROWS>(layer, inputs, row, &mut outputs[row * layer.stride()..]);
     }
-    for row in tiled..rows {
-        tile::<V, 1>(layer, &inputs[row * stride..], stride, &mut outputs[row * layer.stride()..]);
+    for row in fours.step_by(4) {
+        tile::<V, 4>(layer, inputs, row, &mut outputs[row * layer.stride()..]);
+    }
+    for row in ones {
+        tile::<V, 1>(layer, inputs, row, &mut outputs[row * layer.stride()..]);
     }
     let vectors = outputs[..rows * layer.stride()].as_chunks_mut::<LANES>().0;
     for vector in vectors {
@@ -115,17 +156,25 @@ pub fn dense<V: Lanes>(layer: &Layer, inputs: &[f32], stride: usize, outputs: &m
 }
 
 #[inline(always)]
-fn tile<V: Lanes, const ROWS: usize>(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]) {
-    let mut rows = [inputs; ROWS];
-    for (index, row) in rows.iter_mut().enumerate() {
-        *row = &inputs[index * stride..][..layer.inputs];
+fn tile<V: Lanes, const ROWS: usize>(layer: &Layer, inputs: Rows<'_>, first: usize, outputs: &mut [f32]) {
+    let (mut starts, length) = ([0; ROWS], layer.inputs / inputs.lines.0);
+    for (index, start) in starts.iter_mut().enumerate() {
+        *start = inputs.start(first + index);
     }
     for (index, panel) in layer.panels.chunks_exact(layer.inputs + 1).enumerate() {
-        let mut sums = [[V::load(&panel[0][0]), V::load(&panel[0][1])]; ROWS];
-        for (input, strip) in panel[1..][..layer.inputs].iter().enumerate() {
-            for (sum, row) in sums.iter_mut().zip(rows) {
-                let value = V::splat(row[input]);
-                *sum = [value.mul_add(V::load(&strip[0]), sum[0]), value.mul_add(V::load(&strip[1]), sum[1])];
+        let mut sums = [[V::load(&panel[0].0[0]), V::load(&panel[0].0[1])]; ROWS];
+        for line in 0..inputs.lines.0 {
+            let (mut rows, strips) = ([inputs.values; ROWS], &panel[1 + line * length..][..length]);
+            for (row, start) in rows.iter_mut().zip(starts) {
+                *row = &inputs.values[start + line * inputs.lines.1..][..length];
+            }
+            // In this form the compiler keeps the sums in registers. With `strips[input]` it spills them.
+            for (input, Line(strip)) in strips.iter().enumerate() {
+                let weights = [V::load(&strip[0]), V::load(&strip[1])];
+                for (sum, row) in sums.iter_mut().zip(rows) {
+                    let value = V::splat(row[input]);
+                    *sum = [value.mul_add(weights[0], sum[0]), value.mul_add(weights[1], sum[1])];
+                }
             }
         }
         for (row, sum) in sums.iter().enumerate() {
@@ -136,7 +185,7 @@ fn tile<V: Lanes, const ROWS: usize>(layer: &Layer, inputs: &[f32], stride: usiz
 }
 
 #[inline(always)]
-pub fn differentiate<V: Lanes>(sums: &mut Layer, inputs: &[f32], stride: usize, outputs: &[f32], deltas: &mut [f32]) {
+pub fn differentiate<V: Lanes>(sums: &mut Layer, inputs: Rows<'_>, outputs: &[f32], deltas: &mut [f32]) {
     match sums.activation {
         Activation::Identity => {}
         Activation::Tanh => {
@@ -151,45 +200,57 @@ pub fn differentiate<V: Lanes>(sums: &mut Layer, inputs: &[f32], stride: usize, 
         }
     }
     let (count, strips) = (sums.inputs, sums.stride() / TILE_WIDTH);
-    let (deltas, tiled): (&[Strip], _) = (bytemuck::cast_slice(deltas), count - count % TILE_ROWS);
+    let deltas: &[Strip] = bytemuck::cast_slice(deltas);
     for (index, panel) in sums.panels.chunks_exact_mut(count + 1).enumerate() {
         let (bias, weights) = panel.split_at_mut(1);
+        let mut bias_sum = bias[0].0;
         for row in deltas.chunks_exact(strips) {
-            for (sum, delta) in bias[0].as_flattened_mut().iter_mut().zip(row[index].as_flattened()) {
+            for (sum, delta) in bias_sum.as_flattened_mut().iter_mut().zip(row[index].as_flattened()) {
                 *sum += delta;
             }
         }
-        for input in (0..tiled).step_by(TILE_ROWS) {
-            outer::<V, TILE_ROWS>(&mut weights[input..], &inputs[input..], stride, &deltas[index..], strips);
-        }
-        for input in tiled..count {
-            outer::<V, 1>(&mut weights[input..], &inputs[input..], stride, &deltas[index..], strips);
+        bias[0].0 = bias_sum;
+        let length = count / inputs.lines.0;
+        for (line, weights) in weights.chunks_exact_mut(length).enumerate() {
+            let ([sixes, fours, ones], start) = (tiers(length), line * inputs.lines.1);
+            for input in sixes.step_by(TILE_ROWS) {
+                outer::<V, TILE_ROWS>(&mut weights[input..], inputs, start + input, &deltas[index..], strips);
+            }
+            for input in fours.step_by(4) {
+                outer::<V, 4>(&mut weights[input..], inputs, start + input, &deltas[index..], strips);
+            }
+            for input in ones {
+                outer::<V, 1>(&mut weights[input..], inputs, start + input, &deltas[index..], strips);
+            }
         }
     }
 }
 
-/// Adds, for each row, the products of its first `INPUTS` inputs with its first strip of deltas.
+/// Adds, for each row, the products of `INPUTS` of its values from `first` on with its first strip of deltas.
 #[inline(always)]
 fn outer<V: Lanes, const INPUTS: usize>(
-    weights: &mut [Strip],
-    inputs: &[f32],
-    stride: usize,
+    weights: &mut [Line],
+    inputs: Rows<'_>,
+    first: usize,
     deltas: &[Strip],
     strips: usize,
 ) {
-    let mut sums = [[V::splat(0.); TILE_VECTORS]; INPUTS];
-    for (sum, strip) in sums.iter_mut().zip(&weights[..INPUTS]) {
+    let (mut sums, [(bands, pitch), (columns, step)]) = ([[V::splat(0.); TILE_VECTORS]; INPUTS], inputs.grid);
+    for (sum, Line(strip)) in sums.iter_mut().zip(&weights[..INPUTS]) {
         *sum = [V::load(&strip[0]), V::load(&strip[1])];
     }
-    for row in 0..deltas.len().div_ceil(strips) {
-        let (values, strip) = (&inputs[row * stride..][..INPUTS], &deltas[row * strips]);
-        let delta = [V::load(&strip[0]), V::load(&strip[1])];
-        for (sum, &value) in sums.iter_mut().zip(values) {
-            let value = V::splat(value);
-            *sum = [value.mul_add(delta[0], sum[0]), value.mul_add(delta[1], sum[1])];
+    for band in 0..bands {
+        for column in 0..columns {
+            let values = &inputs.values[first + band * pitch + column * step..][..INPUTS];
+            let strip = &deltas[(band * columns + column) * strips];
+            let delta = [V::load(&strip[0]), V::load(&strip[1])];
+            for (sum, &value) in sums.iter_mut().zip(values) {
+                let value = V::splat(value);
+                *sum = [value.mul_add(delta[0], sum[0]), value.mul_add(delta[1], sum[1])];
+            }
         }
     }
-    for (sum, strip) in sums.iter().zip(&mut weights[..INPUTS]) {
+    for (sum, Line(strip)) in sums.iter().zip(&mut weights[..INPUTS]) {
         *strip = [sum[0].store(), sum[1].store()];
     }
 }

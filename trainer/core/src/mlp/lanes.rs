@@ -55,7 +55,7 @@ pub mod avx2 {
     use std::arch::x86_64::*;
 
     use super::{LANES, Lanes};
-    use crate::mlp::kernel::{Kernel, Layer, dense, differentiate};
+    use crate::mlp::kernel::{Kernel, Layer, Rows, dense, differentiate};
 
     /// Private, so that it is used only by the kernel below, which exists only where AVX2 and FMA do.
     #[derive(Clone, Copy)]
@@ -98,23 +98,21 @@ pub mod avx2 {
     }
 
     #[target_feature(enable = "avx2,fma")]
-    fn run(layer: &Layer, inputs: &[f32], stride: usize, outputs: &mut [f32]) {
-        dense::<Avx2>(layer, inputs, stride, outputs);
+    fn run(layer: &Layer, inputs: Rows<'_>, outputs: &mut [f32]) {
+        dense::<Avx2>(layer, inputs, outputs);
     }
 
     #[target_feature(enable = "avx2,fma")]
-    fn run_back(sums: &mut Layer, inputs: &[f32], stride: usize, outputs: &[f32], deltas: &mut [f32]) {
-        differentiate::<Avx2>(sums, inputs, stride, outputs, deltas);
+    fn run_back(sums: &mut Layer, inputs: Rows<'_>, outputs: &[f32], deltas: &mut [f32]) {
+        differentiate::<Avx2>(sums, inputs, outputs, deltas);
     }
 
     pub fn kernel() -> Option<Kernel> {
         let kernel = Kernel {
             // SAFETY: the function is handed out only after the processor has been asked.
-            apply: |layer, inputs, stride, outputs| unsafe { run(layer, inputs, stride, outputs) },
+            apply: |layer, inputs, outputs| unsafe { run(layer, inputs, outputs) },
             // SAFETY: as above.
-            differentiate: |sums, inputs, stride, outputs, deltas| unsafe {
-                run_back(sums, inputs, stride, outputs, deltas)
-            },
+            differentiate: |sums, inputs, outputs, deltas| unsafe { run_back(sums, inputs, outputs, deltas) },
         };
         (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(kernel)
     }

@@ -1,11 +1,13 @@
-//! A small dense network, without libtorch's cost for each operation.
+//! Small dense networks and plain convolutions, without libtorch's cost for each operation.
 
 mod backward;
+mod convolutions;
 mod kernel;
 mod lanes;
 
 pub use backward::Trainable;
-use kernel::Layer;
+pub use convolutions::{Convolutions, Window};
+use kernel::{Layer, Rows};
 
 /// What follows a layer's affine map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +18,7 @@ pub enum Activation {
 }
 
 /// Rows go through all layers this many at a time, so that activations stay in the first-level cache.
-const CHUNK_ROWS: usize = 32;
+const CHUNK_ROWS: usize = 48;
 
 /// Dense layers in a row. A row's outputs do not depend on the other rows of its batch, to the last bit.
 #[derive(Debug)]
@@ -57,9 +59,9 @@ impl Mlp {
         let [current, next] = &mut self.activations;
         for chunk in inputs.chunks(CHUNK_ROWS * first.inputs) {
             let rows = chunk.len() / first.inputs;
-            (self.kernel.apply)(first, chunk, first.inputs, current);
+            (self.kernel.apply)(first, Rows::plain(chunk, first.inputs), current);
             for pair in self.layers.windows(2) {
-                (self.kernel.apply)(&pair[1], &current[..rows * pair[0].stride()], pair[0].stride(), next);
+                (self.kernel.apply)(&pair[1], Rows::plain(&current[..rows * pair[0].stride()], pair[0].stride()), next);
                 std::mem::swap(current, next);
             }
             for row in current.chunks(last.stride()).take(rows) {

@@ -33,9 +33,16 @@ impl Queue {
 
         let mut full = Vec::new();
         for unrolls in due {
+            if self.filling.count() == 0 && unrolls.count() == self.share {
+                full.push(unrolls);
+                continue;
+            }
             let mut first = 0;
             while first < unrolls.count() {
                 let end = unrolls.count().min(first + self.share - self.filling.count());
+                // Frames would otherwise be copied again each time that the share outgrows its memory.
+                let room = (self.share - self.filling.count()) * (unrolls.observations.len() / unrolls.count());
+                self.filling.observations.reserve_exact(room);
                 self.filling.extend(&unrolls, first..end);
                 first = end;
                 if self.filling.count() == self.share {

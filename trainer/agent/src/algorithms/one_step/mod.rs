@@ -1,6 +1,9 @@
 //! One actor-critic step for each batch. With GAE this is A2C, the synchronous form of Mnih et al. (2016). With
 //! V-trace, which corrects for policy lag, it is IMPALA (Espeholt et al., 2018).
 
+mod loops;
+mod scores;
+
 use rljob_crds::settings::Settings;
 use rljob_torch::Collective;
 use tch::Tensor;
@@ -40,6 +43,10 @@ impl Objective {
         let (costs, mut moments) = (Costs::at(&self.settings.loss, env_steps), Moments::new(model.device)?);
         self.gradient.begin(self.settings.training.batch_size as usize)?;
         for range in batch.micro_batches() {
+            if let Some(fused) = &model.fused {
+                self.differentiate_in_loops(model, fused, batch, range, costs, &mut moments)?;
+                continue;
+            }
             let (now, steps) = batch.replay(model, range, Mode::Training)?;
             let estimates = match self.ceilings {
                 Some(ceilings) => vtrace(&steps, self.trace, ceilings),
