@@ -94,7 +94,7 @@ spec:
                     - maxReplicas
                     type: object
                   envsPerActor:
-                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16)."
+                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16), or more for a built-in classic task with policy lag, as `rljob plan` shows."
                     format: int64
                     maximum: 65536
                     minimum: 1
