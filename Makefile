@@ -1,4 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
+# Most tests wait for other processes, so more run at once than there are cores.
+TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
 .PHONY: run build images test lint generate bench soak fuzz gpu-bundle gpu-check tools clean
 
@@ -14,7 +16,7 @@ images: build tools ## Docker archives in target/images
 # A machine that cannot run a tier still runs the others: the tests of that tier say why, and fail only in CI.
 test: build .venv/test.stamp ## Every test that this machine can run
 	$(MAKE) images || [ "$(CI)" != true ]
-	cargo test --release --locked --workspace --no-fail-fast
+	cargo test --release --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
 lint: build tools .venv/lint.stamp .venv/test.stamp ## Formatting, lints and generated files
 	cargo fmt --all --check

@@ -52,6 +52,8 @@ struct Simulation {
     actors: u32,
     seconds: f64,
     steps: f64,
+    /// The actors that a synchronous batch has room for.
+    places: u32,
 }
 
 impl Simulation {
@@ -60,7 +62,7 @@ impl Simulation {
         let spec = ActorsSpec { replicas, autoscaling, ..ActorsSpec::default() };
         let scaler = Autoscaler::follow(None, &spec, None).unwrap();
         let rng = TestRng::from_seed(prop::test_runner::RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(8));
-        Self { spec, scaler, gauge: Gauge::default(), rng, actors: replicas, seconds: 0., steps: 0. }
+        Self { spec, scaler, gauge: Gauge::default(), rng, actors: replicas, seconds: 0., steps: 0., places: 1000 }
     }
 
     /// Within 10% of 1.
@@ -73,7 +75,7 @@ impl Simulation {
         self.spec.autoscaling.as_mut().unwrap().max_policy_lag = world.lag_bound;
         // A well-fed learner makes five updates a second.
         let batch_size = (200. * world.appetite) as u32;
-        let demand = Demand { synchronous: world.synchronous.then_some(1000) };
+        let demand = Demand { synchronous: world.synchronous.then_some(self.places) };
         let (mut decisions, mut ready_at) = (Vec::new(), 0.);
         for _ in 0..600 {
             self.seconds += POLL;
@@ -168,6 +170,12 @@ fn policy_lag_bounds_the_count_from_either_side() {
         let decisions = job.run(World { lag_bound: Some(5.), ..PLAIN });
         assert!((30..=40).contains(&job.actors) && decisions.len() <= 6, "{decisions:?}");
     }
+}
+
+#[test]
+fn a_starved_synchronous_job_sheds_the_actors_that_its_batch_has_no_room_for() {
+    let mut job = Simulation { places: 8, ..Simulation::new(64, 0) };
+    assert_eq!(job.run(World { synchronous: true, ..PLAIN }), [("ScaledDown", 8)]);
 }
 
 #[test]

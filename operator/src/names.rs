@@ -13,6 +13,7 @@ pub const SERVING_LABEL: &str = "rljob.dev/serving";
 
 /// On the pods of a job that has a trainer of its own. Exit codes speak for those.
 pub const OWN_TRAINER_LABEL: &str = "rljob.dev/own-trainer";
+pub const KUEUE_GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
 
 pub const CONTAINER: &str = "trainer";
 pub const LEARNER_PORT: u16 = 7350;

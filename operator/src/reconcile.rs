@@ -118,12 +118,15 @@ impl Reconciler {
         let removed = applier.remove(&decision).await;
         let retry = memory.provisioner.provide(&applier, &decision, self.visitors.as_ref()).await;
 
+        // A reading as old as the deadline would make a healthy job look stalled.
+        let deadline = job.spec.as_ref().map_or(u32::MAX, |spec| spec.progress_deadline_seconds());
+        let interval = self.progress_interval.min(Duration::from_secs(deadline.into()) / 4);
         match (decision.poll, memory.provisioner.token()) {
             (Some(poll), Some(token)) => match &memory.monitor {
-                Some(monitor) => monitor.aim(poll),
+                Some(monitor) => monitor.aim(poll, interval),
                 None => {
                     let key = ObjectRef::new_with(&job.name, Job::resource()).within(&job.namespace);
-                    memory.monitor = Some(Monitor::start(poll, token, self.progress_interval, key, self.wake.clone()));
+                    memory.monitor = Some(Monitor::start(poll, token, interval, key, self.wake.clone()));
                 }
             },
             _ => memory.monitor = None,

@@ -75,10 +75,10 @@ pub fn soak(seed: u64, faults: usize) -> Option<Record> {
     soak.run.await_fresh_updates();
     let (veteran, spared) = (soak.worker("learner", VETERAN), faults - faults.div_ceil(5));
     for number in 0..faults {
-        let fault = match soak.below(20) {
-            _ if number < USUAL.len() => USUAL[number],
-            roll if number == spared || (number > spared && roll < 5) => Fault::KillAllLearners,
-            19 => Fault::FreezeForGood,
+        let fault = match (soak.below(20), USUAL.get(number)) {
+            (_, Some(&fault)) => fault,
+            (roll, _) if number == spared || (number > spared && roll < 5) => Fault::KillAllLearners,
+            (19, _) => Fault::FreezeForGood,
             _ => USUAL[soak.below(USUAL.len() as u32) as usize],
         };
         eprintln!("seed {seed}, fault {number}: {fault:?}");

@@ -135,6 +135,8 @@ impl Autoscaler {
 
         let (reason, wanted, why) = if lag_room < 1. && is_sure_of(lag_room) {
             ("PolicyLag", lag_allows, "the policy lag is above autoscaling.maxPolicyLag".into())
+        } else if let Some(useful) = demand.synchronous.filter(|&useful| useful < actors) {
+            ("ScaledDown", useful, "a batch has room for no more".into())
         } else if let Some(before) = self.before.filter(|_| all_there && factor.is_some_and(|factor| factor > 1.)) {
             let (gain, growth) = (demand.supply(measure) / before.supply.max(1e-9), count / f64::from(before.actors));
             if gain >= 1. + PAID * (growth - 1.) {

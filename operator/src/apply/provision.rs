@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::{Applier, CONCURRENCY, claim, explain};
 use crate::{
     cause::Cause,
-    names::{self, Role, TOKEN_KEY},
+    names::{self, Role, TOKEN_KEY, WorkerId},
     observe::Refusal,
     plan::Decision,
     render::{self, Visitors},
@@ -35,6 +35,8 @@ struct Refused {
     refusal: Refusal,
     back_off: Duration,
     until: Instant,
+    /// Those that were wanted then. Any other is tried at once, since the whole job waits for it.
+    learners: Vec<WorkerId>,
 }
 
 impl Provisioner {
@@ -53,13 +55,15 @@ impl Provisioner {
         decision: &Decision,
         visitors: Option<&Visitors>,
     ) -> Option<Duration> {
-        if let Some(rest) = self.refused.as_ref().and_then(|it| it.until.checked_duration_since(Instant::now())) {
+        let learners: Vec<_> = decision.create.iter().map(|pod| pod.id).filter(|id| id.role == Role::Learner).collect();
+        let standing = self.refused.as_ref().filter(|it| learners.iter().all(|id| it.learners.contains(id)));
+        if let Some(rest) = standing.and_then(|it| it.until.checked_duration_since(Instant::now())) {
             return Some(rest);
         }
         let before = self.refused.take();
         if let Err(refusal) = self.create_all(applier, decision, visitors).await {
             let back_off = before.as_ref().map_or(Duration::from_secs(1), |it| LONGEST_BACK_OFF.min(it.back_off * 2));
-            self.refused = Some(Refused { refusal, back_off, until: Instant::now() + back_off });
+            self.refused = Some(Refused { refusal, back_off, until: Instant::now() + back_off, learners });
         }
         // The status must learn of a refusal, and of its end.
         (before.is_some() || self.refused.is_some()).then_some(Duration::ZERO)

@@ -20,19 +20,20 @@ const STARTING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Polls until it is dropped.
 pub struct Monitor {
-    poll: watch::Sender<Poll>,
+    /// With the time between rounds.
+    poll: watch::Sender<(Poll, Duration)>,
     reading: watch::Receiver<Option<Reading>>,
     task: JoinHandle<()>,
 }
 
 impl Monitor {
     pub fn start(poll: Poll, token: Token, interval: Duration, job: ObjectRef<DynamicObject>, mut wake: Wake) -> Self {
-        let (poll, mut aimed) = watch::channel(poll);
+        let (poll, mut aimed) = watch::channel((poll, interval));
         let (publish, reading) = watch::channel(None);
         let task = tokio::spawn(async move {
             let mut poller = Poller::new(token);
             loop {
-                let poll = aimed.borrow_and_update().clone();
+                let (poll, interval) = aimed.borrow_and_update().clone();
                 if let Some(reading) = poller.round(&poll).await
                     && publish.send_replace(Some(reading.clone())).as_ref() != Some(reading)
                     && wake.send(job.clone()).await.is_err()
@@ -50,9 +51,10 @@ impl Monitor {
     }
 
     /// A change starts a round at once.
-    pub fn aim(&self, poll: Poll) {
-        if *self.poll.borrow() != poll {
-            self.poll.send_replace(poll);
+    pub fn aim(&self, poll: Poll, interval: Duration) {
+        let aim = (poll, interval);
+        if *self.poll.borrow() != aim {
+            self.poll.send_replace(aim);
         }
     }
 

@@ -9,7 +9,10 @@ use rljob_crds::outcome::Outcome;
 
 use crate::{
     cause::Cause,
-    names::{ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, OWN_TRAINER_LABEL, ROLE_LABEL, Role, SERVING_LABEL, WorkerId},
+    names::{
+        ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, KUEUE_GROUP_LABEL, OWN_TRAINER_LABEL, ROLE_LABEL, Role, SERVING_LABEL,
+        WorkerId,
+    },
 };
 
 pub const OOM_KILLED: &str = "OOMKilled";
@@ -28,6 +31,8 @@ pub struct Worker {
     pub in_service: bool,
     /// Whether some container runs, with no deadline of one second to stop it.
     pub needs_halting: bool,
+    /// The number of its group in Kueue.
+    pub round: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,7 +81,8 @@ impl Worker {
         let halted = pod.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds == Some(1));
         let gone_by = pod.metadata.deletion_timestamp.as_ref().map(|time| time.0);
         let (in_service, needs_halting) = (pod.labels().contains_key(SERVING_LABEL), runs && !halted);
-        Some(Self { id, name, uid: pod.uid()?, state, disruption, deleting, gone_by, in_service, needs_halting })
+        let round = pod.labels().get(KUEUE_GROUP_LABEL).and_then(|name| name.rsplit('-').next()?.parse().ok());
+        Some(Self { id, name, uid: pod.uid()?, state, disruption, deleting, gone_by, in_service, needs_halting, round })
     }
 
     pub fn exit(&self) -> Option<&Exit> {

@@ -52,7 +52,8 @@ pub fn check(pass: &mut Pass) -> Result<bool, Failure> {
 
 /// Among workers that were not disrupted. A limit on memory that is too low to start with will stay so.
 fn earliest_fatal<'a>(pass: &Pass<'a>, role: Role) -> Option<(&'a Worker, &'a Exit)> {
-    let has_trained = pass.decision.status.progress.as_ref().is_some_and(|progress| progress.updates > 0);
+    // A trainer of the user's reports no progress, and may have run for days.
+    let has_trained = pass.has_own_trainer() || pass.decision.status.progress.as_ref().is_some_and(|it| it.updates > 0);
     let is_fatal = |exit: &Exit| !exit.outcome.retryable || (exit.outcome.reason == OOM_KILLED && !has_trained);
     (pass
         .current(role)

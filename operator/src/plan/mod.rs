@@ -201,7 +201,13 @@ impl<'a> Pass<'a> {
         self.decision.claim = blueprint.claim().filter(|_| !learners.is_empty()).map(String::from);
         self.decision.pod_group = blueprint.pod_group().filter(|_| !learners.is_empty());
         let pods = learners.into_iter().chain(actors).take(MAX_NEW_PODS);
-        let pods = pods.map(|id| Ok(NewPod { id, manifest: blueprint.pod(id)? }));
+        let live = self.current(Role::Learner).filter(|it| it.disruption.is_none() && it.exit().is_none());
+        let round = live.filter_map(|it| it.round).max().unwrap_or(self.decision.status.learners.starts.iter().sum());
+        let pods = pods.map(|id| {
+            let mut manifest = blueprint.pod(id)?;
+            render::name_group(&mut manifest, self.job, if self.has_own_trainer() { id.attempt } else { round });
+            Ok(NewPod { id, manifest })
+        });
         self.decision.create = pods.collect::<Result<_, Cause>>()?;
         self.decision.config_map = blueprint.config_map().map(String::from);
         self.decision.service = (!self.observed.has_service).then(|| render::service(self.job));
@@ -217,6 +223,10 @@ impl<'a> Pass<'a> {
             Some(Target { index, attempt, address: SocketAddr::new((*serving_at)?, LEARNER_PORT), has_served: true })
         });
         Some(Poll { learners: serving.collect(), limits: blueprint.limits() }).filter(|poll| !poll.learners.is_empty())
+    }
+
+    fn has_own_trainer(&self) -> bool {
+        self.job.spec.as_ref().is_ok_and(|spec| spec.has_own_trainer())
     }
 
     /// Ends the job for good, as `Complete` or `Failed`.

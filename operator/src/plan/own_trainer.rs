@@ -113,8 +113,9 @@ mod tests {
     #[test]
     fn one_failure_restarts_them_all_once_none_runs_and_counts_once_whoever_it_was() {
         let mut scene = scene(json!({"backoffLimit": 1}));
-        scene.set("learner-1-0", terminated(3, "Error", "boom"));
+        scene.set("learner-1-0", terminated(137, "OOMKilled", ""));
         let decision = scene.plan();
+        assert!(decision.delete.iter().all(|pod| pod.grace_seconds.is_none()));
         assert!(decision.deleted() == ["learner-0-0", "learner-1-0"] && decision.create.is_empty());
         scene.terminate("learner-0-0", 60, terminated(1, "Error", "a peer is gone"));
         assert_eq!(

@@ -15,7 +15,7 @@ use crate::{
 
 /// The waits double from one second up to this.
 const LONGEST_WAIT_SECONDS: i64 = 300;
-/// An actor that has run for this long starts its count again.
+/// An actor that has run for this long, in a job that has got further, starts its count again.
 const STABLE_SECONDS: i64 = 60;
 
 pub fn find<'a>(pass: &'a Pass, id: WorkerId) -> Option<&'a Retry> {
@@ -68,7 +68,9 @@ pub fn forgive(pass: &mut Pass, worker: &Worker) {
     let is_sound = match worker.id.role {
         _ if retry.attempt == worker.id.attempt => false,
         Role::Learner => updates(pass) > retry.updates,
-        Role::Actor => !pass.awaits(after(*since, STABLE_SECONDS)),
+        Role::Actor => {
+            (pass.has_own_trainer() || updates(pass) > retry.updates) && !pass.awaits(after(*since, STABLE_SECONDS))
+        }
     };
     if is_sound {
         pass.pool_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);

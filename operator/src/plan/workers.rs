@@ -42,7 +42,9 @@ pub fn tend(pass: &mut Pass, role: Role, spec: &RLJobSpec) -> Result<Vec<WorkerI
 
 pub fn dismiss(pass: &mut Pass, worker: &Worker) {
     if !worker.deleting {
-        let grace_seconds = retries::is_counted(pass, worker).then_some(STALLED_GRACE_SECONDS);
+        // In a group, learner 0 answers for every failure, and may be the one that saves.
+        let has_stalled = retries::is_counted(pass, worker) && !pass.has_own_trainer();
+        let grace_seconds = has_stalled.then_some(STALLED_GRACE_SECONDS);
         pass.decision.delete.push(PodRef { grace_seconds, ..worker.into() });
     }
     if worker.in_service {
@@ -95,6 +97,7 @@ mod tests {
 
     use super::*;
     use crate::testing::{Scene, exited, preempted, progress, running, solved, terminated};
+    use crate::{names::KUEUE_GROUP_LABEL, plan::NewPod};
 
     /// Crashes actor 0 and waits until it is replaced. Gives the wait.
     fn crash(scene: &mut Scene, attempt: u32) -> i64 {
@@ -145,13 +148,16 @@ mod tests {
     }
 
     #[test]
-    fn a_long_run_clears_the_failures_in_a_row() {
-        let mut scene = Scene::training();
-        crash(&mut scene, 0);
-        scene.set("actor-0-1", running());
-        scene.now = scene.plan().revisit.unwrap();
-        scene.plan();
-        assert_eq!(crash(&mut scene, 1), 1);
+    fn a_long_run_clears_the_failures_in_a_row_if_the_job_gets_further() {
+        for (updates, wait) in [(11, 1), (10, 2)] {
+            let mut scene = Scene::training();
+            crash(&mut scene, 0);
+            scene.set("actor-0-1", running());
+            scene.reading().progress = Some(progress(updates));
+            scene.wait(60);
+            scene.plan();
+            assert_eq!(crash(&mut scene, 1), wait);
+        }
     }
 
     #[test]
@@ -186,6 +192,23 @@ mod tests {
             let decision = scene.plan();
             assert_eq!((decision.created(), decision.status.learners.failures), (vec!["learner-1-1"], 0));
         }
+    }
+
+    #[test]
+    fn under_kueue_a_replacement_joins_its_peers_group_or_starts_a_new_one() {
+        let sections = serde_json::json!({"learners": {"replicas": 2}, "scheduling": {"kueue": {"queue": "q"}}});
+        let mut scene = Scene::new(sections);
+        let rounds = |scene: &mut Scene| -> Vec<String> {
+            let name = |pod: &NewPod| pod.manifest["metadata"]["labels"][KUEUE_GROUP_LABEL].as_str().map(String::from);
+            scene.plan().create.iter().filter_map(name).map(|name| name.rsplit('-').next().unwrap().into()).collect()
+        };
+        assert_eq!(rounds(&mut scene), ["0", "0"]);
+        scene.set("learner-0-0", running());
+        std::sync::Arc::make_mut(&mut scene.observed.workers[0]).round = Some(0);
+        scene.set("learner-1-0", preempted());
+        assert_eq!(rounds(&mut scene), ["0"]);
+        scene.set("learner-0-0", preempted());
+        assert_eq!(rounds(&mut scene), ["2", "2"]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::metadata;
 use crate::{
     job::Job,
-    names::{Role, WorkerId},
+    names::{KUEUE_GROUP_LABEL, Role, WorkerId},
 };
 
 /// Kueue needs none.
@@ -22,14 +22,19 @@ pub fn pod_group(job: &Job, scheduling: &Scheduling, learners: u32) -> Option<Va
     Some(json!({"apiVersion": version, "kind": "PodGroup", "metadata": metadata(job, &job.name), "spec": spec}))
 }
 
-/// Learners that restart `together` are a new group for Kueue each time, since one that exits 0 keeps its place.
-pub fn enrol(pod: &mut Value, job: &Job, scheduling: &Scheduling, id: WorkerId, learners: u32, together: bool) {
+/// Kueue ends a group that has no pod left, so learners that start afresh are a new group, with a higher `round`.
+pub fn name_group(pod: &mut Value, job: &Job, round: u32) {
+    if let Some(name) = pod["metadata"]["labels"].get_mut(KUEUE_GROUP_LABEL) {
+        *name = json!(format!("{}-{}-{round}", job.name, job.uid.get(..8).unwrap_or(&job.uid)));
+    }
+}
+
+pub fn enrol(pod: &mut Value, job: &Job, scheduling: &Scheduling, id: WorkerId, learners: u32) {
     let (is_learner, metadata) = (id.role == Role::Learner, &mut pod["metadata"]);
     if let Some(kueue) = &scheduling.kueue {
         metadata["labels"]["kueue.x-k8s.io/queue-name"] = json!(kueue.queue);
         if is_learner {
-            let (uid, round) = (job.uid.get(..8).unwrap_or(&job.uid), if together { id.attempt } else { 0 });
-            metadata["labels"]["kueue.x-k8s.io/pod-group-name"] = json!(format!("{}-{uid}-{round}", job.name));
+            metadata["labels"][KUEUE_GROUP_LABEL] = json!(job.name);
             metadata["annotations"]["kueue.x-k8s.io/pod-group-total-count"] = json!(learners.to_string());
             // Otherwise Kueue keeps the quota and its finalizers after the last learner has gone.
             metadata["annotations"]["kueue.x-k8s.io/retriable-in-group"] = json!("false");

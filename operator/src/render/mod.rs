@@ -11,6 +11,7 @@ mod template;
 use serde_json::{Value, json};
 
 pub use self::{
+    gang::name_group,
     network::{Visitors, policy, service},
     pod::Blueprint,
 };

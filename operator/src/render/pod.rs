@@ -177,7 +177,7 @@ impl<'a> Blueprint<'a> {
             serve_metrics(&mut spec["containers"][0]);
         }
         if let Some(scheduling) = &self.spec.scheduling {
-            gang::enrol(&mut pod, job, scheduling, id, self.learners(), self.spec.has_own_trainer());
+            gang::enrol(&mut pod, job, scheduling, id, self.learners());
         }
         Ok(pod)
     }

@@ -9,5 +9,7 @@ libfuzzer_sys::fuzz_target!(
             std::fs::write(folder.join(format!("seed-{number}")), seed).expect("the corpus is writable");
         }
     },
-    |input: &[u8]| _ = rljob_fuzz::read(input)
+    |input: &[u8]| {
+        rljob_fuzz::read(input);
+    }
 );

@@ -34,6 +34,22 @@ fn each_learner_in_turn_is_killed_and_replaced_from_a_live_peer() {
 }
 
 #[test]
+fn a_replacement_copies_the_state_while_no_actor_answers() {
+    let mut run = training(&["learners.replicas=2"]);
+    let actor = run.worker("actor", 0).unwrap();
+    actor.signal(Signal::STOP);
+    for index in [0, 1] {
+        let adoptions = |run: &Run| run.log(&format!("learner-{index}")).matches("adopted the state").count();
+        let before = adoptions(&run);
+        run.worker("learner", index).unwrap().signal(Signal::KILL);
+        eventually("the replacement's copy", || (adoptions(&run) > before).then_some(()));
+    }
+    actor.signal(Signal::CONT);
+    await_healing(&mut run, 2);
+    assert!(never_went_back(&run) && !run.console().contains("resumed from"));
+}
+
+#[test]
 fn the_only_learner_resumes_from_its_checkpoint() {
     let mut run = training(&["storage.checkpointSeconds=0.5"]);
     eventually("a checkpoint", || run.checkpoints().pop());

@@ -50,6 +50,11 @@ impl Shelf {
         Ok(names)
     }
 
+    async fn staged(&self) -> Result<Vec<Name>, Error> {
+        let folders = self.store.list(CHECKPOINTS).await?.folders;
+        Ok(folders.iter().filter_map(|folder| Name::parse(folder.strip_prefix('.')?)).collect())
+    }
+
     async fn claims(&self) -> Result<Vec<Claim>, Error> {
         Ok(self.store.list(LINEAGES).await?.files.iter().filter_map(|file| Claim::parse(file)).collect())
     }
@@ -135,16 +140,24 @@ impl Shelf {
 
         let (files, staging) = (checkpoint.encode(), if self.store.is_folder() { hidden(name) } else { folder(name) });
         let write = async {
-            for (file, contents) in Files::NAMES.into_iter().zip(files.0.clone()).chain([(MANIFEST, files.manifest())])
-            {
+            for (file, contents) in Files::NAMES.into_iter().zip(files.0.clone()) {
                 self.store.write(&format!("{staging}/{file}"), contents).await?;
             }
+            // A learner that has finished a newer one takes these for leftovers.
+            let there = self.store.list(&staging).await?.files;
+            if !Files::NAMES.iter().all(|name| there.iter().any(|file| file == name)) {
+                return Err(Error::Unavailable(format!("{} was removed half-way", self.store.locate(&staging))));
+            }
+            self.store.write(&format!("{staging}/{MANIFEST}"), files.manifest()).await?;
             if self.store.is_folder() { self.store.rename(&staging, &folder(name)) } else { Ok(()) }
         };
         let written = write.await;
-        // On a full disk, the part would take the room that the next try needs.
+        // On a full disk, this part and those of killed learners would take the room that the next try needs.
         if written.is_err() && self.store.is_folder() {
-            self.store.remove_folder(&staging).await.ok();
+            let staged = self.staged().await.unwrap_or_default();
+            for part in staged.into_iter().filter(|part| part.moment() < name.moment()).chain([name]) {
+                self.store.remove_folder(&hidden(part)).await.ok();
+            }
         }
         written.map(|()| (self.store.locate(&folder(name)), name.updates))
     }
@@ -156,16 +169,16 @@ impl Shelf {
             if self.is_finished(name).await? { finished.push(name) } else { leftovers.push((name, folder(name))) }
         }
         let Some(newest) = finished.first().map(|name| name.moment()) else { return Ok(()) };
-        let folders = self.store.list(CHECKPOINTS).await?.folders;
-        let staged = folders.iter().filter_map(|folder| Name::parse(folder.strip_prefix('.')?));
-        leftovers.extend(staged.map(|name| (name, hidden(name))));
+        leftovers.extend(self.staged().await?.into_iter().map(|name| (name, hidden(name))));
         // Newer ones may be under way.
         for (_, folder) in leftovers.iter().filter(|(name, _)| name.moment() < newest) {
             self.store.remove_folder(folder).await?;
         }
 
         let best = self.by_return(finished.clone()).await?.first().copied();
-        for name in finished.into_iter().skip(keep).filter(|&name| Some(name) != best) {
+        // Learners that leave together may each write a copy of one update.
+        let old = finished.chunk_by(|one, other| one.moment() == other.moment()).skip(keep).flatten();
+        for &name in old.filter(|&&name| Some(name) != best) {
             if self.store.is_folder() {
                 self.store.rename(&folder(name), &hidden(name))?;
                 self.store.remove_folder(&hidden(name)).await?;

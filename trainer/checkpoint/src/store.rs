@@ -20,6 +20,7 @@ use crate::Error;
 /// A request has 30 s, so large files travel in parts of this size.
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 4;
+const EIO: i32 = 5;
 
 /// Paths are relative to its location, with `/` between their parts.
 #[derive(Clone, Debug)]
@@ -174,6 +175,11 @@ impl Store {
         let cause: String = cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(400).collect();
         let lasting = causes().any(is_lasting) || LASTING.iter().any(|sign| cause.contains(sign));
         let message = format!("could not {action} {}: {cause}", self.locate(path));
+        // A bad block, which no retry mends and an earlier checkpoint may avoid.
+        if action == "read" && causes().any(|cause| cause.downcast_ref().and_then(io::Error::raw_os_error) == Some(EIO))
+        {
+            return Error::Damaged(message);
+        }
         if lasting { Error::Refused(message) } else { Error::Unavailable(message) }
     }
 }

@@ -86,3 +86,25 @@ async fn a_later_claim_outranks_and_stops_earlier_learners() {
     assert_eq!(shelf.newest().await.unwrap().unwrap().checkpoint.state.counters.updates, 5);
     assert_eq!(shelf.claim("a-later-job-of-its-name", 0).await.unwrap(), 3);
 }
+
+#[tokio::test]
+async fn copies_of_one_update_count_once() {
+    let (folder, shelf) = shelf();
+    shelf.write(&after(1, 1, 0.), 0).await.unwrap();
+    for learner in 0..3 {
+        let (_other, elsewhere) = self::shelf();
+        let (copy, _) = elsewhere.write(&after(1, 2, 1.), learner).await.unwrap();
+        fs::rename(copy, folder.path().join(format!("checkpoints/0001-000000000002-{learner}"))).unwrap();
+    }
+    shelf.thin_out(2).await.unwrap();
+    assert_eq!(names(&shelf).await[0], "0001-000000000001-0");
+}
+
+#[tokio::test]
+async fn a_failed_write_frees_the_room_that_a_killed_one_took() {
+    let (folder, shelf) = shelf();
+    fs::create_dir_all(folder.path().join("checkpoints/.0001-000000000001-3/part")).unwrap();
+    fs::create_dir_all(folder.path().join("checkpoints/.0002-000000000001-0/state.json/obstacle")).unwrap();
+    assert!(shelf.write(&after(2, 1, 0.), 0).await.is_err());
+    assert_eq!(names(&shelf).await, [""; 0]);
+}

@@ -8,7 +8,7 @@ use super::exit::Role;
 
 pub const FIRST_DELAY: Duration = Duration::from_millis(50);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
-/// An actor that lasts this long has its earlier failures forgiven.
+/// An actor must also last this long to be forgiven.
 const HEALTHY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -20,13 +20,11 @@ pub struct History {
 }
 
 impl History {
-    /// Gives the wait before the next attempt. A learner is forgiven when the job gets further than it has before,
+    /// Gives the wait before the next attempt. A worker is forgiven when the job gets further than it has before,
     /// since one that fails at the same point again and again may run for long each time.
     pub fn fail(&mut self, role: Role, now: Instant, updates: u64) -> Duration {
-        let forgiven = match role {
-            Role::Actor => self.last_start.is_some_and(|start| now - start >= HEALTHY),
-            Role::Learner => updates > self.furthest,
-        };
+        let has_lasted = role == Role::Learner || self.last_start.is_some_and(|start| now - start >= HEALTHY);
+        let forgiven = has_lasted && updates > self.furthest;
         self.failures_in_a_row = if forgiven { 1 } else { self.failures_in_a_row + 1 };
         self.furthest = self.furthest.max(updates);
         LONGEST_DELAY.min(FIRST_DELAY * (1 << (self.failures_in_a_row - 1).min(20)))
@@ -38,14 +36,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn back_off_doubles_until_an_actor_lasts_or_a_learners_job_gets_further() {
+    fn back_off_doubles_until_the_job_gets_further_and_an_actor_lasts() {
         let now = Instant::now();
         let delays = |role, attempts: [(Duration, u64); 4]| {
             let mut history = History { last_start: Some(now), ..History::default() };
             attempts.map(|(lifetime, updates)| history.fail(role, now + lifetime, updates).as_millis())
         };
         let attempts = [(Duration::ZERO, 9), (HEALTHY, 5), (Duration::ZERO, 9), (Duration::ZERO, 10)];
-        assert_eq!(delays(Role::Actor, attempts), [50, 50, 100, 200]);
+        assert_eq!(delays(Role::Actor, attempts), [50, 100, 200, 400]);
+        assert_eq!(delays(Role::Actor, [1, 2, 2, 3].map(|updates| (HEALTHY, updates))), [50, 50, 100, 50]);
         assert_eq!(delays(Role::Learner, attempts), [50, 100, 200, 50]);
     }
 }

@@ -42,8 +42,8 @@ impl Rank {
             }
         }
 
-        let last = self.learner.learners.len() as u32 - 1;
-        self.board.wait_for(Stage::AllReduce, "the ranks to connect to each other".into(), Some(last));
+        let suspect = suspect(&self.trusted, &term.attempts, self.learner.index(), has_state);
+        self.board.wait_for(Stage::AllReduce, "the ranks to connect to each other".into(), Some(suspect));
         let (address, device) = (self.learner.address, torch_device(self.plan.device));
         let mut group = form(term, Member { rank, size, address, device, timeout: TIMEOUT })?;
         let bytes_per_second = checks::bandwidth(&mut group, device)?;
@@ -52,6 +52,13 @@ impl Rank {
         tracing::info!(rank, size, device = %self.plan.device, bytes_per_second, generation, "joined the collective");
         Ok(timed(Box::new(group)))
     }
+}
+
+/// The learner to restart if the group does not form. A newcomer is the likely cause, and has no state to lose.
+fn suspect(trusted: &[u32], attempts: &[u32], own: u32, has_state: bool) -> u32 {
+    let is_new = |learner: &u32| attempts.get(*learner as usize) != trusted.get(*learner as usize);
+    let learners = trusted.len() as u32;
+    Some(own).filter(|own| !has_state && is_new(own)).or((0..learners).find(is_new)).unwrap_or(learners - 1)
 }
 
 /// On a thread that can be left behind, since nothing interrupts a backend that is connecting to a lost peer.
@@ -109,5 +116,16 @@ impl Collective for Timed {
 
     fn broadcast(&mut self, tensor: &mut Tensor, root: usize) -> Result<(), CollectiveError> {
         self.time(|ranks| ranks.broadcast(tensor, root))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::suspect;
+
+    #[test]
+    fn a_group_that_does_not_form_blames_its_newcomer_and_never_the_survivor() {
+        assert_eq!([suspect(&[0, 0], &[3, 1], 0, false), suspect(&[2, 1], &[3, 1], 1, true)], [0, 0]);
+        assert_eq!([suspect(&[0, 0], &[2, 1], 1, false), suspect(&[2, 0], &[2, 1], 0, true)], [1, 1]);
     }
 }

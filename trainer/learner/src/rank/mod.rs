@@ -1,7 +1,7 @@
 //! One rank's life: a term in each generation of the job's collective, until a limit is reached.
 //!
 //! ```text
-//! await the others ─► connect ─► learn the spaces ─► adopt the newest state ─► vote, update, vote, ... ─► finish
+//! await the others ─► connect ─► adopt the newest state, and meet an actor ──► vote, update, vote, ... ─► finish
 //!        ▲                                                                               │
 //!        └───────────── a peer is lost: keep the state of the last whole update ─────────┘
 //! ```
@@ -28,7 +28,7 @@ use crate::{Board, Learner, LearnerError, feed::Supply, keeper::Keeper, rpc::lob
 
 /// How long a rank waits for data between votes.
 const TICK: Duration = Duration::from_millis(250);
-/// How often in a row the same learners may fail to get as far as training, before one of them gives up.
+/// How often in a row the same learners may fail to get as far as training, before one with no state gives up.
 const MAX_FALSE_STARTS: u32 = 5;
 
 pub struct Rank {
@@ -44,6 +44,8 @@ pub struct Rank {
     kept: Option<Kept>,
     /// The restarts in the last generation, and how many in a row with those have ended before training.
     false_starts: (u64, u32),
+    /// Each learner's attempt, when this rank last shared a state with it.
+    trusted: Vec<u32>,
 }
 
 impl Rank {
@@ -62,6 +64,7 @@ impl Rank {
             micro_batch: OnceCell::new(),
             kept: None,
             false_starts: (0, 0),
+            trusted: vec![0; learner.learners.len()],
         })
     }
 
@@ -80,10 +83,10 @@ impl Rank {
             self.board.pause();
             match self.board.check_standing().err().unwrap_or(error) {
                 error @ (LearnerError::PeerLost(_) | LearnerError::LockstepActorLost(_))
-                    if self.false_starts.1 < MAX_FALSE_STARTS =>
+                    if self.kept.is_some() || self.false_starts.1 < MAX_FALSE_STARTS =>
                 {
                     tracing::warn!(rank = self.plan.rank, "re-forming: {error}");
-                    thread::sleep(TICK * self.false_starts.1.saturating_sub(1));
+                    thread::sleep(TICK * self.false_starts.1.saturating_sub(1).min(MAX_FALSE_STARTS));
                 }
                 error => break error,
             }
@@ -100,8 +103,24 @@ impl Rank {
         self.false_starts = (restarts, if restarts == before { count + 1 } else { 1 });
         let mut ranks = self.connect(&term, self.kept.is_some())?;
         supply.begin(term.generation, term.clone());
-        let spaces = self.learn_spaces(supply, &mut ranks)?;
-        let training = self.muster(spaces, restarts, &mut ranks)?;
+        let training = match self.held_spaces(&mut ranks)? {
+            // The state is copied at once: actors may be long in coming, and its holder may not last.
+            Some(held) => {
+                let training = self.muster(held, restarts, &mut ranks)?;
+                self.kept = Some(training.keep()?);
+                let (seen, held) = (self.learn_spaces(supply, &mut ranks)?, &training.spaces);
+                if seen != *held {
+                    let message = format!("the actors have {seen}, but the job has trained on {held}, or other bounds");
+                    return Err(AgentError::Model(message).into());
+                }
+                training
+            }
+            None => {
+                let spaces = self.learn_spaces(supply, &mut ranks)?;
+                self.muster(spaces, restarts, &mut ranks)?
+            }
+        };
+        self.trusted.clone_from(&term.attempts);
         self.false_starts.1 = 0;
         self.run(training, supply, &mut ranks)
     }

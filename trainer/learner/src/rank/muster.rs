@@ -69,6 +69,19 @@ impl Kept {
 }
 
 impl Rank {
+    /// Those of a rank that has a state, if any has.
+    pub(super) fn held_spaces(&self, ranks: &mut Timed) -> Result<Option<Spaces>, LearnerError> {
+        let own = self.kept.as_ref().map(|kept| kept.spaces.clone());
+        if ranks.size() == 1 {
+            return Ok(own);
+        }
+        let Some(holder) = ranks.gather(own.is_some().into())?.iter().position(|&has| has == 1) else {
+            return Ok(None);
+        };
+        let text = ranks.share(serde_json::json!(own).to_string().as_bytes(), holder)?;
+        serde_json::from_slice(&text).map_err(|error| LearnerError::system("read a peer's spaces", error))
+    }
+
     /// The agent is always made anew, since an abandoned all-reduce may still write to the last one's gradient.
     pub(super) fn muster(
         &mut self,

@@ -45,6 +45,7 @@ pub struct Term {
     pub generation: u64,
     /// Each learner's.
     pub doors: Vec<String>,
+    pub attempts: Vec<u32>,
     seat: Arc<Seat>,
 }
 
@@ -111,9 +112,9 @@ impl Seat {
         };
         self.attendance.send_modify(|attendance| {
             attendance.set_standing(Standing::Member);
-            (attendance.generation, attendance.attempts) = (roll.generation, roll.attempts);
+            (attendance.generation, attendance.attempts) = (roll.generation, roll.attempts.clone());
         });
-        Ok(Term { generation: roll.generation, doors: roll.doors, seat: self.clone() })
+        Ok(Term { generation: roll.generation, doors: roll.doors, attempts: roll.attempts, seat: self.clone() })
     }
 
     fn await_roll(&self, left: u64, report: impl Fn(u32, Option<&str>)) -> Result<Roll, LearnerError> {

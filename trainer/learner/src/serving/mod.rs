@@ -45,6 +45,7 @@ pub struct Sizes {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a message")]
 pub enum Event {
     Opened {
         session: SessionId,

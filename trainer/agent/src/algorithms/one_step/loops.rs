@@ -37,7 +37,7 @@ impl Objective {
         masked().for_each(|at| outputs[at] = MASKED_LOGIT);
         let raw_log_stds = &host_slice::<f32>(&model.parameters.flat)[network.log_std_range()];
         let log_stds: Vec<_> = raw_log_stds.iter().copied().map(bounded_log_std).collect();
-        let scores = Scores::new(&network.heads, &outputs, &log_stds, host_slice(&sample.actions));
+        let scores = Scores::new(&network.heads, &outputs, &log_stds, host_slice(&sample.actions))?;
 
         let scale = model.returns();
         let restore = |value: &f32| f64::from(*value) * f64::from(scale.deviation) + f64::from(scale.mean);

@@ -4,7 +4,10 @@ use std::f32::consts::TAU;
 
 use rljob_core::actions::Head;
 
-use crate::heads::Heads;
+use crate::{
+    error::{AgentError, Result},
+    heads::Heads,
+};
 
 /// For `n` steps. Derivatives are `[outputs, n]`.
 pub struct Scores {
@@ -17,7 +20,7 @@ pub struct Scores {
 
 impl Scores {
     /// `outputs` is `[outputs, n]` and already masked, `actions` is `[n, width]`, and `log_stds` are already bounded.
-    pub fn new(heads: &Heads, outputs: &[f32], log_stds: &[f32], actions: &[f32]) -> Self {
+    pub fn new(heads: &Heads, outputs: &[f32], log_stds: &[f32], actions: &[f32]) -> Result<Self> {
         let (width, zeros) = (heads.layout.width(), vec![0.; outputs.len()]);
         let count = actions.len() / width;
         let mut scores =
@@ -27,6 +30,12 @@ impl Scores {
                 let (places, actions) =
                     (part.outputs.clone().map(|output| output * count + row), &actions[part.actions.clone()]);
                 let (log_prob, entropy) = match part.head {
+                    Head::Categorical(_) if !(0. ..part.outputs.len() as f32).contains(&actions[0]) => {
+                        let (action, choices) = (actions[0], part.outputs.len());
+                        return Err(AgentError::Input(format!(
+                            "action {action} is out of bounds for {choices} choices"
+                        )));
+                    }
                     Head::Categorical(_) => scores.categorical(outputs, places, actions[0] as usize),
                     Head::Bernoulli(_) => {
                         total(places.zip(actions).map(|(at, &action)| scores.bernoulli(at, outputs[at], action)))
@@ -40,7 +49,7 @@ impl Scores {
                 scores.entropy += f64::from(entropy);
             }
         }
-        scores
+        Ok(scores)
     }
 
     /// `∂ ln π(a) / ∂z = [a] - p` and `∂H / ∂z = -p (ln p + H)`.
