@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import envpool
 import nature
@@ -25,7 +26,7 @@ def cost(work: Callable[[], object], steps: int) -> float:
 
 def emulate() -> float:
     rng = np.random.default_rng(1)
-    pools = [
+    pools: list[Any] = [
         envpool.make("Pong-v5", env_type="gymnasium", num_envs=16, num_threads=1),
         AtariVectorEnv("pong", num_envs=16, num_threads=1),
     ]
