@@ -36,8 +36,8 @@ use crate::{
     render::{self, Blueprint},
 };
 
-/// The most pods that one pass creates, so that status stays fresh while a large job starts.
-const MAX_NEW_PODS: usize = 500;
+/// The most pods that one pass creates, so that status stays fresh and memory small while a large job starts.
+const MAX_NEW_PODS: usize = 200;
 
 /// The status is written first. If that fails, nothing else is done.
 #[derive(Debug, Default)]
