@@ -65,7 +65,9 @@ fn from_actor(bytes: &[u8]) -> Option<()> {
             whole.stacking.iter_mut().for_each(|stacking| stacking.fresh = pack(&[stacking.frames; 2]));
             stacker.stack(&mut whole).ok();
             stacker.stack(&mut step).ok()?;
-            let keys = unpack(&step.keys).ok()?.into_iter().map(Key).collect();
+            let keys: Vec<_> = unpack(&step.keys).ok()?.into_iter().map(Key).collect();
+            // The learner wants as many as it has granted, which is never none.
+            keys.first()?;
             let mut recorder = Recorder::new(SHAPE, keys, &step.observations, &unpack(&step.state).ok()?).ok()?;
             let transitions = Transitions::try_from(step.transitions?).ok()?;
             while recorder.remaining() > 0 {
