@@ -2,7 +2,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # Most tests wait for other processes, so more run at once than there are cores.
 TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
-.PHONY: run build images test lint generate bench soak fuzz gpu-bundle gpu-check tools clean
+.PHONY: run build wheel images test lint generate bench soak fuzz install-check gpu-bundle gpu-check tools clean
 
 run: build ## Train CartPole on this machine
 	target/release/rljob run examples/cartpole.yaml
@@ -10,11 +10,15 @@ run: build ## Train CartPole on this machine
 build: .venv/build.stamp ## Binaries in target/release
 	cargo build --release --locked --workspace
 
+wheel: build ## The wheel, in target/dist
+	RLJOB_BINARIES=target/release .venv/bin/pip wheel --quiet --disable-pip-version-check \
+		--no-build-isolation --no-deps --wheel-dir target/dist .
+
 images: build tools ## Docker archives in target/images
 	images/build.sh
 
 # A machine that cannot run a tier still runs the others: the tests of that tier say why, and fail only in CI.
-test: build .venv/test.stamp ## Every test that this machine can run
+test: wheel .venv/test.stamp ## Every test that this machine can run
 	$(MAKE) images || [ "$(CI)" != true ]
 	cargo test --release --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
@@ -27,8 +31,9 @@ lint: build tools .venv/lint.stamp .venv/test.stamp ## Formatting, lints and gen
 	.venv/bin/mypy $$(git ls-files '*.py' ':!trainer/*/tests/*' ':!tests/tests/*')
 	shellcheck .ci/run $$(git ls-files '*.sh')
 	helm lint --strict charts/rljob
+	actionlint
 
-generate: build ## The CRD and the field reference
+generate: build ## The CRD, the JSON Schema and the field reference
 	target/release/rljob-generate
 
 bench: images .venv/test.stamp ## Every figure in the docs, against its target
@@ -45,6 +50,9 @@ fuzz: build ## The decoder of messages and the reader of checkpoints, under libF
 		cargo build --release --locked --workspace --features rljob-fuzz/libfuzzer --bin rljob-fuzz
 	mkdir -p target/corpus
 	target/release/rljob-fuzz -max_total_time=$(or $(SECONDS),600) -timeout=10 -artifact_prefix=target/ target/corpus
+
+install-check: wheel ## Each way to install, from nothing and outside the checkout
+	tests/install.sh
 
 gpu-bundle: build ## The GPU checks as an archive, for a machine that has only PyTorch
 	tests/gpu/bundle.sh target/rljob-gpu.tar.gz

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what the cluster tests lack: Kubernetes, etcd, Helm, SeaweedFS and Prometheus into .tools/ and, when run as
-# root, the Debian packages that they need. It changes nothing when all is there, and never calls sudo.
+# Installs what the tests lack: Kubernetes, etcd, Helm, SeaweedFS, Prometheus and actionlint into .tools/ and, when run
+# as root, the Debian packages that they need. It changes nothing when all is there, and never calls sudo.
 #
 # What it cannot install, it names. That is a failure only with CI=true: elsewhere the tests that need it say that
 # they are skipped.
@@ -13,10 +13,10 @@ KUBERNETES=1.34
 if type -P micromamba >/dev/null; then KUBECTL=.tools/bin/kubectl; else KUBECTL=kubectl; fi
 
 # Each entry is a program and the package that has it.
-CONDA=(etcd:etcd helm:kubernetes-helm weed:seaweedfs
+CONDA=(etcd:etcd helm:kubernetes-helm weed:seaweedfs actionlint:actionlint
   "$KUBECTL:kubernetes-client=$KUBERNETES" "kube-apiserver:kubernetes-server=$KUBERNETES")
 CONDA_FOR_NODES=(coredns:coredns "kubelet:kubernetes-node=$KUBERNETES" "kube-scheduler:kubernetes-server=$KUBERNETES")
-DEBIAN=(openssl:openssl setpriv:util-linux ip:iproute2 iptables:iptables curl:curl)
+DEBIAN=(openssl:openssl setpriv:util-linux ip:iproute2 iptables:iptables curl:curl chromium:chromium)
 DEBIAN_FOR_NODES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
   conntrack:conntrack buildah:buildah mmdebstrap:mmdebstrap)
 
@@ -26,7 +26,7 @@ missing() {
 }
 
 cannot() {
-  echo "The cluster tests need $1" >&2
+  echo "Some tests need $1" >&2
   [[ ${CI:-} != true ]]
 }
 

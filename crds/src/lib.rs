@@ -8,11 +8,13 @@
 
 pub mod crd;
 pub mod defaults;
+pub mod errand;
 pub mod local;
 pub mod machine;
 pub mod manifest;
 pub mod outcome;
 pub mod plan;
+pub mod pods;
 pub mod policy;
 pub mod reading;
 mod resolve;

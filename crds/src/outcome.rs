@@ -16,6 +16,9 @@ pub const MAX_OUTCOME_BYTES: usize = 4096;
 pub struct Progress {
     /// Agent steps trained on, each counted once.
     pub env_steps: u64,
+    /// The frames behind those steps: more of them where an Atari game skips frames, and otherwise as many.
+    #[serde(default)]
+    pub frames: u64,
     /// Batches trained on.
     pub updates: u64,
     /// Agent steps trained on per second: recently while the job runs, and over the whole run at its end.

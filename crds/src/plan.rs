@@ -81,7 +81,18 @@ impl Plan {
         let inference = self.inference[launch.index as usize].devices.clone();
         let storage = &self.settings.storage;
         let (folder, first_weights) = (storage.folder(launch.job, launch.output), storage.first_weights(launch.output));
-        let plan = LearnerPlan { listen, world_size, ranks, ranks_on_host, inference, limits, folder, first_weights };
+        let keeps_records = launch.output.is_none();
+        let plan = LearnerPlan {
+            listen,
+            world_size,
+            ranks,
+            ranks_on_host,
+            inference,
+            limits,
+            folder,
+            first_weights,
+            keeps_records,
+        };
         self.worker(launch, Role::Learner(plan))
     }
 

@@ -18,6 +18,8 @@ pub const OUTCOME_VAR: &str = "RLJOB_OUTCOME_FILE";
 pub const FILES_VAR: &str = "RLJOB_FILES";
 /// The variable that holds how many whole cores an actor may use. Without it, an actor follows its CPU quota.
 pub const CPUS_VAR: &str = "RLJOB_CPUS";
+/// The variable that names the Python interpreter, where a job names none. Without it, that is the one on `PATH`.
+pub const PYTHON_VAR: &str = "RLJOB_PYTHON";
 /// The variable that holds the port on which a worker serves Prometheus metrics. Without it, it serves none.
 pub const METRICS_PORT_VAR: &str = "RLJOB_METRICS_PORT";
 /// The variable that is `json` for logs in that format.
@@ -66,6 +68,9 @@ pub struct LearnerPlan {
     pub folder: Option<String>,
     /// The folder or URI that `model.initFrom` stands for.
     pub first_weights: Option<String>,
+    /// Whether the learner also writes its log and the job's metrics to `folder`. `rljob run` does that itself.
+    #[serde(default)]
+    pub keeps_records: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,3 +1,5 @@
+use std::io::{self, IsTerminal};
+
 use clap::Parser;
 use rljob_operator::Options;
 use rljob_telemetry::logs;
@@ -5,6 +7,6 @@ use rljob_telemetry::logs;
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    logs::start(options.log_format, "warn,rljob_operator=info", std::io::stdout);
+    logs::start(options.log_format, "warn,rljob_operator=info", io::stdout, io::stdout().is_terminal());
     Ok(rljob_operator::run(options).await?)
 }

@@ -33,6 +33,7 @@ mirror!(
     Progress,
     v1::Progress,
     env_steps,
+    frames,
     updates,
     steps_per_second,
     mean_return,

@@ -1,6 +1,6 @@
 //! Logs as text, or as a JSON object on each line.
 
-use std::io::IsTerminal;
+use std::io::Write;
 
 use tracing_subscriber::EnvFilter;
 
@@ -12,11 +12,11 @@ pub enum Format {
 }
 
 /// `filter` applies unless `RUST_LOG` is set.
-pub fn start<W: IsTerminal + std::io::Write + 'static>(format: Format, filter: &str, stream: fn() -> W) {
+pub fn start<W: Write + 'static>(format: Format, filter: &str, stream: fn() -> W, is_terminal: bool) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| filter.into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stream).with_target(false);
     match format {
-        Format::Text => logs.with_ansi(stream().is_terminal()).init(),
+        Format::Text => logs.with_ansi(is_terminal).init(),
         Format::Json => logs.json().flatten_event(true).init(),
     }
 }

@@ -37,6 +37,8 @@ use tempfile::TempDir;
 pub const KUBECONFIG_VAR: &str = "RLJOB_TEST_KUBECONFIG";
 /// How long a condition may take. It is generous, because it only bounds a test that is failing.
 pub const PATIENCE: Duration = Duration::from_secs(180);
+/// Only a job that trains on when it should have ended gets this far.
+const LONGEST_TRAINING: Duration = Duration::from_secs(900);
 
 pub struct Cluster {
     kubeconfig: PathBuf,
@@ -166,12 +168,21 @@ pub fn skip(notice: &str) {
 /// Polls until `probe` gives a value.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    while_advancing(what, || probe().ok_or(0))
+}
+
+/// Polls until `probe` gives a value. Until then it gives how far training is, and each advance renews the patience:
+/// how long learning takes depends on the machine and on chance.
+#[track_caller]
+pub fn while_advancing<T>(what: &str, mut probe: impl FnMut() -> Result<T, u64>) -> T {
+    let (started, mut advanced, mut furthest) = (Instant::now(), Instant::now(), 0);
     loop {
-        if let Some(value) = probe() {
-            return value;
+        match probe() {
+            Ok(value) => return value,
+            Err(steps) if steps > furthest => (advanced, furthest) = (Instant::now(), steps),
+            Err(_) => {}
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        assert!(advanced.elapsed() < PATIENCE && started.elapsed() < LONGEST_TRAINING, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(200));
     }
 }
@@ -182,13 +193,14 @@ pub fn repository() -> &'static Path {
 }
 
 /// `PATH`, led by the programs that `scripts/cluster-tools.sh` installs.
-pub(crate) fn search_path() -> OsString {
+pub fn search_path() -> OsString {
     let inherited = env::var_os("PATH").unwrap_or_default();
     env::join_paths([repository().join(".tools/bin")].into_iter().chain(env::split_paths(&inherited)))
         .expect("the repository's path has no colon")
 }
 
-pub(crate) fn run(command: &mut Command, input: &str) -> Result<String, String> {
+/// Gives a command's output, or else its complaint.
+pub fn run(command: &mut Command, input: &str) -> Result<String, String> {
     let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = started.unwrap_or_else(|error| panic!("could not start {:?}: {error}", command.get_program()));
     let mut stdin = child.stdin.take().expect("standard input is piped");

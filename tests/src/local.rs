@@ -21,7 +21,7 @@ pub use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::cluster::{eventually, repository};
+use crate::cluster::{eventually, repository, succeed, while_advancing};
 
 /// A binary of the build that this test belongs to.
 pub fn binary(name: &str) -> PathBuf {
@@ -37,6 +37,22 @@ pub fn rljob() -> Command {
     let path = format!("{}:{}", repository().join(".venv/bin").display(), env::var("PATH").unwrap_or_default());
     command.current_dir(repository()).env("PATH", path);
     command
+}
+
+/// The project's Python, which can import the `rljob` package.
+pub fn python() -> Command {
+    let mut command = Command::new(repository().join(".venv/bin/python"));
+    command.current_dir(repository()).env("PYTHONPATH", repository().join("trainer/python"));
+    command
+}
+
+/// Each series of a run folder as pairs of step and value, by the real TensorBoard.
+#[track_caller]
+pub fn tensorboard(run: &Path) -> Value {
+    let script = "import json, sys; from tensorboard.backend.event_processing.event_accumulator import EventAccumulator; \
+                  run = EventAccumulator(sys.argv[1]).Reload(); \
+                  print(json.dumps({tag: [[it.step, it.value] for it in run.Scalars(tag)] for tag in run.Tags()['scalars']}))";
+    serde_json::from_str(&succeed(python().args(["-c", script]).arg(run.join("tensorboard")))).expect("JSON")
 }
 
 /// One `rljob run`. Dropping it kills the run and deletes its folder.
@@ -144,11 +160,15 @@ impl Run {
     /// Waits until the job has trained on more than `env_steps`, and gives the count.
     #[track_caller]
     pub fn await_steps_beyond(&mut self, env_steps: u64) -> u64 {
-        eventually("training to advance", || {
-            let steps = self.metrics().last().and_then(|line| line["envSteps"].as_u64()).filter(|&now| now > env_steps);
-            assert!(steps.is_some() || self.status().is_none(), "the run ended early:\n{}", self.console());
-            steps
+        while_advancing("training to advance", || {
+            let (has_ended, steps) = (self.status().is_some(), self.steps());
+            assert!(steps > env_steps || !has_ended, "the run ended early:\n{}", self.console());
+            if steps > env_steps { Ok(steps) } else { Err(steps) }
         })
+    }
+
+    fn steps(&self) -> u64 {
+        self.metrics().last().and_then(|line| line["envSteps"].as_u64()).unwrap_or_default()
     }
 
     /// The `rljob` process.
@@ -166,7 +186,7 @@ impl Run {
     /// Waits for `rljob` to exit.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
-        eventually("rljob to exit", || self.status())
+        while_advancing("rljob to exit", || self.status().ok_or_else(|| self.steps()))
     }
 
     #[track_caller]

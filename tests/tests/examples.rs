@@ -1,8 +1,12 @@
 //! Every manifest in `examples/` runs: whole if it is quick, and otherwise at a small size.
 
-use std::{fs, process::Command};
+use std::fs;
 
-use rljob_tests::{cluster::repository, local::Run, manifests};
+use rljob_tests::{
+    cluster::{repository, succeed},
+    local::{Run, python},
+    manifests,
+};
 use serde_json::Value;
 
 #[track_caller]
@@ -71,9 +75,7 @@ fn the_markets_planted_signal_is_found() {
 fn the_own_encoder_trains_on_two_ranks_that_agree() {
     let folder = tempfile::tempdir().unwrap();
     let (example, manifest) = (repository().join("examples/own-encoder"), folder.path().join("job.yaml"));
-    let mut save = Command::new(repository().join(".venv/bin/python"));
-    save.arg(example.join("save.py")).arg(folder.path().join("encoder.pt"));
-    assert!(save.env("PYTHONPATH", repository().join("trainer/python")).status().unwrap().success());
+    succeed(python().arg(example.join("save.py")).arg(folder.path().join("encoder.pt")));
     fs::copy(repository().join("examples/own-encoder/job.yaml"), &manifest).unwrap();
     let summary = reaches_its_goal(manifest.to_str().unwrap(), &["stop.envSteps=1e6", "evaluation={}"]);
     assert!(summary["weightChecksums"][0] == summary["weightChecksums"][1] && summary["evaluation"].is_object());

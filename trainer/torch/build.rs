@@ -17,8 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let torch = lib.parent().ok_or("libtorch has no folder")?;
     check_version(torch)?;
 
-    // The first path serves images, and the second this checkout.
-    let rpath = format!("-Wl,-rpath,$ORIGIN/../lib/torch/lib:{}", lib.display());
+    // For images, for the wheel and for this checkout. setup.py takes the last one out.
+    let rpath = format!("-Wl,-rpath,$ORIGIN/../lib/torch/lib:$ORIGIN/../../torch/lib:{}", lib.display());
     println!("cargo::rustc-link-arg={rpath}");
     println!("cargo::metadata=link_arg={rpath}");
 

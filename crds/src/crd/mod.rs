@@ -1,6 +1,7 @@
 //! The CustomResourceDefinition: the schema derived from the types, completed with defaults in the help, rules,
 //! subresources and columns. Use [`definition`], not the bare `RLJob::crd()`.
 
+mod editor;
 mod files;
 mod help;
 mod reference;
@@ -9,7 +10,7 @@ mod rules;
 use kube::CustomResourceExt;
 use serde_json::{Map, Value, json};
 
-pub use self::files::generated_files;
+pub use self::{editor::json_schema, files::generated_files};
 use crate::{
     RLJob, defaults,
     spec::{ABOVE_ZERO, BELOW_ONE},

@@ -7,7 +7,7 @@ mod syntax;
 use std::io::Read;
 
 use kube::Resource;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::{
     overrides::Override,
@@ -24,21 +24,47 @@ pub struct Entry {
     /// Its place among the file's objects of any kind, from 1.
     pub position: usize,
     pub job: Result<RLJob, Problems>,
+    /// As it was written, with the overrides applied.
+    pub object: Value,
+}
+
+/// All that a file holds.
+#[derive(Debug)]
+pub struct Contents {
+    /// At least one.
+    pub jobs: Vec<Entry>,
+    /// Objects of other kinds, unchecked.
+    pub others: Vec<Value>,
 }
 
 /// The RLJobs in a file, at least one, each with the overrides applied. Objects of other kinds are passed over.
 pub fn load(file: impl Read, overrides: &[Override]) -> Result<Vec<Entry>, Problem> {
-    let objects = syntax::documents(file)?.into_iter().flat_map(unpack_list);
-    let entries: Vec<Entry> = (1..)
-        .zip(objects)
-        .filter(|(_, object)| !is_another_kind(object))
-        .map(|(position, object)| Entry { position, job: job(object, overrides) })
-        .collect();
-    if entries.is_empty() {
+    contents(file, overrides).map(|contents| contents.jobs)
+}
+
+pub fn contents(file: impl Read, overrides: &[Override]) -> Result<Contents, Problem> {
+    let (mut jobs, mut others) = (Vec::new(), Vec::new());
+    for (position, mut object) in (1..).zip(syntax::documents(file)?.into_iter().flat_map(unpack_list)) {
+        match is_another_kind(&object) {
+            true => others.push(object),
+            false => jobs.push(Entry { position, job: job(&mut object, overrides), object }),
+        }
+    }
+    if jobs.is_empty() {
         let message = format!("holds no RLJob; one starts with `apiVersion: {}` and `kind: RLJob`", api_version());
         return Err(Problem::new("", message));
     }
-    Ok(entries)
+    Ok(Contents { jobs, others })
+}
+
+/// A manifest of a job's name and spec alone, which suits any namespace and a local run.
+pub fn portable(object: &Value) -> String {
+    let named = json!({"name": object["metadata"]["name"]});
+    yaml(&json!({"apiVersion": api_version(), "kind": RLJob::kind(&()), "metadata": named, "spec": object["spec"]}))
+}
+
+pub fn yaml(value: &Value) -> String {
+    serde_saphyr::to_string(value).expect("JSON is YAML")
 }
 
 fn api_version() -> String {
@@ -60,14 +86,14 @@ fn is_another_kind(object: &Value) -> bool {
     closest(kind, ["RLJob"]).is_none() && version.split('/').next() != Some(&RLJob::group(&()))
 }
 
-fn job(mut object: Value, overrides: &[Override]) -> Result<RLJob, Problems> {
+fn job(object: &mut Value, overrides: &[Override]) -> Result<RLJob, Problems> {
     let Some(fields) = object.as_object_mut() else {
-        let message = format!("is {}, but must be a mapping of apiVersion, kind, metadata and spec", describe(&object));
+        let message = format!("is {}, but must be a mapping of apiVersion, kind, metadata and spec", describe(object));
         return Err(Problem::new("", message).into());
     };
     // The API server ignores it too, so a job saved from a cluster can be used again.
     fields.remove("status");
-    overrides.iter().try_for_each(|change| change.apply(&mut object))?;
+    overrides.iter().try_for_each(|change| change.apply(object))?;
 
     let mut problems = Vec::new();
     for (field, expected) in [("apiVersion", api_version()), ("kind", RLJob::kind(&()).into_owned())] {
@@ -78,7 +104,7 @@ fn job(mut object: Value, overrides: &[Override]) -> Result<RLJob, Problems> {
     let (metadata, mut checked) = (metadata::check(&mut object["metadata"]), object.clone());
     if !object["metadata"]["name"].is_string() {
         // That has been reported, and need not hide what is wrong with the spec.
-        checked["metadata"] = serde_json::json!({"name": "job"});
+        checked["metadata"] = json!({"name": "job"});
     }
     problems.extend(metadata);
     problems.extend(validation::check(&mut checked).err().into_iter().flat_map(|problems| problems.0));

@@ -59,7 +59,7 @@ impl Worker {
     /// `None` for a pod without a worker's labels.
     pub fn read(pod: &Pod) -> Option<Self> {
         let number = |label| pod.labels().get(label)?.parse().ok();
-        let role = Role::parse(pod.labels().get(ROLE_LABEL)?)?;
+        let role = pod.labels().get(ROLE_LABEL)?.parse().ok()?;
         let id = WorkerId { role, index: number(INDEX_LABEL)?, attempt: number(ATTEMPT_LABEL)? };
         let name = pod.name_any();
         // Labels can be edited and names cannot.

@@ -78,6 +78,7 @@ fn presentable(progress: &Progress) -> Progress {
     let rounded = |value: f64| Some((value * 100.0).round() / 100.0).filter(|it| it.is_finite()).unwrap_or_default();
     Progress {
         env_steps: storable(progress.env_steps),
+        frames: storable(progress.frames),
         updates: storable(progress.updates),
         steps_per_second: rounded(progress.steps_per_second),
         mean_return: progress.mean_return.filter(|value| value.is_finite()),

@@ -5,9 +5,8 @@ mod gpus;
 mod network;
 mod own_trainer;
 mod pod;
-mod storage;
-mod template;
 
+use rljob_crds::pods::{self, push, template};
 use serde_json::{Value, json};
 
 pub use self::{
@@ -20,9 +19,6 @@ use crate::{
     job::Job,
     names::{self, JOB_LABEL, Role, TOKEN_KEY, UID_LABEL},
 };
-
-/// The images' user, and its group.
-const USER: u32 = 65532;
 
 pub fn secret(job: &Job, token: &str) -> Value {
     json!({
@@ -41,21 +37,7 @@ pub fn invalid_template(role: Role, problem: &str) -> Cause {
 
 /// The owner reference is all that removes a job's objects. With no finalizer, a missing operator blocks no deletion.
 fn metadata(job: &Job, name: &str) -> Value {
-    let resource = Job::resource();
-    json!({
-        "name": name,
-        "labels": {JOB_LABEL: job.name, UID_LABEL: job.uid},
-        "ownerReferences": [{
-            "apiVersion": resource.api_version, "kind": resource.kind, "name": job.name, "uid": job.uid,
-            "controller": true, "blockOwnerDeletion": true,
-        }],
-    })
-}
-
-/// To a list of a generated pod, which need not exist yet.
-fn push(list: &mut Value, item: Value) {
-    match list {
-        Value::Array(items) => items.push(item),
-        _ => *list = json!([item]),
-    }
+    let mut owner = pods::owner(&job.name, &job.uid);
+    (owner["controller"], owner["blockOwnerDeletion"]) = (json!(true), json!(true));
+    json!({"name": name, "labels": {JOB_LABEL: job.name, UID_LABEL: job.uid}, "ownerReferences": [owner]})
 }

@@ -3,7 +3,7 @@
 use rljob_crds::{Settings, spec::PodTemplate};
 use serde_json::{Value, json};
 
-use super::{USER, push, template};
+use super::{pods::USER, push, template};
 use crate::{
     job::Job,
     names::{self, CONTAINER, OWN_TRAINER_LABEL, Role, WorkerId},

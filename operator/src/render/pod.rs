@@ -3,6 +3,7 @@
 use rljob_crds::{
     Plan, RLJobSpec, Settings,
     plan::Launch,
+    pods,
     spec::PodTemplate,
     status::Images,
     worker::{
@@ -12,7 +13,7 @@ use rljob_crds::{
 };
 use serde_json::{Value, json};
 
-use super::{gang, gpus, invalid_template, metadata, network, own_trainer, push, storage, template};
+use super::{gang, gpus, invalid_template, metadata, network, own_trainer, push, template};
 use crate::{
     cause::Cause,
     job::Job,
@@ -140,7 +141,7 @@ impl<'a> Blueprint<'a> {
                 "restartPolicy": "Never",
                 "automountServiceAccountToken": false,
                 "enableServiceLinks": false,
-                "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+                "securityContext": pods::restricted_pod(),
                 "containers": [{
                     "name": CONTAINER,
                     "imagePullPolicy": self.images.pull_policy,
@@ -157,7 +158,7 @@ impl<'a> Blueprint<'a> {
         let (spec, settings) = (&mut pod["spec"], &self.plan.settings);
         if id.role == Role::Learner {
             self.serve(spec);
-            storage::equip(spec, &settings.storage);
+            pods::attach_storage(spec, &settings.storage);
         }
         let by_template = template.get("spec").is_some_and(|spec| spec["hostNetwork"] == true);
         if by_template || (id.role == Role::Learner && settings.learners.host_network) {

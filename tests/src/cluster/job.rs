@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Namespace, eventually};
+use super::{Cluster, Namespace, eventually, while_advancing};
 
 /// Its pods are named without the job's prefix, as in `actor-1-0`.
 pub struct Job<'a> {
@@ -81,7 +81,10 @@ impl<'a> Job<'a> {
     #[track_caller]
     pub fn await_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         let finished = |status: &Value| !status["completionTime"].is_null();
-        let status = eventually(what, || Some(self.status()).filter(|status| holds(status) || finished(status)));
+        let status = while_advancing(what, || match self.status() {
+            status if holds(&status) || finished(&status) => Ok(status),
+            status => Err(status["progress"]["envSteps"].as_u64().unwrap_or_default()),
+        });
         assert!(holds(&status), "the job finished before {what}: {}", status["conditions"]);
         status
     }

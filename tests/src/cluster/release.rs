@@ -26,7 +26,9 @@ impl Cluster {
         // The CPU image stands in for the CUDA one, which is too large to build for every run.
         let values =
             "--set=progressSeconds=1,trainerImage.cudaTag=dev,trainerImage.pullPolicy=Never,image.pullPolicy=Never";
-        cluster.helm(&["install", RELEASE, "charts/rljob", "-n", RELEASE, values, "--wait", &timeout()]);
+        let packed = cluster.helm(&["package", "charts/rljob", "--destination", &cluster.folder().to_string_lossy()]);
+        let chart = packed.trim().split_once(": ").expect("Helm says where the chart is").1;
+        cluster.helm(&["install", RELEASE, chart, "-n", RELEASE, values, "--wait", &timeout()]);
         cluster.await_crd();
         Some(cluster)
     }

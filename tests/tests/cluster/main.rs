@@ -1,5 +1,6 @@
 //! The chart, the images and real training on a cluster of two nodes, under the `restricted` Pod Security level.
 
+mod plugin;
 mod recovery;
 mod scaling;
 
@@ -62,6 +63,7 @@ fn two_learners_on_two_nodes_solve_cartpole_while_their_actors_are_scaled() {
 
     // The job has had no reachable limit so far, so it could not finish before it was scaled.
     job.edit_stop(json!({"meanReturn": 475}));
+    job.await_status("it completes", |status| status["phase"] == "Complete");
     job.namespace.kubectl(&["wait", "--for=condition=Complete", &job.object(), &timeout()]);
     job.await_event("Normal", "MeanReturnReached");
     let status = job.status();

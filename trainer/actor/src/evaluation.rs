@@ -1,17 +1,14 @@
-//! Whole episodes of the greedy policy, on environments that nothing is trained on.
+//! Evaluates the greedy policy beside training, on environments that nothing is trained on.
 
 use std::{
-    ops::Range,
     thread,
     time::{Duration, Instant},
 };
 
 use rljob_core::{
     Fault,
-    actions::ActionLayout,
-    env::{Ending, Env, EnvError, Transitions},
-    policy::{Decisions, Policy},
-    recorder::forget_ended,
+    env::{Env, EnvError},
+    policy::Policy,
     seed::Key,
 };
 use rljob_proto::{
@@ -22,7 +19,7 @@ use rljob_proto::{
 };
 use tokio::{runtime::Handle, time::timeout};
 
-use crate::{ActorError, news::Newsroom};
+use crate::{ActorError, episodes, news::Newsroom};
 
 /// Between attempts to get weights that have not been played yet.
 const RETRY: Duration = Duration::from_millis(250);
@@ -73,47 +70,10 @@ impl Evaluator {
         }
     }
 
-    /// Every environment plays the same number of episodes, so that short ones are not favoured. It then rests at
-    /// the start of its next.
     fn play(&mut self) -> Result<Vec<f64>, ActorError> {
-        let (agents, state_size) = (self.env.agents(), self.policy.state_size());
-        let layout = ActionLayout::new(&self.env.spaces().action);
-        let mut left = vec![self.episodes; self.env.count() / agents];
-        let (mut state, mut returns) = (vec![0.; self.env.count() * state_size], Vec::new());
-        while left.iter().any(|&episodes| episodes > 0) {
-            for envs in unfinished(&left) {
-                let members = envs.start * agents..envs.end * agents;
-                let state = &mut state[members.start * state_size..members.end * state_size];
-                let (mut observations, mut decisions, mut step) =
-                    (Vec::new(), Decisions::default(), Transitions::default());
-                self.env.observe(members.clone(), &mut observations);
-                let keys = vec![Key(0); members.len()];
-                self.policy.act(&observations, &keys, state, &mut decisions).map_err(ActorError::Model)?;
-                layout.fit(&mut decisions.actions);
-                self.env.step(members, &decisions.actions, &mut step)?;
-                forget_ended(state, &step.endings);
-
-                let mut totals = step.returns.into_iter();
-                for (left, endings) in left[envs].iter_mut().zip(step.endings.chunks(agents)) {
-                    let (before, ended) = (returns.len(), endings.iter().filter(|ending| ending.ends()).count());
-                    returns.extend(totals.by_ref().take(ended).filter(|total| !total.is_nan()));
-                    *left -= u32::from(returns.len() > before && !endings.contains(&Ending::Continues));
-                }
-            }
-        }
-        self.env.take_metrics();
-        Ok(returns)
+        let quotas = vec![self.episodes; self.env.count() / self.env.agents()];
+        episodes::play(self.env.as_mut(), self.policy.as_mut(), quotas, Key(0), u64::MAX)
     }
-}
-
-/// The runs of environments that still have episodes to play.
-fn unfinished(left: &[u32]) -> Vec<Range<usize>> {
-    let runs = left.chunk_by(|one, other| (*one == 0) == (*other == 0));
-    let placed = runs.scan(0, |end, run| {
-        *end += run.len();
-        Some(*end - run.len()..*end)
-    });
-    placed.filter(|run| left[run.start] > 0).collect()
 }
 
 async fn fetch(learner: &mut ActingClient<Connection>) -> Result<(u64, Vec<f32>), Fault> {

@@ -8,6 +8,7 @@
 //!
 //! An order is one grant. A group that is idle takes the oldest, and between orders it belongs to no learner.
 
+mod episodes;
 mod evaluation;
 mod group;
 mod local;
@@ -31,7 +32,7 @@ use rljob_proto::{
 };
 use tokio::sync::SetOnce;
 
-pub use crate::{evaluation::Evaluator, local::Model, timesheet::Timesheet};
+pub use crate::{episodes::play, evaluation::Evaluator, local::Model, timesheet::Timesheet};
 use crate::{group::Group, local::SharedModel, news::Newsroom, session::Session};
 
 /// How long an actor that is told to stop has to fill its open grants.
@@ -127,6 +128,7 @@ impl Actor {
             _ => self.groups.len().div_ceil(self.learners.len()),
         };
         let (group_size, agents) = (sizes().min().unwrap_or(0) as u32, self.groups[0].0.agents() as u32);
-        Ok(Hello { actor: self.index, spaces: Some(spaces.into()), slots: slots as u32, group_size, agents })
+        let (actor, frames_per_step) = (self.index, self.groups[0].0.frames_per_step());
+        Ok(Hello { actor, spaces: Some(spaces.into()), slots: slots as u32, group_size, agents, frames_per_step })
     }
 }

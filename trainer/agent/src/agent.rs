@@ -13,6 +13,7 @@ use tch::{Device, Tensor};
 
 use crate::{
     algorithms::{self, Algorithm, Share},
+    description::Description,
     dropout::Dropout,
     error::{AgentError, Result},
     figures::Figures,
@@ -148,6 +149,10 @@ impl Agent {
     /// The same, for a [`Replica`](crate::Replica), with no trip through the host.
     pub fn snapshot(&self) -> Result<Snapshot> {
         self.model.snapshot()
+    }
+
+    pub fn describe(&self, spaces: &Spaces) -> Result<Description> {
+        Description::new(&self.model, spaces)
     }
 
     /// Covers every bit of the parameters, the normalisers, the buffers and a user's encoder file.

@@ -1,4 +1,4 @@
-//! Checkpoints: their format, and the folders and object stores that keep them.
+//! Checkpoints: their format, and the folders and object stores that keep them beside a run's other files.
 //!
 //! ```text
 //! RUN/checkpoints/0001-000000004711-0/   lineage, updates and the learner that wrote it
@@ -13,6 +13,7 @@
 //! lineage, which outranks whatever earlier ones still write, and tells those to stop.
 
 mod format;
+mod journal;
 mod names;
 mod shelf;
 mod state;
@@ -20,6 +21,7 @@ mod store;
 mod tensors;
 
 pub use format::{Checkpoint, Files};
+pub use journal::Journal;
 pub use shelf::{Found, Shelf};
 pub use state::{Counters, Identity, State};
 pub use store::Store;

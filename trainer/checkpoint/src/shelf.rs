@@ -121,6 +121,21 @@ impl Shelf {
         files.verify(&text).map(Some)
     }
 
+    /// Hands each checkpoint's files to `visit` as they are, with their paths in the run. One that is being written or
+    /// removed is left out.
+    pub async fn copy<E: From<Error>>(&self, mut visit: impl FnMut(&str, &[u8]) -> Result<(), E>) -> Result<(), E> {
+        'checkpoints: for name in self.names().await? {
+            let mut files = Vec::new();
+            for file in [MANIFEST].into_iter().chain(Files::NAMES) {
+                let path = format!("{}/{file}", folder(name));
+                let Some(contents) = self.store.read(&path, u64::MAX).await? else { continue 'checkpoints };
+                files.push((path, contents));
+            }
+            files.iter().try_for_each(|(path, contents)| visit(path, contents))?;
+        }
+        Ok(())
+    }
+
     async fn is_finished(&self, name: Name) -> Result<bool, Error> {
         Ok(self.store.list(&folder(name)).await?.files.iter().any(|file| file == MANIFEST))
     }

@@ -2,7 +2,8 @@
 
 use std::{
     fmt::Display,
-    fs, io,
+    fs,
+    io::{self, Write},
     path::{self, PathBuf},
     sync::Arc,
     time::Duration,
@@ -137,6 +138,18 @@ impl Store {
             upload.finish().await
         };
         write.await.map(drop).map_err(|error| self.failed("write", file, &error))
+    }
+
+    /// Only where [`is_folder`](Self::is_folder). A write that fails half-way is taken back.
+    pub(crate) fn append(&self, file: &str, contents: &[u8]) -> Result<(), Error> {
+        let path = self.folder.as_ref().expect("the store is a folder").join(file);
+        let append = || {
+            path.parent().into_iter().try_for_each(fs::create_dir_all)?;
+            let mut file = fs::File::options().append(true).create(true).open(&path)?;
+            let length = file.metadata()?.len();
+            file.write_all(contents).inspect_err(|_| _ = file.set_len(length))
+        };
+        append().map_err(|error| self.failed("write", file, &error))
     }
 
     /// Only where [`is_folder`](Self::is_folder). `from` and `to` are in the same folder.

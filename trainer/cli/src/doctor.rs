@@ -25,7 +25,7 @@ use crate::{
 const SMALL_SHARED_MEMORY: u64 = 64 << 20;
 
 pub fn doctor(job: Option<&JobArgs>) -> Result<ExitCode> {
-    let job = job.map(|arguments| anyhow::Ok((arguments.load()?, arguments.folders()))).transpose()?;
+    let job = job.map(|arguments| anyhow::Ok((arguments.load()?.job, arguments.folders()))).transpose()?;
     let trainer = trainer::find()?;
     let machine = trainer::inspect(&trainer, true)?;
     describe(&trainer, &machine).iter().for_each(|(what, value)| say(format_args!("{what:<15}{value}")));

@@ -9,10 +9,18 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use rljob_crds::{
     RLJob,
-    manifest::{self, Entry, Override},
+    manifest::{self, Contents, Entry, Override},
 };
+use serde_json::Value;
 
-/// One job, as `run`, `plan` and `doctor` take it.
+/// A valid job.
+pub struct Manifest {
+    pub job: RLJob,
+    /// As it was written, with `--set` applied.
+    pub object: Value,
+}
+
+/// One job, as the commands take it.
 #[derive(clap::Args)]
 pub struct JobArgs {
     /// A YAML or JSON manifest with one RLJob; - is standard input
@@ -32,43 +40,50 @@ impl JobArgs {
         folders
     }
 
-    pub fn load(&self) -> Result<RLJob> {
-        let mut jobs = read(&self.file, &self.overrides)?;
+    /// The file's one job, and its objects of other kinds.
+    pub fn load_all(&self) -> Result<(Manifest, Vec<Value>)> {
+        let (mut jobs, others) = read(&self.file, &self.overrides)?;
         if jobs.len() > 1 {
             bail!("{}: holds {} RLJobs; put the one to use in a file of its own", self.file.display(), jobs.len());
         }
-        let job = jobs.remove(0)?;
-        if job.spec.has_own_trainer() {
+        Ok((jobs.remove(0)?, others))
+    }
+
+    /// A job for the bundled trainer.
+    pub fn load(&self) -> Result<Manifest> {
+        let (manifest, _) = self.load_all()?;
+        if manifest.job.spec.has_own_trainer() {
             bail!(
                 "{}: has no spec.environment, so it runs a trainer of your own, which only a cluster can; use \
                  `kubectl apply`, or run its command yourself",
                 self.file.display()
             );
         }
-        Ok(job)
+        Ok(manifest)
     }
 }
 
-/// The verdict on each RLJob of a file: at least one. Every line of an error starts with where it is.
-pub fn read(path: &Path, overrides: &[Override]) -> Result<Vec<Result<RLJob>>> {
+/// The verdict on each RLJob of a file: at least one. Every line of an error starts with where it is. Objects of other
+/// kinds come second.
+pub fn read(path: &Path, overrides: &[Override]) -> Result<(Vec<Result<Manifest>>, Vec<Value>)> {
     let name = path.display();
-    let entries = if path == "-" {
-        manifest::load(io::stdin(), overrides)
+    let contents = if path == "-" {
+        manifest::contents(io::stdin(), overrides)
     } else if path.is_dir() {
         bail!("{name}: is a folder; name the manifests in it");
     } else {
-        manifest::load(File::open(path).with_context(|| format!("{name}: cannot be read"))?, overrides)
+        manifest::contents(File::open(path).with_context(|| format!("{name}: cannot be read"))?, overrides)
     };
-    let entries = entries.map_err(|problem| anyhow!("{name}: {problem}"))?;
-    let several = entries.iter().any(|entry| entry.position > 1);
-    let judge = |Entry { position, job }| {
+    let Contents { jobs, others } = contents.map_err(|problem| anyhow!("{name}: {problem}"))?;
+    let several = jobs.iter().any(|entry| entry.position > 1);
+    let judge = |Entry { position, job, object }| {
         let place = if several { format!("{name}, object {position}") } else { name.to_string() };
-        job.map_err(|problems| {
+        job.map(|job| Manifest { job, object }).map_err(|problems| {
             let lines: Vec<String> = problems.to_string().lines().map(|line| format!("{place}: {line}")).collect();
             anyhow!(lines.join("\n"))
         })
     };
-    Ok(entries.into_iter().map(judge).collect())
+    Ok((jobs.into_iter().map(judge).collect(), others))
 }
 
 pub fn name(job: &RLJob) -> &str {

@@ -1,8 +1,6 @@
 //! `rljob plan`.
 
-use std::io::{self, ErrorKind, Write};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rljob_crds::{
     Plan, RLJob, Settings,
     defaults::GPU_RESOURCE,
@@ -12,15 +10,15 @@ use rljob_crds::{
 };
 use serde_json::{Value, json};
 
-use crate::{input, text::count};
+use crate::{
+    input,
+    text::{count, emit},
+};
 
 pub fn print(job: &RLJob, json: bool) -> Result<()> {
     let plan = Plan::new(&Settings::resolve(&job.spec));
     let text = if json { serde_json::to_string_pretty(&self::json(job, &plan))? } else { table(job, &plan).join("\n") };
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the plan"),
-    }
+    emit(format!("{text}\n").as_bytes())
 }
 
 pub fn json(job: &RLJob, plan: &Plan) -> Value {

@@ -13,9 +13,9 @@ use crate::{
 pub fn validate(files: &[PathBuf]) -> ExitCode {
     let mut status = ExitCode::SUCCESS;
     for file in files {
-        for verdict in input::read(file, &[]).unwrap_or_else(|error| vec![Err(error)]) {
+        for verdict in input::read(file, &[]).map_or_else(|error| vec![Err(error)], |(jobs, _)| jobs) {
             match verdict {
-                Ok(job) => {
+                Ok(input::Manifest { job, .. }) => {
                     for doubt in Problems(template_doubts(&job.spec)).to_string().lines() {
                         complain(format_args!("{}: warning: {doubt}", file.display()));
                     }

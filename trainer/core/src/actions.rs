@@ -89,12 +89,12 @@ const WIDEST_RANGE: f64 = 1e6;
 
 /// How one value of an action reaches the environment.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Bounds {
-    low: f32,
-    high: f32,
+pub struct Bounds {
+    pub low: f32,
+    pub high: f32,
     /// What a drawn 0 becomes, and what a drawn 1 adds to that.
-    centre: f32,
-    radius: f32,
+    pub centre: f32,
+    pub radius: f32,
     whole: bool,
 }
 
@@ -144,6 +144,11 @@ impl ActionLayout {
 
     pub fn heads(&self) -> &[Head] {
         &self.heads
+    }
+
+    /// One for each value of an action.
+    pub fn bounds(&self) -> &[Bounds] {
+        &self.bounds
     }
 
     /// The values in one row of distribution parameters.

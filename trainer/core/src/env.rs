@@ -75,6 +75,11 @@ pub trait Env: Send {
         1
     }
 
+    /// The frames that pass in one step.
+    fn frames_per_step(&self) -> u32 {
+        1
+    }
+
     /// Appends the current packed observation of each of `members`.
     fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>);
 

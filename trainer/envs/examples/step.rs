@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         atari_preprocessing: true,
         pixels: None,
         info_keys: Vec::new(),
+        video: None,
         paths: Vec::new(),
         step_timeout: Duration::from_secs(60),
         start_timeout: Duration::from_secs(300),

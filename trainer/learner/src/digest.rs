@@ -22,6 +22,8 @@ const MAX_ERROR_BYTES: usize = 512;
 #[derive(Debug, Default)]
 pub struct Digest {
     pub steps: u64,
+    /// 0 if no actor has said.
+    pub frames_per_step: u32,
     restarts: u64,
     last_error: Option<String>,
     info: BTreeMap<String, Series>,
@@ -75,6 +77,7 @@ impl Digest {
                 Some("actors") if is_transport => Some("transport".into()),
                 _ => progress.bottleneck.clone(),
             },
+            frames: progress.env_steps.saturating_mul(self.frames_per_step.max(1).into()),
             actor_time,
             environment_restarts: self.restarts,
             last_environment_error: self.last_error.clone(),

@@ -1,16 +1,17 @@
 """The Python side of rljob. Importing it imports neither PyTorch nor Gymnasium."""
 
+import importlib
 from typing import TYPE_CHECKING
 
-__all__ = ["save_encoder"]
+__all__ = ["load_policy", "save_encoder"]
 
 if TYPE_CHECKING:
     from .encoder import save_encoder
+    from .policy import load_policy
 else:
+    _HOMES = {"load_policy": ".policy", "save_encoder": ".encoder"}
 
     def __getattr__(name: str) -> object:
-        if name != "save_encoder":
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .encoder import save_encoder
-
-        return save_encoder
+        return getattr(importlib.import_module(_HOMES[name], __name__), name)

@@ -8,7 +8,7 @@ use rljob_core::{
 };
 use rljob_crds::{
     settings::{Environment, Kwargs, PythonEnvironment, PythonProvider, Settings},
-    worker::{CPUS_VAR, WorkerConfig},
+    worker::{CPUS_VAR, PYTHON_VAR, WorkerConfig},
 };
 use rljob_envs::bridge::{self, Provider, Recipe};
 
@@ -71,14 +71,19 @@ impl Environments {
 }
 
 /// Without the variable, the allowance follows the cgroup's quota.
-fn cores() -> Result<usize, EnvError> {
+pub fn cores() -> Result<usize, EnvError> {
     let Some(given) = env::var_os(CPUS_VAR) else { return Ok(thread::available_parallelism().map_or(1, usize::from)) };
     let cores = given.to_str().and_then(|text| text.parse().ok()).filter(|&cores| cores > 0);
     cores.ok_or_else(|| EnvError::Unusable(format!("{CPUS_VAR} is {given:?}; set it to a whole number of cores")))
 }
 
 /// `overrides` are laid over the environment's keyword arguments.
-fn make(environment: &Environment, overrides: Kwargs, keys: &[Key], workers: usize) -> Result<Box<dyn Env>, EnvError> {
+pub fn make(
+    environment: &Environment,
+    overrides: Kwargs,
+    keys: &[Key],
+    workers: usize,
+) -> Result<Box<dyn Env>, EnvError> {
     let Environment { id, kwargs, python } = environment;
     let Some(python) = python else {
         return rljob_envs::make_with(id, kwargs.clone().into_iter().chain(overrides).collect(), keys);
@@ -88,10 +93,10 @@ fn make(environment: &Environment, overrides: Kwargs, keys: &[Key], workers: usi
     bridge::start(&recipe, keys, workers)
 }
 
-fn recipe(name: &str, python: PythonEnvironment) -> Recipe {
+pub fn recipe(name: &str, python: PythonEnvironment) -> Recipe {
     let wrappers = python.wrappers.into_iter();
     Recipe {
-        python: python.interpreter,
+        python: python.interpreter.or(env::var(PYTHON_VAR).ok()),
         provider: match python.provider {
             PythonProvider::Gymnasium => Provider::Gymnasium,
             PythonProvider::EnvPool => Provider::EnvPool,
@@ -104,6 +109,7 @@ fn recipe(name: &str, python: PythonEnvironment) -> Recipe {
         atari_preprocessing: python.atari_preprocessing,
         pixels: python.pixels.map(|size| bridge::Pixels { width: size.width, height: size.height }),
         info_keys: python.info_keys,
+        video: None,
         paths: files::folders(),
         step_timeout: Duration::from_secs_f64(python.step_timeout_seconds),
         start_timeout: Duration::from_secs_f64(python.start_timeout_seconds),

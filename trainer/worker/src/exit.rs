@@ -1,10 +1,16 @@
 //! However a worker ends, its last act is to say why.
 
-use std::{env, fs, sync::Mutex};
+use std::{
+    env, fs,
+    io::{self, Write},
+    sync::Mutex,
+};
 
 use anyhow::Result;
 use rljob_crds::{outcome::Outcome, worker::OUTCOME_VAR};
+use serde_json::{Value, json};
 use tokio::{
+    runtime::Builder,
     signal::unix::{SignalKind, signal},
     sync::SetOnce,
 };
@@ -21,7 +27,19 @@ pub fn with(outcome: &Outcome) -> ! {
     {
         tracing::error!(?path, %error, "could not write the outcome");
     }
+    crate::records::finish();
     rljob_torch::exit(i32::from(!outcome.success))
+}
+
+/// Ends a process that is no worker. Its error is for a person to read.
+pub fn after(work: impl Future<Output = Result<()>>) -> ! {
+    let done = Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|it| it.block_on(work));
+    rljob_torch::exit(i32::from(done.inspect_err(|error| eprintln!("{error:#}")).is_err()))
+}
+
+/// Ends an [errand](rljob_crds::errand).
+pub fn answering(work: impl Future<Output = Result<Value>>) -> ! {
+    after(async { Ok(writeln!(io::stdout(), "{}", json!(work.await.map_err(|error| format!("{error:#}"))))?) })
 }
 
 pub fn misconfigured(error: &anyhow::Error) -> Outcome {
@@ -39,7 +57,7 @@ pub fn report_panics() {
 
 /// Runs `work` on this thread. What it is given is set when a signal asks the worker to leave.
 pub fn until_done(work: impl AsyncFnOnce(&SetOnce<()>) -> Outcome) -> Result<Outcome> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let leaving = SetOnce::new();

@@ -23,7 +23,8 @@ pub fn with_encoder_found(mut settings: Settings) -> Result<Settings> {
         let found = places.iter().find(|path| path.is_file()).with_context(|| {
             format!(
                 "model.encoderFile: there is no file at {places:?}; write it with rljob.save_encoder, and on a \
-                 cluster put it in files.configMap, the image or a volume"
+                 cluster put it in files.configMap, the image or a volume. For eval and export, name its folder with \
+                 --files"
             )
         })?;
         *name = found.display().to_string();

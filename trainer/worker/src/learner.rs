@@ -12,13 +12,16 @@ use tokio::process::Command;
 
 use crate::{
     config::{Launch, variable},
-    exit, files, metrics,
+    exit, files, metrics, records,
 };
 
 pub fn run(Launch { config, token }: Launch, link: Option<Link>) -> Result<Outcome> {
     let Role::Learner(plan) = config.role else { bail!("this learner was given an actor's configuration") };
     let address = variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
     let board = Arc::new(Board::new(config.index, plan.limits));
+    if let Some(folder) = plan.folder.as_ref().filter(|_| plan.keeps_records && link.is_none()) {
+        records::keep(folder, config.index, board.clone());
+    }
     let settings = files::with_encoder_found(config.settings)?;
     let (uid, attempt) = (config.uid, config.attempt);
     let learner = Learner { uid, attempt, plan, settings, learners: config.learners, address, token };

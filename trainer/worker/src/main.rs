@@ -1,18 +1,24 @@
 //! `rljob-trainer`: one worker of an RLJob. A runner starts it with its configuration in the environment.
 
 mod actor;
+mod archive;
 mod config;
 mod environments;
+mod errands;
 mod exit;
 mod files;
 mod inspect;
 mod learner;
 mod metrics;
+mod records;
+
+use std::io::{self, IsTerminal};
 
 use clap::{Parser, Subcommand};
 use rljob_crds::worker::LOG_FORMAT_VAR;
 use rljob_learner::Link;
 use rljob_telemetry::logs;
+use serde_json::json;
 
 use crate::config::Launch;
 
@@ -42,6 +48,15 @@ enum Role {
     /// Make an actor's environments and their model, for `rljob doctor`.
     #[command(hide = true)]
     Probe,
+    /// Play a checkpoint, for `rljob eval`.
+    #[command(hide = true)]
+    Evaluate { errand: String },
+    /// Write a checkpoint's policy, for `rljob export`.
+    #[command(hide = true)]
+    Export { errand: String },
+    /// Write a job's folder to standard output, for `rljob fetch`.
+    #[command(hide = true)]
+    Archive { location: String },
     /// A further rank, which a learner starts.
     #[command(hide = true)]
     Rank { place: usize, parent: u32, memory: i32 },
@@ -49,7 +64,7 @@ enum Role {
 
 fn main() {
     let Arguments { role, log_format } = Arguments::parse();
-    logs::start(log_format, "info", std::io::stderr);
+    logs::start(log_format, "info", || records::Log, io::stderr().is_terminal());
     exit::report_panics();
     rljob_torch::reuse_memory();
 
@@ -60,7 +75,14 @@ fn main() {
         }
         Role::Actor => Launch::from_environment().and_then(actor::run),
         Role::Probe => config::read().map(actor::probe),
-        Role::Inspect { libraries } => return println!("{}", serde_json::json!(inspect::machine(libraries))),
+        Role::Evaluate { errand } => {
+            exit::answering(async { Ok(json!(errands::evaluate(serde_json::from_str(&errand)?).await?)) })
+        }
+        Role::Export { errand } => {
+            exit::answering(async { Ok(json!(errands::export(serde_json::from_str(&errand)?).await?)) })
+        }
+        Role::Archive { location } => exit::after(archive::write(&location)),
+        Role::Inspect { libraries } => return println!("{}", json!(inspect::machine(libraries))),
     };
     tracing::info!(model_copies = rljob_agent::model_copies(), "exiting");
     exit::with(&outcome.unwrap_or_else(|error| exit::misconfigured(&error)))

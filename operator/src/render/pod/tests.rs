@@ -89,7 +89,9 @@ fn the_hosts_network_rdma_and_nccl_settings_are_for_learners_that_ask() {
     assert_eq!(trainer(learner)["securityContext"]["capabilities"], json!({"add": ["IPC_LOCK"], "drop": ["ALL"]}));
     let names = ["NCCL_DEBUG", "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME"];
     assert_eq!(json!(names.map(|name| variable(learner, name))), json!(["INFO", "$$(RLJOB_TOKEN)", null]));
-    assert!(actor["spec"]["hostNetwork"].is_null() && trainer(actor)["securityContext"] == template::restricted());
+    assert!(
+        actor["spec"]["hostNetwork"].is_null() && trainer(actor)["securityContext"] == template::restricted_container()
+    );
 }
 
 #[test]
@@ -170,7 +172,7 @@ fn a_template_merges_over_the_generated_pod() {
     assert_eq!(main["resources"], resources);
     assert_eq!(main["readinessProbe"], json!({"exec": {"command": ["true"]}}));
     assert_eq!(main["securityContext"]["capabilities"], json!({"add": ["IPC_LOCK"], "drop": ["ALL"]}));
-    assert_eq!(spec["containers"][1]["securityContext"], template::restricted());
+    assert_eq!(spec["containers"][1]["securityContext"], template::restricted_container());
 }
 
 #[test]

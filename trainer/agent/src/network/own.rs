@@ -20,7 +20,7 @@ pub struct OwnEncoder {
     frozen: Vec<Tensor>,
     buffers: Range<usize>,
     /// From [`EncoderFile::order`].
-    order: Vec<usize>,
+    pub order: Vec<usize>,
 }
 
 impl OwnEncoder {

@@ -41,7 +41,7 @@ pub struct Tower {
     encoders: Vec<Box<dyn Encoder>>,
     /// What can take each encoder's place on one thread.
     pub direct: Vec<Option<RefCell<Direct>>>,
-    own: Option<OwnEncoder>,
+    pub own: Option<OwnEncoder>,
     pub hidden: Vec<Linear>,
     pub activation: Activation,
     memory: Option<Recurrent>,

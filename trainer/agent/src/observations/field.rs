@@ -16,12 +16,12 @@ pub struct Field {
     /// What its numbers are multiplied by: a uint8 box is brought to between 0 and 1.
     pub factor: f32,
     /// The sizes of its one-hot blocks, if it is discrete.
-    choices: Option<Vec<usize>>,
+    pub choices: Option<Vec<usize>>,
     /// Its place among the normaliser's channels. Empty if it is not normalised.
     pub channels: Range<usize>,
     /// Its values lie as `[frames, positions, depth]`, and all positions share their statistics.
-    positions: usize,
-    depth: usize,
+    pub positions: usize,
+    pub depth: usize,
 }
 
 impl Field {

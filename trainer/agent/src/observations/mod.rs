@@ -22,7 +22,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Stream {
     pub form: Form,
-    fields: Vec<Field>,
+    pub fields: Vec<Field>,
 }
 
 impl Stream {
@@ -107,9 +107,9 @@ impl Observations {
 /// The leaves under [`ACTION_MASK`].
 #[derive(Debug)]
 pub struct Mask {
-    values: Stream,
+    pub values: Stream,
     /// For each value, the network output that it governs.
-    outputs: Vec<usize>,
+    pub outputs: Vec<usize>,
 }
 
 impl Mask {

@@ -12,8 +12,11 @@ use rljob_crds::{
     worker::Limits,
 };
 
-use super::summary::Summary;
-use crate::text::{complain, inert, say};
+use crate::{
+    figures::figures,
+    summary::Summary,
+    text::{complain, inert, say},
+};
 
 /// Plain lines come this far apart, or sooner when the job starts or stops waiting.
 const PLAIN_PERIOD: Duration = Duration::from_secs(2);
@@ -94,45 +97,7 @@ impl Display {
             self.mention_storage(saving);
             saving.latest.iter().for_each(|latest| say(format_args!("Checkpoint: {latest}")));
         }
-        let verdict = format!("{} ({}): {}", summary.phase, summary.reason, summary.message);
+        let verdict = format!("{:?} ({}): {}", summary.phase, summary.reason, summary.message);
         if summary.completed() { say(verdict) } else { complain(verdict) }
-    }
-}
-
-/// What matters most comes first, since a narrow terminal cuts the end.
-fn figures(progress: &Progress, limits: &Limits) -> String {
-    let goal = |limit: Option<String>| limit.map(|limit| format!("/{limit}")).unwrap_or_default();
-    format!(
-        "{:.0}{} s  return {}{}{}  {}{} steps  {} steps/s  lag {:.1}{}",
-        progress.seconds,
-        goal(limits.seconds.map(|limit| limit.to_string())),
-        progress.mean_return.map_or("-".into(), |mean| format!("{mean:.1}")),
-        goal(limits.mean_return.map(|limit| limit.to_string())),
-        progress.evaluation.map(|score| format!(" (greedy {:.1})", score.mean_return)).unwrap_or_default(),
-        HumanCount(progress.env_steps),
-        goal(limits.env_steps.map(|limit| HumanCount(limit).to_string())),
-        HumanCount(progress.steps_per_second as u64),
-        progress.policy_lag,
-        progress.bottleneck.as_ref().map(|stage| format!("  limited by {stage}")).unwrap_or_default(),
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn figures_are_shown_against_the_limits_that_are_set() {
-        let progress = Progress {
-            env_steps: 204_800,
-            steps_per_second: 68_266.7,
-            mean_return: Some(312.04),
-            policy_lag: 1.26,
-            bottleneck: Some("training".into()),
-            seconds: 3.0,
-            ..Progress::default()
-        };
-        let line = figures(&progress, &Limits { mean_return: Some(475.0), ..Limits::default() });
-        assert_eq!(line, "3 s  return 312.0/475  204,800 steps  68,266 steps/s  lag 1.3  limited by training");
     }
 }

@@ -9,18 +9,13 @@ use std::{
     process::ExitStatus,
 };
 
-use rljob_crds::outcome::Outcome;
+use rljob_crds::{outcome::Outcome, pods::Role};
 
 use super::folder::Folder;
+use crate::trainer;
 
 const TAIL_BYTES: u64 = 2000;
 const TAIL_LINES: usize = 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    Learner,
-    Actor,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Worker {
@@ -30,7 +25,7 @@ pub struct Worker {
 
 impl fmt::Display for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", if self.role == Role::Learner { "learner" } else { "actor" }, self.index)
+        write!(f, "{}-{}", self.role, self.index)
     }
 }
 
@@ -40,6 +35,10 @@ pub fn outcome(worker: Worker, status: io::Result<ExitStatus>, folder: &Folder) 
     let written = fs::read_to_string(folder.outcome(worker)).ok().and_then(|text| Outcome::from_json(&text));
     let mut outcome = match written {
         Some(outcome) if exited_0 || !outcome.success => outcome,
+        None if status.as_ref().is_ok_and(trainer::lacks_libraries) => {
+            let cause = tail(&folder.log(worker)).unwrap_or_default();
+            Outcome::failure("WrongTorch", trainer::explain_libraries(cause.lines().last().unwrap_or_default()), false)
+        }
         written => {
             let log = folder.log(worker);
             let last_words = match tail(&log).unwrap_or_default() {

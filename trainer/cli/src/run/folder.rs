@@ -9,15 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
-use serde_json::Value;
+use rljob_records::{LOGS, METRICS};
 
 use super::exit::Worker;
+use crate::layout::{self, SUMMARY};
 
-pub const SUMMARY: &str = "summary.json";
-const METRICS: &str = "metrics.jsonl";
-const CHECKPOINTS: &str = "checkpoints";
-const LOGS: &str = "logs";
 /// How often each worker has started. Seeds follow from it, so a resumed run does not repeat its episodes.
 const ATTEMPTS: &str = "logs/attempts.json";
 
@@ -43,13 +39,12 @@ impl Folder {
         if let Err(TryLockError::WouldBlock) = metrics.try_lock() {
             bail!("another run is using {}; stop it, or choose another --output", path.display());
         }
-        let read = |name: &str| fs::read(path.join(name)).unwrap_or_default();
-        let attempts = serde_json::from_slice(&read(ATTEMPTS)).unwrap_or_default();
-        let completed = serde_json::from_slice::<Value>(&read(SUMMARY)).is_ok_and(|it| it["phase"] == "Complete");
+        let attempts = serde_json::from_value(layout::read_json(&path, ATTEMPTS)).unwrap_or_default();
+        let completed = layout::read_json(&path, SUMMARY)["phase"] == "Complete";
         drop_half_line(&metrics).map_err(unwritable)?;
         let folder = Self { path, metrics, attempts: RefCell::new(attempts) };
         ensure!(
-            !completed || saves_elsewhere || folder.has_checkpoint(),
+            !completed || saves_elsewhere || layout::has_checkpoint(&folder.path),
             "{} holds an earlier run, and no checkpoint to go on from; choose another --output, or delete it",
             folder.path.display()
         );
@@ -58,11 +53,6 @@ impl Folder {
 
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    fn has_checkpoint(&self) -> bool {
-        let mut entries = fs::read_dir(self.path.join(CHECKPOINTS)).into_iter().flatten().flatten();
-        entries.any(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
     }
 
     /// Whether an earlier run has trained here.
@@ -79,7 +69,7 @@ impl Folder {
         let starts = attempts.entry(worker.to_string()).or_default();
         let attempt = std::mem::replace(starts, starts.saturating_add(1));
         // A full disk must not keep a worker from starting.
-        self.write_json(ATTEMPTS, &*attempts).ok();
+        layout::write_json(&self.path, ATTEMPTS, &*attempts).ok();
         attempt
     }
 
@@ -90,14 +80,6 @@ impl Folder {
 
     pub fn outcome(&self, worker: Worker) -> PathBuf {
         self.log(worker).with_extension("outcome.json")
-    }
-
-    /// A reader sees the whole file or none of it.
-    pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        let (path, partial) = (self.path.join(name), self.path.join(".partial"));
-        let text = serde_json::to_string_pretty(value)? + "\n";
-        let written = fs::write(&partial, text).and_then(|()| fs::rename(&partial, &path));
-        written.with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
@@ -122,8 +104,4 @@ fn drop_half_line(file: &File) -> io::Result<()> {
         line.clear();
     }
     file.set_len(whole)
-}
-
-pub fn append(path: &Path) -> Result<File> {
-    File::options().append(true).create(true).open(path).with_context(|| format!("cannot write {}", path.display()))
 }

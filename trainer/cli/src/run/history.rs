@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use rljob_crds::pods::Role;
 use tokio::time::Instant;
-
-use super::exit::Role;
 
 pub const FIRST_DELAY: Duration = Duration::from_millis(50);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);

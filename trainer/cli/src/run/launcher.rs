@@ -16,16 +16,14 @@ use rljob_crds::{
     local::LocalGpus,
     outcome::Outcome,
     plan::Launch,
+    pods::Role,
     worker::{self, ADDRESS_VAR, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
 };
 use rljob_proto::auth::Token;
 use tokio::process::Command;
 
-use super::{
-    exit::{Role, Worker},
-    folder::{self, Folder},
-};
-use crate::trainer;
+use super::{exit::Worker, folder::Folder};
+use crate::{layout, trainer};
 
 const OPENMP_WAIT_VAR: &str = "OMP_WAIT_POLICY";
 const VISIBLE_GPUS_VAR: &str = "CUDA_VISIBLE_DEVICES";
@@ -136,7 +134,7 @@ impl<'a> Launcher<'a> {
         if env::var_os(OPENMP_WAIT_VAR).is_none() {
             command.env(OPENMP_WAIT_VAR, "PASSIVE");
         }
-        let log = folder::append(&folder.log(worker))?;
+        let log = layout::append(&folder.log(worker))?;
         command.stdout(log.try_clone()?).stderr(log);
         command.env(CONFIG_VAR, serde_json::to_string(&config)?).env(TOKEN_VAR, &self.token);
         command.env(ADDRESS_VAR, Ipv4Addr::LOCALHOST.to_string()).env(FILES_VAR, &self.files);

@@ -8,7 +8,6 @@ mod launcher;
 mod monitor;
 mod process;
 mod signals;
-mod summary;
 mod supervisor;
 
 use std::{
@@ -20,19 +19,21 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rljob_crds::{Plan, RLJob, RLJobSpec, Settings, policy::autoscale::Demand};
+use rljob_crds::{Plan, RLJobSpec, Settings, manifest, policy::autoscale::Demand};
 use rljob_proto::poll::Poller;
 
 use self::{
-    display::Display, folder::Folder, launcher::Launcher, monitor::Monitor, signals::Signals, summary::Summary,
-    supervisor::Supervisor,
+    display::Display, folder::Folder, launcher::Launcher, monitor::Monitor, signals::Signals, supervisor::Supervisor,
 };
 use crate::{
-    input,
+    input::{self, Manifest},
+    layout,
+    summary::Summary,
     text::{complain, say},
 };
 
-pub fn run(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
+pub fn run(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
+    let job = &manifest.job;
     ensure!(
         job.spec.actors.initial() > 0,
         "spec.actors.replicas: is 0, and no actor can join a local run later; add --set actors.replicas=2"
@@ -43,10 +44,10 @@ pub fn run(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Result<Ex
     );
     // A parent-death signal fires when the thread that started the child ends, so only the main thread starts any.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(train(job, folders, output))
+    runtime.block_on(train(manifest, folders, output))
 }
 
-async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
+async fn train(Manifest { job, object }: &Manifest, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
     let started = Instant::now();
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let plan = Plan::new(&Settings::resolve(&job.spec));
@@ -57,8 +58,11 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
     let is_ours = Cell::new(false);
     let take_over = || {
         is_ours.set(true);
-        fs::remove_file(folder.path().join(folder::SUMMARY)).ok();
-        folder.write_json("plan.json", &crate::plan::json(job, &plan))
+        fs::remove_file(folder.path().join(layout::SUMMARY)).ok();
+        let mut record = crate::plan::json(job, &plan);
+        record["fileFolders"] = folders.iter().filter_map(|folder| folder.to_str()).collect();
+        layout::write_json(folder.path(), layout::PLAN, &record)?;
+        layout::write(folder.path(), layout::MANIFEST, &manifest::portable(object))
     };
     if !folder.has_results() {
         take_over()?;
@@ -80,7 +84,7 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
     }
 
     let display = Display::new(limits);
-    let mut monitor = Monitor::new(Poller::new(launcher.token()?), folder.metrics(), &display);
+    let mut monitor = Monitor::new(Poller::new(launcher.token()?), &folder, &display);
     let mut supervisor = Supervisor::new(&job.spec, Demand::of(&plan.settings), launcher, &folder, &display);
     let (poll, readings, mut signal) = (supervisor.poll(), monitor.readings(), None);
     let take_over_in_time = async {
@@ -105,7 +109,7 @@ async fn train(job: &RLJob, folders: &[PathBuf], output: Option<&Path>) -> Resul
         take_over()?;
     }
     if is_ours.get() {
-        folder.write_json(folder::SUMMARY, &summary)?;
+        layout::write_json(folder.path(), layout::SUMMARY, &summary)?;
     }
     Ok(match signal {
         Some(signal) => signal.exit_code(),

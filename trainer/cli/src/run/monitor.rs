@@ -1,19 +1,25 @@
-//! Polls the learners, for the display, the supervisor and `metrics.jsonl`.
+//! Polls the learners, for the display, the supervisor, `metrics.jsonl` and TensorBoard.
 
-use std::{convert::Infallible, fs::File, io::Write, time::Duration};
+use std::{
+    convert::Infallible,
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+    time::Duration,
+};
 
 use rljob_crds::{
     outcome::{Outcome, Progress},
     reading::Reading,
 };
 use rljob_proto::poll::{Poll, Poller};
-use serde_json::json;
+use rljob_records::{Line, tensorboard};
 use tokio::{
     sync::watch,
     time::{MissedTickBehavior, interval},
 };
 
-use super::display::Display;
+use super::{display::Display, folder::Folder};
 
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 const POLLS_PER_LINE: u32 = 4;
@@ -22,13 +28,22 @@ pub struct Monitor<'a> {
     poller: Poller,
     /// Given up after a failed write, which may have left half a line.
     file: Option<&'a File>,
+    events: Option<File>,
+    folder: &'a Path,
     display: &'a Display,
     last: watch::Sender<Reading>,
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(poller: Poller, file: &'a File, display: &'a Display) -> Self {
-        Self { poller, file: Some(file), display, last: watch::Sender::default() }
+    pub fn new(poller: Poller, folder: &'a Folder, display: &'a Display) -> Self {
+        Self {
+            poller,
+            file: Some(folder.metrics()),
+            events: None,
+            folder: folder.path(),
+            display,
+            last: watch::Sender::default(),
+        }
     }
 
     /// The latest also stands in for the last word of a learner that left none.
@@ -73,34 +88,25 @@ impl<'a> Monitor<'a> {
 
     fn append(&mut self, progress: &Progress, actors: u32, metrics: &[(String, f64)]) {
         let Some(mut file) = self.file else { return };
-        if let Err(error) = file.write_all(line(progress, actors, metrics).as_bytes()) {
-            self.display.note(&format!("cannot write metrics.jsonl, so training goes on without it: {error}"));
+        let line = Line { progress: progress.clone(), actors, metrics: metrics.to_vec() };
+        if let Err(error) = file.write_all(line.to_json().as_bytes()).and_then(|()| self.add_event(&line)) {
+            self.display.note(&format!("cannot write the metrics, so training goes on without them: {error}"));
             self.file = None;
         }
     }
-}
 
-fn line(progress: &Progress, actors: u32, metrics: &[(String, f64)]) -> String {
-    let mut line = json!(progress);
-    line["actors"] = json!(actors);
-    for (name, value) in metrics {
-        if line.get(name).is_none() {
-            line[name] = json!(value);
-        }
-    }
-    format!("{line}\n")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_line_stays_json_and_keeps_its_progress_whatever_the_metrics_are() {
-        let metrics = [("updates", -1.0), ("losses/entropy", 0.5), ("losses/value_loss", f64::NAN)];
-        let metrics = metrics.map(|(name, value)| (name.to_owned(), value));
-        let line: serde_json::Value =
-            serde_json::from_str(&line(&Progress { updates: 3, ..Progress::default() }, 1, &metrics)).unwrap();
-        assert_eq!(json!([line["updates"], line["losses/entropy"], line["losses/value_loss"]]), json!([3, 0.5, null]));
+    /// A run that never trains leaves no event file.
+    fn add_event(&mut self, line: &Line) -> io::Result<()> {
+        let events = match &mut self.events {
+            Some(events) => events,
+            none => {
+                let (name, header) = tensorboard::begin();
+                fs::create_dir_all(self.folder.join(tensorboard::FOLDER))?;
+                let events = none.insert(File::create(self.folder.join(name))?);
+                events.write_all(&header)?;
+                events
+            }
+        };
+        events.write_all(&tensorboard::event(line))
     }
 }

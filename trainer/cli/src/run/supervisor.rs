@@ -6,6 +6,7 @@ use anyhow::Context;
 use rljob_crds::{
     RLJobSpec,
     outcome::{self, Outcome},
+    pods::Role,
     policy::{
         autoscale::{Autoscaler, Demand},
         stall,
@@ -22,7 +23,7 @@ use tokio::{
 
 use super::{
     display::Display,
-    exit::{self, Role, Worker},
+    exit::{self, Worker},
     folder::Folder,
     history::{FIRST_DELAY, History},
     launcher::Launcher,

@@ -35,7 +35,7 @@ fn unreadable(error: io::Error) -> String {
 
 impl Board {
     pub fn new(signature: &Signature, environments: usize, info_keys: usize) -> Self {
-        let Signature { spaces, agents } = signature;
+        let Signature { spaces, agents, .. } = signature;
         let (members, observation_bytes) = (environments * agents, spaces.observation.bytes());
         let (action_width, numbers) = (ActionLayout::new(&spaces.action).width(), 2 * info_keys + 3 * members);
         Self {

@@ -44,6 +44,8 @@ pub struct Recipe {
     /// Observe rendered frames of this size.
     pub pixels: Option<Pixels>,
     pub info_keys: Vec<String>,
+    /// The file for a video of the first episode. Only for a group of one environment.
+    pub video: Option<String>,
     /// Put first on the Python path.
     pub paths: Vec<PathBuf>,
     /// For one step of all a worker's environments, with any resets.

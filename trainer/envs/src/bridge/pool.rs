@@ -113,6 +113,10 @@ impl Env for Pool {
         self.signature.agents
     }
 
+    fn frames_per_step(&self) -> u32 {
+        self.signature.frames_per_step
+    }
+
     fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>) {
         let count = self.workers.len();
         observations.reserve(members.len() / self.agents() * self.boards[0].observations(0).len());

@@ -22,8 +22,8 @@ macro_rules! modules {
 
 pub const BOOT: &str = source!("boot");
 const MODULES: &[(&str, &str)] = modules!(
-    "actions" "atari" "board" "faults" "gym" "layers" "masks" "observations" "padding" "pixels" "pool" "recipe" "score"
-    "seeding" "serve" "single" "spaces" "tallies" "vector" "zoo"
+    "actions" "atari" "board" "faults" "film" "gym" "layers" "masks" "observations" "padding" "pixels" "pool" "recipe"
+    "score" "seeding" "serve" "single" "spaces" "tallies" "vector" "zoo"
 );
 
 /// `descriptors` are those of the socket, the shared memory and the lifeline.
@@ -42,6 +42,7 @@ pub fn request(recipe: &Recipe, seeds: &[u32], descriptors: [RawFd; 3]) -> Strin
             "atari_preprocessing": recipe.atari_preprocessing,
             "pixels": recipe.pixels,
             "info_keys": recipe.info_keys,
+            "video": recipe.video,
             "paths": absolute.map(|path| path.to_string_lossy().into_owned()).collect::<Vec<_>>(),
         },
     });
@@ -64,6 +65,7 @@ pub enum Reply {
 #[derive(Debug, Deserialize)]
 pub struct Ready {
     agents: usize,
+    frames: u32,
     observation: Described,
     action: Described,
 }
@@ -73,6 +75,7 @@ pub struct Ready {
 pub struct Signature {
     pub spaces: Spaces,
     pub agents: usize,
+    pub frames_per_step: u32,
 }
 
 impl Ready {
@@ -86,7 +89,7 @@ impl Ready {
         if self.agents == 0 {
             return Err("it holds no environments or agents".into());
         }
-        Ok(Signature { spaces, agents: self.agents })
+        Ok(Signature { spaces, agents: self.agents, frames_per_step: self.frames })
     }
 }
 

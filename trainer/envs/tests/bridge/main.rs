@@ -29,6 +29,7 @@ fn recipe(name: &str, kwargs: Value) -> Recipe {
         atari_preprocessing: true,
         pixels: None,
         info_keys: Vec::new(),
+        video: None,
         paths: vec![here.join("tests/bridge")],
         step_timeout: Duration::from_secs(120),
         start_timeout: Duration::from_secs(300),

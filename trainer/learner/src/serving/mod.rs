@@ -219,6 +219,7 @@ impl Dispatcher {
             }
         }
         tracing::info!(actor = hello.actor, "an actor joined");
+        self.board.notes().digest.frames_per_step = hello.frames_per_step;
         self.roster.admit(id, hello);
         self.note_actors();
         Ok(())

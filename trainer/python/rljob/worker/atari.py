@@ -1,12 +1,13 @@
 """The standard Atari preprocessing: no-ops, skip 4 with max-pooling, 84x84 grey, and a stack of 4."""
 
+import math
 import sys
 from typing import Any
 
 from gymnasium.spaces import Box
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
-from .layers import Env, replace
+from .layers import Env, replace, wrappers
 from .recipe import Recipe, UnusableError
 
 SKIP, STACK = 4, 4
@@ -19,6 +20,15 @@ def wanted(recipe: Recipe) -> bool:
 
 def is_game(env: Env) -> bool:
     return isinstance(env.unwrapped, getattr(sys.modules.get("ale_py"), "AtariEnv", ()))
+
+
+def frames_per_step(env: Env) -> int:
+    if not is_game(env):
+        return 1
+    game: Any = env.unwrapped
+    # A pair is a range from which each step draws, without its end.
+    own = game._frameskip if isinstance(game._frameskip, int) else (sum(game._frameskip) - 1) // 2
+    return int(own * math.prod(layer.frame_skip for layer in wrappers(env) if isinstance(layer, AtariPreprocessing)))
 
 
 def applies(env: Env, recipe: Recipe) -> bool:

@@ -17,6 +17,7 @@ PACKAGES = {
     "envpool": "envpool",
     "gymnasium": "gymnasium",
     "imageio": "imageio",
+    "imageio_ffmpeg": "imageio-ffmpeg",
     "mpe2": "mpe2",
     "mujoco": "'gymnasium[mujoco]'",
     "numpy": "numpy gymnasium",

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from . import atari, pixels, score
+from . import atari, film, pixels, score
 from .layers import Env
 from .recipe import Recipe, UnusableError, load, load_module
 from .single import Singles
@@ -19,13 +19,17 @@ from .vector import Totals, Vectors
 def make(recipe: Recipe, seeds: list[int]) -> Singles | Vectors:
     if int(gymnasium.__version__.partition(".")[0]) < 1:
         raise UnusableError(f"Gymnasium {gymnasium.__version__} is too old; install gymnasium>=1")
-    if recipe.pixels or "dm_control/" in (recipe.id or ""):
+    if recipe.pixels or recipe.video or "dm_control/" in (recipe.id or ""):
         pixels.choose_renderer()
     create = load(recipe.factory) if recipe.factory else registered(recipe)
+    if recipe.video:
+        create = film.rendering(create)
     made = [create(**copy.deepcopy(recipe.kwargs)) for _ in seeds]
     if all(isinstance(env, VectorEnv) for env in made):
         if recipe.pixels:
             raise UnusableError("environment.pixels does not apply to a VectorEnv; render in the factory")
+        if recipe.video:
+            raise UnusableError("--video does not apply to a VectorEnv")
         totals = [Totals(env) for env in made] if recipe.wrappers else []
         envs = [wrap(env, recipe, "gymnasium.wrappers.vector") for env in totals or made]
         return Vectors(envs, totals, seeds, recipe.info_keys)
@@ -77,6 +81,8 @@ def prepare(env: Env, recipe: Recipe) -> tuple[Env, score.Score | None]:
         env = pixels.Pixels(env, recipe.pixels)
     elif atari.applies(env, recipe):
         env = atari.preprocess(env, recipe)
+    if recipe.video:
+        env = film.Filmed(env, recipe.video)
     env, kept = score.keep(env, bool(recipe.wrappers))
     env = wrap(env, recipe, "gymnasium.wrappers")
     if not isinstance(env, gymnasium.Env):

@@ -56,10 +56,10 @@ class Pixels(gymnasium.ObservationWrapper[Any, Any, Any]):
             raise UnusableError("environment.pixels needs an environment made with render_mode='rgb_array'")
         self.shape = (size["height"], size["width"], 3)
         self.observation_space = gymnasium.spaces.Box(0, 255, self.shape, np.uint8)
-        self.has_rendered = False
+        self.camera = Camera(env)
 
     def observation(self, observation: Any) -> Any:
-        frame = self.draw()
+        frame = self.camera()
         if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] != 3:
             raise BadDataError(f"a frame that is not an RGB array: {getattr(frame, 'shape', frame)!r:.60}")
         if frame.shape == self.shape:
@@ -68,9 +68,14 @@ class Pixels(gymnasium.ObservationWrapper[Any, Any, Any]):
 
         return cv2.resize(frame, (self.shape[1], self.shape[0]), interpolation=cv2.INTER_AREA)
 
-    def draw(self) -> Any:
+
+class Camera:
+    def __init__(self, env: Env) -> None:
+        self.env, self.has_rendered = env, False
+
+    def __call__(self) -> Any:
         # Gymnasium's MuJoCo tasks draw in whichever OpenGL context is current, and a worker holds several.
-        if viewer := getattr(getattr(self.unwrapped, "mujoco_renderer", None), "viewer", None):
+        if viewer := getattr(getattr(self.env.unwrapped, "mujoco_renderer", None), "viewer", None):
             viewer.make_context_current()
         try:
             frame = self.env.render()

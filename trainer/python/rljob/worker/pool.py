@@ -7,6 +7,7 @@ from typing import Any
 import envpool
 import numpy as np
 
+from . import film
 from .board import CONTINUES, TERMINATED, TRUNCATED, Board
 from .recipe import Recipe, UnusableError
 from .spaces import Array
@@ -43,15 +44,19 @@ def make(recipe: Recipe, seeds: list[int]) -> "Pool":
         kwargs |= RAW_ATARI
     if size := recipe.pixels:
         kwargs |= {"from_pixels": True, "render_width": size["width"], "render_height": size["height"]}
+    if recipe.video:
+        kwargs["render_mode"] = "rgb_array"
     pool = envpool.make_gymnasium(recipe.id, num_envs=len(seeds), seed=seeds, **kwargs | recipe.kwargs)
-    return Pool(pool, atari, recipe.info_keys)
+    return Pool(pool, atari, recipe)
 
 
 class Pool:
     agents = 1
 
-    def __init__(self, pool: Any, atari: bool, info_keys: list[str]) -> None:
-        self.pool, self.atari, self.info_keys = pool, atari, info_keys
+    def __init__(self, pool: Any, atari: bool, recipe: Recipe) -> None:
+        self.pool, self.atari, self.info_keys = pool, atari, recipe.info_keys
+        self.frames = int(pool.config["frame_skip"]) if atari else 1
+        self.film = film.Film(recipe.video, lambda: pool.render()[0], {}) if recipe.video else None
         self.members = np.arange(len(pool), dtype=np.int32)
         self.totals = np.zeros(len(pool))
 
@@ -67,6 +72,8 @@ class Pool:
         )
         self.outcomes: Array = np.asarray(self.board.outcomes).reshape(-1, 3)
         self.board.observations.write_batch(infos["env_id"], observations)
+        if self.film:
+            self.film.begin()
         return self.board
 
     def step(self, first: int, end: int) -> None:
@@ -82,6 +89,8 @@ class Pool:
         if self.info_keys:
             for index in range(len(members)):
                 board.tallies.add(info_of(infos, index))
+        if self.film:
+            self.film.shoot()
         if not ended.any():
             return
 
@@ -91,6 +100,8 @@ class Pool:
         self.outcomes[members[ended], 1] = np.where(terminated, TERMINATED, TRUNCATED)[ended]
         self.outcomes[members, 2] = np.where(over, self.totals[members], math.nan)
         self.totals[members[over]] = 0
+        if self.film and over.any():
+            self.film.end()
         # The step after an end is a reset that ignores its action. Unlike `reset`, it keeps a game that has lives left.
         ignored = board.decoder.batch(board.actions[members[ended]])
         observations, _, _, _, infos = self.pool.step(ignored, members[ended])

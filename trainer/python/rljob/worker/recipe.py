@@ -32,6 +32,7 @@ class Recipe:
     atari_preprocessing: bool
     pixels: Size | None
     info_keys: list[str]
+    video: str | None
     paths: list[str]
 
 

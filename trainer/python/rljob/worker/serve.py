@@ -30,6 +30,8 @@ class Runner(Protocol):
     """One provider's environments, one for each seed."""
 
     agents: int
+    # How many pass in one step.
+    frames: int
 
     def start(self, memory: int) -> "Board":
         """Resets them all, and puts their first observations on a new board."""
@@ -55,7 +57,7 @@ def main(request: dict[str, Any]) -> None:
         runner = make(recipe, request["seeds"])
         stage = faults.Stage.RESETTING
         board = runner.start(memory)
-        send(signals, {"ready": {"agents": runner.agents, **board.spaces}})
+        send(signals, {"ready": {"agents": runner.agents, "frames": runner.frames, **board.spaces}})
         stage = faults.Stage.STEPPING
         while wanted := os.read(signals, RANGE.size):
             board.tallies.clear()

@@ -1,5 +1,6 @@
 """Steps plain Gymnasium environments, one after another."""
 
+from . import atari
 from .board import Board, unpack
 from .layers import Env
 from .score import Score
@@ -12,7 +13,7 @@ class Singles:
     def __init__(self, made: list[tuple[Env, Score | None]], seeds: list[int], info_keys: list[str]) -> None:
         self.envs = [env for env, _ in made]
         self.scores = [score for _, score in made]
-        self.seeds, self.info_keys = seeds, info_keys
+        self.seeds, self.info_keys, self.frames = seeds, info_keys, atari.frames_per_step(self.envs[0])
         self.observation = shared([env.observation_space for env in self.envs], observed=True)
         self.action = shared([env.action_space for env in self.envs])
 

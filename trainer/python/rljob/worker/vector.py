@@ -65,6 +65,8 @@ class Totals(VectorWrapper):
 class Vectors:
     """`totals` has one for each environment, or none at all."""
 
+    frames = 1
+
     def __init__(self, envs: list[Any], totals: list[Totals], seeds: list[int], info_keys: list[str]) -> None:
         self.envs, self.totals, self.seeds, self.info_keys = envs, totals, seeds, info_keys
         self.agents = int(envs[0].num_envs)

@@ -8,6 +8,7 @@ from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 from pettingzoo.utils.wrappers.base_parallel import BaseParallelWrapper
 
+from . import film
 from .board import Board, unpack
 from .faults import BadDataError
 from .padding import Padding
@@ -22,6 +23,8 @@ def make(recipe: Recipe, seeds: list[int]) -> "Parallels":
     create = load(recipe.factory) if recipe.factory else getattr(load_module(recipe.id or ""), "parallel_env", None)
     if create is None:
         raise UnusableError("the module has no parallel_env; name one whose agents act at once, or a factory")
+    if recipe.video:
+        create = film.rendering(create)
     envs, totals = [], []
     for _ in seeds:
         env = parallel(create(**copy.deepcopy(recipe.kwargs)))
@@ -29,7 +32,7 @@ def make(recipe: Recipe, seeds: list[int]) -> "Parallels":
             totals.append(env := Totals(env))
         for wrapper in recipe.wrappers:
             env = load(wrapper["name"])(env, **copy.deepcopy(wrapper["kwargs"]))
-        envs.append(env)
+        envs.append(Filmed(env, recipe.video) if recipe.video else env)
     return Parallels(envs, totals, seeds, recipe.info_keys)
 
 
@@ -69,8 +72,26 @@ class Totals(BaseParallelWrapper[Any, Any, Any]):
         return result
 
 
+class Filmed(BaseParallelWrapper[Any, Any, Any]):
+    def __init__(self, env: Any, path: str) -> None:
+        super().__init__(env)
+        self.film = film.Film(path, env.render, env.metadata)
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        result = self.env.reset(*args, **kwargs)
+        self.film.begin()
+        return result
+
+    def step(self, actions: Any) -> Any:
+        result = self.env.step(actions)
+        self.film.shoot()
+        return result
+
+
 class Parallels:
     """`totals` has one for each environment, or none at all."""
+
+    frames = 1
 
     def __init__(self, envs: list[Any], totals: list[Totals], seeds: list[int], info_keys: list[str]) -> None:
         self.envs, self.totals, self.seeds, self.info_keys = envs, totals, seeds, info_keys

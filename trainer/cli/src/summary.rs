@@ -5,18 +5,17 @@ use std::time::Duration;
 use rljob_crds::{
     outcome::{Outcome, Progress, Saving},
     reading::Reading,
+    status::{Phase, RLJobStatus},
 };
 use serde::Serialize;
 
 const VERSION: u32 = 1;
-const COMPLETE: &str = "Complete";
-const FAILED: &str = "Failed";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     version: u32,
-    pub phase: &'static str,
+    pub phase: Phase,
     pub reason: String,
     pub message: String,
     #[serde(flatten)]
@@ -43,7 +42,7 @@ impl Summary {
         let whole = checksums.clone().all(|checksums| !checksums.is_empty());
         Self {
             version: VERSION,
-            phase: if success { COMPLETE } else { FAILED },
+            phase: if success { Phase::Complete } else { Phase::Failed },
             reason,
             message,
             progress: progress.unwrap_or_default(),
@@ -54,7 +53,32 @@ impl Summary {
         }
     }
 
-    pub fn completed(&self) -> bool {
-        self.phase == COMPLETE
+    /// Of a job on a cluster, which may yet go on.
+    pub fn of(status: &RLJobStatus) -> Self {
+        let (reason, message) = verdict(status);
+        let end = status.completion_time.as_ref().map_or_else(jiff::Timestamp::now, |time| time.0);
+        Self {
+            version: VERSION,
+            phase: status.phase,
+            reason: reason.into(),
+            message: message.into(),
+            progress: status.progress.clone().unwrap_or_default(),
+            wall_seconds: status.start_time.as_ref().map_or(0., |start| end.duration_since(start.0).as_secs_f64()),
+            parameters: status.parameters,
+            weight_checksums: status.weight_checksums.clone(),
+            checkpoint: status.checkpoint.clone(),
+        }
     }
+
+    pub fn completed(&self) -> bool {
+        self.phase == Phase::Complete
+    }
+}
+
+/// The reason and the message that explain a job's phase.
+pub fn verdict(status: &RLJobStatus) -> (&str, &str) {
+    let kind = if status.phase == Phase::Pending { Phase::Running } else { status.phase };
+    let condition = status.conditions.iter().find(|condition| condition.type_ == format!("{kind:?}"));
+    let unseen = ("Unseen", "no operator has taken it up yet; if none does, check that the chart covers its namespace");
+    condition.map_or(unseen, |condition| (&condition.reason, &condition.message))
 }

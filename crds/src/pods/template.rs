@@ -1,12 +1,12 @@
 //! Merges a user's pod template over a generated pod. The template may be any JSON.
 
-use rljob_crds::{
+use serde_json::{Map, Value, json};
+
+use super::CONTAINER;
+use crate::{
     spec::PodTemplate,
     worker::{CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR},
 };
-use serde_json::{Map, Value, json};
-
-use crate::names::CONTAINER;
 
 /// Lists whose items are matched by a key. No item of `envFrom` has one, so all are added. Any other list replaces
 /// the generated one.
@@ -25,7 +25,7 @@ const ALTERNATIVES: [&str; 3] = ["env", "volumes", "readinessProbe"];
 const ADJUSTABLE: [&str; 3] = [CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR];
 
 /// What the `restricted` Pod Security level asks of each container.
-pub fn restricted() -> Value {
+pub fn restricted_container() -> Value {
     json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
 }
 
@@ -122,7 +122,7 @@ fn complete(container: &mut Value, list: &str) -> Result<(), String> {
             "container {name} has no image; give it one, or name it {CONTAINER} if it is the main one"
         ));
     }
-    let mut context = restricted();
+    let mut context = restricted_container();
     // A privileged container cannot also forbid escalation.
     if container["securityContext"]["privileged"] == true {
         context = json!({});

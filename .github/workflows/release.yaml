@@ -1,0 +1,91 @@
+# A tag such as v0.1.0 publishes the images, the chart and the wheel. docs/contributing.md lists the settings.
+name: release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions: {}
+
+jobs:
+  build:
+    # The oldest runner, since the wheel needs a C library as new as this one's.
+    runs-on: ubuntu-22.04
+    permissions:
+      contents: read
+      packages: write
+    env:
+      REGISTRY: ${{ vars.REGISTRY }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Check the tag and the settings
+        run: |
+          if [[ -z $REGISTRY ]]; then
+            echo "::error::Set the repository variable REGISTRY, as in registry.example.com/team"
+            exit 1
+          fi
+          if ! grep -qxF "version: ${GITHUB_REF_NAME#v}" charts/rljob/Chart.yaml; then
+            echo "::error::The tag $GITHUB_REF_NAME is not the version in charts/rljob/Chart.yaml"
+            exit 1
+          fi
+      - name: Make room for the CUDA image
+        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc /opt/hostedtoolcache/CodeQL
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: azure/setup-helm@v4
+      - name: Install Rust
+        run: rustup default 1.95
+      - name: Build
+        run: |
+          make wheel
+          BUILDER=docker images/build.sh operator trainer trainer-cuda
+      - name: Train with the wheel
+        run: |
+          .venv/bin/pip install target/dist/*.whl
+          .venv/bin/rljob run examples/cartpole.yaml
+      - name: Publish the images and the chart
+        env:
+          USERNAME: ${{ secrets.REGISTRY_USERNAME || github.actor }}
+          PASSWORD: ${{ secrets.REGISTRY_PASSWORD || github.token }}
+        run: |
+          skopeo login "${REGISTRY%%/*}" --username "$USERNAME" --password-stdin <<<"$PASSWORD"
+          helm registry login "${REGISTRY%%/*}" --username "$USERNAME" --password-stdin <<<"$PASSWORD"
+          chart=$(scripts/publish.sh "$REGISTRY")
+          helm push "$chart" "oci://$REGISTRY/charts"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist
+          path: target/dist
+
+  release:
+    needs: build
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: dist
+          path: dist
+      - name: Attach the wheel and the chart
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release create "$GITHUB_REF_NAME" dist/* --repo "$GITHUB_REPOSITORY" --generate-notes --verify-tag
+
+  index:
+    needs: build
+    if: vars.PUBLISH_WHEEL == 'true'
+    runs-on: ubuntu-latest
+    environment: release
+    permissions:
+      id-token: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: dist
+          path: dist
+      - run: rm dist/*.tgz
+      - uses: pypa/gh-action-pypi-publish@release/v1

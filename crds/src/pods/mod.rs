@@ -1,0 +1,84 @@
+//! What the operator and the command line both know of a job's pods.
+
+pub mod template;
+
+use std::{fmt, str::FromStr};
+
+use kube::Resource;
+use serde_json::{Value, json};
+
+use crate::{
+    RLJob,
+    settings::{CLAIM_FOLDER, Storage},
+};
+
+pub const JOB_LABEL: &str = "rljob.dev/job";
+/// Tells a job's pods from those of an earlier job of the same name.
+pub const UID_LABEL: &str = "rljob.dev/uid";
+pub const ROLE_LABEL: &str = "rljob.dev/role";
+pub const INDEX_LABEL: &str = "rljob.dev/index";
+pub const ATTEMPT_LABEL: &str = "rljob.dev/attempt";
+pub const CONTAINER: &str = "trainer";
+/// The images' user, and its group.
+pub const USER: u32 = 65532;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Learner,
+    Actor,
+}
+
+impl Role {
+    pub fn template_field(self) -> String {
+        format!("spec.{self}s.template")
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Learner => "learner",
+            Self::Actor => "actor",
+        })
+    }
+}
+
+impl FromStr for Role {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        [Self::Learner, Self::Actor].into_iter().find(|role| role.to_string() == text).ok_or("write learner or actor")
+    }
+}
+
+/// The reference that has Kubernetes remove an object with its job.
+pub fn owner(name: &str, uid: &str) -> Value {
+    json!({"apiVersion": RLJob::api_version(&()), "kind": RLJob::kind(&()), "name": name, "uid": uid})
+}
+
+/// What the `restricted` Pod Security level asks of a pod.
+pub fn restricted_pod() -> Value {
+    json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}})
+}
+
+/// To a list of a generated pod, which need not exist yet.
+pub fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = json!([item]),
+    }
+}
+
+/// Lets the first container of a pod's `spec` reach the job's storage.
+pub fn attach_storage(spec: &mut Value, storage: &Storage) {
+    if let Some(claim) = &storage.claim_name {
+        push(&mut spec["volumes"], json!({"name": "storage", "persistentVolumeClaim": {"claimName": claim}}));
+        push(&mut spec["containers"][0]["volumeMounts"], json!({"name": "storage", "mountPath": CLAIM_FOLDER}));
+        // A new volume belongs to root. Going through all files at every start would delay healing.
+        spec["securityContext"]["fsGroup"] = json!(USER);
+        spec["securityContext"]["fsGroupChangePolicy"] = json!("OnRootMismatch");
+    }
+    if let Some(secret) = &storage.secret_name {
+        push(&mut spec["containers"][0]["envFrom"], json!({"secretRef": {"name": secret}}));
+    }
+}

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Installs the wheel and this repository's last commit as users do, each from nothing and outside the checkout.
+#
+#   tests/install.sh [wheel] [git] [cargo]     the default is all three
+set -euo pipefail
+repository=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+unset LIBTORCH CARGO_TARGET_DIR
+
+# With no variable at all, and without activating the environment.
+journey() {
+  "${PYTHON:-python3}" -m venv venv
+  venv/bin/pip install --quiet --disable-pip-version-check "$1"
+  env -i venv/bin/rljob run "$repository/examples/cartpole.yaml" --output run
+  env -i venv/bin/rljob eval run --video
+  env -i venv/bin/rljob export run
+}
+
+(($#)) || set -- wheel git cargo
+for way; do
+  SECONDS=0
+  case $way in
+    wheel)
+      wheels=("$repository"/target/dist/rljob-*.whl)
+      journey "${wheels[-1]}[atari,mujoco]"
+      for id in ALE/Pong-v5 HalfCheetah-v5; do venv/bin/rljob init "$id" | env -i venv/bin/rljob doctor -; done
+      ;;
+    git) journey "git+file://$repository" ;;
+    cargo)
+      cargo install --quiet --locked --git "file://$repository" --root . rljob-cli
+      bin/rljob validate "$repository/examples/cartpole.yaml"
+      if ldd bin/rljob bin/kubectl-rljob | grep libtorch; then exit 1; fi
+      ;;
+    *)
+      echo "$way is not a way to install; name wheel, git or cargo" >&2
+      exit 2
+      ;;
+  esac
+  rm -rf venv run
+  echo "$way: works, in $SECONDS s"
+done

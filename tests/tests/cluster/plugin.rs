@@ -1,0 +1,111 @@
+//! `kubectl rljob`, through the real kubectl.
+
+use std::{
+    fs,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use rljob_tests::{
+    cluster::{Job, eventually, repository, run, search_path, succeed},
+    local::{binary, checkpoints, read_checkpoint, rljob, tensorboard},
+};
+use serde_json::Value;
+
+use crate::{cluster, recovery::give_claim};
+
+fn plugin(job: &Job, arguments: &[&str]) -> Command {
+    let mut path = binary("kubectl-rljob").with_file_name("").into_os_string();
+    path.extend([":".into(), search_path()]);
+    let mut command = job.namespace.cluster.command("kubectl");
+    command.env("PATH", path).args(["rljob", "-n", &job.namespace.name]).args(arguments);
+    command
+}
+
+fn json(folder: &Path, name: &str) -> Vec<Value> {
+    let text = fs::read_to_string(folder.join(name)).unwrap();
+    serde_json::Deserializer::from_str(&text).into_iter().map(Result::unwrap).collect()
+}
+
+#[test]
+fn a_job_is_submitted_watched_suspended_and_fetched_with_and_without_its_pods() {
+    let Some(cluster) = &cluster() else { return };
+    let (job, scratch) = (Job::named(cluster, "courier"), tempfile::tempdir().unwrap());
+    let call = |arguments: &[&str]| succeed(plugin(&job, arguments).current_dir(scratch.path()));
+    give_claim(&job);
+    let example = repository().join("examples/custom-env").display().to_string();
+    job.namespace.kubectl(&["create", "configmap", "courier", &format!("--from-file={example}/courier.py")]);
+    let (manifest, storage) = (format!("{example}/job.yaml"), "--set=storage={claimName: runs, checkpointSeconds: 1}");
+    let submit = ["submit", &manifest, storage, "--set=actors.replicas=1", "--set=stop={envSteps: 1e9}", "-o=name"];
+    assert_eq!(call(&submit), "rljob.rljob.dev/courier\n");
+    job.await_training(1);
+    job.await_condition("Checkpointed", "True", "Saved");
+
+    let status = call(&["status", "courier"]);
+    for words in [
+        "courier is Running",
+        "of 1,000,000,000",
+        "until stop.envSteps",
+        "% of their time",
+        "courier-learner-0-0  Running",
+        "Normal  Started",
+    ] {
+        assert!(status.contains(words), "{words} is not in\n{status}");
+    }
+    assert_eq!(call(&["status", "rljob/courier", "-o=jsonpath={.status.phase}"]), "Running");
+    let logs = call(&["logs", "courier"]);
+    let place = |worker, words| logs.lines().position(|line| line.starts_with(worker) && line.contains(words)).unwrap();
+    assert!(place("learner-0 ", "listening") < place("actor-0 ", "connected"), "{logs}");
+    assert!(place("actor-0 ", "starting") < place("learner-0 ", "an actor joined"), "{logs}");
+    assert!(call(&["logs", "courier", "--role=actor"]).lines().all(|line| line.starts_with("actor-0 ")));
+    let folder = scratch.path().join("runs/courier");
+    call(&["fetch", "courier"]);
+    assert!(!checkpoints(&folder).is_empty() && folder.join("logs/actor-0.log").is_file());
+
+    assert!(call(&["suspend", "courier", "--wait"]).contains("it will resume from"));
+    job.await_pods(&[]);
+    let steps = job.status()["progress"]["envSteps"].as_u64().unwrap() + 4096;
+    job.edit_stop(serde_json::json!({"envSteps": steps}));
+    call(&["resume", "courier", "--wait"]);
+    let followed = call(&["logs", "courier", "--follow", "--role=learner"]);
+    assert!(followed.matches("resuming from").count() == 1 && followed.contains("stop.envSteps"), "{followed}");
+    job.namespace.kubectl(&["delete", "pods", "--all"]);
+
+    call(&["fetch", "courier"]);
+    let (summary, lines) = (json(&folder, "summary.json").remove(0), json(&folder, "metrics.jsonl"));
+    assert!(summary["phase"] == "Complete" && summary["envSteps"] == steps, "{summary}");
+    assert!(lines.last().unwrap()["envSteps"] == steps && lines[0]["learnerRestarts"] == 0, "{lines:?}");
+    assert_eq!(tensorboard(&folder)["charts/updates"].as_array().unwrap().len(), lines.len());
+    assert_eq!(read_checkpoint(checkpoints(&folder).last().unwrap()).state.counters.env_steps, steps);
+    assert_eq!(fs::read_to_string(folder.join("logs/learner-0.log")).unwrap().matches("listening").count(), 2);
+    assert!(succeed(rljob().arg("eval").arg(&folder)).contains("Courier-v0 after"));
+    succeed(rljob().arg("report").arg(&folder));
+    succeed(rljob().arg("validate").arg(folder.join("manifest.yaml")));
+    eventually("the pod that fetched to go", || job.namespace.list("pods", "!none").is_empty().then_some(()));
+    assert!(run(&mut plugin(&job, &submit), "").unwrap_err().contains("is there already, and is Complete"));
+    assert!(run(&mut plugin(&job, &["fetch", "courier", "docs"]), "").unwrap_err().contains("holds something else"));
+}
+
+#[test]
+fn following_ends_as_the_job_does_and_a_job_with_no_storage_says_what_it_lacks() {
+    let Some(cluster) = &cluster() else { return };
+    let (job, scratch) = (Job::named(cluster, "cartpole"), tempfile::tempdir().unwrap());
+    let follow = |settings: &[&str]| {
+        let mut submit = plugin(&job, &["submit", "examples/cartpole.yaml", "--follow", "--set=actors.replicas=1"]);
+        let output = submit.args(settings).stdin(Stdio::null()).output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let (code, said) = follow(&["--set=stop.envSteps=5120"]);
+    assert!(code == Some(0) && said.contains("5,120/5,120 steps") && said.contains("Complete (EnvSteps"), "{said}");
+    let output = plugin(&job, &["fetch", "cartpole"]).arg(scratch.path()).output().unwrap();
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("has no storage.claimName"));
+    assert!(fs::read_to_string(scratch.path().join("logs/learner-0.log")).unwrap().contains("stop.envSteps"));
+
+    let (code, said) = follow(&["--set=metadata.name=lost", "--set=environment.id=Absent-v0"]);
+    assert!(code == Some(1) && said.contains("Failed (EnvironmentUnusable)"), "{said}");
+    let why = |arguments: &[&str]| run(&mut plugin(&job, arguments), "").unwrap_err();
+    assert!(why(&["submit", "examples/cartpole.yaml", "--set=actor.replicas=1"]).contains("did you mean actors"));
+    assert!(why(&["status", "absent"]).contains("has no RLJob absent"));
+    assert!(why(&["status", "--context=elsewhere"]).contains("elsewhere"));
+    assert!(why(&["suspend", "cartpole"]).contains("is Complete"));
+}

@@ -1,0 +1,20 @@
+//! What users take from a run: its TensorBoard files, its report, its scores and its policy.
+
+mod playing;
+mod records;
+mod report;
+
+use std::path::PathBuf;
+
+use rljob_tests::{cluster::repository, local::Run};
+
+/// A run of a few updates, from which modules in this folder can be imported.
+fn trained(settings: &[&str]) -> Run {
+    let mut run = Run::start(here().join("job.yaml"), settings);
+    run.complete();
+    run
+}
+
+fn here() -> PathBuf {
+    repository().join("tests/tests/results")
+}

@@ -1,0 +1,128 @@
+//! `rljob eval` and `rljob export`.
+
+use std::{fs, path::Path};
+
+use rljob_tests::{
+    cluster::{run, succeed},
+    local::{Run, python, rljob},
+};
+use serde_json::{Value, json};
+
+use crate::{here, trained};
+
+fn eval(folder: &Path, arguments: &[&str]) -> Result<Value, String> {
+    run(rljob().arg("eval").arg(folder).arg("--json").args(arguments), "")
+        .map(|json| serde_json::from_str(&json).unwrap())
+}
+
+/// Its frames, and whether the first differs from the last.
+fn watch(video: &Path) -> Value {
+    let script = "import sys, imageio_ffmpeg; _, *frames = imageio_ffmpeg.read_frames(sys.argv[1]); \
+                  print([len(frames), int(frames[0] != frames[-1])])";
+    serde_json::from_str(&succeed(python().args(["-c", script]).arg(video))).unwrap()
+}
+
+#[test]
+fn pytorch_and_onnxruntime_choose_the_trainers_actions() {
+    let scratch = tempfile::tempdir().unwrap();
+    let encoder = scratch.path().join("encoder.pt");
+    succeed(
+        python()
+            .current_dir(here())
+            .args(["-c", "import sys, witness; witness.save_encoder(sys.argv[1])"])
+            .arg(&encoder),
+    );
+    let cases = [
+        ("vector", json!({"memory": "lstm", "valueNetwork": "separate"})),
+        ("mixed", json!({"memory": "gru", "hidden": [32]})),
+        ("image", json!({"encoder": "impalaResnet", "activation": "tanh"})),
+        ("own", json!({"encoderFile": encoder, "valueNetwork": "separate"})),
+    ];
+    let runs = cases.map(|(kind, model)| {
+        let environment = format!("environment={{factory: 'witness:Witness', kwargs: {{kind: {kind}}}}}");
+        let run = trained(&[&environment, &format!("model={model}"), "training.normalizeObservations=true"]);
+        succeed(
+            rljob().arg("eval").arg(run.folder()).arg("--episodes=11").env("TESTIMONY", run.folder().join("testimony")),
+        );
+        succeed(rljob().arg("export").arg(run.folder()));
+        run
+    });
+    succeed(python().arg(here().join("replay.py")).args(runs.iter().map(Run::folder)));
+}
+
+#[test]
+fn a_solved_task_scores_well_in_eval_and_in_gymnasium_and_is_filmed() {
+    let mut run = Run::start("examples/cartpole.yaml", &["algorithm={ppo: {}}", "training.deterministic=true"]);
+    let (summary, folder) = (run.complete(), run.folder());
+    let score = eval(&folder, &["--episodes=13", "--video"]).unwrap();
+    assert!(score["meanReturn"].as_f64() > Some(400.) && score["episodes"] == 13, "{score}");
+    assert_eq!(score["updates"], summary["updates"]);
+    let film = watch(&folder.join("episode.mp4"));
+    assert!((200..=501).contains(&film[0].as_u64().unwrap()) && film[1] == 1, "{film}");
+
+    succeed(rljob().arg("export").arg(&run.checkpoints()[0]).arg("--sample"));
+    let script = "import sys, gymnasium, rljob, torch\n\
+                  torch.manual_seed(0); policy, env = rljob.load_policy(sys.argv[1]), gymnasium.make('CartPole-v1')\n\
+                  (seen, _), total, over = env.reset(seed=0), 0, False\n\
+                  assert len({int(policy.act(seen)) for _ in range(200)}) == 2\n\
+                  while not over: seen, _, *ends, _ = env.step(policy.act(seen)); total, over = total + 1, any(ends)\n\
+                  assert total > 100, total";
+    succeed(python().args(["-c", script]).arg(folder.join("export")));
+}
+
+#[test]
+fn the_spread_follows_from_the_returns_and_the_returns_from_the_seed() {
+    let run = trained(&[]);
+    let play = |seed: &str| eval(&run.folder(), &["--sample", "--episodes=30", seed]).unwrap();
+    let score = play("--seed=1");
+    assert!(score == play("--seed=1") && score["returns"] != play("--seed=2")["returns"]);
+    let script = "import json, statistics as s, sys; score = json.loads(sys.argv[1]); all = score['returns']\n\
+                  for key, of in dict(mean=s.mean, std=s.pstdev, min=min, max=max).items():\n    \
+                  assert len(set(all)) > 5 and abs(score[key + 'Return'] - of(all)) < 1e-9, key";
+    succeed(python().args(["-c", script, &score.to_string()]));
+}
+
+#[test]
+fn each_provider_is_filmed_to_the_end_of_its_episode() {
+    let cases = [
+        ("{provider: pettingzoo, id: mpe2.simple_spread_v4, kwargs: {max_cycles: 7}}", "a.mp4", 8),
+        ("{provider: envpool, id: CartPole-v1, kwargs: {max_episode_steps: 5}}", "a.mp4", 6),
+        ("{id: HalfCheetah-v5, kwargs: {max_episode_steps: 4, width: 65, height: 49}}", "a.gif", 5),
+    ];
+    for (environment, name, frames) in cases {
+        let run = trained(&[&format!("environment={environment}"), "training.batchSize=48", "stop.envSteps=48"]);
+        let video = run.folder().join(name);
+        eval(&run.folder(), &["--episodes=1", "--video", video.to_str().unwrap()]).unwrap();
+        assert_eq!(watch(&video), json!([frames, 1]), "{environment}");
+    }
+}
+
+#[test]
+fn what_cannot_be_played_says_why_and_harms_nothing() {
+    let run = trained(&["environment={factory: 'witness:Witness', kwargs: {kind: image}}"]);
+    let (folder, why) = (run.folder(), |folder: &Path, arguments: &[&str]| eval(folder, arguments).unwrap_err());
+    fs::write(folder.join("episode.mp4"), "an earlier one").unwrap();
+    assert!(why(&folder, &["--video"]).contains("--video needs an environment that renders"));
+    assert_eq!(fs::read_to_string(folder.join("episode.mp4")).unwrap(), "an earlier one");
+    assert!(why(&folder, &["--video=a.avi"]).contains("must end in .mp4 or .gif"));
+    assert!(why(&folder, &["--max-steps=5"]).contains("has not ended after 5 steps"));
+    assert!(why(&folder, &["--python=absent"]).contains("cannot run absent"));
+    assert!(why(&folder.join("logs"), &[]).contains("there is no checkpoint in"));
+
+    fs::remove_file(folder.join("plan.json")).unwrap();
+    assert!(why(&folder, &[]).contains("the module witness is missing"));
+    eval(&folder, &["--max-steps=6", "--files", here().to_str().unwrap()]).unwrap();
+    fs::write(run.checkpoints()[0].join("weights.safetensors"), "").unwrap();
+    assert!(why(&folder, &[]).contains("is damaged"));
+}
+
+#[test]
+fn best_takes_the_checkpoint_with_the_highest_return() {
+    let mut run = trained(&["environment={id: CartPole-v1, provider: gymnasium}"]);
+    let first = run.summary();
+    let shorter = "environment={id: CartPole-v1, provider: gymnasium, kwargs: {max_episode_steps: 2}}";
+    let second = run.resume(&[shorter, "stop.envSteps=640"]).complete();
+    assert_eq!(eval(&run.folder(), &["--best"]).unwrap()["updates"], first["updates"]);
+    let newest = eval(&run.folder(), &[]).unwrap();
+    assert!(newest["updates"] == second["updates"] && newest["meanReturn"] == 2., "{newest}");
+}

@@ -1,0 +1,88 @@
+//! `rljob report`, as Chromium shows it.
+
+use std::{fs, path::Path};
+
+use rljob_tests::{
+    cluster::{repository, run, succeed},
+    local::{python, rljob},
+    sandbox::Sandbox,
+};
+use serde_json::{Value, json};
+
+use crate::trained;
+
+const HOSTILE: &str = "<img src=x onerror=alert(1)>&amp;\"'<script>alert(2)<";
+
+/// Runs in a page that frames the report.
+const PROBE: &str = r#"<iframe src=report.html width=1200 height=900 onload="
+    const page = this.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
+    const drawn = (svg) => [...svg.querySelectorAll('path')].filter((it) => it.getBBox().width > 20).length;
+    document.body.textContent = encodeURIComponent(JSON.stringify({
+        text: page.body.textContent,
+        foreign: all('script, img, link, iframe, [src], [href], [onerror]').length,
+        curves: Object.fromEntries(all('svg').map((svg) => [svg.ariaLabel, drawn(svg)])),
+        bars: all('.bar').filter((it) => it.offsetWidth > 0).length,
+        overflows: page.documentElement.scrollWidth > 1200,
+    }))"></iframe>"#;
+
+fn chromium(sandbox: &Sandbox, page: &Path, action: &str) -> String {
+    let profile = tempfile::tempdir().unwrap();
+    let mut command = sandbox.command("chromium");
+    command.args(["--headless", "--disable-gpu", "--no-sandbox", "--no-first-run", "--disable-background-networking"]);
+    command.args(["--allow-file-access-from-files", "--window-size=1200,1700", action]);
+    succeed(command.arg(format!("--user-data-dir={}", profile.path().display())).arg(page))
+}
+
+#[test]
+fn two_runs_are_compared_and_users_text_stays_text() {
+    let Some(sandbox) = Sandbox::new(&["chromium"]) else { return };
+    let kwargs = format!("evaluation.kwargs={}", json!({"sutton_barto_reward": format!("</pre>{HOSTILE}")}));
+    let mut first = trained(&["environment.provider=gymnasium", &kwargs]);
+    first.resume(&["environment.provider=gymnasium", &kwargs, "stop.envSteps=960"]).complete();
+    let mut second = trained(&[]);
+    second.resume(&["stop.envSteps=640"]).complete();
+    let (folder, other, mut summary) = (first.folder(), first.folder().with_file_name(HOSTILE), second.summary());
+    fs::rename(second.folder(), &other).unwrap();
+    summary["message"] = json!(format!("</p>{HOSTILE}"));
+    fs::write(other.join("summary.json"), summary.to_string()).unwrap();
+    succeed(rljob().arg("report").args([&folder, &other]));
+    assert!(!other.join("report.html").exists());
+
+    fs::write(folder.join("probe.html"), PROBE).unwrap();
+    let dump = chromium(&sandbox, &folder.join("probe.html"), "--dump-dom");
+    let script =
+        "import re, sys, urllib.parse; print(urllib.parse.unquote(re.search('<body>(.*)</body>', sys.argv[1])[1]))";
+    let page: Value = serde_json::from_str(&succeed(python().args(["-c", script, &dump]))).unwrap();
+    assert!(page["foreign"] == 0 && page["overflows"] == false && page["bars"].as_u64() >= Some(4), "{page}");
+    assert_eq!(page["curves"]["Mean return (dashed: the greedy policy) against environment steps"], 3, "{page}");
+    let text = page["text"].as_str().unwrap();
+    let wanted = [
+        &format!("</p>{HOSTILE}"),
+        &other.display().to_string(),
+        "</pre><img",
+        "envSteps: 960",
+        "Throughput",
+        "Actors",
+        "Restarts",
+    ];
+    wanted.iter().for_each(|words| assert!(text.contains(words), "{words} is not in {text}"));
+
+    let screenshot = repository().join("target/report.png");
+    chromium(&sandbox, &folder.join("report.html"), &format!("--screenshot={}", screenshot.display()));
+    let script = "import sys; from PIL import Image; seen = {it for _, it in Image.open(sys.argv[1]).convert('RGB').getcolors(1 << 24)}; \
+                  assert {(0x2f, 0x77, 0xd0), (0xe5, 0x80, 0x1a)} <= seen";
+    succeed(python().args(["-c", script]).arg(screenshot));
+}
+
+#[test]
+fn a_damaged_or_unfinished_run_is_reported_as_far_as_it_goes() {
+    let brief = trained(&[]);
+    let (folder, metrics) = (brief.folder(), brief.folder().join("metrics.jsonl"));
+    fs::write(&metrics, format!("not JSON\n{}{{\"envSteps\": 9", fs::read_to_string(&metrics).unwrap())).unwrap();
+    ["summary.json", "manifest.yaml"].iter().for_each(|name| fs::remove_file(folder.join(name)).unwrap());
+    let output = rljob().arg("report").arg(&folder).output().unwrap();
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("cannot be read: 2"));
+    let page = fs::read_to_string(folder.join("report.html")).unwrap();
+    assert!(page.contains("Unfinished") && page.contains(">320<") && page.contains("unrollLength: 8"), "{page}");
+    assert!(run(rljob().arg("report").arg(folder.join("logs")), "").unwrap_err().contains("has no metrics.jsonl"));
+}

@@ -1,0 +1,65 @@
+"""Environments of random observations, which write down what they showed and the action that they then got."""
+
+import os
+import pickle
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+SPACES = {
+    "vector": (
+        Box(100, 140, (5,)),
+        Tuple([Box(np.float32([-1, 10]), np.float32([1, 30])), Box(0, 9, (2, 2), np.int32)]),
+    ),
+    "mixed": (
+        Dict(
+            action_mask=MultiBinary(4 + 5 + 2),
+            frames=Box(0, 255, (2, 40, 36, 3), np.uint8),
+            parts=Tuple([Discrete(3), MultiDiscrete([2, 4]), MultiBinary(3), Box(0, 999, (2,), np.uint16)]),
+            series=Box(-3, 3, (37, 2), np.float64),
+        ),
+        Dict(a=Discrete(4), b=MultiDiscrete([2, 3]), c=Box(-2, 2, (1,)), d=MultiBinary(2)),
+    ),
+    "image": (Box(0, 255, (3, 9, 14), np.uint8), Tuple([Discrete(6), Box(-1, 1, (2,))])),
+    "own": (Dict(z=Box(-5, 9, (4,)), y=Discrete(3)), Tuple([Discrete(4), Box(-1, 1, (2,))])),
+}
+
+
+class Witness(gymnasium.Env):
+    def __init__(self, kind):
+        self.observation_space, self.action_space = SPACES[kind]
+        self.episodes = []
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.episodes.append([])
+        self.shown = self.observation_space.sample()
+        return self.shown, {}
+
+    def step(self, action):
+        self.episodes[-1].append((self.shown, action))
+        self.shown, over = self.observation_space.sample(), len(self.episodes[-1]) == 6
+        if over and (testimony := os.environ.get("TESTIMONY")):
+            with open(testimony, "ab", buffering=0) as file:
+                file.write(pickle.dumps(self.episodes[-1]))
+        return self.shown, float(gymnasium.spaces.flatten(self.action_space, action)[0]), over, False, {}
+
+
+def save_encoder(path):
+    import rljob
+    import torch
+    from torch import nn
+
+    class Encoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.table = nn.BatchNorm1d(4), nn.Embedding(3, 4).requires_grad_(False)
+            self.mix = nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.1), nn.Tanh())
+
+        def forward(self, observation):
+            return self.mix(torch.cat([self.norm(observation["z"]), self.table(observation["y"])], 1))
+
+    torch.manual_seed(0)
+    rljob.save_encoder(Encoder(), SPACES["own"][0], path)

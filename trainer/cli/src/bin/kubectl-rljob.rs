@@ -1,0 +1,5 @@
+//! kubectl finds its plugins by name, on `PATH`.
+
+fn main() -> std::process::ExitCode {
+    rljob_cli::main("kubectl rljob")
+}

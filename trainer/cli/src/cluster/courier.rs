@@ -1,0 +1,136 @@
+//! A short-lived pod that reads a job's storage for `rljob fetch`. It has the learners' access to the storage, so the
+//! user needs none, and no learner has to be running.
+
+use std::{
+    io::Read,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use rljob_crds::pods::{self, CONTAINER, template};
+use serde_json::{Map, Value, json};
+
+use super::{Kubectl, job::Job, kubectl::explain};
+use crate::text::complain;
+
+/// The pod ends by itself after this, should `rljob` be killed.
+const LIFETIME_SECONDS: u32 = 3600;
+const START_PATIENCE: Duration = Duration::from_secs(300);
+/// Of the learners' template, what a way to reach storage may need. The rest, such as GPUs, is left out.
+const POD_FIELDS: [&str; 7] =
+    ["serviceAccountName", "securityContext", "tolerations", "imagePullSecrets", "volumes", "hostAliases", "dnsConfig"];
+const CONTAINER_FIELDS: [&str; 6] = ["image", "imagePullPolicy", "env", "envFrom", "volumeMounts", "securityContext"];
+
+pub struct Courier<'a> {
+    kubectl: &'a Kubectl,
+    pod: String,
+}
+
+impl<'a> Courier<'a> {
+    /// `node` is one that has the job's volume attached now.
+    pub fn send(kubectl: &'a Kubectl, job: &Job, image: Option<&str>, node: Option<&str>) -> Result<Self> {
+        let pod = manifest(job, image, node)?.to_string();
+        let created = kubectl.run_with(&["create", "--filename=-", "--output=name"], pod.as_bytes());
+        let created = created.context("cannot start the pod that reads the storage")?;
+        let courier = Self { kubectl, pod: String::from_utf8_lossy(&created).trim().into() };
+        courier.await_start()?;
+        Ok(courier)
+    }
+
+    fn await_start(&self) -> Result<()> {
+        let (started, mut told) = (Instant::now(), String::new());
+        loop {
+            let pod: Value = self.kubectl.get(&self.pod)?.with_context(|| format!("{} was deleted", self.pod))?;
+            let (status, container) = (&pod["status"], &pod["status"]["containerStatuses"][0]["state"]);
+            if container["running"].is_object() {
+                return Ok(());
+            }
+            let conditions = status["conditions"].as_array().into_iter().flatten();
+            let unplaced = conditions.filter(|it| it["type"] == "PodScheduled");
+            let mut holds = [&container["waiting"], &container["terminated"], status].into_iter().chain(unplaced);
+            let hold = holds.find_map(|hold| hold["message"].as_str()).unwrap_or_default();
+            let reason = container["waiting"]["reason"].as_str().unwrap_or_default();
+            let is_hopeless = reason.contains("Err") || reason.contains("BackOff") || status["phase"] == "Failed";
+            if is_hopeless || started.elapsed() > START_PATIENCE {
+                bail!("{} does not start: {reason} {hold}", self.pod);
+            }
+            if !hold.is_empty() && hold != told {
+                complain(format_args!("waiting for {}: {hold}", self.pod));
+                told = hold.into();
+            }
+            thread::sleep(Duration::from_millis(300));
+        }
+    }
+
+    /// Hands `read` the tar archive of a folder or URI.
+    pub fn archive(&self, location: &str, read: impl FnOnce(&mut dyn Read) -> Result<()>) -> Result<()> {
+        let exec = ["exec", &self.pod, "--container", CONTAINER, "--", "rljob-trainer", "archive", location];
+        let mut kubectl = self.kubectl.spawn(&exec)?;
+        let mut archive = kubectl.stdout.take().context("standard output is piped")?;
+        let (unpacked, output) = thread::scope(|scope| {
+            let output = scope.spawn(|| kubectl.wait_with_output());
+            let unpacked = read(&mut archive).and_then(|()| Ok(std::io::copy(&mut archive, &mut std::io::sink())?));
+            drop(archive);
+            (unpacked, output.join().expect("waiting does not panic"))
+        });
+        let output = output?;
+        let complaint = explain(&String::from_utf8_lossy(&output.stderr));
+        ensure!(
+            !complaint.contains("unrecognized subcommand"),
+            "the job's image is too old; name a later one with --image"
+        );
+        // When the reader gives up, kubectl dies of a broken pipe and says nothing.
+        ensure!(output.status.success() || (unpacked.is_err() && complaint.is_empty()), complaint);
+        unpacked.map(drop)
+    }
+}
+
+impl Drop for Courier<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.kubectl.run(&["delete", &self.pod, "--wait=false", "--ignore-not-found"]) {
+            complain(format_args!("warning: {} is left, and ends within an hour: {error:#}", self.pod));
+        }
+    }
+}
+
+fn manifest(job: &Job, image: Option<&str>, node: Option<&str>) -> Result<Value> {
+    let images = &job.status.pinned.as_ref().context("the job has not started")?.images;
+    let mut pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"generateName": format!("{}-fetch-", job.name), "ownerReferences": [pods::owner(&job.name, &job.uid)]},
+        "spec": {
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": false,
+            "terminationGracePeriodSeconds": 0,
+            "activeDeadlineSeconds": LIFETIME_SECONDS,
+            "securityContext": pods::restricted_pod(),
+            "imagePullSecrets": images.pull_secrets.iter().map(|name| json!({"name": name})).collect::<Value>(),
+            "containers": [{
+                "name": CONTAINER,
+                "image": images.cpu,
+                "imagePullPolicy": images.pull_policy,
+                "command": ["sleep", LIFETIME_SECONDS.to_string()],
+                "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
+            }],
+        },
+    });
+    pods::attach_storage(&mut pod["spec"], &job.settings().storage);
+    if let Some(node) = node {
+        pod["spec"]["nodeName"] = json!(node);
+    }
+
+    let theirs = job.typed.spec.learners.template.clone().unwrap_or_default();
+    let pick = |from: &Value, fields: &[&str]| fields.iter().map(|&it| (it, from[it].clone())).collect::<Value>();
+    let (trainer, whole) = (template::trainer(&theirs), json!(theirs));
+    let (mut spec, mut container) = (pick(&whole["spec"], &POD_FIELDS), pick(trainer, &CONTAINER_FIELDS));
+    // A quota may insist on limits.
+    container["resources"] = json!({"limits": pick(&trainer["resources"]["limits"], &["cpu", "memory"])});
+    container["resources"]["limits"].as_object_mut().into_iter().for_each(|it| it.retain(|_, limit| !limit.is_null()));
+    container["name"] = json!(CONTAINER);
+    image.into_iter().for_each(|image| container["image"] = json!(image));
+    spec["containers"] = json!([container]);
+    let template = Map::from_iter([("metadata".into(), whole["metadata"].clone()), ("spec".into(), spec)]);
+    template::merge(&pod, &template).map_err(|problem| anyhow::anyhow!("spec.learners.template: {problem}"))
+}

@@ -1,0 +1,170 @@
+//! `rljob status`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use indicatif::HumanCount;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use rljob_crds::{Plan, RLJobStatus, outcome::Progress, pods::Role, settings::Location, status::Phase, worker::Limits};
+
+use super::{
+    Kubectl,
+    job::{self, Job, Worker},
+    kubectl::Format,
+};
+use crate::{
+    advice,
+    summary::verdict,
+    text::{columns, decimal, duration, emit, say},
+};
+
+const EVENTS: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Status {
+    /// The job. Left out, all are listed
+    #[arg(value_parser = job::parse_name)]
+    name: Option<String>,
+    /// List the jobs of every namespace
+    #[arg(short = 'A', long, conflicts_with = "name")]
+    all_namespaces: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Status {
+    pub fn run(self, kubectl: &Kubectl) -> Result<ExitCode> {
+        match (&self.name, self.format.argument()) {
+            (Some(name), None) => describe(kubectl, &Job::get(kubectl, name)?),
+            (name, format) => {
+                let object = name.as_deref().map_or(job::KIND.into(), job::object);
+                let everywhere = self.all_namespaces.then_some("--all-namespaces");
+                let arguments: Vec<_> =
+                    ["get", &object].into_iter().chain(everywhere).chain(format.as_deref()).collect();
+                emit(&kubectl.run(&arguments)?)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// What cannot be read is said in its place, and the rest is still shown.
+fn describe(kubectl: &Kubectl, job: &Job) {
+    let (reason, message) = verdict(&job.status);
+    say(format_args!("{} is {:?} ({reason}): {message}", job.name, job.status.phase));
+    troubles(&job.status).for_each(say);
+    let rows: Vec<_> = facts(job).into_iter().map(|(what, fact)| vec![what.into(), fact]).collect();
+    say(format_args!("\n{}\n", columns(&rows)));
+
+    let learners = job.workers(kubectl, Some(Role::Learner));
+    say(columns(&ranks(job, learners.as_deref().unwrap_or_default())));
+    if let Err(error) = learners {
+        say(format_args!("The pods could not be read: {error:#}"));
+    }
+    match kubectl.list("events", &format!("--field-selector=involvedObject.uid={}", job.uid)) {
+        Ok(events) if events.is_empty() => say("\nThere are no recent events."),
+        Ok(events) => say(format_args!("\n{}", columns(&recent(events)))),
+        Err(error) => say(format_args!("\nThe events could not be read: {error:#}")),
+    }
+}
+
+/// The conditions that need a look, beyond the one that explains the phase.
+pub fn troubles(status: &RLJobStatus) -> impl Iterator<Item = String> {
+    let (_, said) = verdict(status);
+    let is_live = matches!(status.phase, Phase::Pending | Phase::Running);
+    let bad = [("Stalled", "True"), ("WorkersReady", "False"), ("Checkpointed", "False"), ("Suspended", "Unknown")];
+    let found = status.conditions.iter().filter(move |condition| {
+        let (kind, value) = (condition.type_.as_str(), condition.status.as_str());
+        (is_live || kind == "Checkpointed") && bad.contains(&(kind, value)) && condition.message != said
+    });
+    found.map(|condition| format!("{}: {}", condition.reason, condition.message))
+}
+
+fn facts(Job { status, typed, .. }: &Job) -> Vec<(&'static str, String)> {
+    let (limits, mut facts) = (typed.spec.limits(0), Vec::new());
+    if let Some(progress) = &status.progress {
+        let Progress { env_steps, updates, seconds, policy_lag, .. } = *progress;
+        let share = |limit: u64| format!(" of {} ({:.0}%)", HumanCount(limit), 100. * env_steps as f64 / limit as f64);
+        let share = limits.env_steps.map(share).unwrap_or_default();
+        let (steps, updates, time) = (HumanCount(env_steps), HumanCount(updates), duration(seconds));
+        facts.push(("Progress", format!("{steps}{share} steps and {updates} updates in {time}")));
+        let goal = limits.mean_return.map(|goal| format!(", and the goal is {goal}")).unwrap_or_default();
+        let greedy = progress.evaluation.map(|it| format!(" (greedy {})", decimal(it.mean_return))).unwrap_or_default();
+        facts.extend(progress.mean_return.map(|mean| ("Return", format!("{}{greedy}{goal}", decimal(mean)))));
+        let rate = HumanCount(progress.steps_per_second as u64);
+        facts.push(("Speed", format!("{rate} steps/s, at a policy lag of {policy_lag:.1}")));
+        facts.extend((status.phase == Phase::Running).then(|| ("Time left", time_left(progress, &limits))));
+        facts.extend(advice::on_bottleneck(progress).map(|advice| ("Bottleneck", advice)));
+    }
+    for (role, workers) in [("Learners", &status.learners), ("Actors", &status.actors)] {
+        let failed = workers.last_failure.as_ref().map(|last| format!("; {} failed, last: {last}", workers.failures));
+        facts.push((role, format!("{} of {} ready{}", workers.ready, workers.desired, failed.unwrap_or_default())));
+    }
+    facts.extend(status.checkpoint.iter().filter_map(|saving| Some(("Checkpoint", saving.latest.clone()?))));
+    facts
+}
+
+fn time_left(progress: &Progress, limits: &Limits) -> String {
+    let by_steps = limits.env_steps.filter(|_| progress.steps_per_second > 0.);
+    let by_steps = by_steps.map(|limit| limit.saturating_sub(progress.env_steps) as f64 / progress.steps_per_second);
+    let by_time = limits.seconds.map(|limit| limit - progress.seconds);
+    let ends = [(by_steps, "stop.envSteps"), (by_time, "stop.seconds")];
+    let first = ends.into_iter().filter_map(|(left, limit)| Some((left?, limit))).min_by(|a, b| a.0.total_cmp(&b.0));
+    match (first, limits.mean_return) {
+        (Some((left, limit)), None) => format!("about {}, until {limit}", duration(left)),
+        (Some((left, limit)), Some(_)) => format!("at most about {}, until {limit}", duration(left)),
+        (None, _) if limits.env_steps.is_some() => "unknown while it makes no progress".into(),
+        (None, _) => "unknown, since only stop.meanReturn ends it".into(),
+    }
+}
+
+fn ranks(job: &Job, learners: &[Worker]) -> Vec<Vec<String>> {
+    let plan = Plan::new(&job.settings());
+    let inference = match plan.settings.inference_devices(Location::Learner) {
+        devices if devices.is_empty() => "on actors".into(),
+        devices => devices.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
+    };
+    let rows = plan.ranks.iter().map(|rank| {
+        let pod = learners.iter().rfind(|learner| learner.index == rank.learner);
+        let place = pod.map_or(["-"; 3], |pod| [&pod.name, pod.phase(), pod.node().unwrap_or("-")]).map(String::from);
+        let share = match job.typed.spec.has_own_trainer() {
+            true => ["-".into(), "-".into()],
+            false => [rank.batch_size.to_string(), inference.clone()],
+        };
+        [&[rank.rank.to_string(), rank.device.to_string()][..], &share, &place].concat()
+    });
+    let heading = ["RANK", "DEVICE", "STEPS", "INFERENCE", "POD", "STATE", "NODE"];
+    [heading.map(String::from).into()].into_iter().chain(rows).collect()
+}
+
+fn recent(mut events: Vec<Event>) -> Vec<Vec<String>> {
+    let time = |event: &Event| {
+        let latest = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
+        latest.or(event.event_time.as_ref()).map(|it| it.0).or(event.last_timestamp.as_ref().map(|it| it.0))
+    };
+    events.sort_by_key(time);
+    let row = |event: Event| {
+        let age = time(&event).map(|time| duration(Timestamp::now().duration_since(time).as_secs_f64()));
+        [age, event.type_, event.reason, event.message].map(Option::unwrap_or_default).into()
+    };
+    let latest = events.split_off(events.len().saturating_sub(EVENTS)).into_iter().map(row);
+    [["AGE", "TYPE", "REASON", "MESSAGE"].map(String::from).into()].into_iter().chain(latest).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_left_is_that_of_the_first_limit() {
+        let left = |steps_per_second, env_steps, seconds, mean_return| {
+            let progress = Progress { env_steps: 1000, seconds: 100., steps_per_second, ..Progress::default() };
+            time_left(&progress, &Limits { env_steps, seconds, mean_return, ..Limits::default() })
+        };
+        assert_eq!(left(10., Some(7000), Some(9000.), None), "about 10 min, until stop.envSteps");
+        assert_eq!(left(10., Some(7000), Some(130.), Some(1.)), "at most about 30 s, until stop.seconds");
+        assert_eq!(left(0., Some(7000), None, None), "unknown while it makes no progress");
+        assert_eq!(left(10., None, None, Some(1.)), "unknown, since only stop.meanReturn ends it");
+    }
+}

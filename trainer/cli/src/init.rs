@@ -1,0 +1,107 @@
+//! `rljob init`: a first manifest, whose comments lead to the settings that are most often changed.
+
+use std::{
+    fs::{self, File},
+    io::{ErrorKind, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, anyhow};
+use clap::builder::PossibleValuesParser;
+use rljob_crds::{RLJob, Settings, crd, defaults::ALGORITHMS, manifest, spec::MAX_NAME_LENGTH};
+use serde_json::json;
+
+use crate::text::{emit, say};
+
+const SCHEMA: &str = "rljob.schema.json";
+/// The returns that count as solving a task, which its defaults reach.
+const GOALS: [(&str, f64); 2] = [("CartPole-v1", 475.), ("Acrobot-v1", -100.)];
+
+#[derive(clap::Args)]
+pub struct Init {
+    /// An id such as CartPole-v1, ALE/Pong-v5 or my_module:MyEnv-v0
+    #[arg(default_value = "CartPole-v1")]
+    environment: String,
+    /// impala is the fastest, and ppo needs the fewest steps
+    #[arg(short, long, default_value = ALGORITHMS[0].algorithm,
+        value_parser = PossibleValuesParser::new(ALGORITHMS.map(|it| it.algorithm)))]
+    algorithm: String,
+    /// What implements the environment [default: native if it is built in, and otherwise gymnasium]
+    #[arg(long, value_parser = ["native", "gymnasium", "envpool", "pettingzoo"])]
+    provider: Option<String>,
+    /// The job's name [default: from the environment]
+    #[arg(long)]
+    name: Option<String>,
+    /// Write this new file, with the JSON Schema beside it, in place of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Init {
+    pub fn run(self) -> Result<()> {
+        let text = self.text()?;
+        let Some(path) = self.output.as_ref().filter(|path| *path != "-") else { return emit(text.as_bytes()) };
+        let mut file = File::create_new(path).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => anyhow!("{} exists; name another file, or delete it", path.display()),
+            _ => anyhow!("cannot write {}: {error}", path.display()),
+        })?;
+        write!(file, "# yaml-language-server: $schema={SCHEMA}\n{text}")?;
+        let schema = path.with_file_name(SCHEMA);
+        fs::write(&schema, crd::json_schema()).with_context(|| format!("cannot write {}", schema.display()))?;
+        say(format_args!("Wrote {0}, and {SCHEMA} for your editor. Train with: rljob run {0}", path.display()));
+        Ok(())
+    }
+
+    fn name(&self) -> String {
+        let task = self.environment.rsplit([':', '/', '.']).next().unwrap_or_default();
+        let is_version = |(_, version): &(&str, &str)| version.bytes().all(|byte| byte.is_ascii_digit());
+        let task = task.rsplit_once("-v").or(task.rsplit_once("_v")).filter(is_version).map_or(task, |it| it.0);
+        let name = task.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let name: String = name.chars().skip_while(|c| !c.is_ascii_alphabetic()).take(MAX_NAME_LENGTH).collect();
+        let name = Some(name.trim_end_matches('-')).filter(|name| !name.is_empty()).unwrap_or("job");
+        self.name.clone().unwrap_or(name.into())
+    }
+
+    /// The job with nothing but defaults.
+    fn bare(&self) -> Result<RLJob> {
+        let environment = json!({"id": self.environment, "provider": self.provider});
+        let spec = json!({"environment": environment, "algorithm": {&self.algorithm: {}}, "stop": {"envSteps": 1}});
+        let text = manifest::portable(&json!({"metadata": {"name": self.name()}, "spec": spec}));
+        let mut entries = manifest::load(text.as_bytes(), &[]).map_err(|problem| anyhow!("{problem}"))?;
+        entries.remove(0).job.map_err(|problems| anyhow!("{problems}"))
+    }
+
+    fn text(&self) -> Result<String> {
+        let Settings { training, actors, environment, .. } = Settings::resolve(&self.bare()?.spec);
+        let scalar = |text: &str| manifest::yaml(&json!(text)).trim_end().to_owned();
+        let is_atari = self.environment.starts_with("ALE/") || self.environment.contains("NoFrameskip");
+        let provider = self.provider.iter().map(|provider| format!("    provider: {provider}\n")).collect::<String>();
+        let kwargs = match environment.python {
+            Some(_) => "    # kwargs: {}  # passed to the environment's constructor\n",
+            None => "",
+        };
+        let goal = match GOALS.iter().find(|(id, _)| *id == self.environment) {
+            Some((_, goal)) => format!("meanReturn: {goal}"),
+            None => "# meanReturn: 100".into(),
+        };
+        let clip = match is_atari {
+            true => "    rewardClip: 1  # as usual for Atari; returns are still the game's score\n",
+            false => "",
+        };
+        Ok(format!(
+            include_str!("init.template"),
+            name = scalar(&self.name()),
+            id = scalar(&self.environment),
+            provider = provider,
+            kwargs = kwargs,
+            algorithm = self.algorithm,
+            steps = if is_atari || environment.python.is_none() { 10_000_000 } else { 1_000_000 },
+            goal = goal,
+            unroll = training.unroll_length,
+            batch = training.batch_size,
+            rate = training.learning_rate.start,
+            clip = clip,
+            environments = actors.envs_per_actor,
+        ))
+    }
+}

@@ -1,0 +1,123 @@
+//! What a report takes from a run folder.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+use rljob_crds::manifest;
+use rljob_records::{Line, METRICS};
+use serde_json::Value;
+
+use crate::layout;
+
+/// A longer run keeps between half of this and this, evenly spaced.
+const MOST_LINES: usize = 1000;
+const MOST_LINE_BYTES: u64 = 1 << 20;
+
+pub struct Run {
+    pub name: String,
+    pub lines: Vec<Line>,
+    pub unreadable: usize,
+    /// `null` while the run goes on.
+    pub summary: Value,
+    pub settings: Value,
+    pub manifest: Option<String>,
+}
+
+impl Run {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let (path, summary) = (folder.join(METRICS), layout::read_json(folder, layout::SUMMARY));
+        ensure!(
+            path.is_file() || summary.is_object(),
+            "{}: has no {METRICS}; name a folder that `rljob run` or `rljob fetch` wrote",
+            folder.display()
+        );
+        let mut history = History::default();
+        if path.is_file() {
+            history.read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        let settings = layout::read_json(folder, layout::PLAN)["settings"].clone();
+        let resolved = settings.is_object().then(|| manifest::yaml(&settings));
+        Ok(Self {
+            name: folder.display().to_string(),
+            unreadable: history.unreadable,
+            lines: history.finish(),
+            summary,
+            manifest: layout::read(folder, layout::MANIFEST).or(resolved),
+            settings,
+        })
+    }
+}
+
+#[derive(Default)]
+struct History {
+    kept: Vec<Line>,
+    last: Option<Line>,
+    /// One line in two to the power of this is kept.
+    halvings: u32,
+    count: usize,
+    unreadable: usize,
+}
+
+impl History {
+    fn read(&mut self, path: &Path) -> std::io::Result<()> {
+        let (mut file, mut text) = (BufReader::new(File::open(path)?), Vec::new());
+        while file.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut text)? > 0 {
+            match serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)) {
+                Ok(line) => self.add(line),
+                Err(_) => self.unreadable += usize::from(!text.trim_ascii().is_empty()),
+            }
+            text.clear();
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, line: Line) {
+        // A run that went back to a checkpoint has left what came after it behind.
+        let steps = line.progress.env_steps;
+        self.kept.truncate(self.kept.partition_point(|earlier| earlier.progress.env_steps <= steps));
+        self.last = None;
+        if self.count.is_multiple_of(1 << self.halvings) {
+            self.kept.push(line)
+        } else {
+            self.last = Some(line)
+        }
+        self.count += 1;
+        if self.kept.len() > MOST_LINES {
+            self.kept = std::mem::take(&mut self.kept).into_iter().step_by(2).collect();
+            self.halvings += 1;
+        }
+    }
+
+    fn finish(self) -> Vec<Line> {
+        self.kept.into_iter().chain(self.last).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kept(steps: impl IntoIterator<Item = u64>) -> Vec<u64> {
+        let mut history = History::default();
+        for env_steps in steps {
+            let mut line = Line::default();
+            line.progress.env_steps = env_steps;
+            history.add(line);
+        }
+        history.finish().iter().map(|line| line.progress.env_steps).collect()
+    }
+
+    #[test]
+    fn a_long_run_is_thinned_evenly_and_keeps_its_end() {
+        assert_eq!(kept(0..=5003), (0..=5000).step_by(8).chain([5003]).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn what_a_rollback_undid_is_left_out_and_a_pause_is_not() {
+        assert_eq!(kept([1, 2, 2, 5, 6, 3, 4]), [1, 2, 2, 3, 4]);
+    }
+}

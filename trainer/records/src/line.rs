@@ -1,0 +1,76 @@
+//! One moment of a run.
+
+use rljob_crds::outcome::Progress;
+use serde::Deserialize;
+use serde_json::json;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Line {
+    #[serde(flatten)]
+    pub progress: Progress,
+    #[serde(default)]
+    pub actors: u32,
+    /// The algorithm's figures. They are not read back.
+    #[serde(skip)]
+    pub metrics: Vec<(String, f64)>,
+}
+
+impl Line {
+    /// As `metrics.jsonl` holds it, with the end of the line.
+    pub fn to_json(&self) -> String {
+        let mut line = json!(self.progress);
+        line["actors"] = json!(self.actors);
+        for (name, value) in &self.metrics {
+            if line.get(name).is_none() {
+                line[name] = json!(value);
+            }
+        }
+        format!("{line}\n")
+    }
+
+    /// Its finite figures, under the names that CleanRL uses where it has one.
+    pub fn scalars(&self) -> Vec<(String, f64)> {
+        let progress = &self.progress;
+        let counts = [
+            ("charts/env_steps", progress.env_steps),
+            ("charts/frames", progress.frames),
+            ("charts/updates", progress.updates),
+            ("charts/episodes", progress.episodes),
+            ("charts/actors", self.actors.into()),
+            ("faults/skipped_updates", progress.skipped_updates),
+            ("faults/learner_restarts", progress.learner_restarts),
+            ("faults/environment_restarts", progress.environment_restarts),
+        ];
+        let figures = [
+            ("charts/episodic_return", progress.mean_return),
+            ("charts/SPS", Some(progress.steps_per_second)),
+            ("charts/policy_lag", Some(progress.policy_lag)),
+            ("eval/episodic_return", progress.evaluation.map(|score| score.mean_return)),
+        ];
+        let mut scalars: Vec<_> = counts.map(|(name, count)| (name.to_owned(), count as f64)).into();
+        scalars.extend(figures.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        scalars.extend(self.metrics.iter().cloned());
+        scalars.extend(progress.info.iter().map(|(key, mean)| (format!("info/{key}"), *mean)));
+        let (learner, actor) = (progress.learner_time.map(|it| it.named()), progress.actor_time.map(|it| it.named()));
+        for (role, shares) in [("learner", learner), ("actor", actor)] {
+            scalars.extend(shares.into_iter().flatten().map(|(stage, share)| (format!("{role}_time/{stage}"), share)));
+        }
+        scalars.retain(|(_, value)| value.is_finite());
+        scalars
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_stays_json_and_keeps_its_progress_whatever_the_metrics_are() {
+        let metrics = [("updates", -1.0), ("losses/entropy", 0.5), ("losses/value_loss", f64::NAN)];
+        let metrics = metrics.map(|(name, value)| (name.to_owned(), value)).into();
+        let text = Line { progress: Progress { updates: 3, ..Progress::default() }, actors: 1, metrics }.to_json();
+        let line: serde_json::Value = serde_json::from_str(&text).unwrap();
+        assert_eq!(json!([line["updates"], line["losses/entropy"], line["losses/value_loss"]]), json!([3, 0.5, null]));
+        assert_eq!(serde_json::from_str::<Line>(&text).unwrap().progress.updates, 3);
+    }
+}

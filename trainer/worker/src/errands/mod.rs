@@ -1,0 +1,47 @@
+//! What the trainer does with a checkpoint once training is over.
+
+mod evaluate;
+mod export;
+
+use anyhow::{Context, Result};
+use rljob_agent::{Agent, Engine};
+use rljob_checkpoint::{Checkpoint, Found, Shelf};
+use rljob_core::space::Spaces;
+use rljob_crds::{
+    Settings,
+    errand::{Origin, Subject},
+};
+
+pub use self::{evaluate::evaluate, export::export};
+use crate::files;
+
+/// A checkpoint's model, on the CPU.
+struct Trained {
+    agent: Agent,
+    settings: Settings,
+    spaces: Spaces,
+    origin: Origin,
+}
+
+impl Trained {
+    async fn load(subject: &Subject) -> Result<Self> {
+        let shelf = Shelf::open(&subject.location)?;
+        let found = if subject.best { shelf.best().await? } else { shelf.newest().await? };
+        let Found { checkpoint: Checkpoint { state, learnt }, location, damaged } = found.with_context(|| {
+            format!("there is no checkpoint in {}; name a run folder that has one, or a checkpoint", subject.location)
+        })?;
+        damaged.iter().for_each(|damage| eprintln!("warning: {damage}"));
+
+        let settings = serde_json::from_value(state.settings);
+        let settings = settings.with_context(|| format!("{location}: its settings are not those of this release"))?;
+        let mut settings = files::with_encoder_found(settings)?;
+        // What a GPU rounded to bf16, a CPU computes in full.
+        settings.training.precision = rljob_crds::settings::Precision::F32;
+        let mut agent = Agent::blank(&settings, &state.spaces, Engine::new(tch::Device::Cpu))?;
+        agent.load_weights(&learnt.weights).with_context(|| format!("{location} cannot be used"))?;
+        let (environment, counters) = (settings.environment.id.clone(), state.counters);
+        let origin =
+            Origin { checkpoint: location, environment, updates: counters.updates, env_steps: counters.env_steps };
+        Ok(Self { agent, settings, spaces: state.spaces, origin })
+    }
+}
