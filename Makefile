@@ -2,7 +2,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # Most tests wait for other processes, so more run at once than there are cores.
 TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
-.PHONY: run build wheel images test lint generate bench soak fuzz install-check gpu-bundle gpu-check tools clean
+.PHONY: run build wheel install images test lint generate bench soak fuzz install-check gpu-bundle gpu-check tools clean
 
 run: build ## Train CartPole on this machine
 	target/release/rljob run examples/cartpole.yaml
@@ -11,8 +11,13 @@ build: .venv/build.stamp ## Binaries in target/release
 	cargo build --release --locked --workspace
 
 wheel: build ## The wheel, in target/dist
+	rm -f target/dist/*.whl
 	RLJOB_BINARIES=target/release .venv/bin/pip wheel --quiet --disable-pip-version-check \
 		--no-build-isolation --no-deps --wheel-dir target/dist .
+
+install: wheel ## The wheel and its dependencies, into .venv
+	.venv/bin/pip uninstall --quiet --quiet --yes rljob
+	.venv/bin/pip install --quiet --disable-pip-version-check target/dist/rljob-*.whl
 
 images: build tools ## Docker archives in target/images
 	images/build.sh

@@ -16,6 +16,7 @@ pub mod outcome;
 pub mod plan;
 pub mod pods;
 pub mod policy;
+mod progress;
 pub mod reading;
 mod resolve;
 pub mod settings;

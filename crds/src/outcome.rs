@@ -1,160 +1,15 @@
-//! How far a job is, and a worker's last word.
+//! A worker's last word.
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use crate::progress::{ActorTime, LearnerTime, Progress, Saving, Score};
 
 /// The version of [`Outcome`] that this release writes.
 pub const OUTCOME_VERSION: u32 = 1;
 /// Kubernetes keeps this many bytes of a termination message.
 pub const MAX_OUTCOME_BYTES: usize = 4096;
-
-/// How far training is.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Progress {
-    /// Agent steps trained on, each counted once.
-    pub env_steps: u64,
-    /// The frames behind those steps: more of them where an Atari game skips frames, and otherwise as many.
-    #[serde(default)]
-    pub frames: u64,
-    /// Batches trained on.
-    pub updates: u64,
-    /// Agent steps trained on per second: recently while the job runs, and over the whole run at its end.
-    pub steps_per_second: f64,
-    /// The mean return of the last 100 episodes. Absent until one has ended.
-    pub mean_return: Option<f64>,
-    /// The mean, over samples, of the updates between choosing an action and training on it.
-    pub policy_lag: f64,
-    /// The stage that limits speed: actors, transport, inference, training or allReduce.
-    pub bottleneck: Option<String>,
-    /// Seconds since training began.
-    pub seconds: f64,
-    /// Episodes that have ended in the steps trained on.
-    pub episodes: u64,
-    /// Updates in which all ranks skipped a step because its loss or gradient was not finite.
-    pub skipped_updates: u64,
-    /// How often learners have been started again, for any reason.
-    #[serde(default)]
-    pub learner_restarts: u64,
-    /// How often a Python environment has failed and been restarted.
-    #[serde(default)]
-    pub environment_restarts: u64,
-    /// The cause of the latest of those restarts. The actor's log has the traceback.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_environment_error: Option<String>,
-    /// The recent mean of each of environment.infoKeys that the environment has given.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub info: BTreeMap<String, f64>,
-    /// The latest evaluation of the greedy policy.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub evaluation: Option<Score>,
-    /// The bytes a second that the ranks all-reduced in their start-up check. Absent with one rank.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub all_reduce_bytes_per_second: Option<u64>,
-    /// The most steps in one backward pass, if the trial update had to lower it for lack of memory.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub micro_batch_size: Option<u32>,
-    /// How the learners' time divides, in shares of 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub learner_time: Option<LearnerTime>,
-    /// How the time of the actors' groups has recently divided, in shares of 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub actor_time: Option<ActorTime>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct LearnerTime {
-    /// Waiting for data.
-    pub waiting: f64,
-    /// Computing updates.
-    pub training: f64,
-    /// In the collective, apart from waiting there for another learner's data.
-    pub all_reduce: f64,
-    /// Choosing actions, which runs beside the other three.
-    pub inference: f64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ActorTime {
-    /// Stepping environments.
-    pub environment: f64,
-    /// Waiting for actions from a learner: the network, and the learner's inference.
-    pub transport: f64,
-    /// Running the actor's own model.
-    pub inference: f64,
-    /// Held back, since the learners want no more data yet.
-    pub idle: f64,
-}
-
-impl LearnerTime {
-    pub fn named(self) -> [(&'static str, f64); 4] {
-        let Self { waiting, training, all_reduce, inference } = self;
-        [("waiting", waiting), ("training", training), ("allReduce", all_reduce), ("inference", inference)]
-    }
-
-    pub fn map(self, f: impl Fn(f64) -> f64) -> Self {
-        let [waiting, training, all_reduce, inference] = self.named().map(|(_, share)| f(share));
-        Self { waiting, training, all_reduce, inference }
-    }
-}
-
-impl ActorTime {
-    pub fn named(self) -> [(&'static str, f64); 4] {
-        let Self { environment, transport, inference, idle } = self;
-        [("environment", environment), ("transport", transport), ("inference", inference), ("idle", idle)]
-    }
-
-    pub fn from_array([environment, transport, inference, idle]: [f64; 4]) -> Self {
-        Self { environment, transport, inference, idle }
-    }
-
-    pub fn map(self, f: impl Fn(f64) -> f64) -> Self {
-        Self::from_array(self.named().map(|(_, share)| f(share)))
-    }
-}
-
-impl Progress {
-    /// Grows with time, even when a job goes back to a checkpoint.
-    pub fn recency(&self) -> (u64, u64) {
-        (self.learner_restarts, self.updates)
-    }
-}
-
-/// How a job's checkpoints are doing.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Saving {
-    /// The folder or URI of the newest checkpoint.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub latest: Option<String>,
-    /// The updates behind that checkpoint.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub updates: Option<u64>,
-    /// Why the last write failed, until one succeeds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-    /// The checkpoint that training last resumed from.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resumed_from: Option<String>,
-    /// What was wrong with the newer ones that it passed over.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub damaged: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Score {
-    /// The mean return of its episodes.
-    pub mean_return: f64,
-    /// How many episodes it played.
-    pub episodes: u64,
-    /// The updates behind the weights that it played.
-    pub updates: u64,
-}
 
 /// What a worker writes as it exits. It exits 0 exactly when `success` is set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -188,6 +43,10 @@ impl Outcome {
     pub const SUSPENDED: &str = "Suspended";
     /// The reason of a job whose worker has used up its retries.
     pub const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
+
+    pub fn deadline_exceeded(seconds: u32) -> Self {
+        Self::failure("DeadlineExceeded", format!("the job ran for the {seconds} s of activeDeadlineSeconds"), false)
+    }
 
     pub fn success(reason: &str, message: impl Into<String>) -> Self {
         Self { success: true, ..Self::failure(reason, message, false) }

@@ -1,5 +1,4 @@
 # Trains your own PyTorch module, with BatchNorm, on two ranks.
-#   pip install ./trainer/python
 #   python examples/own-encoder/save.py
 #   rljob run examples/own-encoder/job.yaml
 apiVersion: rljob.dev/v1alpha1

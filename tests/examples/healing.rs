@@ -12,8 +12,9 @@ use rljob_proto::{
     v1::{GetProgressRequest, control_client::ControlClient},
 };
 use rljob_tests::{
-    cluster::{Cluster, Job, PATIENCE},
+    cluster::{Cluster, Job},
     local::{Run, Signal},
+    wait::PATIENCE,
 };
 use serde_json::json;
 

@@ -116,7 +116,7 @@ fn growth() -> bool {
         let recorded = || {
             namespace.kubectl(&["get", "rljobs", "-o=jsonpath={.items[*].status.actors.starts}"]).matches('1').count()
         };
-        rljob_tests::cluster::eventually("the jobs to settle", || (recorded() == count as usize * 19).then_some(()));
+        rljob_tests::wait::eventually("the jobs to settle", || (recorded() == count as usize * 19).then_some(()));
         let before = writes(&cluster);
         thread::sleep(Duration::from_secs(20));
         let (memory, idle_writes) = (peak_mib(&operator), writes(&cluster) - before);

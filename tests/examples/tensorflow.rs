@@ -3,8 +3,9 @@
 use std::process::Command;
 
 use rljob_tests::{
-    cluster::{Cluster, repository, succeed},
+    cluster::Cluster,
     own_trainer,
+    programs::{repository, succeed},
 };
 
 fn main() {

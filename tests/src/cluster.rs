@@ -19,12 +19,9 @@ mod release;
 
 use std::{
     env,
-    ffi::{OsStr, OsString},
-    io::{self, Write},
+    ffi::OsStr,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
-    thread,
-    time::{Duration, Instant},
+    process::Command,
 };
 
 pub use job::Job;
@@ -33,12 +30,13 @@ pub use namespace::Namespace;
 pub use release::{RELEASE, timeout};
 use tempfile::TempDir;
 
+use crate::{
+    programs::{repository, run, search_path, skip, succeed},
+    wait::eventually,
+};
+
 /// Names the kubeconfig of an existing cluster for the tests with real pods.
 pub const KUBECONFIG_VAR: &str = "RLJOB_TEST_KUBECONFIG";
-/// How long a condition may take. It is generous, because it only bounds a test that is failing.
-pub const PATIENCE: Duration = Duration::from_secs(180);
-/// Only a job that trains on when it should have ended gets this far.
-const LONGEST_TRAINING: Duration = Duration::from_secs(900);
 
 pub struct Cluster {
     kubeconfig: PathBuf,
@@ -154,71 +152,6 @@ impl Cluster {
             keeper.load_images(
                 &["operator", "trainer"].map(|name| repository().join(format!("target/images/{name}.tar"))),
             );
-        }
-    }
-}
-
-/// Says why some tests cannot run, which with `CI=true` is a failure.
-pub fn skip(notice: &str) {
-    assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{notice}");
-    // The test runner would hide what `eprintln!` prints.
-    writeln!(io::stderr(), "\nSKIPPED: {notice} (see docs/testing.md)").expect("standard error is open");
-}
-
-/// Polls until `probe` gives a value.
-#[track_caller]
-pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    while_advancing(what, || probe().ok_or(0))
-}
-
-/// Polls until `probe` gives a value. Until then it gives how far training is, and each advance renews the patience:
-/// how long learning takes depends on the machine and on chance.
-#[track_caller]
-pub fn while_advancing<T>(what: &str, mut probe: impl FnMut() -> Result<T, u64>) -> T {
-    let (started, mut advanced, mut furthest) = (Instant::now(), Instant::now(), 0);
-    loop {
-        match probe() {
-            Ok(value) => return value,
-            Err(steps) if steps > furthest => (advanced, furthest) = (Instant::now(), steps),
-            Err(_) => {}
-        }
-        assert!(advanced.elapsed() < PATIENCE && started.elapsed() < LONGEST_TRAINING, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(200));
-    }
-}
-
-/// The root of the checkout.
-pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are a folder of the repository")
-}
-
-/// `PATH`, led by the programs that `scripts/cluster-tools.sh` installs.
-pub fn search_path() -> OsString {
-    let inherited = env::var_os("PATH").unwrap_or_default();
-    env::join_paths([repository().join(".tools/bin")].into_iter().chain(env::split_paths(&inherited)))
-        .expect("the repository's path has no colon")
-}
-
-/// Gives a command's output, or else its complaint.
-pub fn run(command: &mut Command, input: &str) -> Result<String, String> {
-    let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = started.unwrap_or_else(|error| panic!("could not start {:?}: {error}", command.get_program()));
-    let mut stdin = child.stdin.take().expect("standard input is piped");
-    let output = thread::scope(|scope| {
-        // A program that stops reading early says why in its own output.
-        scope.spawn(move || stdin.write_all(input.as_bytes()));
-        child.wait_with_output().expect("the child can be waited for")
-    });
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
-}
-
-#[track_caller]
-pub fn succeed(command: &mut Command) -> String {
-    match run(command, "") {
-        Ok(output) => output,
-        Err(error) => {
-            panic!("{:?} {:?} failed: {error}", command.get_program(), command.get_args().collect::<Vec<_>>())
         }
     }
 }

@@ -28,8 +28,8 @@ use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{
-    cluster::eventually,
     local::{Process, binary, rljob},
+    wait::eventually,
 };
 
 pub const TOKEN: &str = "a-token-for-tests";

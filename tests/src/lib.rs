@@ -8,8 +8,10 @@ pub mod local;
 pub mod manifests;
 pub mod operator;
 pub mod own_trainer;
+pub mod programs;
 pub mod sandbox;
 pub mod soak;
+pub mod wait;
 
 /// For benchmarks. Of an even number, it is the higher.
 pub fn median(values: &[f64]) -> f64 {

@@ -21,7 +21,10 @@ pub use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::cluster::{eventually, repository, succeed, while_advancing};
+use crate::{
+    programs::{repository, succeed},
+    wait::{eventually, while_advancing},
+};
 
 /// A binary of the build that this test belongs to.
 pub fn binary(name: &str) -> PathBuf {

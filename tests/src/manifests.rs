@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use crate::cluster::repository;
+use crate::programs::repository;
 
 /// A manifest that must be refused, and the comments above it that say how.
 pub struct Bad {

@@ -4,7 +4,10 @@ use std::{fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Job, repository, succeed};
+use crate::{
+    cluster::{Cluster, Job},
+    programs::{repository, succeed},
+};
 
 /// Runs `script` under the Python of `venv` with these arguments before it. Gives the learners' logs.
 pub fn run(cluster: &Cluster, venv: &Path, arguments: &[&str], script: &Path) -> [String; 2] {

@@ -11,8 +11,8 @@ use std::{
 use rustix::process::geteuid;
 
 use crate::{
-    cluster::{repository, run, search_path, skip, succeed},
     local::Process,
+    programs::{repository, run, search_path, skip, succeed},
 };
 
 pub struct Sandbox {

@@ -9,9 +9,9 @@ use std::{
 use rljob_core::seed::{Key, Rng};
 
 use crate::{
-    cluster::eventually,
     local::{Process, Run, Signal, binary, read_checkpoint},
     sandbox::Sandbox,
+    wait::eventually,
 };
 
 const JOB: [&str; 7] = [
@@ -175,7 +175,7 @@ impl Soak {
             newest.is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
         };
         while !is_writing() {
-            assert!(start.elapsed() < crate::cluster::PATIENCE, "no checkpoint is being written");
+            assert!(start.elapsed() < crate::wait::PATIENCE, "no checkpoint is being written");
             thread::yield_now();
         }
         learners.iter().for_each(|learner| _ = learner.try_signal(Signal::KILL));

@@ -4,8 +4,9 @@ use std::sync::LazyLock;
 
 use rljob_crds::defaults;
 use rljob_tests::{
-    cluster::{Cluster, Namespace, eventually},
+    cluster::{Cluster, Namespace},
     manifests,
+    wait::eventually,
 };
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use rljob_tests::cluster::repository;
+use rljob_tests::programs::repository;
 
 #[test]
 fn the_bundle_is_small_and_passes_with_nothing_but_a_python_that_has_torch() {

@@ -4,8 +4,9 @@
 use std::{fs, path::PathBuf, process::Command, sync::LazyLock};
 
 use rljob_tests::{
-    cluster::{eventually, repository},
     local::{Run, rljob},
+    programs::repository,
+    wait::eventually,
 };
 use serde_json::{Value, json};
 

@@ -4,8 +4,8 @@ use std::{fs, path::PathBuf};
 
 use rljob_crds::manifest;
 use rljob_tests::{
-    cluster::{repository, run},
     local::rljob,
+    programs::{repository, run},
 };
 
 /// What a fragment of a spec leaves out.

@@ -3,8 +3,9 @@
 use std::{fs, process::Command};
 
 use rljob_tests::{
-    cluster::{eventually, repository},
     local::{Run, Signal, rljob},
+    programs::repository,
+    wait::eventually,
 };
 use serde_json::Value;
 use tempfile::TempDir;

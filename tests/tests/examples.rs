@@ -3,9 +3,9 @@
 use std::fs;
 
 use rljob_tests::{
-    cluster::{repository, succeed},
     local::{Run, python},
     manifests,
+    programs::{repository, succeed},
 };
 use serde_json::Value;
 

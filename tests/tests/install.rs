@@ -8,9 +8,10 @@ use std::{
 
 use rljob_crds::defaults::ALGORITHMS;
 use rljob_tests::{
-    cluster::{Cluster, repository, run, succeed},
+    cluster::Cluster,
     local::{python, rljob},
     manifests,
+    programs::{repository, run, succeed},
 };
 use serde_json::{Value, json};
 

@@ -1,8 +1,8 @@
 //! `rljob run` with the real trainer.
 
 use rljob_tests::{
-    cluster::eventually,
     local::{Process, Run, Signal, rljob},
+    wait::eventually,
 };
 
 const CARTPOLE: &str = "examples/cartpole.yaml";

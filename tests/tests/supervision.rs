@@ -5,8 +5,9 @@ use std::{fs, os::unix::fs::symlink, process::Command};
 
 use rljob_crds::outcome::{Outcome, Progress};
 use rljob_tests::{
-    cluster::{eventually, repository},
     local::{Run, Signal, binary},
+    programs::repository,
+    wait::eventually,
 };
 use serde_json::json;
 use tempfile::TempDir;

@@ -90,7 +90,7 @@ fn every_service_refuses_another_jobs_token() {
             RendezvousClient::new(other()).set(SetRequest::default()).await.err(),
             ActingClient::new(other()).tell(News::default()).await.err(),
             RendezvousClient::new(other()).get(GetRequest::default()).await.err(),
-            ActingClient::new(other()).get_weights(GetWeightsRequest {}).await.err(),
+            ActingClient::new(other()).get_weights(GetWeightsRequest::default()).await.err(),
             ActingClient::new(other()).session(stream::empty()).await.err(),
         ]
     });
@@ -157,7 +157,7 @@ fn one_learner_serves_a_thousand_actors_in_turn() {
     crew.await_report("them all", |report| report.actors == 1000);
     let before: Vec<_> = actors.iter().map(|actor| actor.steps()).collect();
     let grants = || actors.iter().zip(&before).map(|(actor, before)| (actor.steps() - before) / 128);
-    rljob_tests::cluster::eventually("three grants for each", || (grants().min() >= Some(3)).then_some(()));
+    rljob_tests::wait::eventually("three grants for each", || (grants().min() >= Some(3)).then_some(()));
     let report = crew.await_report("a report", |_| true);
     assert!(report.actors == 1000 && report.progress.unwrap().policy_lag <= 17.);
 }

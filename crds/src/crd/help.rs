@@ -21,7 +21,9 @@ pub fn additions() -> Vec<(String, String)> {
         let caveat = match path {
             "training.batchSize" => ", rounded up to whole unrolls",
             "algorithm.ppo.minibatches" => ", or as many as can be drawn",
-            "actors.envsPerActor" => ", or more for a built-in classic task with policy lag, as `rljob plan` shows",
+            "actors.envsPerActor" => {
+                ", or more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows"
+            }
             "actors.groups" => ", or envsPerActor if that is less",
             _ => "",
         };

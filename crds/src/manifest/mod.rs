@@ -9,13 +9,10 @@ use std::io::Read;
 use kube::Resource;
 use serde_json::{Value, json};
 
-pub use self::{
-    overrides::Override,
-    syntax::{MAX_BYTES, MAX_DEPTH},
-};
+pub use self::overrides::Override;
 use crate::{
     Problem, Problems, RLJob,
-    validation::{self, problem::describe, suggest::closest},
+    validation::{self, problem::describe},
 };
 
 /// One RLJob of a file.
@@ -83,7 +80,8 @@ fn unpack_list(mut document: Value) -> Vec<Value> {
 /// A slip in an RLJob's kind or group must not make it pass for something else, unchecked.
 fn is_another_kind(object: &Value) -> bool {
     let (Some(kind), Some(version)) = (object["kind"].as_str(), object["apiVersion"].as_str()) else { return false };
-    closest(kind, ["RLJob"]).is_none() && version.split('/').next() != Some(&RLJob::group(&()))
+    strsim::damerau_levenshtein(&kind.to_lowercase(), "rljob") > 1
+        && version.split('/').next() != Some(&RLJob::group(&()))
 }
 
 fn job(object: &mut Value, overrides: &[Override]) -> Result<RLJob, Problems> {

@@ -58,6 +58,13 @@ impl Override {
                 let message = format!("is {}, so --set cannot reach {} in it", describe(node), shorten(name));
                 return Err(Problem::new(self.path[..depth].join("."), message));
             }
+            if self.value.is_null() && depth + 1 == self.path.len() {
+                node.as_object_mut().and_then(|fields| fields.remove(name));
+                return Ok(());
+            }
+            if self.value.is_null() && node.get(name).is_none() {
+                return Ok(());
+            }
             node = &mut node[name];
         }
         *node = self.value.clone();

@@ -8,7 +8,7 @@ use serde_saphyr::{Error, Options, budget::BudgetBreach};
 use crate::{Problem, validation::problem::shorten};
 
 /// Near the most that etcd stores for one object.
-pub const MAX_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 pub const MAX_DEPTH: usize = 64;
 /// Counted after aliases are expanded.
 const MAX_VALUES: usize = 100_000;

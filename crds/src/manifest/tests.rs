@@ -151,3 +151,13 @@ fn validating_the_typed_job_runs_the_same_checks() {
     job.spec.training.unroll_length = Some(0);
     assert_eq!(crate::validate(&job).unwrap_err().0[0].field, "spec.training.unrollLength");
 }
+
+#[test]
+fn null_removes_a_keyword_argument_and_a_ray_job_is_another_kind() {
+    let file = "{apiVersion: ray.io/v1, kind: RayJob}\n---\n{apiVersion: rljob.dev/v1alpha1, kind: RLJob, metadata: {name: a}, \
+                spec: {environment: {id: A-v0, kwargs: {a: 1, b: 2}}, stop: {seconds: 1}}}";
+    let removals = ["environment.kwargs.a=null", "environment.kwargs.c.d=null"].map(|text| text.parse().unwrap());
+    let Contents { jobs, others } = contents(file.as_bytes(), &removals).unwrap();
+    assert!(jobs[0].job.is_ok() && others.len() == 1);
+    assert_eq!(jobs[0].object["spec"]["environment"]["kwargs"], serde_json::json!({"b": 2}));
+}

@@ -71,7 +71,7 @@ fn learners(spec: &LearnersSpec, training: Vec<u32>) -> Learners {
 }
 
 fn actors(spec: &ActorsSpec, usual_envs: u32) -> Actors {
-    let envs_per_actor = spec.envs_per_actor.unwrap_or(usual_envs);
+    let envs_per_actor = spec.envs_per_actor.unwrap_or(usual_envs.max(spec.groups.unwrap_or(0)));
     let gpu = |share| ActorGpu { share, resource: resource(&spec.gpu_resource), indices: spec.gpu_indices.clone() };
     Actors {
         envs_per_actor,

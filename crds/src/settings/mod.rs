@@ -172,10 +172,6 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn constant(value: f64) -> Self {
-        Self { start: value, points: Vec::new() }
-    }
-
     pub fn at(&self, env_steps: u64) -> f64 {
         let (mut from_step, mut from) = (0, self.start);
         for &(step, value) in &self.points {

@@ -1,7 +1,7 @@
 //! What a user writes.
 //!
 //! A field's doc comment is its help in `kubectl explain` and the reference; [`crate::crd`] appends its default.
-//! Bounds are declared here, and rules that span fields in `crd/rules.rs`. A field that is left out stays `None`
+//! Bounds are declared here, and rules that span fields in `crd/rules/`. A field that is left out stays `None`
 //! until [`Settings::resolve`](crate::Settings::resolve).
 
 mod algorithm;

@@ -85,6 +85,10 @@ impl Worker {
         Some(Self { id, name, uid: pod.uid()?, state, disruption, deleting, gone_by, in_service, needs_halting, round })
     }
 
+    pub fn running_since(&self) -> Option<Timestamp> {
+        if let State::Running { since, .. } = self.state { Some(since) } else { None }
+    }
+
     pub fn exit(&self) -> Option<&Exit> {
         match &self.state {
             State::Exited(exit) => Some(exit),

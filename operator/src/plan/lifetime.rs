@@ -1,6 +1,6 @@
 //! The limits on how long a job runs, and on how long it stays afterwards.
 
-use rljob_crds::RLJobSpec;
+use rljob_crds::{RLJobSpec, outcome::Outcome};
 
 use super::{Failure, Pass, after};
 use crate::cause::Cause;
@@ -8,8 +8,8 @@ use crate::cause::Cause;
 pub fn check_deadline(pass: &mut Pass, spec: &RLJobSpec) -> Result<(), Failure> {
     match spec.active_deadline_seconds.zip(pass.decision.status.start_time.clone()) {
         Some((seconds, start)) if !pass.awaits(after(start.0, seconds.into())) => {
-            Err(Cause::new("DeadlineExceeded", format!("the job ran for the {seconds} s of activeDeadlineSeconds"))
-                .into())
+            let Outcome { reason, message, .. } = Outcome::deadline_exceeded(seconds);
+            Err(Cause::new(&reason, message).into())
         }
         _ => Ok(()),
     }

@@ -4,6 +4,7 @@ mod autoscaling;
 mod cleanup;
 mod completion;
 mod conditions;
+mod decision;
 mod failure;
 mod lifetime;
 mod own_trainer;
@@ -11,6 +12,7 @@ mod pin;
 mod progress;
 mod retries;
 mod stall;
+mod starts;
 mod storage;
 mod suspension;
 mod workers;
@@ -19,76 +21,21 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_crds::{
-    RLJobStatus,
-    status::{Phase, WorkersStatus},
-};
+use rljob_crds::status::{Phase, WorkersStatus};
 use rljob_proto::poll::{Poll, Target};
-use serde_json::Value;
 
 use self::failure::Failure;
-pub use self::progress::ENVIRONMENT_RESTARTED;
+pub use self::{
+    decision::{Decision, Event, NewPod, PodRef},
+    progress::ENVIRONMENT_RESTARTED,
+};
 use crate::{
     cause::Cause,
     job::Job,
     names::{self, LEARNER_PORT, Role, WorkerId},
     observe::{Observed, State, Worker},
-    render::{self, Blueprint},
+    render::Blueprint,
 };
-
-/// The most pods that one pass creates, so that status stays fresh and memory small while a large job starts.
-const MAX_NEW_PODS: usize = 200;
-
-/// The status is written first. If that fails, nothing else is done.
-#[derive(Debug, Default)]
-pub struct Decision {
-    pub status: RLJobStatus,
-    /// Published only along with a change of status, so none repeats.
-    pub events: Vec<Event>,
-    pub service: Option<Value>,
-    /// The PodGroup that the new learners belong to.
-    pub pod_group: Option<Value>,
-    pub create: Vec<NewPod>,
-    /// The ConfigMap that the new pods mount. They are not created without it.
-    pub config_map: Option<String>,
-    /// The claim that the new learners mount, which must suit them.
-    pub claim: Option<String>,
-    pub delete: Vec<PodRef>,
-    /// Learners whose names in DNS must pass to their successors.
-    pub withdraw: Vec<PodRef>,
-    /// Pods whose containers must stop, and whose logs must stay.
-    pub halt: Vec<PodRef>,
-    pub delete_job: bool,
-    pub poll: Option<Poll>,
-    /// When to plan again, if nothing changes before.
-    pub revisit: Option<Timestamp>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Event {
-    pub warning: bool,
-    pub cause: Cause,
-}
-
-#[derive(Debug)]
-pub struct NewPod {
-    pub id: WorkerId,
-    pub manifest: Value,
-}
-
-#[derive(Debug)]
-pub struct PodRef {
-    pub name: String,
-    pub uid: String,
-    /// In place of the pod's own, when it is deleted.
-    pub grace_seconds: Option<u32>,
-}
-
-impl From<&Worker> for PodRef {
-    fn from(worker: &Worker) -> Self {
-        Self { name: worker.name.clone(), uid: worker.uid.clone(), grace_seconds: None }
-    }
-}
 
 pub fn plan(job: &Job, observed: &Observed, now: Timestamp) -> Decision {
     let decision = Decision { status: job.status.clone(), ..Decision::default() };
@@ -167,51 +114,6 @@ impl<'a> Pass<'a> {
 
     fn current(&self, role: Role) -> impl Iterator<Item = &'a Worker> + use<'a> {
         self.observed.of(role).filter(|worker| self.is_current(worker)).collect::<Vec<_>>().into_iter()
-    }
-
-    /// A start is recorded once its pod has been seen. So a pod that the cache has yet to show is asked for again
-    /// under the same name, and one that is recorded and absent is truly gone.
-    fn count_workers(&mut self, desired_learners: u32, desired_actors: u32) {
-        let (learners, actors) = (&mut self.decision.status.learners, &mut self.decision.status.actors);
-        (learners.desired, actors.desired) = (desired_learners, desired_actors);
-        let roles = [
-            (Role::Learner, learners.desired, &mut learners.ready, &mut learners.starts),
-            (Role::Actor, actors.desired, &mut actors.ready, &mut actors.starts),
-        ];
-        for (role, desired, ready, starts) in roles {
-            *ready = self.observed.of(role).filter(|worker| worker.is_ready()).count() as u32;
-            for WorkerId { index, attempt, .. } in self.observed.of(role).map(|worker| worker.id) {
-                let index = index as usize;
-                if index < desired as usize && index >= starts.len() {
-                    starts.resize(index + 1, 0);
-                }
-                if let Some(count) = starts.get_mut(index) {
-                    *count = attempt.saturating_add(1).max(*count);
-                }
-            }
-        }
-    }
-
-    fn start_workers(&mut self, blueprint: &Blueprint) -> Result<(), Failure> {
-        let learners = match blueprint.spec.has_own_trainer() {
-            true => own_trainer::tend(self, blueprint.spec)?,
-            false => workers::tend(self, Role::Learner, blueprint.spec)?,
-        };
-        let actors = workers::tend(self, Role::Actor, blueprint.spec)?;
-        self.decision.claim = blueprint.claim().filter(|_| !learners.is_empty()).map(String::from);
-        self.decision.pod_group = blueprint.pod_group().filter(|_| !learners.is_empty());
-        let pods = learners.into_iter().chain(actors).take(MAX_NEW_PODS);
-        let live = self.current(Role::Learner).filter(|it| it.disruption.is_none() && it.exit().is_none());
-        let round = live.filter_map(|it| it.round).max().unwrap_or(self.decision.status.learners.starts.iter().sum());
-        let pods = pods.map(|id| {
-            let mut manifest = blueprint.pod(id)?;
-            render::name_group(&mut manifest, self.job, if self.has_own_trainer() { id.attempt } else { round });
-            Ok(NewPod { id, manifest })
-        });
-        self.decision.create = pods.collect::<Result<_, Cause>>()?;
-        self.decision.config_map = blueprint.config_map().map(String::from);
-        self.decision.service = (!self.observed.has_service).then(|| render::service(self.job));
-        Ok(())
     }
 
     fn poll(&self, blueprint: &Blueprint) -> Option<Poll> {
@@ -316,6 +218,6 @@ mod tests {
     #[test]
     fn a_large_job_starts_in_bounded_passes() {
         let decision = Scene::new(json!({"actors": {"replicas": 10_000}})).plan();
-        assert_eq!(decision.create.len(), super::MAX_NEW_PODS);
+        assert_eq!(decision.create.len(), super::starts::MAX_NEW_PODS);
     }
 }

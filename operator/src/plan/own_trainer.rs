@@ -6,7 +6,7 @@ use super::{Failure, Pass, after, retries, started, workers};
 use crate::{
     cause::Cause,
     names::{Role, WorkerId},
-    observe::{State, Worker},
+    observe::Worker,
     render::Blueprint,
 };
 
@@ -24,10 +24,7 @@ pub fn complete(pass: &mut Pass, blueprint: &Blueprint) -> bool {
     // One that is told to stop may well exit 0.
     let members: Vec<_> = group(pass).1.into_iter().filter(|learner| learner.disruption.is_none()).collect();
     let is_whole = members.len() == blueprint.learners() as usize;
-    let since = |learner: &&Worker| match learner.state {
-        State::Running { since, .. } => Some(since),
-        _ => None,
-    };
+    let since = |learner: &&Worker| learner.running_since();
     let all_began = is_whole && members.iter().all(|learner| since(learner).is_some() || learner.succeeded());
     if all_began && pass.decision.status.phase == Phase::Pending {
         pass.decision.status.phase = Phase::Running;
@@ -63,7 +60,9 @@ pub fn tend(pass: &mut Pass, spec: &RLJobSpec) -> Result<Vec<WorkerId>, Failure>
     if let Some((learner, exit)) = first_failure.filter(|_| !is_disrupted) {
         retries::count_against(pass, id(0, learner.id.attempt), learner, &exit.cause(), spec.backoff_limit())?;
     }
-    let is_stable = |pass: &mut Pass, learner: &Worker| matches!(learner.state, State::Running { since, .. } if !pass.awaits(after(since, STABLE_SECONDS)));
+    let is_stable = |pass: &mut Pass, learner: &Worker| {
+        learner.running_since().is_some_and(|since| !pass.awaits(after(since, STABLE_SECONDS)))
+    };
     if !is_broken && retries::find(pass, id(0, 0)).is_some() && members.iter().any(|learner| is_stable(pass, learner)) {
         pass.decision.status.learners.retries.clear();
     }
@@ -74,7 +73,7 @@ pub fn tend(pass: &mut Pass, spec: &RLJobSpec) -> Result<Vec<WorkerId>, Failure>
         workers::dismiss(pass, learner);
         lingers |= workers::is_saving(pass, learner);
     }
-    let rests = retries::find(pass, id(0, 0)).map(|retry| retry.not_before.0).is_some_and(|time| pass.awaits(time));
+    let rests = retries::is_resting(pass, id(0, 0));
     Ok(match is_broken {
         false => unseen.into_iter().map(|index| id(index, rounds.saturating_sub(1))).collect(),
         true if lingers || rests => Vec::new(),

@@ -32,7 +32,7 @@ pub fn record(pass: &mut Pass) {
     let parameters = figures.clone().find_map(|(_, parameters)| parameters);
     status.parameters = parameters.map(storable).or(status.parameters);
     let furthest = figures.filter_map(|(progress, _)| progress.as_ref()).max_by_key(|progress| progress.recency());
-    let Some(mut new) = furthest.map(presentable) else { return };
+    let Some(mut new) = furthest.map(presentable) else { return fade(pass) };
     // The clock alone is no reason to write the status of a job that waits, nor are figures that only fade with it.
     if let Some(old) = status.progress.as_ref().filter(|old| old.recency() == new.recency() && !is_final) {
         let Progress { seconds, policy_lag, learner_time, actor_time, .. } = *old;
@@ -59,6 +59,16 @@ pub fn record(pass: &mut Pass) {
         }
     }
     warn_of_restarts(pass);
+}
+
+/// No learner gives any figures.
+fn fade(pass: &mut Pass) {
+    let status = &pass.decision.status;
+    let is_moving = status.progress.as_ref().is_some_and(|progress| progress.steps_per_second > 0.);
+    let since = status.quiet_since.as_ref().filter(|_| is_moving).map(|since| since.0);
+    if since.is_some_and(|since| !pass.awaits(after(since, STILL_SECONDS))) {
+        pass.decision.status.progress.iter_mut().for_each(|progress| progress.steps_per_second = 0.);
+    }
 }
 
 fn warn_of_restarts(pass: &mut Pass) {
@@ -127,6 +137,18 @@ mod tests {
         scene.reading().progress = Some(Progress { learner_restarts: 2, ..progress(4) });
         let decision = scene.plan();
         assert_eq!((decision.warnings(), decision.status.progress.as_ref().unwrap().updates), (vec!["RolledBack"], 4));
+    }
+
+    #[test]
+    fn a_job_with_no_learner_to_ask_shows_no_speed_after_a_while() {
+        let mut scene = Scene::training();
+        scene.reading().progress = Some(Progress { steps_per_second: 9., ..progress(20) });
+        scene.plan();
+        scene.observed.reading = None;
+        for (seconds, speed) in [(STILL_SECONDS - 1, 9.), (1, 0.)] {
+            scene.wait(seconds);
+            assert_eq!(scene.plan().status.progress.unwrap().steps_per_second, speed);
+        }
     }
 
     #[test]

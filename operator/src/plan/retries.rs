@@ -1,8 +1,11 @@
 //! Counts a worker's failures, and says when it may start again.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_crds::{
     outcome::{self, Outcome},
+    policy::back_off,
     status::Retry,
 };
 
@@ -10,16 +13,20 @@ use super::{Failure, Pass, after};
 use crate::{
     cause::Cause,
     names::{Role, WorkerId},
-    observe::{State, Worker},
+    observe::Worker,
 };
 
-/// The waits double from one second up to this.
-const LONGEST_WAIT_SECONDS: i64 = 300;
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// An actor that has run for this long, in a job that has got further, starts its count again.
 const STABLE_SECONDS: i64 = 60;
 
 pub fn find<'a>(pass: &'a Pass, id: WorkerId) -> Option<&'a Retry> {
     pass.pool(id.role).retries.iter().find(|retry| retry.index == id.index)
+}
+
+/// Whether it is still waiting out a failure.
+pub fn is_resting(pass: &mut Pass, id: WorkerId) -> bool {
+    find(pass, id).map(|retry| retry.not_before.0).is_some_and(|time| pass.awaits(time))
 }
 
 /// Whether this very attempt has been found to have failed.
@@ -45,8 +52,8 @@ pub fn count_against(pass: &mut Pass, id: WorkerId, worker: &Worker, cause: &Cau
     let (failures, furthest) = find(pass, id).map_or((0, 0), |retry| (retry.failures, retry.updates));
     let (failures, updates) = (failures.saturating_add(1), furthest.max(updates(pass)));
     // A learner's first failure costs no wait, since the whole job would wait with it.
-    let wait = if role == Role::Learner && failures == 1 { 0 } else { 1 << (failures - 1).min(20) };
-    let not_before = Time(after(pass.now, LONGEST_WAIT_SECONDS.min(wait)));
+    let wait = back_off::wait(failures, Duration::from_secs(1), LONGEST_WAIT).as_secs() as i64;
+    let not_before = Time(after(pass.now, if role == Role::Learner && failures == 1 { 0 } else { wait }));
 
     let pool = pass.pool_mut(role);
     pool.failures = pool.failures.saturating_add(1);
@@ -64,12 +71,12 @@ pub fn count_against(pass: &mut Pass, id: WorkerId, worker: &Worker, cause: &Cau
 /// Forgets the failures before a worker that has proved sound. A learner does that by getting the job further than it
 /// has been before, since one that fails at the same point again and again may run for long each time.
 pub fn forgive(pass: &mut Pass, worker: &Worker) {
-    let (State::Running { since, .. }, Some(retry)) = (&worker.state, find(pass, worker.id)) else { return };
+    let Some((since, retry)) = worker.running_since().zip(find(pass, worker.id)) else { return };
     let is_sound = match worker.id.role {
         _ if retry.attempt == worker.id.attempt => false,
         Role::Learner => updates(pass) > retry.updates,
         Role::Actor => {
-            (pass.has_own_trainer() || updates(pass) > retry.updates) && !pass.awaits(after(*since, STABLE_SECONDS))
+            (pass.has_own_trainer() || updates(pass) > retry.updates) && !pass.awaits(after(since, STABLE_SECONDS))
         }
     };
     if is_sound {

@@ -4,17 +4,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_crds::{RLJobSpec, policy::stall, status::Phase};
 
 use super::{Failure, Pass, after, conditions, retries};
-use crate::{
-    cause::Cause,
-    names::Role,
-    observe::{State, Worker},
-};
+use crate::{cause::Cause, names::Role, observe::Worker};
 
 pub fn check(pass: &mut Pass, spec: &RLJobSpec) -> Result<(), Failure> {
-    let running_since = |worker: &Worker| match worker.state {
-        State::Running { since, .. } if !worker.deleting => Some(since),
-        _ => None,
-    };
+    let running_since = |worker: &Worker| worker.running_since().filter(|_| !worker.deleting);
     let starts: Vec<_> = pass.current(Role::Learner).filter_map(running_since).collect();
     let status = &pass.decision.status;
     let all_run = starts.len() == status.learners.desired as usize;

@@ -33,7 +33,7 @@ pub fn tend(pass: &mut Pass, role: Role, spec: &RLJobSpec) -> Result<Vec<WorkerI
     let mut wanted = Vec::new();
     for (index, _) in (0..).zip(vacant).filter(|(_, vacant)| *vacant) {
         let id = WorkerId { role, index, attempt: started(&pass.pool(role).starts, index) };
-        if !retries::find(pass, id).map(|retry| retry.not_before.0).is_some_and(|time| pass.awaits(time)) {
+        if !retries::is_resting(pass, id) {
             wanted.push(id);
         }
     }

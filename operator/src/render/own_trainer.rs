@@ -64,7 +64,7 @@ pub fn equip(pod: &mut Value, template: &PodTemplate) -> Result<(), String> {
     // Most images run as root, which the pod forbids.
     let contexts =
         [template.get("spec").map_or(&Value::Null, |spec| &spec["securityContext"]), &theirs["securityContext"]];
-    if contexts.iter().all(|context| context["runAsNonRoot"].is_null()) {
+    if contexts.iter().all(|context| context["runAsNonRoot"] != false) {
         spec["securityContext"]["runAsUser"] = json!(USER);
     }
     // Gloo otherwise goes by the host's name, which may not resolve yet.

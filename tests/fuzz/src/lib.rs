@@ -47,7 +47,7 @@ fn checkpoint(file: usize, bytes: &[u8]) -> Option<()> {
     *replaced = Bytes::copy_from_slice(bytes);
     let checkpoint = files.decode().ok()?;
     use_spaces(&checkpoint.state.spaces);
-    checkpoint.state.counters.mean_return();
+    rljob_checkpoint::mean_return(checkpoint.state.counters.returns.iter());
     checkpoint.encode();
     Some(())
 }

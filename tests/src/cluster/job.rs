@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Namespace, eventually, while_advancing};
+use super::{Cluster, Namespace};
+use crate::wait::{eventually, while_advancing};
 
 /// Its pods are named without the job's prefix, as in `actor-1-0`.
 pub struct Job<'a> {

@@ -10,7 +10,7 @@ use std::{
     thread,
 };
 
-use super::{repository, succeed};
+use crate::programs::{repository, succeed};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tier {

@@ -4,7 +4,8 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Source, eventually};
+use super::{Cluster, Source};
+use crate::wait::eventually;
 
 /// kubectl, confined to a namespace. When a test fails, it prints what the namespace held.
 pub struct Namespace<'a> {

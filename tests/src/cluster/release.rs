@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use super::{Cluster, PATIENCE};
+use super::Cluster;
+use crate::wait::PATIENCE;
 
 /// The name of the release, and of its namespace.
 pub const RELEASE: &str = "rljob-test";

@@ -10,7 +10,11 @@ use std::{
     sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard},
 };
 
-use rljob_tests::cluster::{Cluster, Job, eventually, repository, timeout};
+use rljob_tests::{
+    cluster::{Cluster, Job, timeout},
+    programs::repository,
+    wait::eventually,
+};
 use serde_json::{Value, json};
 
 const TRAINER_IMAGE: &str = "localhost/rljob-trainer:dev";

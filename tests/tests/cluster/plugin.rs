@@ -7,8 +7,10 @@ use std::{
 };
 
 use rljob_tests::{
-    cluster::{Job, eventually, repository, run, search_path, succeed},
+    cluster::Job,
     local::{binary, checkpoints, read_checkpoint, rljob, tensorboard},
+    programs::{repository, run, search_path, succeed},
+    wait::eventually,
 };
 use serde_json::Value;
 

@@ -2,7 +2,10 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, sync::PoisonError};
 
-use rljob_tests::cluster::{Job, RELEASE, eventually, timeout};
+use rljob_tests::{
+    cluster::{Job, RELEASE, timeout},
+    wait::eventually,
+};
 use serde_json::json;
 
 use crate::{CLUSTER, TURNS, cluster, with_trainer};

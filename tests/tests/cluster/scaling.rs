@@ -1,6 +1,6 @@
 //! The number of actors, set by the job's own autoscaler and by Kubernetes'.
 
-use rljob_tests::cluster::{Job, repository};
+use rljob_tests::{cluster::Job, programs::repository};
 use serde_json::json;
 
 use crate::cluster;

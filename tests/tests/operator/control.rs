@@ -2,8 +2,9 @@
 
 use rljob_crds::outcome::{Outcome, Saving};
 use rljob_tests::{
-    cluster::{Job, eventually},
+    cluster::Job,
     operator::{Kubelet, Learner, Operator, cluster_with_chart},
+    wait::eventually,
 };
 use serde_json::json;
 

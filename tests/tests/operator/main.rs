@@ -13,8 +13,9 @@ use rljob_crds::{
     worker::{CONFIG_VAR, Role, WorkerConfig},
 };
 use rljob_tests::{
-    cluster::{Cluster, Job, eventually},
+    cluster::{Cluster, Job},
     operator::{ACCOUNT, Kubelet, Learner, Operator, cluster_with_chart},
+    wait::eventually,
 };
 use serde_json::{Value, json};
 

@@ -3,9 +3,11 @@
 use std::{fs, net::TcpListener, process::Command};
 
 use rljob_tests::{
-    cluster::{Job, eventually, repository, skip, succeed},
+    cluster::Job,
     local::{Run, rljob},
+    programs::{repository, skip, succeed},
     sandbox::Daemon,
+    wait::eventually,
 };
 use serde_json::{Value, json};
 

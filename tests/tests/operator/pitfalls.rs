@@ -4,8 +4,10 @@ use std::{fs, process::Command};
 
 use rljob_crds::outcome::Outcome;
 use rljob_tests::{
-    cluster::{Cluster, Job, eventually, repository, succeed},
+    cluster::{Cluster, Job},
     operator::{Kubelet, Learner, Operator, cluster_with_chart},
+    programs::{repository, succeed},
+    wait::eventually,
 };
 use serde_json::{Value, json};
 

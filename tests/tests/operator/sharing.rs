@@ -1,8 +1,9 @@
 //! Gang scheduling, and an operator that serves only some namespaces.
 
 use rljob_tests::{
-    cluster::{Cluster, Job, eventually},
+    cluster::{Cluster, Job},
     operator::{ACCOUNT, Operator},
+    wait::eventually,
 };
 use serde_json::{Value, json};
 

@@ -3,8 +3,8 @@
 use std::{fs, path::Path, process::Command};
 
 use rljob_tests::{
-    cluster::{repository, succeed},
     local::{Run, Signal, read_checkpoint},
+    programs::{repository, succeed},
 };
 use serde_json::json;
 

@@ -2,16 +2,18 @@
 
 use rljob_crds::outcome::Outcome;
 use rljob_tests::{
-    cluster::eventually,
     crew::Crew,
     local::{Run, Signal, checkpoints, read_checkpoint},
+    wait::eventually,
 };
 
 use crate::training;
 
 #[track_caller]
 fn await_healing(run: &mut Run, restarts: u64) {
-    while run.await_fresh_updates()["learnerRestarts"].as_u64() < Some(restarts) {}
+    eventually("the restart", || {
+        (run.await_fresh_updates()["learnerRestarts"].as_u64() >= Some(restarts)).then_some(())
+    });
 }
 
 fn never_went_back(run: &Run) -> bool {

@@ -3,9 +3,9 @@
 use std::{fs, io::Write, path::Path};
 
 use rljob_tests::{
-    cluster::eventually,
     local::{Run, Signal, binary, checkpoints, read_checkpoint},
     sandbox::{Daemon, Sandbox},
+    wait::eventually,
 };
 use serde_json::json;
 use tempfile::TempDir;

@@ -6,7 +6,7 @@ mod report;
 
 use std::path::PathBuf;
 
-use rljob_tests::{cluster::repository, local::Run};
+use rljob_tests::{local::Run, programs::repository};
 
 /// A run of a few updates, from which modules in this folder can be imported.
 fn trained(settings: &[&str]) -> Run {

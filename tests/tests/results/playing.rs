@@ -3,8 +3,8 @@
 use std::{fs, path::Path};
 
 use rljob_tests::{
-    cluster::{run, succeed},
     local::{Run, python, rljob},
+    programs::{run, succeed},
 };
 use serde_json::{Value, json};
 
@@ -114,6 +114,16 @@ fn what_cannot_be_played_says_why_and_harms_nothing() {
     eval(&folder, &["--max-steps=6", "--files", here().to_str().unwrap()]).unwrap();
     fs::write(run.checkpoints()[0].join("weights.safetensors"), "").unwrap();
     assert!(why(&folder, &[]).contains("is damaged"));
+}
+
+#[test]
+fn each_part_of_a_vector_env_plays_its_own_episodes() {
+    let run = trained(&[
+        "environment={factory: 'gymnasium:make_vec', kwargs: {id: CartPole-v1, num_envs: 8}}",
+        "evaluation={environments: 2}",
+    ]);
+    assert_eq!(run.summary()["evaluation"]["episodes"], 16);
+    assert_eq!(eval(&run.folder(), &["--episodes=1", "--max-steps=501"]).unwrap()["episodes"], 8);
 }
 
 #[test]

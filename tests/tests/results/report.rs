@@ -3,8 +3,8 @@
 use std::{fs, path::Path};
 
 use rljob_tests::{
-    cluster::{repository, run, succeed},
     local::{python, rljob},
+    programs::{repository, run, succeed},
     sandbox::Sandbox,
 };
 use serde_json::{Value, json};

@@ -47,8 +47,9 @@ impl Evaluator {
         loop {
             let started = Instant::now();
             // The sessions notice a learner that stays out of reach.
-            let fetched = runtime.block_on(async { timeout(FETCH_DEADLINE, fetch(&mut learner)).await.ok()?.ok() });
-            let Some((updates, weights)) = fetched.filter(|(updates, _)| Some(*updates) != played) else {
+            let fetched =
+                runtime.block_on(async { timeout(FETCH_DEADLINE, fetch(&mut learner, played)).await.ok()?.ok() });
+            let Some((updates, weights)) = fetched else {
                 thread::sleep(RETRY);
                 continue;
             };
@@ -72,15 +73,15 @@ impl Evaluator {
 
     fn play(&mut self) -> Result<Vec<f64>, ActorError> {
         let quotas = vec![self.episodes; self.env.count() / self.env.agents()];
-        episodes::play(self.env.as_mut(), self.policy.as_mut(), quotas, Key(0), u64::MAX)
+        episodes::play(self.env.as_mut(), self.policy.as_mut(), &quotas, Key(0), u64::MAX)
     }
 }
 
-async fn fetch(learner: &mut ActingClient<Connection>) -> Result<(u64, Vec<f32>), Fault> {
-    let mut chunks = learner.get_weights(GetWeightsRequest {}).await?.into_inner();
+async fn fetch(learner: &mut ActingClient<Connection>, unless_version: Option<u64>) -> Result<(u64, Vec<f32>), Fault> {
+    let mut chunks = learner.get_weights(GetWeightsRequest { unless_version }).await?.into_inner();
     let mut assembler = Assembler::default();
     loop {
-        let chunk = chunks.message().await?.ok_or("the weights were cut short")?;
+        let chunk = chunks.message().await?.ok_or("there are no new weights, or they were cut short")?;
         if let Some(Weights { version, values, .. }) = assembler.push(&chunk)? {
             return Ok((version, unpack(&values)?));
         }

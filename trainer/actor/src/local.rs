@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rljob_core::{
     Fault,
     env::EnvError,
-    policy::{GradientSource, Policy, Weights},
+    policy::{GradientSource, Policy},
     recorder::{Inference, Recorder},
     seed::Key,
     unrolls::{Shape, Unrolls},
@@ -66,6 +66,12 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn failed(fault: impl Into<Fault>) -> Unfilled {
     Unfilled::Failed(ActorError::Model(fault.into()))
+}
+
+pub struct Weights {
+    /// The number of updates behind these values.
+    pub version: u64,
+    pub values: Vec<f32>,
 }
 
 impl SharedModel {

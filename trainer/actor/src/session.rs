@@ -1,9 +1,8 @@
 //! The stream to one learner, and bringing it back when it breaks.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, stream};
-use rljob_core::policy::Weights;
 use rljob_proto::{
     ATTEMPT_HEADER, Malformed,
     auth::Connection,
@@ -17,7 +16,7 @@ use tonic::{Code, Response, Status, Streaming};
 
 use crate::{
     ActorError,
-    local::SharedModel,
+    local::{SharedModel, Weights},
     orders::{Order, Router},
 };
 
@@ -115,8 +114,7 @@ impl Session<'_> {
                 Some(Message::Weights(chunk)) => {
                     let weights: Option<v1::Weights> = assembler.push(&chunk).map_err(broken)?;
                     if let Some((v1::Weights { version, values, generation }, model)) = weights.zip(self.model) {
-                        model
-                            .offer(generation, Weights { version, values: Arc::new(unpack(&values).map_err(broken)?) });
+                        model.offer(generation, Weights { version, values: unpack(&values).map_err(broken)? });
                     }
                 }
                 Some(Message::Evaluate(_)) => self.alarm.try_send(()).unwrap_or_default(),

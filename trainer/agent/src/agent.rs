@@ -16,7 +16,6 @@ use crate::{
     description::Description,
     dropout::Dropout,
     error::{AgentError, Result},
-    figures::Figures,
     model::{Engine, Model},
     network::Network,
     snapshot::Snapshot,
@@ -89,11 +88,6 @@ impl Agent {
         Ok(layout.names().zip(layout.views(&self.model.parameters.flat)?).collect())
     }
 
-    /// The values of recurrent state for each environment.
-    pub fn state_size(&self) -> usize {
-        self.model.network.state_size()
-    }
-
     /// It does not wait for the device.
     pub fn state(&self) -> Result<State> {
         let (weights, optimizer) = (self.model.save()?, self.algorithm.save()?);
@@ -115,7 +109,7 @@ impl Agent {
 
     /// The numbers of values and of statistics in a gradient that [`apply`](Self::apply) takes.
     pub fn gradient_size(&self) -> (usize, usize) {
-        (self.parameters(), Figures::SIZE + self.model.sums())
+        self.model.gradient_size()
     }
 
     /// Trains on this rank's share of a batch, which may be empty and starts at the batch's `first_unroll`.

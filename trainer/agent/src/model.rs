@@ -207,6 +207,11 @@ impl Model {
         [Sums::flatten(&sums), self.parameters.buffers.measure(observations.len(), buffers)].concat()
     }
 
+    /// The numbers of values and of statistics in a gradient that an actor computes.
+    pub fn gradient_size(&self) -> (usize, usize) {
+        (self.network.layout.size(), Figures::SIZE + self.sums())
+    }
+
     /// The length of what [`measure`](Self::measure) gives.
     pub fn sums(&self) -> usize {
         Sums::SIZE * self.network.channels() + self.parameters.buffers.sums()

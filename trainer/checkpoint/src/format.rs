@@ -93,7 +93,7 @@ impl Files {
 
 pub fn decode_state(bytes: &[u8]) -> Result<State, Error> {
     let state: State = serde_json::from_slice(bytes).map_err(|cause| damaged(STATE, cause))?;
-    state.spaces.observation.check().and_then(|()| state.spaces.action.check()).map_err(|it| damaged(STATE, it))?;
+    state.spaces.check().map_err(|it| damaged(STATE, it))?;
     // A clock is set from it.
     if !(0.0..1e12).contains(&state.counters.seconds) {
         return Err(damaged(STATE, "its seconds are out of range"));

@@ -23,7 +23,7 @@ mod tensors;
 pub use format::{Checkpoint, Files};
 pub use journal::Journal;
 pub use shelf::{Found, Shelf};
-pub use state::{Counters, Identity, State};
+pub use state::{Counters, Identity, State, mean_return};
 pub use store::Store;
 
 #[derive(Debug, thiserror::Error)]

@@ -213,7 +213,10 @@ impl Shelf {
                 Err(Error::Damaged(_)) => None,
                 read => read?.and_then(|bytes| format::decode_state(&bytes).ok()),
             };
-            scored.push((state.and_then(|state| state.counters.mean_return()).unwrap_or(f64::NEG_INFINITY), name));
+            scored.push((
+                state.and_then(|state| crate::mean_return(state.counters.returns.iter())).unwrap_or(f64::NEG_INFINITY),
+                name,
+            ));
         }
         scored.sort_by(|one, other| other.0.total_cmp(&one.0));
         Ok(scored.into_iter().map(|(_, name)| name).collect())

@@ -36,10 +36,10 @@ pub struct Counters {
     pub evaluation: Option<Score>,
 }
 
-impl Counters {
-    pub fn mean_return(&self) -> Option<f64> {
-        Some(self.returns.iter().sum::<f64>() / self.returns.len() as f64).filter(|mean| mean.is_finite())
-    }
+/// It both stops a job and ranks its checkpoints. `None` until an episode has ended.
+pub fn mean_return<'a>(returns: impl ExactSizeIterator<Item = &'a f64>) -> Option<f64> {
+    let count = returns.len() as f64;
+    Some(returns.sum::<f64>() / count).filter(|mean| mean.is_finite())
 }
 
 /// The settings that give arrays their meaning, by their paths in a manifest.

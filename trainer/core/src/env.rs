@@ -75,6 +75,11 @@ pub trait Env: Send {
         1
     }
 
+    /// Whether each member has episodes of its own, as in a `VectorEnv`, and not a part in its environment's.
+    fn members_play_alone(&self) -> bool {
+        false
+    }
+
     /// The frames that pass in one step.
     fn frames_per_step(&self) -> u32 {
         1

@@ -1,16 +1,6 @@
 //! The seams through which actors and learners use a model without knowing what it is.
 
-use std::sync::Arc;
-
 use crate::{Fault, seed::Key, unrolls::Unrolls};
-
-/// Everything that a policy needs in order to act: parameters, then normaliser statistics.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Weights {
-    /// The number of updates behind these values.
-    pub version: u64,
-    pub values: Arc<Vec<f32>>,
-}
 
 /// What a policy chose, one row for each observation.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +17,7 @@ pub trait Policy: Send {
     /// Larger batches are no faster for each row.
     fn most_rows(&self) -> usize;
 
+    /// `weights` are the parameters, and then the normalisers' statistics.
     fn load(&mut self, weights: &[f32]) -> Result<(), Fault>;
 
     /// Appends a decision for each packed observation, drawn with its key, and advances `state` in place.

@@ -177,6 +177,12 @@ fn end_of(leaves: &[Leaf<'_>]) -> usize {
     leaves.last().map_or(0, |leaf| leaf.offset.saturating_add(leaf.bytes()))
 }
 
+impl Spaces {
+    pub fn check(&self) -> Result<(), String> {
+        self.observation.check().and_then(|()| self.action.check())
+    }
+}
+
 impl fmt::Display for Space {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

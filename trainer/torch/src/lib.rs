@@ -1,5 +1,5 @@
 //! What tch lacks: c10d's collectives, loading CUDA on demand, streams, and borrowing a tensor's memory.
-//! All of the trainer's FFI is here.
+//! Every call into libtorch's C++ or into CUDA that tch does not make is here.
 
 #![allow(unsafe_code)]
 

@@ -166,7 +166,6 @@ fn batches() -> Vec<Rule> {
         )
     };
     let minibatches = format!("{sound} && {}", get("algorithm.ppo.minibatches", 0));
-    let envs = get("actors.envsPerActor", follow(|d| d.envs_per_actor));
     vec![
         whole_unrolls("training.batchSize"),
         whole_unrolls("training.microBatchSize"),
@@ -188,7 +187,7 @@ fn batches() -> Vec<Rule> {
         ),
         refuse(
             "actors.groups",
-            format!("{} > {envs}", get("actors.groups", 0)),
+            format!("{} && {} > self.actors.envsPerActor", has("actors.envsPerActor"), get("actors.groups", 0)),
             "is more than the environments of an actor; lower it, or raise actors.envsPerActor",
         ),
     ]
@@ -207,7 +206,7 @@ fn schedule(value: &str) -> [Rule; 4] {
         refuse(
             &linear,
             format!("{} && !has(self.{linear}.envSteps) && !({})", has(&linear), has("stop.envSteps")),
-            "has no end; set its envSteps, or stop.envSteps",
+            "has no end; set its envSteps, or stop.envSteps, which can then be raised but not removed",
         ),
         refuse(
             &points,

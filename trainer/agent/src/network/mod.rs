@@ -97,7 +97,7 @@ pub struct Network {
 impl Network {
     pub fn new(settings: &Settings, spaces: &Spaces, device: Device) -> Result<Self> {
         let misfit = |cause: String| AgentError::Model(format!("the model does not fit {spaces}: {cause}"));
-        spaces.observation.check().and_then(|()| spaces.action.check()).map_err(misfit)?;
+        spaces.check().map_err(misfit)?;
         let (model, training) = (&settings.model, &settings.training);
         let heads = Heads::new(&spaces.action);
         let file = model.encoder_file.as_ref().map(|path| {

@@ -6,7 +6,7 @@ use rljob_core::{
     seed::Key,
     space::{Dtype, Space, Spaces},
 };
-use rljob_crds::settings::{Activation, Encoder, Memory, Schedule, Settings};
+use rljob_crds::settings::{Activation, Encoder, Memory, Settings};
 use rljob_torch::Alone;
 use tch::Device;
 
@@ -36,7 +36,7 @@ fn at_zero_lag_replayed_log_probabilities_equal_the_acting_ones() {
         let (mut settings, spaces) = (normalised(IMPALA), mixed(seen));
         (settings.model.encoder, settings.model.memory, settings.model.separate_value) =
             (encoder, memory, separate_value);
-        settings.training.learning_rate = Schedule::constant(3e-3);
+        settings.training.learning_rate = crate::jobs::constant(3e-3);
         let (mut agent, mut world) = (agent(&settings, &spaces), World::new(Task::noise(&spaces), &settings));
         let first = world.collect(&agent);
         for update in 0..5 {
@@ -58,7 +58,7 @@ fn the_small_path_and_libtorch_make_the_same_decisions() {
         let sized = |last: u32| {
             let mut settings = normalised(A2C);
             (settings.model.hidden, settings.model.activation) = (Some(vec![40, last]), Some(activation));
-            settings.training.learning_rate = Schedule::constant(0.02);
+            settings.training.learning_rate = crate::jobs::constant(0.02);
             settings
         };
         let (small, large) = (sized(23), sized(8192));

@@ -7,7 +7,7 @@ use rljob_core::{
     space::{ACTION_MASK, Dtype, Space, Spaces},
     unrolls::Unrolls,
 };
-use rljob_crds::settings::{Algorithm, Encoder, Memory, Schedule};
+use rljob_crds::settings::{Algorithm, Encoder, Memory};
 use rljob_torch::Alone;
 use tch::{Device, Kind};
 
@@ -68,7 +68,7 @@ fn a_finite_loss_with_a_non_finite_gradient_is_skipped() {
 #[test]
 fn ppo_gives_up_an_update_that_diverges_between_its_steps() {
     let mut settings = normalised(PPO);
-    settings.training.learning_rate = Schedule::constant(1e30);
+    settings.training.learning_rate = crate::jobs::constant(1e30);
     let rank = train(&settings, &vector(), Kind::Float, &batches(&settings, &vector(), 1), &[3, 4]);
     assert!(rank.updates[0].skipped.as_ref().unwrap().contains("lower training.learningRate"));
     assert!(rank.parameters.iter().all(|parameter| parameter.is_finite()));

@@ -2,7 +2,7 @@
 
 use rljob_agent::{Agent, Engine};
 use rljob_core::space::Dtype;
-use rljob_crds::settings::{Activation, Optimizer, Schedule};
+use rljob_crds::settings::{Activation, Optimizer};
 use rljob_torch::Alone;
 use tch::Device;
 
@@ -30,7 +30,7 @@ fn every_parameter_gets_autograds_gradient_at_any_widths() {
         (model.hidden, model.activation, model.separate_value) = (Some(hidden.into()), Some(activation), separate);
         // With so large an epsilon, a step is the gradient itself, and no error in its size can hide.
         training.optimizer = Optimizer::RmsProp { decay: 0.9, momentum: 0., epsilon: 1e4 };
-        (training.learning_rate, training.max_grad_norm) = (Schedule::constant(100.), 0.);
+        (training.learning_rate, training.max_grad_norm) = (crate::jobs::constant(100.), 0.);
         (training.batch_size, training.micro_batch_size) = (108, Some(76));
         let batches = batches(&settings, &spaces, 2);
         let [fused, autograd] = [true, false].map(|loops| {

@@ -23,13 +23,13 @@ pub fn settings(algorithm: Algorithm) -> Settings {
     let settings = json!({
         "environment": {"id": "Test-v0"},
         "algorithm": algorithm,
-        "loss": {"discount": 0.9, "valueCost": 0.5, "entropyCost": Schedule::constant(0.01)},
+        "loss": {"discount": 0.9, "valueCost": 0.5, "entropyCost": constant(0.01)},
         "model": {"encoder": "auto", "memory": "none", "memorySize": 8, "separateValue": false},
         "training": {
             "unrollLength": 4,
             "batchSize": 28,
             "maxPolicyLag": 0,
-            "learningRate": Schedule::constant(1e-3),
+            "learningRate": constant(1e-3),
             "optimizer": {"adam": {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-5}},
             "maxGradNorm": 0.5,
             "rewardScale": 1,
@@ -106,4 +106,8 @@ pub fn mixed(seen: Space) -> Spaces {
             Space::MultiBinary(2),
         ]),
     }
+}
+
+pub fn constant(value: f64) -> Schedule {
+    Schedule { start: value, points: Vec::new() }
 }

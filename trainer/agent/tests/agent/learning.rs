@@ -8,7 +8,7 @@ use rljob_core::{
     seed::Rng,
     space::{ACTION_MASK, Dtype, Space, Spaces},
 };
-use rljob_crds::settings::{Algorithm, Encoder, Memory, Schedule, Settings};
+use rljob_crds::settings::{Algorithm, Encoder, Memory, Settings};
 use rljob_torch::Alone;
 
 use crate::{
@@ -22,7 +22,7 @@ const SOLVED: f64 = 0.9;
 pub fn quick(algorithm: Algorithm) -> Settings {
     let mut settings = settings(algorithm);
     settings.training.batch_size = 64;
-    settings.training.learning_rate = Schedule::constant(3e-3);
+    settings.training.learning_rate = crate::jobs::constant(3e-3);
     settings
 }
 
@@ -188,7 +188,7 @@ fn image_encoders_see_which_half_is_brighter() {
         };
         let mut settings = quick(A2C);
         (settings.model.encoder, settings.training.batch_size) = (encoder, 32);
-        settings.training.learning_rate = Schedule::constant(1e-3);
+        settings.training.learning_rate = crate::jobs::constant(1e-3);
         solves(guess(array(dtype, &shape), observe), &settings, 150);
     }
 }

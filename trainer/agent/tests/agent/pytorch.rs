@@ -83,7 +83,8 @@ fn check(index: usize, case: Case, loops: bool) {
     }
 
     let (length, observation_bytes) = (settings.training.unroll_length as usize, spaces.observation.bytes());
-    let shape = Shape { length, observation_bytes, action_width: 6, state_size: agent.state_size() };
+    let shape =
+        Shape { length, observation_bytes, action_width: 6, state_size: agent.shape(&settings.training).state_size };
     for (update, recorded) in case.updates.iter().enumerate() {
         let unrolls = recorded.unrolls(shape, &spaces.observation, update);
         let outcome = agent.update(&unrolls, 0, position(&settings, update), &mut Alone).unwrap();

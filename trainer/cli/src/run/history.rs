@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rljob_crds::pods::Role;
+use rljob_crds::{pods::Role, policy::back_off};
 use tokio::time::Instant;
 
 pub const FIRST_DELAY: Duration = Duration::from_millis(50);
@@ -26,7 +26,7 @@ impl History {
         let forgiven = has_lasted && updates > self.furthest;
         self.failures_in_a_row = if forgiven { 1 } else { self.failures_in_a_row + 1 };
         self.furthest = self.furthest.max(updates);
-        LONGEST_DELAY.min(FIRST_DELAY * (1 << (self.failures_in_a_row - 1).min(20)))
+        back_off::wait(self.failures_in_a_row, FIRST_DELAY, LONGEST_DELAY)
     }
 }
 

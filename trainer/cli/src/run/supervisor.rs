@@ -116,8 +116,7 @@ impl<'a> Supervisor<'a> {
                     self.scale(&reading)?;
                 }
                 () = sleep_until(deadline), if allowed.is_some() => {
-                    let message = format!("the job ran for the {} s of activeDeadlineSeconds", allowed.unwrap_or(0));
-                    return Err(Outcome::failure("DeadlineExceeded", message, false).into());
+                    return Err(Outcome::deadline_exceeded(allowed.unwrap_or_default()).into());
                 }
             }
         }

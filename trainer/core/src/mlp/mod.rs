@@ -43,7 +43,8 @@ impl Mlp {
     }
 
     /// Uses no processor-specific instructions.
-    pub fn portable(self) -> Self {
+    #[cfg(test)]
+    fn portable(self) -> Self {
         Self { kernel: kernel::PORTABLE, ..self }
     }
 

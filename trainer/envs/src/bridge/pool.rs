@@ -113,6 +113,10 @@ impl Env for Pool {
         self.signature.agents
     }
 
+    fn members_play_alone(&self) -> bool {
+        self.signature.members_play_alone
+    }
+
     fn frames_per_step(&self) -> u32 {
         self.signature.frames_per_step
     }

@@ -66,6 +66,7 @@ pub enum Reply {
 pub struct Ready {
     agents: usize,
     frames: u32,
+    alone: bool,
     observation: Described,
     action: Described,
 }
@@ -76,6 +77,7 @@ pub struct Signature {
     pub spaces: Spaces,
     pub agents: usize,
     pub frames_per_step: u32,
+    pub members_play_alone: bool,
 }
 
 impl Ready {
@@ -89,7 +91,7 @@ impl Ready {
         if self.agents == 0 {
             return Err("it holds no environments or agents".into());
         }
-        Ok(Signature { spaces, agents: self.agents, frames_per_step: self.frames })
+        Ok(Signature { spaces, agents: self.agents, frames_per_step: self.frames, members_play_alone: self.alone })
     }
 }
 

@@ -20,9 +20,9 @@ const ROUNDS: u32 = 3;
 pub fn open_door(address: IpAddr) -> std::io::Result<SocketAddr> {
     let listener = TcpListener::bind((address, 0))?;
     let door = listener.local_addr()?;
-    thread::Builder::new()
-        .name("door".into())
-        .spawn(move || listener.incoming().map_while(Result::ok).for_each(drop))?;
+    // An error, such as a lack of descriptors, may pass.
+    let answer = move || listener.incoming().filter(Result::is_err).for_each(|_| thread::sleep(super::TICK));
+    thread::Builder::new().name("door".into()).spawn(answer)?;
     Ok(door)
 }
 

@@ -9,6 +9,7 @@
 mod checks;
 mod join;
 mod muster;
+mod origin;
 mod progress;
 mod seat;
 mod stop;

@@ -167,8 +167,7 @@ impl Tracker {
             env_steps: self.now.steps,
             updates: self.now.updates,
             steps_per_second: ratio(steps, seconds - then.seconds),
-            mean_return: Some(self.returns.iter().sum::<f64>() / self.returns.len() as f64)
-                .filter(|mean| mean.is_finite()),
+            mean_return: rljob_checkpoint::mean_return(self.returns.iter()),
             policy_lag: ratio((self.now.total_lag - then.total_lag) as f64, steps),
             bottleneck: learner_time.map(|time| bottleneck(time, self.synchronous).into()),
             learner_time,

@@ -62,10 +62,15 @@ impl Acting for Service {
         Ok(Response::new(TellResponse {}))
     }
 
-    async fn get_weights(&self, _: Request<GetWeightsRequest>) -> Result<Response<Self::GetWeightsStream>, Status> {
+    async fn get_weights(
+        &self,
+        request: Request<GetWeightsRequest>,
+    ) -> Result<Response<Self::GetWeightsStream>, Status> {
         let weights = self.board.notes().weights.clone();
         let weights = weights.ok_or_else(|| Status::failed_precondition("training has not begun"))?;
-        let chunks = weights.chunks().map_err(|error| Status::internal(error.to_string()))?;
+        let is_known = request.get_ref().unless_version == Some(weights.version);
+        let chunks = if is_known { Ok(Vec::new()) } else { weights.chunks() };
+        let chunks = chunks.map_err(|error| Status::internal(error.to_string()))?;
         Ok(Response::new(stream::iter(chunks).map(Ok).boxed()))
     }
 }

@@ -1,6 +1,7 @@
 //! The serving thread. It alone holds the state of all sessions, and hears of everything as an [`Event`].
 
 mod credits;
+mod demand;
 mod inference;
 mod lockstep;
 mod pipeline;

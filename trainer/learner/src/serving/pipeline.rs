@@ -1,9 +1,6 @@
 //! A grant's life: from credit, through steps or a delivery, into a batch.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    time::Instant,
-};
+use std::{collections::HashMap, time::Instant};
 
 use flume::Sender;
 use rljob_core::{
@@ -13,18 +10,16 @@ use rljob_core::{
     space::Spaces,
     unrolls::{Shape, Unrolls, WrongSize},
 };
-use rljob_crds::{Settings, settings::Algorithm, worker::LearnerPlan};
 use rljob_proto::{
     Malformed,
     packing::unpack,
-    v1::{self, Chunk, Delivery, Grant, Step, Turn, delivery::Content, from_learner::Message},
+    v1::{self, Chunk, Delivery, Grant, Step, delivery::Content, from_learner::Message},
 };
 
 use super::{
     Sizes,
-    credits::Credits,
+    demand::{Demand, GrantSize, share},
     inference::Batcher,
-    lockstep::{Duty, Timetable},
     queue::Queue,
     roster::{Roster, SessionId},
     stations::{Groups, Stations},
@@ -34,48 +29,6 @@ use crate::{
     board::Published,
     feed::{Batch, Feed},
 };
-
-/// Who is asked for unrolls, and how many.
-enum Demand {
-    /// Whoever has been idle longest, for as much as the credits allow.
-    Credits { credits: Credits, size: GrantSize },
-    /// The timetable's actors. The duties of the current batch wait here until their actors have connected.
-    Lockstep { timetable: Timetable, due: VecDeque<Duty> },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum GrantSize {
-    Group,
-    /// Training waits for the slowest grant of a synchronous batch, so the work is spread over all slots.
-    Spread,
-    /// One gradient is one update.
-    Batch,
-}
-
-impl Demand {
-    /// For a generation whose first weights are these.
-    fn new(Learner { plan, settings, .. }: &Learner, agents: usize, weights: &Published) -> Self {
-        let (training, share) = (&settings.training, share(plan, settings));
-        let Published { generation, version, .. } = *weights;
-        if let Some(actors) = training.lockstep_actors {
-            let (first, batch) = (plan.ranks[0].first_unroll as usize, training.unrolls());
-            let (layout, own) = (settings.actors.clone(), first..first + share);
-            let timetable = Timetable { actors, layout, agents, batch, own, generation, first_update: version };
-            return Self::Lockstep { timetable, due: [].into() };
-        }
-        let size = match settings.algorithm {
-            Algorithm::A3c(_) => GrantSize::Batch,
-            _ if training.max_policy_lag == 0 => GrantSize::Spread,
-            _ => GrantSize::Group,
-        };
-        Self::Credits { credits: Credits::new(share, training.max_policy_lag, version), size }
-    }
-}
-
-/// A learner's unrolls in each batch.
-fn share(plan: &LearnerPlan, settings: &Settings) -> usize {
-    plan.ranks.iter().map(|rank| (rank.batch_size / settings.training.unroll_length) as usize).sum()
-}
 
 pub struct Pipeline {
     shape: Shape,
@@ -168,7 +121,7 @@ impl Pipeline {
 
     /// Makes every grant that is possible now.
     pub fn grant(&mut self, roster: &mut Roster) -> Result<(), LearnerError> {
-        while let Some((id, unrolls, turn)) = self.next_grant(roster) {
+        while let Some((id, unrolls, turn)) = self.demand.next_grant(roster, self.share, self.agents) {
             let Some(session) = roster.get(id) else { continue };
             let version = Some((self.weights.generation, self.weights.version));
             session.grants += 1;
@@ -182,27 +135,6 @@ impl Pipeline {
             self.next_ticket += 1;
         }
         Ok(())
-    }
-
-    fn next_grant(&mut self, roster: &mut Roster) -> Option<(SessionId, usize, Option<Turn>)> {
-        let (share, agents, slots, environments) = (self.share, self.agents, roster.slots, roster.environments);
-        match &mut self.demand {
-            Demand::Credits { credits, size } => {
-                let (id, unrolls) = roster.engage(|group| match size {
-                    GrantSize::Group => credits.take(group, environments),
-                    GrantSize::Spread => {
-                        credits.take(group.min(share.div_ceil(slots).next_multiple_of(agents)), environments)
-                    }
-                    GrantSize::Batch => credits.take(share, share * slots),
-                })?;
-                Some((id, unrolls, None))
-            }
-            Demand::Lockstep { due, .. } => {
-                let Duty { actor, turn, unrolls } = *due.front()?;
-                let (id, _) = roster.sessions().find(|(_, s)| s.hello.as_ref().is_some_and(|h| h.actor == actor))?;
-                due.pop_front().map(|_| (id, unrolls, Some(turn)))
-            }
-        }
     }
 
     pub fn step(&mut self, id: SessionId, step: Step, roster: &mut Roster) -> Result<(), Malformed> {

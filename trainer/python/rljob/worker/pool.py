@@ -51,7 +51,7 @@ def make(recipe: Recipe, seeds: list[int]) -> "Pool":
 
 
 class Pool:
-    agents = 1
+    agents, alone = 1, False
 
     def __init__(self, pool: Any, atari: bool, recipe: Recipe) -> None:
         self.pool, self.atari, self.info_keys = pool, atari, recipe.info_keys

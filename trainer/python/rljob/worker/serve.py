@@ -32,6 +32,8 @@ class Runner(Protocol):
     agents: int
     # How many pass in one step.
     frames: int
+    # Whether the agents of one environment have episodes of their own.
+    alone: bool
 
     def start(self, memory: int) -> "Board":
         """Resets them all, and puts their first observations on a new board."""
@@ -57,7 +59,8 @@ def main(request: dict[str, Any]) -> None:
         runner = make(recipe, request["seeds"])
         stage = faults.Stage.RESETTING
         board = runner.start(memory)
-        send(signals, {"ready": {"agents": runner.agents, "frames": runner.frames, **board.spaces}})
+        facts = {"agents": runner.agents, "frames": runner.frames, "alone": runner.alone}
+        send(signals, {"ready": facts | board.spaces})
         stage = faults.Stage.STEPPING
         while wanted := os.read(signals, RANGE.size):
             board.tallies.clear()

@@ -8,7 +8,7 @@ from .spaces import shared
 
 
 class Singles:
-    agents = 1
+    agents, alone = 1, False
 
     def __init__(self, made: list[tuple[Env, Score | None]], seeds: list[int], info_keys: list[str]) -> None:
         self.envs = [env for env, _ in made]

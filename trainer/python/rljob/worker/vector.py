@@ -65,7 +65,7 @@ class Totals(VectorWrapper):
 class Vectors:
     """`totals` has one for each environment, or none at all."""
 
-    frames = 1
+    frames, alone = 1, True
 
     def __init__(self, envs: list[Any], totals: list[Totals], seeds: list[int], info_keys: list[str]) -> None:
         self.envs, self.totals, self.seeds, self.info_keys = envs, totals, seeds, info_keys

@@ -91,7 +91,7 @@ class Filmed(BaseParallelWrapper[Any, Any, Any]):
 class Parallels:
     """`totals` has one for each environment, or none at all."""
 
-    frames = 1
+    frames, alone = 1, False
 
     def __init__(self, envs: list[Any], totals: list[Totals], seeds: list[int], info_keys: list[str]) -> None:
         self.envs, self.totals, self.seeds, self.info_keys = envs, totals, seeds, info_keys

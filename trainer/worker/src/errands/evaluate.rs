@@ -36,7 +36,7 @@ pub async fn evaluate(errand: Evaluate) -> Result<Evaluated> {
         let found = env.spaces().to_string();
         ensure!(found == spaces.to_string(), "{} has {found}, and the checkpoint has {spaces}", origin.environment);
         let sampling = Key::new(errand.seed, Purpose::Sampling);
-        Ok(rljob_actor::play(env.as_mut(), policy.as_mut(), quotas, sampling, errand.most_steps)?)
+        Ok(rljob_actor::play(env.as_mut(), policy.as_mut(), &quotas, sampling, errand.most_steps)?)
     };
     let kwargs = settings.evaluation.as_ref().map(|evaluation| evaluation.kwargs.clone()).unwrap_or_default();
     let with_interpreter = |mut environment: Environment| {

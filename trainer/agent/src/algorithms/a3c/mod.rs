@@ -46,8 +46,8 @@ impl Algorithm for Server {
     }
 
     fn apply(&mut self, model: &mut Model, gradient: &Gradient, position: Position) -> Result<Update> {
-        let statistics = Figures::SIZE + model.sums();
-        WrongSize::check("the gradient", gradient.values.len(), model.network.layout.size())?;
+        let (values, statistics) = model.gradient_size();
+        WrongSize::check("the gradient", gradient.values.len(), values)?;
         WrongSize::check("the gradient's statistics", gradient.statistics.len(), statistics)?;
         let (figures, sums) = gradient.statistics.split_at(Figures::SIZE);
         let objective = &mut self.0.objective;

@@ -1,4 +1,6 @@
-//! The thread that reads and writes a learner's checkpoints, and tries again while the storage fails.
+//! A rank's way to its checkpoints, which another thread reads and writes.
+
+mod writer;
 
 use std::{
     sync::Arc,
@@ -6,12 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flume::{Receiver, RecvTimeoutError, Sender};
+use flume::{Receiver, Sender};
 use rljob_checkpoint::{Checkpoint, Counters, Error, Found, Identity, Shelf, State};
 use rljob_core::{arrays::Learnt, space::Spaces};
 use rljob_crds::{Settings, outcome::Saving};
 use tokio::runtime::{Builder, Runtime};
 
+use self::writer::Writer;
 use crate::{Board, Learner, LearnerError};
 
 /// The first and the longest pause between tries.
@@ -160,54 +163,5 @@ impl Keeper {
 fn note_failure(board: &Board, cause: String) {
     if board.notes().saving.get_or_insert_default().error.replace(cause.clone()).as_ref() != Some(&cause) {
         tracing::warn!("the job's storage failed, and is being tried again: {cause}");
-    }
-}
-
-struct Writer {
-    shelf: Option<Shelf>,
-    learner: Learner,
-    board: Arc<Board>,
-}
-
-impl Writer {
-    fn run(self, runtime: &Runtime, tasks: &Receiver<Task>) {
-        // A checkpoint that could not be written, until it is or a newer one takes its place.
-        let (mut unsaved, mut pause) = (None, RETRY.0);
-        loop {
-            let task = if unsaved.is_some() { tasks.recv_timeout(pause) } else { tasks.recv().map_err(Into::into) };
-            match task {
-                Ok(Task::Ask(task)) => task(runtime),
-                Ok(Task::Save(draft)) => match draft.state.read() {
-                    Ok(learnt) => {
-                        unsaved = Some(checkpoint(&self.learner.settings, draft.counters, &draft.spaces, learnt))
-                    }
-                    Err(error) => note_failure(&self.board, error.to_string()),
-                },
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return,
-            }
-            let Some((checkpoint, shelf)) = unsaved.as_ref().zip(self.shelf.as_ref()) else { continue };
-            match runtime.block_on(self.write(shelf, checkpoint)) {
-                Ok(()) => (unsaved, pause) = (None, RETRY.0),
-                Err(error @ Error::Superseded) => return self.board.supersede(error.to_string()),
-                Err(error) => {
-                    note_failure(&self.board, error.to_string());
-                    pause = RETRY.1.min(pause * 2);
-                }
-            }
-        }
-    }
-
-    async fn write(&self, shelf: &Shelf, checkpoint: &Checkpoint) -> Result<(), Error> {
-        let (location, updates) = shelf.write(checkpoint, self.learner.index()).await?;
-        tracing::info!(updates, "the newest checkpoint is {location}");
-        // Before the news, on which the process may exit.
-        if let Err(error) = shelf.thin_out(self.learner.settings.storage.keep_last as usize).await {
-            tracing::warn!("old checkpoints stay for now: {error}");
-        }
-        let mut notes = self.board.notes();
-        let saving = notes.saving.get_or_insert_default();
-        (saving.latest, saving.updates, saving.error) = (Some(location), Some(updates), None);
-        Ok(())
     }
 }

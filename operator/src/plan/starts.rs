@@ -1,0 +1,58 @@
+//! Counts the starts of a job's workers, and asks for the pods of the next.
+
+use super::{Failure, NewPod, Pass, own_trainer, workers};
+use crate::{
+    cause::Cause,
+    names::{Role, WorkerId},
+    render::{self, Blueprint},
+};
+
+/// The most pods that one pass creates, so that status stays fresh and memory small while a large job starts.
+pub const MAX_NEW_PODS: usize = 200;
+
+impl Pass<'_> {
+    /// A start is recorded once its pod has been seen. So a pod that the cache has yet to show is asked for again
+    /// under the same name, and one that is recorded and absent is truly gone.
+    pub(super) fn count_workers(&mut self, desired_learners: u32, desired_actors: u32) {
+        let (learners, actors) = (&mut self.decision.status.learners, &mut self.decision.status.actors);
+        (learners.desired, actors.desired) = (desired_learners, desired_actors);
+        let roles = [
+            (Role::Learner, learners.desired, &mut learners.ready, &mut learners.starts),
+            (Role::Actor, actors.desired, &mut actors.ready, &mut actors.starts),
+        ];
+        for (role, desired, ready, starts) in roles {
+            *ready = self.observed.of(role).filter(|worker| worker.is_ready()).count() as u32;
+            for WorkerId { index, attempt, .. } in self.observed.of(role).map(|worker| worker.id) {
+                let index = index as usize;
+                if index < desired as usize && index >= starts.len() {
+                    starts.resize(index + 1, 0);
+                }
+                if let Some(count) = starts.get_mut(index) {
+                    *count = attempt.saturating_add(1).max(*count);
+                }
+            }
+        }
+    }
+
+    pub(super) fn start_workers(&mut self, blueprint: &Blueprint) -> Result<(), Failure> {
+        let learners = match blueprint.spec.has_own_trainer() {
+            true => own_trainer::tend(self, blueprint.spec)?,
+            false => workers::tend(self, Role::Learner, blueprint.spec)?,
+        };
+        let actors = workers::tend(self, Role::Actor, blueprint.spec)?;
+        self.decision.claim = blueprint.claim().filter(|_| !learners.is_empty()).map(String::from);
+        self.decision.pod_group = blueprint.pod_group().filter(|_| !learners.is_empty());
+        let pods = learners.into_iter().chain(actors).take(MAX_NEW_PODS);
+        let live = self.current(Role::Learner).filter(|it| it.disruption.is_none() && it.exit().is_none());
+        let round = live.filter_map(|it| it.round).max().unwrap_or(self.decision.status.learners.starts.iter().sum());
+        let pods = pods.map(|id| {
+            let mut manifest = blueprint.pod(id)?;
+            render::name_group(&mut manifest, self.job, if self.has_own_trainer() { id.attempt } else { round });
+            Ok(NewPod { id, manifest })
+        });
+        self.decision.create = pods.collect::<Result<_, Cause>>()?;
+        self.decision.config_map = blueprint.config_map().map(String::from);
+        self.decision.service = (!self.observed.has_service).then(|| render::service(self.job));
+        Ok(())
+    }
+}
