@@ -94,7 +94,7 @@ spec:
                     - maxReplicas
                     type: object
                   envsPerActor:
-                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16), or more for a built-in classic task with policy lag, as `rljob plan` shows."
+                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16), or more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows."
                     format: int64
                     maximum: 65536
                     minimum: 1
@@ -1274,12 +1274,14 @@ spec:
               message: >-
                 is more than the environments of an actor; lower it, or raise
                 actors.envsPerActor
-              rule: "!((has(self.actors) && has(self.actors.groups) ? self.actors.groups : 0) > (has(self.actors) && has(self.actors.envsPerActor) ? self.actors.envsPerActor : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 16 : has(self.algorithm.a2c) ? 16 : has(self.algorithm.a3c) ? 16 : 32)))"
+              rule: "!(has(self.actors) && has(self.actors.envsPerActor) && (has(self.actors) && has(self.actors.groups) ? self.actors.groups : 0) > self.actors.envsPerActor)"
             - fieldPath: .algorithm.impala.entropyCostSchedule
               message: "must have exactly one of linear, points; write, for example, linear: {to: 0}"
               rule: "!(has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.entropyCostSchedule) && (has(self.algorithm.impala.entropyCostSchedule.linear) ? 1 : 0) + (has(self.algorithm.impala.entropyCostSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .algorithm.impala.entropyCostSchedule.linear
-              message: has no end; set its envSteps, or stop.envSteps
+              message: >-
+                has no end; set its envSteps, or stop.envSteps, which can then be raised but
+                not removed
               rule: "!(has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.entropyCostSchedule) && has(self.algorithm.impala.entropyCostSchedule.linear) && !has(self.algorithm.impala.entropyCostSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .algorithm.impala.entropyCostSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
@@ -1293,7 +1295,9 @@ spec:
               message: "must have exactly one of linear, points; write, for example, linear: {to: 0}"
               rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.entropyCostSchedule) && (has(self.algorithm.ppo.entropyCostSchedule.linear) ? 1 : 0) + (has(self.algorithm.ppo.entropyCostSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .algorithm.ppo.entropyCostSchedule.linear
-              message: has no end; set its envSteps, or stop.envSteps
+              message: >-
+                has no end; set its envSteps, or stop.envSteps, which can then be raised but
+                not removed
               rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.entropyCostSchedule) && has(self.algorithm.ppo.entropyCostSchedule.linear) && !has(self.algorithm.ppo.entropyCostSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .algorithm.ppo.entropyCostSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
@@ -1307,7 +1311,9 @@ spec:
               message: "must have exactly one of linear, points; write, for example, linear: {to: 0}"
               rule: "!(has(self.algorithm) && has(self.algorithm.a2c) && has(self.algorithm.a2c.entropyCostSchedule) && (has(self.algorithm.a2c.entropyCostSchedule.linear) ? 1 : 0) + (has(self.algorithm.a2c.entropyCostSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .algorithm.a2c.entropyCostSchedule.linear
-              message: has no end; set its envSteps, or stop.envSteps
+              message: >-
+                has no end; set its envSteps, or stop.envSteps, which can then be raised but
+                not removed
               rule: "!(has(self.algorithm) && has(self.algorithm.a2c) && has(self.algorithm.a2c.entropyCostSchedule) && has(self.algorithm.a2c.entropyCostSchedule.linear) && !has(self.algorithm.a2c.entropyCostSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .algorithm.a2c.entropyCostSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
@@ -1321,7 +1327,9 @@ spec:
               message: "must have exactly one of linear, points; write, for example, linear: {to: 0}"
               rule: "!(has(self.algorithm) && has(self.algorithm.a3c) && has(self.algorithm.a3c.entropyCostSchedule) && (has(self.algorithm.a3c.entropyCostSchedule.linear) ? 1 : 0) + (has(self.algorithm.a3c.entropyCostSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .algorithm.a3c.entropyCostSchedule.linear
-              message: has no end; set its envSteps, or stop.envSteps
+              message: >-
+                has no end; set its envSteps, or stop.envSteps, which can then be raised but
+                not removed
               rule: "!(has(self.algorithm) && has(self.algorithm.a3c) && has(self.algorithm.a3c.entropyCostSchedule) && has(self.algorithm.a3c.entropyCostSchedule.linear) && !has(self.algorithm.a3c.entropyCostSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .algorithm.a3c.entropyCostSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
@@ -1335,7 +1343,9 @@ spec:
               message: "must have exactly one of linear, points; write, for example, linear: {to: 0}"
               rule: "!(has(self.training) && has(self.training.learningRateSchedule) && (has(self.training.learningRateSchedule.linear) ? 1 : 0) + (has(self.training.learningRateSchedule.points) ? 1 : 0) != 1)"
             - fieldPath: .training.learningRateSchedule.linear
-              message: has no end; set its envSteps, or stop.envSteps
+              message: >-
+                has no end; set its envSteps, or stop.envSteps, which can then be raised but
+                not removed
               rule: "!(has(self.training) && has(self.training.learningRateSchedule) && has(self.training.learningRateSchedule.linear) && !has(self.training.learningRateSchedule.linear.envSteps) && !(has(self.stop) && has(self.stop.envSteps)))"
             - fieldPath: .training.learningRateSchedule.points
               message: must be in increasing order of envSteps; sort them, and remove repeated steps
@@ -2120,6 +2130,11 @@ spec:
                     - meanReturn
                     - updates
                     type: object
+                  frames:
+                    description: "The frames behind those steps: more of them where an Atari game skips frames, and otherwise as many."
+                    format: int64
+                    minimum: 0
+                    type: integer
                   info:
                     additionalProperties:
                       format: double

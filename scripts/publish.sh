@@ -30,7 +30,7 @@ for image in "operator:$tag" "trainer:$tag" "trainer:$tag-cuda"; do
   elif [[ $archive == *-cuda.tar ]]; then
     echo "There is no CUDA image, which jobs with GPUs need. images/build.sh trainer-cuda makes it." >&2
   else
-    fail "$archive is missing; run make images"
+    fail "$archive is missing; run images/build.sh"
   fi
 done
 

@@ -26,8 +26,9 @@ jobs:
             echo "::error::Set the repository variable REGISTRY, as in registry.example.com/team"
             exit 1
           fi
-          if ! grep -qxF "version: ${GITHUB_REF_NAME#v}" charts/rljob/Chart.yaml; then
-            echo "::error::The tag $GITHUB_REF_NAME is not the version in charts/rljob/Chart.yaml"
+          version=${GITHUB_REF_NAME#v}
+          if ! grep -qxF "version: $version" charts/rljob/Chart.yaml || ! grep -qxF "version = \"$version\"" Cargo.toml; then
+            echo "::error::The tag $GITHUB_REF_NAME is not the version in Cargo.toml and charts/rljob/Chart.yaml"
             exit 1
           fi
       - name: Make room for the CUDA image

@@ -42,6 +42,8 @@ impl Outcome {
     /// The reason of a learner that stopped, after a checkpoint, because its job was suspended.
     pub const SUSPENDED: &str = "Suspended";
     /// The reason of a job whose worker has used up its retries.
+    /// Of a job with its own trainer. Every other reason of a job that completes ends in `Reached`.
+    pub const LEARNERS_SUCCEEDED: &str = "LearnersSucceeded";
     pub const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
 
     pub fn deadline_exceeded(seconds: u32) -> Self {

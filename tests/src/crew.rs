@@ -72,12 +72,16 @@ impl Crew {
     }
 
     pub fn start_with(&mut self, worker: &str, edit: impl FnOnce(&mut WorkerConfig)) {
+        self.start_by(Command::new(binary("rljob-trainer")), worker, edit);
+    }
+
+    /// `command` runs `rljob-trainer`.
+    pub fn start_by(&mut self, mut command: Command, worker: &str, edit: impl FnOnce(&mut WorkerConfig)) {
         let [role, index, ..] = worker.split('-').collect::<Vec<_>>()[..] else { panic!("a role and an index") };
         let starts = self.starts.entry(format!("{role}-{index}")).or_default();
         let (attempt, output) = (std::mem::replace(starts, *starts + 1), self.scratch.path().to_str());
         let launch =
             Launch { job: "crew", uid: "1", output, learners: &self.addresses, index: index.parse().unwrap(), attempt };
-        let mut command = Command::new(binary("rljob-trainer"));
         command.envs(rljob().get_envs().filter_map(|(name, value)| Some((name, value?))));
         let mut config = if role == "learner" {
             let socket = self.sockets[launch.index as usize].try_clone().unwrap();

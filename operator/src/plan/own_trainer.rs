@@ -32,7 +32,7 @@ pub fn complete(pass: &mut Pass, blueprint: &Blueprint) -> bool {
     let limit = blueprint.spec.stop.seconds.zip(members.iter().filter_map(since).max()).filter(|_| all_began);
     let cause = match limit {
         _ if is_whole && members.iter().all(|learner| learner.succeeded()) => {
-            Cause::new("LearnersSucceeded", "every learner exited with code 0")
+            Cause::new(rljob_crds::outcome::Outcome::LEARNERS_SUCCEEDED, "every learner exited with code 0")
         }
         Some((seconds, since)) if !pass.awaits(after(since, seconds.ceil() as i64)) => {
             Cause::new("SecondsReached", format!("the learners ran for the {seconds} s of stop.seconds"))

@@ -2,13 +2,14 @@
 
 use std::{
     fs,
+    io::{BufRead, BufReader},
     path::Path,
     process::{Command, Stdio},
 };
 
 use rljob_tests::{
     cluster::Job,
-    local::{binary, checkpoints, read_checkpoint, rljob, tensorboard},
+    local::{Process, Signal, binary, checkpoints, read_checkpoint, rljob, tensorboard},
     programs::{repository, run, search_path, succeed},
     wait::eventually,
 };
@@ -62,13 +63,14 @@ fn a_job_is_submitted_watched_suspended_and_fetched_with_and_without_its_pods() 
     assert!(call(&["logs", "courier", "--role=actor"]).lines().all(|line| line.starts_with("actor-0 ")));
     let folder = scratch.path().join("runs/courier");
     call(&["fetch", "courier"]);
-    assert!(!checkpoints(&folder).is_empty() && folder.join("logs/actor-0.log").is_file());
+    assert!(!checkpoints(&folder).is_empty() && folder.join("logs/actor-0-0.log").is_file());
 
     assert!(call(&["suspend", "courier", "--wait"]).contains("it will resume from"));
     job.await_pods(&[]);
     let steps = job.status()["progress"]["envSteps"].as_u64().unwrap() + 4096;
     job.edit_stop(serde_json::json!({"envSteps": steps}));
-    call(&["resume", "courier", "--wait"]);
+    let phase = call(&["resume", "courier", "--wait", "-o=jsonpath={.status.phase}"]);
+    assert!(phase == "Running" || phase == "Complete", "{phase}");
     let followed = call(&["logs", "courier", "--follow", "--role=learner"]);
     assert!(followed.matches("resuming from").count() == 1 && followed.contains("stop.envSteps"), "{followed}");
     job.namespace.kubectl(&["delete", "pods", "--all"]);
@@ -80,12 +82,21 @@ fn a_job_is_submitted_watched_suspended_and_fetched_with_and_without_its_pods() 
     assert_eq!(tensorboard(&folder)["charts/updates"].as_array().unwrap().len(), lines.len());
     assert_eq!(read_checkpoint(checkpoints(&folder).last().unwrap()).state.counters.env_steps, steps);
     assert_eq!(fs::read_to_string(folder.join("logs/learner-0.log")).unwrap().matches("listening").count(), 2);
+    assert!(fs::read_to_string(folder.join("logs/actor-0-0.log")).unwrap().contains("connected"));
     assert!(succeed(rljob().arg("eval").arg(&folder)).contains("Courier-v0 after"));
     succeed(rljob().arg("report").arg(&folder));
     succeed(rljob().arg("validate").arg(folder.join("manifest.yaml")));
     eventually("the pod that fetched to go", || job.namespace.list("pods", "!none").is_empty().then_some(()));
     assert!(run(&mut plugin(&job, &submit), "").unwrap_err().contains("is there already, and is Complete"));
-    assert!(run(&mut plugin(&job, &["fetch", "courier", "docs"]), "").unwrap_err().contains("holds something else"));
+    let refusal = run(plugin(&job, &["fetch", "courier"]).arg(scratch.path()), "").unwrap_err();
+    assert!(refusal.contains("holds something else"), "{refusal}");
+
+    job.namespace.kubectl(&["delete", "rljob", "courier"]);
+    assert!(run(&mut plugin(&job, &["fetch", "courier"]), "").unwrap_err().contains("--set suspend=true"));
+    call(&[&submit[..], &["--set=suspend=true"]].concat());
+    job.await_condition("Suspended", "True", "Suspended");
+    call(&["fetch", "courier", "again"]);
+    assert_eq!(json(&scratch.path().join("again"), "metrics.jsonl"), lines);
 }
 
 #[test]
@@ -101,7 +112,10 @@ fn following_ends_as_the_job_does_and_a_job_with_no_storage_says_what_it_lacks()
     assert!(code == Some(0) && said.contains("5,120/5,120 steps") && said.contains("Complete (EnvSteps"), "{said}");
     let output = plugin(&job, &["fetch", "cartpole"]).arg(scratch.path()).output().unwrap();
     assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("has no storage.claimName"));
-    assert!(fs::read_to_string(scratch.path().join("logs/learner-0.log")).unwrap().contains("stop.envSteps"));
+    assert!(fs::read_to_string(scratch.path().join("logs/learner-0-0.log")).unwrap().contains("stop.envSteps"));
+    let (code, said) =
+        follow(&["--set=metadata.name=brief", "--set=stop.envSteps=5120", "--set=ttlSecondsAfterFinished=0"]);
+    assert!(code == Some(0) && said.contains("Complete (EnvStepsReached)"), "{said}");
 
     let (code, said) = follow(&["--set=metadata.name=lost", "--set=environment.id=Absent-v0"]);
     assert!(code == Some(1) && said.contains("Failed (EnvironmentUnusable)"), "{said}");
@@ -110,4 +124,23 @@ fn following_ends_as_the_job_does_and_a_job_with_no_storage_says_what_it_lacks()
     assert!(why(&["status", "absent"]).contains("has no RLJob absent"));
     assert!(why(&["status", "--context=elsewhere"]).contains("elsewhere"));
     assert!(why(&["suspend", "cartpole"]).contains("is Complete"));
+    assert!(why(&["fetch", "absent", "-o=json"]).contains("names a folder, not a format"));
+}
+
+#[test]
+fn the_pod_that_fetches_goes_where_the_volume_is_and_leaves_with_an_interrupted_fetch() {
+    let Some(cluster) = &cluster() else { return };
+    let (job, scratch) = (Job::named(cluster, "cartpole"), tempfile::tempdir().unwrap());
+    let place = "--set=learners.template={spec: {nodeSelector: {disk: absent}}}";
+    let submit =
+        ["submit", "examples/cartpole.yaml", "--set=suspend=true", "--set=storage.uri=file:///tmp/runs", place];
+    succeed(&mut plugin(&job, &submit));
+    job.await_condition("Suspended", "True", "Suspended");
+
+    let mut fetch = plugin(&job, &["fetch", "cartpole"]).arg(scratch.path()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut said = BufReader::new(fetch.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(said.any(|line| line.contains("didn't match Pod's node affinity/selector")));
+    Process::find(fetch.id()).unwrap().signal(Signal::INT);
+    assert_eq!(fetch.wait().unwrap().code(), Some(130));
+    eventually("the pod that fetched to go", || job.namespace.list("pods", "!none").is_empty().then_some(()));
 }

@@ -27,7 +27,7 @@ fn an_interrupted_run_goes_on_from_its_last_update_on_any_number_of_ranks() {
     run.wait();
     let (first, lines) = (run.summary(), run.metrics().len());
     let saved = read_checkpoint(&run.checkpoints().pop().unwrap()).state.counters;
-    assert!(Some(saved.updates) >= first["updates"].as_u64() && saved.mean_return().is_some(), "{first}");
+    assert!(Some(saved.updates) >= first["updates"].as_u64() && !saved.returns.is_empty(), "{first}");
 
     let mut steps = saved.env_steps;
     for (learners, ranks) in [(1, 1), (1, 3)] {

@@ -1,13 +1,16 @@
 //! A disk that fills up, and a real S3 server that comes and goes.
 
-use std::{fs, io::Write, path::Path};
+use std::{fs, io::Write, path::Path, process::Command};
 
+use rljob_crds::worker::Role;
 use rljob_tests::{
+    crew::Crew,
     local::{Run, Signal, binary, checkpoints, read_checkpoint},
+    programs::succeed,
     sandbox::{Daemon, Sandbox},
     wait::eventually,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{CARTPOLE, ENDLESS};
@@ -56,18 +59,22 @@ fn start_s3(sandbox: &Sandbox, folder: &Path) -> Daemon {
     server
 }
 
+fn client(sandbox: &Sandbox, program: &str, secret: &str) -> Command {
+    let mut command = sandbox.command(binary(program));
+    command.env("AWS_ACCESS_KEY_ID", "tests").env("AWS_SECRET_ACCESS_KEY", secret).env("AWS_REGION", "us-east-1");
+    command.env("AWS_ENDPOINT", "http://127.0.0.1:8333").env("AWS_ALLOW_HTTP", "true");
+    command
+}
+
 #[test]
 fn a_job_on_s3_outlasts_an_outage_resumes_elsewhere_and_shows_no_secret() {
     let Some(sandbox) = Sandbox::new(&["weed", "curl", "iptables-restore"]) else { return };
     let folder = TempDir::new().unwrap();
     let server = start_s3(&sandbox, folder.path());
     let start = |secret: &str, settings: &[&str]| {
-        let mut rljob = sandbox.command(binary("rljob"));
-        rljob.env("AWS_ACCESS_KEY_ID", "tests").env("AWS_SECRET_ACCESS_KEY", secret).env("AWS_REGION", "us-east-1");
-        rljob.env("AWS_ENDPOINT", "http://127.0.0.1:8333").env("AWS_ALLOW_HTTP", "true");
         // Its optimiser's file is large enough to travel in parts.
         let job = ["storage={uri: 's3://runs/a team', checkpointSeconds: 1, keepLast: 1}", "model.hidden=[1100, 1100]"];
-        Run::start_with(rljob, CARTPOLE, &[&job, settings, &["actors.replicas=1"]].concat())
+        Run::start_with(client(&sandbox, "rljob", secret), CARTPOLE, &[&job, settings, &["actors.replicas=1"]].concat())
     };
 
     let mut run = start(SECRET, &[ENDLESS]);
@@ -91,4 +98,36 @@ fn a_job_on_s3_outlasts_an_outage_resumes_elsewhere_and_shows_no_secret() {
         assert!(!said.contains(SECRET) && !said.contains("another-secret"));
     }
     drop(server);
+}
+
+#[test]
+fn what_two_attempts_of_a_pod_left_on_s3_is_archived_in_order() {
+    let Some(sandbox) = Sandbox::new(&["weed", "curl"]) else { return };
+    let folder = TempDir::new().unwrap();
+    let _server = start_s3(&sandbox, folder.path());
+    let mut crew = Crew::new(&["storage={uri: 's3://runs/a team'}"]);
+    crew.start("actor-0");
+    let ends = [0, 1].map(|_| {
+        crew.start_by(client(&sandbox, "rljob-trainer", SECRET), "learner-0", |config| {
+            let Role::Learner(plan) = &mut config.role else { panic!("not a learner") };
+            plan.keeps_records = true;
+        });
+        crew.await_updates(1);
+        crew.process("learner-0").signal(Signal::TERM);
+        crew.outcome("learner-0").progress.unwrap().updates
+    });
+
+    let archive = folder.path().join("run.tar");
+    let mut trainer = client(&sandbox, "rljob-trainer", SECRET);
+    trainer.args(["archive", "s3://runs/a team/crew"]).stdout(fs::File::create(&archive).unwrap());
+    assert!(trainer.status().unwrap().success());
+    let tar = |arguments: &[&str]| succeed(Command::new("tar").arg("-f").arg(&archive).args(arguments));
+    let updates = |line| serde_json::from_str::<Value>(line).unwrap()["updates"].as_u64().unwrap();
+    let lines = tar(&["-xO", "metrics.jsonl"]);
+    let updates: Vec<_> = lines.lines().map(updates).collect();
+    assert!(updates.is_sorted() && updates[0] <= ends[0] && updates.last() == Some(&ends[1]), "{updates:?} {ends:?}");
+    assert_eq!(tar(&["-xO", "logs/learner-0.log"]).matches("listening").count(), 2);
+    tar(&["-xC", crew.folder().to_str().unwrap()]);
+    assert_eq!(fs::read_dir(crew.folder().join("tensorboard")).unwrap().count(), 2);
+    assert!(read_checkpoint(checkpoints(crew.folder()).last().unwrap()).state.counters.updates > ends[0]);
 }

@@ -107,6 +107,8 @@ fn what_cannot_be_played_says_why_and_harms_nothing() {
     assert!(why(&folder, &["--video=a.avi"]).contains("must end in .mp4 or .gif"));
     assert!(why(&folder, &["--max-steps=5"]).contains("has not ended after 5 steps"));
     assert!(why(&folder, &["--python=absent"]).contains("cannot run absent"));
+    assert!(why(&folder, &["--files=absent"]).contains("--files absent: is not a folder"));
+    assert!(why(&run.checkpoints()[0], &["--best"]).contains("is one checkpoint"));
     assert!(why(&folder.join("logs"), &[]).contains("there is no checkpoint in"));
 
     fs::remove_file(folder.join("plan.json")).unwrap();

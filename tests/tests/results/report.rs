@@ -16,7 +16,8 @@ const HOSTILE: &str = "<img src=x onerror=alert(1)>&amp;\"'<script>alert(2)<";
 /// Runs in a page that frames the report.
 const PROBE: &str = r#"<iframe src=report.html width=1200 height=900 onload="
     const page = this.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
-    const drawn = (svg) => [...svg.querySelectorAll('path')].filter((it) => it.getBBox().width > 20).length;
+    const drawn = (svg) => [...svg.querySelectorAll('path')].filter((it) => it.getBBox().width > 0)
+        .map((it) => getComputedStyle(it).stroke);
     document.body.textContent = encodeURIComponent(JSON.stringify({
         text: page.body.textContent,
         foreign: all('script, img, link, iframe, [src], [href], [onerror]').length,
@@ -54,23 +55,24 @@ fn two_runs_are_compared_and_users_text_stays_text() {
         "import re, sys, urllib.parse; print(urllib.parse.unquote(re.search('<body>(.*)</body>', sys.argv[1])[1]))";
     let page: Value = serde_json::from_str(&succeed(python().args(["-c", script, &dump]))).unwrap();
     assert!(page["foreign"] == 0 && page["overflows"] == false && page["bars"].as_u64() >= Some(4), "{page}");
-    assert_eq!(page["curves"]["Mean return (dashed: the greedy policy) against environment steps"], 3, "{page}");
+    let (blue, orange) = ("rgb(47, 119, 208)", "rgb(229, 128, 26)");
+    for (chart, colours) in [
+        ("Mean return (dashed: the greedy policy) against environment steps", json!([blue, blue, orange])),
+        ("Throughput, in steps a second against seconds", json!([blue, orange])),
+        ("Actors against seconds", json!([blue, orange])),
+        ("Restarts of learners (dashed: of environments) against seconds", json!([blue, blue, orange, orange])),
+    ] {
+        assert_eq!(page["curves"][chart], colours, "{chart}: {}", page["curves"]);
+    }
     let text = page["text"].as_str().unwrap();
-    let wanted = [
-        &format!("</p>{HOSTILE}"),
-        &other.display().to_string(),
-        "</pre><img",
-        "envSteps: 960",
-        "Throughput",
-        "Actors",
-        "Restarts",
-    ];
+    let wanted = [&format!("</p>{HOSTILE}"), &other.display().to_string(), "</pre><img", "envSteps: 960"];
     wanted.iter().for_each(|words| assert!(text.contains(words), "{words} is not in {text}"));
 
     let screenshot = repository().join("target/report.png");
     chromium(&sandbox, &folder.join("report.html"), &format!("--screenshot={}", screenshot.display()));
-    let script = "import sys; from PIL import Image; seen = {it for _, it in Image.open(sys.argv[1]).convert('RGB').getcolors(1 << 24)}; \
-                  assert {(0x2f, 0x77, 0xd0), (0xe5, 0x80, 0x1a)} <= seen";
+    // The legend alone has some hundred pixels of each colour.
+    let script = "import sys; from PIL import Image; seen = {it: n for n, it in Image.open(sys.argv[1]).convert('RGB').getcolors(1 << 24)}; \
+                  assert min(seen[0x2f, 0x77, 0xd0], seen[0xe5, 0x80, 0x1a]) > 400";
     succeed(python().args(["-c", script]).arg(screenshot));
 }
 

@@ -11,6 +11,7 @@ mod plan;
 mod policy;
 mod report;
 mod run;
+mod signals;
 mod summary;
 mod text;
 mod trainer;

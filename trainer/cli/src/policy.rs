@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanCount;
 use rljob_crds::errand::{self, Evaluate, Evaluated, Origin, Subject};
 use serde_json::json;
@@ -52,6 +52,11 @@ impl Checkpoint {
             "{}: is not a folder; name a run folder",
             self.location
         );
+        if let Some(absent) = self.files.iter().find(|folder| !folder.is_dir()) {
+            bail!("--files {}: is not a folder", absent.display());
+        }
+        let is_one = path.parent().is_some_and(|parent| parent.ends_with(layout::CHECKPOINTS)) && home != path;
+        ensure!(!(self.best && is_one), "--best: {} is one checkpoint; name its run folder", self.location);
         let plan = layout::read_json(&home, layout::PLAN);
         let earlier = plan["fileFolders"].as_array().into_iter().flatten().filter_map(|it| it.as_str().map(Into::into));
         let folders = self.files.into_iter().chain([home.join(layout::FILES)]).chain(earlier).chain([".".into()]);

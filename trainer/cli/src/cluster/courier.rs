@@ -3,16 +3,23 @@
 
 use std::{
     io::Read,
-    thread,
+    process, thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use rljob_crds::pods::{self, CONTAINER, template};
+use rljob_crds::{
+    pods::{self, CONTAINER, Role, template},
+    settings::Storage,
+};
 use serde_json::{Map, Value, json};
 
-use super::{Kubectl, job::Job, kubectl::explain};
-use crate::text::complain;
+use super::{
+    Kubectl,
+    job::{Job, Worker},
+    kubectl::explain,
+};
+use crate::{signals::Signals, text::complain};
 
 /// The pod ends by itself after this, should `rljob` be killed.
 const LIFETIME_SECONDS: u32 = 3600;
@@ -28,12 +35,20 @@ pub struct Courier<'a> {
 }
 
 impl<'a> Courier<'a> {
-    /// `node` is one that has the job's volume attached now.
-    pub fn send(kubectl: &'a Kubectl, job: &Job, image: Option<&str>, node: Option<&str>) -> Result<Self> {
-        let pod = manifest(job, image, node)?.to_string();
+    pub fn send(kubectl: &'a Kubectl, job: &Job, image: Option<&str>, workers: &[Worker]) -> Result<Self> {
+        let pod = manifest(job, image, workers)?.to_string();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let mut signals = runtime.block_on(async { Signals::listen() })?;
         let created = kubectl.run_with(&["create", "--filename=-", "--output=name"], pod.as_bytes());
         let created = created.context("cannot start the pod that reads the storage")?;
         let courier = Self { kubectl, pod: String::from_utf8_lossy(&created).trim().into() };
+        // Left behind, it would keep a ReadWriteOnce volume from the learners.
+        let (kubectl, pod) = (kubectl.clone(), courier.pod.clone());
+        thread::spawn(move || {
+            let signal = runtime.block_on(signals.next());
+            recall(&kubectl, &pod);
+            process::exit(signal.exit_code().into())
+        });
         courier.await_start()?;
         Ok(courier)
     }
@@ -88,13 +103,33 @@ impl<'a> Courier<'a> {
 
 impl Drop for Courier<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.kubectl.run(&["delete", &self.pod, "--wait=false", "--ignore-not-found"]) {
-            complain(format_args!("warning: {} is left, and ends within an hour: {error:#}", self.pod));
-        }
+        recall(self.kubectl, &self.pod);
     }
 }
 
-fn manifest(job: &Job, image: Option<&str>, node: Option<&str>) -> Result<Value> {
+fn recall(kubectl: &Kubectl, pod: &str) {
+    if let Err(error) = kubectl.run(&["delete", pod, "--wait=false", "--ignore-not-found"]) {
+        complain(format_args!("warning: {pod} is left, and ends within an hour: {error:#}"));
+    }
+}
+
+/// Where the storage is on a volume that may be within reach of only some nodes, this keeps the pod to them.
+fn placement(storage: &Storage, template: &Value, workers: &[Worker]) -> Value {
+    let is_own_volume = storage.uri.as_ref().is_some_and(|uri| uri.starts_with("file:"));
+    let mut first = workers.iter().rev().filter(|worker| (worker.role, worker.index) == (Role::Learner, 0));
+    let holder = first.find(|it| is_own_volume || (storage.claim_name.is_some() && it.phase() == "Running"));
+    match holder.and_then(Worker::node) {
+        Some(node) => json!({"nodeName": node}),
+        None if is_own_volume => json!({
+            "nodeName": template["nodeName"],
+            "nodeSelector": template["nodeSelector"],
+            "affinity": {"nodeAffinity": template["affinity"]["nodeAffinity"]},
+        }),
+        None => json!({}),
+    }
+}
+
+fn manifest(job: &Job, image: Option<&str>, workers: &[Worker]) -> Result<Value> {
     let images = &job.status.pinned.as_ref().context("the job has not started")?.images;
     let mut pod = json!({
         "apiVersion": "v1",
@@ -116,15 +151,14 @@ fn manifest(job: &Job, image: Option<&str>, node: Option<&str>) -> Result<Value>
             }],
         },
     });
-    pods::attach_storage(&mut pod["spec"], &job.settings().storage);
-    if let Some(node) = node {
-        pod["spec"]["nodeName"] = json!(node);
-    }
+    let (storage, theirs) = (job.settings().storage, job.typed.spec.learners.template.clone().unwrap_or_default());
+    pods::attach_storage(&mut pod["spec"], &storage);
 
-    let theirs = job.typed.spec.learners.template.clone().unwrap_or_default();
     let pick = |from: &Value, fields: &[&str]| fields.iter().map(|&it| (it, from[it].clone())).collect::<Value>();
     let (trainer, whole) = (template::trainer(&theirs), json!(theirs));
     let (mut spec, mut container) = (pick(&whole["spec"], &POD_FIELDS), pick(trainer, &CONTAINER_FIELDS));
+    let place = placement(&storage, &whole["spec"], workers);
+    place.as_object().into_iter().flatten().for_each(|(field, value)| pod["spec"][field] = value.clone());
     // A quota may insist on limits.
     container["resources"] = json!({"limits": pick(&trainer["resources"]["limits"], &["cpu", "memory"])});
     container["resources"]["limits"].as_object_mut().into_iter().for_each(|it| it.retain(|_, limit| !limit.is_null()));

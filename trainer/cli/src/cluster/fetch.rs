@@ -37,17 +37,25 @@ pub struct Fetch {
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
     /// The same as DIR
-    #[arg(short, long, value_name = "DIR", conflicts_with = "folder")]
+    #[arg(short, long, value_name = "DIR", conflicts_with = "folder", value_parser = parse_folder)]
     output: Option<PathBuf>,
     /// The trainer image of the pod that reads the storage [default: the job's]
     #[arg(long)]
     image: Option<String>,
 }
 
+/// To the other commands, `-o` names a format.
+fn parse_folder(text: &str) -> Result<PathBuf, String> {
+    let is_format = ["json", "yaml", "name", "wide"].contains(&text) || text.starts_with("jsonpath=");
+    (!is_format)
+        .then(|| text.into())
+        .ok_or(format!("here it names a folder, not a format; write ./{text} if you mean one"))
+}
+
 impl Fetch {
     /// Says what it could not get, and keeps the rest. It fails if that is the storage.
     pub fn run(self, kubectl: &Kubectl) -> Result<ExitCode> {
-        let gone = "If it was deleted, submit its manifest again with --set suspend=true, and fetch that";
+        let gone = "If it was deleted, submit it again as before but with --set suspend=true, and fetch that";
         let job = Job::find(kubectl, &self.name)?;
         let job = job.with_context(|| format!("this namespace has no RLJob {}. {gone}", self.name))?;
         let folder = self.folder.or(self.output).unwrap_or_else(|| Path::new("runs").join(&job.name));
@@ -72,12 +80,8 @@ impl Fetch {
         match settings.storage.folder(&job.name, None) {
             None => lack("checkpoints and metrics", anyhow::anyhow!("the job has no storage.claimName or storage.uri")),
             Some(location) => {
-                let holder = workers.iter().find(|it| it.role == Role::Learner && it.phase() == "Running");
-                let node = holder.filter(|_| settings.storage.claim_name.is_some()).and_then(Worker::node);
-                let courier = Courier::send(kubectl, &job, self.image.as_deref(), node);
-                if let Err(error) = courier.and_then(|it| it.archive(&location, |archive| unpack(archive, &staging))) {
+                if let Err(error) = add_stored(kubectl, &job, self.image.as_deref(), &workers, &location, &staging) {
                     lack("checkpoints and metrics", error);
-                    fs::remove_dir_all(&staging).and_then(|()| fs::create_dir_all(staging.join(LOGS)))?;
                     status = ExitCode::FAILURE;
                 }
             }
@@ -102,6 +106,28 @@ fn describe(job: &Job, folder: &Path) -> Result<()> {
     layout::write_json(folder, layout::SUMMARY, &Summary::of(&job.status))
 }
 
+fn add_stored(
+    kubectl: &Kubectl,
+    job: &Job,
+    image: Option<&str>,
+    workers: &[Worker],
+    location: &str,
+    into: &Path,
+) -> Result<()> {
+    if let Err(error) = Courier::send(kubectl, job, image, workers)?.archive(location, |archive| unpack(archive, into))
+    {
+        // A part of a file must not take the place of a whole one.
+        fs::remove_dir_all(into).and_then(|()| fs::create_dir_all(into.join(LOGS)))?;
+        return Err(error);
+    }
+    let has_saved = job.status.checkpoint.as_ref().is_some_and(|saving| saving.latest.is_some());
+    ensure!(
+        !has_saved || into.join(layout::CHECKPOINTS).exists(),
+        "the job saved a checkpoint, but {location} has none; it was deleted, or is on another node's own disk"
+    );
+    Ok(())
+}
+
 /// Entries of one name are parts of one file. Only plain files within the folder are written.
 fn unpack(archive: &mut dyn Read, into: &Path) -> Result<()> {
     for entry in tar::Archive::new(archive).entries()? {
@@ -120,17 +146,17 @@ fn append(path: &Path) -> Result<File> {
     crate::layout::append(path)
 }
 
-/// The storage has a learner's log of all attempts, so a pod's serves only where that is missing.
+/// Each pod's has a name of its own, so it never takes the place of what an earlier fetch brought of another.
 fn add_logs(kubectl: &Kubectl, mut workers: Vec<Worker>, into: &Path) -> Result<()> {
-    let path = |worker: &Worker| into.join(LOGS).join(format!("{}.log", worker.title()));
-    workers.retain(|worker| worker.phase() != "Pending" && !path(worker).exists());
+    let path = |worker: &Worker| into.join(LOGS).join(format!("{}-{}.log", worker.title(), worker.attempt));
+    workers.retain(|worker| worker.phase() != "Pending");
     let learners = workers.iter().filter(|worker| worker.role == Role::Learner).count();
     let left_out = workers.split_off(workers.len().min(learners + MOST_ACTORS)).len();
     let mut failure = (left_out > 0).then(|| anyhow::anyhow!("{left_out} actors are left out; `rljob logs` reads any"));
     for (worker, log) in workers.iter().zip(logs::read_all(kubectl, &workers, &[])) {
         let write = |log: String| {
             let lines: String = log.lines().filter_map(logs::stamped).flat_map(|(_, line)| [line, "\n"]).collect();
-            Ok(io::Write::write_all(&mut append(&path(worker))?, lines.as_bytes())?)
+            Ok(fs::write(path(worker), lines)?)
         };
         failure = log.and_then(write).err().or(failure);
     }

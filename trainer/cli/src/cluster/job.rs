@@ -1,7 +1,10 @@
 //! A job and its pods, as a cluster has them.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Pod;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, Pod};
 use rljob_crds::{
     RLJob, RLJobStatus, Settings,
     pods::{ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL, Role, UID_LABEL},
@@ -11,6 +14,8 @@ use serde_json::Value;
 use super::Kubectl;
 
 pub const KIND: &str = "rljobs.rljob.dev";
+/// A job that is new or edited usually has a status to match within this.
+pub const OPERATOR_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A job's name, which may have its kind before it, as kubectl prints it.
 pub fn parse_name(text: &str) -> Result<String, &'static str> {
@@ -73,6 +78,18 @@ impl Job {
         workers.sort_by_key(|worker| (worker.role, worker.index, worker.attempt));
         Ok(workers)
     }
+
+    /// The oldest first. They outlast the job.
+    pub fn events(&self, kubectl: &Kubectl) -> Result<Vec<Event>> {
+        let mut events = kubectl.list("events", &format!("--field-selector=involvedObject.uid={}", self.uid))?;
+        events.sort_by_key(time_of);
+        Ok(events)
+    }
+}
+
+pub fn time_of(event: &Event) -> Option<Timestamp> {
+    let latest = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
+    latest.or(event.event_time.as_ref()).map(|it| it.0).or(event.last_timestamp.as_ref().map(|it| it.0))
 }
 
 impl Worker {

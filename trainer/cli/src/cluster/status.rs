@@ -62,7 +62,7 @@ fn describe(kubectl: &Kubectl, job: &Job) {
     if let Err(error) = learners {
         say(format_args!("The pods could not be read: {error:#}"));
     }
-    match kubectl.list("events", &format!("--field-selector=involvedObject.uid={}", job.uid)) {
+    match job.events(kubectl) {
         Ok(events) if events.is_empty() => say("\nThere are no recent events."),
         Ok(events) => say(format_args!("\n{}", columns(&recent(events)))),
         Err(error) => say(format_args!("\nThe events could not be read: {error:#}")),
@@ -139,13 +139,8 @@ fn ranks(job: &Job, learners: &[Worker]) -> Vec<Vec<String>> {
 }
 
 fn recent(mut events: Vec<Event>) -> Vec<Vec<String>> {
-    let time = |event: &Event| {
-        let latest = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
-        latest.or(event.event_time.as_ref()).map(|it| it.0).or(event.last_timestamp.as_ref().map(|it| it.0))
-    };
-    events.sort_by_key(time);
     let row = |event: Event| {
-        let age = time(&event).map(|time| duration(Timestamp::now().duration_since(time).as_secs_f64()));
+        let age = job::time_of(&event).map(|time| duration(Timestamp::now().duration_since(time).as_secs_f64()));
         [age, event.type_, event.reason, event.message].map(Option::unwrap_or_default).into()
     };
     let latest = events.split_off(events.len().saturating_sub(EVENTS)).into_iter().map(row);

@@ -7,10 +7,15 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use rljob_crds::status::Phase;
+use rljob_crds::{outcome::Outcome, status::Phase};
 use serde_json::json;
 
-use super::{Kubectl, job::Job, kubectl::Format, status::troubles};
+use super::{
+    Kubectl,
+    job::{Job, OPERATOR_PATIENCE},
+    kubectl::Format,
+    status::troubles,
+};
 use crate::{
     figures::figures,
     input::{self, JobArgs},
@@ -19,8 +24,6 @@ use crate::{
 };
 
 const POLL_PERIOD: Duration = Duration::from_secs(1);
-/// A new job usually has a status within this.
-const OPERATOR_PATIENCE: Duration = Duration::from_secs(10);
 /// For how long a cluster may be out of reach.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -63,13 +66,16 @@ impl Submit {
 
 fn follow(kubectl: &Kubectl, name: &str, tell: impl Fn(&str)) -> Result<ExitCode> {
     let (started, mut answered, mut told) = (Instant::now(), Instant::now(), Vec::new());
+    let mut last = None;
     loop {
         let (lines, end) = match Job::find(kubectl, name) {
-            Ok(None) => bail!("{name} has been deleted"),
-            Ok(Some(job)) if !job.is_current() && started.elapsed() < OPERATOR_PATIENCE => (Vec::new(), None),
+            Ok(None) => (vec![completion(kubectl, name, last.take())?], Some(Phase::Complete)),
             Ok(Some(job)) => {
                 answered = Instant::now();
-                (news(&job), Some(job.status.phase).filter(|&phase| phase.is_finished() || phase == Phase::Suspended))
+                let job = last.insert(job);
+                let end = Some(job.status.phase).filter(|&phase| phase.is_finished() || phase == Phase::Suspended);
+                let is_early = !job.is_current() && started.elapsed() < OPERATOR_PATIENCE;
+                if is_early { (Vec::new(), None) } else { (news(job), end) }
             }
             Err(error) if answered.elapsed() < OUTAGE_PATIENCE => (vec![format!("trying again: {error:#}")], None),
             Err(error) => return Err(error.context(format!("lost sight of {name}, which may still be running"))),
@@ -80,6 +86,18 @@ fn follow(kubectl: &Kubectl, name: &str, tell: impl Fn(&str)) -> Result<ExitCode
             return Ok(if phase == Phase::Complete { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         thread::sleep(POLL_PERIOD);
+    }
+}
+
+/// `ttlSecondsAfterFinished` can take a job away between two looks. Its Events still tell how it ended.
+fn completion(kubectl: &Kubectl, name: &str, job: Option<Job>) -> Result<String> {
+    let events = job.map_or(Ok(Vec::new()), |job| job.events(kubectl))?.into_iter();
+    let events: Vec<_> = events.filter_map(|event| event.reason.zip(event.message)).collect();
+    let is_completion = |reason: &str| reason.ends_with("Reached") || reason == Outcome::LEARNERS_SUCCEEDED;
+    match (events.iter().find(|(reason, _)| is_completion(reason)), events.last()) {
+        (Some((reason, message)), _) => Ok(format!("Complete ({reason}): {message}")),
+        (None, Some((reason, message))) => bail!("{name} has been deleted. Its last event was {reason}: {message}"),
+        (None, None) => bail!("{name} has been deleted"),
     }
 }
 

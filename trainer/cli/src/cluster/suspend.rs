@@ -1,6 +1,10 @@
 //! `rljob suspend` and `rljob resume`.
 
-use std::{process::ExitCode, thread, time::Duration};
+use std::{
+    process::ExitCode,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use rljob_crds::status::Phase;
@@ -8,8 +12,9 @@ use serde_json::json;
 
 use super::{
     Kubectl,
-    job::{self, Job},
+    job::{self, Job, OPERATOR_PATIENCE},
     kubectl::Format,
+    status::troubles,
 };
 use crate::{
     summary::verdict,
@@ -38,23 +43,20 @@ impl Switch {
         }
         let (object, format) = (job::object(name), self.format.argument());
         let patch = format!("--patch={}", json!({"spec": {"suspend": suspend}}));
-        let arguments: Vec<_> =
-            ["patch", &object, "--type=merge", &patch].into_iter().chain(format.as_deref()).collect();
-        let patched = kubectl.run(&arguments)?;
+        kubectl.run(&["patch", &object, "--type=merge", &patch])?;
 
         let (goal, doing) = if suspend { (Phase::Suspended, "suspending") } else { (Phase::Running, "resuming") };
         let account = if self.wait { await_phase(kubectl, name, goal)? } else { format!("{name} is {doing}") };
-        if format.is_some() {
-            emit(&patched)?
-        } else {
-            say(account)
+        match format {
+            Some(format) => emit(&kubectl.run(&["get", &object, &format])?)?,
+            None => say(account),
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
 fn await_phase(kubectl: &Kubectl, name: &str, goal: Phase) -> Result<String> {
-    let mut told = String::new();
+    let (started, mut told) = (Instant::now(), Vec::new());
     loop {
         let job = Job::get(kubectl, name)?;
         let (phase, (reason, message)) = (job.status.phase, verdict(&job.status));
@@ -63,10 +65,13 @@ fn await_phase(kubectl: &Kubectl, name: &str, goal: Phase) -> Result<String> {
         if phase == Phase::Complete || (phase == goal && job.is_current()) {
             return Ok(account);
         }
-        if phase == Phase::Pending && account != told {
-            complain(&account);
-        }
-        told = account;
+        let news = match job.is_current() {
+            true => troubles(&job.status).chain((phase == Phase::Pending).then_some(account)).collect(),
+            false if started.elapsed() < OPERATOR_PATIENCE => Vec::new(),
+            false => vec!["no operator has seen the change yet; check that one runs".into()],
+        };
+        news.iter().filter(|line| !told.contains(*line)).for_each(complain);
+        told = news;
         thread::sleep(Duration::from_millis(500));
     }
 }

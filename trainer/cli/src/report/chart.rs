@@ -73,7 +73,7 @@ impl Chart<'_> {
                         text x=(across(0.5)) y=(down(0.5)) text-anchor="middle" { "nothing was recorded" }
                     }
                     @for curve in self.curves.iter().filter(|curve| !curve.points.is_empty()) {
-                        path class=(style_of(curve.run)) .dashed[curve.dashed] .lone[curve.points.len() == 1] d=(path(curve)) {
+                        path .(style_of(curve.run)) .dashed[curve.dashed] .lone[curve.points.len() == 1] d=(path(curve)) {
                             title { (curve.name) }
                         }
                     }

@@ -7,7 +7,6 @@ mod history;
 mod launcher;
 mod monitor;
 mod process;
-mod signals;
 mod supervisor;
 
 use std::{
@@ -22,12 +21,11 @@ use anyhow::{Context, Result, ensure};
 use rljob_crds::{Plan, RLJobSpec, Settings, manifest, policy::autoscale::Demand};
 use rljob_proto::poll::Poller;
 
-use self::{
-    display::Display, folder::Folder, launcher::Launcher, monitor::Monitor, signals::Signals, supervisor::Supervisor,
-};
+use self::{display::Display, folder::Folder, launcher::Launcher, monitor::Monitor, supervisor::Supervisor};
 use crate::{
     input::{self, Manifest},
     layout,
+    signals::Signals,
     summary::Summary,
     text::{complain, say},
 };
@@ -112,7 +110,7 @@ async fn train(Manifest { job, object }: &Manifest, folders: &[PathBuf], output:
         layout::write_json(folder.path(), layout::SUMMARY, &summary)?;
     }
     Ok(match signal {
-        Some(signal) => signal.exit_code(),
+        Some(signal) => signal.exit_code().into(),
         None if summary.completed() => ExitCode::SUCCESS,
         None => ExitCode::FAILURE,
     })

@@ -28,8 +28,8 @@ use super::{
     history::{FIRST_DELAY, History},
     launcher::Launcher,
     process::Process,
-    signals::Signals,
 };
+use crate::signals::Signals;
 
 /// How long a worker has between SIGTERM and SIGKILL, as in a pod.
 const GRACE: Duration = Duration::from_secs(60);

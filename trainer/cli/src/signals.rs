@@ -1,6 +1,6 @@
-//! The signals that end a run.
+//! The signals that end a command.
 
-use std::{future, io, mem, process::ExitCode, ptr};
+use std::{future, io, mem, ptr};
 
 use rljob_crds::outcome::Outcome;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -44,8 +44,8 @@ impl Received {
     }
 
     /// As a shell reports a process that the signal ended.
-    pub fn exit_code(&self) -> ExitCode {
-        ExitCode::from(128 + self.0.as_raw_value() as u8)
+    pub fn exit_code(&self) -> u8 {
+        128 + self.0.as_raw_value() as u8
     }
 }
 
