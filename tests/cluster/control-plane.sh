@@ -57,7 +57,7 @@ start_api_server() {
 start_controllers() {
   spawn controller-manager kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port=0 \
     --root-ca-file=ca.crt --service-account-private-key-file=accounts.key --node-monitor-grace-period=40s \
-    --horizontal-pod-autoscaler-sync-period=2s
+    --horizontal-pod-autoscaler-sync-period=2s --pvclaimbinder-sync-period=1s
   spawn scheduler kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port=0
   cat >Corefile <<END
 cluster.local:53 {

@@ -51,7 +51,7 @@ fn a_job_is_submitted_watched_suspended_and_fetched_with_and_without_its_pods() 
         "until stop.envSteps",
         "% of their time",
         "courier-learner-0-0  Running",
-        "Normal  Started",
+        "training has begun",
     ] {
         assert!(status.contains(words), "{words} is not in\n{status}");
     }

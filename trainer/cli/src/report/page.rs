@@ -113,7 +113,7 @@ fn details(index: usize, run: &Run) -> Markup {
                 p.said { b { (reason) } ": " (inert(message)) }
             }
             @if let Some(error) = &progress.last_environment_error { p.said { b { "Last environment error" } ": " (inert(error)) } }
-            @if let Some(advice) = advice::on_bottleneck(&progress) { p { b { "Limited by " } (advice) } }
+            @if let Some(advice) = advice::on_bottleneck(&progress) { p { b { "Last limited by " } (advice) } }
             .charts {
                 (breakdown("The learners' time (inference runs beside the rest)", run, |it| Some(it.learner_time?.named())))
                 (breakdown("The actors' time", run, |it| Some(it.actor_time?.named())))

@@ -32,6 +32,8 @@ pub struct Monitor<'a> {
     folder: &'a Path,
     display: &'a Display,
     last: watch::Sender<Reading>,
+    /// Of the latest line. When the job ends, its actors leave before the last one is written.
+    actors: u32,
 }
 
 impl<'a> Monitor<'a> {
@@ -43,6 +45,7 @@ impl<'a> Monitor<'a> {
             folder: folder.path(),
             display,
             last: watch::Sender::default(),
+            actors: 0,
         }
     }
 
@@ -81,13 +84,14 @@ impl<'a> Monitor<'a> {
             None => self.last.borrow().metrics.clone(),
         };
         if progress.updates > 0 {
-            let actors = self.last.borrow().actors;
+            let actors = self.last.borrow().actors.max(self.actors);
             self.append(progress, actors, &metrics);
         }
     }
 
     fn append(&mut self, progress: &Progress, actors: u32, metrics: &[(String, f64)]) {
         let Some(mut file) = self.file else { return };
+        self.actors = actors;
         let line = Line { progress: progress.clone(), actors, metrics: metrics.to_vec() };
         if let Err(error) = file.write_all(line.to_json().as_bytes()).and_then(|()| self.add_event(&line)) {
             self.display.note(&format!("cannot write the metrics, so training goes on without them: {error}"));
