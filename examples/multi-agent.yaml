@@ -10,9 +10,12 @@ spec:
     id: mpe2.simple_spread_v4
     kwargs: {N: 3, max_cycles: 25}
   algorithm:
-    ppo: {}
+    # Every step is rewarded, so a short horizon learns far sooner.
+    ppo: {discount: 0.8, lambda: 0.8}
   training:
     unrollLength: 25
-    batchSize: 2400
+    batchSize: 1200
+    normalizeObservations: true
+    normalizeReturns: true
   stop:
-    envSteps: 1000000
+    envSteps: 500000
