@@ -81,9 +81,11 @@ fn a_damaged_or_unfinished_run_is_reported_as_far_as_it_goes() {
     let brief = trained(&[]);
     let (folder, metrics) = (brief.folder(), brief.folder().join("metrics.jsonl"));
     fs::write(&metrics, format!("not JSON\n{}{{\"envSteps\": 9", fs::read_to_string(&metrics).unwrap())).unwrap();
-    ["summary.json", "manifest.yaml"].iter().for_each(|name| fs::remove_file(folder.join(name)).unwrap());
+    fs::remove_file(folder.join("manifest.yaml")).unwrap();
+    fs::write(folder.join("summary.json"), "{").unwrap();
     let output = rljob().arg("report").arg(&folder).output().unwrap();
-    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("cannot be read: 2"));
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains("cannot be read: 2") && said.contains("summary.json is damaged"));
     let page = fs::read_to_string(folder.join("report.html")).unwrap();
     assert!(page.contains("Unfinished") && page.contains(">320<") && page.contains("unrollLength: 8"), "{page}");
     assert!(run(rljob().arg("report").arg(folder.join("logs")), "").unwrap_err().contains("has no metrics.jsonl"));

@@ -33,7 +33,7 @@ def _become(program: str) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     binary = Path(__file__).with_name("bin") / program
-    os.execv(binary, [binary, *sys.argv[1:]])
+    os.execv(binary, [str(binary), *sys.argv[1:]])
 
 
 def _find_torch() -> Path:

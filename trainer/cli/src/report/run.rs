@@ -11,7 +11,7 @@ use rljob_crds::manifest;
 use rljob_records::{Line, METRICS};
 use serde_json::Value;
 
-use crate::layout;
+use crate::{layout, text::complain};
 
 /// A longer run keeps between half of this and this, evenly spaced.
 const MOST_LINES: usize = 1000;
@@ -35,6 +35,9 @@ impl Run {
             "{}: has no {METRICS}; name a folder that `rljob run` or `rljob fetch` wrote",
             folder.display()
         );
+        if !summary.is_object() && folder.join(layout::SUMMARY).exists() {
+            complain(format_args!("warning: {}: {} is damaged, and is left out", folder.display(), layout::SUMMARY));
+        }
         let mut history = History::default();
         if path.is_file() {
             history.read(&path).with_context(|| format!("cannot read {}", path.display()))?;

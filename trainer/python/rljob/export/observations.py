@@ -30,7 +30,7 @@ class Field(nn.Module):
             chosen = leaves[self.leaf].reshape(-1, len(self.choices)).long()
             blocks = [chosen[:, at : at + 1] == self.steps[:size] for at, size in enumerate(self.choices)]
             return torch.cat([block.float() for block in blocks], 1)
-        values = leaves[self.leaf].float().reshape(-1, *self.layout) * self.factor
+        values: Tensor = leaves[self.leaf].float().reshape(-1, *self.layout) * self.factor
         if self.is_normalised:
             values = ((values - self.mean) / self.deviation).clamp(-self.clip, self.clip)
         return values.reshape(-1, self.width)
