@@ -76,7 +76,8 @@ pub fn troubles(status: &RLJobStatus) -> impl Iterator<Item = String> {
     let bad = [("Stalled", "True"), ("WorkersReady", "False"), ("Checkpointed", "False"), ("Suspended", "Unknown")];
     let found = status.conditions.iter().filter(move |condition| {
         let (kind, value) = (condition.type_.as_str(), condition.status.as_str());
-        (is_live || kind == "Checkpointed") && bad.contains(&(kind, value)) && condition.message != said
+        let is_news = condition.message != said && condition.reason != "NotYet";
+        (is_live || kind == "Checkpointed") && bad.contains(&(kind, value)) && is_news
     });
     found.map(|condition| format!("{}: {}", condition.reason, condition.message))
 }
@@ -99,7 +100,9 @@ fn facts(Job { status, typed, .. }: &Job) -> Vec<(&'static str, String)> {
     }
     for (role, workers) in [("Learners", &status.learners), ("Actors", &status.actors)] {
         let failed = workers.last_failure.as_ref().map(|last| format!("; {} failed, last: {last}", workers.failures));
-        facts.push((role, format!("{} of {} ready{}", workers.ready, workers.desired, failed.unwrap_or_default())));
+        if failed.is_some() || !status.phase.is_finished() {
+            facts.push((role, format!("{} of {} ready{}", workers.ready, workers.desired, failed.unwrap_or_default())));
+        }
     }
     facts.extend(status.checkpoint.iter().filter_map(|saving| Some(("Checkpoint", saving.latest.clone()?))));
     facts
