@@ -42,9 +42,15 @@ impl Outcome {
     /// The reason of a learner that stopped, after a checkpoint, because its job was suspended.
     pub const SUSPENDED: &str = "Suspended";
     /// The reason of a job whose worker has used up its retries.
-    /// Of a job with its own trainer. Every other reason of a job that completes ends in `Reached`.
-    pub const LEARNERS_SUCCEEDED: &str = "LearnersSucceeded";
     pub const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
+    pub const MEAN_RETURN_REACHED: &str = "MeanReturnReached";
+    pub const ENV_STEPS_REACHED: &str = "EnvStepsReached";
+    pub const SECONDS_REACHED: &str = "SecondsReached";
+    /// The reason of a job whose own trainer has exited with code 0.
+    pub const LEARNERS_SUCCEEDED: &str = "LearnersSucceeded";
+    /// Every reason of a job that completes.
+    pub const COMPLETIONS: [&str; 4] =
+        [Self::MEAN_RETURN_REACHED, Self::ENV_STEPS_REACHED, Self::SECONDS_REACHED, Self::LEARNERS_SUCCEEDED];
 
     pub fn deadline_exceeded(seconds: u32) -> Self {
         Self::failure("DeadlineExceeded", format!("the job ran for the {seconds} s of activeDeadlineSeconds"), false)

@@ -10,6 +10,14 @@ use crate::{
     policy::autoscale::Autoscaler,
 };
 
+/// The types of the conditions that the command line reads too.
+pub const WORKERS_READY: &str = "WorkersReady";
+pub const STALLED: &str = "Stalled";
+pub const SUSPENDED: &str = "Suspended";
+pub const CHECKPOINTED: &str = "Checkpointed";
+/// The reason of a job that has storage, and no checkpoint in it so far.
+pub const NOT_YET: &str = "NotYet";
+
 /// How far the job is and, when it waits or fails, why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]

@@ -170,3 +170,10 @@ fn pong_trains_the_nature_cnn_from_either_provider() {
         assert!((-21. ..=-15.).contains(&summary["meanReturn"].as_f64().unwrap()), "{summary}");
     }
 }
+
+#[test]
+fn every_id_that_a_manifest_takes_for_built_in_can_be_made() {
+    for id in rljob_crds::spec::NATIVE_ENVIRONMENTS {
+        assert!(rljob_envs::make_with(id, Default::default(), &[]).is_ok(), "{id}");
+    }
+}

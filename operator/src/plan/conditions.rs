@@ -1,15 +1,16 @@
 //! Says in conditions and Events what a job is doing, or what it waits for.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use rljob_crds::{RLJobSpec, reading::Silence, status::Phase};
+use rljob_crds::{
+    RLJobSpec,
+    reading::Silence,
+    status::{Phase, STALLED, SUSPENDED, WORKERS_READY},
+};
 
 use super::Pass;
 use crate::{cause::Cause, names::Role, observe::State};
 
 const RUNNING: &str = "Running";
-const WORKERS_READY: &str = "WorkersReady";
-const STALLED: &str = "Stalled";
-pub const SUSPENDED: &str = "Suspended";
 
 /// The conditions of a job that only waits for its learners to exit, if it has not finished yet.
 pub fn describe_ending(pass: &mut Pass) {

@@ -1,6 +1,6 @@
 //! The learners of a trainer of the user's start, fail and finish as one group, and exit codes decide the job.
 
-use rljob_crds::{RLJobSpec, status::Phase};
+use rljob_crds::{RLJobSpec, outcome::Outcome, status::Phase};
 
 use super::{Failure, Pass, after, retries, started, workers};
 use crate::{
@@ -32,10 +32,10 @@ pub fn complete(pass: &mut Pass, blueprint: &Blueprint) -> bool {
     let limit = blueprint.spec.stop.seconds.zip(members.iter().filter_map(since).max()).filter(|_| all_began);
     let cause = match limit {
         _ if is_whole && members.iter().all(|learner| learner.succeeded()) => {
-            Cause::new(rljob_crds::outcome::Outcome::LEARNERS_SUCCEEDED, "every learner exited with code 0")
+            Cause::new(Outcome::LEARNERS_SUCCEEDED, "every learner exited with code 0")
         }
         Some((seconds, since)) if !pass.awaits(after(since, seconds.ceil() as i64)) => {
-            Cause::new("SecondsReached", format!("the learners ran for the {seconds} s of stop.seconds"))
+            Cause::new(Outcome::SECONDS_REACHED, format!("the learners ran for the {seconds} s of stop.seconds"))
         }
         _ => return false,
     };

@@ -68,18 +68,13 @@ pub fn count_against(pass: &mut Pass, id: WorkerId, worker: &Worker, cause: &Cau
     Ok(())
 }
 
-/// Forgets the failures before a worker that has proved sound. A learner does that by getting the job further than it
-/// has been before, since one that fails at the same point again and again may run for long each time.
+/// Forgets the failures before a worker that has proved sound.
 pub fn forgive(pass: &mut Pass, worker: &Worker) {
     let Some((since, retry)) = worker.running_since().zip(find(pass, worker.id)) else { return };
-    let is_sound = match worker.id.role {
-        _ if retry.attempt == worker.id.attempt => false,
-        Role::Learner => updates(pass) > retry.updates,
-        Role::Actor => {
-            (pass.has_own_trainer() || updates(pass) > retry.updates) && !pass.awaits(after(since, STABLE_SECONDS))
-        }
-    };
-    if is_sound {
+    let (role, is_new) = (worker.id.role, retry.attempt != worker.id.attempt);
+    // A trainer of the user's reports no updates.
+    let got_further = updates(pass) > retry.updates || (role == Role::Actor && pass.has_own_trainer());
+    if is_new && back_off::is_forgiven(role, got_further, || !pass.awaits(after(since, STABLE_SECONDS))) {
         pass.pool_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);
     }
 }

@@ -1,6 +1,9 @@
 //! Says how a job's checkpoints are doing, or that it has none.
 
-use rljob_crds::outcome::Saving;
+use rljob_crds::{
+    outcome::Saving,
+    status::{CHECKPOINTED, NOT_YET},
+};
 
 use super::{Pass, conditions};
 use crate::{
@@ -9,7 +12,6 @@ use crate::{
     render::Blueprint,
 };
 
-const CHECKPOINTED: &str = "Checkpointed";
 const CLAIM_SHARED: &str = "ClaimShared";
 
 pub fn record(pass: &mut Pass, blueprint: &Blueprint) {
@@ -41,7 +43,7 @@ pub fn record(pass: &mut Pass, blueprint: &Blueprint) {
         }
         (Some(error), _) => (false, true, Cause::new("StorageFailing", format!("{error}; it is being tried again"))),
         (_, Some(latest)) => (true, false, Cause::new("Saved", latest)),
-        _ => (false, false, Cause::new("NotYet", "no checkpoint has been written yet")),
+        _ => (false, false, Cause::new(NOT_YET, "no checkpoint has been written yet")),
     };
     if conditions::set(pass, CHECKPOINTED, Some(is_sound), &cause) && is_worrying {
         pass.warn(cause);

@@ -1,9 +1,13 @@
 //! A suspended job has its learners write a checkpoint, and then frees its pods.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_crds::{outcome::Outcome, reading::Stage, status::Phase};
+use rljob_crds::{
+    outcome::Outcome,
+    reading::Stage,
+    status::{Phase, SUSPENDED},
+};
 
-use super::{Pass, after, conditions, conditions::SUSPENDED};
+use super::{Pass, after, conditions};
 use crate::{
     cause::Cause,
     names::Role,

@@ -3,16 +3,18 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
+    os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},
 };
 
 use rljob_tests::{
     cluster::Job,
-    local::{Process, Signal, binary, checkpoints, read_checkpoint, rljob, tensorboard},
+    local::{binary, checkpoints, read_checkpoint, rljob, tensorboard},
     programs::{repository, run, search_path, succeed},
     wait::eventually,
 };
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
 use crate::{cluster, recovery::give_claim};
@@ -137,10 +139,12 @@ fn the_pod_that_fetches_goes_where_the_volume_is_and_leaves_with_an_interrupted_
     succeed(&mut plugin(&job, &submit));
     job.await_condition("Suspended", "True", "Suspended");
 
-    let mut fetch = plugin(&job, &["fetch", "cartpole"]).arg(scratch.path()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut fetch = plugin(&job, &["fetch", "cartpole"]);
+    let mut fetch = fetch.arg(scratch.path()).process_group(0).stderr(Stdio::piped()).spawn().unwrap();
     let mut said = BufReader::new(fetch.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(said.any(|line| line.contains("didn't match Pod's node affinity/selector")));
-    Process::find(fetch.id()).unwrap().signal(Signal::INT);
-    assert_eq!(fetch.wait().unwrap().code(), Some(130));
+    // As a terminal does.
+    kill_process_group(Pid::from_child(&fetch), Signal::INT).unwrap();
+    assert_eq!((fetch.wait().unwrap().code(), said.next()), (Some(130), None));
     eventually("the pod that fetched to go", || job.namespace.list("pods", "!none").is_empty().then_some(()));
 }

@@ -112,7 +112,8 @@ fn what_two_attempts_of_a_pod_left_on_s3_is_archived_in_order() {
             let Role::Learner(plan) = &mut config.role else { panic!("not a learner") };
             plan.keeps_records = true;
         });
-        crew.await_updates(1);
+        // The first may be only the restored count.
+        (0..2).for_each(|_| crew.await_updates(1));
         crew.process("learner-0").signal(Signal::TERM);
         crew.outcome("learner-0").progress.unwrap().updates
     });

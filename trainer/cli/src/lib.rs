@@ -2,6 +2,7 @@
 
 mod advice;
 mod cluster;
+mod conditions;
 mod doctor;
 mod figures;
 mod init;

@@ -65,7 +65,9 @@ impl Checkpoint {
         // A local run with storage.uri keeps its checkpoints there.
         let summary = layout::read_json(path, layout::SUMMARY);
         let latest = summary["checkpoint"]["latest"].as_str().filter(|_| !layout::has_checkpoint(path));
-        let stored = latest.and_then(|latest| latest.rsplit_once("/checkpoints/")).filter(|it| it.0.contains("://"));
+        let stored = latest
+            .and_then(|latest| latest.rsplit_once(&format!("/{}/", layout::CHECKPOINTS)))
+            .filter(|it| it.0.contains("://"));
         let location = stored.map_or(self.location, |(run, _)| run.into());
         let subject = Subject { location, best: self.best, sample: self.sample, python: self.python };
         trainer::ask(verb, &errand(subject), &folders)

@@ -9,6 +9,8 @@ use rljob_crds::{
 };
 use serde::Serialize;
 
+use crate::conditions::verdict;
+
 const VERSION: u32 = 1;
 
 #[derive(Serialize)]
@@ -73,12 +75,4 @@ impl Summary {
     pub fn completed(&self) -> bool {
         self.phase == Phase::Complete
     }
-}
-
-/// The reason and the message that explain a job's phase.
-pub fn verdict(status: &RLJobStatus) -> (&str, &str) {
-    let kind = if status.phase == Phase::Pending { Phase::Running } else { status.phase };
-    let condition = status.conditions.iter().find(|condition| condition.type_ == format!("{kind:?}"));
-    let unseen = ("Unseen", "no operator has taken it up yet; if none does, check that the chart covers its namespace");
-    condition.map_or(unseen, |condition| (&condition.reason, &condition.message))
 }

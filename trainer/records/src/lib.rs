@@ -7,3 +7,8 @@ pub use line::Line;
 
 pub const METRICS: &str = "metrics.jsonl";
 pub const LOGS: &str = "logs";
+
+/// Its path within the run folder.
+pub fn log_of(worker: impl std::fmt::Display) -> String {
+    format!("{LOGS}/{worker}.log")
+}

@@ -11,7 +11,7 @@ use std::{
 
 use rljob_checkpoint::{Journal, Store};
 use rljob_learner::Board;
-use rljob_records::{LOGS, Line, METRICS, tensorboard};
+use rljob_records::{Line, METRICS, log_of, tensorboard};
 
 const LINE_PERIOD: Duration = Duration::from_secs(1);
 const FLUSH_PERIOD: Duration = Duration::from_secs(10);
@@ -91,7 +91,7 @@ impl Scribe {
             events.add(&header);
             [Journal::new(store, METRICS.into()), events]
         });
-        let log = Journal::new(store, format!("{LOGS}/learner-{learner}.log"));
+        let log = Journal::new(store, log_of(format_args!("learner-{learner}")));
         Self { log, metrics, actors: 0, is_failing: false }
     }
 

@@ -3,7 +3,9 @@
 
 use std::{
     io::Read,
-    process, thread,
+    process,
+    sync::{Arc, Mutex},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -32,23 +34,19 @@ const CONTAINER_FIELDS: [&str; 6] = ["image", "imagePullPolicy", "env", "envFrom
 pub struct Courier<'a> {
     kubectl: &'a Kubectl,
     pod: String,
+    /// Held from a signal until the process has exited.
+    ending: Arc<Mutex<()>>,
 }
 
 impl<'a> Courier<'a> {
     pub fn send(kubectl: &'a Kubectl, job: &Job, image: Option<&str>, workers: &[Worker]) -> Result<Self> {
-        let pod = manifest(job, image, workers)?.to_string();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let mut signals = runtime.block_on(async { Signals::listen() })?;
-        let created = kubectl.run_with(&["create", "--filename=-", "--output=name"], pod.as_bytes());
-        let created = created.context("cannot start the pod that reads the storage")?;
-        let courier = Self { kubectl, pod: String::from_utf8_lossy(&created).trim().into() };
-        // Left behind, it would keep a ReadWriteOnce volume from the learners.
-        let (kubectl, pod) = (kubectl.clone(), courier.pod.clone());
-        thread::spawn(move || {
-            let signal = runtime.block_on(signals.next());
-            recall(&kubectl, &pod);
-            process::exit(signal.exit_code().into())
-        });
+        let name = format!("{}-fetch-{:x}", job.name, jiff::Timestamp::now().subsec_nanosecond());
+        let (manifest, pod) = (manifest(&name, job, image, workers)?.to_string(), format!("pod/{name}"));
+        let ending = recall_at_a_signal(kubectl.clone(), pod.clone())?;
+        let created = kubectl.run_with(&["create", "--filename=-"], manifest.as_bytes());
+        drop(ending.lock());
+        created.context("cannot start the pod that reads the storage")?;
+        let courier = Self { kubectl, pod, ending };
         courier.await_start()?;
         Ok(courier)
     }
@@ -104,7 +102,23 @@ impl<'a> Courier<'a> {
 impl Drop for Courier<'_> {
     fn drop(&mut self) {
         recall(self.kubectl, &self.pod);
+        // Ctrl-C ends kubectl too, which is then no failure to report.
+        drop(self.ending.lock());
     }
+}
+
+/// Left behind, the pod would keep a ReadWriteOnce volume from the learners.
+fn recall_at_a_signal(kubectl: Kubectl, pod: String) -> Result<Arc<Mutex<()>>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let (mut signals, ending) = (runtime.block_on(async { Signals::listen() })?, Arc::new(Mutex::new(())));
+    let shared = ending.clone();
+    thread::spawn(move || {
+        let signal = runtime.block_on(signals.next());
+        let _held = shared.lock();
+        recall(&kubectl, &pod);
+        process::exit(signal.exit_code().into())
+    });
+    Ok(ending)
 }
 
 fn recall(kubectl: &Kubectl, pod: &str) {
@@ -116,8 +130,11 @@ fn recall(kubectl: &Kubectl, pod: &str) {
 /// Where the storage is on a volume that may be within reach of only some nodes, this keeps the pod to them.
 fn placement(storage: &Storage, template: &Value, workers: &[Worker]) -> Value {
     let is_own_volume = storage.uri.as_ref().is_some_and(|uri| uri.starts_with("file:"));
-    let mut first = workers.iter().rev().filter(|worker| (worker.role, worker.index) == (Role::Learner, 0));
-    let holder = first.find(|it| is_own_volume || (storage.claim_name.is_some() && it.phase() == "Running"));
+    let mut learners = workers.iter().rev().filter(|worker| worker.role == Role::Learner);
+    let holder = match is_own_volume {
+        true => learners.find(|learner| learner.index == 0 && learner.node().is_some()),
+        false => learners.find(|learner| storage.claim_name.is_some() && learner.phase() == "Running"),
+    };
     match holder.and_then(Worker::node) {
         Some(node) => json!({"nodeName": node}),
         None if is_own_volume => json!({
@@ -129,12 +146,12 @@ fn placement(storage: &Storage, template: &Value, workers: &[Worker]) -> Value {
     }
 }
 
-fn manifest(job: &Job, image: Option<&str>, workers: &[Worker]) -> Result<Value> {
+fn manifest(name: &str, job: &Job, image: Option<&str>, workers: &[Worker]) -> Result<Value> {
     let images = &job.status.pinned.as_ref().context("the job has not started")?.images;
     let mut pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"generateName": format!("{}-fetch-", job.name), "ownerReferences": [pods::owner(&job.name, &job.uid)]},
+        "metadata": {"name": name, "ownerReferences": [pods::owner(&job.name, &job.uid)]},
         "spec": {
             "restartPolicy": "Never",
             "automountServiceAccountToken": false,
@@ -167,4 +184,29 @@ fn manifest(job: &Job, image: Option<&str>, workers: &[Worker]) -> Result<Value>
     spec["containers"] = json!([container]);
     let template = Map::from_iter([("metadata".into(), whole["metadata"].clone()), ("spec".into(), spec)]);
     template::merge(&pod, &template).map_err(|problem| anyhow::anyhow!("spec.learners.template: {problem}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pod_goes_to_the_node_that_has_the_volume_and_anywhere_for_a_bucket() {
+        let workers = [(0, "Failed"), (1, "Running")].map(|(index, phase)| {
+            let pod =
+                json!({"spec": {"containers": [], "nodeName": format!("node{index}")}, "status": {"phase": phase}});
+            let pod = serde_json::from_value(pod).unwrap();
+            Worker { role: Role::Learner, index, attempt: 0, name: String::new(), pod }
+        });
+        let place = |storage: Value, workers: &[Worker]| {
+            let spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {"seconds": 1}, "storage": storage});
+            let storage = rljob_crds::Settings::resolve(&serde_json::from_value(spec).unwrap()).storage;
+            placement(&storage, &json!({"nodeSelector": {"disk": "large"}}), workers)
+        };
+        assert_eq!(place(json!({"claimName": "runs"}), &workers), json!({"nodeName": "node1"}));
+        assert_eq!(place(json!({"claimName": "runs"}), &workers[..1]), json!({}));
+        assert_eq!(place(json!({"uri": "file:///runs"}), &workers), json!({"nodeName": "node0"}));
+        assert_eq!(place(json!({"uri": "file:///runs"}), &[])["nodeSelector"], json!({"disk": "large"}));
+        assert_eq!(place(json!({"uri": "s3://runs"}), &workers), json!({}));
+    }
 }

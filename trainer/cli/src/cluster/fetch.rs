@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use rljob_crds::{Plan, manifest, pods::Role};
-use rljob_records::{LOGS, METRICS};
+use rljob_records::{LOGS, METRICS, log_of};
 use serde_json::json;
 
 use super::{
@@ -81,7 +81,8 @@ impl Fetch {
             None => lack("checkpoints and metrics", anyhow::anyhow!("the job has no storage.claimName or storage.uri")),
             Some(location) => {
                 if let Err(error) = add_stored(kubectl, &job, self.image.as_deref(), &workers, &location, &staging) {
-                    lack("checkpoints and metrics", error);
+                    let has_metrics = staging.join(METRICS).exists();
+                    lack(if has_metrics { "checkpoints" } else { "checkpoints and metrics" }, error);
                     status = ExitCode::FAILURE;
                 }
             }
@@ -148,7 +149,7 @@ fn append(path: &Path) -> Result<File> {
 
 /// Each pod's has a name of its own, so it never takes the place of what an earlier fetch brought of another.
 fn add_logs(kubectl: &Kubectl, mut workers: Vec<Worker>, into: &Path) -> Result<()> {
-    let path = |worker: &Worker| into.join(LOGS).join(format!("{}-{}.log", worker.title(), worker.attempt));
+    let path = |worker: &Worker| into.join(log_of(format_args!("{}-{}", worker.title(), worker.attempt)));
     workers.retain(|worker| worker.phase() != "Pending");
     let learners = workers.iter().filter(|worker| worker.role == Role::Learner).count();
     let left_out = workers.split_off(workers.len().min(learners + MOST_ACTORS)).len();

@@ -1,7 +1,5 @@
 //! A job and its pods, as a cluster has them.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Pod};
@@ -14,8 +12,6 @@ use serde_json::Value;
 use super::Kubectl;
 
 pub const KIND: &str = "rljobs.rljob.dev";
-/// A job that is new or edited usually has a status to match within this.
-pub const OPERATOR_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A job's name, which may have its kind before it, as kubectl prints it.
 pub fn parse_name(text: &str) -> Result<String, &'static str> {
@@ -81,8 +77,11 @@ impl Job {
 
     /// The oldest first. They outlast the job.
     pub fn events(&self, kubectl: &Kubectl) -> Result<Vec<Event>> {
-        let mut events = kubectl.list("events", &format!("--field-selector=involvedObject.uid={}", self.uid))?;
-        events.sort_by_key(time_of);
+        let mut events: Vec<Event> =
+            kubectl.list("events", &format!("--field-selector=involvedObject.uid={}", self.uid))?;
+        // Times are whole seconds. In practice, versions count up.
+        let version = |event: &Event| event.metadata.resource_version.as_ref()?.parse::<u64>().ok();
+        events.sort_by_key(|event| (time_of(event), version(event)));
         Ok(events)
     }
 }

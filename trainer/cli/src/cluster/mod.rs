@@ -8,6 +8,7 @@ mod logs;
 mod status;
 mod submit;
 mod suspend;
+mod watch;
 
 use std::process::ExitCode;
 

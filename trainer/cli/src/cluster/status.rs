@@ -6,7 +6,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
-use rljob_crds::{Plan, RLJobStatus, outcome::Progress, pods::Role, settings::Location, status::Phase, worker::Limits};
+use rljob_crds::{Plan, outcome::Progress, pods::Role, settings::Location, status::Phase, worker::Limits};
 
 use super::{
     Kubectl,
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     advice,
-    summary::verdict,
+    conditions::{troubles, verdict},
     text::{columns, decimal, duration, emit, say},
 };
 
@@ -67,19 +67,6 @@ fn describe(kubectl: &Kubectl, job: &Job) {
         Ok(events) => say(format_args!("\n{}", columns(&recent(events)))),
         Err(error) => say(format_args!("\nThe events could not be read: {error:#}")),
     }
-}
-
-/// The conditions that need a look, beyond the one that explains the phase.
-pub fn troubles(status: &RLJobStatus) -> impl Iterator<Item = String> {
-    let (_, said) = verdict(status);
-    let is_live = matches!(status.phase, Phase::Pending | Phase::Running);
-    let bad = [("Stalled", "True"), ("WorkersReady", "False"), ("Checkpointed", "False"), ("Suspended", "Unknown")];
-    let found = status.conditions.iter().filter(move |condition| {
-        let (kind, value) = (condition.type_.as_str(), condition.status.as_str());
-        let is_news = condition.message != said && condition.reason != "NotYet";
-        (is_live || kind == "Checkpointed") && bad.contains(&(kind, value)) && is_news
-    });
-    found.map(|condition| format!("{}: {}", condition.reason, condition.message))
 }
 
 fn facts(Job { status, typed, .. }: &Job) -> Vec<(&'static str, String)> {

@@ -1,10 +1,6 @@
 //! `rljob submit`.
 
-use std::{
-    process::ExitCode,
-    thread,
-    time::{Duration, Instant},
-};
+use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use rljob_crds::{outcome::Outcome, status::Phase};
@@ -12,20 +8,16 @@ use serde_json::json;
 
 use super::{
     Kubectl,
-    job::{Job, OPERATOR_PATIENCE},
+    job::Job,
     kubectl::Format,
-    status::troubles,
+    watch::{End, watch},
 };
 use crate::{
+    conditions::{troubles, verdict},
     figures::figures,
     input::{self, JobArgs},
-    summary::verdict,
     text::{complain, emit, say},
 };
-
-const POLL_PERIOD: Duration = Duration::from_secs(1);
-/// For how long a cluster may be out of reach.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Submit {
@@ -65,36 +57,20 @@ impl Submit {
 }
 
 fn follow(kubectl: &Kubectl, name: &str, tell: impl Fn(&str)) -> Result<ExitCode> {
-    let (started, mut answered, mut told) = (Instant::now(), Instant::now(), Vec::new());
-    let mut last = None;
-    loop {
-        let (lines, end) = match Job::find(kubectl, name) {
-            Ok(None) => (vec![completion(kubectl, name, last.take())?], Some(Phase::Complete)),
-            Ok(Some(job)) => {
-                answered = Instant::now();
-                let job = last.insert(job);
-                let end = Some(job.status.phase).filter(|&phase| phase.is_finished() || phase == Phase::Suspended);
-                let is_early = !job.is_current() && started.elapsed() < OPERATOR_PATIENCE;
-                if is_early { (Vec::new(), None) } else { (news(job), end) }
-            }
-            Err(error) if answered.elapsed() < OUTAGE_PATIENCE => (vec![format!("trying again: {error:#}")], None),
-            Err(error) => return Err(error.context(format!("lost sight of {name}, which may still be running"))),
-        };
-        lines.iter().filter(|line| !told.contains(*line)).for_each(|line| tell(line));
-        told = lines;
-        if let Some(phase) = end {
-            return Ok(if phase == Phase::Complete { ExitCode::SUCCESS } else { ExitCode::FAILURE });
-        }
-        thread::sleep(POLL_PERIOD);
+    let look = |job: &Job| (news(job), job.status.phase.is_finished() || job.status.phase == Phase::Suspended);
+    match watch(kubectl, name, &tell, look)? {
+        End::Reached(job) if job.status.phase != Phase::Complete => return Ok(ExitCode::FAILURE),
+        End::Reached(_) => {}
+        End::Deleted(job) => tell(&completion(kubectl, name, job)?),
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// `ttlSecondsAfterFinished` can take a job away between two looks. Its Events still tell how it ended.
 fn completion(kubectl: &Kubectl, name: &str, job: Option<Job>) -> Result<String> {
     let events = job.map_or(Ok(Vec::new()), |job| job.events(kubectl))?.into_iter();
     let events: Vec<_> = events.filter_map(|event| event.reason.zip(event.message)).collect();
-    let is_completion = |reason: &str| reason.ends_with("Reached") || reason == Outcome::LEARNERS_SUCCEEDED;
-    match (events.iter().find(|(reason, _)| is_completion(reason)), events.last()) {
+    match (events.iter().find(|(reason, _)| Outcome::COMPLETIONS.contains(&reason.as_str())), events.last()) {
         (Some((reason, message)), _) => Ok(format!("Complete ({reason}): {message}")),
         (None, Some((reason, message))) => bail!("{name} has been deleted. Its last event was {reason}: {message}"),
         (None, None) => bail!("{name} has been deleted"),

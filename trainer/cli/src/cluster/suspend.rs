@@ -1,23 +1,19 @@
 //! `rljob suspend` and `rljob resume`.
 
-use std::{
-    process::ExitCode,
-    thread,
-    time::{Duration, Instant},
-};
+use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rljob_crds::status::Phase;
 use serde_json::json;
 
 use super::{
     Kubectl,
-    job::{self, Job, OPERATOR_PATIENCE},
+    job::{self, Job},
     kubectl::Format,
-    status::troubles,
+    watch::{End, watch},
 };
 use crate::{
-    summary::verdict,
+    conditions::{troubles, verdict},
     text::{complain, emit, say},
 };
 
@@ -43,7 +39,10 @@ impl Switch {
         }
         let (object, format) = (job::object(name), self.format.argument());
         let patch = format!("--patch={}", json!({"spec": {"suspend": suspend}}));
-        kubectl.run(&["patch", &object, "--type=merge", &patch])?;
+        // With the format, so that a wrong one changes nothing.
+        let arguments: Vec<_> =
+            ["patch", &object, "--type=merge", &patch].into_iter().chain(format.as_deref()).collect();
+        kubectl.run(&arguments)?;
 
         let (goal, doing) = if suspend { (Phase::Suspended, "suspending") } else { (Phase::Running, "resuming") };
         let account = if self.wait { await_phase(kubectl, name, goal)? } else { format!("{name} is {doing}") };
@@ -56,22 +55,17 @@ impl Switch {
 }
 
 fn await_phase(kubectl: &Kubectl, name: &str, goal: Phase) -> Result<String> {
-    let (started, mut told) = (Instant::now(), Vec::new());
-    loop {
-        let job = Job::get(kubectl, name)?;
-        let (phase, (reason, message)) = (job.status.phase, verdict(&job.status));
-        let account = format!("{name} is {phase:?} ({reason}): {message}");
-        ensure!(phase != Phase::Failed, account);
-        if phase == Phase::Complete || (phase == goal && job.is_current()) {
-            return Ok(account);
-        }
-        let news = match job.is_current() {
-            true => troubles(&job.status).chain((phase == Phase::Pending).then_some(account)).collect(),
-            false if started.elapsed() < OPERATOR_PATIENCE => Vec::new(),
-            false => vec!["no operator has seen the change yet; check that one runs".into()],
-        };
-        news.iter().filter(|line| !told.contains(*line)).for_each(complain);
-        told = news;
-        thread::sleep(Duration::from_millis(500));
+    let account = |job: &Job| {
+        let (reason, message) = verdict(&job.status);
+        format!("{name} is {:?} ({reason}): {message}", job.status.phase)
+    };
+    let look = |job: &Job| match job.status.phase {
+        phase if phase == goal || phase.is_finished() => (Vec::new(), true),
+        phase => (troubles(&job.status).chain((phase == Phase::Pending).then(|| account(job))).collect(), false),
+    };
+    match watch(kubectl, name, |line| complain(line), look)? {
+        End::Reached(job) if job.status.phase == Phase::Failed => bail!(account(&job)),
+        End::Reached(job) => Ok(account(&job)),
+        End::Deleted(_) => bail!("{name} has been deleted"),
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use rljob_records::{LOGS, METRICS};
+use rljob_records::{LOGS, METRICS, log_of};
 
 use super::exit::Worker;
 use crate::layout::{self, SUMMARY};
@@ -75,7 +75,7 @@ impl Folder {
 
     /// All attempts of a worker share one log.
     pub fn log(&self, worker: Worker) -> PathBuf {
-        self.path.join(LOGS).join(format!("{worker}.log"))
+        self.path.join(log_of(worker))
     }
 
     pub fn outcome(&self, worker: Worker) -> PathBuf {

@@ -19,11 +19,10 @@ pub struct History {
 }
 
 impl History {
-    /// Gives the wait before the next attempt. A worker is forgiven when the job gets further than it has before,
-    /// since one that fails at the same point again and again may run for long each time.
+    /// Gives the wait before the next attempt.
     pub fn fail(&mut self, role: Role, now: Instant, updates: u64) -> Duration {
-        let has_lasted = role == Role::Learner || self.last_start.is_some_and(|start| now - start >= HEALTHY);
-        let forgiven = has_lasted && updates > self.furthest;
+        let has_lasted = || self.last_start.is_some_and(|start| now - start >= HEALTHY);
+        let forgiven = back_off::is_forgiven(role, updates > self.furthest, has_lasted);
         self.failures_in_a_row = if forgiven { 1 } else { self.failures_in_a_row + 1 };
         self.furthest = self.furthest.max(updates);
         back_off::wait(self.failures_in_a_row, FIRST_DELAY, LONGEST_DELAY)

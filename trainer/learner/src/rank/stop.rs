@@ -31,9 +31,9 @@ impl Limit {
 
     pub fn outcome(self, progress: &Progress) -> Outcome {
         let (reason, field) = match self {
-            Self::MeanReturn => ("MeanReturnReached", "meanReturn"),
-            Self::EnvSteps => ("EnvStepsReached", "envSteps"),
-            Self::Seconds => ("SecondsReached", "seconds"),
+            Self::MeanReturn => (Outcome::MEAN_RETURN_REACHED, "meanReturn"),
+            Self::EnvSteps => (Outcome::ENV_STEPS_REACHED, "envSteps"),
+            Self::Seconds => (Outcome::SECONDS_REACHED, "seconds"),
             Self::Suspend => return Outcome::failure(Outcome::SUSPENDED, "the job was suspended", true),
         };
         let Progress { env_steps, seconds, mean_return, .. } = progress;

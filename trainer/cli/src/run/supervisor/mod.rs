@@ -1,16 +1,15 @@
-//! Starts the workers, restarts those that fail or stall, decides when the job is over, and stops what is left.
+//! Starts the workers, decides when the job is over, and stops what is left.
+
+mod policies;
 
 use std::{collections::BTreeMap, fs, io, process::ExitStatus, time::Duration};
 
 use anyhow::Context;
 use rljob_crds::{
     RLJobSpec,
-    outcome::{self, Outcome},
+    outcome::Outcome,
     pods::Role,
-    policy::{
-        autoscale::{Autoscaler, Demand},
-        stall,
-    },
+    policy::autoscale::{Autoscaler, Demand},
     reading::Reading,
 };
 use rljob_proto::poll::{Poll, Target};
@@ -18,14 +17,14 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     sync::watch,
     task::JoinSet,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
     display::Display,
     exit::{self, Worker},
     folder::Folder,
-    history::{FIRST_DELAY, History},
+    history::History,
     launcher::Launcher,
     process::Process,
 };
@@ -145,19 +144,6 @@ impl<'a> Supervisor<'a> {
         worker.role == Role::Learner || worker.index < self.actors()
     }
 
-    fn scale(&mut self, reading: &Reading) -> Result<(), Box<Outcome>> {
-        let before = self.actors();
-        let Some((autoscaler, measure)) = self.autoscaler.as_mut().zip(reading.measure.as_ref()) else { return Ok(()) };
-        // A learner that is between two attempts is not polled, so the others' figures would look sound.
-        let decision = self.outcomes.is_empty().then(|| autoscaler.decide(&self.spec.actors, self.demand, measure));
-        let Some(decision) = decision.flatten() else { return Ok(()) };
-        self.display.note(&decision.message);
-        for (_, running) in self.running.iter().filter(|(worker, _)| !self.is_wanted(**worker)) {
-            let _ = kill_process(running.leader, Signal::TERM);
-        }
-        (before..self.actors()).try_for_each(|index| self.start(Worker { role: Role::Actor, index }))
-    }
-
     /// An actor that is still draining starts again when it has exited.
     fn start(&mut self, worker: Worker) -> Result<(), Box<Outcome>> {
         if self.running.contains_key(&worker) || !self.is_wanted(worker) {
@@ -205,49 +191,6 @@ impl<'a> Supervisor<'a> {
             self.aim();
         }
         outcome
-    }
-
-    /// Schedules a failed worker's next attempt, if there should be one.
-    fn rest(&mut self, worker: Worker, outcome: Outcome) -> Result<(), Box<Outcome>> {
-        if !outcome.retryable {
-            return Err(outcome.into());
-        }
-        let history = self.histories.entry(worker).or_default();
-        let delay = match outcome.reason == Outcome::INTERRUPTED {
-            true => FIRST_DELAY,
-            false => history.fail(worker.role, Instant::now(), self.quiet.0),
-        };
-        if history.failures_in_a_row > self.spec.backoff_limit() {
-            let message = outcome::beyond_the_limit(history.failures_in_a_row, &outcome.message);
-            return Err(Outcome::failure(Outcome::BACKOFF_LIMIT_EXCEEDED, message, false).into());
-        }
-        self.display.note(&format!("restarting {}", outcome.message.lines().next().unwrap_or_default()));
-        self.resting.spawn(async move {
-            sleep(delay).await;
-            worker
-        });
-        Ok(())
-    }
-
-    fn watch_for_stalls(&mut self, reading: &Reading) {
-        let updates = reading.progress.as_ref().map_or(0, |progress| progress.updates);
-        if updates != self.quiet.0 {
-            self.quiet = (updates, Instant::now());
-        }
-        let deadline = f64::from(self.spec.progress_deadline_seconds());
-        let Some(stall) = stall::judge(reading, self.quiet.1.elapsed().as_secs_f64(), deadline) else { return };
-        self.display.note(&format!("stalled ({}): {}", stall.reason, stall.message));
-        self.quiet.1 = Instant::now();
-        for (worker, running) in &mut self.running {
-            let blamed = match worker.role {
-                Role::Learner => stall.learners.contains(&worker.index),
-                Role::Actor => stall.blames_actor(worker.index),
-            };
-            if blamed {
-                running.stalled = Some(stall.message.clone());
-                let _ = kill_process(running.leader, Signal::KILL);
-            }
-        }
     }
 
     fn signal(&self, signal: Signal) {
