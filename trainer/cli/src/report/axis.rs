@@ -1,5 +1,8 @@
 //! A chart's axis, which ends on round numbers.
 
+/// A quotient this near a whole number differs from it only by rounding.
+const SLACK: f64 = 1e-9;
+
 pub struct Axis {
     low: f64,
     step: f64,
@@ -13,11 +16,14 @@ impl Axis {
         let (low, high) = if low > high { (0., 1.) } else { (low, high) };
         let span = if high - low > 1e-9 * high.abs() { high - low } else { high.abs().max(1.) };
         let unit = 10f64.powf((span / 5.).log10().floor());
-        let step =
-            [1., 2., 5., 10.].map(|times| times * unit).into_iter().find(|step| span / step <= 6.).unwrap_or(span);
+        let step = [1., 2., 5., 10.]
+            .map(|times| times * unit)
+            .into_iter()
+            .find(|step| span / step <= 6. + SLACK)
+            .unwrap_or(span);
         let step = if whole { step.max(1.) } else { step };
-        let low = (low / step).floor() * step;
-        Self { low, step, intervals: (((high - low) / step - 1e-9).ceil() as u32).clamp(1, 8) }
+        let low = (low / step + SLACK).floor() * step;
+        Self { low, step, intervals: (((high - low) / step - SLACK).ceil() as u32).clamp(1, 8) }
     }
 
     /// From 0 at its start to 1 at its end.
@@ -30,7 +36,7 @@ impl Axis {
         let largest = self.low.abs().max((self.low + self.step * f64::from(self.intervals)).abs());
         let units = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
         let (unit, suffix) = units.into_iter().find(|(unit, _)| largest >= 2. * unit).unwrap_or((1., ""));
-        let decimals = (-(self.step / unit).log10() - 1e-9).ceil().clamp(0., 9.) as usize;
+        let decimals = (-(self.step / unit).log10() - SLACK).ceil().clamp(0., 9.) as usize;
         (0..=self.intervals).map(move |tick| {
             let value = self.low + self.step * f64::from(tick);
             let label = match value.abs() {
@@ -56,6 +62,7 @@ mod tests {
         assert_eq!(labels(&[0., 2_400_000.], false), "0 0.5M 1.0M 1.5M 2.0M 2.5M");
         assert_eq!(labels(&[-21., 19.], false), "-30 -20 -10 0 10 20");
         assert_eq!(labels(&[0.011, 0.014], false), "0.0110 0.0115 0.0120 0.0125 0.0130 0.0135 0.0140");
+        assert_eq!(labels(&[0.3, 0.7], false), "0.3 0.4 0.5 0.6 0.7");
         assert_eq!(labels(&[0., 2.], true), "0 1 2");
         assert_eq!([labels(&[0.], true), labels(&[], true), labels(&[500.], false)], ["0 1", "0 1", "500 600"]);
     }
