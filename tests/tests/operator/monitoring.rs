@@ -67,8 +67,8 @@ fn prometheus_has_an_answer_for_every_panel_of_the_dashboard() {
     }
     assert!(query("up == 1").len() == 3 && query("scrape_samples_scraped > 40").is_empty());
     for target in workers.iter().chain([&operator]) {
-        let text =
-            succeed(Command::new("curl").args(["--silent", "--noproxy", "*", &format!("http://{target}/metrics")]));
+        let url = format!("http://{target}/metrics");
+        let text = succeed(Command::new("curl").args(["--silent", "--max-time", "60", "--noproxy", "*", &url]));
         assert!(text.ends_with("# EOF\n") && !text.contains("counted"), "{text}");
     }
 }

@@ -47,14 +47,16 @@ fn start_s3(sandbox: &Sandbox, folder: &Path) -> Daemon {
     let credentials = json!([{"accessKey": "tests", "secretKey": SECRET}]);
     let config = json!({"identities": [{"name": "tests", "credentials": credentials, "actions": ["Admin"]}]});
     fs::write(folder.join("s3.json"), config.to_string()).unwrap();
-    let own = [format!("-dir={}", folder.display()), format!("-s3.config={}/s3.json", folder.display())];
-    let args = ["server", "-s3", "-ip=127.0.0.1", "-volume.max=20", "-master.volumeSizeLimitMB=64", &own[0], &own[1]];
-    let server = Daemon::start(sandbox.command("setpriv"), "weed", &args, &folder.join("log"));
+    // Its parts meet at sockets of fixed names in /tmp, so it gets the folder as its /tmp, which may hide the program.
+    let script = r#"exec 3<"$(command -v weed)" && mount --bind "$0" /tmp && exec /proc/self/fd/3 server -s3 \
+        -ip=127.0.0.1 -volume.max=20 -master.volumeSizeLimitMB=64 -dir=/tmp -s3.config=/tmp/s3.json"#;
+    let args = ["--mount", "sh", "-c", script, folder.to_str().unwrap()];
+    let server = Daemon::start(sandbox.command("setpriv"), "unshare", &args, &folder.join("log"));
     eventually("the bucket", || {
         let mut curl = sandbox.command("curl");
         curl.args(["--fail", "--silent", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &format!("tests:{SECRET}")]);
         curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-X", "PUT", "http://127.0.0.1:8333/runs"]);
-        curl.output().unwrap().status.success().then_some(())
+        curl.args(["--max-time", "60"]).output().unwrap().status.success().then_some(())
     });
     server
 }
