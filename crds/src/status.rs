@@ -5,10 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{
-    outcome::{Progress, Saving},
-    policy::autoscale::Autoscaler,
-};
+use rljob_config::outcome::{CheckpointStatus, Progress};
 
 /// The types of the conditions that the command line reads too.
 pub const WORKERS_READY: &str = "WorkersReady";
@@ -39,7 +36,7 @@ pub struct RLJobStatus {
     /// When an update was last seen or a worker restarted for lack of one. progressDeadlineSeconds counts from here.
     pub quiet_since: Option<Time>,
     /// The job's checkpoints. Absent until it has used its storage.
-    pub checkpoint: Option<Saving>,
+    pub checkpoint: Option<CheckpointStatus>,
     /// The pod through which learners write to the job's volume. Absent if they reach their storage themselves.
     pub storage: Option<StoragePodStatus>,
     /// How many trainable parameters the model has.
@@ -152,4 +149,45 @@ pub struct Images {
     /// The format of the workers' logs, if it is not text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_format: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Autoscaler {
+    /// How many actors the job should have.
+    pub target: u32,
+    /// The spec's actors.replicas when it was last seen. An edit of that becomes the target.
+    pub replicas: u32,
+    /// The latest decision, with its numbers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_decision: Option<String>,
+    /// How the job did before a growth that has yet to be judged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Baseline>,
+    /// Fewer actors than this have starved the learners.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor: Option<Bound>,
+    /// More actors than this have bought no throughput, or too much policy lag.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Bound>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Baseline {
+    /// How many actors it had.
+    pub actors: u32,
+    /// Its throughput with them.
+    pub steps_per_second: f64,
+    /// What they supplied, in steps for each second of collecting.
+    pub supply: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Bound {
+    /// A number of actors.
+    pub actors: u32,
+    /// It is forgotten when progress.seconds reaches this.
+    pub until: f64,
 }

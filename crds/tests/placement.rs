@@ -6,13 +6,13 @@ use proptest::{
     sample::{select, subsequence},
     test_runner::{Config, RngSeed},
 };
-use rljob_crds::{
-    Plan, RLJob, Settings,
-    local::LocalGpus,
+use rljob_config::{
+    Plan,
+    local_gpus::LocalGpus,
     plan::Launch,
-    validate,
     worker::{Device, LearnerPlan, Limits, Listen, Role},
 };
+use rljob_crds::{RLJob, validate};
 use serde_json::{Value, json};
 
 fn indices(gpus: u32) -> impl Strategy<Value = Option<Vec<u32>>> {
@@ -44,7 +44,7 @@ prop_compose! {
 fn accepted() -> impl Strategy<Value = (RLJob, Plan)> {
     spec().prop_filter_map("refused", |spec| {
         let job = RLJob::new("job", serde_json::from_value(spec).unwrap());
-        let plan = validate(&job).ok().map(|()| Plan::new(&Settings::resolve(&job.spec)))?;
+        let plan = validate(&job).ok().map(|()| Plan::new(&job.spec.resolve()))?;
         Some((job, plan))
     })
 }

@@ -4,14 +4,14 @@ use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
 };
-use rljob_crds::{
-    Plan, RLJob, Settings,
+use rljob_config::{
+    Plan, Settings,
     defaults::{self, ALGORITHMS},
     plan::Launch,
     settings::{Algorithm, Optimizer},
-    validate,
     worker::{Device, Limits, Listen, Role, WorkerConfig},
 };
+use rljob_crds::{RLJob, validate};
 use serde_json::{Value, json};
 
 /// `None` if the spec is refused.
@@ -19,7 +19,7 @@ fn try_plan(mut spec: Value) -> Option<Plan> {
     spec["environment"] = json!({"id": "CartPole-v1"});
     spec["stop"] = json!({"envSteps": 1000});
     let job = RLJob::new("job", serde_json::from_value(spec).unwrap());
-    validate(&job).ok().map(|()| Plan::new(&Settings::resolve(&job.spec)))
+    validate(&job).ok().map(|()| Plan::new(&job.spec.resolve()))
 }
 
 #[track_caller]

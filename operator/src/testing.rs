@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use rljob_crds::{
-    RLJobSpec,
+use rljob_config::{
     outcome::{Outcome, Progress},
-    reading::Reading,
-    status::Images,
     worker::WorkerConfig,
 };
+use rljob_crds::{RLJobSpec, status::Images};
+use rljob_supervision::poll_result::PollResult;
 use serde_json::{Value, json};
 
 use crate::{
@@ -79,7 +78,7 @@ impl Scene {
         self.now += SignedDuration::from_secs(seconds);
     }
 
-    pub fn reading(&mut self) -> &mut Reading {
+    pub fn reading(&mut self) -> &mut PollResult {
         self.observed.reading.get_or_insert_default()
     }
 

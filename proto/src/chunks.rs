@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use prost::Message;
 
-use crate::{Malformed, v1::Chunk};
+use crate::{ProtocolError, v1::Chunk};
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// The most bytes in one set of weights, one gradient or one delivery of unrolls.
@@ -21,12 +21,12 @@ pub struct Assembler(BytesMut);
 
 impl Assembler {
     /// The message, once its last chunk is in.
-    pub fn push<M: Message + Default>(&mut self, chunk: &Chunk) -> Result<Option<M>, Malformed> {
+    pub fn push<M: Message + Default>(&mut self, chunk: &Chunk) -> Result<Option<M>, ProtocolError> {
         if self.0.len() + chunk.data.len() > MAX_ASSEMBLED_BYTES {
-            return Err(Malformed(format!("a chunked message is over the limit of {MAX_ASSEMBLED_BYTES} bytes")));
+            return Err(ProtocolError(format!("a chunked message is over the limit of {MAX_ASSEMBLED_BYTES} bytes")));
         }
         self.0.extend_from_slice(&chunk.data);
-        chunk.last.then(|| M::decode(std::mem::take(&mut self.0).freeze()).map_err(Malformed::new)).transpose()
+        chunk.last.then(|| M::decode(std::mem::take(&mut self.0).freeze()).map_err(ProtocolError::new)).transpose()
     }
 }
 

@@ -1,9 +1,9 @@
 //! The control messages as the API's own types.
 
-use rljob_crds::{
+use rljob_config::{
     folder::Change,
-    outcome::{ActorTime, LearnerTime, Progress, Saving, Score},
-    reading::{Hold, Stage},
+    outcome::{ActorTime, CheckpointStatus, LearnerTime, Progress, Score},
+    wait::{Stage, WaitReason},
     worker::Limits,
 };
 
@@ -26,7 +26,7 @@ macro_rules! mirror {
 }
 
 mirror!(Limits, v1::Limits, revision, env_steps, mean_return, seconds, suspend);
-mirror!(Saving, v1::Saving, latest, updates, error, resumed_from, damaged; last_change);
+mirror!(CheckpointStatus, v1::CheckpointStatus, latest, updates, error, resumed_from, damaged; last_change);
 mirror!(Change, v1::Change, env_steps, description, kept);
 mirror!(LearnerTime, v1::LearnerTime, waiting, training, all_reduce, inference);
 mirror!(ActorTime, v1::ActorTime, environment, transport, inference, idle);
@@ -56,15 +56,20 @@ mirror!(
     evaluation, learner_time, actor_time
 );
 
-impl From<Hold> for v1::Hold {
-    fn from(Hold { stage, what, learners, actors }: Hold) -> Self {
+impl From<WaitReason> for v1::WaitReason {
+    fn from(WaitReason { stage, what, learners, actors }: WaitReason) -> Self {
         Self { stage: stage.name(), what, learners, actors }
     }
 }
 
-impl v1::Hold {
+impl v1::WaitReason {
     /// `None` for a stage of a later release.
-    pub fn understood(self) -> Option<Hold> {
-        Some(Hold { stage: Stage::named(&self.stage)?, what: self.what, learners: self.learners, actors: self.actors })
+    pub fn understood(self) -> Option<WaitReason> {
+        Some(WaitReason {
+            stage: Stage::named(&self.stage)?,
+            what: self.what,
+            learners: self.learners,
+            actors: self.actors,
+        })
     }
 }

@@ -1,11 +1,9 @@
 //! The gRPC protocol between actors, learners and runners, and its conversions to the trainer's own types.
 
-mod actor_health;
 pub mod auth;
 pub mod chunks;
 pub mod control;
 pub mod packing;
-pub mod poll;
 pub mod spaces;
 pub mod stacking;
 
@@ -23,15 +21,15 @@ pub const ATTEMPT_HEADER: &str = "rljob-attempt";
 /// A message that breaks the protocol.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Malformed(pub String);
+pub struct ProtocolError(pub String);
 
-impl Malformed {
+impl ProtocolError {
     pub fn new(cause: impl ToString) -> Self {
         Self(cause.to_string())
     }
 }
 
-impl From<rljob_core::unrolls::WrongSize> for Malformed {
+impl From<rljob_core::unrolls::WrongSize> for ProtocolError {
     fn from(error: rljob_core::unrolls::WrongSize) -> Self {
         Self::new(error)
     }

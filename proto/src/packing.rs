@@ -4,14 +4,14 @@ use bytemuck::Pod;
 use bytes::Bytes;
 use rljob_core::{
     env::{Ending, Transitions},
-    episodes::{Episode, Tally},
+    episodes::{Episode, RunningMean},
     turns::Move,
     unrolls::{Shape, Unrolls},
 };
 
-use rljob_crds::spec::MAX_INFO_KEYS;
+use rljob_config::settings::MAX_INFO_KEYS;
 
-use crate::{Malformed, v1};
+use crate::{ProtocolError, v1};
 
 const _: () = assert!(cfg!(target_endian = "little"), "arrays travel little-endian, as they lie in memory");
 
@@ -19,9 +19,9 @@ pub fn pack<T: Pod>(values: &[T]) -> Bytes {
     Bytes::copy_from_slice(bytemuck::cast_slice(values))
 }
 
-pub fn unpack<T: Pod>(bytes: &[u8]) -> Result<Vec<T>, Malformed> {
+pub fn unpack<T: Pod>(bytes: &[u8]) -> Result<Vec<T>, ProtocolError> {
     if !bytes.len().is_multiple_of(size_of::<T>()) {
-        return Err(Malformed(format!(
+        return Err(ProtocolError(format!(
             "{} bytes are not a whole number of {}",
             bytes.len(),
             std::any::type_name::<T>()
@@ -34,24 +34,27 @@ pub fn pack_endings(endings: &[Ending]) -> Bytes {
     endings.iter().map(|&ending| ending as u8).collect()
 }
 
-pub fn unpack_endings(bytes: &[u8]) -> Result<Vec<Ending>, Malformed> {
-    bytes.iter().map(|&byte| Ending::from_byte(byte).ok_or_else(|| Malformed(format!("{byte} is no ending")))).collect()
+pub fn unpack_endings(bytes: &[u8]) -> Result<Vec<Ending>, ProtocolError> {
+    bytes
+        .iter()
+        .map(|&byte| Ending::from_byte(byte).ok_or_else(|| ProtocolError(format!("{byte} is no ending"))))
+        .collect()
 }
 
 pub fn pack_episodes(episodes: &[Episode]) -> Vec<v1::Episode> {
     let one = |&Episode { row, step, agent, total, length, ref info, .. }: &Episode| {
-        let info = info.iter().map(|&Tally { sum, count }| v1::Tally { sum, count }).collect();
+        let info = info.iter().map(|&RunningMean { sum, count }| v1::RunningMean { sum, count }).collect();
         v1::Episode { row: row as u32, step, agent, total, length, info }
     };
     episodes.iter().map(one).collect()
 }
 
-pub fn unpack_episodes(episodes: Vec<v1::Episode>) -> Result<Vec<Episode>, Malformed> {
+pub fn unpack_episodes(episodes: Vec<v1::Episode>) -> Result<Vec<Episode>, ProtocolError> {
     let one = |v1::Episode { row, step, agent, total, length, info }| {
         if !total.is_finite() || info.len() > MAX_INFO_KEYS || info.iter().any(|tally| !tally.sum.is_finite()) {
-            return Err(Malformed::new("an episode has a figure that is not finite, or too many"));
+            return Err(ProtocolError::new("an episode has a figure that is not finite, or too many"));
         }
-        let info = info.into_iter().map(|v1::Tally { sum, count }| Tally { sum, count }).collect();
+        let info = info.into_iter().map(|v1::RunningMean { sum, count }| RunningMean { sum, count }).collect();
         Ok(Episode { row: row as usize, step, agent, total, length, info, game_goes_on: false })
     };
     episodes.into_iter().map(one).collect()
@@ -71,7 +74,7 @@ impl From<&[Move]> for v1::Moves {
 }
 
 impl v1::Moves {
-    pub fn unpack(&self) -> Result<Vec<Move>, Malformed> {
+    pub fn unpack(&self) -> Result<Vec<Move>, ProtocolError> {
         let one = |&v1::moves::Move { row, ref state, ref action, log_prob, version }: &v1::moves::Move| {
             Ok(Move { row: row as usize, state: unpack(state)?, action: unpack(action)?, log_prob, version })
         };
@@ -91,9 +94,9 @@ impl From<Transitions> for v1::Transitions {
 }
 
 impl TryFrom<v1::Transitions> for Transitions {
-    type Error = Malformed;
+    type Error = ProtocolError;
 
-    fn try_from(message: v1::Transitions) -> Result<Self, Malformed> {
+    fn try_from(message: v1::Transitions) -> Result<Self, ProtocolError> {
         Ok(Self {
             rewards: unpack(&message.rewards)?,
             endings: unpack_endings(&message.endings)?,
@@ -122,7 +125,7 @@ impl From<Unrolls> for v1::Unrolls {
 
 impl v1::Unrolls {
     /// Checks every size against `shape`.
-    pub fn unpack(self, shape: Shape) -> Result<Unrolls, Malformed> {
+    pub fn unpack(self, shape: Shape) -> Result<Unrolls, ProtocolError> {
         let unrolls = Unrolls {
             shape,
             observations: self.observations.into(),
@@ -160,7 +163,7 @@ mod tests {
             episodes: vec![Episode {
                 step: 1,
                 total: 14.,
-                info: vec![Tally { sum: 15., count: 2 }],
+                info: vec![RunningMean { sum: 15., count: 2 }],
                 ..Episode::default()
             }],
         };
@@ -175,7 +178,7 @@ mod tests {
             ),
             (v1::Unrolls { state: vec![0; 3].into(), ..message }, "3 bytes are not a whole number of f32"),
         ] {
-            assert_eq!(damaged.unpack(shape), Err(Malformed::new(cause)));
+            assert_eq!(damaged.unpack(shape), Err(ProtocolError::new(cause)));
         }
     }
 }

@@ -3,7 +3,7 @@
 use rljob_core::space::{Dtype, Space, Spaces};
 
 use crate::{
-    Malformed,
+    ProtocolError,
     v1::{self, space::Kind},
 };
 
@@ -37,13 +37,14 @@ fn encode(space: &Space) -> v1::Space {
     v1::Space { kind: Some(kind) }
 }
 
-fn decode(space: v1::Space) -> Result<Space, Malformed> {
+fn decode(space: v1::Space) -> Result<Space, ProtocolError> {
     let all = |spaces: Vec<v1::Space>| spaces.into_iter().map(decode).collect::<Result<Vec<_>, _>>();
-    Ok(match space.kind.ok_or_else(|| Malformed::new("a space is missing"))? {
+    Ok(match space.kind.ok_or_else(|| ProtocolError::new("a space is missing"))? {
         Kind::Box(v1::space::Box { dtype, shape, low, high }) => {
-            let dtype = Dtype::named(&dtype).ok_or_else(|| Malformed(format!("{dtype:?} is not a numeric dtype")))?;
+            let dtype =
+                Dtype::named(&dtype).ok_or_else(|| ProtocolError(format!("{dtype:?} is not a numeric dtype")))?;
             if low.iter().chain(&high).any(|bound| bound.is_nan()) {
-                return Err(Malformed::new("a bound of a Box is NaN"));
+                return Err(ProtocolError::new("a bound of a Box is NaN"));
             }
             Space::Box { dtype, shape: narrow(shape), low, high }
         }
@@ -54,7 +55,7 @@ fn decode(space: v1::Space) -> Result<Space, Malformed> {
         Kind::Dict(dict) if dict.keys.len() == dict.spaces.len() => {
             Space::Dict(dict.keys.into_iter().zip(all(dict.spaces)?).collect())
         }
-        Kind::Dict(_) => return Err(Malformed::new("a Dict space needs one key for each entry")),
+        Kind::Dict(_) => return Err(ProtocolError::new("a Dict space needs one key for each entry")),
     })
 }
 
@@ -71,12 +72,12 @@ impl From<&Spaces> for v1::Spaces {
 }
 
 impl TryFrom<v1::Spaces> for Spaces {
-    type Error = Malformed;
+    type Error = ProtocolError;
 
-    fn try_from(message: v1::Spaces) -> Result<Self, Malformed> {
+    fn try_from(message: v1::Spaces) -> Result<Self, ProtocolError> {
         let checked = |space: Option<v1::Space>| {
             let space = decode(space.unwrap_or_default())?;
-            space.check().map(|()| space).map_err(Malformed)
+            space.check().map(|()| space).map_err(ProtocolError)
         };
         Ok(Self {
             observation: checked(message.observation)?,
@@ -101,6 +102,6 @@ mod tests {
 
     #[test]
     fn rejects_missing_spaces() {
-        assert_eq!(Spaces::try_from(v1::Spaces::default()), Err(Malformed::new("a space is missing")));
+        assert_eq!(Spaces::try_from(v1::Spaces::default()), Err(ProtocolError::new("a space is missing")));
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use rljob_core::space::Space;
 
 use crate::{
-    MAX_MESSAGE_BYTES, Malformed,
+    MAX_MESSAGE_BYTES, ProtocolError,
     chunks::MAX_ASSEMBLED_BYTES,
     packing::{pack, unpack},
     v1::{Stacking, Step},
@@ -20,12 +20,12 @@ const MAX_GROUPS: u32 = 4096;
 
 /// One group's end.
 #[derive(Debug)]
-pub struct Trimmer {
+pub struct FrameEncoder {
     shape: Stacking,
     last: Bytes,
 }
 
-impl Trimmer {
+impl FrameEncoder {
     /// `None` for a space that cannot be a stack.
     pub fn new(space: &Space, group: u32) -> Option<Self> {
         let Space::Box { shape, .. } = space else { return None };
@@ -60,22 +60,22 @@ impl Trimmer {
 
 /// A session's other end. It holds one step for each group.
 #[derive(Debug, Default)]
-pub struct Stacker {
+pub struct FrameDecoder {
     last: HashMap<u32, Bytes>,
     held: usize,
 }
 
-impl Stacker {
-    pub fn stack(&mut self, step: &mut Step) -> Result<(), Malformed> {
+impl FrameDecoder {
+    pub fn stack(&mut self, step: &mut Step) -> Result<(), ProtocolError> {
         let Some(Stacking { group, frames, frame_bytes, fresh }) = step.stacking.take() else { return Ok(()) };
         let (fresh, frame) = (unpack::<u32>(&fresh)?, frame_bytes as usize);
         let (size, last) = (frames as usize * frame, self.last.remove(&group).unwrap_or_default());
         self.held -= last.len();
         let total = size.saturating_mul(fresh.len());
         if group >= MAX_GROUPS || total > MAX_MESSAGE_BYTES || self.held + total > MAX_ASSEMBLED_BYTES {
-            return Err(Malformed::new("the stacked observations are over the limit"));
+            return Err(ProtocolError::new("the stacked observations are over the limit"));
         }
-        let misfit = || Malformed::new("the frames do not add up to whole stacks");
+        let misfit = || ProtocolError::new("the frames do not add up to whole stacks");
         let (mut stacks, mut sent) =
             (Vec::with_capacity(total.min(last.len() + step.observations.len())), &step.observations[..]);
         for (row, count) in fresh.into_iter().enumerate() {
@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn only_new_frames_travel_and_any_stacks_arrive_whole() {
         let space = Space::Box { dtype: Dtype::U8, shape: vec![4, 16, 16], low: vec![0.], high: vec![255.] };
-        let (mut trimmer, mut stacker) = (Trimmer::new(&space, 7).unwrap(), Stacker::default());
+        let (mut trimmer, mut stacker) = (FrameEncoder::new(&space, 7).unwrap(), FrameDecoder::default());
         let steps: [(&[u8], usize); 6] = [
             (&[1, 2, 3, 4, 9, 9, 9, 9], 8),
             (&[2, 3, 4, 5, 9, 9, 9, 8], 2),
@@ -120,7 +120,7 @@ mod tests {
             let mut step = whole.clone();
             trimmer.trim(&mut step);
             assert_eq!(step.observations.len(), sent * 256);
-            assert_eq!(Stacker::default().stack(&mut step.clone()).is_ok(), sent == frames.len());
+            assert_eq!(FrameDecoder::default().stack(&mut step.clone()).is_ok(), sent == frames.len());
             stacker.stack(&mut step).unwrap();
             assert!(step == whole);
         }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rljob_crds::worker::TOKEN_VAR;
+use rljob_config::worker::TOKEN_VAR;
 use rljob_proto::{
     auth::Token,
     v1::{GetProgressRequest, control_client::ControlClient},

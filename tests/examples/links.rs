@@ -51,7 +51,7 @@ fn over_a_link(delay_millis: u64, groups: u32) -> (f64, f64) {
     let link = Link::to(crew.address(0), Duration::from_millis(delay_millis));
     crew.start("learner-0");
     crew.start_with("actor-0", |config| {
-        config.learners = rljob_crds::worker::Addresses::Listed(vec![link.address.clone()])
+        config.learners = rljob_config::worker::Addresses::Listed(vec![link.address.clone()])
     });
     let rate = measure(&crew);
     // Once it has drained, all that it has sent can be trained on.

@@ -9,7 +9,7 @@ use std::{
     process::{Child, Command},
 };
 
-use rljob_crds::{
+use rljob_config::{
     Plan,
     outcome::Outcome,
     plan::Launch,

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use rljob_crds::defaults;
+use rljob_config::defaults;
 use rljob_tests::{
     cluster::{Cluster, Namespace},
     manifests,
@@ -127,7 +127,7 @@ fn rejects_scaling_a_deterministic_job() {
 fn kubectl_get_shows_progress() {
     let Some(namespace) = namespace("columns") else { return };
     create(&namespace, json!({}));
-    let progress = rljob_crds::outcome::Progress {
+    let progress = rljob_config::outcome::Progress {
         env_steps: 4096,
         steps_per_second: 1234.56,
         mean_return: Some(21.5),

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use rljob_crds::defaults::ALGORITHMS;
+use rljob_config::defaults::ALGORITHMS;
 use rljob_tests::{
     cluster::Cluster,
     local::{python, rljob},

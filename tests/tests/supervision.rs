@@ -3,7 +3,7 @@
 
 use std::{fs, os::unix::fs::symlink, process::Command};
 
-use rljob_crds::outcome::{Outcome, Progress};
+use rljob_config::outcome::{Outcome, Progress};
 use rljob_tests::{
     local::{Run, Signal, binary},
     programs::repository,

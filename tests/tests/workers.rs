@@ -1,10 +1,10 @@
 //! Learners and actors among themselves, with no runner to put them in order.
 
 use futures::{StreamExt, stream};
-use rljob_crds::worker::{Device, Role};
+use rljob_config::worker::{Device, Role};
 use rljob_proto::v1::{
-    Attendance, FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Hello, Limits, News, SetRequest, Step,
-    acting_client::ActingClient, attendance::Standing, control_client::ControlClient, from_actor::Message,
+    ActorReport, Attendance, FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Hello, Limits, SetRequest,
+    Step, acting_client::ActingClient, attendance::Standing, control_client::ControlClient, from_actor::Message,
     rendezvous_client::RendezvousClient,
 };
 use rljob_tests::crew::{Crew, TOKEN};
@@ -88,7 +88,7 @@ fn every_service_refuses_another_jobs_token() {
             ControlClient::new(other()).set_limits(Limits::default()).await.err(),
             RendezvousClient::new(other()).attend(Attendance::default()).await.err(),
             RendezvousClient::new(other()).set(SetRequest::default()).await.err(),
-            ActingClient::new(other()).tell(News::default()).await.err(),
+            ActingClient::new(other()).send_report(ActorReport::default()).await.err(),
             RendezvousClient::new(other()).get(GetRequest::default()).await.err(),
             ActingClient::new(other()).get_weights(GetWeightsRequest::default()).await.err(),
             ActingClient::new(other()).session(stream::empty()).await.err(),
@@ -172,7 +172,7 @@ fn stacked_frames_cross_the_network_once() {
     crew.start("learner-0");
     crew.limit_steps(1, 2560);
     crew.start_with("actor-0", |config| {
-        config.learners = rljob_crds::worker::Addresses::Listed(vec![link.address.clone()])
+        config.learners = rljob_config::worker::Addresses::Listed(vec![link.address.clone()])
     });
     assert!(crew.outcome("learner-0").success);
     // The batch after the last may be under way.

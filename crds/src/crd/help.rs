@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::{
-    defaults::{self, ALGORITHMS, Defaults},
-    spec::NATIVE_ENVIRONMENTS,
-};
+use crate::spec::NATIVE_ENVIRONMENTS;
+use rljob_config::defaults::{self, ALGORITHMS, Defaults};
 
 /// A sentence to append to each field's help, by its path below `spec`.
 pub fn additions() -> Vec<(String, String)> {
@@ -140,7 +138,7 @@ fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Settings;
+    use rljob_config::Settings;
 
     fn resolved(algorithm: &str, path: &str, value: Value) -> Settings {
         let mut spec = json!({"environment": {"id": "ALE/Pong-v5"}, "stop": {}, "algorithm": {algorithm: {}}});
@@ -151,7 +149,7 @@ mod tests {
         // Only the field under test may be null: a null `replicas` does not deserialise.
         spec["actors"].as_object_mut().into_iter().for_each(|actors| actors.retain(|_, value| !value.is_null()));
         spec.as_object_mut().unwrap().retain(|_, value| !value.is_null());
-        let mut settings = Settings::resolve(&serde_json::from_value(spec).unwrap());
+        let mut settings = serde_json::from_value::<crate::RLJobSpec>(spec).unwrap().resolve();
         // These record what a manifest leaves out.
         settings.environment.python.iter_mut().for_each(|python| python.expects_atari = false);
         settings.with_defaults_of(defaults::VERSION).for_task(Default::default())

@@ -12,9 +12,10 @@ use serde_json::{Map, Value, json};
 
 pub use self::{editor::json_schema, files::generated_files};
 use crate::{
-    RLJob, defaults,
+    RLJob,
     spec::{ABOVE_ZERO, BELOW_ONE},
 };
+use rljob_config::defaults;
 
 pub fn definition() -> Value {
     let mut crd = serde_json::to_value(RLJob::crd()).expect("a CRD is JSON");

@@ -7,11 +7,9 @@ use serde_json::{Value, json};
 
 use crate::{
     Problem,
-    validation::{
-        problem::{describe, shorten},
-        structure,
-    },
+    validation::{problem::describe, structure},
 };
+use rljob_config::redact::shorten;
 
 /// Stands for the five characters that the API server adds to a `generateName`.
 const GENERATED_SUFFIX: &str = "local";

@@ -2,7 +2,6 @@
 
 mod metadata;
 mod overrides;
-mod secrets;
 mod syntax;
 
 use std::io::Read;
@@ -10,7 +9,7 @@ use std::io::Read;
 use kube::Resource;
 use serde_json::{Value, json};
 
-pub use self::{overrides::Override, secrets::hide_secrets};
+pub use self::overrides::Override;
 use crate::{
     Problem, Problems, RLJob,
     validation::{self, problem::describe},

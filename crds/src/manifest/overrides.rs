@@ -5,10 +5,8 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 
 use super::syntax;
-use crate::{
-    Problem,
-    validation::problem::{describe, shorten},
-};
+use crate::{Problem, validation::problem::describe};
+use rljob_config::redact::shorten;
 
 /// One field of a manifest, replaced before validation. The value is YAML, and `null` removes the field.
 #[derive(Clone, Debug, PartialEq)]

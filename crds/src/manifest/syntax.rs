@@ -5,7 +5,8 @@ use std::io::Read;
 use serde_json::Value;
 use serde_saphyr::{Error, Options, budget::BudgetBreach};
 
-use crate::{Problem, validation::problem::shorten};
+use crate::Problem;
+use rljob_config::redact::shorten;
 
 /// Near the most that etcd stores for one object.
 const MAX_BYTES: usize = 1 << 20;

@@ -7,10 +7,8 @@ use std::{fmt, str::FromStr};
 use kube::Resource;
 use serde_json::{Value, json};
 
-use crate::{
-    RLJob,
-    settings::{CLAIM_FOLDER, Storage},
-};
+use crate::RLJob;
+use rljob_config::settings::{CLAIM_FOLDER, Storage};
 
 pub const JOB_LABEL: &str = "rljob.dev/job";
 /// Tells a job's pods from those of an earlier job of the same name.

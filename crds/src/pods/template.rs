@@ -3,10 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::CONTAINER;
-use crate::{
-    spec::PodTemplate,
-    worker::{CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR},
-};
+use crate::spec::PodTemplate;
+use rljob_config::worker::{CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR};
 
 /// Lists whose items are matched by a key. No item of `envFrom` has one, so all are added. Any other list replaces
 /// the generated one.

@@ -2,15 +2,16 @@
 
 mod workers;
 
-use crate::{
+use crate::spec::*;
+use rljob_config::{
     defaults::{self, Defaults},
     settings::*,
-    spec::*,
 };
 
-impl Settings {
+impl RLJobSpec {
     /// The settings of a spec that has passed [`validate`](crate::validate).
-    pub fn resolve(spec: &RLJobSpec) -> Self {
+    pub fn resolve(&self) -> Settings {
+        let spec = self;
         let choice = spec.algorithm.clone().unwrap_or_default();
         let Shared { defaults, loss, lambda, max_policy_lag } = Shared::of(&choice);
         let model = model(&spec.model, defaults);
@@ -21,7 +22,7 @@ impl Settings {
         let (learners, inference, actors) = workers::resolve(spec, &algorithm, envs_per_actor);
         let first = if choice.ppo.is_some() { &defaults::FIRST_PPO } else { defaults };
         let first_defaults = FirstDefaults { loss: self::loss(&loss, first, &spec.stop) };
-        Self {
+        Settings {
             environment,
             loss: self::loss(&loss, defaults, &spec.stop),
             defaults_version: defaults::VERSION,
@@ -36,18 +37,6 @@ impl Settings {
             learners,
             inference,
             actors,
-        }
-    }
-}
-
-impl Algorithm {
-    /// The algorithm's key in the spec.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Impala(_) => defaults::IMPALA.algorithm,
-            Self::Ppo(_) => defaults::PPO.algorithm,
-            Self::A2c(_) => defaults::A2C.algorithm,
-            Self::A3c(_) => defaults::A3C.algorithm,
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Decides which devices infer and which train.
 
-use crate::{
+use crate::spec::*;
+use rljob_config::{
     defaults::{self, Defaults},
     settings::*,
-    spec::*,
 };
 
 pub fn resolve(spec: &RLJobSpec, algorithm: &Algorithm, envs_per_actor: u32) -> (Learners, Inference, Actors) {

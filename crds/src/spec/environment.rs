@@ -4,14 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ABOVE_ZERO, MAX_STEPS, schemaless};
-use crate::settings::{Kwargs, Pixels, Wrapper};
+use rljob_config::settings::{Kwargs, MAX_INFO_KEYS, Pixels, SYNTHETIC, Wrapper};
 
 /// The environments that are built in.
 pub const NATIVE_ENVIRONMENTS: [&str; 5] =
     ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "CartPoleNoVelocity-v1", SYNTHETIC];
-/// The only one that takes keyword arguments.
-pub const SYNTHETIC: &str = "Synthetic-v0";
-pub const MAX_INFO_KEYS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

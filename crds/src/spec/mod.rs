@@ -2,7 +2,7 @@
 //!
 //! A field's doc comment is its help in `kubectl explain` and the reference; [`crate::crd`] appends its default.
 //! Bounds are declared here, and rules that span fields in `crd/rules/`. A field that is left out stays `None`
-//! until [`Settings::resolve`](crate::Settings::resolve).
+//! until [`RLJobSpec::resolve`].
 
 mod algorithm;
 mod environment;
@@ -16,7 +16,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{algorithm::*, environment::*, scaling::*, storage::*, training::*, workers::*};
-use crate::{defaults, settings::Files, status::RLJobStatus, worker::Limits};
+use crate::status::RLJobStatus;
+use rljob_config::{
+    defaults,
+    settings::{Files, schemaless},
+    worker::Limits,
+};
 
 /// A DNS label's 63 characters, less the longest suffix of a pod's name.
 pub const MAX_NAME_LENGTH: usize = 63 - "-learner-999-99999".len();
@@ -142,9 +147,4 @@ pub struct StopSpec {
     /// Stop after training for this many seconds.
     #[schemars(range(min = ABOVE_ZERO, max = 1e9))]
     pub seconds: Option<f64>,
-}
-
-/// Any mapping. For a pod template, the full schema would make the CRD too large for `kubectl apply`.
-pub(crate) fn schemaless(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

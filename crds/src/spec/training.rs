@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ABOVE_ZERO, BELOW_ONE, MAX_GPUS, MAX_STEPS};
-use crate::settings::{Activation, Encoder, Memory, Precision};
+use rljob_config::settings::{Activation, Encoder, Memory, Precision, ValueNetwork};
 
 const MAX_BATCH_SIZE: u32 = 1 << 24;
 /// The largest whole number that a double holds exactly.
@@ -35,13 +35,6 @@ pub struct ModelSpec {
     pub memory_size: Option<u32>,
     /// Whether the value function shares the policy's network or has its own.
     pub value_network: Option<ValueNetwork>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum ValueNetwork {
-    Shared,
-    Separate,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ABOVE_ZERO, Autoscaling, PodTemplate, schemaless};
-use crate::{
+use rljob_config::{
     defaults,
     settings::{Location, Rdma},
 };

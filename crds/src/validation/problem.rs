@@ -2,12 +2,11 @@
 
 use std::fmt;
 
+use rljob_config::redact::shorten;
 use serde_json::Value;
 
 /// More problems than this are counted rather than listed.
 const LISTED: usize = 20;
-/// Longer text from a manifest is cut short in messages.
-const QUOTED_CHARS: usize = 80;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
@@ -62,13 +61,6 @@ impl fmt::Display for Problems {
 }
 
 impl std::error::Error for Problems {}
-
-pub(crate) fn shorten(text: &str) -> String {
-    match text.char_indices().nth(QUOTED_CHARS) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.into(),
-    }
-}
 
 /// A value as a message names it.
 pub(crate) fn describe(value: &Value) -> String {

@@ -3,8 +3,9 @@
 use serde_json::json;
 
 use super::Problem;
-use crate::{
-    Plan, RLJobSpec, Settings,
+use crate::RLJobSpec;
+use rljob_config::{
+    Plan,
     plan::Launch,
     worker::{Limits, Listen},
 };
@@ -13,7 +14,7 @@ use crate::{
 const MAX_CONFIG_BYTES: usize = 120 << 10;
 
 pub fn check(spec: &RLJobSpec) -> Option<Problem> {
-    let config = Plan::new(&Settings::resolve(spec)).learner(Launch::default(), Listen::Stdin, Limits::default());
+    let config = Plan::new(&spec.resolve()).learner(Launch::default(), Listen::Stdin, Limits::default());
     // In a pod, each dollar sign takes six bytes.
     let size = |json: String| json.len() + 5 * json.matches('$').count();
     let bytes = size(json!(config).to_string());

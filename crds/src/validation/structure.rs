@@ -4,9 +4,10 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::{
-    problem::{Problem, describe, shorten},
+    problem::{Problem, describe},
     suggest::{closest, homes},
 };
+use rljob_config::redact::shorten;
 
 pub const UNKNOWN_FIELD: &str = "unknown field";
 

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use futures::channel::mpsc;
 use jiff::Timestamp;
 use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
-use rljob_crds::{reading::Reading, status::Images};
+use rljob_crds::status::Images;
+use rljob_supervision::poll_result::PollResult;
 
 pub use self::{
     children::Children,
@@ -29,7 +30,7 @@ pub struct Observed {
     pub workers: Vec<Arc<Worker>>,
     pub has_service: bool,
     /// `None` until the learners have been asked.
-    pub reading: Option<Reading>,
+    pub reading: Option<PollResult>,
     pub refusal: Option<Refusal>,
     pub storage_pods: Vec<StoragePod>,
     /// `None` until it has been looked up.

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use futures::SinkExt;
 use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
-use rljob_crds::reading::Reading;
-use rljob_proto::{
-    auth::Token,
-    poll::{Poll, Poller},
-};
+use rljob_proto::auth::Token;
+use rljob_supervision::poll_result::PollResult;
+use rljob_supervision::poller::{Poll, Poller};
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 
 use super::Wake;
@@ -22,7 +20,7 @@ const STARTING_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Monitor {
     /// With the time between rounds.
     poll: watch::Sender<(Poll, Duration)>,
-    reading: watch::Receiver<Option<Reading>>,
+    reading: watch::Receiver<Option<PollResult>>,
     task: JoinHandle<()>,
 }
 
@@ -58,7 +56,7 @@ impl Monitor {
         }
     }
 
-    pub fn reading(&self) -> Option<Reading> {
+    pub fn reading(&self) -> Option<PollResult> {
         self.reading.borrow().clone()
     }
 }

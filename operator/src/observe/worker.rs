@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 use kube::ResourceExt;
-use rljob_crds::outcome::Outcome;
+use rljob_config::outcome::Outcome;
 
 use crate::{
     cause::Cause,

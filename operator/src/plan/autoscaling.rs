@@ -1,9 +1,8 @@
 //! How many actors a job should have. The autoscaler's target lives in the status, so the spec stays its owner's.
 
-use rljob_crds::{
-    policy::autoscale::{Autoscaler, Demand},
-    status::Phase,
-};
+use rljob_crds::status::Phase;
+use rljob_supervision::autoscale;
+use rljob_supervision::autoscale::ScalingLimit;
 
 use super::Pass;
 use crate::{cause::Cause, names::Role, render::Blueprint};
@@ -11,14 +10,16 @@ use crate::{cause::Cause, names::Role, render::Blueprint};
 pub fn target(pass: &mut Pass, blueprint: &Blueprint) -> u32 {
     let (spec, before) = (&blueprint.spec.actors, &pass.job.status);
     let given = before.pinned.as_ref().map(|_| before.actors.desired);
-    let Some(mut autoscaler) = Autoscaler::follow(pass.decision.status.autoscaling.take(), spec, given) else {
+    let Some(mut autoscaler) = autoscale::follow(pass.decision.status.autoscaling.take(), spec, given) else {
         return if blueprint.has_actors() { spec.replicas } else { 0 };
     };
     let learners = pass.current(Role::Learner).filter(|learner| learner.is_ready()).count() as u32;
     let is_steady =
         before.phase == Phase::Running && learners == blueprint.learners() && blueprint.spec.suspend != Some(true);
     let measure = pass.observed.reading.as_ref().and_then(|reading| reading.measure.as_ref()).filter(|_| is_steady);
-    if let Some(decision) = measure.and_then(|it| autoscaler.decide(spec, Demand::of(blueprint.settings()), it)) {
+    if let Some(decision) =
+        measure.and_then(|it| autoscale::decide(&mut autoscaler, spec, ScalingLimit::of(blueprint.settings()), it))
+    {
         pass.inform(Cause::new(decision.reason, decision.message));
     }
     pass.decision.status.autoscaling.insert(autoscaler).target
@@ -26,21 +27,21 @@ pub fn target(pass: &mut Pass, blueprint: &Blueprint) -> u32 {
 
 #[cfg(test)]
 mod tests {
-    use rljob_crds::policy::gauge::Measure;
+    use rljob_supervision::rates::Rates;
     use serde_json::json;
 
     use crate::testing::Scene;
 
     fn starved() -> Scene {
         let mut scene = Scene::new(json!({"actors": {"replicas": 2, "autoscaling": {"maxReplicas": 9}}})).trained();
-        let measure = Measure {
+        let measure = Rates {
             actors: 2,
             seconds: 20.,
             updates: 20,
             steps_per_second: 512.,
             starved: 0.4,
             busy: 1.,
-            ..Measure::default()
+            ..Rates::default()
         };
         scene.reading().measure = Some(measure);
         scene

@@ -1,6 +1,7 @@
 //! A job is complete when its learners have succeeded.
 
-use rljob_crds::{outcome::Outcome, status::Phase};
+use rljob_config::outcome::Outcome;
+use rljob_crds::status::Phase;
 
 use super::{Pass, after};
 use crate::{cause::Cause, names::Role, render::Blueprint};

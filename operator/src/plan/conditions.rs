@@ -3,9 +3,9 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rljob_crds::{
     RLJobSpec,
-    reading::Silence,
     status::{Phase, STALLED, SUSPENDED, WORKERS_READY},
 };
+use rljob_supervision::poll_result::Unresponsive;
 
 use super::Pass;
 use crate::{cause::Cause, names::Role, observe::State};
@@ -52,7 +52,7 @@ pub fn describe(pass: &mut Pass, spec: &RLJobSpec) {
             Cause::new("Recovering", format!("a learner is missing: {}", workers.message)),
         );
     }
-    if let Some(Silence { message, .. }) = reading.and_then(|reading| reading.silent.first()) {
+    if let Some(Unresponsive { message, .. }) = reading.and_then(|reading| reading.silent.first()) {
         let message = format!(
             "{message}. Progress and edits of stop need the operator to reach the learners; check any NetworkPolicy"
         );
@@ -200,7 +200,8 @@ mod tests {
         assert_eq!(decision.find("Running").last_transition_time.0, began);
 
         let message = "learner 1 at 10.0.0.1:7350: refused".into();
-        scene.reading().silent = vec![super::Silence { learner: 1, message, frozen_seconds: None, has_served: true }];
+        scene.reading().silent =
+            vec![super::Unresponsive { learner: 1, message, frozen_seconds: None, has_served: true }];
         let decision = scene.plan();
         assert_eq!(decision.condition("Running"), ("Unknown", "Unreachable"));
         assert_eq!(decision.find("Running").last_transition_time.0, scene.now);

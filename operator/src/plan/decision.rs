@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rljob_crds::RLJobStatus;
-use rljob_proto::poll::Poll;
+use rljob_supervision::poller::Poll;
 use serde_json::Value;
 
 use crate::{

@@ -65,7 +65,7 @@ fn earliest_fatal<'a>(pass: &Pass<'a>, role: Role) -> Option<(&'a Worker, &'a Ex
 
 #[cfg(test)]
 mod tests {
-    use rljob_crds::outcome::Outcome;
+    use rljob_config::outcome::Outcome;
     use serde_json::json;
 
     use super::*;

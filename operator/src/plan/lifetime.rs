@@ -1,6 +1,7 @@
 //! The limits on how long a job runs, and on how long it stays afterwards.
 
-use rljob_crds::{RLJobSpec, outcome::Outcome};
+use rljob_config::outcome::Outcome;
+use rljob_crds::RLJobSpec;
 
 use super::{Failure, Pass, after};
 use crate::cause::Cause;

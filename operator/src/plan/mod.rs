@@ -23,7 +23,7 @@ use std::net::SocketAddr;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_crds::status::{Phase, WorkersStatus};
-use rljob_proto::poll::{Poll, Target};
+use rljob_supervision::poller::{Poll, Target};
 
 use self::failure::Failure;
 pub use self::{

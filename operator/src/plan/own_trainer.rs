@@ -1,6 +1,7 @@
 //! The learners of a trainer of the user's start, fail and finish as one group, and exit codes decide the job.
 
-use rljob_crds::{RLJobSpec, outcome::Outcome, status::Phase};
+use rljob_config::outcome::Outcome;
+use rljob_crds::{RLJobSpec, status::Phase};
 
 use super::{Failure, Pass, after, retries, started, workers};
 use crate::{

@@ -3,7 +3,7 @@
 //! The API server refuses edits to the rest of what shapes a pod, the templates included.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_crds::{RLJob, Settings, status::Pinned, validate};
+use rljob_crds::{RLJob, status::Pinned, validate};
 use serde_json::json;
 
 use super::{Pass, conditions};
@@ -40,7 +40,7 @@ fn start<'a>(pass: &mut Pass<'a>) -> Result<Blueprint<'a>, Cause> {
     let spec = job.spec.as_ref().map_err(|problem| Cause::new("InvalidSpec", problem))?;
     validate(&RLJob::new(&job.name, spec.clone()))
         .map_err(|problems| Cause::new("InvalidSpec", problems.to_string()))?;
-    let (settings, images) = (Settings::resolve(spec), pass.observed.images.clone());
+    let (settings, images) = (spec.resolve(), pass.observed.images.clone());
     let blueprint = Blueprint::new(job, spec, &settings, images.clone());
     for role in [Role::Learner].into_iter().chain(blueprint.has_actors().then_some(Role::Actor)) {
         blueprint.pod(WorkerId { role, index: 0, attempt: 0 })?;

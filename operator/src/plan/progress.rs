@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_crds::{
-    outcome::{MAX_WARNINGS, Progress, RETURN_WINDOW, Score},
-    status::Phase,
-};
+use rljob_config::outcome::{MAX_WARNINGS, Progress, RETURN_WINDOW, Score};
+use rljob_crds::status::Phase;
 
 use super::{Pass, after, conditions};
 use crate::{

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_crds::{
-    outcome::{self, Outcome},
-    policy::back_off,
-    status::Retry,
-};
+use rljob_config::outcome::{self, Outcome};
+use rljob_crds::status::Retry;
+use rljob_supervision::retry;
 
 use super::{Failure, Pass, after};
 use crate::{
@@ -52,7 +50,7 @@ pub fn count_against(pass: &mut Pass, id: WorkerId, worker: &Worker, cause: &Cau
     let (failures, furthest) = find(pass, id).map_or((0, 0), |retry| (retry.failures, retry.updates));
     let (failures, updates) = (failures.saturating_add(1), furthest.max(updates(pass)));
     // A learner's first failure costs no wait, since the whole job would wait with it.
-    let wait = back_off::wait(failures, Duration::from_secs(1), LONGEST_WAIT).as_secs() as i64;
+    let wait = retry::wait(failures, Duration::from_secs(1), LONGEST_WAIT).as_secs() as i64;
     let not_before = Time(after(pass.now, if role == Role::Learner && failures == 1 { 0 } else { wait }));
 
     let pool = pass.pool_mut(role);
@@ -74,7 +72,7 @@ pub fn forgive(pass: &mut Pass, worker: &Worker) {
     let (role, is_new) = (worker.id.role, retry.attempt != worker.id.attempt);
     // A trainer of the user's reports no updates.
     let got_further = updates(pass) > retry.updates || (role == Role::Actor && pass.has_own_trainer());
-    if is_new && back_off::is_forgiven(role, got_further, || !pass.awaits(after(since, STABLE_SECONDS))) {
+    if is_new && retry::is_forgiven(role, got_further, || !pass.awaits(after(since, STABLE_SECONDS))) {
         pass.pool_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);
     }
 }

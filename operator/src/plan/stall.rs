@@ -1,7 +1,8 @@
 //! A job that makes no progress says what it waits for, and has that restarted.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_crds::{RLJobSpec, policy::stall, reading::Reading, status::Phase};
+use rljob_crds::{RLJobSpec, status::Phase};
+use rljob_supervision::{poll_result::PollResult, stall};
 
 use super::{Failure, Pass, after, conditions, retries};
 use crate::{cause::Cause, names::Role, observe::Worker};
@@ -45,7 +46,7 @@ pub fn check(pass: &mut Pass, spec: &RLJobSpec) -> Result<(), Failure> {
     Ok(())
 }
 
-fn replace_idle_actors(pass: &mut Pass, spec: &RLJobSpec, reading: &Reading, quiet: f64) -> Result<(), Failure> {
+fn replace_idle_actors(pass: &mut Pass, spec: &RLJobSpec, reading: &PollResult, quiet: f64) -> Result<(), Failure> {
     let (deadline, start_timeout) = (spec.progress_deadline_seconds().into(), spec.start_timeout_seconds());
     for actor in pass.current(Role::Actor).filter(|actor| !actor.deleting) {
         let running = actor.running_since().map_or(0., |since| pass.now.duration_since(since).as_secs_f64());
@@ -58,7 +59,8 @@ fn replace_idle_actors(pass: &mut Pass, spec: &RLJobSpec, reading: &Reading, qui
 
 #[cfg(test)]
 mod tests {
-    use rljob_crds::reading::{ActorHealth, Hold, Stage};
+    use rljob_config::wait::{Stage, WaitReason};
+    use rljob_supervision::poll_result::ActorHealth;
     use serde_json::json;
 
     use crate::testing::{Scene, progress, running, waiting};
@@ -66,7 +68,7 @@ mod tests {
     fn held(stage: Stage, learners: &[u32], actors: &[u32]) -> Scene {
         let mut scene = Scene::training();
         let what = "rank 1".into();
-        scene.reading().hold = Some(Hold { stage, what, learners: learners.into(), actors: actors.into() });
+        scene.reading().hold = Some(WaitReason { stage, what, learners: learners.into(), actors: actors.into() });
         scene.now = scene.plan().revisit.unwrap();
         scene
     }

@@ -1,10 +1,7 @@
 //! Says how a job's checkpoints are doing, or that it has none.
 
-use rljob_crds::{
-    folder::Change,
-    outcome::Saving,
-    status::{CHECKPOINTED, NOT_YET},
-};
+use rljob_config::{folder::Change, outcome::CheckpointStatus};
+use rljob_crds::status::{CHECKPOINTED, NOT_YET};
 
 use super::{Pass, conditions, storage_pod};
 use crate::{
@@ -22,7 +19,7 @@ pub fn record(pass: &mut Pass, blueprint: &Blueprint) {
     let polled = pass.observed.reading.as_ref().and_then(|reading| reading.saving.as_ref());
     if let Some(heard) = polled.into_iter().chain(last_words).max_by_key(|saving| &saving.latest) {
         let text = |new: &Option<String>, old: &Option<String>| new.as_deref().map(inert).or(old.clone());
-        pass.decision.status.checkpoint = Some(Saving {
+        pass.decision.status.checkpoint = Some(CheckpointStatus {
             latest: text(&heard.latest, &before.latest),
             updates: heard.updates.map(super::progress::storable).or(before.updates),
             error: text(&heard.error, &None),
@@ -121,13 +118,17 @@ mod tests {
     fn each_turn_in_the_storages_health_is_told_once() {
         let mut scene = Scene::new(json!({"storage": {"uri": "s3://runs"}})).trained();
         let some = |text: &str| Some(text.to_owned());
-        let resumed =
-            Saving { latest: some("1"), resumed_from: some("1"), damaged: some("2 is cut"), ..Saving::default() };
+        let resumed = CheckpointStatus {
+            latest: some("1"),
+            resumed_from: some("1"),
+            damaged: some("2 is cut"),
+            ..CheckpointStatus::default()
+        };
         for (saving, reason, warnings) in [
             (resumed.clone(), "Saved", vec!["CheckpointDamaged"]),
-            (Saving { error: some("disk full"), ..resumed }, "StorageFailing", vec!["StorageFailing"]),
+            (CheckpointStatus { error: some("disk full"), ..resumed }, "StorageFailing", vec!["StorageFailing"]),
             // From a learner 0 that has taken its state from a peer.
-            (Saving { latest: some("3"), ..Saving::default() }, "Saved", vec![]),
+            (CheckpointStatus { latest: some("3"), ..CheckpointStatus::default() }, "Saved", vec![]),
         ] {
             scene.reading().saving = Some(saving);
             let decision = scene.plan();

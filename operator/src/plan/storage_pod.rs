@@ -120,7 +120,7 @@ fn describe(pass: &mut Pass) {
 
 #[cfg(test)]
 mod tests {
-    use rljob_crds::{outcome::Saving, worker::Role};
+    use rljob_config::{outcome::CheckpointStatus, worker::Role};
     use serde_json::{Value, json};
 
     use super::*;
@@ -137,7 +137,7 @@ mod tests {
     fn training(volume: Volume) -> Scene {
         let mut scene = scene(json!({}), volume).trained();
         scene.set_storage(0, running());
-        scene.reading().saving = Some(Saving { latest: Some("7".into()), ..Saving::default() });
+        scene.reading().saving = Some(CheckpointStatus { latest: Some("7".into()), ..CheckpointStatus::default() });
         scene.plan();
         scene
     }
@@ -195,7 +195,7 @@ mod tests {
         );
         scene.set_storage(1, running());
         assert_eq!(scene.plan().condition("Checkpointed"), ("False", "StorageLost"));
-        scene.reading().saving = Some(Saving { latest: Some("8".into()), ..Saving::default() });
+        scene.reading().saving = Some(CheckpointStatus { latest: Some("8".into()), ..CheckpointStatus::default() });
         assert_eq!(scene.plan().condition("Checkpointed"), ("True", "Saved"));
     }
 }

@@ -1,11 +1,8 @@
 //! A suspended job has its learners write a checkpoint, and then frees its pods.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_crds::{
-    outcome::Outcome,
-    reading::Stage,
-    status::{Phase, SUSPENDED},
-};
+use rljob_config::{outcome::Outcome, wait::Stage};
+use rljob_crds::status::{Phase, SUSPENDED};
 
 use super::{Pass, after, conditions};
 use crate::{
@@ -78,7 +75,7 @@ fn resume(pass: &mut Pass) {
 
 #[cfg(test)]
 mod tests {
-    use rljob_crds::{outcome::Saving, reading::Hold};
+    use rljob_config::{outcome::CheckpointStatus, wait::WaitReason};
     use serde_json::json;
 
     use super::*;
@@ -102,7 +99,8 @@ mod tests {
         let mut scene = suspending(json!({"claimName": "runs"}));
         let decision = scene.plan();
         assert!(decision.delete.is_empty() && decision.poll.unwrap().limits.suspend);
-        let saving = Some(Saving { latest: Some("/x/7".into()), updates: Some(7), ..Saving::default() });
+        let saving =
+            Some(CheckpointStatus { latest: Some("/x/7".into()), updates: Some(7), ..CheckpointStatus::default() });
         scene.set("learner-1-0", exited(&Outcome::failure(Outcome::SUSPENDED, "", true)));
         assert!(scene.plan().is_idle());
         scene.set("learner-0-0", exited(&Outcome { saving, ..Outcome::failure(Outcome::SUSPENDED, "", true) }));
@@ -121,7 +119,7 @@ mod tests {
         let decision = scene.plan();
         assert_eq!(decision.created(), PODS.map(|pod| format!("{}1", &pod[..pod.len() - 1])));
         assert_eq!((decision.condition("Suspended").0, decision.status.learners.failures), ("False", 0));
-        let rljob_crds::worker::Role::Learner(plan) = config(&decision.create[0].manifest).role else { panic!() };
+        let rljob_config::worker::Role::Learner(plan) = config(&decision.create[0].manifest).role else { panic!() };
         assert_eq!(plan.resumed_starts, 2);
     }
 
@@ -129,7 +127,7 @@ mod tests {
     fn learners_are_waited_for_beyond_a_minute_only_while_their_storage_fails() {
         let mut scene = suspending(json!({"claimName": "runs"}));
         scene.reading().hold =
-            Some(Hold { stage: Stage::Storage, what: "it".into(), learners: vec![], actors: vec![] });
+            Some(WaitReason { stage: Stage::Storage, what: "it".into(), learners: vec![], actors: vec![] });
         scene.now = scene.plan().revisit.unwrap();
         assert!(scene.plan().delete.is_empty());
         scene.reading().hold = None;

@@ -1,6 +1,7 @@
 //! Keeps one live pod for each worker's index below the desired count.
 
-use rljob_crds::{RLJobSpec, RLJobStatus, outcome::Outcome};
+use rljob_config::outcome::Outcome;
+use rljob_crds::{RLJobSpec, RLJobStatus};
 
 use super::{Failure, Pass, PodRef, after, retries, started};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rljob_crds::{Settings, settings::LearnerGpus};
+use rljob_config::{Settings, settings::LearnerGpus};
 use serde_json::{Value, json};
 
 use crate::names::Role;

@@ -1,6 +1,7 @@
 //! What a pod gets when it runs a trainer of the user's: the cluster, as PyTorch and TensorFlow read it.
 
-use rljob_crds::{Settings, spec::PodTemplate};
+use rljob_config::Settings;
+use rljob_crds::spec::PodTemplate;
 use serde_json::{Value, json};
 
 use super::{pods::USER, push, template};

@@ -1,17 +1,15 @@
 //! A worker's pod. A running job's new pods must work with its old ones, or the change needs a new pin version.
 
-use rljob_crds::{
-    Plan, RLJobSpec, Settings,
+use rljob_config::{
+    Plan, Settings,
     folder::Owner,
     plan::Launch,
-    pods,
-    spec::PodTemplate,
-    status::Images,
     worker::{
         ADDRESS_VAR, Addresses, CONFIG_VAR, CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR, Limits, Listen, METRICS_PORT_VAR,
         OUTCOME_VAR, TOKEN_VAR,
     },
 };
+use rljob_crds::{RLJobSpec, pods, spec::PodTemplate, status::Images};
 use serde_json::{Value, json};
 
 use super::{gang, gpus, invalid_template, metadata, network, own_trainer, push, template};

@@ -1,6 +1,6 @@
 //! The pod that serves a job's volume to its learners, and the claim of a job that names no storage.
 
-use rljob_crds::settings::CLAIM_FOLDER;
+use rljob_config::settings::CLAIM_FOLDER;
 use serde_json::{Value, json};
 
 use super::{

@@ -14,7 +14,7 @@ use rljob_core::{
 use rljob_proto::{
     chunks::{self, Assembler},
     packing::{pack, unpack},
-    stacking::Stacker,
+    stacking::FrameDecoder,
     v1::{self, Delivery, FromActor, FromLearner, delivery::Content, from_actor, from_learner},
 };
 
@@ -61,7 +61,7 @@ fn from_actor(bytes: &[u8]) -> Option<()> {
         from_actor::Message::Hello(hello) => use_spaces(&hello.spaces?.try_into().ok()?),
         from_actor::Message::Step(mut step) => {
             // The second time, there is a last step to draw on.
-            let (mut stacker, mut whole) = (Stacker::default(), step.clone());
+            let (mut stacker, mut whole) = (FrameDecoder::default(), step.clone());
             whole.stacking.iter_mut().for_each(|stacking| stacking.fresh = pack(&[stacking.frames; 2]));
             stacker.stack(&mut whole).ok();
             stacker.stack(&mut step).ok()?;
@@ -123,7 +123,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let step = v1::Step { observations, keys, stacking, transitions: Some(transitions), ..v1::Step::default() };
     let delivery = Delivery { ticket: 1, content: Some(Content::Unrolls(Unrolls::zeroed(SHAPE, 2).into())) };
     let weights = chunks::split(&v1::Weights { version: 1, values: pack(&[1f32]), generation: 1 }).remove(0);
-    let hold = Some(v1::Hold { stage: "Actors".into(), ..v1::Hold::default() });
+    let hold = Some(v1::WaitReason { stage: "Actors".into(), ..v1::WaitReason::default() });
     let messages = [
         (4, acting(from_actor::Message::Hello(v1::Hello { spaces, ..v1::Hello::default() }))),
         (4, acting(from_actor::Message::Step(step))),

@@ -6,7 +6,7 @@ use rljob_core::{
     arrays::Values,
     space::{Dtype, Space, Spaces},
 };
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
 
@@ -40,7 +40,7 @@ fn gradient(encoder: &str, precision: &str, spaces: &Spaces, steps: u32, engine:
     });
     let settings = settings(json!({"model": {"encoder": encoder}, "training": training}))?;
     let mut agent = Agent::with_engine(&settings, spaces, engine)?;
-    agent.update(&batch(&agent, &settings, spaces, 1), 0, Position::default(), &mut Alone)?;
+    agent.update(&batch(&agent, &settings, spaces, 1), 0, Position::default(), &mut SingleRank)?;
     match agent.state()?.read()?.optimizer.remove("optimizer.m").map(|array| array.values) {
         Some(Values::F32(values)) => Ok(Tensor::from_slice(&values).to_kind(Kind::Double)),
         Some(Values::F64(values)) => Ok(Tensor::from_slice(&values)),

@@ -2,18 +2,18 @@
 
 use anyhow::Result;
 use rljob_agent::Agent;
+use rljob_config::Settings;
 use rljob_core::{
     env::Ending,
     seed::Key,
     space::{Dtype, Space, Spaces},
     unrolls::Unrolls,
 };
-use rljob_crds::Settings;
 use serde_json::{Value, json};
 
 pub fn settings(mut spec: Value) -> Result<Settings> {
     (spec["environment"], spec["stop"]) = (json!({"id": "Noise-v0"}), json!({}));
-    Ok(Settings::resolve(&serde_json::from_value(spec)?))
+    Ok(serde_json::from_value::<rljob_crds::RLJobSpec>(spec)?.resolve())
 }
 
 pub fn array(dtype: Dtype, shape: &[usize]) -> Space {

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use rljob_crds::worker::Budget;
+use rljob_config::worker::Budget;
 use rljob_torch::device::{Work, take_stream};
 use serde_json::json;
 use tch::Device;

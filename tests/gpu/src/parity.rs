@@ -4,14 +4,14 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rljob_agent::{Agent, Engine, Position, greedy_policy};
+use rljob_config::Settings;
 use rljob_core::{
     policy::Decisions,
     seed::Key,
     space::{Dtype, Space, Spaces},
 };
-use rljob_crds::Settings;
 use rljob_torch::{
-    Alone,
+    SingleRank,
     device::{Work, take_stream},
 };
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ fn train(settings: &Settings, spaces: &Spaces, engine: Engine) -> Result<Agent> 
     let mut agent = Agent::with_engine(settings, spaces, engine)?;
     for updates in 0..UPDATES {
         let batch = batch(&agent, settings, spaces, updates);
-        let update = agent.update(&batch, 0, Position { updates, ..Position::default() }, &mut Alone)?;
+        let update = agent.update(&batch, 0, Position { updates, ..Position::default() }, &mut SingleRank)?;
         ensure!(update.skipped.is_none(), "{update:?}");
     }
     Ok(agent)

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use rljob_agent::{Agent, Position};
 use rljob_core::space::{Dtype, Space, Spaces};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use serde_json::{Value, json};
 use tch::Device;
 
@@ -24,7 +24,7 @@ pub fn measure(device: Device, encoder: &str, precision: &str, size: u32, second
     let mut run_for = |seconds: f64| {
         let (start, mut updates) = (Instant::now(), 0);
         while updates == 0 || start.elapsed().as_secs_f64() < seconds {
-            let update = agent.update(&batch, 0, Position::default(), &mut Alone)?;
+            let update = agent.update(&batch, 0, Position::default(), &mut SingleRank)?;
             ensure!(update.skipped.is_none(), "{update:?}");
             agent.snapshot()?;
             updates += 1;

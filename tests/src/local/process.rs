@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use rljob_crds::worker::{CONFIG_VAR, WorkerConfig};
+use rljob_config::worker::{CONFIG_VAR, WorkerConfig};
 use rustix::process::{Pid, Signal, kill_process};
 
 #[derive(Clone, Debug, PartialEq)]

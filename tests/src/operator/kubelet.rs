@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use rljob_crds::outcome::Outcome;
+use rljob_config::outcome::Outcome;
 use serde_json::{Value, json};
 
 use crate::cluster::Job;

@@ -95,7 +95,7 @@ fn a_success_that_the_operator_never_saw_is_not_trained_for_again() {
     let pod =
         job.namespace.await_object(&job.pod("learner-0-0"), "its success", |pod| pod["status"]["phase"] == "Succeeded");
     let said = pod["status"]["containerStatuses"][0]["state"]["terminated"]["message"].as_str().unwrap();
-    let outcome = rljob_crds::outcome::Outcome::from_json(said).unwrap();
+    let outcome = rljob_config::outcome::Outcome::from_json(said).unwrap();
     job.namespace.kubectl(&["delete", &job.pod("learner-0-0"), &job.pod("actor-0-0")]);
     scale("--replicas=1");
     cluster.kubectl(&["-n", RELEASE, "rollout", "status", "deployment", &timeout()]);

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, fs, sync::LazyLock};
 
-use rljob_crds::defaults::ALGORITHMS;
+use rljob_config::defaults::ALGORITHMS;
 use rljob_tests::{
     fake_cuda::{FakeCuda, assert_no_errors, events, synchronisations_per_update},
     local::{Run, python},

@@ -1,6 +1,6 @@
 //! Job control, storage and leader election.
 
-use rljob_crds::outcome::{Outcome, Saving};
+use rljob_config::outcome::{CheckpointStatus, Outcome};
 use rljob_tests::{
     cluster::Job,
     operator::{Kubelet, Learner, Operator, cluster_with_chart},
@@ -22,7 +22,11 @@ fn a_suspended_job_frees_its_pods_after_the_checkpoint_and_gets_new_ones() {
     eventually("the learner to hear of it", || learner.state().limits.filter(|limits| limits.suspend));
     job.await_pods(&["actor-0-0", "learner-0-0"]);
 
-    let saving = Some(Saving { latest: Some("s3://runs/pause/7".into()), updates: Some(7), ..Saving::default() });
+    let saving = Some(CheckpointStatus {
+        latest: Some("s3://runs/pause/7".into()),
+        updates: Some(7),
+        ..CheckpointStatus::default()
+    });
     Kubelet(&job).exit("learner-0-0", &Outcome { saving, ..Outcome::failure(Outcome::SUSPENDED, "", true) });
     assert_eq!(job.await_condition("Suspended", "True", "Suspended"), "it will resume from s3://runs/pause/7");
     job.await_pods(&[]);
@@ -49,7 +53,7 @@ fn a_stalled_job_names_what_it_waits_for_and_has_it_replaced() {
     ["actor-0-0", "actor-1-0"].into_iter().for_each(|actor| Kubelet(&job).run(actor, None));
     let learner = Learner::start(&job, "learner-0-0");
     let (stage, what) = ("Actors".into(), "unrolls from actor 1".into());
-    learner.state().report.hold = Some(rljob_proto::v1::Hold { stage, what, learners: vec![], actors: vec![1] });
+    learner.state().report.hold = Some(rljob_proto::v1::WaitReason { stage, what, learners: vec![], actors: vec![1] });
     assert!(job.await_condition("Stalled", "True", "Actors").ends_with("waiting for unrolls from actor 1"));
     job.await_pods(&["actor-0-0", "actor-1-1", "learner-0-0"]);
 }

@@ -9,11 +9,11 @@ mod storage;
 
 use std::sync::LazyLock;
 
-use rljob_crds::{
+use rljob_config::{
     outcome::{Outcome, Progress, Score},
-    spec::MAX_NAME_LENGTH,
     worker::{CONFIG_VAR, Role, WorkerConfig},
 };
+use rljob_crds::spec::MAX_NAME_LENGTH;
 use rljob_tests::{
     cluster::{Cluster, Job},
     operator::{ACCOUNT, Kubelet, Learner, Operator, cluster_with_chart},

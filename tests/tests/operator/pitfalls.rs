@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use rljob_crds::outcome::Outcome;
+use rljob_config::outcome::Outcome;
 use rljob_tests::{
     cluster::{Cluster, Job},
     operator::{Kubelet, Learner, Operator, cluster_with_chart},
@@ -82,7 +82,7 @@ fn a_job_that_waits_causes_no_writes() {
     let before = version(&job.namespace.get(&job.object()));
     for seconds in 1..=3 {
         let polls = learner.state().polls;
-        let figures = rljob_crds::outcome::Progress {
+        let figures = rljob_config::outcome::Progress {
             steps_per_second: 1. / f64::from(seconds),
             seconds: seconds.into(),
             ..progress(5)

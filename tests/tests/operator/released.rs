@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rljob_crds::{outcome::Outcome, worker::CONFIG_VAR};
+use rljob_config::{outcome::Outcome, worker::CONFIG_VAR};
 use rljob_tests::{
     cluster::{Cluster, Job},
     operator::{Kubelet, Learner, Operator, cluster_with_chart},

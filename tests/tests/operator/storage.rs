@@ -1,6 +1,6 @@
 //! Claims, and the pod that serves them.
 
-use rljob_crds::outcome::Outcome;
+use rljob_config::outcome::Outcome;
 use rljob_tests::{
     cluster::Job,
     operator::{Kubelet, Operator, cluster_with_chart},

@@ -1,6 +1,6 @@
 //! Workers that die, freeze or leave.
 
-use rljob_crds::outcome::Outcome;
+use rljob_config::outcome::Outcome;
 use rljob_tests::{
     crew::Crew,
     local::{Run, Signal, checkpoints, read_checkpoint},

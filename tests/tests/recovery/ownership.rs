@@ -133,7 +133,7 @@ fn a_schedule_follows_a_limit_that_is_raised_between_runs_or_during_one() {
 #[test]
 fn a_local_run_leaves_the_folder_of_a_job_on_a_cluster_alone() {
     let mut run = trained(&[]);
-    fs::write(run.folder().join("owner.json"), json!(rljob_crds::folder::Owner::job("team", "pong")).to_string())
+    fs::write(run.folder().join("owner.json"), json!(rljob_config::folder::Owner::job("team", "pong")).to_string())
         .unwrap();
     let before = contents(&run.folder());
     assert_refused(run.resume(&[ENDLESS]), &["belongs to the RLJob pong in the namespace team"]);

@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write, path::Path, process::Command};
 
-use rljob_crds::worker::Role;
+use rljob_config::worker::Role;
 use rljob_tests::{
     crew::Crew,
     local::{Process, Run, Signal, binary, checkpoints, read_checkpoint},

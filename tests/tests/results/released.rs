@@ -2,7 +2,6 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
-use rljob_crds::Settings;
 use rljob_tests::{
     local::{Run, checkpoints, contents, python, read_checkpoint, rljob},
     programs::{repository, succeed},
@@ -62,7 +61,7 @@ fn each_run_scores_as_it_did_and_is_reported_exported_and_resumed() {
         // As `fetch` compares a job that is created again over this folder.
         let manifest =
             rljob_crds::manifest::load(fs::File::open(folder.join("manifest.yaml")).unwrap(), &[]).unwrap().remove(0);
-        assert_eq!(Settings::resolve(&manifest.job.unwrap().spec).settled_as(&stored).differences(&stored), []);
+        assert_eq!(manifest.job.unwrap().spec.resolve().settled_as(&stored).differences(&stored), []);
         assert_eq!(run.console().contains("stop.envSteps was 1024 and is now 1280"), name == "schedule");
     }
 }

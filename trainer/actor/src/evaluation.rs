@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rljob_core::{
-    Fault,
+    BoxError,
     env::{Env, EnvError},
     episodes::Means,
     policy::Policy,
@@ -118,7 +118,7 @@ impl Evaluator {
     }
 }
 
-async fn fetch(learner: &mut ActingClient<Connection>, last_score: Option<Score>) -> Result<(u64, Vec<f32>), Fault> {
+async fn fetch(learner: &mut ActingClient<Connection>, last_score: Option<Score>) -> Result<(u64, Vec<f32>), BoxError> {
     let request = GetWeightsRequest { unless_version: last_score.as_ref().map(|score| score.updates), last_score };
     let mut chunks = learner.get_weights(request).await?.into_inner();
     let mut assembler = Assembler::default();

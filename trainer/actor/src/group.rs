@@ -12,7 +12,7 @@ use rljob_core::{
 };
 use rljob_proto::{
     packing::{pack, unpack},
-    stacking::Trimmer,
+    stacking::FrameEncoder,
     v1::{Moves, Step, from_actor::Message},
 };
 
@@ -48,7 +48,7 @@ pub struct Group {
     news: Arc<Newsroom>,
     watch: Stopwatch,
     /// With the session that it last served.
-    trimmer: Option<(Trimmer, Option<WeakSender<Vec<Message>>>)>,
+    trimmer: Option<(FrameEncoder, Option<WeakSender<Vec<Message>>>)>,
     pub layout: ActionLayout,
     pub unroll_length: usize,
     key: Key,
@@ -82,7 +82,7 @@ impl Group {
         watch: Stopwatch,
     ) -> Self {
         let (layout, unrolls) = (ActionLayout::new(&env.spaces().action), vec![0; env.count()]);
-        let trimmer = Trimmer::new(&env.spaces().observation, index).map(|trimmer| (trimmer, None));
+        let trimmer = FrameEncoder::new(&env.spaces().observation, index).map(|trimmer| (trimmer, None));
         let moves = vec![Move::default(); if env.takes_turns() { env.count() } else { 0 }];
         news.warn(env.take_warnings());
         Self { env, news, watch, trimmer, layout, unroll_length, key, unrolls, state: Vec::new(), cursor: 0, moves }

@@ -22,7 +22,7 @@ use std::{sync::Arc, thread, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use rljob_core::{
-    Fault,
+    BoxError,
     env::{Env, EnvError},
     seed::Key,
 };
@@ -81,7 +81,7 @@ pub enum ActorError {
     #[error(transparent)]
     Environment(#[from] EnvError),
     #[error("the model failed: {0}")]
-    Model(Fault),
+    Model(BoxError),
 }
 
 impl Actor {

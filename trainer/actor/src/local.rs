@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rljob_core::{
-    Fault,
+    BoxError,
     env::EnvError,
     policy::{GradientSource, Policy},
     recorder::{Inference, Recorder},
@@ -45,7 +45,7 @@ impl Loaded {
         }
     }
 
-    fn decide(&mut self, recorder: &mut Recorder) -> Result<(), Fault> {
+    fn decide(&mut self, recorder: &mut Recorder) -> Result<(), BoxError> {
         let version = self.version;
         let (policy, inference) = self.parts();
         inference.decide(policy, version, &mut [recorder])
@@ -64,7 +64,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn failed(fault: impl Into<Fault>) -> Unfilled {
+fn failed(fault: impl Into<BoxError>) -> Unfilled {
     Unfilled::Failed(ActorError::Model(fault.into()))
 }
 
@@ -88,7 +88,7 @@ impl SharedModel {
     }
 
     /// A learner sends its weights before a grant, so these are at least as new as any order needs.
-    fn newest(&self) -> Result<MutexGuard<'_, Loaded>, Fault> {
+    fn newest(&self) -> Result<MutexGuard<'_, Loaded>, BoxError> {
         let mut loaded = lock(&self.loaded);
         let offered = lock(&self.offered).1.take();
         if let Some(weights) = offered {
@@ -129,7 +129,7 @@ fn collect(
     group: &mut Group,
     grant: &v1::Grant,
     state_size: usize,
-    mut decide: impl FnMut(&mut Recorder) -> Result<(), Fault>,
+    mut decide: impl FnMut(&mut Recorder) -> Result<(), BoxError>,
 ) -> Result<Unrolls, Unfilled> {
     let mut unroll = |wanted: usize| {
         let Start { members, keys, observations, state, pending } = group.start(wanted);

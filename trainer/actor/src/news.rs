@@ -11,11 +11,11 @@ use std::{
 };
 
 use futures::future::join_all;
-use rljob_core::episodes::Tally;
-use rljob_crds::outcome::{ActorTime, MAX_WARNINGS};
+use rljob_config::outcome::{ActorTime, MAX_WARNINGS};
+use rljob_core::episodes::RunningMean;
 use rljob_proto::{
     auth::Connection,
-    v1::{News, Score, acting_client::ActingClient},
+    v1::{ActorReport, Score, acting_client::ActingClient},
 };
 use tokio::{
     sync::{Notify, SetOnce},
@@ -30,7 +30,7 @@ const DEADLINE: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Newsroom {
     actor: u32,
-    untold: Mutex<News>,
+    untold: Mutex<ActorReport>,
     /// For news that the job must not end without.
     urgent: Notify,
     /// They are told again and again, since a learner may be new.
@@ -82,8 +82,8 @@ impl Newsroom {
         self.urgent.notify_one();
     }
 
-    pub fn info(&self, tallies: Vec<(String, Tally)>) {
-        for (key, Tally { sum, count }) in tallies {
+    pub fn info(&self, tallies: Vec<(String, RunningMean)>) {
+        for (key, RunningMean { sum, count }) in tallies {
             self.write(|news| {
                 let tally = news.info.entry(key).or_default();
                 (tally.sum, tally.count) = (tally.sum + sum, tally.count + count);
@@ -96,7 +96,7 @@ impl Newsroom {
         self.urgent.notify_one();
     }
 
-    fn write(&self, edit: impl FnOnce(&mut News)) {
+    fn write(&self, edit: impl FnOnce(&mut ActorReport)) {
         edit(&mut lock(&self.untold));
     }
 
@@ -110,9 +110,15 @@ impl Newsroom {
             let steps = timesheet.steps() - counted;
             counted += steps;
             let (last_of, warnings) = (self.training_is_over().then_some(self.actor), lock(&self.warnings).clone());
-            let news =
-                &News { time: Some(time.into()), steps, warnings, last_of, ..std::mem::take(&mut *lock(&self.untold)) };
-            let tell = async |mut learner: ActingClient<_>| time::timeout(DEADLINE, learner.tell(news.clone())).await;
+            let news = &ActorReport {
+                time: Some(time.into()),
+                steps,
+                warnings,
+                last_of,
+                ..std::mem::take(&mut *lock(&self.untold))
+            };
+            let tell =
+                async |mut learner: ActingClient<_>| time::timeout(DEADLINE, learner.send_report(news.clone())).await;
             join_all(learners.iter().cloned().map(tell)).await;
             time::sleep(PERIOD / 50).await;
         }

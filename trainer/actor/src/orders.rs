@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use flume::{Receiver, Sender};
 use rljob_proto::{
-    Malformed,
+    ProtocolError,
     v1::{Actions, Grant, from_actor::Message},
 };
 
@@ -35,9 +35,9 @@ pub fn channels(groups: usize, lockstep: bool) -> (Router, Vec<Inbox>) {
 }
 
 impl Router {
-    pub fn send(&self, order: Order) -> Result<(), Malformed> {
+    pub fn send(&self, order: Order) -> Result<(), ProtocolError> {
         let group = order.grant.turn.map_or(0, |turn| turn.group as usize);
-        let queue = self.0.get(group).ok_or_else(|| Malformed(format!("a grant names group {group}")))?;
+        let queue = self.0.get(group).ok_or_else(|| ProtocolError(format!("a grant names group {group}")))?;
         // A group that has stopped reports why by itself.
         queue.send(order).ok();
         Ok(())

@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, stream};
 use rljob_proto::{
-    ATTEMPT_HEADER, Malformed,
+    ATTEMPT_HEADER, ProtocolError,
     auth::Connection,
     chunks::Assembler,
     packing::unpack,
@@ -98,7 +98,7 @@ impl Session<'_> {
         mut incoming: Streaming<FromLearner>,
         outbox: flume::Sender<Vec<from_actor::Message>>,
     ) -> Result<(), Status> {
-        let broken = |error: Malformed| Status::invalid_argument(format!("it broke the protocol: {error}"));
+        let broken = |error: ProtocolError| Status::invalid_argument(format!("it broke the protocol: {error}"));
         let mut open = HashMap::<u64, flume::Sender<v1::Actions>>::new();
         let mut assembler = Assembler::default();
         while let Some(FromLearner { message }) = incoming.message().await? {

@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use rljob_crds::outcome::ActorTime;
+use rljob_config::outcome::ActorTime;
 
 use crate::local::lock;
 

@@ -1,13 +1,13 @@
 //! One rank's model and the algorithm that trains it.
 
+use rljob_config::settings::{Schedule, Settings, Training};
 use rljob_core::{
-    arrays::{Arrays, Learnt},
+    arrays::{Arrays, StateDict},
     policy::Gradient,
     seed::{Key, Purpose},
     space::{Dtype, Spaces},
     unrolls::{Shape, Unrolls},
 };
-use rljob_crds::settings::{Schedule, Settings, Training};
 use rljob_torch::{Collective, device::Fence};
 use tch::{Device, Tensor};
 
@@ -103,7 +103,7 @@ impl Agent {
     }
 
     /// From here it makes the same updates as the agent whose state this was. An error leaves it half changed.
-    pub fn restore(&mut self, learnt: &Learnt) -> Result<()> {
+    pub fn restore(&mut self, learnt: &StateDict) -> Result<()> {
         self.load_weights(&learnt.weights)?;
         self.algorithm.restore(&mut Saved::new(&learnt.optimizer))
     }

@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
+use rljob_config::settings::Training;
 use rljob_core::{
     env::Ending,
     unrolls::{Shape, Unrolls},
 };
-use rljob_crds::settings::Training;
 use tch::{Kind, Tensor};
 
 use crate::{

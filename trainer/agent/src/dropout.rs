@@ -1,7 +1,7 @@
 //! The random numbers that a user's encoder draws in training mode. Nothing else uses libtorch's generator.
 
+use rljob_config::Settings;
 use rljob_core::seed::{Key, Purpose};
-use rljob_crds::Settings;
 
 /// The stream of such numbers, if the job has an encoder that may draw any.
 #[derive(Clone, Copy, Debug)]

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use rljob_config::Settings;
 use rljob_core::{
     actions::{ActionLayout, Head},
     space::Space,
 };
-use rljob_crds::Settings;
 
 /// A log standard deviation is `B tanh(parameter / B)`. Unlike a clamp, that never cuts off its gradient.
 pub const LOG_STD_BOUND: f64 = 5.;

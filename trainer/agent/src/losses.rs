@@ -1,6 +1,6 @@
 //! The terms of a loss that algorithms share. Each is a sum over steps.
 
-use rljob_crds::settings::Loss;
+use rljob_config::settings::Loss;
 use tch::{Reduction, Tensor};
 
 use crate::{

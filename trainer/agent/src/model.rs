@@ -2,7 +2,8 @@
 
 use std::cell::RefCell;
 
-use rljob_core::{actions::MASKED_LOGIT, mlp::Convolutions};
+use rljob_core::actions::MASKED_LOGIT;
+use rljob_kernels::mlp::Convolutions;
 use rljob_torch::{Collective, device};
 use tch::{Device, Kind, Tensor};
 use xxhash_rust::xxh3::Xxh3;

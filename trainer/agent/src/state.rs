@@ -1,6 +1,6 @@
 //! All that an agent has learnt, for healing and checkpoints.
 
-use rljob_core::arrays::{Array, Arrays, Learnt, Values};
+use rljob_core::arrays::{Array, Arrays, StateDict, Values};
 use rljob_torch::device::Fence;
 use tch::{Device, Kind, Tensor};
 
@@ -22,7 +22,7 @@ pub struct State {
 
 impl State {
     /// Any thread may call it.
-    pub fn read(&self) -> Result<Learnt> {
+    pub fn read(&self) -> Result<StateDict> {
         self.taken.follow()?;
         let array = |(name, tensor): &(String, Tensor)| {
             let values = match tensor.f_kind()? {
@@ -32,7 +32,7 @@ impl State {
             Ok((name.clone(), Array { shape: shape(tensor), values }))
         };
         let all = |named: &Named| named.iter().map(array).collect::<Result<Arrays>>();
-        Ok(Learnt { weights: all(&self.weights)?, optimizer: all(&self.optimizer)? })
+        Ok(StateDict { weights: all(&self.weights)?, optimizer: all(&self.optimizer)? })
     }
 }
 

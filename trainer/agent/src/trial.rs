@@ -1,8 +1,8 @@
 //! An update on made-up data, to find out whether a real one will fit in memory.
 
+use rljob_config::settings::{Algorithm, Memory, Settings};
 use rljob_core::{space::Spaces, unrolls::Unrolls};
-use rljob_crds::settings::{Algorithm, Memory, Settings};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use tch::Device;
 
 use crate::{Agent, Engine, Position, error::Result};
@@ -26,7 +26,7 @@ pub fn trial_update(
     let batch = Unrolls::zeroed(agent.shape(&settings.training), unrolls);
     // Inference holds the last weights while the next are made, and healing or a checkpoint the last state.
     let _held = (agent.snapshot()?, agent.state()?);
-    agent.update(&batch, 0, Position::default(), &mut Alone)?;
+    agent.update(&batch, 0, Position::default(), &mut SingleRank)?;
     drop((agent.snapshot()?, agent.state()?));
     Ok(())
 }

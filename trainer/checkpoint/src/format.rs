@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use rljob_core::arrays::Learnt;
+use rljob_core::arrays::StateDict;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ const OPTIMIZER: &str = "optimizer.safetensors";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
     pub state: State,
-    pub learnt: Learnt,
+    pub learnt: StateDict,
 }
 
 /// A checkpoint's contents, in the order of [`NAMES`](Self::NAMES).
@@ -64,7 +64,7 @@ impl Files {
     pub fn decode(&self) -> Result<Checkpoint, Error> {
         let [weights, optimizer, state] = &self.0;
         let arrays = |name, bytes| tensors::decode(bytes).map_err(|cause| damaged(name, cause));
-        let learnt = Learnt { weights: arrays(WEIGHTS, weights)?, optimizer: arrays(OPTIMIZER, optimizer)? };
+        let learnt = StateDict { weights: arrays(WEIGHTS, weights)?, optimizer: arrays(OPTIMIZER, optimizer)? };
         Ok(Checkpoint { state: decode_state(state)?, learnt })
     }
 

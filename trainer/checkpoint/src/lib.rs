@@ -23,7 +23,7 @@ mod tensors;
 
 pub use format::{Checkpoint, Files};
 pub use journal::Journal;
-pub use shelf::{Best, Found, Shelf};
+pub use shelf::{Best, CheckpointManager, Found};
 pub use state::{Counters, State, full_window_return, mean_return};
 pub use store::{Server, Store, serve};
 

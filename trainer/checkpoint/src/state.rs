@@ -1,11 +1,11 @@
 //! `state.json`: all of a checkpoint that is not an array.
 
-use rljob_core::{episodes::Episode, space::Spaces};
-use rljob_crds::{
+use rljob_config::{
     Settings,
     folder::Change,
     outcome::{RETURN_WINDOW, Score},
 };
+use rljob_core::{episodes::Episode, space::Spaces};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

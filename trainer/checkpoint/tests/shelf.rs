@@ -2,14 +2,14 @@
 
 use std::fs;
 
-use rljob_checkpoint::{Checkpoint, Error, Files, Server, Shelf, Store};
-use rljob_crds::{folder::Owner, outcome::RETURN_WINDOW};
+use rljob_checkpoint::{Checkpoint, CheckpointManager, Error, Files, Server, Store};
+use rljob_config::{folder::Owner, outcome::RETURN_WINDOW};
 use rljob_proto::auth::Token;
 use tempfile::TempDir;
 
-fn shelf() -> (TempDir, Shelf) {
+fn shelf() -> (TempDir, CheckpointManager) {
     let folder = TempDir::new().unwrap();
-    let shelf = Shelf::open(folder.path().to_str().unwrap()).unwrap();
+    let shelf = CheckpointManager::open(folder.path().to_str().unwrap()).unwrap();
     (folder, shelf)
 }
 
@@ -26,7 +26,7 @@ fn after(lineage: u32, updates: u64, mean_return: f64) -> Checkpoint {
     checkpoint
 }
 
-async fn names(shelf: &Shelf) -> Vec<String> {
+async fn names(shelf: &CheckpointManager) -> Vec<String> {
     let mut names = shelf.store.list("checkpoints").await.unwrap().folders;
     names.sort();
     names
@@ -43,7 +43,10 @@ async fn the_last_few_and_the_best_are_kept_and_read_back_whole() {
     assert_eq!(names(&shelf).await, [2, 4, 5].map(|updates| format!("0001-00000000000{updates}-0")));
     assert_eq!(shelf.newest().await.unwrap().unwrap().checkpoint, after(1, 5, 4.));
     let best = shelf.best().await.unwrap().unwrap();
-    assert_eq!(Shelf::open(&best.location).unwrap().newest().await.unwrap().unwrap().checkpoint, after(1, 2, 9.));
+    assert_eq!(
+        CheckpointManager::open(&best.location).unwrap().newest().await.unwrap().unwrap().checkpoint,
+        after(1, 2, 9.)
+    );
 }
 
 #[tokio::test]
@@ -145,7 +148,7 @@ async fn a_served_volume_takes_large_files_and_only_from_its_job() {
     tokio::spawn(async move { rljob_checkpoint::serve(&served, listener, &guard, std::future::pending()).await });
     let open = |token: &Token, folder: &str| {
         let server = Server::new(address.to_string(), token.clone());
-        Shelf { store: Store::open_through(Some(&server), &format!("/var/lib/rljob/{folder}")).unwrap() }
+        CheckpointManager { store: Store::open_through(Some(&server), &format!("/var/lib/rljob/{folder}")).unwrap() }
     };
 
     let (shelf, large) = (open(&token, "job"), (0..20u32 << 20).map(|at| (at % 251) as u8).collect::<Vec<_>>());

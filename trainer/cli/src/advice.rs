@@ -1,6 +1,6 @@
 //! What to do about the stage that limits a job's speed.
 
-use rljob_crds::outcome::Progress;
+use rljob_config::outcome::Progress;
 
 /// What the stage is and what would help, in two sentences. `None` until it is known.
 pub fn on_bottleneck(progress: &Progress) -> Option<String> {

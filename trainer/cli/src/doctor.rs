@@ -6,14 +6,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rljob_crds::{
-    Plan, RLJob, Settings,
-    local::LocalGpus,
+use rljob_config::{
+    Plan, Settings,
+    local_gpus::LocalGpus,
     machine::Machine,
     outcome::Outcome,
     plan::Launch,
     worker::{CONFIG_VAR, FILES_VAR, OUTCOME_VAR},
 };
+use rljob_crds::RLJob;
 
 use crate::{
     input::{self, JobArgs},
@@ -31,7 +32,7 @@ pub fn doctor(job: Option<&JobArgs>) -> Result<ExitCode> {
     describe(&trainer, &machine).iter().for_each(|(what, value)| say(format_args!("{what:<15}{value}")));
     let Some((job, folders)) = job else { return Ok(ExitCode::SUCCESS) };
 
-    let plan = Plan::new(&Settings::resolve(&job.spec));
+    let plan = Plan::new(&job.spec.resolve());
     let mut lacks = hardware_lacks(&job, &plan, &machine);
     let probed = probe(&trainer, &job, &plan.settings, &folders)?;
     if probed.success {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use indicatif::HumanCount;
-use rljob_crds::{outcome::Progress, worker::Limits};
+use rljob_config::{outcome::Progress, worker::Limits};
 
 use crate::text::decimal;
 

@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use clap::builder::PossibleValuesParser;
-use rljob_crds::{RLJob, Settings, crd, defaults::ALGORITHMS, manifest, spec::MAX_NAME_LENGTH};
+use rljob_config::{Settings, defaults::ALGORITHMS};
+use rljob_crds::{RLJob, crd, manifest, spec::MAX_NAME_LENGTH};
 use serde_json::json;
 
 use crate::text::{emit, say};
@@ -72,7 +73,7 @@ impl Init {
     }
 
     fn text(&self) -> Result<String> {
-        let Settings { training, actors, environment, .. } = Settings::resolve(&self.bare()?.spec);
+        let Settings { training, actors, environment, .. } = self.bare()?.spec.resolve();
         let scalar = |text: &str| manifest::yaml(&json!(text)).trim_end().to_owned();
         let is_atari = self.environment.starts_with("ALE/") || self.environment.contains("NoFrameskip");
         let provider = self.provider.iter().map(|provider| format!("    provider: {provider}\n")).collect::<String>();

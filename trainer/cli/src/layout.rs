@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rljob_crds::Settings;
-use rljob_crds::folder::{CHANGES_FILE, Change};
+use rljob_config::Settings;
+use rljob_config::folder::{CHANGES_FILE, Change};
 use serde::Serialize;
 use serde_json::Value;
 

@@ -1,13 +1,14 @@
 //! `rljob plan`.
 
 use anyhow::Result;
-use rljob_crds::{
-    Plan, RLJob, Settings,
+use rljob_config::{
+    Plan, Settings,
     defaults::GPU_RESOURCE,
-    local::LocalGpus,
+    local_gpus::LocalGpus,
     settings::Location,
     worker::{Budget, Device},
 };
+use rljob_crds::RLJob;
 use serde_json::{Value, json};
 
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
 };
 
 pub fn print(job: &RLJob, json: bool) -> Result<()> {
-    let plan = Plan::new(&Settings::resolve(&job.spec));
+    let plan = Plan::new(&job.spec.resolve());
     let text = if json { serde_json::to_string_pretty(&self::json(job, &plan))? } else { table(job, &plan).join("\n") };
     emit(format!("{text}\n").as_bytes())
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanCount;
-use rljob_crds::errand::{self, Evaluate, Evaluated, Origin, Subject};
+use rljob_config::request::{self, Evaluate, Evaluated, Origin, Subject};
 use serde_json::json;
 
 use crate::{
@@ -172,7 +172,7 @@ pub struct Export {
 impl Export {
     pub fn run(self) -> Result<()> {
         let folder = self.output.unwrap_or_else(|| self.checkpoint.home().join("export"));
-        introduce(&self.checkpoint.ask("export", |subject| errand::Export { subject, folder: folder.clone() })?);
+        introduce(&self.checkpoint.ask("export", |subject| request::Export { subject, folder: folder.clone() })?);
         for (file, what) in [("pt", "torch.jit.load"), ("onnx", "any ONNX runtime"), ("json", "its inputs and outputs")]
         {
             say(format_args!("Wrote {}, for {what}", folder.join("policy").with_extension(file).display()));

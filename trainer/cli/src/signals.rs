@@ -2,7 +2,7 @@
 
 use std::{future, io, mem, ptr};
 
-use rljob_crds::outcome::Outcome;
+use rljob_config::outcome::Outcome;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub struct Signals {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use rljob_crds::{
-    outcome::{Outcome, Progress, RETURN_WINDOW, Saving},
-    reading::Reading,
-    status::{Phase, RLJobStatus},
+use rljob_config::{
+    outcome::{CheckpointStatus, Outcome, Progress, RETURN_WINDOW},
     worker::Limits,
 };
+use rljob_crds::status::{Phase, RLJobStatus};
+use rljob_supervision::poll_result::PollResult;
 use serde::Serialize;
 
 use crate::{conditions::verdict, signals::Received};
@@ -27,12 +27,12 @@ pub struct Summary {
     wall_seconds: f64,
     parameters: Option<u64>,
     weight_checksums: Vec<String>,
-    pub checkpoint: Option<Saving>,
+    pub checkpoint: Option<CheckpointStatus>,
 }
 
 impl Summary {
     /// With no `failure`, some learner succeeded.
-    pub fn new(failure: Option<Outcome>, learners: &[Outcome], polled: &Reading, wall: Duration) -> Self {
+    pub fn new(failure: Option<Outcome>, learners: &[Outcome], polled: &PollResult, wall: Duration) -> Self {
         let verdict = failure.or_else(|| learners.iter().find(|learner| learner.success).cloned());
         let Outcome { success, reason, message, .. } = verdict.expect("the job has ended");
         let reported = learners.iter().rev().filter_map(|learner| learner.progress.clone());

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rljob_crds::{Settings, machine::Machine, worker::FILES_VAR};
+use rljob_config::{Settings, machine::Machine, worker::FILES_VAR};
 use serde::{Serialize, de::DeserializeOwned};
 
 const TRAINER: &str = "rljob-trainer";
@@ -41,7 +41,7 @@ pub fn explain_libraries(cause: &str) -> String {
     format!("{TRAINER} needs torch 2.11 and cannot load it; run `pip install 'torch==2.11.*'` or `make build`. {cause}")
 }
 
-/// Sends the trainer on an [errand](rljob_crds::errand), with the user's files in `folders`.
+/// Sends the trainer on an [errand](rljob_config::request), with the user's files in `folders`.
 pub fn ask<T: DeserializeOwned>(verb: &str, errand: &impl Serialize, folders: &[PathBuf]) -> Result<T> {
     let mut command = Command::new(find()?);
     command.arg(verb).arg(serde_json::to_string(errand)?).env(FILES_VAR, path_list(folders)?);

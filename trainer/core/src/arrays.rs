@@ -19,7 +19,7 @@ pub type Arrays = BTreeMap<String, Array>;
 
 /// All that an agent has learnt.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Learnt {
+pub struct StateDict {
     /// What acting needs: the parameters, the normalisers and any buffers.
     pub weights: Arrays,
     /// What only training needs: the optimisers, and whatever else the algorithm keeps.

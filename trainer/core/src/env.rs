@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use crate::{
-    episodes::{Episode, Tally},
+    episodes::{Episode, RunningMean},
     space::Spaces,
 };
 
@@ -122,7 +122,7 @@ pub trait Env: Send {
     fn truncate(&mut self) -> Result<Vec<Episode>, EnvError>;
 
     /// The named numbers that steps have given since the last call, but for those that come only at an episode's end.
-    fn take_metrics(&mut self) -> Vec<(String, Tally)> {
+    fn take_metrics(&mut self) -> Vec<(String, RunningMean)> {
         Vec::new()
     }
 

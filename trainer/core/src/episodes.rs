@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 /// A running mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct RunningMean {
     pub sum: f64,
     pub count: u64,
 }
 
-impl Tally {
+impl RunningMean {
     pub fn add(&mut self, other: Self) {
         *self = Self { sum: self.sum + other.sum, count: self.count.saturating_add(other.count) };
     }
@@ -40,7 +40,7 @@ pub struct Episode {
     pub length: u64,
     /// The values of each info key, or nothing if there are no keys.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub info: Vec<Tally>,
+    pub info: Vec<RunningMean>,
     /// Whether the agent has left a game that goes on.
     #[serde(skip)]
     pub game_goes_on: bool,
@@ -59,16 +59,17 @@ pub struct Means {
 
 impl Means {
     pub fn of<'a>(episodes: impl IntoIterator<Item = &'a Episode>, agents: &[String], info_keys: &[String]) -> Self {
-        let (mut total, mut length) = (Tally::default(), Tally::default());
-        let (mut by_agent, mut by_key) = (BTreeMap::<_, Tally>::new(), vec![Tally::default(); info_keys.len()]);
+        let (mut total, mut length) = (RunningMean::default(), RunningMean::default());
+        let (mut by_agent, mut by_key) =
+            (BTreeMap::<_, RunningMean>::new(), vec![RunningMean::default(); info_keys.len()]);
         for episode in episodes {
-            let own = Tally { sum: episode.total, count: 1 };
+            let own = RunningMean { sum: episode.total, count: 1 };
             total.add(own);
-            length.add(Tally { sum: episode.length as f64, count: 1 });
+            length.add(RunningMean { sum: episode.length as f64, count: 1 });
             agents.get(episode.agent as usize).into_iter().for_each(|name| by_agent.entry(name).or_default().add(own));
             by_key.iter_mut().zip(&episode.info).for_each(|(sum, &tally)| sum.add(tally));
         }
-        let mean = |(name, tally): (&String, Tally)| Some((name.clone(), tally.mean()?));
+        let mean = |(name, tally): (&String, RunningMean)| Some((name.clone(), tally.mean()?));
         Self {
             total: total.mean(),
             length: length.mean(),
@@ -88,7 +89,7 @@ mod tests {
             agent,
             total,
             length,
-            info: vec![Tally { sum, count }, Tally::default()],
+            info: vec![RunningMean { sum, count }, RunningMean::default()],
             ..Episode::default()
         };
         let episodes = [episode(0, 1., 2, 1., 1), episode(1, -1., 3, 0., 3), episode(0, 3., 4, 0., 0)];

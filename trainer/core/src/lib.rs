@@ -9,7 +9,6 @@ pub mod actions;
 pub mod arrays;
 pub mod env;
 pub mod episodes;
-pub mod mlp;
 pub mod policy;
 pub mod recorder;
 pub mod seed;
@@ -18,4 +17,4 @@ pub mod turns;
 pub mod unrolls;
 
 /// An error from behind one of this crate's traits. Its text is written for the user.
-pub type Fault = Box<dyn std::error::Error + Send + Sync>;
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

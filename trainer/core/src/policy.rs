@@ -1,6 +1,6 @@
 //! The seams through which actors and learners use a model without knowing what it is.
 
-use crate::{Fault, seed::Key, unrolls::Unrolls};
+use crate::{BoxError, seed::Key, unrolls::Unrolls};
 
 /// What a policy chose, one row for each observation.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,7 +18,7 @@ pub trait Policy: Send {
     fn most_rows(&self) -> usize;
 
     /// `weights` are the parameters, and then the normalisers' statistics.
-    fn load(&mut self, weights: &[f32]) -> Result<(), Fault>;
+    fn load(&mut self, weights: &[f32]) -> Result<(), BoxError>;
 
     /// Appends a decision for each packed observation, drawn with its key, and advances `state` in place.
     /// The caller zeroes an environment's state when an episode begins.
@@ -28,7 +28,7 @@ pub trait Policy: Send {
         keys: &[Key],
         state: &mut [f32],
         decisions: &mut Decisions,
-    ) -> Result<(), Fault>;
+    ) -> Result<(), BoxError>;
 }
 
 /// The gradient of the loss over one whole batch, computed away from the learner.
@@ -43,5 +43,5 @@ pub struct Gradient {
 /// A policy that can also differentiate its loss, with the same copy of the model.
 pub trait GradientSource: Policy {
     /// `env_steps` is where schedules stand, and `step_limit` where those end that follow `stop.envSteps`.
-    fn gradient(&mut self, unrolls: &Unrolls, env_steps: u64, step_limit: Option<u64>) -> Result<Gradient, Fault>;
+    fn gradient(&mut self, unrolls: &Unrolls, env_steps: u64, step_limit: Option<u64>) -> Result<Gradient, BoxError>;
 }

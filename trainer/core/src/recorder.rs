@@ -1,7 +1,7 @@
 //! Builds a group's unrolls step by step, wherever its inference runs.
 
 use crate::{
-    Fault,
+    BoxError,
     env::{Ending, Transitions},
     episodes::Episode,
     policy::{Decisions, Policy},
@@ -156,7 +156,12 @@ impl Inference {
     }
 
     /// Chooses and records each group's next actions. `version` is that of the policy's weights.
-    pub fn decide(&mut self, policy: &mut dyn Policy, version: u64, groups: &mut [&mut Recorder]) -> Result<(), Fault> {
+    pub fn decide(
+        &mut self,
+        policy: &mut dyn Policy,
+        version: u64,
+        groups: &mut [&mut Recorder],
+    ) -> Result<(), BoxError> {
         let Self { observations, keys, state, decisions, most_rows } = self;
         observations.clear();
         keys.clear();
@@ -205,10 +210,10 @@ mod tests {
         fn most_rows(&self) -> usize {
             1
         }
-        fn load(&mut self, _: &[f32]) -> Result<(), Fault> {
+        fn load(&mut self, _: &[f32]) -> Result<(), BoxError> {
             Ok(())
         }
-        fn act(&mut self, seen: &[u8], _: &[Key], state: &mut [f32], out: &mut Decisions) -> Result<(), Fault> {
+        fn act(&mut self, seen: &[u8], _: &[Key], state: &mut [f32], out: &mut Decisions) -> Result<(), BoxError> {
             out.actions.extend(seen.iter().map(|&byte| f32::from(byte)));
             out.log_probs.extend_from_slice(state);
             state.iter_mut().for_each(|count| *count += 1.);

@@ -6,12 +6,12 @@
 use std::{env, error::Error, io, time::Duration};
 
 use rljob_core::{env::Transitions, seed::Key, space::Space};
-use rljob_envs::bridge::{self, Provider, Recipe};
+use rljob_envs::bridge::{self, EnvConfig, Provider};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let [python, id, count] = &arguments[..] else { return Err("usage: step PYTHON ID ENVIRONMENTS".into()) };
-    let recipe = Recipe {
+    let recipe = EnvConfig {
         python: Some(python.clone()),
         provider: Provider::Gymnasium,
         id: Some(id.clone()),

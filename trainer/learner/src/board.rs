@@ -9,11 +9,11 @@ use std::{
 };
 
 use rljob_agent::{AgentError, Snapshot};
-use rljob_crds::{
+use rljob_config::{
     Settings,
     folder::Change,
-    outcome::{Outcome, Progress, Saving, Score},
-    reading::{Hold, Stage},
+    outcome::{CheckpointStatus, Outcome, Progress, Score},
+    wait::{Stage, WaitReason},
     worker::Limits,
 };
 use rljob_proto::{
@@ -47,14 +47,14 @@ impl Published {
 pub(crate) struct Notes {
     pub progress: Option<Progress>,
     /// What the learner is waiting for, if it is not training.
-    pub waiting: Option<Hold>,
+    pub waiting: Option<WaitReason>,
     /// Since when the rank has been at work of its own, rather than waiting for others.
     busy_since: Option<Instant>,
     /// Training is over, so nothing can stall it.
     finished: bool,
     /// Why this learner is no longer the job's.
     pub superseded: Option<String>,
-    pub saving: Option<Saving>,
+    pub saving: Option<CheckpointStatus>,
     pub actors: usize,
     /// The actors that owe this learner unrolls.
     pub debtors: Vec<u32>,
@@ -97,22 +97,22 @@ impl Notes {
 }
 
 /// A learner's figures at one moment.
-pub struct Glance {
+pub struct StatusSnapshot {
     pub progress: Option<Progress>,
     pub actors: usize,
-    pub saving: Option<Saving>,
+    pub saving: Option<CheckpointStatus>,
     pub metrics: Vec<(&'static str, f64)>,
 }
 
 #[derive(Debug)]
-pub struct Board {
+pub struct LearnerStatus {
     notes: Mutex<Notes>,
     inference_nanos: AtomicU64,
     leaving: AtomicBool,
     learner: u32,
 }
 
-impl Board {
+impl LearnerStatus {
     pub fn new(learner: u32, limits: Limits) -> Self {
         let notes = Mutex::new(Notes { limits, ..Notes::default() });
         Self { notes, inference_nanos: AtomicU64::new(0), leaving: AtomicBool::new(false), learner }
@@ -190,7 +190,7 @@ impl Board {
         if notes.waiting.as_ref().is_none_or(|hold| hold.what != what) {
             tracing::info!("waiting for {what}");
         }
-        notes.waiting = Some(Hold { stage, what, learners: learner.into_iter().collect(), actors: Vec::new() });
+        notes.waiting = Some(WaitReason { stage, what, learners: learner.into_iter().collect(), actors: Vec::new() });
     }
 
     pub(crate) fn wait_for_storage(&self, what: &str) {
@@ -256,9 +256,9 @@ impl Board {
     }
 
     /// What the next update waits for. `laggard` is a rank that keeps the others waiting, if learner 0 knows of one.
-    fn hold(&self, notes: &Notes, laggard: Option<Hold>) -> Hold {
+    fn hold(&self, notes: &Notes, laggard: Option<WaitReason>) -> WaitReason {
         let is_long = |since: Option<Instant>| since.is_some_and(|since| since.elapsed() > NOTICEABLE);
-        let here = |stage, what: &str| Hold {
+        let here = |stage, what: &str| WaitReason {
             stage,
             what: format!("{what} learner {}", self.learner),
             learners: vec![self.learner],
@@ -272,14 +272,14 @@ impl Board {
                 let named: Vec<_> = notes.debtors.iter().take(10).map(u32::to_string).collect();
                 let more = if notes.debtors.len() > named.len() { " and others" } else { "" };
                 let what = format!("unrolls from actor {}{more}", named.join(", "));
-                Hold { what, actors: notes.debtors.clone(), ..hold }
+                WaitReason { what, actors: notes.debtors.clone(), ..hold }
             }
             (_, Some(hold)) => hold,
             (_, None) => here(Stage::AllReduce, "an all-reduce on"),
         }
     }
 
-    pub(crate) fn report(&self, laggard: Option<Hold>) -> Report {
+    pub(crate) fn report(&self, laggard: Option<WaitReason>) -> Report {
         let notes = self.notes();
         let starting = (notes.progress.is_none()).then(|| "starting".into());
         Report {
@@ -301,10 +301,10 @@ impl Board {
         }
     }
 
-    pub fn glance(&self) -> Glance {
+    pub fn glance(&self) -> StatusSnapshot {
         let notes = self.notes();
         let (saving, metrics) = (notes.saving.clone(), notes.metrics.clone());
-        Glance { progress: notes.full_progress(), actors: notes.actors, saving, metrics }
+        StatusSnapshot { progress: notes.full_progress(), actors: notes.actors, saving, metrics }
     }
 
     /// Adds the last known figures to an outcome.

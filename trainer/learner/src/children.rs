@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use rljob_crds::{outcome::Outcome, worker::OUTCOME_VAR};
+use rljob_config::{outcome::Outcome, worker::OUTCOME_VAR};
 use rustix::{
     fs::{MemfdFlags, memfd_create},
     process::{Signal, getppid, set_parent_process_death_signal},

@@ -6,12 +6,12 @@ use std::{
 };
 
 use rljob_checkpoint::Counters;
-use rljob_core::episodes::Tally;
-use rljob_crds::{
+use rljob_config::{
     outcome::{ActorTime, MAX_WARNINGS, Progress, Score},
-    spec::MAX_INFO_KEYS,
+    settings::MAX_INFO_KEYS,
 };
-use rljob_proto::v1::News;
+use rljob_core::episodes::RunningMean;
+use rljob_proto::v1::ActorReport;
 
 /// The mean of an info key covers this long before its latest value, and further back to reach this many values.
 const WINDOW: (Duration, u64) = (Duration::from_secs(10), 100);
@@ -40,7 +40,7 @@ pub struct Digest {
 }
 
 impl Digest {
-    pub fn read(&mut self, mut news: News, now: Instant) {
+    pub fn read(&mut self, mut news: ActorReport, now: Instant) {
         self.steps = self.steps.saturating_add(news.steps);
         if news.environment_restarts > 0 {
             self.restarts = self.restarts.saturating_add(news.environment_restarts);
@@ -57,7 +57,7 @@ impl Digest {
         for (key, tally) in news.info {
             let has_room = self.info.len() < MAX_INFO_KEYS || self.info.contains_key(&key);
             if has_room && tally.count > 0 && tally.sum.is_finite() {
-                self.info.entry(key).or_default().add(Tally { sum: tally.sum, count: tally.count }, now);
+                self.info.entry(key).or_default().add(RunningMean { sum: tally.sum, count: tally.count }, now);
             }
         }
         news.warnings.into_iter().for_each(|(subject, message)| self.warn(subject, message));
@@ -134,13 +134,13 @@ impl Digest {
 
 /// One key's values, in buckets of a second.
 #[derive(Debug, Default)]
-struct Series(VecDeque<(Instant, Tally)>);
+struct Series(VecDeque<(Instant, RunningMean)>);
 
 impl Series {
-    fn add(&mut self, tally: Tally, now: Instant) {
+    fn add(&mut self, tally: RunningMean, now: Instant) {
         match self.0.back_mut() {
             Some((opened, bucket)) if now - *opened < Duration::from_secs(1) => {
-                *bucket = Tally { sum: bucket.sum + tally.sum, count: bucket.count.saturating_add(tally.count) };
+                *bucket = RunningMean { sum: bucket.sum + tally.sum, count: bucket.count.saturating_add(tally.count) };
             }
             _ => self.0.push_back((now, tally)),
         }
@@ -168,8 +168,8 @@ mod tests {
     fn old_values_are_forgotten_only_once_enough_newer_ones_have_come() {
         let (mut digest, start) = (Digest::default(), Instant::now());
         let mut tell = |seconds, sum, count| {
-            let info = [("won".into(), v1::Tally { sum, count })].into();
-            digest.read(News { info, ..News::default() }, start + Duration::from_secs(seconds));
+            let info = [("won".into(), v1::RunningMean { sum, count })].into();
+            digest.read(ActorReport { info, ..ActorReport::default() }, start + Duration::from_secs(seconds));
             digest.add_to(Progress::default(), false).info["won"]
         };
         assert_eq!(tell(0, 0., 60), 0.);
@@ -182,7 +182,7 @@ mod tests {
     fn restarts_add_up_and_a_long_cause_is_cut() {
         let mut digest = Digest::default();
         for (environment_restarts, cause) in [(2, "first".into()), (1, "é".repeat(9999)), (0, String::new())] {
-            let news = News { environment_restarts, last_environment_error: cause, ..News::default() };
+            let news = ActorReport { environment_restarts, last_environment_error: cause, ..ActorReport::default() };
             digest.read(news, Instant::now());
         }
         let progress = digest.add_to(Progress::default(), false);

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use rljob_agent::AgentError;
-use rljob_core::Fault;
-use rljob_crds::outcome::Outcome;
+use rljob_config::outcome::Outcome;
+use rljob_core::BoxError;
 use rljob_torch::{CollectiveError, GpuError, GpuFailure};
 
 #[derive(Debug, thiserror::Error)]
@@ -18,7 +18,7 @@ pub enum LearnerError {
     #[error("{0}")]
     OutOfMemory(String),
     #[error("inference failed: {0}")]
-    Inference(Fault),
+    Inference(BoxError),
     #[error("the update failed: {0}")]
     Update(AgentError),
     #[error("contact with another rank was lost: {0}")]
@@ -78,7 +78,7 @@ impl LearnerError {
         matches!(self, PeerLost(_) | LockstepActorLost(_) | Interrupted | ServingStopped)
     }
 
-    pub(crate) fn inference(fault: Fault) -> Self {
+    pub(crate) fn inference(fault: BoxError) -> Self {
         match fault.downcast_ref() {
             Some(AgentError::OutOfMemory(cause)) => Self::OutOfMemory(format!(
                 "inference ran out of memory; raise actors.groups or learners.gpuMemoryFraction, or give it a GPU of \

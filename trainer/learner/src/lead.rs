@@ -7,8 +7,8 @@ use std::{
 
 use flume::{Receiver, RecvTimeoutError, Sender};
 use rljob_agent::{Agent, Position};
+use rljob_config::settings::Training;
 use rljob_core::space::Spaces;
-use rljob_crds::settings::Training;
 use rljob_torch::Store;
 
 use crate::{

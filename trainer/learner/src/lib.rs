@@ -23,12 +23,12 @@ use std::{net::IpAddr, pin::pin, sync::Arc, thread, time::Duration};
 
 use futures::{FutureExt, future::FusedFuture};
 use rljob_checkpoint::Server;
-use rljob_core::space::{Space, Spaces};
-use rljob_crds::{
+use rljob_config::{
     outcome::Outcome,
     settings::{Settings, Task},
     worker::{Device, LearnerPlan},
 };
+use rljob_core::space::{Space, Spaces};
 use rljob_proto::auth::Token;
 use rljob_torch::GpuError;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -39,7 +39,7 @@ use tokio::{
 };
 
 pub use crate::{
-    board::{Board, Glance},
+    board::{LearnerStatus, StatusSnapshot},
     children::Link,
     error::LearnerError,
 };
@@ -90,7 +90,7 @@ impl Learner {
     /// [`run_child`](Self::run_child). The process must exit afterwards, since threads may still be running.
     pub async fn run(
         self,
-        board: Arc<Board>,
+        board: Arc<LearnerStatus>,
         leaving: &SetOnce<()>,
         child: impl Fn(&Link) -> Command,
     ) -> Result<Outcome, LearnerError> {
@@ -107,7 +107,7 @@ impl Learner {
 
     async fn lead(
         self,
-        board: Arc<Board>,
+        board: Arc<LearnerStatus>,
         keeper: Option<Arc<Keeper>>,
         leaving: &SetOnce<()>,
         child: impl Fn(&Link) -> Command,
@@ -175,7 +175,7 @@ impl Learner {
     /// Runs one of the learner's further ranks, in a process of its own.
     pub async fn run_child(self, link: Link) -> Result<Outcome, LearnerError> {
         let supply = link.attach()?;
-        let rank = Rank::new(&self, link.place, Arc::new(Board::new(self.index(), self.plan.limits)), None)?;
+        let rank = Rank::new(&self, link.place, Arc::new(LearnerStatus::new(self.index(), self.plan.limits)), None)?;
         on_thread("rank", move || rank.train(supply)).await
     }
 }

@@ -1,6 +1,6 @@
 //! One moment of a run.
 
-use rljob_crds::outcome::Progress;
+use rljob_config::outcome::Progress;
 use serde::Deserialize;
 use serde_json::json;
 

@@ -73,9 +73,9 @@ pub trait Collective {
 
 /// The collective of a job with one rank.
 #[derive(Clone, Copy, Debug)]
-pub struct Alone;
+pub struct SingleRank;
 
-impl Collective for Alone {
+impl Collective for SingleRank {
     fn rank(&self) -> usize {
         0
     }

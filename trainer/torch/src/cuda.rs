@@ -11,7 +11,7 @@ use std::{
 };
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
-use rljob_crds::machine::{CudaSupport, Version};
+use rljob_config::machine::{CudaSupport, Version};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::{

@@ -5,7 +5,7 @@ use std::{
     ffi::{CStr, c_char, c_int, c_uint},
 };
 
-use rljob_crds::machine::{Gpu, Gpus, Version};
+use rljob_config::machine::{Gpu, Gpus, Version};
 
 use crate::cuda::{load, symbol};
 

@@ -7,7 +7,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use rljob_crds::{
+use rljob_config::{
     machine::Gpu,
     outcome::Outcome,
     settings::{Precision, Training},

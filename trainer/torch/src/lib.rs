@@ -18,7 +18,7 @@ mod shim;
 mod store;
 mod watchdog;
 
-pub use collective::{Alone, Collective, CollectiveError};
+pub use collective::{Collective, CollectiveError, SingleRank};
 pub use cuda::{cuda_support, loaded_file, nccl_version};
 pub use driver::gpus;
 pub use gpu::{GpuError, GpuFailure, check_gpu, check_gpus, claim_gpus, limit_memory, take_peak_memory};

@@ -5,14 +5,14 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use anyhow::{Result, ensure};
 use rljob_actor::{Actor, ActorError, Evaluator, Model, Timesheet};
 use rljob_agent::AgentError;
-use rljob_core::{
-    env::{Env, EnvError},
-    space::Spaces,
-};
-use rljob_crds::{
+use rljob_config::{
     outcome::Outcome,
     settings::{Algorithm, Location, Settings},
     worker::{Role, WorkerConfig},
+};
+use rljob_core::{
+    env::{Env, EnvError},
+    space::Spaces,
 };
 use rljob_envs::bridge::CLOSE_TIMEOUT;
 use rljob_learner::{LearnerError, torch_device};

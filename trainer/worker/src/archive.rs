@@ -3,13 +3,13 @@
 use std::io::{self, BufWriter};
 
 use anyhow::Result;
-use rljob_checkpoint::{Journal, Shelf};
-use rljob_crds::folder::{BEST_FILE, CHANGES_FILE, OWNER_FILE};
+use rljob_checkpoint::{CheckpointManager, Journal};
+use rljob_config::folder::{BEST_FILE, CHANGES_FILE, OWNER_FILE};
 use rljob_records::{LOGS, METRICS, tensorboard};
 
 /// The parts of a [`Journal`] come in order, each under the name of the whole. The reader appends them.
 pub async fn write(location: &str) -> Result<()> {
-    let (shelf, mut archive) = (Shelf::open(location)?, tar::Builder::new(BufWriter::new(io::stdout())));
+    let (shelf, mut archive) = (CheckpointManager::open(location)?, tar::Builder::new(BufWriter::new(io::stdout())));
     let mut add = |path: &str, contents: &[u8]| {
         let mut header = tar::Header::new_gnu();
         header.set_size(contents.len() as u64);

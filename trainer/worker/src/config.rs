@@ -3,7 +3,7 @@
 use std::env;
 
 use anyhow::{Context, Result, ensure};
-use rljob_crds::worker::{CONFIG_VAR, CONFIG_VERSION, TOKEN_VAR, WorkerConfig};
+use rljob_config::worker::{CONFIG_VAR, CONFIG_VERSION, TOKEN_VAR, WorkerConfig};
 use rljob_proto::auth::Token;
 
 pub struct Launch {

@@ -2,15 +2,15 @@
 
 use std::{env, ops::Range, thread, time::Duration};
 
+use rljob_config::{
+    settings::{Environment, Kwargs, PythonProvider, Settings},
+    worker::{CPUS_VAR, PYTHON_VAR, WorkerConfig},
+};
 use rljob_core::{
     env::{Env, EnvError},
     seed::{Key, Purpose},
 };
-use rljob_crds::{
-    settings::{Environment, Kwargs, PythonProvider, Settings},
-    worker::{CPUS_VAR, PYTHON_VAR, WorkerConfig},
-};
-use rljob_envs::bridge::{self, Provider, Recipe};
+use rljob_envs::bridge::{self, EnvConfig, Provider};
 
 use crate::files;
 
@@ -94,12 +94,12 @@ pub fn make(
 }
 
 /// `None` for a native environment.
-pub fn recipe(settings: &Settings, env_steps: u64) -> Option<Recipe> {
+pub fn recipe(settings: &Settings, env_steps: u64) -> Option<EnvConfig> {
     let (name, python) = (&settings.environment.id, settings.environment.python.clone()?);
     let wrappers = python.wrappers.into_iter();
     // A user's encoder gets normalised observations only when the manifest asks for that.
     let normalizes = settings.training.normalize_observations.unwrap_or(settings.model.encoder_file.is_none());
-    Some(Recipe {
+    Some(EnvConfig {
         expects_atari: python.expects_atari,
         normalizes_observations: normalizes,
         normalizes_returns: settings.training.normalize_returns,

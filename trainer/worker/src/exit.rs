@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use rljob_crds::{outcome::Outcome, worker::OUTCOME_VAR};
+use rljob_config::{outcome::Outcome, worker::OUTCOME_VAR};
 use serde_json::{Value, json};
 use tokio::{
     runtime::Builder,
@@ -63,7 +63,7 @@ pub fn finished(done: Result<()>) -> ! {
     rljob_torch::exit(i32::from(done.inspect_err(|error| eprintln!("{error:#}")).is_err()))
 }
 
-/// Ends an [errand](rljob_crds::errand).
+/// Ends an [errand](rljob_config::request).
 pub fn answering(work: impl Future<Output = Result<Value>>) -> ! {
     after(async { Ok(writeln!(io::stdout(), "{}", json!(work.await.map_err(|error| format!("{error:#}"))))?) })
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rljob_crds::{settings::Settings, worker::FILES_VAR};
+use rljob_config::{settings::Settings, worker::FILES_VAR};
 
 pub fn folders() -> Vec<PathBuf> {
     let list = env::var_os(FILES_VAR).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use rljob_crds::machine::Machine;
+use rljob_config::machine::Machine;
 
 pub fn machine(libraries: bool) -> Machine {
     let file = rljob_torch::loaded_file("libtorch_cpu.so").unwrap_or_default();

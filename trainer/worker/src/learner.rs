@@ -3,11 +3,11 @@
 use std::{env, sync::Arc};
 
 use anyhow::{Context, Result, bail};
-use rljob_crds::{
+use rljob_config::{
     outcome::Outcome,
     worker::{ADDRESS_VAR, Role},
 };
-use rljob_learner::{Board, Learner, LearnerError, Link};
+use rljob_learner::{Learner, LearnerError, LearnerStatus, Link};
 use tokio::process::Command;
 
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 pub fn run(Launch { config, token }: Launch, link: Option<Link>) -> Result<Outcome> {
     let Role::Learner(plan) = config.role else { bail!("this learner was given an actor's configuration") };
     let address = variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
-    let board = Arc::new(Board::new(config.index, plan.limits));
+    let board = Arc::new(LearnerStatus::new(config.index, plan.limits));
     let settings = files::with_encoder_found(config.settings)?;
     let (uid, attempt) = (config.uid, config.attempt);
     let learner = Learner { uid, attempt, plan, settings, learners: config.learners.list(), address, token };

@@ -4,19 +4,19 @@ mod actor;
 mod archive;
 mod config;
 mod environments;
-mod errands;
 mod exit;
 mod files;
 mod inspect;
 mod learner;
 mod metrics;
 mod records;
+mod requests;
 mod storage;
 
 use std::io::{self, IsTerminal};
 
 use clap::{Parser, Subcommand};
-use rljob_crds::worker::LOG_FORMAT_VAR;
+use rljob_config::worker::LOG_FORMAT_VAR;
 use rljob_learner::Link;
 use rljob_telemetry::logs;
 use serde_json::json;
@@ -79,10 +79,10 @@ fn main() {
         Role::Actor => Launch::from_environment().and_then(actor::run),
         Role::Probe => config::read().map(actor::probe),
         Role::Evaluate { errand } => {
-            exit::answering(async { Ok(json!(errands::evaluate(serde_json::from_str(&errand)?).await?)) })
+            exit::answering(async { Ok(json!(requests::evaluate(serde_json::from_str(&errand)?).await?)) })
         }
         Role::Export { errand } => {
-            exit::answering(async { Ok(json!(errands::export(serde_json::from_str(&errand)?).await?)) })
+            exit::answering(async { Ok(json!(requests::export(serde_json::from_str(&errand)?).await?)) })
         }
         Role::Storage { folder, port } => exit::finished(storage::serve(&folder, port)),
         Role::Archive { location } => exit::after(archive::write(&location)),

@@ -3,8 +3,8 @@
 use std::{env, net::IpAddr, sync::Arc};
 
 use rljob_actor::Timesheet;
-use rljob_crds::worker::{ADDRESS_VAR, METRICS_PORT_VAR};
-use rljob_learner::Board;
+use rljob_config::worker::{ADDRESS_VAR, METRICS_PORT_VAR};
+use rljob_learner::LearnerStatus;
 use rljob_telemetry::metrics::{Metric, routes};
 use tokio::net::TcpListener;
 
@@ -31,7 +31,7 @@ pub fn serve_actor(timesheet: Arc<Timesheet>) {
 }
 
 /// Every learner has the whole job's figures.
-pub fn serve_learner(board: Arc<Board>) {
+pub fn serve_learner(board: Arc<LearnerStatus>) {
     serve(move || {
         let glance = board.glance();
         let mut metrics = vec![

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rljob_checkpoint::{Journal, Server, Store};
-use rljob_learner::Board;
+use rljob_learner::LearnerStatus;
 use rljob_records::{Line, METRICS, log_of, tensorboard};
 
 const LINE_PERIOD: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ impl Write for Log {
     }
 }
 
-pub fn keep(server: Option<Server>, folder: &str, learner: u32, board: Arc<Board>) {
+pub fn keep(server: Option<Server>, folder: &str, learner: u32, board: Arc<LearnerStatus>) {
     // The learner itself reports a storage that cannot be opened.
     let Ok(store) = Store::open_through(server.as_ref(), folder) else { return };
     let (finish, asked) = mpsc::channel();
@@ -96,7 +96,7 @@ impl Scribe {
         Self { log, metrics, actors: 0, is_failing: false }
     }
 
-    fn note(&mut self, board: &Board, is_last: bool) {
+    fn note(&mut self, board: &LearnerStatus, is_last: bool) {
         self.log.add(&mem::take(&mut *log()));
         let Some([lines, events]) = &mut self.metrics else { return };
         let glance = board.glance();

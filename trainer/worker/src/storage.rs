@@ -1,7 +1,7 @@
 //! The pod that serves a job's volume to its learners.
 
 use anyhow::{Context, Result};
-use rljob_crds::worker::{ADDRESS_VAR, TOKEN_VAR};
+use rljob_config::worker::{ADDRESS_VAR, TOKEN_VAR};
 use rljob_proto::auth::Token;
 use tokio::{
     net::TcpListener,

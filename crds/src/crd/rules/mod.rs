@@ -12,10 +12,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::help::by_algorithm;
-use crate::{
-    defaults::{ALGORITHMS, Defaults},
-    spec::{MAX_NAME_LENGTH, NATIVE_ENVIRONMENTS, SYNTHETIC},
-};
+use crate::spec::{MAX_NAME_LENGTH, NATIVE_ENVIRONMENTS};
+use rljob_config::defaults::{ALGORITHMS, Defaults};
+use rljob_config::settings::SYNTHETIC;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

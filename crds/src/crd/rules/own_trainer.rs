@@ -1,7 +1,7 @@
 //! The rules for a job with no environment, whose pods run a program of the user's.
 
 use super::{Rule, has, refuse};
-use crate::defaults;
+use rljob_config::defaults;
 
 pub fn rules() -> Vec<Rule> {
     let refuse = |path, when: String, message: &str| refuse(path, format!("!has(self.environment) && {when}"), message);

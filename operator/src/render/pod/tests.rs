@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use rljob_crds::worker::{self, Device};
+use rljob_config::worker::{self, Device};
 
 use super::*;
 use crate::testing::{Scene, config};

@@ -6,8 +6,8 @@ mod ppo;
 
 pub use a3c::gradient_source;
 use one_step::OneStep;
+use rljob_config::settings::{self, Settings};
 use rljob_core::{policy::Gradient, unrolls::Unrolls};
-use rljob_crds::settings::{self, Settings};
 use rljob_torch::Collective;
 
 use crate::{

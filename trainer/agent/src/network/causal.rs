@@ -4,7 +4,7 @@
 //! 1, 2, 4 and so on. Only the newest step's outputs are wanted, so each level computes just the positions that
 //! those depend on. That makes it a convolution of stride 2, and the whole stack's cost linear in the window.
 
-use rljob_crds::settings::Activation;
+use rljob_config::settings::Activation;
 use tch::Tensor;
 
 use super::{

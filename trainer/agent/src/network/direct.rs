@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use rljob_core::mlp::{Activation, Convolutions, Window};
+use rljob_kernels::mlp::{Activation, Convolutions, Window};
 use rljob_torch::{host_slice, host_slice_mut};
 use tch::{Device, Kind, Tensor};
 

@@ -1,7 +1,7 @@
 //! Small dense networks on a CPU train without libtorch, whose cost for each operation and whose `tanh` would exceed
 //! their arithmetic. The loss is differentiated only as far as the network's outputs, and this takes it from there.
 
-use rljob_core::mlp::{self, Mlp, Trainable};
+use rljob_kernels::mlp::{self, Mlp, Trainable};
 use rljob_torch::{host_slice, host_slice_mut};
 use tch::{Device, Kind, Tensor};
 

@@ -1,6 +1,6 @@
 //! Encoders of images.
 
-use rljob_crds::settings::Activation;
+use rljob_config::settings::Activation;
 use tch::Tensor;
 
 use super::{

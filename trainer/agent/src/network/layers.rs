@@ -1,7 +1,7 @@
 //! The layers that have parameters.
 
-use rljob_core::mlp;
-use rljob_crds::settings::Activation;
+use rljob_config::settings::Activation;
+use rljob_kernels::mlp;
 use tch::Tensor;
 
 use crate::{

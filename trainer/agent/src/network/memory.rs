@@ -1,6 +1,6 @@
 //! Recurrent layers.
 
-use rljob_crds::settings::Memory;
+use rljob_config::settings::Memory;
 use tch::Tensor;
 
 use crate::{

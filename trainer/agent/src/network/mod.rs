@@ -18,11 +18,11 @@ pub use fused::Fused;
 pub use layers::Linear;
 pub use memory::Recall;
 use own::OwnEncoder;
+use rljob_config::settings::{Activation, Settings, Training};
 use rljob_core::{
     space::Spaces,
     unrolls::{Shape, WrongSize},
 };
-use rljob_crds::settings::{Activation, Settings, Training};
 use tch::{Device, Tensor};
 use tower::Tower;
 

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use rljob_crds::settings::{Activation, Precision, Settings};
+use rljob_config::settings::{Activation, Precision, Settings};
 use rljob_torch::device::in_bf16;
 use tch::Tensor;
 

@@ -1,7 +1,7 @@
 //! Which encoder takes each leaf of an observation.
 
+use rljob_config::settings::Encoder;
 use rljob_core::space::{Dtype, Leaf, Space};
-use rljob_crds::settings::Encoder;
 
 /// The smallest side that survives the Nature CNN's three convolutions.
 const NATURE_SIDE: usize = 36;

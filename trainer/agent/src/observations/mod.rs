@@ -7,8 +7,8 @@ mod planes;
 
 use field::Field;
 pub use form::{Form, Image, Series};
+use rljob_config::settings::Encoder;
 use rljob_core::space::{ACTION_MASK, Dtype, Leaf, Space};
-use rljob_crds::settings::Encoder;
 use tch::{Device, Kind, Tensor};
 
 use crate::{

@@ -4,7 +4,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use rljob_crds::settings::Optimizer;
+use rljob_config::settings::Optimizer;
 use rljob_torch::{host_slice, host_slice_mut};
 use tch::{Kind, Tensor, kind::Element};
 

@@ -7,7 +7,7 @@
 mod loops;
 mod tensors;
 
-use rljob_crds::settings::{Optimizer, Training};
+use rljob_config::settings::{Optimizer, Training};
 use tch::{Kind, Tensor};
 
 use crate::{

@@ -1,6 +1,6 @@
 //! The optimiser's arithmetic in tensor operations, for GPUs.
 
-use rljob_crds::settings::Optimizer;
+use rljob_config::settings::Optimizer;
 use rljob_torch::device::{AdamStep, fused_adam};
 use tch::{Kind, Tensor};
 

@@ -5,8 +5,8 @@ mod sampler;
 mod small;
 mod torch;
 
-use rljob_core::{Fault, policy::Policy, space::Spaces};
-use rljob_crds::settings::Settings;
+use rljob_config::settings::Settings;
+use rljob_core::{BoxError, policy::Policy, space::Spaces};
 pub use sampler::Choice;
 pub use small::SmallPolicy;
 use tch::Device;
@@ -16,7 +16,7 @@ use crate::{error::Result, network::Network, snapshot::Snapshot};
 
 /// A policy that can take its weights straight from an agent of the same process.
 pub trait Replica: Policy {
-    fn adopt(&mut self, snapshot: &Snapshot) -> Result<(), Fault> {
+    fn adopt(&mut self, snapshot: &Snapshot) -> Result<(), BoxError> {
         self.load(&snapshot.values()?)
     }
 }

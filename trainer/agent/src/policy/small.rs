@@ -1,11 +1,11 @@
 //! Acting with a small dense network, without libtorch.
 
 use rljob_core::{
-    Fault,
-    mlp::Mlp,
+    BoxError,
     policy::{Decisions, Policy},
     seed::Key,
 };
+use rljob_kernels::mlp::Mlp;
 use tch::Device;
 
 use super::{
@@ -54,7 +54,7 @@ impl Policy for SmallPolicy {
         4096
     }
 
-    fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {
+    fn load(&mut self, weights: &[f32]) -> Result<(), BoxError> {
         let (parameters, Statistics { scales, .. }) = self.network.split(weights)?;
         self.scales = scales;
         for (index, layer) in layers(&self.network).enumerate() {
@@ -65,7 +65,13 @@ impl Policy for SmallPolicy {
         Ok(())
     }
 
-    fn act(&mut self, observations: &[u8], keys: &[Key], state: &mut [f32], out: &mut Decisions) -> Result<(), Fault> {
+    fn act(
+        &mut self,
+        observations: &[u8],
+        keys: &[Key],
+        state: &mut [f32],
+        out: &mut Decisions,
+    ) -> Result<(), BoxError> {
         sampler::check(&self.network, observations, keys, state)?;
         let (stream, bytes) = (&self.network.inputs.streams[0], self.network.inputs.bytes);
         self.inputs.resize(keys.len() * stream.width(), 0.);

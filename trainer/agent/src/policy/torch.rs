@@ -1,7 +1,7 @@
 //! Acting with any model, on any device.
 
 use rljob_core::{
-    Fault,
+    BoxError,
     policy::{Decisions, Policy},
     seed::Key,
 };
@@ -47,7 +47,7 @@ impl TorchPolicy {
 }
 
 impl Replica for TorchPolicy {
-    fn adopt(&mut self, snapshot: &Snapshot) -> Result<(), Fault> {
+    fn adopt(&mut self, snapshot: &Snapshot) -> Result<(), BoxError> {
         let (parameters, network) = (snapshot.parameters()?, &self.model.network);
         let (statistics, log_stds) = (network.statistics(parameters.numel(), &snapshot.rest)?, network.log_std_range());
         self.model.load(&parameters, statistics)?;
@@ -67,14 +67,20 @@ impl Policy for TorchPolicy {
         if self.model.device == Device::Cpu { 128 } else { 1024 }
     }
 
-    fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {
+    fn load(&mut self, weights: &[f32]) -> Result<(), BoxError> {
         let (parameters, statistics) = self.model.network.split(weights)?;
         self.model.load(&host::vector(parameters, self.model.device)?, statistics)?;
         self.sampler.load(&parameters[self.model.network.log_std_range()]);
         Ok(())
     }
 
-    fn act(&mut self, observations: &[u8], keys: &[Key], state: &mut [f32], out: &mut Decisions) -> Result<(), Fault> {
+    fn act(
+        &mut self,
+        observations: &[u8],
+        keys: &[Key],
+        state: &mut [f32],
+        out: &mut Decisions,
+    ) -> Result<(), BoxError> {
         sampler::check(&self.model.network, observations, keys, state)?;
         if !keys.is_empty() {
             let mut outputs = self.infer(observations, state)?;

@@ -1,6 +1,7 @@
 //! Padding for agents that are not in the episode counts for nothing.
 
 use rljob_agent::{Position, Update, gradient_source, policy};
+use rljob_config::settings::{Algorithm, Memory, Settings};
 use rljob_core::{
     env::Ending,
     policy::Decisions,
@@ -8,8 +9,7 @@ use rljob_core::{
     space::{Dtype, Spaces},
     unrolls::{Shape, Unrolls},
 };
-use rljob_crds::settings::{Algorithm, Memory, Settings};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use tch::{Device, Kind};
 
 use crate::{
@@ -107,7 +107,7 @@ fn memory_replays_as_it_acted_when_agents_leave_and_join_within_an_unroll() {
     let task = Task { respond: Box::new(respond), ..Task::noise(&spaces()) };
     let (mut agent, mut world) = (agent(&settings, &spaces()), World::new(task, &settings));
     for update in 0..5 {
-        let outcome = agent.update(&world.collect(&agent), 0, position(&settings, update), &mut Alone).unwrap();
+        let outcome = agent.update(&world.collect(&agent), 0, position(&settings, update), &mut SingleRank).unwrap();
         assert!(metric(&outcome, "losses/approx_kl") < 1e-11, "{outcome:?}");
     }
 }
@@ -143,17 +143,17 @@ fn a_batch_of_nothing_but_padding_changes_nothing_and_is_no_fault() {
         let [mut idle, mut twin] = [(); 2].map(|()| agent(&settings, &spaces()));
         // After this the optimiser has momentum, which a step along a zero gradient would follow.
         for agent in [&mut idle, &mut twin] {
-            agent.update(&batch, 0, Position::default(), &mut Alone).unwrap();
+            agent.update(&batch, 0, Position::default(), &mut SingleRank).unwrap();
         }
         let empty = padding(batch.shape, 7);
         let Update { skipped, metrics } = match gradient_source(&settings, &spaces(), Device::Cpu) {
             Ok(mut source) => idle.apply(&source.gradient(&empty, 0, None).unwrap(), Position::default()).unwrap(),
-            Err(_) => idle.update(&empty, 0, Position::default(), &mut Alone).unwrap(),
+            Err(_) => idle.update(&empty, 0, Position::default(), &mut SingleRank).unwrap(),
         };
         assert_eq!(skipped, None);
         assert!(metrics.iter().all(|metric| metric.0.starts_with("charts/")), "{metrics:?}");
         for agent in [&mut idle, &mut twin] {
-            agent.update(&batch, 0, Position::default(), &mut Alone).unwrap();
+            agent.update(&batch, 0, Position::default(), &mut SingleRank).unwrap();
         }
         assert_eq!(idle.checksum().unwrap(), twin.checksum().unwrap());
     }
@@ -175,7 +175,7 @@ fn an_observation_of_zeros_with_every_action_masked_is_acted_and_trained_on_with
         assert!(decisions.actions.iter().chain(&decisions.log_probs).chain(&state).all(|value| value.is_finite()));
 
         (batch.actions, batch.log_probs) = (decisions.actions, decisions.log_probs);
-        let update = agent.update(&batch, 0, Position::default(), &mut Alone).unwrap();
+        let update = agent.update(&batch, 0, Position::default(), &mut SingleRank).unwrap();
         assert_eq!(update.skipped, None);
         assert!(metric(&update, "losses/lag_kl") < 1e-11);
     }

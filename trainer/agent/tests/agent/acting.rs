@@ -1,13 +1,13 @@
 //! Policies agree with the learner that replays their actions.
 
 use rljob_agent::{gradient_source, policy};
+use rljob_config::settings::{Activation, Encoder, Memory, Settings};
 use rljob_core::{
     policy::{Decisions, Policy},
     seed::Key,
     space::{Dtype, Space, Spaces},
 };
-use rljob_crds::settings::{Activation, Encoder, Memory, Settings};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use tch::Device;
 
 use crate::{
@@ -40,12 +40,13 @@ fn at_zero_lag_replayed_log_probabilities_equal_the_acting_ones() {
         let (mut agent, mut world) = (agent(&settings, &spaces), World::new(Task::noise(&spaces), &settings));
         let first = world.collect(&agent);
         for update in 0..5 {
-            let outcome = agent.update(&world.collect(&agent), 0, position(&settings, update), &mut Alone).unwrap();
+            let outcome =
+                agent.update(&world.collect(&agent), 0, position(&settings, update), &mut SingleRank).unwrap();
             // About half the mean squared difference of the log-probabilities.
             let divergence = metric(&outcome, "losses/approx_kl");
             assert!(divergence < 1e-11, "{divergence} in update {update} of {:?}", settings.model);
         }
-        let stale = agent.update(&first, 0, position(&settings, 5), &mut Alone).unwrap();
+        let stale = agent.update(&first, 0, position(&settings, 5), &mut SingleRank).unwrap();
         assert!(metric(&stale, "losses/approx_kl") > 1e-5, "the weights of {:?} hardly moved", settings.model);
     }
 }
@@ -64,7 +65,7 @@ fn the_small_path_and_libtorch_make_the_same_decisions() {
         let (small, large) = (sized(23), sized(8192));
         let (mut trained, padded) = (agent(&small, &spaces), agent(&large, &spaces));
         for (update, batch) in batches(&small, &spaces, 5).iter().enumerate() {
-            trained.update(batch, 0, position(&small, update), &mut Alone).unwrap();
+            trained.update(batch, 0, position(&small, update), &mut SingleRank).unwrap();
         }
         for ((_, from), (_, mut to)) in
             trained.named_parameters().unwrap().iter().zip(padded.named_parameters().unwrap())
@@ -117,7 +118,7 @@ fn a3c_without_lag_acts_and_steps_exactly_as_a2c() {
 
             let position = position(&together, update);
             let applied = server.apply(&source.gradient(batch, position.env_steps, None).unwrap(), position).unwrap();
-            assert_eq!(applied, a2c.update(batch, 0, position, &mut Alone).unwrap());
+            assert_eq!(applied, a2c.update(batch, 0, position, &mut SingleRank).unwrap());
             assert_eq!(server.checksum().unwrap(), a2c.checksum().unwrap());
         }
     }

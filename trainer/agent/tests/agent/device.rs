@@ -1,9 +1,9 @@
 //! What makes a GPU fast, as far as a CPU can show it.
 
 use rljob_agent::{Agent, Engine, device_reads, policy};
+use rljob_config::settings::{Memory, Precision};
 use rljob_core::{policy::Decisions, seed::Key, space::Dtype};
-use rljob_crds::settings::{Memory, Precision};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use tch::{Device, Kind};
 
 use crate::{
@@ -25,7 +25,7 @@ fn the_host_waits_for_the_device_once_in_each_optimiser_step_and_each_inference_
         let mut replica = policy(&settings, &spaces, Device::Cpu).unwrap();
 
         let before = device_reads();
-        assert_eq!(agent.update(batch, 0, position(&settings, 0), &mut Alone).unwrap().skipped, None);
+        assert_eq!(agent.update(batch, 0, position(&settings, 0), &mut SingleRank).unwrap().skipped, None);
         let snapshot = agent.snapshot().unwrap();
         assert_eq!(device_reads() - before, steps);
 
@@ -41,9 +41,9 @@ fn a_snapshot_gives_a_policy_the_weights_of_its_moment_whatever_training_does_ne
     let (spaces, mut settings) = (mixed(array(Dtype::F32, &[4])), normalised(PPO));
     settings.model.memory = Memory::Gru;
     let (mut agent, batches) = (agent(&settings, &spaces), batches(&settings, &spaces, 2));
-    agent.update(&batches[0], 0, position(&settings, 0), &mut Alone).unwrap();
+    agent.update(&batches[0], 0, position(&settings, 0), &mut SingleRank).unwrap();
     let (snapshot, then) = (agent.snapshot().unwrap(), agent.weights().unwrap());
-    agent.update(&batches[1], 0, position(&settings, 1), &mut Alone).unwrap();
+    agent.update(&batches[1], 0, position(&settings, 1), &mut SingleRank).unwrap();
 
     let [adopted, loaded, later] = [None, Some(then), Some(agent.weights().unwrap())].map(|weights| {
         let mut policy = policy(&settings, &spaces, Device::Cpu).unwrap();

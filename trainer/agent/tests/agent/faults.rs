@@ -1,14 +1,14 @@
 //! Non-finite numbers, models that do not fit, and data of the wrong size.
 
 use rljob_agent::{Agent, AgentError, Position, gradient_source, policy};
+use rljob_config::settings::{Algorithm, Encoder, Memory};
 use rljob_core::{
     policy::{Decisions, Gradient},
     seed::Key,
     space::{ACTION_MASK, Dtype, Space, Spaces},
     unrolls::Unrolls,
 };
-use rljob_crds::settings::{Algorithm, Encoder, Memory};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use tch::{Device, Kind};
 
 use crate::{jobs::*, ranks::train, world::batches};
@@ -60,7 +60,7 @@ fn a_finite_loss_with_a_non_finite_gradient_is_skipped() {
     let (mut agent, mut batch) = (agent(&settings, &vector()), batches(&settings, &vector(), 1).remove(0));
     batch.observations[..4].copy_from_slice(&f32::INFINITY.to_le_bytes());
     let before = agent.checksum().unwrap();
-    let update = agent.update(&batch, 0, Position::default(), &mut Alone).unwrap();
+    let update = agent.update(&batch, 0, Position::default(), &mut SingleRank).unwrap();
     assert!(update.skipped.unwrap().starts_with("the gradient's squared norm is not finite"));
     assert_eq!(agent.checksum().unwrap(), before);
 }
@@ -153,10 +153,10 @@ fn rejects_unrolls_that_are_not_the_jobs_batch() {
             (batches(&settings, &choice(Space::Discrete(2)), 1).remove(0), 0, "observation_bytes: 8"),
         ];
         for (unrolls, first, cause) in cases {
-            let error = agent.update(&unrolls, first, Position::default(), &mut Alone).unwrap_err();
+            let error = agent.update(&unrolls, first, Position::default(), &mut SingleRank).unwrap_err();
             assert!(matches!(&error, AgentError::Input(text) if text.contains(cause)), "{error}");
         }
-        let error = agent.update(&Unrolls { actions: vec![2.; 28], ..batch }, 0, Position::default(), &mut Alone);
+        let error = agent.update(&Unrolls { actions: vec![2.; 28], ..batch }, 0, Position::default(), &mut SingleRank);
         let text = error.unwrap_err().to_string();
         assert!(text.contains("out of bounds") && text.lines().count() == 1, "{text}");
         assert_eq!(agent.checksum().unwrap(), before);

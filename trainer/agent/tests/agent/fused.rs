@@ -1,9 +1,9 @@
 //! The backward pass of small networks and of plain convolutions, against autograd's.
 
 use rljob_agent::{Agent, Engine};
+use rljob_config::settings::{Activation, Optimizer};
 use rljob_core::space::Dtype;
-use rljob_crds::settings::{Activation, Optimizer};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use tch::Device;
 
 use crate::{jobs::*, world::batches};
@@ -37,7 +37,8 @@ fn every_parameter_gets_autograds_gradient_at_any_widths() {
             let mut agent =
                 Agent::with_engine(&settings, &spaces, Engine { loops, ..Engine::new(Device::Cpu) }).unwrap();
             let before = parameters(&agent);
-            let updates = [0, 1].map(|at| agent.update(&batches[at], 0, position(&settings, at), &mut Alone).unwrap());
+            let updates =
+                [0, 1].map(|at| agent.update(&batches[at], 0, position(&settings, at), &mut SingleRank).unwrap());
             let metrics: Vec<_> = updates.iter().flat_map(|update| &update.metrics).map(|metric| metric.1).collect();
             (distance(&before, &parameters(&agent)), parameters(&agent), metrics)
         });

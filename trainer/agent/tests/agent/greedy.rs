@@ -3,8 +3,8 @@
 use std::f64::consts::TAU;
 
 use rljob_agent::greedy_policy;
+use rljob_config::settings::Memory;
 use rljob_core::{policy::Decisions, seed::Key, space::Dtype};
-use rljob_crds::settings::Memory;
 use tch::{Device, Tensor};
 
 use crate::{jobs::*, world::pack};

@@ -1,8 +1,8 @@
 //! Settings and spaces for tests. They are spelt out, so that tuning a default changes no test here.
 
 use rljob_agent::{Agent, Position, Update};
+use rljob_config::settings::*;
 use rljob_core::space::{ACTION_MASK, Dtype, Space, Spaces};
-use rljob_crds::settings::*;
 use serde_json::json;
 use tch::Device;
 
@@ -43,7 +43,7 @@ pub fn settings(algorithm: Algorithm) -> Settings {
         "inference": {"location": "learner", "gpus": []},
         "actors": {"envsPerActor": 1, "groups": 1},
         "storage": {"checkpointSeconds": 1, "keepLast": 1},
-        "defaultsVersion": rljob_crds::defaults::VERSION,
+        "defaultsVersion": rljob_config::defaults::VERSION,
     });
     serde_json::from_value(settings).unwrap()
 }

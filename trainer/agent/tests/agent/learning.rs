@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use rljob_agent::gradient_source;
+use rljob_config::settings::{Algorithm, Encoder, Memory, Settings};
 use rljob_core::{
     env::Ending,
     seed::Rng,
     space::{ACTION_MASK, Dtype, Space, Spaces},
 };
-use rljob_crds::settings::{Algorithm, Encoder, Memory, Settings};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 
 use crate::{
     jobs::*,
@@ -42,7 +42,7 @@ fn train(task: Task, settings: &Settings, updates: usize) -> f64 {
                 source.load(&weights).unwrap();
                 agent.apply(&source.gradient(&batch, position.env_steps, None).unwrap(), position)
             }
-            None => agent.update(&batch, 0, position, &mut Alone),
+            None => agent.update(&batch, 0, position, &mut SingleRank),
         };
         assert_eq!(outcome.unwrap().skipped, None);
         returns.push(batch.episodes.iter().map(|episode| episode.total).collect::<Vec<_>>());
@@ -109,7 +109,7 @@ fn a_time_limit_is_not_taken_for_the_end() {
     let mut agent = agent(&settings, &task.spaces);
     let mut world = World::new(task, &settings);
     for update in 0..150 {
-        agent.update(&world.collect(&agent), 0, position(&settings, update), &mut Alone).unwrap();
+        agent.update(&world.collect(&agent), 0, position(&settings, update), &mut SingleRank).unwrap();
     }
     let actions = world.collect(&agent).actions;
     assert!(f64::from(actions.iter().sum::<f32>()) >= SOLVED * actions.len() as f64, "{actions:?}");

@@ -9,14 +9,14 @@ use std::{
 };
 
 use rljob_agent::{Agent, AgentError, Position, device_reads, gradient_source, greedy_policy, policy};
+use rljob_config::settings::{Activation, Algorithm, Memory, Precision, Settings};
 use rljob_core::{
     policy::Decisions,
     seed::Key,
     space::{ACTION_MASK, Dtype, Space, Spaces},
     unrolls::Unrolls,
 };
-use rljob_crds::settings::{Activation, Algorithm, Memory, Precision, Settings};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use serde::Deserialize;
 use tch::{Device, Kind, Tensor};
 
@@ -119,7 +119,7 @@ fn without_dropout_or_batch_norm_it_replays_exactly_and_is_the_same_on_any_ranks
     let mut batches = Vec::new();
     for update in 0..4 {
         batches.push(world.collect(&trained));
-        let outcome = trained.update(&batches[update], 0, position(&settings, update), &mut Alone).unwrap();
+        let outcome = trained.update(&batches[update], 0, position(&settings, update), &mut SingleRank).unwrap();
         assert!(metric(&outcome, "losses/lag_kl") < 1e-11);
     }
     let first = agent(&settings, &spaces);
@@ -178,7 +178,7 @@ fn batch_norm_trains_in_bf16_with_one_wait_for_the_device() {
         settings.training.precision = precision;
         let (batch, mut agent) = (&batches(&settings, &vector(), 1)[0], agent(&settings, &vector()));
         let before = device_reads();
-        let update = agent.update(batch, 0, position(&settings, 0), &mut Alone).unwrap();
+        let update = agent.update(batch, 0, position(&settings, 0), &mut SingleRank).unwrap();
         assert_eq!((update.skipped.as_deref(), device_reads() - before), (None, 1));
         metric(&update, "losses/grad_norm")
     });
@@ -196,7 +196,7 @@ fn buffers_reach_policies_and_the_checksum() {
         (parameters(agent), agent.checksum().unwrap(), decisions.log_probs)
     };
     let before = look(&agent);
-    agent.update(&batch, 0, Position::default(), &mut Alone).unwrap();
+    agent.update(&batch, 0, Position::default(), &mut SingleRank).unwrap();
     let after = look(&agent);
     assert!(before.0 == after.0 && before.1 != after.1 && before.2 != after.2);
 }
@@ -211,7 +211,7 @@ fn ppo_replays_batch_norm_as_it_acted_and_survives_passes_of_one_row() {
     settings.model.separate_value = true;
     let (mut agent, mut world) = (agent(&settings, &vector()), World::new(Task::noise(&vector()), &settings));
     for update in 0..3 {
-        let outcome = agent.update(&world.collect(&agent), 0, position(&settings, update), &mut Alone).unwrap();
+        let outcome = agent.update(&world.collect(&agent), 0, position(&settings, update), &mut SingleRank).unwrap();
         assert!(metric(&outcome, "losses/lag_kl") < 1e-11);
     }
     assert_eq!(buffers(&agent.weights().unwrap())[6..], [3. * 2. * 8., 3. * 2. * 16.]);
@@ -241,7 +241,7 @@ fn a3c_carries_buffers_from_the_actor_to_the_server() {
         let gradient = source.gradient(&batch, 0, None).unwrap();
         assert_eq!(source.gradient(&batch, 0, None).unwrap(), gradient, "the actor's own buffers moved");
         server.apply(&gradient, Position::default()).unwrap();
-        a2c.update(&batch, 0, Position::default(), &mut Alone).unwrap();
+        a2c.update(&batch, 0, Position::default(), &mut SingleRank).unwrap();
         assert_eq!(server.checksum().unwrap(), a2c.checksum().unwrap());
     }
     assert_eq!(buffers(&server.weights().unwrap())[6..], [3., 84.]);
@@ -255,8 +255,9 @@ fn dropout_is_off_for_acting_and_seeded_anew_for_each_update() {
     let weights = agent(&settings, &vector()).weights().unwrap();
     let [first, second] = [(); 2].map(|()| decide(&settings, &vector(), &weights, &batch.observations[..12]));
     assert_eq!(first, second);
-    let [first, again, later] = [0, 0, 1]
-        .map(|update| agent(&settings, &vector()).update(&batch, 0, position(&settings, update), &mut Alone).unwrap());
+    let [first, again, later] = [0, 0, 1].map(|update| {
+        agent(&settings, &vector()).update(&batch, 0, position(&settings, update), &mut SingleRank).unwrap()
+    });
     assert!(first == again && first != later);
 }
 

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use rljob_agent::{Agent, Engine};
+use rljob_config::Settings;
 use rljob_core::{
     env::Ending,
     seed::Key,
     space::{Dtype, Space},
     unrolls::{Shape, Unrolls, count_truncations},
 };
-use rljob_crds::Settings;
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tch::{Device, Kind, Tensor};
@@ -87,7 +87,7 @@ fn check(index: usize, case: Case, loops: bool) {
         Shape { length, observation_bytes, action_width: 6, state_size: agent.shape(&settings.training).state_size };
     for (update, recorded) in case.updates.iter().enumerate() {
         let unrolls = recorded.unrolls(shape, &spaces.observation, update);
-        let outcome = agent.update(&unrolls, 0, position(&settings, update), &mut Alone).unwrap();
+        let outcome = agent.update(&unrolls, 0, position(&settings, update), &mut SingleRank).unwrap();
         assert_eq!(outcome.metrics.len(), recorded.metrics.len(), "case {index}: {outcome:?}");
         for (name, &theirs) in &recorded.metrics {
             let ours = metric(&outcome, name);

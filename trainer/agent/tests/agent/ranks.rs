@@ -3,11 +3,11 @@
 use std::thread;
 
 use rljob_agent::{Agent, AgentError, Engine, Update};
+use rljob_config::settings::{Algorithm, Encoder, Memory, Settings};
 use rljob_core::{
     space::{Dtype, Spaces},
     unrolls::Unrolls,
 };
-use rljob_crds::settings::{Algorithm, Encoder, Memory, Settings};
 use rljob_torch::{Collective, CollectiveError, loopback};
 use tch::{Device, Kind, Tensor};
 

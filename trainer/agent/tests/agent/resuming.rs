@@ -1,9 +1,9 @@
 //! An agent that is restored goes on exactly as one that never stopped.
 
 use rljob_agent::{Agent, Engine};
+use rljob_config::settings::{Memory, Optimizer, Schedule};
 use rljob_core::space::Dtype;
-use rljob_crds::settings::{Memory, Optimizer, Schedule};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use tch::Device;
 
 use crate::{jobs::*, world::batches};
@@ -22,7 +22,7 @@ fn a_restored_agent_makes_the_same_weights_from_the_same_batches() {
         let batches = batches(&settings, &spaces, 8);
         let train = |agent: &mut Agent, updates: std::ops::Range<usize>| {
             for index in updates {
-                agent.update(&batches[index], 0, position(&settings, index), &mut Alone).unwrap();
+                agent.update(&batches[index], 0, position(&settings, index), &mut SingleRank).unwrap();
             }
             agent.checksum().unwrap()
         };

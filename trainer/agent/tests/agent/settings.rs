@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use rljob_config::settings::{Memory, Optimizer, Settings};
 use rljob_core::space::Dtype;
-use rljob_crds::settings::{Memory, Optimizer, Settings};
-use rljob_torch::Alone;
+use rljob_torch::SingleRank;
 use serde_json::{Value, json};
 
 use crate::{jobs::*, world::batches};
@@ -14,7 +14,7 @@ fn result(settings: &Settings) -> u64 {
     let spaces = mixed(array(Dtype::F32, &[32]));
     let mut agent = agent(settings, &spaces);
     for (update, batch) in batches(settings, &spaces, 3).iter().enumerate() {
-        assert_eq!(agent.update(batch, 0, position(settings, update), &mut Alone).unwrap().skipped, None);
+        assert_eq!(agent.update(batch, 0, position(settings, update), &mut SingleRank).unwrap().skipped, None);
     }
     agent.checksum().unwrap()
 }

@@ -1,6 +1,7 @@
 //! Small environments, and unrolls of them made by the real policies.
 
 use rljob_agent::{Agent, policy};
+use rljob_config::settings::Settings;
 use rljob_core::{
     actions::ActionLayout,
     env::Ending,
@@ -9,7 +10,6 @@ use rljob_core::{
     space::{Dtype, Space, Spaces},
     unrolls::{Shape, Unrolls},
 };
-use rljob_crds::settings::Settings;
 use tch::{Device, Kind, Tensor};
 
 use crate::jobs;

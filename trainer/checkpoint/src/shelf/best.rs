@@ -1,10 +1,10 @@
 //! Which of a run's checkpoints is the best.
 
-use rljob_crds::folder::BEST_FILE;
+use rljob_config::folder::BEST_FILE;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Found, Shelf, folder, records::encode};
+use super::{CheckpointManager, Found, folder, records::encode};
 use crate::{
     Checkpoint, Error,
     format::{self, STATE},
@@ -37,7 +37,7 @@ impl Best {
     }
 }
 
-impl Shelf {
+impl CheckpointManager {
     /// As [`newest`](Self::newest), but the best comes first. With no score to go by, it is the newest.
     pub async fn best(&self) -> Result<Option<Found>, Error> {
         let recorded = self.recorded_best().await?.into_iter().chain(self.by_return().await?);

@@ -17,7 +17,7 @@ const LINEAGES: &str = "lineages";
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
-pub struct Shelf {
+pub struct CheckpointManager {
     pub store: Store,
 }
 
@@ -38,7 +38,7 @@ fn hidden(name: Name) -> String {
     format!("{CHECKPOINTS}/.{name}")
 }
 
-impl Shelf {
+impl CheckpointManager {
     /// `location` is that of a run.
     pub fn open(location: &str) -> Result<Self, Error> {
         Ok(Self { store: Store::open(location)? })

@@ -1,9 +1,9 @@
 //! The small files of a run's folder: its owner, and its changes of settings.
 
-use rljob_crds::folder::{BEST_FILE, CHANGES_FILE, Change, OWNER_FILE, Owner};
+use rljob_config::folder::{BEST_FILE, CHANGES_FILE, Change, OWNER_FILE, Owner};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::Shelf;
+use super::CheckpointManager;
 use crate::{Error, names::Name};
 
 const MAX_RECORD_BYTES: u64 = 16 << 20;
@@ -12,7 +12,7 @@ pub(super) fn encode(record: &impl Serialize) -> bytes::Bytes {
     (serde_json::to_string_pretty(record).expect("a record has no map keys to refuse") + "\n").into()
 }
 
-impl Shelf {
+impl CheckpointManager {
     pub(super) async fn read_record<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, Error> {
         let damaged = |cause| Error::Damaged(format!("{} is damaged ({cause})", self.store.locate(file)));
         let text = self.store.read(file, MAX_RECORD_BYTES).await?;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use rljob_crds::settings::CLAIM_FOLDER;
+use rljob_config::settings::CLAIM_FOLDER;
 use rljob_proto::{
     auth::{Connection, Token},
     root_cause,

@@ -5,7 +5,7 @@ mod objects;
 mod server;
 
 use bytes::Bytes;
-use rljob_crds::settings::CLAIM_FOLDER;
+use rljob_config::settings::CLAIM_FOLDER;
 
 use self::{client::Client, objects::Objects};
 pub use self::{client::Server, server::serve};

@@ -10,10 +10,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use rljob_crds::{
-    pods::{self, CONTAINER, Role, template},
-    settings::Storage,
-};
+use rljob_config::settings::Storage;
+use rljob_crds::pods::{self, CONTAINER, Role, template};
 use serde_json::{Value, json};
 
 use super::{
@@ -198,7 +196,7 @@ mod tests {
         });
         let place = |storage: Value, workers: &[Worker]| {
             let spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {"seconds": 1}, "storage": storage});
-            let storage = rljob_crds::Settings::resolve(&serde_json::from_value(spec).unwrap()).storage;
+            let storage = serde_json::from_value::<rljob_crds::RLJobSpec>(spec).unwrap().resolve().storage;
             placement(&storage, &json!({"nodeSelector": {"disk": "large"}}), workers)
         };
         assert_eq!(place(json!({"claimName": "runs"}), &workers), json!({"nodeName": "node1"}));

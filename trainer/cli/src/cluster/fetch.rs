@@ -9,12 +9,14 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
-use rljob_crds::{
+use rljob_config::{
     Plan,
     folder::{OWNER_FILE, Owner},
+    settings::Difference,
+};
+use rljob_crds::{
     manifest,
     pods::{self, Role},
-    settings::Difference,
     status::Phase,
 };
 use rljob_records::{LOGS, METRICS, log_of};

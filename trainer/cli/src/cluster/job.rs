@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Pod};
+use rljob_config::Settings;
 use rljob_crds::{
-    RLJob, RLJobStatus, Settings,
+    RLJob, RLJobStatus,
     pods::{ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL, Role, STORAGE_ROLE, UID_LABEL},
 };
 use serde_json::Value;
@@ -58,7 +59,7 @@ impl Job {
     /// Those that it was started with.
     pub fn settings(&self) -> Settings {
         let pinned = self.status.pinned.as_ref().and_then(|it| serde_json::from_value(it.settings.clone()).ok());
-        pinned.unwrap_or_else(|| Settings::resolve(&self.typed.spec))
+        pinned.unwrap_or_else(|| self.typed.spec.resolve())
     }
 
     /// Whether its status tells of the spec as it is now.

@@ -6,13 +6,10 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
+use rljob_config::{Plan, outcome::Progress, settings::Location, worker::Limits};
 use rljob_crds::{
-    Plan,
-    outcome::Progress,
     pods::Role,
-    settings::Location,
     status::{Phase, STORAGE_READY},
-    worker::Limits,
 };
 
 use super::{

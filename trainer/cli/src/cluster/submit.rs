@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use rljob_crds::{outcome::Outcome, status::Phase};
+use rljob_config::outcome::Outcome;
+use rljob_crds::status::Phase;
 use serde_json::json;
 
 use super::{

@@ -2,7 +2,7 @@
 
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use rljob_crds::outcome::Progress;
+use rljob_config::outcome::Progress;
 use rljob_records::Line;
 
 use super::{
@@ -14,18 +14,18 @@ use crate::{
     text::{decimal, duration, inert},
 };
 
-type Reading = fn(&Line) -> Option<f64>;
+type PollResult = fn(&Line) -> Option<f64>;
 type Shares = Option<[(&'static str, f64); 4]>;
 
-const STEPS: (&str, Reading) = ("environment steps", |line| Some(line.progress.env_steps as f64));
-const SECONDS: (&str, Reading) = ("seconds", |line| Some(line.progress.seconds));
-const RETURN: Reading = |line| line.progress.mean_return;
-const GREEDY: Reading = |line| Some(line.progress.evaluation.as_ref()?.mean_return);
+const STEPS: (&str, PollResult) = ("environment steps", |line| Some(line.progress.env_steps as f64));
+const SECONDS: (&str, PollResult) = ("seconds", |line| Some(line.progress.seconds));
+const RETURN: PollResult = |line| line.progress.mean_return;
+const GREEDY: PollResult = |line| Some(line.progress.evaluation.as_ref()?.mean_return);
 
 pub fn render(runs: &[Run]) -> Markup {
     let has_greedy = runs.iter().flat_map(|run| &run.lines).any(|line| GREEDY(line).is_some());
     let returns = if has_greedy { "Mean return (dashed: the greedy policy)" } else { "Mean return" };
-    let restarts: [Reading; 2] =
+    let restarts: [PollResult; 2] =
         [|line| Some(line.progress.learner_restarts as f64), |line| Some(line.progress.environment_restarts as f64)];
     html! {
         (DOCTYPE)
@@ -55,7 +55,13 @@ pub fn render(runs: &[Run]) -> Markup {
 }
 
 /// The second of `readings` is dashed.
-fn chart(runs: &[Run], title: &str, (across, x): (&str, Reading), values: Values, readings: &[Reading]) -> Markup {
+fn chart(
+    runs: &[Run],
+    title: &str,
+    (across, x): (&str, PollResult),
+    values: Values,
+    readings: &[PollResult],
+) -> Markup {
     let mut curves = Vec::new();
     for (index, run) in runs.iter().enumerate() {
         for (which, y) in readings.iter().enumerate() {

@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rljob_crds::{folder::Change, manifest};
+use rljob_config::folder::Change;
+use rljob_crds::manifest;
 use rljob_records::{Line, METRICS};
 use serde_json::Value;
 
@@ -48,7 +49,7 @@ impl Run {
             layout::read(folder, layout::MANIFEST).and_then(|text| manifest::load(text.as_bytes(), &[]).ok()?.pop());
         // A report is made to be passed on.
         let mut shown = written.map_or(settings.clone(), |entry| entry.object);
-        manifest::hide_secrets("", &mut shown);
+        rljob_config::redact::hide_secrets("", &mut shown);
         Ok(Self {
             name: folder.display().to_string(),
             unreadable: history.unreadable,

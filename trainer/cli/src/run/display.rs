@@ -7,12 +7,12 @@ use std::{
 };
 
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use rljob_crds::{
+use rljob_config::{
     folder::Change,
-    outcome::{Progress, Saving},
-    reading::Reading,
+    outcome::{CheckpointStatus, Progress},
     worker::Limits,
 };
+use rljob_supervision::poll_result::PollResult;
 
 use crate::{
     figures::{figures, named_means},
@@ -32,7 +32,7 @@ pub struct Display {
     /// The environment restarts that have been mentioned.
     restarts: Cell<u64>,
     /// What has been said of the checkpoints.
-    saving: RefCell<Saving>,
+    saving: RefCell<CheckpointStatus>,
     /// Those that have been shown.
     warnings: RefCell<BTreeSet<String>>,
 }
@@ -50,11 +50,11 @@ impl Display {
             printed: RefCell::default(),
             restarts: Cell::new(0),
             warnings: RefCell::default(),
-            saving: RefCell::new(Saving { last_change, ..Saving::default() }),
+            saving: RefCell::new(CheckpointStatus { last_change, ..CheckpointStatus::default() }),
         }
     }
 
-    pub fn show(&self, reading: &Reading) {
+    pub fn show(&self, reading: &PollResult) {
         let (progress, silence) = (reading.progress.as_ref(), reading.silent.first().map(|it| it.message.as_str()));
         let waiting = silence.or(reading.waiting.as_deref()).unwrap_or_default();
         reading.saving.iter().for_each(|saving| self.mention_storage(saving));
@@ -87,9 +87,9 @@ impl Display {
         }
     }
 
-    fn mention_storage(&self, now: &Saving) {
+    fn mention_storage(&self, now: &CheckpointStatus) {
         let last_change = now.last_change.clone().or(self.saving.borrow().last_change.clone());
-        let before = self.saving.replace(Saving { last_change, ..now.clone() });
+        let before = self.saving.replace(CheckpointStatus { last_change, ..now.clone() });
         let changes = [&before, now].map(|saving| saving.last_change.as_ref().map(Change::to_string));
         for (old, new, lead) in [
             (&before.damaged, &now.damaged, "warning: "),

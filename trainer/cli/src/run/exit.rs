@@ -9,7 +9,8 @@ use std::{
     process::ExitStatus,
 };
 
-use rljob_crds::{outcome::Outcome, pods::Role};
+use rljob_config::outcome::Outcome;
+use rljob_crds::pods::Role;
 
 use super::folder::Folder;
 use crate::trainer;

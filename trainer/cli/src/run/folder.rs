@@ -9,12 +9,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rljob_crds::{
+use rljob_config::{
     Settings,
     folder::{CHANGES_FILE, Change, OWNER_FILE, Owner},
-    pods::Role,
     settings::Difference,
 };
+use rljob_crds::pods::Role;
 use rljob_proto::auth::Token;
 use rljob_records::{LOGS, Line, METRICS, log_of};
 

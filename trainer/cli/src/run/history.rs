@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use rljob_crds::{pods::Role, policy::back_off};
+use rljob_crds::pods::Role;
+use rljob_supervision::retry;
 use tokio::time::Instant;
 
 pub const FIRST_DELAY: Duration = Duration::from_millis(50);
@@ -22,10 +23,10 @@ impl History {
     /// Gives the wait before the next attempt.
     pub fn fail(&mut self, role: Role, now: Instant, updates: u64) -> Duration {
         let has_lasted = || self.last_start.is_some_and(|start| now - start >= HEALTHY);
-        let forgiven = back_off::is_forgiven(role, updates > self.furthest, has_lasted);
+        let forgiven = retry::is_forgiven(role, updates > self.furthest, has_lasted);
         self.failures_in_a_row = if forgiven { 1 } else { self.failures_in_a_row + 1 };
         self.furthest = self.furthest.max(updates);
-        back_off::wait(self.failures_in_a_row, FIRST_DELAY, LONGEST_DELAY)
+        retry::wait(self.failures_in_a_row, FIRST_DELAY, LONGEST_DELAY)
     }
 }
 

@@ -14,14 +14,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use rljob_crds::{
+use rljob_config::{
     Plan,
-    local::LocalGpus,
+    local_gpus::LocalGpus,
     outcome::Outcome,
     plan::Launch,
-    pods::Role,
     worker::{self, ADDRESS_VAR, Addresses, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
 };
+use rljob_crds::pods::Role;
 use rljob_proto::auth::Token;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::process::Command;

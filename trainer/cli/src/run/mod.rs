@@ -19,13 +19,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rljob_crds::{
-    Plan, RLJobSpec, Settings, manifest,
+use rljob_config::{
+    Plan,
     outcome::{Outcome, Progress},
-    policy::autoscale::Demand,
-    reading::Reading,
 };
-use rljob_proto::poll::Poller;
+use rljob_crds::{RLJobSpec, manifest};
+use rljob_supervision::poller::Poller;
+use rljob_supervision::{autoscale::ScalingLimit, poll_result::PollResult};
 
 use self::{display::Display, folder::Folder, launcher::Launcher, monitor::Monitor, supervisor::Supervisor};
 use crate::{
@@ -54,7 +54,7 @@ pub fn run(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) -> R
 async fn train(Manifest { job, object }: &Manifest, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
     let started = Instant::now();
     let mut signals = Signals::listen().context("cannot listen for signals")?;
-    let plan = Plan::new(&Settings::resolve(&job.spec));
+    let plan = Plan::new(&job.spec.resolve());
     let limits = job.spec.limits(0);
     let launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.most())?;
     let saves_elsewhere = plan.settings.storage.uri.is_some();
@@ -97,9 +97,9 @@ async fn train(Manifest { job, object }: &Manifest, folders: &[PathBuf], output:
 
     let display = Display::new(limits, folder.changes().pop());
     let mut monitor = Monitor::new(Poller::new(launcher.token()?), &folder, &display);
-    let mut supervisor = Supervisor::new(&job.spec, Demand::of(&plan.settings), launcher, &folder, &display);
+    let mut supervisor = Supervisor::new(&job.spec, ScalingLimit::of(&plan.settings), launcher, &folder, &display);
     let (poll, readings, mut signal) = (supervisor.poll(), monitor.readings(), None);
-    let has_trained = |reading: &Reading| reading.progress.as_ref().is_some_and(|it| it.updates != folder.updates);
+    let has_trained = |reading: &PollResult| reading.progress.as_ref().is_some_and(|it| it.updates != folder.updates);
     let take_over_in_time = async {
         if !is_ours.get() && readings.clone().wait_for(has_trained).await.is_ok() {
             take_over(None).unwrap_or_else(|error| display.note(&format!("{error:#}")));

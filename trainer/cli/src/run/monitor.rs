@@ -8,12 +8,10 @@ use std::{
     time::Duration,
 };
 
-use rljob_crds::{
-    outcome::{Outcome, Progress},
-    reading::Reading,
-};
-use rljob_proto::poll::{Poll, Poller};
+use rljob_config::outcome::{Outcome, Progress};
 use rljob_records::{Line, tensorboard};
+use rljob_supervision::poll_result::PollResult;
+use rljob_supervision::poller::{Poll, Poller};
 use tokio::{
     sync::watch,
     time::{MissedTickBehavior, interval},
@@ -32,7 +30,7 @@ pub struct Monitor<'a> {
     is_failing: bool,
     folder: &'a Path,
     display: &'a Display,
-    last: watch::Sender<Reading>,
+    last: watch::Sender<PollResult>,
     /// Of the latest line. When the job ends, its actors leave before the last one is written.
     actors: u32,
 }
@@ -52,7 +50,7 @@ impl<'a> Monitor<'a> {
     }
 
     /// The latest also stands in for the last word of a learner that left none.
-    pub fn readings(&self) -> watch::Receiver<Reading> {
+    pub fn readings(&self) -> watch::Receiver<PollResult> {
         self.last.subscribe()
     }
 

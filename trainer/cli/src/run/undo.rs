@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rljob_crds::folder::OWNER_FILE;
+use rljob_config::folder::OWNER_FILE;
 use rljob_records::LOGS;
 
 pub struct Undo {

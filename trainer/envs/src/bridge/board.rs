@@ -8,7 +8,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use rljob_core::{
     actions::ActionLayout,
     env::{Ending, Transitions},
-    episodes::{Episode, Tally},
+    episodes::{Episode, RunningMean},
 };
 
 use super::{
@@ -107,7 +107,7 @@ impl Board {
     /// Takes the episodes that a worker has reported with a step.
     pub fn set_episodes(&mut self, ended: Vec<Ended>) {
         let episode = |(row, total, length, ends_game, info): Ended| {
-            let info = info.into_iter().map(|(sum, count)| Tally { sum, count }).collect();
+            let info = info.into_iter().map(|(sum, count)| RunningMean { sum, count }).collect();
             Episode { row, step: 0, agent: (row % self.agents) as u32, total, length, info, game_goes_on: !ends_game }
         };
         self.episodes = ended.into_iter().map(episode).collect();
@@ -152,7 +152,11 @@ impl Board {
     }
 
     /// Those of the last step, in the order of the info keys.
-    pub fn tallies(&self) -> impl Iterator<Item = Tally> {
-        self.numbers[..2 * self.info_keys].as_chunks().0.iter().map(|&[sum, count]| Tally { sum, count: count as u64 })
+    pub fn tallies(&self) -> impl Iterator<Item = RunningMean> {
+        self.numbers[..2 * self.info_keys]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&[sum, count]| RunningMean { sum, count: count as u64 })
     }
 }

@@ -13,7 +13,7 @@ use std::{
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::{Recipe, protocol};
+use super::{EnvConfig, protocol};
 
 /// Workers are the parallelism, and libraries would each size a thread pool to the whole host.
 const THREAD_LIMITS: [&str; 5] =
@@ -30,7 +30,7 @@ pub struct Launched {
     pub output: PipeReader,
 }
 
-pub fn launch(recipe: &Recipe, seeds: &[u32]) -> io::Result<Launched> {
+pub fn launch(recipe: &EnvConfig, seeds: &[u32]) -> io::Result<Launched> {
     match &recipe.python {
         Some(python) => launch_with(python, recipe, seeds),
         None => launch_with("python3", recipe, seeds).or_else(|error| match error.kind() {
@@ -40,7 +40,7 @@ pub fn launch(recipe: &Recipe, seeds: &[u32]) -> io::Result<Launched> {
     }
 }
 
-fn launch_with(python: &str, recipe: &Recipe, seeds: &[u32]) -> io::Result<Launched> {
+fn launch_with(python: &str, recipe: &EnvConfig, seeds: &[u32]) -> io::Result<Launched> {
     let (signals, their_signals) = UnixStream::pair()?;
     let (their_lifeline, lifeline) = io::pipe()?;
     let (output, their_output) = io::pipe()?;

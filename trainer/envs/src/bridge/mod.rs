@@ -32,7 +32,7 @@ pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How to make an environment. Exactly one of `id` and `factory` is set.
 #[derive(Clone, Debug)]
-pub struct Recipe {
+pub struct EnvConfig {
     /// The interpreter. `None` means `python3`, or else `python`, on `PATH`.
     pub python: Option<String>,
     pub provider: Provider,
@@ -89,7 +89,7 @@ pub struct Pixels {
     pub height: u32,
 }
 
-impl Recipe {
+impl EnvConfig {
     fn name(&self) -> &str {
         self.id.as_deref().or(self.factory.as_deref()).unwrap_or("the environment")
     }
@@ -107,7 +107,7 @@ impl Recipe {
 /// One environment for each key, spread over at most `workers` processes that step in parallel.
 ///
 /// If a worker had to be restarted on the way, the first step says so with [`EnvError::Restarted`].
-pub fn start(recipe: &Recipe, keys: &[Key], workers: usize) -> Result<Box<dyn Env>, EnvError> {
+pub fn start(recipe: &EnvConfig, keys: &[Key], workers: usize) -> Result<Box<dyn Env>, EnvError> {
     if recipe.id.is_some() == recipe.factory.is_some() {
         return Err(EnvError::Unusable("set exactly one of environment.id and environment.factory".into()));
     }

@@ -7,13 +7,13 @@ use std::{collections::BTreeMap, mem, ops::Range};
 use rljob_core::{
     actions::ActionLayout,
     env::{Env, EnvError, Transitions},
-    episodes::{Episode, Tally},
+    episodes::{Episode, RunningMean},
     seed::Key,
     space::Spaces,
 };
 
 use super::{
-    Recipe,
+    EnvConfig,
     board::Board,
     process::Patience,
     protocol::Signature,
@@ -21,7 +21,7 @@ use super::{
 };
 
 pub struct Pool {
-    recipe: Recipe,
+    recipe: EnvConfig,
     signature: Signature,
     environments: usize,
     action_width: usize,
@@ -29,14 +29,14 @@ pub struct Pool {
     /// One for each worker.
     boards: Vec<Board>,
     /// One for each info key.
-    tallies: Vec<Tally>,
+    tallies: Vec<RunningMean>,
     failure: Option<EnvError>,
     /// Once a step has succeeded in this job, no fault is taken as certain to recur.
     has_worked: bool,
 }
 
 impl Pool {
-    pub fn start(recipe: &Recipe, keys: &[Key], count: usize) -> Result<Self, EnvError> {
+    pub fn start(recipe: &EnvConfig, keys: &[Key], count: usize) -> Result<Self, EnvError> {
         let spawn = |index| Worker::spawn(recipe, keys[index..].iter().step_by(count).copied().collect());
         let mut workers = (0..count).map(spawn).collect::<Result<Vec<_>, _>>()?;
         let settled = workers.iter_mut().map(|worker| worker.settle(recipe, None));
@@ -54,7 +54,7 @@ impl Pool {
             signature,
             workers,
             boards,
-            tallies: vec![Tally::default(); recipe.info_keys.len()],
+            tallies: vec![RunningMean::default(); recipe.info_keys.len()],
             failure: None,
             has_worked: recipe.env_steps > 0,
         })
@@ -100,7 +100,7 @@ impl Pool {
                 Setback::Unusable(cause) if !self.has_worked => {
                     return Err(EnvError::Unusable(self.recipe.line(cause)));
                 }
-                Setback::Fault(cause) | Setback::Unusable(cause) => {
+                Setback::BoxError(cause) | Setback::Unusable(cause) => {
                     self.workers[*index].replace(&self.recipe, cause)?
                 }
             }
@@ -194,7 +194,7 @@ impl Env for Pool {
         self.workers.iter_mut().flat_map(|worker| mem::take(&mut worker.warnings)).collect()
     }
 
-    fn take_metrics(&mut self) -> Vec<(String, Tally)> {
+    fn take_metrics(&mut self) -> Vec<(String, RunningMean)> {
         let named = self.recipe.info_keys.iter().zip(&mut self.tallies).filter(|(_, tally)| tally.count > 0);
         named.map(|(key, tally)| (key.clone(), mem::take(tally))).collect()
     }

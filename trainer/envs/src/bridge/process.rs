@@ -15,7 +15,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::{
-    Recipe,
+    EnvConfig,
     launch::{Launched, launch},
     output,
     protocol::{Reply, Stepped},
@@ -71,7 +71,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn spawn(recipe: &Recipe, seeds: &[u32]) -> io::Result<Self> {
+    pub fn spawn(recipe: &EnvConfig, seeds: &[u32]) -> io::Result<Self> {
         let Launched { python, child, signals, memory, lifeline, output } = launch(recipe, seeds)?;
         signals.set_read_timeout(Some(TICK))?;
         let output = output::forward(output, recipe.name().into())?;

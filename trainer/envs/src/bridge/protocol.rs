@@ -6,7 +6,7 @@ use rljob_core::space::{Dtype, Space, Spaces};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Recipe;
+use super::EnvConfig;
 
 macro_rules! source {
     ($name:literal) => {
@@ -28,15 +28,15 @@ const MODULES: &[(&str, &str)] = modules!(
 );
 
 /// `descriptors` are those of the socket, the shared memory and the lifeline.
-pub fn request(recipe: &Recipe, seeds: &[u32], descriptors: [RawFd; 3]) -> String {
+pub fn request(recipe: &EnvConfig, seeds: &[u32], descriptors: [RawFd; 3]) -> String {
     let sources: BTreeMap<_, _> = MODULES.iter().copied().collect();
     let (env_steps, recipe) = (recipe.env_steps, recipe.to_json());
     json!({"sources": sources, "descriptors": descriptors, "seeds": seeds, "env_steps": env_steps, "recipe": recipe})
         .to_string()
 }
 
-impl Recipe {
-    /// The fields of `Recipe` in `rljob/worker/recipe.py`.
+impl EnvConfig {
+    /// The fields of `EnvConfig` in `rljob/worker/recipe.py`.
     pub fn to_json(&self) -> Value {
         let absolute = self.paths.iter().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
         json!({
@@ -67,7 +67,7 @@ pub enum Reply {
     Ready(Box<Ready>),
     /// Sent as an empty message if there is nothing to report.
     Stepped(Stepped),
-    Fault(String),
+    BoxError(String),
     Unusable(String),
 }
 

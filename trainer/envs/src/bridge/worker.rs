@@ -10,7 +10,7 @@ use std::{
 use rljob_core::{env::EnvError, seed::Key};
 
 use super::{
-    CLOSE_TIMEOUT, Recipe,
+    CLOSE_TIMEOUT, EnvConfig,
     board::Board,
     process::{Patience, Process, Silence},
     protocol::{Reply, Signature},
@@ -32,7 +32,7 @@ impl Restarts {
 
 pub enum Setback {
     /// Another try may go better.
-    Fault(String),
+    BoxError(String),
     Unusable(String),
 }
 
@@ -48,7 +48,7 @@ pub struct Worker {
     pub warnings: BTreeMap<String, String>,
 }
 
-fn spawn(recipe: &Recipe, keys: &[Key], attempt: u64) -> io::Result<Process> {
+fn spawn(recipe: &EnvConfig, keys: &[Key], attempt: u64) -> io::Result<Process> {
     // Thirty-one bits, which every provider accepts.
     let seeds: Vec<_> = keys.iter().map(|key| (key.child(attempt).0 >> 33) as u32).collect();
     Process::spawn(recipe, &seeds)
@@ -56,7 +56,7 @@ fn spawn(recipe: &Recipe, keys: &[Key], attempt: u64) -> io::Result<Process> {
 
 impl Worker {
     /// Returns at once, so that workers start side by side. [`settle`](Self::settle) comes next.
-    pub fn spawn(recipe: &Recipe, keys: Vec<Key>) -> Result<Self, EnvError> {
+    pub fn spawn(recipe: &EnvConfig, keys: Vec<Key>) -> Result<Self, EnvError> {
         let process = spawn(recipe, &keys, 0).map_err(|error| {
             let python = recipe.python.as_deref().unwrap_or("python3 or python from PATH");
             let cause = format!("cannot run {python}: {error}");
@@ -76,7 +76,7 @@ impl Worker {
     }
 
     /// Waits for first observations, restarting as often as is allowed. `known` is given if this worker has run before.
-    pub fn settle(&mut self, recipe: &Recipe, known: Option<&Signature>) -> Result<(Signature, Board), EnvError> {
+    pub fn settle(&mut self, recipe: &EnvConfig, known: Option<&Signature>) -> Result<(Signature, Board), EnvError> {
         loop {
             match (self.first_observations(recipe), known) {
                 (Ok((found, _)), Some(known)) if found != *known => {
@@ -84,40 +84,40 @@ impl Worker {
                 }
                 (Ok(ready), _) => return Ok(ready),
                 (Err(Setback::Unusable(cause)), None) => return Err(EnvError::Unusable(recipe.line(&cause))),
-                (Err(Setback::Unusable(cause) | Setback::Fault(cause)), _) => self.replace(recipe, &cause)?,
+                (Err(Setback::Unusable(cause) | Setback::BoxError(cause)), _) => self.replace(recipe, &cause)?,
             }
         }
     }
 
-    fn first_observations(&mut self, recipe: &Recipe) -> Result<(Signature, Board), Setback> {
+    fn first_observations(&mut self, recipe: &EnvConfig) -> Result<(Signature, Board), Setback> {
         let (mut patience, mut greeted) = (Patience::new(recipe.start_timeout), false);
         let mut ready = loop {
             match self.process.receive(&mut patience) {
                 Ok(Reply::Hello) => greeted = true,
                 Ok(Reply::Ready(ready)) => break ready,
                 Ok(Reply::Unusable(cause)) => return Err(Setback::Unusable(cause)),
-                Ok(Reply::Fault(cause)) => return Err(Setback::Fault(format!("{cause} while starting"))),
-                Ok(Reply::Stepped(_)) => return Err(Setback::Fault("answered out of turn".into())),
+                Ok(Reply::BoxError(cause)) => return Err(Setback::BoxError(format!("{cause} while starting"))),
+                Ok(Reply::Stepped(_)) => return Err(Setback::BoxError("answered out of turn".into())),
                 Err(Silence::Exited(status)) if !greeted && status.code().is_some() => {
                     let python = &self.process.python;
                     let cause = format!("{python} does not run as Python 3.10 or later ({status})");
                     return Err(Setback::Unusable(format!("{cause}; set environment.python to one that does")));
                 }
                 Err(silence) => {
-                    return Err(Setback::Fault(format!("{} while starting", silence.cause("startTimeoutSeconds"))));
+                    return Err(Setback::BoxError(format!("{} while starting", silence.cause("startTimeoutSeconds"))));
                 }
             }
         };
         self.warnings.append(&mut ready.warnings);
         let signature = ready.signature().map_err(Setback::Unusable)?;
         let mut board = Board::new(&signature, self.keys.len(), recipe.info_keys.len());
-        board.read_observations(&self.process.memory, &(0..self.keys.len())).map_err(Setback::Fault)?;
+        board.read_observations(&self.process.memory, &(0..self.keys.len())).map_err(Setback::BoxError)?;
         Ok((signature, board))
     }
 
     /// An empty range ends all episodes instead.
     pub fn begin_step(&mut self, board: &Board, environments: &Range<usize>, env_steps: u64) -> Result<(), Setback> {
-        board.write_actions(&self.process.memory, environments).map_err(Setback::Fault)?;
+        board.write_actions(&self.process.memory, environments).map_err(Setback::BoxError)?;
         self.process.request_step(environments, env_steps);
         Ok(())
     }
@@ -128,7 +128,11 @@ impl Worker {
         environments: &Range<usize>,
         patience: &mut Patience,
     ) -> Result<(), Setback> {
-        match self.process.receive(patience).map_err(|silence| Setback::Fault(silence.cause("stepTimeoutSeconds")))? {
+        match self
+            .process
+            .receive(patience)
+            .map_err(|silence| Setback::BoxError(silence.cause("stepTimeoutSeconds")))?
+        {
             Reply::Stepped(mut stepped) => {
                 self.warnings.append(&mut stepped.warnings);
                 board.set_episodes(stepped.episodes);
@@ -138,16 +142,16 @@ impl Worker {
                 } else {
                     board.read_step(memory, environments)
                 };
-                read.map_err(Setback::Fault)
+                read.map_err(Setback::BoxError)
             }
-            Reply::Fault(cause) => Err(Setback::Fault(cause)),
+            Reply::BoxError(cause) => Err(Setback::BoxError(cause)),
             Reply::Unusable(cause) => Err(Setback::Unusable(cause)),
-            Reply::Hello | Reply::Ready(_) => Err(Setback::Fault("answered out of turn".into())),
+            Reply::Hello | Reply::Ready(_) => Err(Setback::BoxError("answered out of turn".into())),
         }
     }
 
     /// Ends the process and, within the limit, spawns another. [`settle`](Self::settle) comes next.
-    pub fn replace(&mut self, recipe: &Recipe, cause: &str) -> Result<(), EnvError> {
+    pub fn replace(&mut self, recipe: &EnvConfig, cause: &str) -> Result<(), EnvError> {
         // The old one goes first: it may hold a port, a licence or most of the memory.
         self.process.dismiss(CLOSE_TIMEOUT);
         self.process.end();

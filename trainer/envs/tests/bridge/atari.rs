@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{packages::form, *};
 
 /// Holds fire until a return is reported. Gives it, the rewards and how many episodes training saw.
-fn one_game(recipe: &Recipe) -> (f64, Vec<f32>, usize) {
+fn one_game(recipe: &EnvConfig) -> (f64, Vec<f32>, usize) {
     let (env, mut rewards, mut episodes) = (&mut *start(recipe, 1, 1), Vec::new(), 0);
     assert_eq!(form(env), (Dtype::U8, vec![4, 84, 84]));
     loop {
@@ -24,14 +24,14 @@ fn one_game(recipe: &Recipe) -> (f64, Vec<f32>, usize) {
 fn atari_returns_are_whole_game_and_unclipped_whatever_training_sees() {
     let gymnasium = recipe("ALE/SpaceInvaders-v5", json!({}));
     let clip = wrapper("ClipReward", json!({"min_reward": -1, "max_reward": 1}));
-    let wrapped = Recipe { wrappers: vec![wrapper("games:EndsAtALostLife", json!({})), clip], ..gymnasium.clone() };
-    let pool = |kwargs| Recipe { provider: Provider::EnvPool, ..recipe("SpaceInvaders-v5", kwargs) };
+    let wrapped = EnvConfig { wrappers: vec![wrapper("games:EndsAtALostLife", json!({})), clip], ..gymnasium.clone() };
+    let pool = |kwargs| EnvConfig { provider: Provider::EnvPool, ..recipe("SpaceInvaders-v5", kwargs) };
     let by_hand = vec![
         wrapper("AtariPreprocessing", json!({"terminal_on_life_loss": true})),
         wrapper("FrameStackObservation", json!({"stack_size": 4})),
         wrapped.wrappers[1].clone(),
     ];
-    let by_hand = Recipe { wrappers: by_hand, ..recipe("SpaceInvadersNoFrameskip-v4", json!({})) };
+    let by_hand = EnvConfig { wrappers: by_hand, ..recipe("SpaceInvadersNoFrameskip-v4", json!({})) };
     for plain in [gymnasium, pool(json!({}))] {
         let (total, rewards, episodes) = one_game(&plain);
         assert_eq!((total, episodes), (f64::from(rewards.iter().sum::<f32>()), 1));
@@ -65,7 +65,7 @@ fn the_atari_preprocessing_can_be_turned_off() {
     for (provider, id, shape) in
         [(Provider::Gymnasium, "ALE/Pong-v5", [210, 160, 3]), (Provider::EnvPool, "Pong-v5", [3, 210, 160])]
     {
-        let raw = Recipe { provider, atari_preprocessing: false, ..recipe(id, json!({})) };
+        let raw = EnvConfig { provider, atari_preprocessing: false, ..recipe(id, json!({})) };
         assert_eq!(form(&*start(&raw, 1, 1)), (Dtype::U8, shape.into()));
     }
 }
@@ -78,11 +78,11 @@ fn a_step_has_the_frames_that_the_user_skips_and_no_more() {
         (factory(json!({"name": "PongNoFrameskip-v4", "skip": 4})), 4),
         (factory(json!({"name": "PongNoFrameskip-v4", "skip": 1})), 4),
         (factory(json!({"name": "ALE/Pong-v5", "skip": 1, "frameskip": 8})), 8),
-        (Recipe { wrappers: skip(), ..recipe("PongNoFrameskip-v4", json!({})) }, 3),
-        (Recipe { wrappers: skip(), first_release: true, ..recipe("PongNoFrameskip-v4", json!({})) }, 12),
+        (EnvConfig { wrappers: skip(), ..recipe("PongNoFrameskip-v4", json!({})) }, 3),
+        (EnvConfig { wrappers: skip(), first_release: true, ..recipe("PongNoFrameskip-v4", json!({})) }, 12),
         (recipe("games:vector", json!({"frameskip": 5})), 5),
     ] {
-        let env = &mut *start(&Recipe { info_keys: vec!["episode_frame_number".into()], ..game.clone() }, 1, 1);
+        let env = &mut *start(&EnvConfig { info_keys: vec!["episode_frame_number".into()], ..game.clone() }, 1, 1);
         let [first, second] = [0, 1].map(|_| {
             step(env, &[0.]);
             env.take_metrics()[0].1.sum
@@ -95,7 +95,7 @@ fn a_step_has_the_frames_that_the_user_skips_and_no_more() {
 #[test]
 fn preprocessing_that_is_asked_for_and_does_not_apply_is_a_warning() {
     for (id, count) in [("CartPole-v1", 1), ("ALE/Pong-v5", 0)] {
-        let warnings = start(&Recipe { expects_atari: true, ..recipe(id, json!({})) }, 1, 1).take_warnings();
+        let warnings = start(&EnvConfig { expects_atari: true, ..recipe(id, json!({})) }, 1, 1).take_warnings();
         assert_eq!(warnings.keys().filter(|subject| *subject == "environment.atariPreprocessing").count(), count);
     }
 }

@@ -21,7 +21,7 @@ fn a_fault_of_any_kind_passes_nothing_on_and_brings_a_new_worker_with_new_seeds(
     for (fault, cause) in cases {
         let folder = tempfile::tempdir().unwrap();
         let faulty = recipe("specimens:Faulty", json!({"fault": fault, "once": folder.path().join("once")}));
-        let env = &mut *start(&Recipe { max_restarts: 1, step_timeout: Duration::from_secs(5), ..faulty }, 2, 1);
+        let env = &mut *start(&EnvConfig { max_restarts: 1, step_timeout: Duration::from_secs(5), ..faulty }, 2, 1);
         step(env, &[1., 1.]);
         let (before, mut transitions) = (observe(env), Transitions::default());
         let error = env.step(0..2, &[1., 1.], &mut transitions).unwrap_err();
@@ -38,7 +38,7 @@ fn a_fault_of_any_kind_passes_nothing_on_and_brings_a_new_worker_with_new_seeds(
 
 #[test]
 fn one_fault_beyond_the_limit_is_final() {
-    let faulty = Recipe { max_restarts: 2, ..recipe("specimens:Faulty", json!({"fault": "raise"})) };
+    let faulty = EnvConfig { max_restarts: 2, ..recipe("specimens:Faulty", json!({"fault": "raise"})) };
     let env = &mut *start(&faulty, 1, 1);
     let errors: Vec<_> = (0..7).filter_map(|_| try_step(env, &[0.]).err()).collect();
     let [EnvError::Restarted(_), EnvError::Restarted(_), EnvError::Failed(last), EnvError::Failed(_)] = &errors[..]
@@ -57,8 +57,8 @@ fn printing_disturbs_nothing() {
 #[test]
 fn what_no_retry_can_help_is_refused_with_the_fix() {
     let plain = |name| recipe(name, json!({}));
-    let with = |provider, name| Recipe { provider, ..plain(name) };
-    let python = |python: &str| Recipe { python: Some(python.into()), ..plain("CartPole-v1") };
+    let with = |provider, name| EnvConfig { provider, ..plain(name) };
+    let python = |python: &str| EnvConfig { python: Some(python.into()), ..plain("CartPole-v1") };
     let cases = [
         (plain("CartPol-v1"), "Did you mean: `CartPole`"),
         (plain("mazes:Maze-v0"), "the module mazes is missing; install its package for"),
@@ -66,7 +66,7 @@ fn what_no_retry_can_help_is_refused_with_the_fix() {
         (plain("specimens:Absent"), "the module specimens has no 'Absent'"),
         (plain("specimens:Wordy"), "the space Text is not supported"),
         (recipe("specimens:Counter", json!({"lenght": 3})), "'lenght'"),
-        (Recipe { wrappers: vec![wrapper("Clip", json!({}))], ..plain("CartPole-v1") }, "has no 'Clip'"),
+        (EnvConfig { wrappers: vec![wrapper("Clip", json!({}))], ..plain("CartPole-v1") }, "has no 'Clip'"),
         (with(Provider::EnvPool, "Pong-v6"), "did you mean Pong-v5?"),
         (with(Provider::PettingZoo, "mpe2.simple_spread_v9"), "did you mean mpe2.simple_spread_v4?"),
         (with(Provider::PettingZoo, "classic/rsp-v2"), "rsp"),
@@ -74,7 +74,7 @@ fn what_no_retry_can_help_is_refused_with_the_fix() {
         (python("false"), "does not run as Python 3.10 or later"),
     ];
     for (recipe, fix) in cases {
-        assert_unusable(try_start(&Recipe { max_restarts: 5, ..recipe }, 1, 1).err(), fix);
+        assert_unusable(try_start(&EnvConfig { max_restarts: 5, ..recipe }, 1, 1).err(), fix);
     }
 }
 
@@ -88,17 +88,17 @@ fn a_step_that_can_never_work_is_not_tried_again() {
         ("typo", 1, vec![], "AttributeError: 'Faulty' object has no attribute 'stpes'"),
     ] {
         let faulty = recipe("specimens:Faulty", json!({"fault": fault, "at": at}));
-        let env = &mut *start(&Recipe { max_restarts: 5, wrappers, ..faulty }, 1, 1);
+        let env = &mut *start(&EnvConfig { max_restarts: 5, wrappers, ..faulty }, 1, 1);
         assert_unusable(try_step(env, &[0.]).err(), fix);
     }
     let in_a_job_that_has_trained = recipe("specimens:Faulty", json!({"fault": "typo", "at": 1}));
-    let env = &mut *start(&Recipe { max_restarts: 5, env_steps: 9, ..in_a_job_that_has_trained }, 1, 1);
+    let env = &mut *start(&EnvConfig { max_restarts: 5, env_steps: 9, ..in_a_job_that_has_trained }, 1, 1);
     assert!(matches!(try_step(env, &[0.]), Err(EnvError::Restarted(_))));
 }
 
 #[test]
 fn a_start_that_hangs_names_its_limit() {
-    let sleeper = Recipe { id: None, factory: Some("signal:pause".into()), ..recipe("", json!({})) };
-    let error = try_start(&Recipe { start_timeout: Duration::from_secs(1), ..sleeper }, 1, 1).err();
+    let sleeper = EnvConfig { id: None, factory: Some("signal:pause".into()), ..recipe("", json!({})) };
+    let error = try_start(&EnvConfig { start_timeout: Duration::from_secs(1), ..sleeper }, 1, 1).err();
     assert!(matches!(&error, Some(EnvError::Failed(line)) if line.contains("startTimeoutSeconds")), "{error:?}");
 }

@@ -25,7 +25,8 @@ fn workers_end_with_their_group() {
 fn every_environment_is_closed_and_its_daemons_end_however_its_worker_does() {
     let notes = tempfile::NamedTempFile::new().unwrap();
     let lines = || fs::read_to_string(notes.path()).unwrap().lines().map(String::from).collect::<Vec<_>>();
-    let mut env = start(&Recipe { max_restarts: 1, ..recipe("specimens:Owner", json!({"notes": notes.path()})) }, 2, 1);
+    let mut env =
+        start(&EnvConfig { max_restarts: 1, ..recipe("specimens:Owner", json!({"notes": notes.path()})) }, 2, 1);
     // SIGINT and SIGQUIT end a child.
     assert_eq!(step(&mut *env, &[2., 3.]).rewards, [2., 3.]);
     assert_eq!(lines().into_iter().map(is_alive).collect::<Vec<_>>(), [true; 2]);

@@ -16,14 +16,14 @@ use rljob_core::{
     env::{Env, EnvError, Transitions},
     seed::Key,
 };
-use rljob_envs::bridge::{self, Provider, Recipe, Wrapper};
+use rljob_envs::bridge::{self, EnvConfig, Provider, Wrapper};
 use serde_json::Value;
 
 /// `name` is a factory if it has a module and no version.
-fn recipe(name: &str, kwargs: Value) -> Recipe {
+fn recipe(name: &str, kwargs: Value) -> EnvConfig {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let factory = name.contains(':') && !name.ends_with("-v0");
-    Recipe {
+    EnvConfig {
         python: Some(here.join("../../.venv/bin/python").display().to_string()),
         provider: Provider::Gymnasium,
         id: (!factory).then(|| name.into()),
@@ -50,12 +50,12 @@ fn wrapper(name: &str, kwargs: Value) -> Wrapper {
     Wrapper { name: name.into(), kwargs: kwargs.as_object().expect("a map").clone() }
 }
 
-fn try_start(recipe: &Recipe, environments: u64, workers: usize) -> Result<Box<dyn Env>, EnvError> {
+fn try_start(recipe: &EnvConfig, environments: u64, workers: usize) -> Result<Box<dyn Env>, EnvError> {
     bridge::start(recipe, &(0..environments).map(Key).collect::<Vec<_>>(), workers)
 }
 
 #[track_caller]
-fn start(recipe: &Recipe, environments: u64, workers: usize) -> Box<dyn Env> {
+fn start(recipe: &EnvConfig, environments: u64, workers: usize) -> Box<dyn Env> {
     try_start(recipe, environments, workers).unwrap()
 }
 

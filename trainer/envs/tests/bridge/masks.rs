@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 
-fn masked(form: &str, source: &str) -> Recipe {
+fn masked(form: &str, source: &str) -> EnvConfig {
     recipe("masked:Masked", json!({"form": form, "source": source}))
 }
 
@@ -12,7 +12,7 @@ fn masked(form: &str, source: &str) -> Recipe {
 fn each_form_becomes_one_value_for_each_choice_and_the_choice_becomes_the_environments_action() {
     let (flat, rows): (&[u8], &[u8]) = (&[0, 1, 1, 0, 1], &[0, 1, 1, 0, 1, 0]);
     let vector = |asynchronous: bool| recipe("masked:vector", json!({"asynchronous": asynchronous}));
-    let cases: [(Recipe, &[u8], &[f32], f32); 17] = [
+    let cases: [(EnvConfig, &[u8], &[f32], f32); 17] = [
         (masked("flat", "method"), flat, &[1., 2.], 12.),
         (masked("flat", "legal_action_mask"), flat, &[1., 2.], 12.),
         (vector(false), flat, &[1., 2.], 12.),
@@ -48,14 +48,14 @@ fn one_that_does_not_fit_is_an_error() {
 #[test]
 fn a_run_of_the_first_release_keeps_the_spaces_that_its_model_has() {
     for (form, source, bytes) in [("flat", "method", 8), ("padded", "action_mask", 8), ("flat", "action_mask", 13)] {
-        assert_eq!(observe(&*start(&Recipe { first_release: true, ..masked(form, source) }, 1, 1)).len(), bytes);
+        assert_eq!(observe(&*start(&EnvConfig { first_release: true, ..masked(form, source) }, 1, 1)).len(), bytes);
     }
 }
 
 #[test]
 fn envpools_masks_reach_the_model() {
     for (id, action) in [("BinPack-v2", "Discrete(800)"), ("Play2048-v1", "Discrete(4)")] {
-        let env = start(&Recipe { provider: Provider::EnvPool, ..recipe(id, json!({})) }, 2, 1);
+        let env = start(&EnvConfig { provider: Provider::EnvPool, ..recipe(id, json!({})) }, 2, 1);
         let leaves = env.spaces().observation.leaves();
         let mask = leaves.iter().find(|leaf| leaf.path == "action_mask").unwrap();
         assert!(

@@ -7,7 +7,7 @@ use super::*;
 
 #[test]
 fn agents_join_and_leave_within_an_episode_and_share_padded_spaces() {
-    let env = &mut *start(&Recipe { provider: Provider::PettingZoo, ..recipe("shifts", json!({})) }, 1, 1);
+    let env = &mut *start(&EnvConfig { provider: Provider::PettingZoo, ..recipe("shifts", json!({})) }, 1, 1);
     let row = |mask: [u8; 3], values: [f32; 2]| [&mask[..], values.map(f32::to_le_bytes).as_flattened()].concat();
     assert_eq!((env.count(), env.agents()), (2, 2));
     for _ in 0..2 {
@@ -31,7 +31,7 @@ fn agents_join_and_leave_within_an_episode_and_share_padded_spaces() {
 #[test]
 fn a_published_task_takes_its_arguments_and_reports_each_agents_return() {
     let spread = recipe("mpe2.simple_spread_v4", json!({"N": 4, "max_cycles": 5}));
-    let env = &mut *start(&Recipe { provider: Provider::PettingZoo, ..spread }, 2, 2);
+    let env = &mut *start(&EnvConfig { provider: Provider::PettingZoo, ..spread }, 2, 2);
     let steps: Vec<_> = (0..5).map(|_| step(env, &[1.; 8])).collect();
     assert_eq!(steps[4].endings, [Truncated; 8]);
     for (member, total) in steps[4].returns().iter().enumerate() {
@@ -43,15 +43,15 @@ fn a_published_task_takes_its_arguments_and_reports_each_agents_return() {
 #[test]
 fn returns_are_counted_beneath_the_wrappers() {
     let wrappers = vec![wrapper("shifts:Unpaid", json!({}))];
-    let env = &mut *start(&Recipe { provider: Provider::PettingZoo, wrappers, ..recipe("shifts", json!({})) }, 1, 1);
+    let env = &mut *start(&EnvConfig { provider: Provider::PettingZoo, wrappers, ..recipe("shifts", json!({})) }, 1, 1);
     let steps: Vec<_> = (0..6).map(|_| step(env, &[1., 2.])).collect();
     assert!(steps.iter().all(|step| step.rewards == [0., 0.]));
     let returns = steps.iter().flat_map(|step| step.returns());
     assert_eq!(returns.collect::<Vec<_>>(), [2., 4., 2., 4.]);
 }
 
-fn zoo(name: &str, kwargs: Value) -> Recipe {
-    Recipe { provider: Provider::PettingZoo, ..recipe(name, kwargs) }
+fn zoo(name: &str, kwargs: Value) -> EnvConfig {
+    EnvConfig { provider: Provider::PettingZoo, ..recipe(name, kwargs) }
 }
 
 #[test]
@@ -64,9 +64,9 @@ fn a_reward_for_an_agent_that_has_left_counts_in_its_return_with_a_warning() {
 #[test]
 fn in_a_turn_based_game_only_the_mover_steps_and_its_move_takes_the_rewards_until_its_next_turn() {
     let convert = vec![wrapper("pettingzoo.utils.conversions:turn_based_aec_to_parallel", json!({}))];
-    let sticks = Recipe { info_keys: vec!["moved".into()], ..zoo("sticks:Sticks", json!({})) };
-    let converted = Recipe { factory: Some("sticks:converted".into()), ..sticks.clone() };
-    for game in [Recipe { wrappers: convert, ..sticks.clone() }, converted, sticks] {
+    let sticks = EnvConfig { info_keys: vec!["moved".into()], ..zoo("sticks:Sticks", json!({})) };
+    let converted = EnvConfig { factory: Some("sticks:converted".into()), ..sticks.clone() };
+    for game in [EnvConfig { wrappers: convert, ..sticks.clone() }, converted, sticks] {
         let env = &mut *start(&game, 1, 1);
         let left = |env: &dyn Env, agent: usize| observe(env)[8 * agent];
         for _ in 0..2 {

@@ -2,7 +2,7 @@
 
 use rljob_core::{
     env::Ending::{Absent, Continues, Terminated, Truncated},
-    episodes::Tally,
+    episodes::RunningMean,
 };
 use serde_json::json;
 
@@ -76,14 +76,14 @@ fn wrappers_apply_innermost_first_and_leave_the_reported_return_alone() {
         wrapper("gymnasium.wrappers:ClipReward", json!({"min_reward": 0, "max_reward": 2})),
         wrapper("TimeLimit", json!({"max_episode_steps": 1})),
     ];
-    let only = step(&mut *start(&Recipe { wrappers, ..recipe("specimens:Counter", json!({})) }, 1, 1), &[1.]);
+    let only = step(&mut *start(&EnvConfig { wrappers, ..recipe("specimens:Counter", json!({})) }, 1, 1), &[1.]);
     assert_eq!((only.rewards.clone(), only.endings.clone(), only.returns()), (vec![2.], vec![Truncated], vec![1.]));
 }
 
 #[test]
 fn a_vector_environments_returns_are_counted_beneath_its_wrappers() {
     let wrappers = vec![wrapper("ClipReward", json!({"min_reward": 0, "max_reward": 1}))];
-    let env = &mut *start(&Recipe { wrappers, ..recipe("specimens:vector", json!({"mode": "SameStep"})) }, 1, 1);
+    let env = &mut *start(&EnvConfig { wrappers, ..recipe("specimens:vector", json!({"mode": "SameStep"})) }, 1, 1);
     let steps: Vec<_> = (0..4).map(|_| step(env, &[2., 3.])).collect();
     assert!(steps.iter().all(|step| step.rewards == [1., 1.]));
     assert_eq!(steps.into_iter().flat_map(|step| step.returns()).collect::<Vec<_>>(), [4., 9., 4.]);
@@ -92,7 +92,7 @@ fn a_vector_environments_returns_are_counted_beneath_its_wrappers() {
 #[test]
 fn an_environment_that_uses_its_own_step_and_torch_is_scored_and_seeded_as_any_other() {
     let planner = recipe("specimens:Planner", json!({}));
-    let shorter = Recipe { wrappers: vec![wrapper("specimens:Shorter", json!({}))], ..planner.clone() };
+    let shorter = EnvConfig { wrappers: vec![wrapper("specimens:Shorter", json!({}))], ..planner.clone() };
     let [three, two] = [(planner, 3), (shorter, 2)].map(|(recipe, length)| {
         let env = &mut *start(&recipe, 2, 1);
         let last = (0..length).map(|_| step(env, &[0., 0.])).last().unwrap();
@@ -105,25 +105,33 @@ fn an_environment_that_uses_its_own_step_and_torch_is_scored_and_seeded_as_any_o
 #[test]
 fn named_numbers_in_the_info_are_tallied_once() {
     let info_keys = ["steps", "deep.paid", "word", "absent"].map(String::from).into();
-    let env = &mut *start(&Recipe { info_keys, ..recipe("specimens:Counter", json!({})) }, 2, 2);
+    let env = &mut *start(&EnvConfig { info_keys, ..recipe("specimens:Counter", json!({})) }, 2, 2);
     step(env, &[1., 2.]);
     step(env, &[3., 4.]);
-    let tally = |key: &str, sum| (key.to_owned(), Tally { sum, count: 4 });
+    let tally = |key: &str, sum| (key.to_owned(), RunningMean { sum, count: 4 });
     assert_eq!(env.take_metrics(), [tally("steps", 6.), tally("deep.paid", 10.)]);
     assert_eq!(env.take_metrics(), []);
 
     let last = step(env, &[0., 0.]).episodes.remove(1);
-    let of_episode = [Tally { sum: 6., count: 3 }, Tally { sum: 6., count: 3 }, Tally::default(), Tally::default()];
+    let of_episode = [
+        RunningMean { sum: 6., count: 3 },
+        RunningMean { sum: 6., count: 3 },
+        RunningMean::default(),
+        RunningMean::default(),
+    ];
     assert_eq!((last.row, last.length, last.info), (1, 3, of_episode.into()));
     assert!(env.take_warnings().into_keys().eq(["environment.infoKeys[absent]", "environment.infoKeys[word]"]));
 }
 
 #[test]
 fn of_a_success_flag_that_comes_with_every_step_only_the_last_counts() {
-    let env =
-        &mut *start(&Recipe { info_keys: vec!["is_success".into()], ..recipe("specimens:Counter", json!({})) }, 1, 1);
+    let env = &mut *start(
+        &EnvConfig { info_keys: vec!["is_success".into()], ..recipe("specimens:Counter", json!({})) },
+        1,
+        1,
+    );
     let last = (0..3).map(|_| step(env, &[0.])).last().unwrap();
-    assert_eq!((&last.episodes[0].info[..], env.take_metrics()), (&[Tally { sum: 1., count: 1 }][..], vec![]));
+    assert_eq!((&last.episodes[0].info[..], env.take_metrics()), (&[RunningMean { sum: 1., count: 1 }][..], vec![]));
 }
 
 #[test]
@@ -169,12 +177,14 @@ fn each_pool_that_a_factory_makes_has_a_seed_of_its_own() {
 
 #[test]
 fn an_environment_is_told_the_jobs_steps_before_its_first_reset_and_whenever_they_change() {
-    let single =
-        Recipe { wrappers: vec![wrapper("specimens:Curriculum", json!({}))], ..recipe("specimens:Counter", json!({})) };
+    let single = EnvConfig {
+        wrappers: vec![wrapper("specimens:Curriculum", json!({}))],
+        ..recipe("specimens:Counter", json!({}))
+    };
     let vectors =
         [false, true].map(|asynchronous| recipe("specimens:curricula", json!({"asynchronous": asynchronous})));
     for curriculum in vectors.into_iter().chain([single]) {
-        let env = &mut *start(&Recipe { env_steps: 500, ..curriculum }, 1, 1);
+        let env = &mut *start(&EnvConfig { env_steps: 500, ..curriculum }, 1, 1);
         assert_eq!((env.follows_progress(), step(env, &[0.]).rewards), (true, vec![500.]));
         env.set_progress(900);
         assert_eq!(step(env, &[0.]).rewards, [900.]);
@@ -183,7 +193,7 @@ fn an_environment_is_told_the_jobs_steps_before_its_first_reset_and_whenever_the
 
 #[test]
 fn truncating_gives_each_episode_so_far_and_begins_the_next() {
-    let pool = Recipe { provider: Provider::EnvPool, ..recipe("CartPole-v1", json!({})) };
+    let pool = EnvConfig { provider: Provider::EnvPool, ..recipe("CartPole-v1", json!({})) };
     for each in [recipe("specimens:Counter", json!({})), recipe("specimens:vector", json!({"mode": "NextStep"})), pool]
     {
         let env = &mut *start(&each, 2, 2);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use rljob_checkpoint::Checkpoint;
-use rljob_crds::{Settings, outcome::Score};
+use rljob_config::{Settings, outcome::Score};
 use serde_json::{Value, json};
 
 /// The time from one copy to the next is at least this many times that of a copy.

@@ -10,18 +10,18 @@ use std::{
 };
 
 use flume::{Receiver, Sender};
-use rljob_checkpoint::{Checkpoint, Counters, Error, Found, Shelf, State, Store};
-use rljob_core::{arrays::Learnt, space::Spaces};
-use rljob_crds::{
+use rljob_checkpoint::{Checkpoint, CheckpointManager, Counters, Error, Found, State, Store};
+use rljob_config::{
     Settings,
     folder::{Change, Owner},
-    outcome::Saving,
+    outcome::CheckpointStatus,
 };
+use rljob_core::{arrays::StateDict, space::Spaces};
 use tokio::runtime::{Builder, Runtime};
 
 pub use self::best::Offers;
 use self::writer::Writer;
-use crate::{Board, Learner, LearnerError};
+use crate::{Learner, LearnerError, LearnerStatus};
 
 /// The first and the longest pause between tries.
 const RETRY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(10));
@@ -35,7 +35,7 @@ pub struct Draft {
     pub spaces: Spaces,
 }
 
-pub fn checkpoint(settings: &Settings, counters: Counters, spaces: &Spaces, learnt: Learnt) -> Checkpoint {
+pub fn checkpoint(settings: &Settings, counters: Counters, spaces: &Spaces, learnt: StateDict) -> Checkpoint {
     Checkpoint {
         state: State { counters, spaces: spaces.clone(), settings: crate::for_task(settings, spaces) },
         learnt,
@@ -53,9 +53,9 @@ enum Task {
 
 pub struct Keeper {
     tasks: Sender<Task>,
-    board: Arc<Board>,
-    own: Option<Shelf>,
-    first_weights: Option<Shelf>,
+    board: Arc<LearnerStatus>,
+    own: Option<CheckpointManager>,
+    first_weights: Option<CheckpointManager>,
     uid: String,
     owner: Option<Owner>,
     learner: u32,
@@ -63,11 +63,11 @@ pub struct Keeper {
 
 impl Keeper {
     /// `None` for a job with nothing to read or write.
-    pub fn start(learner: &Learner, board: &Arc<Board>) -> Result<Option<Arc<Self>>, LearnerError> {
+    pub fn start(learner: &Learner, board: &Arc<LearnerStatus>) -> Result<Option<Arc<Self>>, LearnerError> {
         let server = learner.storage_server();
         let open = |location: &Option<String>| {
             let store = location.as_deref().map(|location| Store::open_through(server.as_ref(), location));
-            store.transpose().map(|store| store.map(|store| Shelf { store }))
+            store.transpose().map(|store| store.map(|store| CheckpointManager { store }))
         };
         let (own, first_weights) = (open(&learner.plan.folder)?, open(&learner.plan.first_weights)?);
         if own.is_none() && first_weights.is_none() {
@@ -87,8 +87,8 @@ impl Keeper {
     /// Repeats `work` while the storage is unavailable and the answer is awaited. With no shelf, it is the default.
     fn ask<T: Default + Send + 'static>(
         &self,
-        shelf: &Option<Shelf>,
-        work: impl AsyncFn(&Shelf) -> Result<T, Error> + Send + 'static,
+        shelf: &Option<CheckpointManager>,
+        work: impl AsyncFn(&CheckpointManager) -> Result<T, Error> + Send + 'static,
     ) -> Receiver<Result<T, LearnerError>> {
         let ((reply, answer), shelf, board) = (flume::bounded(1), shelf.clone(), self.board.clone());
         let task = move |runtime: &Runtime| {
@@ -157,7 +157,7 @@ impl Keeper {
         damaged.iter().for_each(|damage| tracing::warn!("{damage}"));
         let updates = checkpoint.state.counters.updates;
         tracing::info!(updates, "resuming from {location}");
-        self.board.notes().saving = Some(Saving {
+        self.board.notes().saving = Some(CheckpointStatus {
             latest: Some(location.clone()),
             updates: Some(updates),
             error: None,
@@ -218,7 +218,7 @@ impl Keeper {
     }
 }
 
-fn note_failure(board: &Board, cause: String) {
+fn note_failure(board: &LearnerStatus, cause: String) {
     if board.notes().saving.get_or_insert_default().error.replace(cause.clone()).as_ref() != Some(&cause) {
         tracing::warn!("the job's storage failed, and is being tried again: {cause}");
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use flume::{Receiver, RecvTimeoutError, Sender};
-use rljob_checkpoint::{Checkpoint, Error, Shelf};
+use rljob_checkpoint::{Checkpoint, CheckpointManager, Error};
 use tokio::runtime::Runtime;
 
 use super::{
@@ -11,12 +11,12 @@ use super::{
     best::{Candidates, measure},
     checkpoint, note_failure,
 };
-use crate::{Board, Learner};
+use crate::{Learner, LearnerStatus};
 
 pub(super) struct Writer {
-    shelf: Option<Shelf>,
+    shelf: Option<CheckpointManager>,
     learner: Learner,
-    board: Arc<Board>,
+    board: Arc<LearnerStatus>,
     /// A checkpoint that could not be written, until it is or a newer one takes its place.
     unsaved: Option<Checkpoint>,
     candidates: Candidates,
@@ -25,7 +25,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(shelf: Option<Shelf>, learner: Learner, board: Arc<Board>) -> Self {
+    pub(super) fn new(shelf: Option<CheckpointManager>, learner: Learner, board: Arc<LearnerStatus>) -> Self {
         Self { shelf, learner, board, unsaved: None, candidates: Candidates::default(), settling: None }
     }
 
@@ -93,7 +93,7 @@ impl Writer {
     }
 
     /// Gives its location and updates, unless there is none or an earlier attempt has written a better one.
-    async fn write_best(&mut self, shelf: &Shelf) -> Result<Option<(String, u64)>, Error> {
+    async fn write_best(&mut self, shelf: &CheckpointManager) -> Result<Option<(String, u64)>, Error> {
         let Some((mean_return, checkpoint)) = &self.candidates.leader else { return Ok(None) };
         let (began, measure, updates) =
             (Instant::now(), measure(&self.learner.settings), checkpoint.state.counters.updates);

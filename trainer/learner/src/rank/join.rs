@@ -5,12 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rljob_crds::reading::Stage;
-use rljob_torch::{Alone, Collective, CollectiveError, Group, Member};
+use rljob_config::wait::Stage;
+use rljob_torch::{Collective, CollectiveError, Group, Member, SingleRank};
 use tch::Tensor;
 
 use super::{Rank, checks, seat::Term};
-use crate::{Board, LearnerError, torch_device};
+use crate::{LearnerError, LearnerStatus, torch_device};
 
 /// How long a rank may keep the others waiting in one operation, before all form a new group.
 const TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -32,7 +32,7 @@ impl Rank {
         let timed = |inner: Box<dyn Collective>| Timed { inner, spent: Duration::ZERO, board: self.board.clone() };
         let (rank, size) = (self.plan.rank as usize, self.learner.plan.world_size as usize);
         if size == 1 {
-            return Ok(timed(Box::new(Alone)));
+            return Ok(timed(Box::new(SingleRank)));
         }
         for (learner, door) in (0..).zip(&term.doors).filter(|(learner, _)| *learner != self.learner.index()) {
             if let Some(door) = door.parse().ok().filter(|_| self.leads()) {
@@ -64,7 +64,7 @@ fn suspect(trusted: &[u32], attempts: &[u32], own: u32, has_state: bool) -> u32 
 pub struct Timed {
     inner: Box<dyn Collective>,
     spent: Duration,
-    board: Arc<Board>,
+    board: Arc<LearnerStatus>,
 }
 
 impl Timed {

@@ -22,12 +22,12 @@ mod vote;
 use std::{cell::OnceCell, sync::Arc, thread, time::Duration};
 
 use rljob_agent::AgentError;
-use rljob_core::space::Spaces;
-use rljob_crds::{
+use rljob_config::{
     outcome::Outcome,
-    reading::Stage,
+    wait::Stage,
     worker::{Device, RankPlan},
 };
+use rljob_core::space::Spaces;
 use rljob_torch::{
     check_gpu,
     device::{Work, take_stream},
@@ -40,7 +40,7 @@ use self::{
     vote::Ballot,
 };
 use crate::{
-    Board, Learner, LearnerError,
+    Learner, LearnerError, LearnerStatus,
     feed::Supply,
     keeper::{Keeper, Offers},
     rpc::lobby,
@@ -55,7 +55,7 @@ const MAX_FALSE_STARTS: u32 = 5;
 pub struct Rank {
     learner: Learner,
     plan: RankPlan,
-    board: Arc<Board>,
+    board: Arc<LearnerStatus>,
     seat: Arc<Seat>,
     /// A learner's first rank has one, if the job has a use for it.
     keeper: Option<Arc<Keeper>>,
@@ -75,7 +75,7 @@ impl Rank {
     pub fn new(
         learner: &Learner,
         place: usize,
-        board: Arc<Board>,
+        board: Arc<LearnerStatus>,
         keeper: Option<Arc<Keeper>>,
     ) -> Result<Self, LearnerError> {
         let plan = learner.plan.ranks[place].clone();

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use rljob_agent::{Agent, Engine, State};
 use rljob_checkpoint::{Checkpoint, Counters, Files};
+use rljob_config::{wait::Stage, worker::Device};
 use rljob_core::space::{ACTION_MASK, Leaf, Space, Spaces};
-use rljob_crds::{reading::Stage, worker::Device};
 use rljob_torch::Collective;
 
 use super::{Rank, join::Timed, origin::Stored, progress::Tracker};
 use crate::{
-    Board, LearnerError,
+    LearnerError, LearnerStatus,
     keeper::{self, Draft},
     torch_device,
 };
@@ -62,11 +62,11 @@ impl Kept {
         self.counters.env_steps
     }
 
-    fn counters(&self, board: &Board) -> Counters {
+    fn counters(&self, board: &LearnerStatus) -> Counters {
         board.notes().digest.add_to_counters(Counters { seconds: self.clock.seconds(), ..self.counters.clone() })
     }
 
-    pub fn draft(self, board: &Board) -> Draft {
+    pub fn draft(self, board: &LearnerStatus) -> Draft {
         Draft { counters: self.counters(board), state: self.state, spaces: self.spaces }
     }
 }

@@ -3,8 +3,8 @@
 use flume::{Receiver, RecvTimeoutError};
 use rljob_agent::Agent;
 use rljob_checkpoint::{Checkpoint, Counters, Found};
+use rljob_config::{Settings, wait::Stage};
 use rljob_core::space::Spaces;
-use rljob_crds::{Settings, reading::Stage};
 use rljob_proto::v1::Origin;
 use rljob_torch::Collective;
 

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use rljob_agent::Position;
 use rljob_checkpoint::Counters;
-use rljob_core::episodes::{Episode, Means};
-use rljob_crds::{
+use rljob_config::{
     Settings,
     folder::Change,
     outcome::{LearnerTime, Progress, RETURN_WINDOW},
 };
+use rljob_core::episodes::{Episode, Means};
 
 use super::vote::Ballot;
 

@@ -2,8 +2,8 @@
 
 use rljob_agent::{Agent, AgentError};
 use rljob_checkpoint::{Checkpoint, Counters, Found};
+use rljob_config::{Settings, folder::Change, settings::Difference, worker::Limits};
 use rljob_core::space::Spaces;
-use rljob_crds::{Settings, folder::Change, settings::Difference, worker::Limits};
 use serde_json::{Value, json};
 
 use crate::LearnerError;

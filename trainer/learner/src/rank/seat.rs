@@ -18,7 +18,7 @@ use rljob_torch::Store;
 use tokio::{runtime::Handle, sync::watch, time::timeout};
 use tonic::{Code, Status};
 
-use crate::{Board, Learner, LearnerError, rpc::lobby};
+use crate::{Learner, LearnerError, LearnerStatus, rpc::lobby};
 
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(100);
@@ -34,7 +34,7 @@ pub struct Seat {
     attendance: watch::Sender<Attendance>,
     heard: watch::Sender<Heard>,
     client: Mutex<RendezvousClient<Connection>>,
-    board: Arc<Board>,
+    board: Arc<LearnerStatus>,
     runtime: Handle,
     /// A job's only rank needs no lobby.
     alone: bool,
@@ -51,7 +51,12 @@ pub struct Term {
 
 impl Seat {
     /// Call it inside the runtime.
-    pub fn take(learner: &Learner, rank: u32, door: String, board: Arc<Board>) -> Result<Arc<Self>, ConnectError> {
+    pub fn take(
+        learner: &Learner,
+        rank: u32,
+        door: String,
+        board: Arc<LearnerStatus>,
+    ) -> Result<Arc<Self>, ConnectError> {
         let (token, address) = (learner.token.clone(), learner.learners[0].clone());
         let mut attempts = vec![0; learner.learners.len()];
         attempts[learner.index() as usize] = learner.attempt;

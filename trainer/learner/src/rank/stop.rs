@@ -1,6 +1,6 @@
 //! When learners stop.
 
-use rljob_crds::{
+use rljob_config::{
     outcome::{Outcome, Progress},
     worker::Limits,
 };

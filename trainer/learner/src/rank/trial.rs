@@ -1,8 +1,8 @@
 //! Finds, before training begins, a micro-batch that fits every rank's memory, and an inference batch that fits beside it.
 
 use rljob_agent::{AgentError, trial_update};
-use rljob_core::{Fault, space::Spaces};
-use rljob_crds::{Settings, reading::Stage, settings::Algorithm, worker::Budget};
+use rljob_config::{Settings, settings::Algorithm, wait::Stage, worker::Budget};
+use rljob_core::{BoxError, space::Spaces};
 use rljob_torch::{Collective, limit_memory, take_peak_memory};
 
 use super::Rank;
@@ -81,7 +81,7 @@ impl Rank {
         self.limit_memory(|budget| budget - training_peak * TRAINING_MARGIN)?;
         let mut policy = rljob_agent::policy(&self.learner.settings, spaces, device).map_err(without_advice)?;
         let rows = largest_batch(policy.as_mut(), spaces.observation.bytes(), None);
-        let explain = |fault: Fault| fault.downcast().map_or_else(LearnerError::Inference, |it| without_advice(*it));
+        let explain = |fault: BoxError| fault.downcast().map_or_else(LearnerError::Inference, |it| without_advice(*it));
         self.board.notes().inference_rows = Some(rows.map_err(explain)?);
         drop(policy);
         self.take_peak_memory().map(drop)

@@ -9,7 +9,7 @@ use std::{
 };
 
 use rljob_agent::{Agent, AgentError, Update};
-use rljob_crds::{outcome::Outcome, reading::Stage};
+use rljob_config::{outcome::Outcome, wait::Stage};
 use rljob_torch::Collective;
 
 use super::{Rank, TICK, join::Timed, muster::Training, progress::Times, stop::Limit, vote::Ballot};

@@ -1,7 +1,7 @@
 //! The small all-reduces through which ranks decide together.
 
-use rljob_core::episodes::{Episode, Tally};
-use rljob_crds::outcome::RETURN_WINDOW;
+use rljob_config::outcome::RETURN_WINDOW;
+use rljob_core::episodes::{Episode, RunningMean};
 use rljob_torch::{Collective, CollectiveError};
 
 use super::{progress::Times, stop::Limit};
@@ -83,7 +83,8 @@ fn write(episode: &Episode, slot: &mut [f64]) {
 }
 
 fn read(slot: &[f64]) -> Episode {
-    let info = slot[EPISODE_FIELDS..].as_chunks().0.iter().map(|&[sum, count]| Tally { sum, count: count as u64 });
+    let info =
+        slot[EPISODE_FIELDS..].as_chunks().0.iter().map(|&[sum, count]| RunningMean { sum, count: count as u64 });
     let (step, agent, total, length) = (slot[0] as u32, slot[1] as u32, slot[2], slot[3] as u64);
     Episode { step, agent, total, length, info: info.collect(), ..Episode::default() }
 }
@@ -100,7 +101,7 @@ mod tests {
             agent: step,
             total,
             length: 9,
-            info: vec![Tally { sum: total, count: 2 }],
+            info: vec![RunningMean { sum: total, count: 2 }],
             ..Episode::default()
         });
         let ballots = [

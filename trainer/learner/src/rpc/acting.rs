@@ -15,28 +15,28 @@ use futures::{
 };
 use rljob_proto::{
     ATTEMPT_HEADER,
-    stacking::Stacker,
+    stacking::FrameDecoder,
     v1::{
-        Chunk, FromActor, FromLearner, GetOriginRequest, GetWeightsRequest, News, Origin, TellResponse,
+        ActorReport, Chunk, FromActor, FromLearner, GetOriginRequest, GetWeightsRequest, Origin, SendReportResponse,
         acting_server::Acting, from_actor::Message,
     },
 };
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::{
-    Board,
+    LearnerStatus,
     serving::{Event, Outbox, SessionId},
 };
 
 pub struct Service {
-    board: Arc<Board>,
+    board: Arc<LearnerStatus>,
     events: Sender<Event>,
     sessions: AtomicU64,
     attempt: u32,
 }
 
 impl Service {
-    pub fn new(board: Arc<Board>, events: Sender<Event>, attempt: u32) -> Self {
+    pub fn new(board: Arc<LearnerStatus>, events: Sender<Event>, attempt: u32) -> Self {
         Self { board, events, sessions: AtomicU64::new(0), attempt }
     }
 }
@@ -61,10 +61,10 @@ impl Acting for Service {
         Ok(response)
     }
 
-    async fn tell(&self, request: Request<News>) -> Result<Response<TellResponse>, Status> {
+    async fn send_report(&self, request: Request<ActorReport>) -> Result<Response<SendReportResponse>, Status> {
         self.board.note_score(request.get_ref().evaluation.clone().map(Into::into));
         self.board.notes().digest.read(request.into_inner(), Instant::now());
-        Ok(Response::new(TellResponse {}))
+        Ok(Response::new(SendReportResponse {}))
     }
 
     async fn get_weights(
@@ -89,7 +89,7 @@ async fn relay(
     events: Sender<Event>,
 ) -> Result<(), SendError<Event>> {
     events.send_async(Event::Opened { session, outbox }).await?;
-    let mut stacker = Stacker::default();
+    let mut stacker = FrameDecoder::default();
     let refusal = loop {
         match incoming.message().await {
             Ok(Some(FromActor { message: Some(mut message) })) => {

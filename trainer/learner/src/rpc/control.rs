@@ -7,10 +7,10 @@ use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
 use super::lobby::Lobby;
-use crate::Board;
+use crate::LearnerStatus;
 
 pub struct Service {
-    pub board: Arc<Board>,
+    pub board: Arc<LearnerStatus>,
     pub lobby: Arc<watch::Sender<Lobby>>,
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use rljob_crds::reading::{Hold, Stage};
+use rljob_config::wait::{Stage, WaitReason};
 use rljob_proto::v1::{Attendance, Roll, attendance::Standing};
 use tonic::Status;
 
@@ -129,11 +129,11 @@ impl Lobby {
     }
 
     /// The rank that the others wait for in the collective.
-    pub fn hold(&self, now: Instant) -> Option<Hold> {
+    pub fn hold(&self, now: Instant) -> Option<WaitReason> {
         let (rank, state) = self.laggard(now).filter(|_| self.generation > 0)?;
         let learner = (rank / self.ranks_each()) as u32;
         let what = format!("rank {rank} of learner {learner}, which {state}");
-        Some(Hold { stage: Stage::Training, what, learners: vec![learner], actors: Vec::new() })
+        Some(WaitReason { stage: Stage::Training, what, learners: vec![learner], actors: Vec::new() })
     }
 
     fn check(&self, generation: u64) -> Result<(), Status> {

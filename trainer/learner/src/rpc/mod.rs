@@ -8,7 +8,7 @@ mod rendezvous;
 use std::{io, net::TcpListener, os::fd::AsFd, sync::Arc, time::Duration};
 
 use futures::TryFutureExt;
-use rljob_crds::worker::Listen;
+use rljob_config::worker::Listen;
 use rljob_proto::{
     MAX_MESSAGE_BYTES,
     auth::{KEEP_ALIVE, WINDOW_BYTES},
@@ -20,7 +20,7 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 
-use crate::{Board, Learner, LearnerError, serving::Event};
+use crate::{Learner, LearnerError, LearnerStatus, serving::Event};
 
 /// How long actors have to hear that the job is over.
 pub const FAREWELL: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub const FAREWELL: Duration = Duration::from_secs(1);
 /// Listens at once. The future serves until `closed`, and then until every client has gone.
 pub fn serve<F: Future<Output = ()>>(
     learner: &Learner,
-    board: Arc<Board>,
+    board: Arc<LearnerStatus>,
     events: flume::Sender<Event>,
     closed: F,
 ) -> Result<impl Future<Output = Result<(), LearnerError>> + use<F>, LearnerError> {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rljob_crds::{Settings, settings::Algorithm, worker::LearnerPlan};
+use rljob_config::{Settings, settings::Algorithm, worker::LearnerPlan};
 use rljob_proto::v1::Turn;
 
 use super::{

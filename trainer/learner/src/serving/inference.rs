@@ -6,14 +6,14 @@ use std::{
 };
 
 use rljob_core::{
-    Fault,
+    BoxError,
     recorder::Recorder,
     seed::Key,
     turns::Move,
     unrolls::{Shape, Unrolls, WrongSize},
 };
 use rljob_proto::{
-    Malformed,
+    ProtocolError,
     packing::{pack, unpack},
     v1::{Actions, Step},
 };
@@ -47,7 +47,12 @@ impl Batcher {
     }
 
     /// Takes a step of a grant of `count` unrolls. Returns the unrolls if it was their last.
-    pub fn step(&mut self, step: Step, pending: Option<Vec<Move>>, count: usize) -> Result<Option<Unrolls>, Malformed> {
+    pub fn step(
+        &mut self,
+        step: Step,
+        pending: Option<Vec<Move>>,
+        count: usize,
+    ) -> Result<Option<Unrolls>, ProtocolError> {
         let recorder = match (self.stepping.remove(&step.ticket), step.transitions) {
             (Some(mut recorder), Some(transitions)) => {
                 recorder.observe(&step.observations, &transitions.try_into()?)?;
@@ -66,7 +71,7 @@ impl Batcher {
                     None => recorder,
                 }
             }
-            _ => return Err(Malformed::new("a step came out of turn")),
+            _ => return Err(ProtocolError::new("a step came out of turn")),
         };
         if recorder.remaining() == 0 {
             return Ok(Some(recorder.finish().trimmed(count, Key(step.ticket))));
@@ -102,7 +107,7 @@ impl Batcher {
     }
 
     /// Sends the open batch to a free station, leaving what is too much for one batch. A group is never split.
-    pub fn close(&mut self, weights: &Published) -> Option<Result<Groups, Fault>> {
+    pub fn close(&mut self, weights: &Published) -> Option<Result<Groups, BoxError>> {
         let totals = self.waiting.iter().scan(0, |rows, (_, group)| {
             *rows += group.count();
             Some(*rows)

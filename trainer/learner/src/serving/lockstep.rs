@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rljob_crds::settings::Actors;
+use rljob_config::settings::Actors;
 use rljob_proto::v1::Turn;
 
 /// A run of unrolls from one group.

@@ -16,9 +16,9 @@ use std::{
 
 use flume::{Receiver, RecvTimeoutError, Sender};
 use rljob_agent::Position;
-use rljob_core::{Fault, space::Spaces, unrolls::Shape};
+use rljob_core::{BoxError, space::Spaces, unrolls::Shape};
 use rljob_proto::{
-    Malformed,
+    ProtocolError,
     v1::{Delivery, Evaluate, Finish, Hello, from_actor::Message, from_learner},
 };
 use tonic::Status;
@@ -32,7 +32,7 @@ pub use self::{
     roster::{Outbox, SessionId},
     stations::largest_batch,
 };
-use crate::{Board, Learner, LearnerError, board::Published, feed::Feed};
+use crate::{Learner, LearnerError, LearnerStatus, board::Published, feed::Feed};
 
 /// When this many events are waiting, sessions stop being read.
 pub const EVENT_QUEUE: usize = 1024;
@@ -70,7 +70,7 @@ pub enum Event {
         sizes: Sizes,
     },
     /// A batch is back from a station's thread.
-    Inferred(Result<Groups, Fault>),
+    Inferred(Result<Groups, BoxError>),
     /// Training is over, and the final weights are published.
     Evaluate,
     Finish,
@@ -78,7 +78,7 @@ pub enum Event {
 
 pub struct Dispatcher {
     learner: Learner,
-    board: Arc<Board>,
+    board: Arc<LearnerStatus>,
     /// Credits bound this queue.
     feed: Sender<Feed>,
     events: Sender<Event>,
@@ -90,7 +90,7 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(learner: &Learner, board: Arc<Board>, feed: Sender<Feed>, events: Sender<Event>) -> Self {
+    pub fn new(learner: &Learner, board: Arc<LearnerStatus>, feed: Sender<Feed>, events: Sender<Event>) -> Self {
         Self { learner: learner.clone(), board, feed, events, roster: Roster::default(), spaces: None, pipeline: None }
     }
 
@@ -185,7 +185,7 @@ impl Dispatcher {
         }
     }
 
-    fn receive(&mut self, id: SessionId, message: Message) -> Result<(), Malformed> {
+    fn receive(&mut self, id: SessionId, message: Message) -> Result<(), ProtocolError> {
         // A session that was refused may still have messages in the queue.
         let Some(session) = self.roster.get(id) else { return Ok(()) };
         session.heard = Instant::now();
@@ -200,21 +200,25 @@ impl Dispatcher {
                 Some(delivery) => pipeline.deliver(id, delivery, &mut self.roster),
                 None => Ok(()),
             },
-            _ => Err(Malformed::new("a session has one hello, and then only answers to grants")),
+            _ => Err(ProtocolError::new("a session has one hello, and then only answers to grants")),
         }
     }
 
-    fn greet(&mut self, id: SessionId, mut hello: Hello) -> Result<(), Malformed> {
+    fn greet(&mut self, id: SessionId, mut hello: Hello) -> Result<(), ProtocolError> {
         if !(1..=MAX_SLOTS).contains(&hello.slots) || !(1..=hello.group_size).contains(&hello.agents) {
-            return Err(Malformed(format!("an actor needs 1 to {MAX_SLOTS} slots, and environments in its groups")));
+            return Err(ProtocolError(format!(
+                "an actor needs 1 to {MAX_SLOTS} slots, and environments in its groups"
+            )));
         }
         let spaces = Spaces::try_from(hello.spaces.take().unwrap_or_default())?;
         match &self.spaces {
             Some((known, _)) if *known != spaces => {
-                return Err(Malformed(format!("this actor has {spaces}, but the job has {known}, or other bounds")));
+                return Err(ProtocolError(format!(
+                    "this actor has {spaces}, but the job has {known}, or other bounds"
+                )));
             }
             Some((_, agents)) if *agents != hello.agents => {
-                return Err(Malformed(format!("this actor has {} agents, but the job has {agents}", hello.agents)));
+                return Err(ProtocolError(format!("this actor has {} agents, but the job has {agents}", hello.agents)));
             }
             Some(_) => {}
             None => {

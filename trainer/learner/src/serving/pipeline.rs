@@ -5,14 +5,14 @@ use std::{collections::HashMap, time::Instant};
 use flume::Sender;
 use rljob_agent::Position;
 use rljob_core::{
-    Fault,
+    BoxError,
     actions::ActionLayout,
     policy::Gradient,
     space::Spaces,
     unrolls::{Shape, Unrolls, WrongSize},
 };
 use rljob_proto::{
-    Malformed,
+    ProtocolError,
     packing::{unpack, unpack_episodes},
     v1::{self, Chunk, Delivery, Grant, Step, delivery::Content, from_learner::Message},
 };
@@ -142,14 +142,14 @@ impl Pipeline {
         Ok(())
     }
 
-    pub fn step(&mut self, id: SessionId, step: Step, roster: &mut Roster) -> Result<(), Malformed> {
+    pub fn step(&mut self, id: SessionId, step: Step, roster: &mut Roster) -> Result<(), ProtocolError> {
         let (ticket, count) = (step.ticket, self.size_of(id, step.ticket)?);
         let pending = step.pending.as_ref().map(v1::Moves::unpack).transpose()?;
         if pending.iter().flatten().any(|pending| !self.actions.allows(&pending.action)) {
-            return Err(Malformed::new("an action lies outside the action space"));
+            return Err(ProtocolError::new("an action lies outside the action space"));
         }
         let batcher =
-            self.batcher.as_mut().ok_or_else(|| Malformed::new("in this job, actors do their own inference"))?;
+            self.batcher.as_mut().ok_or_else(|| ProtocolError::new("in this job, actors do their own inference"))?;
         if let Some(unrolls) = batcher.step(step, pending, count)? {
             self.enqueue(ticket, unrolls);
             self.settle(id, ticket, roster);
@@ -157,7 +157,7 @@ impl Pipeline {
         Ok(())
     }
 
-    pub fn deliver(&mut self, id: SessionId, delivery: Delivery, roster: &mut Roster) -> Result<(), Malformed> {
+    pub fn deliver(&mut self, id: SessionId, delivery: Delivery, roster: &mut Roster) -> Result<(), ProtocolError> {
         let count = self.size_of(id, delivery.ticket)?;
         let wants_gradients = matches!(self.demand, Demand::Credits { size: GrantSize::Batch, .. });
         match delivery.content {
@@ -165,7 +165,7 @@ impl Pipeline {
                 WrongSize::check("unrolls", unrolls.count as usize, count)?;
                 let unrolls = unrolls.unpack(self.shape)?;
                 if !self.actions.allows(&unrolls.actions) {
-                    return Err(Malformed::new("an action lies outside the action space"));
+                    return Err(ProtocolError::new("an action lies outside the action space"));
                 }
                 self.enqueue(delivery.ticket, unrolls);
             }
@@ -178,7 +178,7 @@ impl Pipeline {
                 let steps = steps.min((count * self.shape.length) as u64);
                 self.send(Batch::Gradient { gradient, version, steps, episodes: unpack_episodes(episodes)? });
             }
-            _ => return Err(Malformed::new("this job does not take that kind of delivery")),
+            _ => return Err(ProtocolError::new("this job does not take that kind of delivery")),
         }
         self.settle(id, delivery.ticket, roster);
         Ok(())
@@ -209,7 +209,7 @@ impl Pipeline {
         inferred.map_or(Ok(()), |inferred| self.answer(inferred, roster))
     }
 
-    pub fn answer(&mut self, inferred: Result<Groups, Fault>, roster: &mut Roster) -> Result<(), LearnerError> {
+    pub fn answer(&mut self, inferred: Result<Groups, BoxError>, roster: &mut Roster) -> Result<(), LearnerError> {
         let Some(batcher) = &mut self.batcher else { return Ok(()) };
         for actions in batcher.answer(inferred.map_err(LearnerError::inference)?) {
             if let Some(session) = self.open.get(&actions.ticket).and_then(|&(id, _)| roster.get(id)) {
@@ -219,9 +219,9 @@ impl Pipeline {
         Ok(())
     }
 
-    fn size_of(&self, id: SessionId, ticket: u64) -> Result<usize, Malformed> {
+    fn size_of(&self, id: SessionId, ticket: u64) -> Result<usize, ProtocolError> {
         let grant = self.open.get(&ticket).filter(|(holder, _)| *holder == id);
-        grant.map(|&(_, unrolls)| unrolls).ok_or_else(|| Malformed(format!("this actor holds no ticket {ticket}")))
+        grant.map(|&(_, unrolls)| unrolls).ok_or_else(|| ProtocolError(format!("this actor holds no ticket {ticket}")))
     }
 
     fn settle(&mut self, id: SessionId, ticket: u64, roster: &mut Roster) {

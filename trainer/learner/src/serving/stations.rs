@@ -8,18 +8,18 @@ use std::{
 
 use flume::Sender;
 use rljob_agent::{AgentError, Replica};
+use rljob_config::{Settings, worker::Device};
 use rljob_core::{
-    Fault,
+    BoxError,
     policy::Decisions,
     recorder::{Inference, Recorder},
     seed::Key,
     space::Spaces,
 };
-use rljob_crds::{Settings, worker::Device};
 use rljob_torch::device::{Work, take_stream};
 
 use super::Event;
-use crate::{Board, LearnerError, board::Published, torch_device};
+use crate::{LearnerError, LearnerStatus, board::Published, torch_device};
 
 const MAX_BATCH_BYTES: usize = 64 << 20;
 const LONGEST_WAIT: Duration = Duration::from_millis(5);
@@ -40,20 +40,20 @@ struct Station {
     /// The generation and the version in the policy.
     loaded: Option<(u64, u64)>,
     inference: Inference,
-    board: Arc<Board>,
+    board: Arc<LearnerStatus>,
     /// How many stations work side by side.
     peers: u32,
 }
 
 /// The time that `policy` takes for so many observations of so many `bytes`.
-fn try_batch(policy: &mut dyn Replica, rows: usize, bytes: usize) -> Result<Duration, Fault> {
+fn try_batch(policy: &mut dyn Replica, rows: usize, bytes: usize) -> Result<Duration, BoxError> {
     let (keys, mut state, start) = (vec![Key(0); rows], vec![0.; rows * policy.state_size()], Instant::now());
     policy.act(&vec![0; rows * bytes], &keys, &mut state, &mut Decisions::default())?;
     Ok(start.elapsed())
 }
 
 /// How many observations of so many `bytes` fit in memory at once, up to `limit` and to what is worth batching.
-pub fn largest_batch(policy: &mut dyn Replica, bytes: usize, limit: Option<usize>) -> Result<usize, Fault> {
+pub fn largest_batch(policy: &mut dyn Replica, bytes: usize, limit: Option<usize>) -> Result<usize, BoxError> {
     let mut rows = limit.unwrap_or(policy.most_rows()).min(MAX_BATCH_BYTES.div_ceil(bytes));
     while let Err(fault) = try_batch(policy, rows, bytes) {
         if rows == 1 || !matches!(fault.downcast_ref(), Some(AgentError::OutOfMemory(_))) {
@@ -67,7 +67,7 @@ pub fn largest_batch(policy: &mut dyn Replica, bytes: usize, limit: Option<usize
 impl Station {
     /// Finds how large a batch fits in memory, and what a call costs however small it is. To wait longer than that for
     /// more rows cannot pay.
-    fn rehearse(&mut self, bytes: usize) -> Result<Batching, Fault> {
+    fn rehearse(&mut self, bytes: usize) -> Result<Batching, BoxError> {
         let (policy, limit) = (self.policy.as_mut(), self.board.notes().inference_rows);
         let rows = largest_batch(policy, bytes, limit)?;
         let wait = (0..3).try_fold(LONGEST_WAIT, |least, _| try_batch(policy, 1, bytes).map(|time| time.min(least)))?;
@@ -78,7 +78,7 @@ impl Station {
         Ok(Batching { rows, wait })
     }
 
-    fn decide(&mut self, weights: &Published, mut groups: Groups) -> Result<Groups, Fault> {
+    fn decide(&mut self, weights: &Published, mut groups: Groups) -> Result<Groups, BoxError> {
         let start = Instant::now();
         let loading = (weights.generation, weights.version);
         if self.loaded.replace(loading) != Some(loading) {
@@ -110,7 +110,7 @@ impl Stations {
         settings: &Settings,
         spaces: &Spaces,
         devices: &[Device],
-        board: &Arc<Board>,
+        board: &Arc<LearnerStatus>,
         events: &Sender<Event>,
     ) -> Result<Self, LearnerError> {
         let count = devices.len();
@@ -162,7 +162,7 @@ impl Stations {
     }
 
     /// The answer comes at once, or else as [`Event::Inferred`]. Either way, call [`release`](Self::release) then.
-    pub fn engage(&mut self, weights: &Published, groups: Groups) -> Option<Result<Groups, Fault>> {
+    pub fn engage(&mut self, weights: &Published, groups: Groups) -> Option<Result<Groups, BoxError>> {
         self.idle -= 1;
         match &mut self.place {
             Place::Here(station) => Some(station.decide(weights, groups)),

@@ -1,14 +1,14 @@
 //! A3C (Mnih et al., 2016): A2C's update, with its gradient computed in actors and applied by one learner.
 
+use rljob_config::settings::{self, Settings};
 use rljob_core::{
-    Fault,
+    BoxError,
     policy::{Decisions, Gradient, GradientSource, Policy},
     seed::Key,
     space::Spaces,
     unrolls::{Unrolls, WrongSize},
 };
-use rljob_crds::settings::{self, Settings};
-use rljob_torch::{Alone, Collective};
+use rljob_torch::{Collective, SingleRank};
 use tch::{Device, Tensor};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -52,7 +52,7 @@ impl Algorithm for Server {
         let (figures, sums) = gradient.statistics.split_at(Figures::SIZE);
         let objective = &mut self.0.objective;
         objective.gradient.import(objective.settings.training.batch_size as usize, &gradient.values, figures)?;
-        self.0.descend(model, &[], |_, _| sums.to_vec(), position, &mut Alone)
+        self.0.descend(model, &[], |_, _| sums.to_vec(), position, &mut SingleRank)
     }
 }
 
@@ -85,12 +85,18 @@ impl Policy for Worker {
         self.small.as_ref().map_or(self.torch.most_rows(), Policy::most_rows)
     }
 
-    fn load(&mut self, weights: &[f32]) -> Result<(), Fault> {
+    fn load(&mut self, weights: &[f32]) -> Result<(), BoxError> {
         self.torch.load(weights)?;
         self.small.as_mut().map_or(Ok(()), |small| small.load(weights))
     }
 
-    fn act(&mut self, observations: &[u8], keys: &[Key], state: &mut [f32], out: &mut Decisions) -> Result<(), Fault> {
+    fn act(
+        &mut self,
+        observations: &[u8],
+        keys: &[Key],
+        state: &mut [f32],
+        out: &mut Decisions,
+    ) -> Result<(), BoxError> {
         match &mut self.small {
             Some(small) => small.act(observations, keys, state, out),
             None => self.torch.act(observations, keys, state, out),
@@ -99,7 +105,7 @@ impl Policy for Worker {
 }
 
 impl GradientSource for Worker {
-    fn gradient(&mut self, unrolls: &Unrolls, env_steps: u64, step_limit: Option<u64>) -> Result<Gradient, Fault> {
+    fn gradient(&mut self, unrolls: &Unrolls, env_steps: u64, step_limit: Option<u64>) -> Result<Gradient, BoxError> {
         WrongSize::check("the batch", unrolls.steps(), self.objective.settings.training.batch_size as usize)?;
         // Nothing but its data tells this actor from the others.
         Dropout::new(&self.objective.settings).seed(env_steps, xxh3_64(bytemuck::cast_slice(&unrolls.log_probs)));

@@ -4,7 +4,7 @@
 mod loops;
 mod scores;
 
-use rljob_crds::settings::Settings;
+use rljob_config::settings::Settings;
 use rljob_torch::Collective;
 use tch::Tensor;
 

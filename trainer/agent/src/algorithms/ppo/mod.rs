@@ -9,8 +9,8 @@ mod minibatches;
 mod survey;
 
 use minibatches::{Deal, Minibatch};
+use rljob_config::settings::{self, Settings};
 use rljob_core::seed::{Key, Purpose};
-use rljob_crds::settings::{self, Settings};
 use rljob_torch::Collective;
 use survey::{Anchor, Survey};
 use tch::Tensor;

@@ -1,6 +1,6 @@
 //! The batch as the weights saw it before PPO's first step.
 
-use rljob_crds::settings::{self, Settings};
+use rljob_config::settings::{self, Settings};
 use rljob_torch::Collective;
 use tch::{Kind, Tensor};
 

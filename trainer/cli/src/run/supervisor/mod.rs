@@ -2,17 +2,14 @@
 
 mod policies;
 
+use rljob_supervision::autoscale;
 use std::{collections::BTreeMap, fs, io, process::ExitStatus, time::Duration};
 
 use anyhow::Context;
-use rljob_crds::{
-    RLJobSpec,
-    outcome::Outcome,
-    pods::Role,
-    policy::autoscale::{Autoscaler, Demand},
-    reading::Reading,
-};
-use rljob_proto::poll::{Poll, Target};
+use rljob_config::outcome::Outcome;
+use rljob_crds::{RLJobSpec, pods::Role, status::Autoscaler};
+use rljob_supervision::poller::{Poll, Target};
+use rljob_supervision::{autoscale::ScalingLimit, poll_result::PollResult};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     sync::watch,
@@ -45,7 +42,7 @@ struct Running {
 pub struct Supervisor<'a> {
     spec: &'a RLJobSpec,
     autoscaler: Option<Autoscaler>,
-    demand: Demand,
+    demand: ScalingLimit,
     launcher: Launcher<'a>,
     folder: &'a Folder,
     display: &'a Display,
@@ -65,14 +62,14 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(
         spec: &'a RLJobSpec,
-        demand: Demand,
+        demand: ScalingLimit,
         launcher: Launcher<'a>,
         folder: &'a Folder,
         display: &'a Display,
     ) -> Self {
         Self {
             spec,
-            autoscaler: Autoscaler::follow(None, &spec.actors, None),
+            autoscaler: autoscale::follow(None, &spec.actors, None),
             demand,
             launcher,
             folder,
@@ -92,7 +89,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Runs until the learners have completed the job, or else gives the cause of its failure.
-    pub async fn run(&mut self, mut readings: watch::Receiver<Reading>) -> Result<(), Box<Outcome>> {
+    pub async fn run(&mut self, mut readings: watch::Receiver<PollResult>) -> Result<(), Box<Outcome>> {
         self.launcher.check_gpus()?;
         for (role, count) in [(Role::Learner, self.launcher.learners()), (Role::Actor, self.actors())] {
             (0..count).try_for_each(|index| self.start(Worker { role, index }))?;

@@ -1,11 +1,9 @@
 //! Applies to processes the policies that the operator applies to pods: retries, stalls and autoscaling.
 
-use rljob_crds::{
-    outcome::{self, Outcome},
-    pods::Role,
-    policy::stall,
-    reading::Reading,
-};
+use rljob_config::outcome::{self, Outcome};
+use rljob_crds::pods::Role;
+use rljob_supervision::autoscale;
+use rljob_supervision::{poll_result::PollResult, stall};
 use rustix::process::{Signal, kill_process};
 use tokio::time::{Instant, sleep};
 
@@ -35,7 +33,7 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    pub(super) fn watch_for_stalls(&mut self, reading: &Reading) {
+    pub(super) fn watch_for_stalls(&mut self, reading: &PollResult) {
         let updates = reading.progress.as_ref().map_or(0, |progress| progress.updates);
         if updates != self.quiet.0 {
             self.quiet = (updates, Instant::now());
@@ -57,7 +55,7 @@ impl Supervisor<'_> {
         }
     }
 
-    fn replace_idle_actors(&mut self, reading: &Reading, deadline: f64) {
+    fn replace_idle_actors(&mut self, reading: &PollResult, deadline: f64) {
         let (quiet, wanted, start_timeout) =
             (self.quiet.1.elapsed().as_secs_f64(), self.actors(), self.spec.start_timeout_seconds());
         let actors = self.running.iter_mut().filter(|(worker, _)| worker.role == Role::Actor && worker.index < wanted);
@@ -74,11 +72,12 @@ impl Supervisor<'_> {
         }
     }
 
-    pub(super) fn scale(&mut self, reading: &Reading) -> Result<(), Box<Outcome>> {
+    pub(super) fn scale(&mut self, reading: &PollResult) -> Result<(), Box<Outcome>> {
         let before = self.actors();
         let Some((autoscaler, measure)) = self.autoscaler.as_mut().zip(reading.measure.as_ref()) else { return Ok(()) };
         // A learner that is between two attempts is not polled, so the others' figures would look sound.
-        let decision = self.outcomes.is_empty().then(|| autoscaler.decide(&self.spec.actors, self.demand, measure));
+        let decision =
+            self.outcomes.is_empty().then(|| autoscale::decide(autoscaler, &self.spec.actors, self.demand, measure));
         let Some(decision) = decision.flatten() else { return Ok(()) };
         self.display.note(&decision.message);
         for (_, running) in self.running.iter().filter(|(worker, _)| !self.is_wanted(**worker)) {

@@ -34,22 +34,3 @@ impl Settings {
         self.defaults_version == first_version()
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_what_the_manifest_leaves_out_takes_the_first_defaults() {
-        let spec = json!({"environment": {"id": "Maze-v0"}, "stop": {}, "algorithm": {"ppo": {"discount": 0.5}}});
-        let now = Settings::resolve(&serde_json::from_value(spec).unwrap());
-        let task = super::super::Task { box_actions: 6, takes_turns: false };
-        let first = now.clone().with_defaults_of(1).for_task(task);
-        assert!(matches!(&first.algorithm, Algorithm::Ppo(ppo) if ppo.epochs == 4));
-        assert_eq!((first.loss.discount, first.loss.entropy_cost.start), (0.5, 0.));
-        assert_eq!((first.training.normalize_observations, first.has_first_defaults()), (Some(false), true));
-        assert_eq!(now.clone().with_defaults_of(2).with_defaults_of(1).differences(&now), []);
-    }
-}

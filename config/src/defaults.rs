@@ -1,6 +1,6 @@
 //! Every tunable default. The CRD's help and rules quote these: run `rljob-generate` after changing one.
 
-use crate::spec::ValueNetwork;
+use crate::settings::ValueNetwork;
 
 /// Counts the changes of defaults that affect what is learnt. A run keeps those that it began with.
 pub const VERSION: u32 = 2;

@@ -1,14 +1,12 @@
 //! `rljob eval`: plays episodes with a checkpoint.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rljob_config::request::{Evaluate, Evaluated};
+use rljob_config::settings::SYNTHETIC;
 use rljob_core::{
     env::Env,
     episodes::Means,
     seed::{Key, Purpose},
-};
-use rljob_crds::{
-    errand::{Evaluate, Evaluated},
-    spec::SYNTHETIC,
 };
 use rljob_envs::bridge;
 use tch::Device;

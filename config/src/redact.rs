@@ -28,3 +28,14 @@ pub fn hide_secrets(name: &str, value: &mut Value) {
         _ => {}
     }
 }
+
+/// Messages quote at most this many characters of a user's text.
+const QUOTED_CHARS: usize = 80;
+
+/// Cuts long text short for a message.
+pub fn shorten(text: &str) -> String {
+    match text.char_indices().nth(QUOTED_CHARS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}

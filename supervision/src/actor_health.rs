@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use rljob_crds::{reading::ActorHealth, spec::MAX_ACTORS};
+use crate::poll_result::ActorHealth;
+use rljob_crds::spec::MAX_ACTORS;
 
-use crate::v1;
+use rljob_proto::v1;
 
 #[derive(Default)]
 pub struct ActorWatch {

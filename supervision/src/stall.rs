@@ -1,6 +1,7 @@
 //! When a job has stalled, and what to restart.
 
-use crate::reading::{Hold, Reading, Silence, Stage};
+use crate::poll_result::{PollResult, Unresponsive};
+use rljob_config::wait::{Stage, WaitReason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stall {
@@ -25,8 +26,8 @@ fn frozen_deadline(progress_deadline: f64) -> f64 {
 }
 
 /// The job has made no update for `quiet` seconds.
-pub fn judge(reading: &Reading, quiet: f64, deadline: f64) -> Option<Stall> {
-    let limit = |silence: &Silence| if silence.has_served { frozen_deadline(deadline) } else { deadline };
+pub fn judge(reading: &PollResult, quiet: f64, deadline: f64) -> Option<Stall> {
+    let limit = |silence: &Unresponsive| if silence.has_served { frozen_deadline(deadline) } else { deadline };
     let frozen = reading.silent.iter().filter(|it| it.frozen_seconds >= Some(limit(it)) && quiet >= limit(it));
     if let Some(first) = frozen.clone().next() {
         return Some(Stall {
@@ -38,7 +39,7 @@ pub fn judge(reading: &Reading, quiet: f64, deadline: f64) -> Option<Stall> {
         });
     }
     // Without an answer from anyone, the job may be training unseen.
-    let Hold { stage, what, learners, actors } = reading.hold.as_ref().filter(|_| quiet >= deadline)?;
+    let WaitReason { stage, what, learners, actors } = reading.hold.as_ref().filter(|_| quiet >= deadline)?;
     Some(Stall {
         reason: stage.name(),
         message: format!("no update for {deadline} s (progressDeadlineSeconds): waiting for {what}"),
@@ -52,7 +53,7 @@ pub fn judge(reading: &Reading, quiet: f64, deadline: f64) -> Option<Stall> {
 /// Why an actor should be replaced although updates go on. It has run for `running` seconds, and its environments may
 /// take `start_timeout` to start. A job that has been `quiet` for long is left to [`judge`].
 pub fn judge_actor(
-    reading: &Reading,
+    reading: &PollResult,
     index: u32,
     running: f64,
     quiet: f64,
@@ -82,7 +83,7 @@ pub fn judge_actor(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reading::ActorHealth;
+    use crate::poll_result::ActorHealth;
 
     #[test]
     fn an_actor_that_stops_contributing_is_named_while_updates_go_on() {
@@ -93,7 +94,7 @@ mod tests {
             watched: 700.,
         };
         let named = |stage, running, quiet| {
-            let reading = Reading { actor_health: Some(health.clone()), ..held(stage, &[], &[]) };
+            let reading = PollResult { actor_health: Some(health.clone()), ..held(stage, &[], &[]) };
             (0..6)
                 .filter(|&index| judge_actor(&reading, index, running, quiet, 600., 300.).is_some())
                 .collect::<Vec<_>>()
@@ -104,15 +105,15 @@ mod tests {
         assert!(named(Stage::Inference, 700., 1.).is_empty());
     }
 
-    fn held(stage: Stage, learners: &[u32], actors: &[u32]) -> Reading {
-        let hold = Hold { stage, what: "it".into(), learners: learners.into(), actors: actors.into() };
-        Reading { hold: Some(hold), ..Reading::default() }
+    fn held(stage: Stage, learners: &[u32], actors: &[u32]) -> PollResult {
+        let hold = WaitReason { stage, what: "it".into(), learners: learners.into(), actors: actors.into() };
+        PollResult { hold: Some(hold), ..PollResult::default() }
     }
 
     #[test]
     fn only_what_is_waited_for_is_restarted_and_only_after_the_deadline() {
         assert_eq!(judge(&held(Stage::Training, &[2, 3], &[]), 599., 600.), None);
-        let blamed = |reading: Reading| {
+        let blamed = |reading: PollResult| {
             let stall = judge(&reading, 600., 600.).unwrap();
             (stall.learners.clone(), [0, 1].map(|actor| stall.blames_actor(actor)))
         };
@@ -124,9 +125,9 @@ mod tests {
 
     #[test]
     fn a_frozen_learner_is_restarted_early_and_one_out_of_reach_never() {
-        let silent = |frozen_seconds| Reading {
-            silent: vec![Silence { learner: 1, message: "learner 1".into(), frozen_seconds, has_served: true }],
-            ..Reading::default()
+        let silent = |frozen_seconds| PollResult {
+            silent: vec![Unresponsive { learner: 1, message: "learner 1".into(), frozen_seconds, has_served: true }],
+            ..PollResult::default()
         };
         assert_eq!(judge(&silent(Some(59.)), 100., 600.), None);
         assert_eq!(judge(&silent(Some(60.)), 100., 600.).unwrap().learners, [1]);

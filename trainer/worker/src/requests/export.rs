@@ -7,13 +7,13 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use rljob_agent::Description;
-use rljob_core::{seed::Key, space::Spaces};
-use rljob_crds::{
+use rljob_config::{
     Settings,
-    errand::{Export, Origin},
-    manifest::hide_secrets,
+    redact::hide_secrets,
+    request::{Export, Origin},
     worker::PYTHON_VAR,
 };
+use rljob_core::{seed::Key, space::Spaces};
 use serde_json::{Value, json};
 
 use super::{Trained, python_recipe, use_interpreter};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::progress::{ActorTime, LearnerTime, MAX_WARNINGS, Progress, RETURN_WINDOW, Saving, Score};
+pub use crate::progress::{ActorTime, CheckpointStatus, LearnerTime, MAX_WARNINGS, Progress, RETURN_WINDOW, Score};
 
 /// The version of [`Outcome`] that this release writes.
 pub const OUTCOME_VERSION: u32 = 1;
@@ -27,7 +27,7 @@ pub struct Outcome {
     pub parameters: Option<u64>,
     /// Of a learner that has used the job's storage.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub saving: Option<Saving>,
+    pub saving: Option<CheckpointStatus>,
     /// Of this learner's ranks, in order.
     pub weight_checksums: Vec<String>,
     /// The algorithm's figures from the last update, all finite.

@@ -9,7 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{differences::Difference, earlier::FirstDefaults, storage::*, workers::*};
-use crate::spec::schemaless;
+
+/// The only built-in environment that takes keyword arguments.
+pub const SYNTHETIC: &str = "Synthetic-v0";
+/// The most entries in `environment.infoKeys`.
+pub const MAX_INFO_KEYS: usize = 16;
 
 /// Keyword arguments of a Python call.
 pub type Kwargs = serde_json::Map<String, serde_json::Value>;
@@ -88,6 +92,26 @@ pub struct PythonEnvironment {
     pub max_restarts: u32,
 }
 
+impl PythonEnvironment {
+    /// The default settings for an environment of `provider`.
+    pub fn new(provider: PythonProvider) -> Self {
+        Self {
+            provider,
+            factory: false,
+            kwargs: Kwargs::new(),
+            wrappers: Vec::new(),
+            atari_preprocessing: true,
+            expects_atari: false,
+            pixels: None,
+            info_keys: Vec::new(),
+            interpreter: None,
+            step_timeout_seconds: crate::defaults::STEP_TIMEOUT_SECONDS,
+            start_timeout_seconds: crate::defaults::START_TIMEOUT_SECONDS,
+            max_restarts: crate::defaults::MAX_RESTARTS,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PythonProvider {
@@ -151,6 +175,18 @@ pub enum Algorithm {
     Ppo(Ppo),
     A2c(ActorCritic),
     A3c(ActorCritic),
+}
+
+impl Algorithm {
+    /// The algorithm's key in the spec.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Impala(_) => crate::defaults::IMPALA.algorithm,
+            Self::Ppo(_) => crate::defaults::PPO.algorithm,
+            Self::A2c(_) => crate::defaults::A2C.algorithm,
+            Self::A3c(_) => crate::defaults::A3C.algorithm,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -346,4 +382,16 @@ impl Training {
 pub enum Optimizer {
     Adam { beta1: f64, beta2: f64, epsilon: f64 },
     RmsProp { decay: f64, momentum: f64, epsilon: f64 },
+}
+
+/// Any mapping. For a pod template, the full schema would make the CRD too large for `kubectl apply`.
+pub fn schemaless(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ValueNetwork {
+    Shared,
+    Separate,
 }

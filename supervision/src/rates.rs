@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::outcome::Progress;
+use rljob_config::outcome::Progress;
 
 /// The figures of the first seconds after a change still show the time before it.
 const SETTLING_SECONDS: f64 = 4.;
@@ -11,7 +11,7 @@ const SPAN: (f64, u64) = (90., 50);
 const MAX_SAMPLES: usize = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Measure {
+pub struct Rates {
     pub actors: u32,
     /// The job's clock at its end.
     pub at: f64,
@@ -37,16 +37,16 @@ struct Sample {
 }
 
 #[derive(Debug, Default)]
-pub struct Gauge {
+pub struct RateWindow {
     /// The actors and the learners' restarts, and since when they have been so.
     crew: Option<((u32, u64), f64)>,
     samples: VecDeque<Sample>,
 }
 
-impl Gauge {
+impl RateWindow {
     /// With no `progress`, the job is not training as it should, and nothing before that counts. `taken` is a
     /// running count of the actors' steps.
-    pub fn add(&mut self, progress: Option<&Progress>, actors: u32, taken: u64) -> Option<Measure> {
+    pub fn add(&mut self, progress: Option<&Progress>, actors: u32, taken: u64) -> Option<Rates> {
         let Some(progress) = progress.filter(|progress| progress.updates > 0 && actors > 0) else {
             *self = Self::default();
             return None;
@@ -73,7 +73,7 @@ impl Gauge {
         let (first, last) = self.samples.front().zip(self.samples.back()).filter(|_| self.samples.len() > 1)?;
         let mean =
             |level: usize| self.samples.iter().map(|it| it.levels[level]).sum::<f64>() / self.samples.len() as f64;
-        Some(Measure {
+        Some(Rates {
             actors,
             at: last.seconds,
             seconds: last.seconds - first.seconds,
@@ -89,12 +89,12 @@ impl Gauge {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::outcome::{ActorTime, LearnerTime};
+    use rljob_config::outcome::{ActorTime, LearnerTime};
 
     #[test]
     fn a_measure_starts_again_with_any_change_of_workers_and_any_trouble() {
-        let (mut gauge, mut clock) = (Gauge::default(), 0);
-        let mut watch = |gauge: &mut Gauge, seconds: u64, actors, learner_restarts, waiting| {
+        let (mut gauge, mut clock) = (RateWindow::default(), 0);
+        let mut watch = |gauge: &mut RateWindow, seconds: u64, actors, learner_restarts, waiting| {
             let mut tick = || {
                 clock += 1;
                 let progress = Progress {

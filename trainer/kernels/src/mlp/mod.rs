@@ -75,7 +75,7 @@ impl Mlp {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::seed::Key;
+    use rljob_core::seed::Key;
 
     #[test]
     fn both_kernels_match_the_formula_at_awkward_sizes_and_in_any_batch() {

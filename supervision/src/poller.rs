@@ -6,18 +6,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
-use rljob_crds::{
-    outcome::Progress,
-    policy::gauge::Gauge,
-    reading::{Reading, Silence, Stage},
-    worker::Limits,
+use crate::{
+    poll_result::{PollResult, Unresponsive},
+    rates::RateWindow,
 };
+use futures::future::join_all;
+use rljob_config::{outcome::Progress, wait::Stage, worker::Limits};
 use tokio::{net::TcpStream, time::timeout};
 use tonic::Status;
 
-use crate::{
-    actor_health::ActorWatch,
+use crate::actor_health::ActorWatch;
+use rljob_proto::{
     auth::{Connection, Token},
     root_cause,
     v1::{self, GetProgressRequest, Report, control_client::ControlClient},
@@ -47,8 +46,8 @@ pub struct Poll {
 pub struct Poller {
     token: Token,
     learners: HashMap<Target, Learner>,
-    reading: Reading,
-    gauge: Gauge,
+    reading: PollResult,
+    gauge: RateWindow,
     actors: ActorWatch,
 }
 
@@ -67,14 +66,14 @@ impl Poller {
         Self {
             token,
             learners: HashMap::new(),
-            reading: Reading::default(),
-            gauge: Gauge::default(),
+            reading: PollResult::default(),
+            gauge: RateWindow::default(),
             actors: ActorWatch::default(),
         }
     }
 
     /// Asks all at once. `None` when the round brought no news. The figures outlast rounds that bring none.
-    pub async fn round(&mut self, poll: &Poll) -> Option<&Reading> {
+    pub async fn round(&mut self, poll: &Poll) -> Option<&PollResult> {
         let calls = poll.learners.iter().map(|&target| {
             let (mut learner, token) = (self.learners.remove(&target).unwrap_or_default(), &self.token);
             async move { (target, learner.answer(token, target.address, poll.limits).await, learner) }
@@ -86,7 +85,7 @@ impl Poller {
         for (target @ Target { index, address, .. }, answer, learner) in answers {
             match answer {
                 Ok(report) => reports.push((index, report)),
-                Err(status) if learner.misses >= MISSES_TO_REPORT => silent.push(Silence {
+                Err(status) if learner.misses >= MISSES_TO_REPORT => silent.push(Unresponsive {
                     learner: index,
                     message: format!("learner {index} at {address}: {}", root_cause(&status)),
                     frozen_seconds: learner.frozen.map(|since| since.elapsed().as_secs_f64()),
@@ -111,7 +110,7 @@ impl Poller {
     }
 }
 
-fn merge(reading: &mut Reading, reports: Vec<(u32, Report)>) {
+fn merge(reading: &mut PollResult, reports: Vec<(u32, Report)>) {
     reading.actors = reports.iter().map(|(_, report)| report.actors).min().unwrap_or(reading.actors);
     reading.waiting = reports.iter().map(|(_, report)| &report.waiting).find(|it| !it.is_empty()).cloned();
     let holds = reports.iter().rev().filter_map(|(_, report)| report.hold.clone()?.understood());

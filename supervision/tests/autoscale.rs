@@ -1,14 +1,13 @@
 //! The autoscaler, against simulated jobs with noisy figures and actors that are slow to start.
 
 use proptest::{prelude::*, test_runner::TestRng};
+use rljob_config::outcome::{ActorTime, LearnerTime, Progress};
 use rljob_crds::{
-    outcome::{ActorTime, LearnerTime, Progress},
-    policy::{
-        autoscale::{Autoscaler, Demand},
-        gauge::Gauge,
-    },
     spec::{ActorsSpec, Autoscaling},
+    status::Autoscaler,
 };
+use rljob_supervision::autoscale;
+use rljob_supervision::{autoscale::ScalingLimit, rates::RateWindow};
 
 /// As the operator polls by default.
 const POLL: f64 = 5.;
@@ -47,7 +46,7 @@ impl World {
 struct Simulation {
     spec: ActorsSpec,
     scaler: Autoscaler,
-    gauge: Gauge,
+    gauge: RateWindow,
     rng: TestRng,
     actors: u32,
     seconds: f64,
@@ -60,9 +59,9 @@ impl Simulation {
     fn new(replicas: u32, seed: u32) -> Self {
         let autoscaling = Some(Autoscaling { min_replicas: None, max_replicas: 1000, max_policy_lag: None });
         let spec = ActorsSpec { replicas, autoscaling, ..ActorsSpec::default() };
-        let scaler = Autoscaler::follow(None, &spec, None).unwrap();
+        let scaler = autoscale::follow(None, &spec, None).unwrap();
         let rng = TestRng::from_seed(prop::test_runner::RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(8));
-        Self { spec, scaler, gauge: Gauge::default(), rng, actors: replicas, seconds: 0., steps: 0., places: 1000 }
+        Self { spec, scaler, gauge: RateWindow::default(), rng, actors: replicas, seconds: 0., steps: 0., places: 1000 }
     }
 
     /// Within 10% of 1.
@@ -75,7 +74,7 @@ impl Simulation {
         self.spec.autoscaling.as_mut().unwrap().max_policy_lag = world.lag_bound;
         // A well-fed learner makes five updates a second.
         let batch_size = (200. * world.appetite) as u32;
-        let demand = Demand { synchronous: world.synchronous.then_some(self.places) };
+        let demand = ScalingLimit { synchronous: world.synchronous.then_some(self.places) };
         let (mut decisions, mut ready_at) = (Vec::new(), 0.);
         for _ in 0..600 {
             self.seconds += POLL;
@@ -95,7 +94,9 @@ impl Simulation {
                 ..Progress::default()
             };
             let measure = self.gauge.add(Some(&progress), self.actors, self.steps as u64);
-            if let Some(decision) = measure.and_then(|measure| self.scaler.decide(&self.spec, demand, &measure)) {
+            if let Some(decision) =
+                measure.and_then(|measure| autoscale::decide(&mut self.scaler, &self.spec, demand, &measure))
+            {
                 decisions.push((decision.reason, self.scaler.target));
                 ready_at = self.seconds + world.start_seconds * self.noise();
             }
@@ -182,7 +183,7 @@ fn a_starved_synchronous_job_sheds_the_actors_that_its_batch_has_no_room_for() {
 fn edits_of_the_count_and_of_the_bounds_take_effect() {
     let Simulation { mut spec, mut scaler, .. } = Simulation::new(2, 0);
     scaler.target = 50;
-    let target = |spec: &ActorsSpec| Autoscaler::follow(Some(scaler.clone()), spec, Some(50)).map(|it| it.target);
+    let target = |spec: &ActorsSpec| autoscale::follow(Some(scaler.clone()), spec, Some(50)).map(|it| it.target);
     assert_eq!(target(&spec), Some(50));
     spec.autoscaling.as_mut().unwrap().max_replicas = 20;
     assert_eq!(target(&spec), Some(20));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::pods::Role;
+use rljob_crds::pods::Role;
 
 /// The wait doubles with each failure in a row, from `first` up to `longest`.
 pub fn wait(failures: u32, first: Duration, longest: Duration) -> Duration {

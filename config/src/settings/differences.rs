@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{Optimizer, Schedule, Settings};
-use crate::{manifest::hide_secrets, validation::problem::shorten};
+use crate::redact::{hide_secrets, shorten};
 
 /// These decide where and how fast a job runs or what it reports, or only say where other values came from. Every other
 /// setting is compared, so a new one is too.
@@ -155,63 +155,5 @@ fn flatten(path: String, value: Value, fields: &mut BTreeMap<String, Value>) {
         }
         Value::Null => {}
         value => _ = fields.insert(path, value),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn differences(old: Value, new: Value) -> Vec<String> {
-        let [old, new] = [old, new].map(|sections| {
-            let mut spec = json!({"environment": {"id": "Maze-v0"}, "stop": {"envSteps": 100}});
-            spec.as_object_mut().unwrap().extend(sections.as_object().unwrap().clone());
-            Settings::resolve(&serde_json::from_value(spec).unwrap())
-        });
-        new.differences(&old).iter().map(Difference::to_string).collect()
-    }
-
-    #[test]
-    fn each_difference_has_its_name_in_a_manifest_and_both_values() {
-        let environment = |extra: Value| {
-            let mut environment = json!({"id": "Maze-v0"});
-            environment.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
-            json!({"environment": environment})
-        };
-        for (new, expected) in [
-            (json!({"training": {"seed": 7}}), "training.seed was 1 and is now 7"),
-            (json!({"training": {"rewardClip": 1}}), "training.rewardClip was left out and is now 1.0"),
-            (
-                json!({"training": {"optimizer": {"rmsProp": {}}}}),
-                r#"training.optimizer was "adam" and is now "rmsProp""#,
-            ),
-            (json!({"algorithm": {"impala": {"discount": 0.5}}}), "algorithm.impala.discount was 0.99 and is now 0.5"),
-            (json!({"model": {"initFrom": "other"}}), r#"model.initFrom was left out and is now "other""#),
-            (environment(json!({"kwargs": {"walls": null}})), "environment.kwargs.walls was left out and is now null"),
-            (
-                environment(json!({"atariPreprocessing": false})),
-                "environment.atariPreprocessing was true and is now false",
-            ),
-            (
-                environment(json!({"wrappers": [{"name": "A"}]})),
-                r#"environment.wrappers was [] and is now [{"kwargs":null,"name":"A"}]"#,
-            ),
-        ] {
-            assert_eq!(differences(json!({}), new), [expected]);
-        }
-    }
-
-    #[test]
-    fn limits_counts_and_placement_are_no_difference() {
-        let old = json!({"training": {"learningRateSchedule": {"linear": {"to": 0}}, "deterministic": true}});
-        let mut new = json!({
-            "environment": {"id": "Maze-v0", "python": "python3.12", "maxRestarts": 9, "infoKeys": ["score"]},
-            "stop": {"envSteps": 900}, "learners": {"replicas": 3, "gpus": 2}, "actors": {"replicas": 7, "groups": 1},
-            "inference": {"location": "actor"}, "evaluation": {}, "storage": {"keepLast": 9}, "training": old["training"],
-        });
-        new["training"]["microBatchSize"] = json!(32);
-        assert_eq!(differences(old.clone(), new), [""; 0]);
-        let fixed = json!({"training": {"learningRateSchedule": {"linear": {"to": 0, "envSteps": 900}}, "deterministic": true}});
-        assert_eq!(differences(old, fixed), ["training.learningRateSchedule was [[100,0.0]] and is now [[900,0.0]]"]);
     }
 }

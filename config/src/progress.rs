@@ -139,7 +139,7 @@ impl Progress {
 /// How a job's checkpoints are doing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Saving {
+pub struct CheckpointStatus {
     /// The folder or URI of the newest checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latest: Option<String>,

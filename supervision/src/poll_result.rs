@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{
-    outcome::{Progress, Saving},
-    policy::gauge::Measure,
+use crate::rates::Rates;
+use rljob_config::{
+    outcome::{CheckpointStatus, Progress},
+    wait::WaitReason,
 };
 
 /// The answers of one round of polls.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Reading {
+pub struct PollResult {
     /// From the learner that is furthest. `None` until training begins.
     pub progress: Option<Progress>,
     pub parameters: Option<u64>,
@@ -18,15 +19,15 @@ pub struct Reading {
     /// What some learner waits for, in its own words.
     pub waiting: Option<String>,
     /// From the first learner, which writes the checkpoints.
-    pub saving: Option<Saving>,
+    pub saving: Option<CheckpointStatus>,
     /// The best account that any learner gives of why there is no update.
-    pub hold: Option<Hold>,
+    pub hold: Option<WaitReason>,
     /// The actors that are connected to every learner that answered.
     pub actors: u32,
     /// The job's rates since its workers last changed.
-    pub measure: Option<Measure>,
+    pub measure: Option<Rates>,
     /// The learners that have stopped answering.
-    pub silent: Vec<Silence>,
+    pub silent: Vec<Unresponsive>,
     /// `None` unless every learner has answered, and they are training.
     pub actor_health: Option<ActorHealth>,
 }
@@ -45,7 +46,7 @@ pub struct ActorHealth {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Silence {
+pub struct Unresponsive {
     pub learner: u32,
     /// With the learner's index and address.
     pub message: String,
@@ -53,40 +54,4 @@ pub struct Silence {
     pub frozen_seconds: Option<f64>,
     /// Until it has, it may only be slow to start.
     pub has_served: bool,
-}
-
-/// What keeps a job from its next update.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Hold {
-    pub stage: Stage,
-    /// It goes on from "waiting for".
-    pub what: String,
-    /// Those that the others wait for.
-    pub learners: Vec<u32>,
-    pub actors: Vec<u32>,
-}
-
-/// In order of how well each explains a hold: a stage also holds up those that are listed before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
-    AllReduce,
-    Actors,
-    Joining,
-    Inference,
-    Training,
-    Storage,
-}
-
-impl Stage {
-    const ALL: [Self; 6] =
-        [Self::AllReduce, Self::Actors, Self::Joining, Self::Inference, Self::Training, Self::Storage];
-
-    /// Fit for a condition's reason.
-    pub fn name(self) -> String {
-        format!("{self:?}")
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|stage| stage.name() == name)
-    }
 }

@@ -1,0 +1,3 @@
+//! Fused CPU kernels.
+
+pub mod mlp;
