@@ -8,14 +8,14 @@ use std::{
 
 use rljob_tests::{
     cluster::{Cluster, Job},
-    crew::Crew,
-    crowd,
+    in_process_actors,
+    workers::Crew,
 };
 
 fn crowded_learner() -> bool {
     let mut crew = Crew::new(&[]);
     crew.start("learner-0");
-    let actors = &crowd::join(&crew, 1000).actors;
+    let actors = &in_process_actors::start(&crew, 1000).actors;
     crew.await_report("them all", |report| report.actors == 1000);
     let [(before, early), (after, late)] = [20, 60].map(|seconds| {
         thread::sleep(Duration::from_secs(seconds));

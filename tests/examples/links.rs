@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use rljob_tests::{crew::Crew, link::Link, median, programs::succeed};
+use rljob_tests::{median, programs::succeed, proxy::Link, workers::Crew};
 
 const ROUNDS: usize = 3;
 const WORK: &str = "training={unrollLength: 32, batchSize: 512, normalizeReturns: false}";

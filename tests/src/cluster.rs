@@ -13,9 +13,9 @@
 //! A cluster ends when it is dropped or when the test process does, so tests may share one in a `static`.
 
 mod job;
-mod keeper;
 mod namespace;
 mod release;
+mod server;
 
 use std::{
     env,
@@ -25,9 +25,9 @@ use std::{
 };
 
 pub use job::Job;
-use keeper::{Keeper, Tier};
 pub use namespace::Namespace;
 pub use release::{RELEASE, timeout};
+use server::{Keeper, Tier};
 use tempfile::TempDir;
 
 use crate::{

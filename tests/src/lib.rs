@@ -1,18 +1,18 @@
 //! What the tests that drive the built binaries share.
 
 pub mod cluster;
-pub mod crew;
-pub mod crowd;
 pub mod fake_cuda;
-pub mod link;
+pub mod in_process_actors;
 pub mod local;
 pub mod manifests;
 pub mod operator;
 pub mod own_trainer;
 pub mod programs;
+pub mod proxy;
 pub mod sandbox;
 pub mod soak;
 pub mod wait;
+pub mod workers;
 
 /// For benchmarks. Of an even number, it is the higher.
 pub fn median(values: &[f64]) -> f64 {

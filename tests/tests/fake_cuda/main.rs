@@ -1,12 +1,12 @@
 //! The CUDA and NCCL code, on the stand-in for CUDA.
 
+mod budgets;
 mod bundle;
 mod checkpoints;
 mod detectors;
 mod healing;
 mod jobs;
 mod machines;
-mod memory;
-mod shipping;
+mod packaging;
 
 const CARTPOLE: &str = "examples/cartpole.yaml";

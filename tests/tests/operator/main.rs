@@ -1,10 +1,11 @@
 //! The operator on a real API server, under the chart's RBAC and the `restricted` Pod Security level.
 
+mod admission;
 mod control;
 mod monitoring;
+mod multi_tenancy;
 mod pitfalls;
 mod released;
-mod sharing;
 mod storage;
 
 use std::sync::LazyLock;

@@ -8,7 +8,7 @@ use rljob_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::{here, trained};
+use super::{here, trained};
 
 fn eval(folder: &Path, arguments: &[&str]) -> Result<Value, String> {
     run(rljob().arg("eval").arg(folder).arg("--json").args(arguments), "")
@@ -29,7 +29,7 @@ fn pytorch_and_onnxruntime_choose_the_trainers_actions() {
     succeed(
         python()
             .current_dir(here())
-            .args(["-c", "import sys, witness; witness.save_encoder(sys.argv[1])"])
+            .args(["-c", "import sys, fixture_envs; fixture_envs.save_encoder(sys.argv[1])"])
             .arg(&encoder),
     );
     let cases = [
@@ -39,7 +39,7 @@ fn pytorch_and_onnxruntime_choose_the_trainers_actions() {
         ("own", json!({"encoderFile": encoder, "valueNetwork": "separate"})),
     ];
     let runs = cases.map(|(kind, model)| {
-        let environment = format!("environment={{factory: 'witness:Witness', kwargs: {{kind: {kind}}}}}");
+        let environment = format!("environment={{factory: 'fixture_envs:Witness', kwargs: {{kind: {kind}}}}}");
         let run = trained(&[&environment, &format!("model={model}"), "training.normalizeObservations=true"]);
         succeed(
             rljob().arg("eval").arg(run.folder()).arg("--episodes=11").env("TESTIMONY", run.folder().join("testimony")),
@@ -100,7 +100,7 @@ fn each_provider_is_filmed_to_the_end_of_its_episode() {
 
 #[test]
 fn what_cannot_be_played_says_why_and_harms_nothing() {
-    let run = trained(&["environment={factory: 'witness:Witness', kwargs: {kind: image}}"]);
+    let run = trained(&["environment={factory: 'fixture_envs:Witness', kwargs: {kind: image}}"]);
     let (folder, why) = (run.folder(), |folder: &Path, arguments: &[&str]| eval(folder, arguments).unwrap_err());
     fs::write(folder.join("episode.mp4"), "an earlier one").unwrap();
     assert!(why(&folder, &["--video"]).contains("--video needs an environment that renders"));
@@ -113,7 +113,7 @@ fn what_cannot_be_played_says_why_and_harms_nothing() {
     assert!(why(&folder.join("logs"), &[]).contains("there is no checkpoint in"));
 
     fs::remove_file(folder.join("plan.json")).unwrap();
-    assert!(why(&folder, &[]).contains("the module witness is missing"));
+    assert!(why(&folder, &[]).contains("the module fixture_envs is missing"));
     eval(&folder, &["--max-steps=6", "--files", here().to_str().unwrap()]).unwrap();
     fs::write(run.checkpoints()[0].join("weights.safetensors"), "").unwrap();
     assert!(why(&folder, &[]).contains("is damaged"));

@@ -3,7 +3,7 @@
 use rljob_tests::local::tensorboard;
 use serde_json::{Value, json};
 
-use crate::trained;
+use super::trained;
 
 #[test]
 fn tensorboard_has_every_line_of_a_run_and_of_its_resumption() {

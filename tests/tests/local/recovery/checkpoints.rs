@@ -12,7 +12,7 @@ use rljob_tests::{
 };
 use serde_json::json;
 
-use crate::{CARTPOLE, training};
+use super::{CARTPOLE, training};
 
 pub fn trained(settings: &[&str]) -> Run {
     let mut run = Run::start(CARTPOLE, &[&["stop={envSteps: 5120}", "actors.replicas=1"], settings].concat());

@@ -9,7 +9,7 @@ use rljob_tests::{
 };
 use serde_json::Value;
 
-use crate::{here, trained};
+use super::{here, trained};
 
 fn best(run: &Run) -> rljob_checkpoint::Counters {
     let played = succeed(rljob().arg("eval").arg(run.folder()).args(["--best", "--json", "--episodes=1"]));
@@ -19,7 +19,7 @@ fn best(run: &Run) -> rljob_checkpoint::Counters {
 
 #[test]
 fn a_peak_between_checkpoints_is_the_best_and_a_lucky_start_is_not() {
-    let job = ["environment={factory: 'witness:Peak', kwargs: {peak: 4000, luck: 300}}", "storage.keepLast=1"];
+    let job = ["environment={factory: 'fixture_envs:Peak', kwargs: {peak: 4000, luck: 300}}", "storage.keepLast=1"];
     let job = [&job[..], &["actors={replicas: 1, envsPerActor: 1, groups: 1}"]].concat();
     let mut run = trained(&[&job[..], &["stop.envSteps=8000"]].concat());
     let (found, last) = (best(&run), run.summary()["meanReturn"].as_f64().unwrap());
@@ -34,7 +34,7 @@ fn a_peak_between_checkpoints_is_the_best_and_a_lucky_start_is_not() {
 #[test]
 fn with_evaluation_the_best_is_the_very_state_that_scored_highest() {
     let job = [
-        "environment={factory: 'witness:Peak', kwargs: {peak: 1000000}}",
+        "environment={factory: 'fixture_envs:Peak', kwargs: {peak: 1000000}}",
         "evaluation={environments: 1, episodesPerEnvironment: 1, intervalSeconds: 0.2, kwargs: {peak: 4, luck: -9}}",
         "stop={seconds: 1e6}",
     ];

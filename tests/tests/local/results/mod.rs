@@ -1,8 +1,8 @@
 //! What users take from a run: its TensorBoard files, its report, its scores and its policy.
 
 mod best;
-mod playing;
-mod records;
+mod eval_and_export;
+mod event_files;
 mod released;
 mod report;
 
@@ -18,5 +18,5 @@ fn trained(settings: &[&str]) -> Run {
 }
 
 fn here() -> PathBuf {
-    repository().join("tests/tests/results")
+    repository().join("tests/tests/local/results")
 }

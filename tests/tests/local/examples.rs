@@ -29,8 +29,11 @@ fn trains(manifest: &str, steps: u64, settings: &[&str]) -> Value {
 fn each_is_run_here_or_on_the_cluster() {
     for path in manifests::examples() {
         let name = path.strip_prefix(repository()).unwrap();
-        let tests =
-            [include_str!("examples.rs"), include_str!("cluster/scaling.rs"), include_str!("../src/own_trainer.rs")];
+        let tests = [
+            include_str!("examples.rs"),
+            include_str!("../cluster/scaling.rs"),
+            include_str!("../../src/own_trainer.rs"),
+        ];
         assert!(tests.concat().contains(&format!("({name:?}")), "{name:?} is not run");
     }
 }

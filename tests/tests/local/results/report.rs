@@ -9,7 +9,7 @@ use rljob_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::trained;
+use super::trained;
 
 const HOSTILE: &str = "<img src=x onerror=alert(1)>&amp;\"'<script>alert(2)<";
 
@@ -96,7 +96,7 @@ fn a_report_shows_no_credential_of_its_manifest() {
     let template =
         "actors.template={spec: {containers: [{name: trainer, env: [{name: KEY, value: hush1}], args: [hush2]}]}}";
     let kwargs =
-        "environment={factory: 'witness:Peak', kwargs: {peak: 77, api_key: hush3, source: 'db://me:hush4@host'}}";
+        "environment={factory: 'fixture_envs:Peak', kwargs: {peak: 77, api_key: hush3, source: 'db://me:hush4@host'}}";
     let mut run = trained(&[template, kwargs]);
     run.resume(&[template, &kwargs.replace("hush3", "hush5"), "storage.allowChanges=true", "stop.envSteps=640"])
         .complete();

@@ -2,12 +2,12 @@
 
 use rljob_config::outcome::Outcome;
 use rljob_tests::{
-    crew::Crew,
     local::{Run, Signal, checkpoints, read_checkpoint},
     wait::eventually,
+    workers::Crew,
 };
 
-use crate::training;
+use super::training;
 
 #[track_caller]
 fn await_healing(run: &mut Run, restarts: u64) {

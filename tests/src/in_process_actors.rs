@@ -9,7 +9,7 @@ use rljob_proto::auth::Token;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{runtime::Builder, sync::SetOnce};
 
-use crate::crew::{Crew, TOKEN};
+use crate::workers::{Crew, TOKEN};
 
 /// Dropping it has the actors leave.
 pub struct Crowd {
@@ -24,7 +24,7 @@ impl Drop for Crowd {
 }
 
 /// Each actor has one group of four CartPoles.
-pub fn join(crew: &Crew, count: u32) -> Crowd {
+pub fn start(crew: &Crew, count: u32) -> Crowd {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).expect("a soft limit can be raised");
     let start = |index: u32| {

@@ -1,9 +1,9 @@
 //! Whole jobs on environments as users write them: their figures, their exported policies and what the defaults learn.
 
 mod exporting;
-mod figures;
 mod learning;
-mod lifetime;
+mod metrics;
+mod shutdown;
 
 use std::path::PathBuf;
 
@@ -14,7 +14,7 @@ use rljob_tests::{
 use serde_json::Value;
 
 fn here() -> PathBuf {
-    repository().join("tests/tests/conventions")
+    repository().join("tests/tests/local/custom_envs")
 }
 
 /// `environment` is the inside of that section. Modules in this folder can be imported.
@@ -32,8 +32,8 @@ fn eval(run: &Run, arguments: &[&str]) -> Value {
     serde_json::from_str(&succeed(rljob().arg("eval").arg(run.folder()).arg("--json").args(arguments))).unwrap()
 }
 
-/// Exports the run, and gives its policy to a function of `players.py`.
+/// Exports the run, and gives its policy to a function of `rollouts.py`.
 fn play_exported(run: &Run, player: &str) -> Value {
     succeed(rljob().arg("export").arg(run.folder()));
-    serde_json::from_str(&succeed(python().arg(here().join("players.py")).arg(player).arg(run.folder()))).unwrap()
+    serde_json::from_str(&succeed(python().arg(here().join("rollouts.py")).arg(player).arg(run.folder()))).unwrap()
 }

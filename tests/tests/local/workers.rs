@@ -7,7 +7,7 @@ use rljob_proto::v1::{
     Step, acting_client::ActingClient, attendance::Standing, control_client::ControlClient, from_actor::Message,
     rendezvous_client::RendezvousClient,
 };
-use rljob_tests::crew::{Crew, TOKEN};
+use rljob_tests::workers::{Crew, TOKEN};
 use tonic::Code;
 
 #[test]
@@ -152,7 +152,7 @@ fn oversized_and_malformed_messages_get_an_error_and_training_goes_on() {
 fn one_learner_serves_a_thousand_actors_in_turn() {
     let mut crew = Crew::new(&[]);
     crew.start("learner-0");
-    let crowd = rljob_tests::crowd::join(&crew, 1000);
+    let crowd = rljob_tests::in_process_actors::start(&crew, 1000);
     let actors = &crowd.actors;
     crew.await_report("them all", |report| report.actors == 1000);
     let before: Vec<_> = actors.iter().map(|actor| actor.steps()).collect();
@@ -168,7 +168,7 @@ fn stacked_frames_cross_the_network_once() {
     let job = [&pong[..], &["training={deterministic: true, batchSize: 128}", "actors={replicas: 1, envsPerActor: 4}"]]
         .concat();
     let mut crew = Crew::new(&job);
-    let link = rljob_tests::link::Link::to(crew.address(0), Default::default());
+    let link = rljob_tests::proxy::Link::to(crew.address(0), Default::default());
     crew.start("learner-0");
     crew.limit_steps(1, 2560);
     crew.start_with("actor-0", |config| {

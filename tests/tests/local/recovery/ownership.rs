@@ -9,7 +9,7 @@ use rljob_tests::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{CARTPOLE, ENDLESS, checkpoints::trained, training};
+use super::{CARTPOLE, ENDLESS, checkpoints::trained, training};
 
 const IN_PYTHON: &str = "environment.provider=gymnasium";
 
@@ -72,8 +72,8 @@ fn other_bounds_of_either_space_are_refused() {
         command.env("BOUNDS", bounds);
         command
     };
-    let job = ["environment={factory: 'witness:Bounded'}"];
-    let mut run = Run::start_with(with_bounds("1 1"), "tests/tests/results/job.yaml", &job);
+    let job = ["environment={factory: 'fixture_envs:Bounded'}"];
+    let mut run = Run::start_with(with_bounds("1 1"), "tests/tests/local/results/job.yaml", &job);
     run.complete();
     assert_refused(run.resume_with(with_bounds("1 100"), &job), &["the action space was", "-100"]);
     assert_refused(run.resume_with(with_bounds("100 1"), &job), &["the observation space was", "100"]);
@@ -117,7 +117,7 @@ fn a_schedule_follows_a_limit_that_is_raised_between_runs_or_during_one() {
     assert!(run.console().contains(description));
 
     // As the operator does it.
-    let mut crew = rljob_tests::crew::Crew::new(&[job, "stop={envSteps: 512}", "learners.cpuRanks=2"]);
+    let mut crew = rljob_tests::workers::Crew::new(&[job, "stop={envSteps: 512}", "learners.cpuRanks=2"]);
     crew.start("learner-0");
     crew.await_report("the learner to listen", |_| true);
     crew.limit_steps(1, 1 << 40);

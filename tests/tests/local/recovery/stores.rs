@@ -4,16 +4,16 @@ use std::{fs, io::Write, path::Path, process::Command};
 
 use rljob_config::worker::Role;
 use rljob_tests::{
-    crew::Crew,
     local::{Process, Run, Signal, binary, checkpoints, read_checkpoint},
     programs::{repository, succeed},
     sandbox::{Daemon, Sandbox},
     wait::eventually,
+    workers::Crew,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{CARTPOLE, ENDLESS};
+use super::{CARTPOLE, ENDLESS};
 
 const SECRET: &str = "a-secret-for-tests";
 
