@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Packs the binaries in target/release into docker-archives in target/images.
+# Packs the binaries in target/release destination docker-archives in target/images.
 #
 #   images/build.sh [operator] [trainer] [trainer-cuda]     the default is operator and trainer
 #
 # BUILDER     buildah or docker. The default is buildah where it is installed.
-# BASE_IMAGE  The image to build on. The default is a Debian made on the spot where buildah and mmdebstrap are
-#             installed, which needs no registry, and otherwise the one that the Dockerfiles name.
+# BASE_IMAGE  The image to build on. Where buildah and mmdebstrap are installed, the default is a locally built
+#             Debian, which needs no registry. Otherwise it is the image that the Dockerfiles name.
 # LIBTORCH    The torch package that the trainer was compiled against. The default is .venv/torch.
 # PACKAGES    Further pip packages for the trainer images, separated by spaces.
 # PIP_CERT    The certificates that pip trusts during the build. They stay out of the image.
@@ -25,22 +25,22 @@ installed() { type -P "$1" >/dev/null; }
 # Layers are cached beside the archives.
 buildah() { command buildah --root "$OUT/storage" --runroot "$OUT/run" "$@"; }
 
-# The release of this machine, so that the base's C library fits the binaries.
+# Builds a base image of the host's Debian release, so that its C library matches the binaries.
 make_local_base() {
-  local box release
+  local container release
   ! buildah inspect --type image $LOCAL_BASE >/dev/null 2>&1 || return 0
   release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
   echo "making a $release base image with mmdebstrap"
   mmdebstrap --quiet --variant=apt --dpkgopt='path-exclude=/usr/share/locale/*' \
     --dpkgopt='path-exclude=/usr/share/man/*' "$release" "$OUT/base.tar"
-  box=$(buildah from scratch)
-  buildah add --quiet "$box" "$OUT/base.tar" / >/dev/null
-  buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$box"
-  buildah commit --quiet --rm "$box" $LOCAL_BASE >/dev/null
+  container=$(buildah from scratch)
+  buildah add --quiet "$container" "$OUT/base.tar" / >/dev/null
+  buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
+  buildah commit --quiet --rm "$container" $LOCAL_BASE >/dev/null
   rm "$OUT/base.tar"
 }
 
-# Prints the files that a trainer image needs, relative to the current folder: the one that holds the torch package.
+# Prints the files that a trainer image needs, relative to the current folder, which must hold the torch package.
 torch_files() {
   if [[ $1 == cuda ]]; then
     [[ -f torch/lib/libtorch_cuda.so ]] || fail "the torch in $PWD has no CUDA; build against the PyPI wheel"
@@ -54,13 +54,14 @@ torch_files() {
 }
 
 stage_torch() (
-  local variant=$1 into=$2 torch=${LIBTORCH:-.venv/torch} files
+  local variant=$1 destination=$2 torch=${LIBTORCH:-.venv/torch} files
   [[ -f $torch/lib/libtorch_cpu.so ]] || fail "$torch is not a torch package; run make build, or set LIBTORCH"
   cd -P "$torch/.."
   files=$(torch_files "$variant")
-  mkdir "$into"
+  mkdir "$destination"
   # Hard links are instant, but do not cross file systems.
-  xargs -d '\n' cp --parents -Llt "$into" <<<"$files" 2>/dev/null || xargs -d '\n' cp --parents -Lput "$into" <<<"$files"
+  xargs -d '\n' cp --parents -Llt "$destination" <<<"$files" 2>/dev/null ||
+    xargs -d '\n' cp --parents -Lput "$destination" <<<"$files"
 )
 
 build() {
@@ -72,7 +73,7 @@ build() {
 
   [[ -z $BASE_IMAGE ]] || arguments+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
   if [[ $program == trainer ]]; then
-    # The release that the tests run.
+    # The image gets the release of Gymnasium that the tests use.
     gymnasium=$(grep '^gymnasium==' requirements/test.txt) || fail "requirements/test.txt does not pin gymnasium"
     arguments+=(--build-arg "VARIANT=$variant" --build-arg "GYMNASIUM=$gymnasium" --build-arg "PACKAGES=${PACKAGES:-}")
   fi

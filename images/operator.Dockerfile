@@ -1,4 +1,4 @@
-# images/build.sh prepares the context: the compiled rljob-operator.
+# The operator's image. images/build.sh prepares the context, which holds the compiled rljob-operator.
 ARG BASE_IMAGE=debian:trixie-slim
 FROM ${BASE_IMAGE}
 LABEL org.opencontainers.image.title=rljob-operator org.opencontainers.image.licenses=Apache-2.0

@@ -1,5 +1,6 @@
-# images/build.sh prepares the context: the compiled rljob-trainer, and in lib/ the libraries of the torch wheel
-# that it was compiled against. The CPU variant gets only those that it loads; the CUDA variant gets them all.
+# The workers' image. images/build.sh prepares the context: the compiled rljob-trainer, and in lib/ the libraries of the
+# torch wheel that it was compiled against. The CPU variant gets only the libraries that the trainer loads, and the CUDA
+# variant gets them all.
 ARG BASE_IMAGE=debian:trixie-slim
 ARG VARIANT=cpu
 
@@ -35,7 +36,7 @@ LABEL org.opencontainers.image.title=rljob-trainer
 ENTRYPOINT ["rljob-trainer"]
 COPY rljob-trainer /usr/local/bin/
 # Fails when the base lacks a library, or has an older one than the machine that compiled the binary.
-# The CUDA variant must also load libtorch's CUDA half and NCCL, which takes no GPU.
+# The CUDA variant must also load libtorch's CUDA libraries and NCCL, which needs no GPU.
 ARG VARIANT
 RUN rljob-trainer inspect --libraries >/tmp/machine.json && cat /tmp/machine.json \
     && { [ "$VARIANT" = cpu ] || grep -q '"nccl":{"Ok"' /tmp/machine.json; } && rm /tmp/machine.json

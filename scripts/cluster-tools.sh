@@ -1,18 +1,18 @@
 #!/usr/bin/env bash
-# Installs what the tests lack: Kubernetes, etcd, Helm, SeaweedFS, Prometheus and actionlint into .tools/ and, when run
-# as root, the Debian packages that they need. It changes nothing when all is there, and never calls sudo.
+# Installs the tools that the tests need: Kubernetes, etcd, Helm, SeaweedFS, Prometheus and actionlint into .tools/ and,
+# when run as root, Debian packages. It changes nothing if all are present, and never calls sudo.
 #
-# What it cannot install, it names. That is a failure only with CI=true: elsewhere the tests that need it say that
-# they are skipped.
+# The script reports each tool that it cannot install. That is a failure only with CI=true. Otherwise the tests that
+# need the tool say that they are skipped.
 set -euo pipefail
 
 cd "$(dirname "$(readlink -f "$0")")/.."
 PATH=$PWD/.tools/bin:$PATH
 KUBERNETES=1.34
-# The machine's own kubectl may be too far from that release, so it serves only where no other can be had.
+# The machine's kubectl may be too many versions from that release, so it is used only if no other can be installed.
 if type -P micromamba >/dev/null; then KUBECTL=.tools/bin/kubectl; else KUBECTL=kubectl; fi
 
-# Each entry is a program and the package that has it.
+# Each entry is PROGRAM:PACKAGE, a program and the package that provides it.
 CONDA=(etcd:etcd helm:kubernetes-helm weed:seaweedfs actionlint:actionlint
   "$KUBECTL:kubernetes-client=$KUBERNETES" "kube-apiserver:kubernetes-server=$KUBERNETES")
 CONDA_FOR_NODES=(coredns:coredns "kubelet:kubernetes-node=$KUBERNETES" "kube-scheduler:kubernetes-server=$KUBERNETES")
@@ -20,70 +20,71 @@ DEBIAN=(openssl:openssl setpriv:util-linux ip:iproute2 iptables:iptables curl:cu
 DEBIAN_FOR_NODES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
   conntrack:conntrack buildah:buildah mmdebstrap:mmdebstrap)
 
-missing() {
+# Prints the packages of the given entries whose programs are not installed.
+missing_packages() {
   local entry
   for entry; do type -P "${entry%%:*}" >/dev/null || echo "${entry#*:}"; done | sort -u
 }
 
-cannot() {
+report_missing() {
   echo "Some tests need $1" >&2
   [[ ${CI:-} != true ]]
 }
 
 install_conda() {
-  local verb=create
+  local subcommand=create
   (($#)) || return 0
   if ! type -P micromamba >/dev/null; then
-    cannot "micromamba, to install $* from conda-forge. Install it, or put those programs on PATH."
+    report_missing "micromamba, to install $* from conda-forge. Install it, or put those programs on PATH."
     return
   fi
-  [[ ! -d .tools/conda-meta ]] || verb=install
+  [[ ! -d .tools/conda-meta ]] || subcommand=install
   echo "installing $* into .tools"
-  micromamba "$verb" --yes --quiet --prefix "$PWD/.tools" --override-channels --channel conda-forge "$@" ||
-    cannot "$* from conda-forge, which micromamba could not install."
+  micromamba "$subcommand" --yes --quiet --prefix "$PWD/.tools" --override-channels --channel conda-forge "$@" ||
+    report_missing "$* from conda-forge, which micromamba could not install."
 }
 
 install_debian() {
   (($#)) || return 0
   if ((EUID != 0)) || ! type -P apt-get >/dev/null; then
-    cannot "these packages, which only root can install with apt-get: $*"
+    report_missing "these packages, which only root can install with apt-get: $*"
     return
   fi
   echo "installing $*"
-  # One unreachable source does not stop the others from serving.
+  # If one package source is unreachable, the others may still provide the packages.
   apt-get update -qq || true
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@" >/dev/null ||
-    cannot "$*, which apt-get could not install."
+    report_missing "$*, which apt-get could not install."
 }
 
-# Installing Debian's package would also start it as a service.
+# Prometheus is only unpacked, because installing Debian's package would also start it as a service.
 unpack_prometheus() (
   type -P prometheus >/dev/null && type -P promtool >/dev/null && return
   mkdir -p .tools/bin .tools/debian && cd .tools/debian
   ((EUID != 0)) || apt-cache show prometheus >/dev/null 2>&1 || apt-get update -qq || true
   if ! apt-get download -qq prometheus 2>/dev/null; then
-    cannot "Prometheus, which apt-get could not download."
+    report_missing "Prometheus, which apt-get could not download."
     return
   fi
-  # Later releases of Debian have a package for it.
+  # Later releases of Debian ship promtool as a separate package.
   apt-get download -qq promtool 2>/dev/null || true
   for package in ./*.deb; do dpkg --extract "$package" .; done
   mv usr/bin/prom{etheus,tool} ../bin
   cd .. && rm -r debian
 )
 
-# Only root on cgroup v1 can start nodes, so nobody else gets a container runtime installed.
+# Only root on cgroup v1 can start nodes, so a container runtime is installed only in that case.
 if ((EUID == 0)) && [[ -w /sys/fs/cgroup/cpu/tasks ]]; then
   CONDA+=("${CONDA_FOR_NODES[@]}")
   DEBIAN+=("${DEBIAN_FOR_NODES[@]}")
-  # The sandbox image holds busybox alone, so a dynamically linked one does not serve.
+  # The sandbox image holds only busybox, so the binary must be statically linked.
   if ! type -P busybox >/dev/null || ldd "$(type -P busybox)" >/dev/null 2>&1; then
     DEBIAN+=(busybox-static:busybox-static)
   fi
 fi
 
-mapfile -t packages < <(missing "${CONDA[@]}")
+mapfile -t packages < <(missing_packages "${CONDA[@]}")
 install_conda "${packages[@]}"
-mapfile -t packages < <(missing "${DEBIAN[@]}")
+mapfile -t packages < <(missing_packages "${DEBIAN[@]}")
 install_debian "${packages[@]}"
 unpack_prometheus

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what a build needs, or names the one thing that it cannot install.
+# Installs what a build needs, or exits with a message that names what it cannot install.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,7 +8,7 @@ die() {
   exit 1
 }
 
-# need WHAT DEBIAN_PACKAGE CHECK...
+# need WHAT DEBIAN_PACKAGE CHECK...: installs the package unless the command CHECK succeeds.
 need() {
   "${@:3}" >/dev/null 2>&1 && return
   if ((EUID != 0)) || ! command -v apt-get >/dev/null; then

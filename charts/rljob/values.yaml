@@ -1,24 +1,24 @@
-# The operator's image. The defaults here and below are the names that `make images` gives.
+# The operator's image. The defaults here and below are the names of the images that `make images` builds.
 image:
   repository: localhost/rljob-operator
   tag: dev
   pullPolicy: IfNotPresent
 
-# The workers' image. A job keeps the one that it started with.
+# The workers' image. A job keeps the image that it started with.
 trainerImage:
   repository: localhost/rljob-trainer
-  # For pods that ask for no GPU.
+  # The tag for pods that request no GPU.
   tag: dev
-  # For pods that ask for a GPU.
+  # The tag for pods that request a GPU.
   cudaTag: dev-cuda
   pullPolicy: IfNotPresent
-  # Secrets that each job's namespace has, such as [{name: registry}].
+  # Image pull secrets, which must exist in each job's namespace, such as [{name: registry}].
   pullSecrets: []
 
-# The namespaces whose jobs the operator runs. It then has no right in any other. Empty means all.
+# The namespaces whose jobs the operator runs. It has no access to jobs in any other. Empty means all namespaces.
 namespaces: []
 
-# Adds RLJobs to Kubernetes' own view, edit and admin roles.
+# Adds RLJobs to Kubernetes' built-in view, edit and admin roles.
 aggregatedRoles:
   enabled: true
 
@@ -27,28 +27,28 @@ progressSeconds: 5
 
 # The operator's log filter, such as "info" or "warn,rljob_operator=debug".
 logLevel: warn,rljob_operator=info
-# text or json, for the operator and for the jobs that it starts.
+# The log format, text or json, of the operator and of the jobs that it starts.
 logFormat: text
 
 networkPolicy:
-  # Gives each job a NetworkPolicy that admits only its own pods and the operator.
+  # Creates a NetworkPolicy for each job, which admits only the job's pods and the operator.
   enabled: true
-  # The namespaces that it also admits to the workers' metrics. With podMonitor, empty means [monitoring].
+  # The namespaces that the policy also admits to the workers' metrics. With podMonitor, empty means [monitoring].
   metricsNamespaces: []
 
-# For the Prometheus Operator: the operator's metrics, and the workers'.
+# Monitors for the Prometheus Operator. The ServiceMonitor scrapes the operator, and the PodMonitor scrapes the workers.
 serviceMonitor:
   enabled: false
   labels: {}
 podMonitor:
   enabled: false
   labels: {}
-# A ConfigMap for Grafana's sidecar.
+# A ConfigMap that holds the dashboard, for Grafana's sidecar to load.
 grafanaDashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
-# The rest are for the operator's own pods. A job's pods take theirs from its templates.
+# The remaining values apply to the operator's pods. A job's pods take these settings from the job's templates.
 replicas: 2
 podDisruptionBudget:
   enabled: true
@@ -61,4 +61,4 @@ resources:
     memory: 512Mi
 nodeSelector: {}
 tolerations: []
-affinity: {}  # left empty, the replicas prefer separate nodes
+affinity: {}  # if empty, the replicas prefer separate nodes

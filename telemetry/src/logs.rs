@@ -11,7 +11,7 @@ pub enum Format {
     Json,
 }
 
-/// `filter` applies unless `RUST_LOG` is set.
+/// Installs the process's logger, which writes to `stream`. `filter` applies unless `RUST_LOG` is set.
 pub fn start<W: Write + 'static>(format: Format, filter: &str, stream: fn() -> W, is_terminal: bool) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| filter.into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stream).with_target(false);

@@ -1,4 +1,5 @@
-//! Metrics that are read from their owners at each scrape. Labels are fixed words, so there is a bound on series.
+//! Prometheus metrics whose values are read at each scrape. Label values are static, so the number of series is
+//! bounded.
 
 use std::{fmt, sync::Arc};
 
@@ -10,13 +11,15 @@ use prometheus_client::{
     registry::Registry,
 };
 
+/// A gauge or a counter with at most one label, and its values at one scrape.
 #[derive(Debug)]
 pub struct Metric {
-    /// Without `rljob_`, and a counter's without `_total`.
+    /// The name without the prefix `rljob_` and, for a counter, without the suffix `_total`.
     name: &'static str,
     help: &'static str,
     is_counter: bool,
     label: Option<&'static str>,
+    /// Each series' label value and sample.
     series: Vec<(&'static str, f64)>,
 }
 
@@ -29,10 +32,12 @@ impl Metric {
         Self { is_counter: true, ..Self::gauge(name, help) }
     }
 
+    /// Sets the metric's only sample. With `None`, the metric has no sample.
     pub fn of(self, value: impl Into<Option<f64>>) -> Self {
         Self { series: value.into().map(|value| ("", value)).into_iter().collect(), ..self }
     }
 
+    /// Sets one sample for each value of `label`.
     pub fn by(self, label: &'static str, series: impl IntoIterator<Item = (&'static str, f64)>) -> Self {
         Self { label: Some(label), series: series.into_iter().collect(), ..self }
     }
@@ -42,8 +47,8 @@ impl Collector for Metric {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let kind = if self.is_counter { MetricType::Counter } else { MetricType::Gauge };
         let mut family = encoder.encode_descriptor(self.name, self.help, None, kind)?;
-        for &(word, value) in &self.series {
-            let labels: Vec<_> = self.label.map(|label| (label, word)).into_iter().collect();
+        for &(label_value, value) in &self.series {
+            let labels: Vec<_> = self.label.map(|label| (label, label_value)).into_iter().collect();
             let series = family.encode_family(&labels)?;
             if self.is_counter {
                 ConstCounter::new(value).encode(series)
@@ -55,13 +60,16 @@ impl Collector for Metric {
     }
 }
 
-/// Serves `/metrics`.
+/// Returns a router that serves `/metrics`, and calls `read` at each scrape.
 pub fn routes(read: impl Fn() -> Vec<Metric> + Send + Sync + 'static) -> Router {
     let read = Arc::new(read);
     let scrape = async move || {
-        let (mut registry, mut body) = (Registry::with_prefix("rljob"), String::new());
-        read().into_iter().for_each(|metric| registry.register_collector(Box::new(metric)));
-        text::encode(&mut body, &registry).expect("a string takes any text");
+        let mut registry = Registry::with_prefix("rljob");
+        for metric in read() {
+            registry.register_collector(Box::new(metric));
+        }
+        let mut body = String::new();
+        text::encode(&mut body, &registry).expect("writing to a string cannot fail");
         ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], body)
     };
     Router::new().route("/metrics", get(scrape))

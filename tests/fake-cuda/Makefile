@@ -13,9 +13,9 @@ objects = $(patsubst %.cpp,$(OBJECTS)/%.o,$(wildcard $(1)/*.cpp))
 .PHONY: all
 all: $(OUT)/libdl.so.2 $(OUT)/libcuda.so.1 $(OUT)/libfake_kernels.so
 
-# The driver, the runtime and NCCL. Their functions must be loaded ahead of NVIDIA's, which libtorch finds by an RPATH
-# that LD_LIBRARY_PATH cannot override. Just before those, libtorch asks for libdl, which has been empty since glibc
-# 2.34. This library therefore takes libdl's name and its symbol versions.
+# One library holds the driver, the runtime and NCCL. Its functions must be loaded ahead of NVIDIA's, which libtorch
+# finds by an RPATH that LD_LIBRARY_PATH cannot override. Just before NVIDIA's libraries, libtorch loads libdl, which
+# has been empty since glibc 2.34. This library therefore takes libdl's name and its symbol versions.
 $(OUT)/libdl.so.2: $(call objects,device) $(call objects,api) $(call objects,nccl) libdl.map | $(OUT)
 	$(CXX) -shared -o $@ $(filter %.o,$^) -Wl,-soname,$(@F),--version-script,libdl.map,--no-undefined
 

@@ -1,4 +1,4 @@
-//! Compiles the shim against the libtorch that torch-sys found, and the NCCL part if that one has CUDA.
+//! Compiles the shim against the libtorch that torch-sys found, and its CUDA part if that libtorch has CUDA.
 
 use std::{
     env,
@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let torch = lib.parent().ok_or("libtorch has no folder")?;
     check_version(torch)?;
 
-    // For images, for the wheel and for this checkout. setup.py takes the last one out.
+    // The three paths serve the images, the wheel and this checkout. setup.py removes the last one.
     let rpath = format!("-Wl,-rpath,$ORIGIN/../lib/torch/lib:$ORIGIN/../../torch/lib:{}", lib.display());
     println!("cargo::rustc-link-arg={rpath}");
     println!("cargo::metadata=link_arg={rpath}");
@@ -51,11 +51,12 @@ fn compiler(torch: &Path) -> cc::Build {
     build
 }
 
+/// Compiles `shim/cuda.cpp` into the shared object that `src/cuda.rs` embeds.
 fn build_nccl(torch: &Path, lib: &Path) -> Result<(), Box<dyn Error>> {
     let nvidia = torch.with_file_name("nvidia");
     let toolkit = PathBuf::from(env::var_os("CUDA_HOME").unwrap_or_else(|| "/usr/local/cuda".into()));
     let mut command = compiler(torch).define("USE_C10D_NCCL", None).get_compiler().to_command();
-    // CUDA 13's wheels share one folder, and CUDA 12's have one each.
+    // CUDA 13's wheels share one folder, and CUDA 12's wheels have one folder each.
     let packages = fs::read_dir(&nvidia).into_iter().flatten().flatten().map(|entry| entry.path());
     for package in packages.chain([toolkit]) {
         command.arg("-isystem").arg(package.join("include")).arg("-isystem").arg(package.join("include/cccl"));

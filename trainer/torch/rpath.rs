@@ -1,4 +1,4 @@
-//! The build script of every crate that links libtorch: its binaries and tests find the library unaided.
+//! The build script of every crate that links libtorch. It sets the rpath by which binaries and tests find the library.
 
 fn main() {
     println!("cargo::rerun-if-env-changed=DEP_RLJOB_TORCH_LINK_ARG");

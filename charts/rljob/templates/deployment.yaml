@@ -1,3 +1,4 @@
+{{- /* The operator's Deployment. */ -}}
 {{- $trainer := .Values.trainerImage -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -6,7 +7,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "rljob.labels" . | nindent 4 }}
 spec:
-  # One leads, and the others stand by. Jobs train on while none does.
+  # One replica is the leader, and the others stand by. Jobs keep training while there is no leader.
   replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "rljob.selector" . | nindent 6 }}

@@ -1,3 +1,4 @@
+{{- /* The PodDisruptionBudget of the operator's pods. */ -}}
 {{- if .Values.podDisruptionBudget.enabled }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,3 +1,4 @@
+{{- /* The optional Prometheus monitors and Grafana dashboard. */ -}}
 {{- if .Values.serviceMonitor.enabled }}
 ---
 apiVersion: v1

@@ -1,3 +1,4 @@
+{{- /* The operator's ServiceAccount and its permissions. */ -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -20,7 +21,7 @@ rules:
   - apiGroups: [rljob.dev]
     resources: [rljobs]
     verbs: [list, watch, delete]
-  # The operator sets no finalizer, but an owner reference that blocks deletion takes this right.
+  # The operator sets no finalizer, but an owner reference that blocks deletion needs this permission.
   - apiGroups: [rljob.dev]
     resources: [rljobs/status, rljobs/finalizers]
     verbs: [update]
@@ -41,7 +42,7 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, create]
-  # A job gets a copy of its files, and a claim if it names no storage.
+  # A job gets a ConfigMap with a copy of its files, and a PersistentVolumeClaim if it names no storage.
   - apiGroups: [""]
     resources: [configmaps, persistentvolumeclaims]
     verbs: [get, create]

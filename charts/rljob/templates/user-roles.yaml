@@ -1,3 +1,4 @@
+{{- /* The ClusterRoles that add RLJobs to Kubernetes' built-in user roles. */ -}}
 {{- if .Values.aggregatedRoles.enabled }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -10,7 +11,7 @@ rules:
     resources: [rljobs, rljobs/status, rljobs/scale]
     verbs: [get, list, watch]
 ---
-# Whoever may edit a namespace may create pods in it already.
+# This grants no new privilege: a user who may edit a namespace can already create pods in it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

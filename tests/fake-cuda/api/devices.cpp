@@ -16,7 +16,7 @@ namespace {
 
 thread_local cudaError_t last_error = cudaSuccess;
 
-// libtorch counts the devices before its first use of one, when its own CUDA kernels are already registered.
+// Called when libtorch counts the devices. By then it has registered its CUDA kernels, but has not used a device.
 void replace_kernels() {
   if (!dlopen("libfake_kernels.so", RTLD_NOW)) fail("missing kernels", dlerror());
 }
@@ -25,12 +25,12 @@ bool exists(int device) { return device >= 0 && device < device_count(); }
 
 }  // namespace
 
-cudaError_t fake::failure(cudaError_t error) { return last_error = error; }
+cudaError_t fake::set_last_error(cudaError_t error) { return last_error = error; }
 
 cudaError_t fake::status_of(int device) {
-  if (!exists(device)) return failure(cudaErrorNoDevice);
+  if (!exists(device)) return set_last_error(cudaErrorNoDevice);
   create_context(device);
-  return is_broken(device) ? failure(cudaErrorECCUncorrectable) : cudaSuccess;
+  return is_broken(device) ? set_last_error(cudaErrorECCUncorrectable) : cudaSuccess;
 }
 
 extern "C" {
@@ -49,9 +49,9 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  if (driver_version() / 1000 < CUDART_VERSION / 1000) return failure(cudaErrorInsufficientDriver);
+  if (driver_version() / 1000 < CUDART_VERSION / 1000) return set_last_error(cudaErrorInsufficientDriver);
   *count = device_count();
-  if (*count == 0) return failure(cudaErrorNoDevice);
+  if (*count == 0) return set_last_error(cudaErrorNoDevice);
   static std::once_flag replaced;
   std::call_once(replaced, replace_kernels);
   return cudaSuccess;
@@ -59,17 +59,17 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaGetDevice(int* device) {
   *device = current_device();
-  return device_count() ? cudaSuccess : failure(cudaErrorNoDevice);
+  return device_count() ? cudaSuccess : set_last_error(cudaErrorNoDevice);
 }
 
 cudaError_t cudaSetDevice(int device) {
-  if (!exists(device)) return failure(cudaErrorInvalidDevice);
+  if (!exists(device)) return set_last_error(cudaErrorInvalidDevice);
   set_current_device(device);
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  if (!exists(device)) return failure(cudaErrorInvalidDevice);
+  if (!exists(device)) return set_last_error(cudaErrorInvalidDevice);
   *properties = {};
   snprintf(properties->name, sizeof properties->name, "%s", gpu(device).name.c_str());
   properties->totalGlobalMem = gpu(device).memory_bytes;
@@ -90,7 +90,7 @@ cudaError_t cudaDeviceSynchronize() {
   return cudaSuccess;
 }
 
-// libtorch asks for driver functions that serve only options which the trainer does not use.
+// libtorch looks up driver functions that are needed only by options that the trainer does not use.
 cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** function, unsigned, unsigned long long,
                                              cudaDriverEntryPointQueryResult* found) {
   *function = reinterpret_cast<void*>(+[] { fail("not implemented", "a function of the driver"); });
@@ -98,7 +98,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** function, unsig
   return cudaSuccess;
 }
 
-// libtorch makes a handle before it runs an operator of cuDNN that the stand-in has not replaced.
+// libtorch creates a handle before it runs a cuDNN operator that the stand-in has not replaced.
 int cudnnCreate(void**) { fail("not implemented", "cuDNN, as for its recurrent layers"); }
 
 // nvcc's code for `kernel<<<...>>>()` starts with this call.

@@ -12,7 +12,7 @@ using namespace fake;
 
 namespace {
 
-// libtorch's allocator exists by the time that it first asks for memory, or how much there is.
+// Hooks into libtorch's allocator, once. The allocator exists by the time libtorch first allocates or queries memory.
 void watch_allocator() {
   static std::atomic<bool> watching;
   if (watching.exchange(true)) return;
@@ -27,11 +27,11 @@ cudaError_t cudaMalloc(void** address, size_t bytes) {
   if (const auto error = status_of(current_device())) return error;
   watch_allocator();
   *address = allocate_on_device(current_device(), bytes);
-  return *address ? cudaSuccess : failure(cudaErrorMemoryAllocation);
+  return *address ? cudaSuccess : set_last_error(cudaErrorMemoryAllocation);
 }
 
 cudaError_t cudaFree(void* address) {
-  const int device = device_holding(address).value_or(current_device());
+  const int device = owning_device(address).value_or(current_device());
   if (const auto error = status_of(device); error || !address) return error;
   wait_for_device(device);
   free_on_device(address);
@@ -59,7 +59,7 @@ cudaError_t cudaFreeHost(void* address) {
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
-  const auto device = device_holding(address);
+  const auto device = owning_device(address);
   *attributes = {};
   attributes->device = device.value_or(0);
   if (device) attributes->type = cudaMemoryTypeDevice;

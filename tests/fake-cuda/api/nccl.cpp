@@ -35,7 +35,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   BootstrapHandle handle;
   memcpy(&handle, &id, sizeof handle);
   *comm = new ncclComm(handle, rank, size, config->blocking != 0);
-  return (*comm)->initialise();
+  return (*comm)->initialize();
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
@@ -59,7 +59,7 @@ ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root
   return comm->launch({buffer, count * size_of(type), root, type}, stream_of(stream, current_device()));
 }
 
-// Each call within a group has already started by its end.
+// Each call within a group starts at once, so grouping has nothing to do.
 ncclResult_t ncclGroupStart() { return ncclSuccess; }
 ncclResult_t ncclGroupEnd() { return ncclSuccess; }
 }

@@ -1,4 +1,4 @@
-// The result of a call to CUDA's runtime.
+// The status codes that calls to CUDA's runtime return.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -7,10 +7,10 @@
 
 namespace fake {
 
-// Keeps an error for cudaGetLastError, and returns it.
-cudaError_t failure(cudaError_t error);
+// Stores `error` for cudaGetLastError, and returns it.
+cudaError_t set_last_error(cudaError_t error);
 
-// The result of a call that uses `device`.
+// Returns the status of a call that uses `device`, and creates the device's context if it has none.
 cudaError_t status_of(int device);
 
 }  // namespace fake

@@ -14,14 +14,15 @@ namespace {
 
 Stream& resolve(cudaStream_t stream) { return stream_of(stream, current_device()); }
 
-cudaError_t readiness(const Position& position) {
+// Returns the result of querying a stream or an event.
+cudaError_t query_status(const Position& position) {
   if (const auto error = status_of(position.device)) return error;
   // A real query blocks while another thread holds the context's lock, and that thread may wait for the collective.
   if (position.follows_collective && take_fault(position.device, "block-in-query")) wait_on_host(position);
   return query(position) ? cudaSuccess : cudaErrorNotReady;
 }
 
-cudaError_t synchronise(const Position& position) {
+cudaError_t synchronize(const Position& position) {
   if (const auto error = status_of(position.device)) return error;
   wait_on_host(position);
   return cudaSuccess;
@@ -42,8 +43,8 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) {
   return status_of(current_device());
 }
 
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return readiness(position_of(resolve(stream))); }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return synchronise(position_of(resolve(stream))); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return query_status(position_of(resolve(stream))); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return synchronize(position_of(resolve(stream))); }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
   wait_on_stream(resolve(stream), event->position);
@@ -77,7 +78,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  if (event->position.device != device_of(resolve(stream))) return failure(cudaErrorInvalidResourceHandle);
+  if (event->position.device != device_of(resolve(stream))) return set_last_error(cudaErrorInvalidResourceHandle);
   event->position = position_of(resolve(stream));
   return status_of(event->position.device);
 }
@@ -86,6 +87,6 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
   return cudaEventRecord(event, stream);
 }
 
-cudaError_t cudaEventQuery(cudaEvent_t event) { return readiness(event->position); }
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { return synchronise(event->position); }
+cudaError_t cudaEventQuery(cudaEvent_t event) { return query_status(event->position); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return synchronize(event->position); }
 }

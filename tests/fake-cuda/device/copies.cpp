@@ -1,3 +1,5 @@
+// Copies, and the checks that the host leaves pinned memory alone while a copy may use it.
+
 #include "copies.h"
 
 #include <cstring>
@@ -14,7 +16,7 @@ size_t checksum(const void* address, size_t bytes) {
   return std::hash<std::string_view>()({static_cast<const char*>(address), bytes});
 }
 
-// A GPU reads pinned memory at any time until the copy has finished.
+// Fails if the pinned memory changes before the copy has finished, since a GPU may read it at any time until then.
 void require_unchanged(Epoch copy, const void* pinned, size_t bytes) {
   when_finished(copy, [=, before = checksum(pinned, bytes)] {
     if (checksum(pinned, bytes) == before) return;
@@ -22,8 +24,8 @@ void require_unchanged(Epoch copy, const void* pinned, size_t bytes) {
   });
 }
 
-// Until the host has waited for the copy, the target holds NaN.
-void deliver_late(Epoch copy, void* pinned, const void* source, size_t bytes) {
+// Fills the target with NaN, and writes the real values only when the host has waited for the copy.
+void defer_download(Epoch copy, void* pinned, const void* source, size_t bytes) {
   poison(pinned, bytes);
   require_unchanged(copy, pinned, bytes);
   const std::string values(static_cast<const char*>(source), bytes);
@@ -33,7 +35,7 @@ void deliver_late(Epoch copy, void* pinned, const void* source, size_t bytes) {
 }  // namespace
 
 void copy(void* target, const void* source, size_t bytes, Stream& stream) {
-  const auto to = device_holding(target), from = device_holding(source);
+  const auto to = owning_device(target), from = owning_device(source);
   const Operation operation = enqueue(stream);
   if (from) check_access(operation, "a copy", source, bytes, Access::kRead);
   if (to) check_access(operation, "a copy", target, bytes, Access::kWrite);
@@ -41,7 +43,7 @@ void copy(void* target, const void* source, size_t bytes, Stream& stream) {
   if (!to) counts.bytes_downloaded += bytes;
   if (from && to && from != to) counts.bytes_between_devices += bytes;
 
-  if (is_pinned(target)) return deliver_late(operation.epoch, target, backing(source), bytes);
+  if (is_pinned(target)) return defer_download(operation.epoch, target, backing(source), bytes);
   memcpy(backing(target), backing(source), bytes);
   if (is_pinned(source)) require_unchanged(operation.epoch, source, bytes);
 }

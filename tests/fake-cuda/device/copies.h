@@ -5,7 +5,7 @@
 
 namespace fake {
 
-// As cudaMemcpyAsync, with the direction taken from the addresses.
+// Copies as cudaMemcpyAsync does, taking the direction from the addresses.
 void copy(void* target, const void* source, size_t bytes, Stream& stream);
 
 }  // namespace fake

@@ -1,3 +1,5 @@
+// The table of visible GPUs, their contexts and their injected faults.
+
 #include "gpus.h"
 
 #include <unistd.h>
@@ -13,15 +15,15 @@ namespace {
 thread_local int current = 0;
 std::atomic<bool> contexts[kMachineGpus], broken[kMachineGpus];
 
-int setting(const char* variable, int fallback) {
+int env_int(const char* variable, int fallback) {
   const char* value = getenv(variable);
   return value ? atoi(value) : fallback;
 }
 
-// As in CUDA, the list ends at its first entry that names no GPU.
+// Parses CUDA_VISIBLE_DEVICES. As in CUDA, the list ends at its first entry that names no GPU.
 std::vector<Gpu> list_visible() {
   const char* given = getenv("CUDA_VISIBLE_DEVICES");
-  const int capability = setting("FAKE_CUDA_CAPABILITY", 90);
+  const int capability = env_int("FAKE_CUDA_CAPABILITY", 90);
   std::istringstream numbers(given ? given : "0,1,2,3");
   std::vector<Gpu> gpus;
   for (int number; gpus.size() < kMachineGpus && numbers >> number && number >= 0 && number < kMachineGpus;) {
@@ -41,7 +43,7 @@ const std::vector<Gpu>& visible() {
 
 int device_count() { return visible().size(); }
 const Gpu& gpu(int device) { return visible().at(device); }
-int driver_version() { return setting("FAKE_CUDA_DRIVER", 13010); }
+int driver_version() { return env_int("FAKE_CUDA_DRIVER", 13010); }
 
 int current_device() { return current; }
 

@@ -1,3 +1,5 @@
+// The table of allocations, and the signal handler that detects host access to device memory.
+
 #include "memory.h"
 
 #include <signal.h>
@@ -15,6 +17,7 @@ namespace {
 
 constexpr int kPinned = -1;
 
+// One allocation. `start` is the address that the program sees, and `backing` is where the bytes are stored.
 struct Segment {
   size_t bytes;
   // A device, or kPinned.
@@ -24,10 +27,10 @@ struct Segment {
 };
 
 std::mutex mutex;
-// By the address that follows the segment, so that `upper_bound` finds the one around an address.
+// Keyed by each segment's end address, so that `upper_bound` finds the segment that contains an address.
 auto& segments = *new std::map<const char*, Segment>;
 size_t allocated[kMachineGpus];
-struct sigaction earlier_handler;
+struct sigaction previous_handler;
 
 char* map_pages(size_t bytes, int protection) {
   void* pages = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -43,18 +46,18 @@ std::optional<Segment> find(const void* address) {
 }
 
 void on_fault(int, siginfo_t* fault, void*) {
-  if (const auto device = device_holding(fault->si_addr)) {
+  if (const auto device = owning_device(fault->si_addr)) {
     fail("host access to device memory", text("the address ", fault->si_addr, " is on cuda:", *device));
   }
   // The instruction runs again, and its fault then goes to the program's own handler.
-  sigaction(SIGSEGV, &earlier_handler, nullptr);
+  sigaction(SIGSEGV, &previous_handler, nullptr);
 }
 
 void catch_host_access() {
   struct sigaction handler {};
   handler.sa_sigaction = on_fault;
   handler.sa_flags = SA_SIGINFO;
-  sigaction(SIGSEGV, &handler, &earlier_handler);
+  sigaction(SIGSEGV, &handler, &previous_handler);
 }
 
 void release(void* address) {
@@ -87,7 +90,7 @@ size_t bytes_allocated(int device) {
   return allocated[device];
 }
 
-std::optional<int> device_holding(const void* address) {
+std::optional<int> owning_device(const void* address) {
   const auto segment = find(address);
   return segment && segment->owner != kPinned ? std::optional(segment->owner) : std::nullopt;
 }

@@ -1,6 +1,7 @@
 // Device memory and pinned memory.
 //
-// A device address points into pages that cannot be read, so the host faults if it uses one. The bytes lie elsewhere.
+// A device address points into inaccessible pages, so the host faults if it uses one. The bytes are stored in separate
+// backing pages.
 #pragma once
 
 #include <cstddef>
@@ -8,14 +9,14 @@
 
 namespace fake {
 
-// Null if the GPU has no room for it.
+// Returns null if the GPU has no room for the allocation.
 void* allocate_on_device(int device, size_t bytes);
 void free_on_device(void* address);
 size_t bytes_allocated(int device);
 
-// Nothing for an address on the host.
-std::optional<int> device_holding(const void* address);
-// Where the bytes of a device address really are. An address on the host is returned as it is.
+// Returns the device that owns `address`, or nothing for a host address.
+std::optional<int> owning_device(const void* address);
+// Returns the backing address of a device address. A host address is returned unchanged.
 void* backing(const void* address);
 
 void* allocate_pinned(size_t bytes);

@@ -1,3 +1,5 @@
+// The race detector's history of accesses to each range of device memory.
+
 #include "races.h"
 
 #include <list>
@@ -14,7 +16,7 @@ struct Use {
   std::string name;
 };
 
-// What has happened to one range of addresses: its last write, and each stream's last read since.
+// The accesses to one range of addresses: the last write, and each stream's last read since that write.
 struct History {
   const char* end;
   Use write;
@@ -24,7 +26,7 @@ struct History {
 using Histories = std::map<const char*, History>;
 
 std::mutex mutex;
-// By first address. The ranges do not overlap.
+// Keyed by each range's first address. The ranges do not overlap.
 Histories& histories = *new Histories;
 
 // Makes `address` a boundary between ranges, and returns the first range at or after it.
@@ -38,7 +40,7 @@ Histories::iterator split_at(const char* address) {
   return rest;
 }
 
-// An earlier use that conflicts with `access`, and that `finished` does not cover.
+// Returns an earlier use that conflicts with `access` and that `finished` does not cover, or null.
 const Use* conflict(const History& history, Access access, const Clock& finished) {
   if (!finished.covers(history.write.epoch)) return &history.write;
   for (const Use& read : history.reads) {

@@ -13,7 +13,7 @@ enum class Access { kRead, kWrite };
 void check_access(const Operation& operation, const std::string& name, const void* address, size_t bytes,
                   Access access);
 
-// An allocator is about to hand this memory to the next user of `stream`. Fails if another stream may still need it.
+// Fails if another stream may still need this memory, which an allocator is about to pass to the next user of `stream`.
 void check_free(Stream& stream, const void* address, size_t bytes);
 
 }  // namespace fake

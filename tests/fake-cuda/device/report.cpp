@@ -1,3 +1,5 @@
+// Prints the stand-in's error and trace lines.
+
 #include "report.h"
 
 #include <pthread.h>
@@ -17,7 +19,7 @@ std::string thread_name() {
   return name;
 }
 
-// One write for each line keeps the lines of several threads and processes apart.
+// Writes each line with one call, so that the lines of several threads and processes do not interleave.
 void print(const std::string& line) { fputs(text("fake-cuda: ", line, "\n").c_str(), stderr); }
 
 }  // namespace
@@ -35,7 +37,7 @@ void trace(const char* event, int device) {
   static const bool enabled = getenv("FAKE_CUDA_TRACE");
   if (!enabled) return;
   print(text(event, " device=cuda:", device, " thread=", thread_name(), " operations=", counts.operations,
-             " synchronisations=", counts.synchronisations, " uploaded=", counts.bytes_uploaded,
+             " synchronisations=", counts.synchronizations, " uploaded=", counts.bytes_uploaded,
              " downloaded=", counts.bytes_downloaded, " between_devices=", counts.bytes_between_devices));
 }
 

@@ -1,4 +1,4 @@
-// What the stand-in tells a test: misuse of a GPU, and counts of the work done on one. Both go to standard error.
+// The stand-in's reports to a test: misuse of a GPU, and counts of the work done on GPUs. Both go to standard error.
 #pragma once
 
 #include <atomic>
@@ -8,6 +8,7 @@
 
 namespace fake {
 
+// Concatenates the arguments as a stream prints them.
 template <typename... Parts>
 std::string text(const Parts&... parts) {
   std::ostringstream joined;
@@ -23,7 +24,7 @@ void report_error(const char* kind, const std::string& detail);
 
 // Totals for the process.
 struct Counts {
-  std::atomic<uint64_t> operations, synchronisations, bytes_uploaded, bytes_downloaded, bytes_between_devices;
+  std::atomic<uint64_t> operations, synchronizations, bytes_uploaded, bytes_downloaded, bytes_between_devices;
 };
 extern Counts counts;
 

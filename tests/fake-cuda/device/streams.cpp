@@ -1,3 +1,5 @@
+// The process's streams, and the record of which operations the host has waited for.
+
 #include "streams.h"
 
 #include <algorithm>
@@ -12,16 +14,19 @@
 namespace fake {
 
 struct Stream {
+  // The position after the stream's last operation.
   Position end;
-  // Its index in a clock. libtorch creates hundreds of streams, so only those that are used get one.
+  // The stream's index in a Clock. libtorch creates hundreds of streams, so only those that are used get an index.
   std::optional<size_t> index;
 };
 
 namespace {
 
-// libtorch's allocators query an event now and then, and must find it pending. A loop that waits for one must end.
-constexpr int kQueriesThatMakeAWait = 1000;
+// This many queries in a row count as a wait. libtorch's allocators query an event occasionally and must find it
+// pending, but a loop that polls an event must end.
+constexpr int kQueriesPerWait = 1000;
 
+// An action to run when the host has waited for an operation.
 struct Pending {
   Epoch epoch;
   std::function<void()> action;
@@ -33,13 +38,13 @@ struct State {
   std::list<Stream> streams;
   Stream* defaults[kMachineGpus] = {};
   size_t streams_used = 0;
-  // What the host has waited for.
+  // The operations that the host has waited for.
   Clock finished;
   std::list<Pending> pending;
   std::list<Epoch> running_collectives;
 };
 
-// It is never destroyed, because other threads may use it while the process exits.
+// The state is never destroyed, because other threads may use it while the process exits.
 State& state = *new State;
 thread_local int queries_in_a_row = 0;
 
@@ -51,13 +56,14 @@ Stream& add_stream(int device) {
   return stream;
 }
 
-bool is_held_up(const Clock& clock) {
+// Returns whether `clock` includes a collective that is still running.
+bool is_blocked(const Clock& clock) {
   const auto& running = state.running_collectives;
   return std::any_of(running.begin(), running.end(), [&](Epoch epoch) { return clock.covers(epoch); });
 }
 
 Operation append(Lock& lock, Stream& stream, bool is_collective) {
-  state.collective_ended.wait(lock, [&] { return !is_held_up(stream.end.clock); });
+  state.collective_ended.wait(lock, [&] { return !is_blocked(stream.end.clock); });
   if (!stream.index) stream.index = state.streams_used++;
   stream.end.follows_collective = is_collective;
   queries_in_a_row = 0;
@@ -68,7 +74,7 @@ Operation append(Lock& lock, Stream& stream, bool is_collective) {
 }
 
 void wait_until(Lock& lock, const Position& position) {
-  state.collective_ended.wait(lock, [&] { return !is_held_up(position.clock); });
+  state.collective_ended.wait(lock, [&] { return !is_blocked(position.clock); });
   state.finished.join(position.clock);
   state.pending.remove_if([](const Pending& pending) {
     if (!state.finished.covers(pending.epoch)) return false;
@@ -76,7 +82,7 @@ void wait_until(Lock& lock, const Position& position) {
     return true;
   });
   queries_in_a_row = 0;
-  counts.synchronisations++;
+  counts.synchronizations++;
   trace("synchronise", position.device);
 }
 
@@ -172,8 +178,8 @@ void wait_for_device(int device) {
 bool query(const Position& position) {
   Lock lock(state.mutex);
   if (state.finished.covers(position.clock)) return true;
-  if (is_held_up(position.clock)) return false;
-  if (!position.follows_collective && ++queries_in_a_row < kQueriesThatMakeAWait) return false;
+  if (is_blocked(position.clock)) return false;
+  if (!position.follows_collective && ++queries_in_a_row < kQueriesPerWait) return false;
   wait_until(lock, position);
   return true;
 }

@@ -2,7 +2,7 @@
 //
 // Work runs at once on the calling thread, but counts as finished only when the host has waited for it. That is the
 // latest that a GPU could finish it, so a missing wait is found on every run and not only on an unlucky one.
-// Collectives are the exception: they run on a thread of their own, and hold up the work that follows them.
+// Collectives are the exception: they run on a separate thread, and block the work that follows them.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +13,13 @@ struct CUstream_st;
 
 namespace fake {
 
-// One operation: its stream, and its place in that stream.
+// Identifies one operation by its stream and its sequence number in that stream.
 struct Epoch {
   size_t stream = 0;
   uint64_t tick = 0;
 };
 
-// For each stream, how many of its operations come before some point.
+// A vector clock: for each stream, the number of its operations that come before some point.
 class Clock {
  public:
   bool covers(Epoch epoch) const { return epoch.tick <= at(epoch.stream); }
@@ -42,7 +42,7 @@ struct Position {
 
 struct Stream;
 
-// An operation, and all that is certain to have finished before it starts.
+// An operation, and the clock of everything that is certain to have finished before it starts.
 struct Operation {
   Epoch epoch;
   Clock after;
@@ -54,7 +54,7 @@ Stream& stream_of(CUstream_st* handle, int device);
 int device_of(const Stream& stream);
 
 Operation enqueue(Stream& stream);
-// All that is certain to have finished before the stream's next operation starts.
+// Returns the clock of everything that is certain to have finished before the stream's next operation starts.
 Clock finished_before_next(Stream& stream);
 // Calls `action` once the host has waited for the operation.
 void when_finished(Epoch epoch, std::function<void()> action);
@@ -65,11 +65,11 @@ void end_collective(Epoch epoch);
 Position position_of(Stream& stream);
 void wait_on_stream(Stream& stream, const Position& position);
 
-// Each of these counts as one synchronisation of the host.
+// Each of these two calls counts as one synchronization of the host.
 void wait_on_host(const Position& position);
 void wait_for_device(int device);
 
-// Whether the work before `position` has finished. Polling for it is a way to wait, and is counted as one.
+// Returns whether the work before `position` has finished. Polling is a way to wait, and is counted as a wait.
 bool query(const Position& position);
 
 }  // namespace fake

@@ -1,4 +1,4 @@
-// The operators of cuDNN that libtorch chooses by itself, apart from convolutions.
+// CPU kernels for the cuDNN operators that libtorch selects by itself, apart from convolutions.
 
 #include "kernels.h"
 
@@ -19,11 +19,11 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> batch_norm(const Tensor& input, const
                         std::tuple(input.new_empty({0}, at::kByte)));
 }
 
-std::tuple<Tensor, Tensor, Tensor> batch_norm_backward(const Tensor& input, const Tensor& by_output,
+std::tuple<Tensor, Tensor, Tensor> batch_norm_backward(const Tensor& input, const Tensor& grad_output,
                                                        const Tensor& weight, Optional mean, Optional variance,
                                                        Optional batch_mean, Optional batch_scale, double epsilon,
                                                        const Tensor&) {
-  return at::native_batch_norm_backward(by_output, input, weight, mean, variance, batch_mean, batch_scale,
+  return at::native_batch_norm_backward(grad_output, input, weight, mean, variance, batch_mean, batch_scale,
                                         /*train=*/true, epsilon, {true, true, true});
 }
 

@@ -1,5 +1,5 @@
-// Replaces libtorch's CUDA kernels when this library is loaded, and watches its allocator. The rest of its CUDA half
-// runs unchanged: the allocators, streams, events, copies between host and device, autograd and ProcessGroupNCCL.
+// Replaces libtorch's CUDA kernels when this library is loaded, and watches its allocator. The rest of libtorch's CUDA
+// code runs unchanged: the allocators, streams, events, copies between host and device, autograd and ProcessGroupNCCL.
 
 #include "kernels.h"
 
@@ -16,13 +16,13 @@
 namespace fake {
 namespace {
 
-// These operators launch no kernel.
-const std::set<std::string> kKept = {
+// These operators launch no kernel, so they are not replaced.
+const std::set<std::string> kNotReplaced = {
     "aten::_efficientzerotensor", "aten::_local_scalar_dense", "aten::empty",   "aten::empty_strided",
     "aten::is_set_to",            "aten::record_stream",       "aten::resize_", "aten::set_",
 };
 
-// These have no CUDA kernel of their own, but choose cuDNN or launch a kernel without going through the dispatcher.
+// These operators have no CUDA kernel, but select cuDNN or launch a kernel without going through the dispatcher.
 const std::set<std::string> kComposite = {"aten::_convolution", "aten::convolution", "aten::convolution_backward"};
 
 bool returns_a_view(const c10::FunctionSchema& schema) {
@@ -34,7 +34,8 @@ bool launches_kernels(const c10::OperatorHandle& op) {
   if (!op.hasSchema()) return false;
   const auto& name = op.schema().name();
   if (kComposite.count(name)) return true;
-  return op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) && !kKept.count(name) && !returns_a_view(op.schema());
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) && !kNotReplaced.count(name) &&
+         !returns_a_view(op.schema());
 }
 
 void copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
@@ -53,7 +54,7 @@ struct IgnoreWarnings : c10::WarningHandler {
 
 TORCH_LIBRARY_IMPL(aten, CUDA, library) {
   IgnoreWarnings ignore;
-  const c10::WarningUtils::WarningHandlerGuard quietly(&ignore);
+  const c10::WarningUtils::WarningHandlerGuard warning_guard(&ignore);
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const auto& name : dispatcher.getAllOpNames()) {
     if (name.getNamespace() != "aten" || !launches_kernels(*dispatcher.findOp(name))) continue;
@@ -61,7 +62,7 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
   }
   library.impl("copy_", torch::CppFunction::makeFromBoxedFunction<&copy>());
 
-  // Each of these would choose an operator that has no CPU kernel.
+  // Each of these attention backends would select an operator that has no CPU kernel.
   auto& context = at::globalContext();
   context.setSDPUseCuDNN(false);
   context.setSDPUseFlash(false);
@@ -74,7 +75,7 @@ void on_allocator_event(const c10::CachingDeviceAllocator::TraceEntry& entry) {
   if (entry.action_ == entry.FREE_COMPLETED) {
     check_free(stream_of(static_cast<CUstream_st*>(entry.stream_), entry.device_), address, entry.size_);
   }
-  // libtorch goes on to throw its own error, which a trial update catches on purpose.
+  // This does not abort: libtorch goes on to throw its error, which a trial update catches on purpose.
   if (entry.action_ == entry.OOM) {
     report_error("budget exceeded", text("no room for ", entry.size_, " bytes on cuda:", int(entry.device_)));
   }

@@ -1,3 +1,5 @@
+// Runs a CUDA operator by calling its CPU kernel on the backing memory of its tensors.
+
 #include "kernels.h"
 
 #include <ATen/Context.h>
@@ -19,13 +21,13 @@ namespace {
 using at::Tensor;
 using Names = std::set<std::string>;
 
-// The host needs a value from the device to finish these, or to know the size of their result.
-const Names kSynchronising = {"aten::_unique2", "aten::bincount",   "aten::equal",          "aten::masked_select",
+// These operators synchronize: the host needs a value from the device to finish them, or to size their result.
+const Names kSynchronizing = {"aten::_unique2", "aten::bincount",   "aten::equal",          "aten::masked_select",
                               "aten::nonzero",  "aten::unique_dim", "aten::unique_consecutive"};
 const Names kMatrixProducts = {"aten::addmm", "aten::baddbmm", "aten::bmm", "aten::mm"};
 const Names kConvolutions = {"aten::_convolution", "aten::convolution", "aten::convolution_backward"};
 
-// Replaces each tensor in a value that is a tensor or a list of them.
+// Applies `map` to each tensor in `value`, which may be a tensor or a list of tensors.
 void map_tensors(c10::IValue& value, const std::function<Tensor(const Tensor&)>& map) {
   if (value.isTensor() && value.toTensor().defined()) {
     value = map(value.toTensor());
@@ -40,7 +42,7 @@ void map_tensors(c10::IValue& value, const std::function<Tensor(const Tensor&)>&
   }
 }
 
-// A CPU tensor over the same bytes.
+// Returns a CPU tensor that shares the backing memory of `tensor`.
 Tensor host_alias(const Tensor& tensor) {
   const auto& storage = tensor.storage();
   c10::Storage alias({}, storage.nbytes(), {backing(storage.data()), at::kCPU}, c10::GetCPUAllocator(), true);
@@ -71,11 +73,11 @@ class Call {
       map_tensors(value, [&](const Tensor& tensor) { return to_host(tensor, written); });
     });
     op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
-    for (const auto& [original, alias] : written_) adopt_new_size(original, alias);
+    for (const auto& [original, alias] : written_) resize_like_alias(original, alias);
     for (size_t index = stack_.size() - op_.schema().returns().size(); index < stack_.size(); index++) {
       map_tensors(stack_[index], [&](const Tensor& result) { return to_device(result); });
     }
-    if (kSynchronising.count(name_)) wait_on_host(position_of(stream));
+    if (kSynchronizing.count(name_)) wait_on_host(position_of(stream));
   }
 
  private:
@@ -87,7 +89,7 @@ class Call {
     }
   }
 
-  // As in CUDA's kernels, a scalar and a list of indices may be on the host.
+  // Returns the GPU that all tensor arguments are on. As in CUDA's kernels, scalars and indices may be on the host.
   c10::DeviceIndex find_device() {
     std::optional<at::Device> found;
     for_each_argument([&](c10::IValue& value, bool written) {
@@ -119,7 +121,7 @@ class Call {
     return written ? alias : as_tensor_core_input(alias);
   }
 
-  // Tensor cores take bfloat16 or TF32, and sum in f32.
+  // Rounds the input of a matrix product or convolution as tensor cores do: they take bfloat16 or TF32, and sum in f32.
   Tensor as_tensor_core_input(const Tensor& values) {
     const bool is_product = kMatrixProducts.count(name_);
     if ((!is_product && !kConvolutions.count(name_)) || !op_.schema().overload_name().empty()) return values;
@@ -131,7 +133,8 @@ class Call {
     return tf32 && values.scalar_type() == at::kFloat ? round_to_tf32(values) : values;
   }
 
-  void adopt_new_size(const Tensor& original, const Tensor& alias) const {
+  // Resizes an output argument whose alias the CPU kernel has resized.
+  void resize_like_alias(const Tensor& original, const Tensor& alias) const {
     if (original.sizes() == alias.sizes()) return;
     const Tensor values = alias.clone();
     fill(original.resize_(values.sizes()), values);
@@ -157,9 +160,9 @@ class Call {
   torch::jit::Stack& stack_;
   c10::DeviceIndex device_ = 0;
   Operation operation_;
-  // Keeps their memory while the stack holds only aliases of it.
+  // Keeps the arguments' memory alive while the stack holds only their aliases.
   std::vector<Tensor> arguments_;
-  // Each with its alias.
+  // The arguments that the operator writes to, each with its host alias.
   std::vector<std::pair<Tensor, Tensor>> written_;
   std::optional<at::ScalarType> result_type_;
 };

@@ -1,3 +1,5 @@
+// A communicator's initialization, collectives and injected faults.
+
 #include "communicator.h"
 
 #include <pthread.h>
@@ -55,7 +57,7 @@ ncclResult_t Communicator::start(std::function<void()> work) {
   return blocking_ ? status() : ncclInProgress;
 }
 
-ncclResult_t Communicator::initialise() {
+ncclResult_t Communicator::initialize() {
   if (take_fault(device_, "die-in-init")) raise(SIGKILL);
   status_ = ncclInProgress;
   return start([this] {
@@ -75,7 +77,7 @@ bool Communicator::connect() {
 
 ncclResult_t Communicator::launch(const Collective& collective, Stream& stream) {
   if (status_ != ncclSuccess) return status_ == ncclInProgress ? ncclInvalidArgument : status();
-  if (device_holding(collective.buffer) != device_) {
+  if (owning_device(collective.buffer) != device_) {
     fail("tensors of two devices", text("a collective on cuda:", device_, " was given other memory"));
   }
   if (take_fault(device_, "freeze-in-collective")) raise(SIGSTOP);
@@ -111,8 +113,9 @@ bool Communicator::broadcast(const Collective& collective) {
   return transfer(transfers, aborted_);
 }
 
-// With a partial sum, the next rank in the ring gets an error, and this one gets part of its own values and no error.
-// In NCCL that happens because an aborted kernel goes on signalling to its neighbour that data has arrived.
+// Under a partial-sum fault, the next rank in the ring gets an error, while this rank keeps some values unsummed and
+// gets no error. In NCCL that happens because an aborted kernel keeps signalling to its neighbour that data has
+// arrived.
 bool Communicator::all_reduce(const Collective& collective) {
   const size_t bytes = collective.bytes;
   size_t unsummed = 0;

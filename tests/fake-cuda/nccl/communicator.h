@@ -1,6 +1,6 @@
-// One rank of a communicator. It keeps the habits of NCCL 2.28 that matter to healing:
+// One rank of a communicator. It reproduces the behaviors of NCCL 2.28 that matter to healing:
 //
-// - Initialising and connecting wait for a lost peer without end, until the communicator is aborted.
+// - Initializing and connecting wait indefinitely for a lost peer, until the communicator is aborted.
 // - Peers are connected in the first collective, unless NCCL_RUNTIME_CONNECT is 0.
 // - A collective that loses a peer sets an error, but holds its stream and its buffer until the abort.
 // - Warnings go to standard output through the C library's buffer, if NCCL_DEBUG is set.
@@ -16,11 +16,11 @@
 
 namespace fake {
 
-// It works in place.
+// A broadcast or an all-reduce, in place on `buffer`.
 struct Collective {
   void* buffer;
   size_t bytes;
-  // A broadcast has one. An all-reduce has none, and sums values of `type`.
+  // A broadcast has a root. An all-reduce has none, and sums values of `type`.
   std::optional<int> root;
   ncclDataType_t type;
 };
@@ -28,10 +28,10 @@ struct Collective {
 class Communicator {
  public:
   Communicator(BootstrapHandle handle, int rank, int size, bool blocking);
-  // Aborts it.
+  // Aborts the communicator.
   ~Communicator();
 
-  ncclResult_t initialise();
+  ncclResult_t initialize();
   ncclResult_t launch(const Collective& collective, Stream& stream);
   ncclResult_t status() const { return status_; }
 
@@ -51,7 +51,7 @@ class Communicator {
   std::atomic<ncclResult_t> status_{ncclSuccess};
   std::thread worker_;
   std::vector<Socket> peers_;
-  // The end of the last collective.
+  // The stream's position after the last collective.
   std::optional<Position> launched_;
 };
 

@@ -1,3 +1,5 @@
+// Socket operations that poll, so that an abort can end them.
+
 #include "sockets.h"
 
 #include <poll.h>
@@ -12,12 +14,12 @@
 namespace fake {
 namespace {
 
-// How often a wait looks at its abort flag.
+// How often a wait checks its abort flag.
 constexpr int kPollMilliseconds = 10;
 
 Socket open_socket(const sockaddr* address) { return Socket(socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
 
-// Moves as many bytes as it can without waiting. Returns false if the connection is lost.
+// Transfers as many bytes as possible without blocking. Returns false if the connection is lost.
 bool advance(Transfer& part) {
   const int descriptor = part.socket->descriptor(), flags = MSG_DONTWAIT | MSG_NOSIGNAL;
   const ssize_t moved = part.direction == Transfer::kSend ? send(descriptor, part.data, part.bytes, flags)

@@ -1,4 +1,4 @@
-// Sockets between the ranks of the stand-in's NCCL. None leaves this machine.
+// Sockets between the ranks of the stand-in's NCCL. All connections stay on the local machine.
 #pragma once
 
 #include <sys/socket.h>
@@ -12,7 +12,7 @@ namespace fake {
 
 using AbortFlag = std::atomic<bool>;
 
-// Closes its descriptor. It is false if it has none.
+// Owns a descriptor and closes it. A socket without a descriptor converts to false.
 class Socket {
  public:
   explicit Socket(int descriptor = -1) : descriptor_(descriptor) {}
@@ -32,7 +32,7 @@ class Socket {
 
 Socket listen_at(const sockaddr* address, socklen_t size);
 
-// Both wait without a deadline, as NCCL does, and give no socket once `aborted` is set.
+// Both calls wait without a deadline, as NCCL does, and return an empty socket once `aborted` is set.
 Socket connect_to(const sockaddr* address, socklen_t size, const AbortFlag& aborted);
 Socket accept_from(const Socket& listener, const AbortFlag& aborted);
 
@@ -43,7 +43,7 @@ struct Transfer {
   size_t bytes;
 };
 
-// Makes all transfers at once. Returns false if a peer closed its end, or `aborted` was set.
+// Runs all transfers concurrently. Returns false if a peer closed its end, or `aborted` was set.
 bool transfer(std::vector<Transfer> transfers, const AbortFlag& aborted);
 
 }  // namespace fake

@@ -1,46 +1,33 @@
-//! Checkpoints: their format, and the folders and object stores that keep them beside a run's other files.
+//! Checkpoints: their format, and the folders and object stores that hold them beside a run's other files.
 //!
 //! ```text
-//! RUN/checkpoints/0001-000000004711-0/   lineage, updates and the learner that wrote it
-//!         weights.safetensors            parameters, normalisers and buffers
+//! RUN/checkpoints/0001-000000004711-0/   the fencing epoch, the updates and the learner that wrote it
+//!         weights.safetensors            parameters, normalizers and buffers
 //!         optimizer.safetensors
 //!         state.json                     counters, spaces and settings
-//!         manifest.json                  the format's version, and the others' sizes and checksums; written last
-//! RUN/lineages/0001-0-UID                a claim on the run: lineage, the job's attempts and its UID
-//! RUN/owner.json, best.json, changes.json  whose the folder is, its best checkpoint, and changes of settings
+//!         manifest.json                  the format's version, and the files' sizes and checksums; written last
+//! RUN/lineages/0001-0-UID                a claim on the run: the fencing epoch, the job's attempts and its UID
+//! RUN/owner.json                         the job or local run that owns the folder
+//! RUN/best.json                          the best checkpoint's name and score
+//! RUN/changes.json                       the changes of settings
 //! ```
 //!
-//! History forks only when learners start from storage rather than from a live peer. They then claim the next
-//! lineage, which outranks whatever earlier ones still write, and tells those to stop.
+//! A run's history forks only when learners start from storage rather than from a live peer. They then claim the next
+//! fencing epoch, which stored names call a lineage. Checkpoints of a later epoch count as newer than any of an earlier
+//! epoch, and learners of an earlier epoch get [`Error::Superseded`] when they next write one.
 
+mod error;
 mod format;
 mod journal;
+mod manager;
 mod names;
-mod shelf;
 mod state;
 mod store;
 mod tensors;
 
+pub use error::Error;
 pub use format::{Checkpoint, Files};
 pub use journal::Journal;
-pub use shelf::{Best, CheckpointManager, Found};
+pub use manager::{Best, CheckpointManager, Found};
 pub use state::{Counters, State, full_window_return, mean_return};
 pub use store::{Server, Store, serve};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// It may pass, as a full disk or a store that is out of reach can.
-    #[error("{0}")]
-    Unavailable(String),
-    /// A wrong address or a lack of permission, which only the user can put right.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{0}")]
-    Damaged(String),
-    #[error("it has format version {0}, and this release reads version {VERSION}; use a later release", VERSION = format::VERSION)]
-    TooNew(u64),
-    #[error("{folder} belongs to {owner}")]
-    Owned { folder: String, owner: String },
-    #[error("later learners have taken over the job's storage")]
-    Superseded,
-}

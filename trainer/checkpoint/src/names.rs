@@ -1,56 +1,61 @@
-//! The names of checkpoints and claims, which say all that is needed to put them in order.
+//! The names of checkpoints and claims. A name holds all that is needed to order them.
 
 use std::fmt;
 
+/// The name of a checkpoint's folder. Names are ordered from oldest to newest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name {
-    pub lineage: u32,
+pub struct CheckpointName {
+    /// The fencing epoch.
+    pub epoch: u32,
     pub updates: u64,
-    /// Two learners that save at once must not write to the same files.
+    /// The writer's index, so that two learners that save at once write to different files.
     pub learner: u32,
 }
 
-impl Name {
+impl CheckpointName {
+    /// Returns `None` unless `text` is exactly what [`Display`](fmt::Display) writes.
     pub fn parse(text: &str) -> Option<Self> {
-        let [lineage, updates, learner] = parts(text)?;
-        let name =
-            Self { lineage: lineage.parse().ok()?, updates: updates.parse().ok()?, learner: learner.parse().ok()? };
+        let [epoch, updates, learner] = split_fields(text)?;
+        let name = Self { epoch: epoch.parse().ok()?, updates: updates.parse().ok()?, learner: learner.parse().ok()? };
         (name.to_string() == text).then_some(name)
     }
 
-    /// Its place in the job's history.
-    pub fn moment(self) -> (u32, u64) {
-        (self.lineage, self.updates)
+    /// Returns the checkpoint's position in the job's history. Different learners' copies of one update have the same
+    /// position.
+    pub fn position(self) -> (u32, u64) {
+        (self.epoch, self.updates)
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for CheckpointName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04}-{:012}-{}", self.lineage, self.updates, self.learner)
+        write!(f, "{:04}-{:012}-{}", self.epoch, self.updates, self.learner)
     }
 }
 
+/// The name of the empty file by which a job's learners claim a fencing epoch.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Claim {
-    pub lineage: u32,
-    /// The sum of the attempt numbers of the learners that made it.
+    pub epoch: u32,
+    /// The sum of the attempt numbers of the learners that made the claim.
     pub attempts: u64,
+    /// The job's UID.
     pub uid: String,
 }
 
 impl Claim {
     pub fn parse(text: &str) -> Option<Self> {
-        let [lineage, attempts, uid] = parts(text)?;
-        Some(Self { lineage: lineage.parse().ok()?, attempts: attempts.parse().ok()?, uid: uid.into() })
+        let [epoch, attempts, uid] = split_fields(text)?;
+        Some(Self { epoch: epoch.parse().ok()?, attempts: attempts.parse().ok()?, uid: uid.into() })
     }
 }
 
 impl fmt::Display for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04}-{}-{}", self.lineage, self.attempts, self.uid)
+        write!(f, "{:04}-{}-{}", self.epoch, self.attempts, self.uid)
     }
 }
 
-fn parts(text: &str) -> Option<[&str; 3]> {
+fn split_fields(text: &str) -> Option<[&str; 3]> {
     text.splitn(3, '-').collect::<Vec<_>>().try_into().ok()
 }

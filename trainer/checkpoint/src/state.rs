@@ -13,15 +13,16 @@ use serde::{Deserialize, Serialize};
 pub struct State {
     pub counters: Counters,
     pub spaces: Spaces,
-    /// Those that it was trained with.
+    /// The settings that the checkpoint was trained with.
     pub settings: Settings,
 }
 
-/// Schedules follow from the steps, and a learner's random numbers from the seed and the updates.
+/// A job's progress. Schedules are derived from the steps, and a learner's random numbers from the seed and the
+/// updates, so neither is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Counters {
-    /// 0 for a job without storage.
+    /// The fencing epoch, or 0 for a job without storage.
     pub lineage: u32,
     pub updates: u64,
     pub env_steps: u64,
@@ -30,27 +31,30 @@ pub struct Counters {
     pub total_lag: u64,
     pub episodes: u64,
     pub skipped_updates: u64,
-    /// Of the latest episodes, oldest first.
+    /// The returns of the latest episodes, oldest first.
     pub returns: Vec<f64>,
-    /// The same episodes whole, but for any that the first release played.
+    /// The full records of the episodes in `returns`. Release 0.1 did not store them, so episodes that it played are
+    /// missing.
     #[serde(default)]
     pub latest_episodes: Vec<Episode>,
     pub environment_restarts: u64,
+    /// The result of the latest evaluation.
     pub evaluation: Option<Score>,
-    /// The `stop.envSteps` at which schedules end, if any follows it.
+    /// The `stop.envSteps` at which schedules end, if any schedule depends on it.
     pub step_limit: Option<u64>,
-    /// Oldest first.
+    /// The changes made when the job was resumed, oldest first. Release 0.1 did not store them.
     #[serde(default)]
     pub changes: Vec<Change>,
 }
 
-/// `None` until an episode has ended.
+/// Returns the mean of `returns`, or `None` if there are none or the mean is not finite.
 pub fn mean_return<'a>(returns: impl ExactSizeIterator<Item = &'a f64>) -> Option<f64> {
     let count = returns.len() as f64;
     Some(returns.sum::<f64>() / count).filter(|mean| mean.is_finite())
 }
 
-/// It both stops a job and ranks its checkpoints. A mean of fewer episodes could be luck.
+/// Returns the mean of `returns` if they fill the window, since a mean of fewer episodes could be luck. This mean both
+/// stops a job and ranks its checkpoints.
 pub fn full_window_return<'a>(returns: impl ExactSizeIterator<Item = &'a f64>) -> Option<f64> {
-    Some(returns).filter(|returns| returns.len() >= RETURN_WINDOW).and_then(mean_return)
+    if returns.len() >= RETURN_WINDOW { mean_return(returns) } else { None }
 }

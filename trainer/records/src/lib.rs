@@ -1,4 +1,4 @@
-//! What a run folder records of training, whether `rljob run` writes it or a learner on a cluster does.
+//! The formats of a run's metrics and TensorBoard events, shared by `rljob run` and by learners on a cluster.
 
 mod line;
 pub mod tensorboard;
@@ -8,7 +8,7 @@ pub use line::Line;
 pub const METRICS: &str = "metrics.jsonl";
 pub const LOGS: &str = "logs";
 
-/// Its path within the run folder.
+/// Returns the path of a worker's log within the run folder.
 pub fn log_of(worker: impl std::fmt::Display) -> String {
     format!("{LOGS}/{worker}.log")
 }

@@ -1,4 +1,4 @@
-//! One moment of a run.
+//! One line of `metrics.jsonl`: a run's progress and metrics at one moment.
 
 use rljob_config::outcome::Progress;
 use serde::Deserialize;
@@ -8,15 +8,14 @@ use serde_json::json;
 pub struct Line {
     #[serde(flatten)]
     pub progress: Progress,
-    #[serde(default)]
     pub actors: u32,
-    /// The algorithm's figures. They are not read back.
+    /// The algorithm's metrics. They are written but not read back.
     #[serde(skip)]
     pub metrics: Vec<(String, f64)>,
 }
 
 impl Line {
-    /// As `metrics.jsonl` holds it, with the end of the line.
+    /// Returns the line as `metrics.jsonl` holds it, including the newline. A metric never overwrites a progress field.
     pub fn to_json(&self) -> String {
         let mut line = json!(self.progress);
         line["actors"] = json!(self.actors);
@@ -28,9 +27,10 @@ impl Line {
         format!("{line}\n")
     }
 
-    /// Its finite figures, under the names that CleanRL uses where it has one.
+    /// Returns the line's finite values, under CleanRL's names where CleanRL has them.
     pub fn scalars(&self) -> Vec<(String, f64)> {
-        let (progress, score) = (&self.progress, self.progress.evaluation.as_ref());
+        let progress = &self.progress;
+        let score = progress.evaluation.as_ref();
         let counts = [
             ("charts/env_steps", progress.env_steps),
             ("charts/frames", progress.frames),
@@ -41,7 +41,7 @@ impl Line {
             ("faults/learner_restarts", progress.learner_restarts),
             ("faults/environment_restarts", progress.environment_restarts),
         ];
-        let figures = [
+        let optional_values = [
             ("charts/episodic_return", progress.mean_return),
             ("charts/SPS", Some(progress.steps_per_second)),
             ("charts/policy_lag", Some(progress.policy_lag)),
@@ -50,16 +50,17 @@ impl Line {
             ("eval/episodic_length", score.and_then(|score| score.episode_length)),
         ];
         let mut scalars: Vec<_> = counts.map(|(name, count)| (name.to_owned(), count as f64)).into();
-        scalars.extend(figures.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        scalars.extend(optional_values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
         scalars.extend(self.metrics.iter().cloned());
-        let evaluated =
-            score.into_iter().flat_map(|it| [("eval_info", &it.info), ("eval_agent_return", &it.agent_returns)]);
-        for (group, means) in
-            [("info", &progress.info), ("agent_return", &progress.agent_returns)].into_iter().chain(evaluated)
-        {
+        let mut groups = vec![("info", &progress.info), ("agent_return", &progress.agent_returns)];
+        if let Some(score) = score {
+            groups.extend([("eval_info", &score.info), ("eval_agent_return", &score.agent_returns)]);
+        }
+        for (group, means) in groups {
             scalars.extend(means.iter().map(|(name, mean)| (format!("{group}/{name}"), *mean)));
         }
-        let (learner, actor) = (progress.learner_time.map(|it| it.named()), progress.actor_time.map(|it| it.named()));
+        let learner = progress.learner_time.map(|time| time.named());
+        let actor = progress.actor_time.map(|time| time.named());
         for (role, shares) in [("learner", learner), ("actor", actor)] {
             scalars.extend(shares.into_iter().flatten().map(|(stage, share)| (format!("{role}_time/{stage}"), share)));
         }

@@ -34,17 +34,19 @@ struct Scalar {
     simple_value: Option<f32>,
 }
 
-/// A new file's path in the run folder, and its first bytes. TensorBoard reads a folder's files in order of name.
+/// Returns a new event file's path in the run folder, and its header. The name holds the time, because TensorBoard
+/// reads a folder's files in order of name.
 pub fn begin() -> (String, Vec<u8>) {
     let now = now();
     let event = Event { wall_time: now.as_secs_f64(), file_version: Some("brain.Event:2".into()), ..Event::default() };
     (format!("{FOLDER}/events.out.tfevents.{}.rljob.{:09}", now.as_secs(), now.subsec_nanos()), frame(&event))
 }
 
-/// What to append for a line.
+/// Returns the framed event to append for `line`.
 pub fn event(line: &Line) -> Vec<u8> {
     let scalars = line.scalars().into_iter().map(|(tag, value)| Scalar { tag, simple_value: Some(value as f32) });
-    let (step, summary) = (line.progress.env_steps as i64, Some(Summary { value: scalars.collect() }));
+    let step = line.progress.env_steps as i64;
+    let summary = Some(Summary { value: scalars.collect() });
     frame(&Event { wall_time: now().as_secs_f64(), step, summary, file_version: None })
 }
 
@@ -52,6 +54,7 @@ fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
+/// Encodes an event as a TFRecord: its length and its bytes, each followed by a masked CRC-32C.
 fn frame(event: &Event) -> Vec<u8> {
     let checksum = |bytes: &[u8]| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes();
     let message = event.encode_to_vec();

@@ -1,3 +1,4 @@
+// The types that the collective shim shares with the CUDA shim.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -13,16 +14,17 @@ struct Member {
   int device;
 };
 
-// What Rust holds of a backend.
+// The backend and its running operation. Rust holds an opaque pointer to this.
 struct Handle {
   c10::intrusive_ptr<c10d::Backend> backend;
-  // An operation that was abandoned goes on writing to its tensor until the backend is aborted.
+  // The running operation and its tensor. An abandoned operation keeps writing to the tensor until the backend is
+  // aborted.
   c10::intrusive_ptr<c10d::Work> unfinished;
   at::Tensor unfinished_tensor;
   // Whether another thread has aborted the backend. An operation may then seem to have succeeded.
   std::atomic<bool> interrupted{false};
 };
 
-// The signature of `rljob_nccl_backend`, which lives in a shared object of its own. It may throw.
+// The signature of `rljob_nccl_backend`, which lives in a separate shared object. A factory may throw.
 using BackendFactory = void(const c10::intrusive_ptr<c10d::Store>& store, const Member& member,
                             c10::intrusive_ptr<c10d::Backend>& backend);

@@ -7,8 +7,8 @@
 #include "backend.h"
 #include "guarded.h"
 
-// Mirrors `RawStore` in src/backend.rs. `get` hands the value to `sink`. Both return false on failure.
-struct StoreCalls {
+// Mirrors `RawStore` in src/backend.rs. `get` passes the value to `sink`. `set` and `get` return false on failure.
+struct StoreCallbacks {
   using Sink = void(void* target, const uint8_t* data, size_t size);
   const void* context;
   bool (*set)(const void* context, const char* key, const uint8_t* data, size_t size);
@@ -16,10 +16,10 @@ struct StoreCalls {
   void (*release)(const void* context);
 };
 
-// Asked now and then during an operation. Mirrors `RawWatch` in src/backend.rs.
-struct Watch {
+// Polled during an operation, to learn whether to abandon it. Mirrors `RawCancellation` in src/backend.rs.
+struct Cancellation {
   const void* context;
-  bool (*abandoned)(const void* context);
+  bool (*is_cancelled)(const void* context);
 };
 
 namespace {
@@ -28,16 +28,17 @@ using Bytes = std::vector<uint8_t>;
 using Keys = std::vector<std::string>;
 using std::chrono::milliseconds;
 
-// Forming a Gloo or NCCL group takes only set, get, wait and check.
+// Adapts the Rust store to c10d. Forming a Gloo or NCCL group needs only set, get, wait and check.
 class Store final : public c10d::Store {
  public:
-  Store(StoreCalls calls, milliseconds timeout) : c10d::Store(timeout), calls_(calls) {}
-  ~Store() override { calls_.release(calls_.context); }
+  Store(StoreCallbacks callbacks, milliseconds timeout) : c10d::Store(timeout), callbacks_(callbacks) {}
+  ~Store() override { callbacks_.release(callbacks_.context); }
 
   c10::intrusive_ptr<c10d::Store> clone() override { return c10::intrusive_ptr<Store>::reclaim_copy(this); }
 
   void set(const std::string& key, const Bytes& value) override {
-    TORCH_CHECK(calls_.set(calls_.context, key.c_str(), value.data(), value.size()), "rendezvous refused ", key);
+    const bool stored = callbacks_.set(callbacks_.context, key.c_str(), value.data(), value.size());
+    TORCH_CHECK(stored, "rendezvous refused ", key);
   }
   Bytes get(const std::string& key) override { return require(key, timeout_); }
   void wait(const Keys& keys) override { wait(keys, timeout_); }
@@ -58,7 +59,7 @@ class Store final : public c10d::Store {
     auto sink = [](void* target, const uint8_t* data, size_t size) {
       static_cast<Bytes*>(target)->assign(data, data + size);
     };
-    if (!calls_.get(calls_.context, key.c_str(), timeout.count(), sink, &value)) return std::nullopt;
+    if (!callbacks_.get(callbacks_.context, key.c_str(), timeout.count(), sink, &value)) return std::nullopt;
     return value;
   }
   Bytes require(const std::string& key, milliseconds timeout) {
@@ -67,7 +68,7 @@ class Store final : public c10d::Store {
     return *value;
   }
 
-  StoreCalls calls_;
+  StoreCallbacks callbacks_;
 };
 
 void gloo_backend(const c10::intrusive_ptr<c10d::Store>& store, const Member& member,
@@ -79,11 +80,12 @@ void gloo_backend(const c10::intrusive_ptr<c10d::Store>& store, const Member& me
   backend->setTimeout(milliseconds(member.timeout_ms));
 }
 
-// A peer that is frozen or cut off closes no connection, so only the watch can end the wait before its timeout.
-void finish(c10d::Work& work, const at::Tensor& tensor, const Watch& watch, milliseconds timeout) {
+// Waits for `work`. A peer that is frozen or cut off closes no connection, so only cancellation can end the wait before
+// its timeout.
+void wait_for(c10d::Work& work, const at::Tensor& tensor, const Cancellation& cancellation, milliseconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!work.isCompleted()) {
-    TORCH_CHECK(!watch.abandoned(watch.context), "the group was dissolved");
+    TORCH_CHECK(!cancellation.is_cancelled(cancellation.context), "the group was dissolved");
     TORCH_CHECK(std::chrono::steady_clock::now() < deadline, "an operation took over ", timeout.count(), " ms");
     if (tensor.is_cuda()) {
       // A wait that times out would abort NCCL's communicator.
@@ -92,7 +94,7 @@ void finish(c10d::Work& work, const at::Tensor& tensor, const Watch& watch, mill
       try {
         work.wait(milliseconds(50));
       } catch (const std::exception&) {
-        // Either the time is up, or the last wait throws it again.
+        // Either this short wait timed out, or the operation failed and its error is rethrown below.
       }
     }
   }
@@ -106,32 +108,34 @@ void finish(c10d::Work& work, const at::Tensor& tensor, const Watch& watch, mill
 
 extern "C" {
 
-// A null factory means Gloo. The store is released in every case, at the latest with the backend. `out` must be passed
-// to `rljob_backend_abort`, even after an error.
-char* rljob_backend_new(BackendFactory* factory, StoreCalls calls, const Member* member, Handle** out) {
+// Creates a backend. A null factory means Gloo. The store is always released, at the latest with the backend. `out`
+// must be passed to `rljob_backend_abort`, even after an error.
+char* rljob_backend_new(BackendFactory* factory, StoreCallbacks callbacks, const Member* member, Handle** out) {
   *out = new Handle;
   return guarded([&] {
-    const auto store = c10::make_intrusive<Store>(calls, milliseconds(member->connect_timeout_ms));
+    const auto store = c10::make_intrusive<Store>(callbacks, milliseconds(member->connect_timeout_ms));
     (factory ? factory : gloo_backend)(store, *member, (*out)->backend);
   });
 }
 
-// Broadcasts from `root`, or all-reduces if that is negative.
-char* rljob_backend_run(Handle* handle, const at::Tensor* tensor, int root, Watch watch, int64_t timeout_ms) {
+// Broadcasts from `root`, or all-reduces if `root` is negative.
+char* rljob_backend_run(Handle* handle, const at::Tensor* tensor, int root, Cancellation cancellation,
+                        int64_t timeout_ms) {
   return guarded([&] {
     TORCH_CHECK(!handle->unfinished_tensor.defined(), "an earlier operation of this group failed");
-    std::vector<at::Tensor> tensors{handle->unfinished_tensor = *tensor};
-    c10d::BroadcastOptions from;
-    from.rootRank = root;
-    handle->unfinished = root < 0 ? handle->backend->allreduce(tensors) : handle->backend->broadcast(tensors, from);
-    finish(*handle->unfinished, *tensor, watch, milliseconds(timeout_ms));
+    handle->unfinished_tensor = *tensor;
+    std::vector<at::Tensor> tensors{*tensor};
+    c10d::BroadcastOptions options;
+    options.rootRank = root;
+    handle->unfinished = root < 0 ? handle->backend->allreduce(tensors) : handle->backend->broadcast(tensors, options);
+    wait_for(*handle->unfinished, *tensor, cancellation, milliseconds(timeout_ms));
     TORCH_CHECK(!handle->interrupted, "the operation was interrupted");
     handle->unfinished.reset();
     handle->unfinished_tensor.reset();
   });
 }
 
-// Ends an operation that another thread is in. That thread then gets an error.
+// Aborts an operation that another thread is waiting for. That thread then gets an error.
 char* rljob_backend_interrupt(Handle* handle) {
   return guarded([&] {
     handle->interrupted = true;
@@ -139,7 +143,7 @@ char* rljob_backend_interrupt(Handle* handle) {
   });
 }
 
-// A backend is never shut down in order, because that waits for peers, and any of them may be gone.
+// Aborts and frees a backend. There is no graceful shutdown, because it would wait for peers that may be gone.
 char* rljob_backend_abort(Handle* handle) {
   return guarded([&] {
     if (handle->backend && !handle->interrupted) handle->backend->abort();

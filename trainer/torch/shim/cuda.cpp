@@ -17,7 +17,7 @@ namespace {
 
 namespace allocator = c10::cuda::CUDACachingAllocator;
 
-// Not a guard, whose end would create a context on whichever GPU was current before.
+// Sets the thread's device. A device guard would, when destroyed, create a context on the GPU that was current before.
 c10::DeviceIndex use_device(int index) {
   at::globalContext().lazyInitDevice(at::kCUDA);
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
@@ -25,7 +25,8 @@ c10::DeviceIndex use_device(int index) {
 }
 
 // c10d's only public way to wait for a communicator holds the lock that an abort needs, so that wait cannot be
-// abandoned. These two reach the communicator itself, to ask NCCL whether it is ready.
+// abandoned. GroupAccess and HandleAccess expose the communicator itself, so that NCCL can be asked whether it is
+// ready.
 struct GroupAccess : c10d::ProcessGroupNCCL {
   static constexpr auto communicators = &GroupAccess::devNCCLCommMap_;
 };
@@ -40,9 +41,9 @@ template struct HandleAccess<&c10d::NCCLComm::ncclComm_>;
 
 }  // namespace
 
-// Recurrent layers ask this operator, and convolutions and BatchNorm do not. In a user's encoder they then run libtorch's
-// own fused cells. cuDNN's would gather their weights and warn on every call, compute in fp16 under bf16, and refuse a
-// backward pass in evaluation mode.
+// Disables cuDNN for recurrent layers, which consult this operator; convolutions and BatchNorm do not. Recurrent layers
+// in a user's encoder then run libtorch's fused cells. cuDNN's cells would gather their weights and warn on every call,
+// compute in fp16 under bf16, and refuse a backward pass in evaluation mode.
 TORCH_LIBRARY_IMPL(aten, AutogradCUDA, library) {
   library.impl("cudnn_is_acceptable", [](const at::Tensor&) { return false; });
 }
@@ -70,29 +71,30 @@ char* rljob_nccl_connected(const Handle* handle, bool* connected) {
     const auto& communicators = group.*GroupAccess::communicators;
     TORCH_CHECK(communicators.size() == 1, "c10d has ", communicators.size(), " communicators for one GPU");
     ncclResult_t status;
-    const auto asked = ncclCommGetAsyncError(handle_of(*communicators.begin()->second), &status);
-    if (asked != ncclSuccess) status = asked;
+    const auto query_result = ncclCommGetAsyncError(handle_of(*communicators.begin()->second), &status);
+    if (query_result != ncclSuccess) status = query_result;
     TORCH_CHECK(status == ncclSuccess || status == ncclInProgress,
                 "NCCL could not connect: ", ncclGetErrorString(status), ". ", ncclGetLastError(nullptr));
     *connected = status == ncclSuccess;
   });
 }
 
-// The version of CUDA that libtorch was built with.
+// Returns the version of CUDA that libtorch was built with.
 int64_t rljob_cuda_version() { return at::detail::getCUDAHooks().versionCUDART(); }
 
-// Gives a description of libtorch's CUDA build, to free(). It fails without a GPU that the driver can serve.
+// Describes libtorch's CUDA build in a string that the caller must free(). Fails unless the driver has a usable GPU.
 char* rljob_cuda_build(char** description) {
   return guarded([&] { *description = strdup(at::detail::getCUDAHooks().showConfig().c_str()); });
 }
 
-// libtorch's own copy makes events, and so a context of some hundreds of MiB, on every GPU that the process sees.
+// Replaces libtorch's copy, which creates events, and so a context of some hundreds of MiB, on every visible GPU.
 char* rljob_copy_between_gpus(const at::Tensor* target, const at::Tensor* source) {
   return guarded([&] {
     TORCH_CHECK(target->is_contiguous() && source->is_contiguous() && target->dtype() == source->dtype() &&
                     target->numel() == source->numel(),
                 "a copy between GPUs needs contiguous tensors of one type and size");
-    const auto from = source->device().index(), to = use_device(target->device().index());
+    const auto from = source->device().index();
+    const auto to = use_device(target->device().index());
     const auto stream = c10::cuda::getCurrentCUDAStream(to);
     at::cuda::CUDAEvent written;
     written.record(c10::cuda::getCurrentCUDAStream(from));
@@ -102,7 +104,7 @@ char* rljob_copy_between_gpus(const at::Tensor* target, const at::Tensor* source
   });
 }
 
-// After a fault of the GPU, every call that uses it fails. This one waits for nothing.
+// Checks a GPU without waiting for it. After a GPU fault, every call that uses the GPU fails, including this query.
 char* rljob_check_gpu(int index) {
   return guarded([&] {
     use_device(index);
@@ -114,7 +116,7 @@ char* rljob_limit_memory(int index, double fraction) {
   return guarded([&] { allocator::setMemoryFraction(fraction, use_device(index)); });
 }
 
-// Gives the most memory held since the last call, and returns unused memory to the driver.
+// Stores the peak of reserved memory since the last call in `bytes`, and releases unused memory to the driver.
 char* rljob_take_peak_memory(int index, int64_t* bytes) {
   return guarded([&] {
     const auto device = use_device(index);

@@ -1,5 +1,5 @@
-// Streams, copies, precision and fused Adam. It uses libtorch's device-neutral interfaces, so it links without CUDA.
-// A device is a GPU's index, or -1 for the CPU.
+// Streams, copies, precision and fused Adam. This file uses libtorch's device-neutral interfaces, so it links without
+// CUDA. An `index` argument is a GPU's index, or -1 for the CPU.
 
 #include <unordered_map>
 
@@ -25,6 +25,7 @@ at::Device gpu(int index) {
 
 c10::impl::VirtualGuardImpl cuda() { return c10::impl::VirtualGuardImpl(at::kCUDA); }
 
+// Returns the calling thread's side stream for uploads to `device`.
 c10::Stream copy_stream(at::Device device) {
   thread_local std::unordered_map<int, c10::Stream> streams;
   auto found = streams.find(device.index());
@@ -32,22 +33,24 @@ c10::Stream copy_stream(at::Device device) {
   return found->second;
 }
 
-// The allocator of pinned memory keeps a block until the copies from it have finished.
+// Copies a host tensor to a GPU without blocking. The temporary pinned tensor may be dropped at once, because the
+// pinned allocator keeps a block until the copies from it have finished.
 at::Tensor upload(const at::Tensor& host, at::Device device) {
   const c10::DeviceGuard on_device(device);
   const auto copy = [&] { return host.pin_memory().to(device, /*non_blocking=*/true); };
   if (host.nbytes() < kOverlapBytes) return copy();
 
-  const auto compute = cuda().getStream(device), aside = copy_stream(device);
+  const auto compute = cuda().getStream(device);
+  const auto side = copy_stream(device);
   at::Tensor result;
   {
-    const c10::StreamGuard on_stream(aside);
+    const c10::StreamGuard on_stream(side);
     result = copy();
   }
   c10::Event copied(at::kCUDA);
-  copied.record(aside);
+  copied.record(side);
   copied.block(compute);
-  // Its memory belongs to the copy stream, which must not reuse it while kernels still read it.
+  // The result's memory belongs to the side stream, which must not reuse it while compute kernels still read it.
   result.record_stream(compute);
   return result;
 }
@@ -61,15 +64,15 @@ struct AdamStep {
 
 extern "C" {
 
-char* rljob_take_stream(int index, bool urgent) {
+char* rljob_set_thread_stream(int index, bool high_priority) {
   return guarded([&] {
     const auto device = gpu(index);
     cuda().setDevice(device);
-    cuda().exchangeStream(cuda().getStreamFromGlobalPool(device, urgent));
+    cuda().exchangeStream(cuda().getStreamFromGlobalPool(device, high_priority));
   });
 }
 
-char* rljob_pinned(const at::Tensor* like, int64_t rows, int64_t columns, int index, at::Tensor** out) {
+char* rljob_empty_pinned(const at::Tensor* like, int64_t rows, int64_t columns, int index, at::Tensor** out) {
   return guarded([&] {
     const c10::DeviceGuard on_device(gpu(index));
     *out = new at::Tensor(at::empty({rows, columns}, like->options().pinned_memory(true)));
@@ -88,7 +91,7 @@ char* rljob_event_record(int index, c10::Event** out) {
   });
 }
 
-// An event's own methods end by setting the thread's device, which would create a context on GPU 0. A guard does not.
+// Without the guard, an event's methods would end by setting the thread's device, which creates a context on GPU 0.
 char* rljob_event_block(const c10::Event* event) {
   return guarded([&] {
     const c10::DeviceGuard on_device(event->device());
@@ -114,14 +117,14 @@ char* rljob_set_numerics(bool tf32, bool deterministic) {
 char* rljob_autocast(int index, bool enabled) {
   return guarded([&] {
     const auto type = index < 0 ? at::kCPU : at::kCUDA;
-    // The cache would keep a weight's cast after the optimiser has changed the weight.
+    // The cache would keep a weight's cast after the optimizer has changed the weight.
     at::autocast::set_autocast_cache_enabled(false);
     at::autocast::set_autocast_dtype(type, at::kBFloat16);
     at::autocast::set_autocast_enabled(type, enabled);
   });
 }
 
-// `tensors` are the parameters, the gradient, the two averages and the number of this step.
+// `tensors` are the parameters, the gradient, the first and second moments, and the step count.
 char* rljob_fused_adam(const at::Tensor* const* tensors, const AdamStep* step) {
   return guarded([&] {
     at::_fused_adam_({*tensors[0]}, {*tensors[1]}, {*tensors[2]}, {*tensors[3]}, {}, {*tensors[4]}, step->rate,

@@ -1,10 +1,11 @@
+// Turns C++ exceptions into error messages, since no exception may leave the shim.
 #pragma once
 
 #include <cstring>
 
 #include <c10/util/Exception.h>
 
-// No exception may leave the shim: a call returns null, or a message to free().
+// Runs `body`. Returns null on success, or an error message that the caller must free().
 template <typename Body>
 char* guarded(Body body) {
   try {

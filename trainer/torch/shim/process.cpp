@@ -9,7 +9,7 @@
 
 namespace {
 
-// Prints the first warning from each line of libtorch.
+// Prints only the first warning from each source line of libtorch.
 struct WarnOnce final : c10::WarningHandler {
   void process(const c10::Warning& warning) override {
     const std::lock_guard lock(mutex);
@@ -39,9 +39,9 @@ void rljob_warn_once() {
   c10::WarningUtils::set_warning_handler(handler);
 }
 
-void rljob_flush_each_line() { setlinebuf(stdout); }
+void rljob_line_buffer_stdout() { setlinebuf(stdout); }
 
-// `report` gets what a shim call returns.
+// Has std::terminate call `report` with the uncaught exception's message, which `report` must free(), or with null.
 void rljob_on_terminate(void (*report)(char* message)) {
   report_fatal = report;
   std::set_terminate(terminate);

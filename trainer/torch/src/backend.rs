@@ -10,8 +10,10 @@ use std::{
 use tch::Tensor;
 
 use crate::{
-    CollectiveError, Member, Store,
-    shim::{checked, index},
+    collective::CollectiveError,
+    member::Member,
+    shim::{device_index, into_result},
+    store::Store,
 };
 
 /// The address of a C++ `BackendFactory`.
@@ -19,6 +21,7 @@ use crate::{
 #[repr(transparent)]
 pub struct Factory(pub unsafe extern "C" fn());
 
+/// Mirrors `Member` in `shim/backend.h`.
 #[repr(C)]
 struct RawMember {
     rank: c_int,
@@ -29,8 +32,10 @@ struct RawMember {
     device: c_int,
 }
 
+/// A C++ callback that copies a value's bytes into its first argument.
 type Sink = unsafe extern "C" fn(*mut c_void, *const u8, usize);
 
+/// Mirrors `StoreCallbacks` in `shim/collective.cpp`.
 #[repr(C)]
 struct RawStore {
     context: *const c_void,
@@ -39,10 +44,11 @@ struct RawStore {
     release: unsafe extern "C" fn(*const c_void),
 }
 
+/// Mirrors `Cancellation` in `shim/collective.cpp`.
 #[repr(C)]
-struct RawWatch {
+struct RawCancellation {
     context: *const c_void,
-    abandoned: unsafe extern "C" fn(*const c_void) -> bool,
+    is_cancelled: unsafe extern "C" fn(*const c_void) -> bool,
 }
 
 unsafe extern "C" {
@@ -56,53 +62,64 @@ unsafe extern "C" {
         backend: *mut c_void,
         tensor: *const c_void,
         root: c_int,
-        watch: RawWatch,
+        cancellation: RawCancellation,
         timeout_ms: i64,
     ) -> *mut c_char;
     pub fn rljob_backend_interrupt(backend: *const c_void) -> *mut c_char;
     fn rljob_backend_abort(backend: *mut c_void) -> *mut c_char;
 }
 
-/// The context of a [`RawStore`]. The prefix keeps two backends' keys apart.
-struct Prefixed {
+/// The context of a [`RawStore`]. The prefix keeps the keys of the Gloo and NCCL backends apart.
+struct PrefixStore {
     prefix: &'static str,
     store: Arc<dyn Store>,
 }
 
+/// Returns the store behind `context`, and `key` with that store's prefix.
+///
 /// # Safety
-/// `context` is a live [`Prefixed`], and `key` a C string.
-unsafe fn open<'a>(context: *const c_void, key: *const c_char) -> (&'a dyn Store, String) {
-    // SAFETY: the caller's promise.
-    let (context, key) = unsafe { (&*context.cast::<Prefixed>(), CStr::from_ptr(key)) };
+/// `context` points to a live [`PrefixStore`], and `key` to a C string.
+unsafe fn resolve<'a>(context: *const c_void, key: *const c_char) -> (&'a dyn Store, String) {
+    // SAFETY: the caller guarantees that both pointers are valid.
+    let (context, key) = unsafe { (&*context.cast::<PrefixStore>(), CStr::from_ptr(key)) };
     (&*context.store, format!("{}/{}", context.prefix, key.to_string_lossy()))
 }
 
 unsafe extern "C" fn set(context: *const c_void, key: *const c_char, data: *const u8, size: usize) -> bool {
-    // SAFETY: the shim passes our context, a C string, and a vector's data, which is null only when empty.
-    let ((store, key), value) =
-        unsafe { (open(context, key), if size == 0 { &[] } else { slice::from_raw_parts(data, size) }) };
+    // SAFETY: the shim passes the context from `Backend::new` and a C string.
+    let (store, key) = unsafe { resolve(context, key) };
+    // SAFETY: the shim passes a vector's data, which is null only when the vector is empty.
+    let value = if size == 0 { &[] } else { unsafe { slice::from_raw_parts(data, size) } };
     store.set(&key, value)
 }
 
-unsafe extern "C" fn get(context: *const c_void, key: *const c_char, ms: i64, sink: Sink, target: *mut c_void) -> bool {
-    // SAFETY: the shim passes our context and a C string.
-    let (store, key) = unsafe { open(context, key) };
-    let value = store.get(&key, Duration::from_millis(ms.max(0).cast_unsigned()));
-    // SAFETY: the sink copies the bytes into the target that came with it.
-    value.map(|value| unsafe { sink(target, value.as_ptr(), value.len()) }).is_some()
+unsafe extern "C" fn get(
+    context: *const c_void,
+    key: *const c_char,
+    timeout_ms: i64,
+    sink: Sink,
+    target: *mut c_void,
+) -> bool {
+    // SAFETY: the shim passes the context from `Backend::new` and a C string.
+    let (store, key) = unsafe { resolve(context, key) };
+    let Some(value) = store.get(&key, Duration::from_millis(timeout_ms.max(0).cast_unsigned())) else { return false };
+    // SAFETY: the sink only copies the bytes into `target`, which the shim passed along with it.
+    unsafe { sink(target, value.as_ptr(), value.len()) };
+    true
 }
 
 unsafe extern "C" fn release(context: *const c_void) {
     // SAFETY: the box was leaked in `Backend::new`, and the shim releases it once.
-    drop(unsafe { Box::from_raw(context.cast::<Prefixed>().cast_mut()) });
+    drop(unsafe { Box::from_raw(context.cast::<PrefixStore>().cast_mut()) });
 }
 
-unsafe extern "C" fn abandoned(store: *const c_void) -> bool {
+unsafe extern "C" fn is_cancelled(store: *const c_void) -> bool {
     // SAFETY: `Backend::run` passes its store, which outlives the call.
     unsafe { &*store.cast::<Arc<dyn Store>>() }.is_closed()
 }
 
-/// Dropping it aborts it. That can block: Gloo waits for an abandoned operation, and NCCL for its GPU.
+/// A Gloo or NCCL backend. Dropping aborts it, which can block: Gloo waits for an abandoned operation, and NCCL waits
+/// for its GPU.
 pub struct Backend {
     handle: *mut c_void,
     store: Arc<dyn Store>,
@@ -114,7 +131,8 @@ pub struct Backend {
 unsafe impl Send for Backend {}
 
 impl Backend {
-    /// No factory means Gloo, which blocks until all ranks have connected.
+    /// Creates a backend with `factory`. Without one it creates a Gloo backend, and blocks until all ranks have
+    /// connected.
     pub fn new(
         factory: Option<Factory>,
         store: Arc<dyn Store>,
@@ -128,41 +146,45 @@ impl Backend {
             timeout_ms: member.timeout.as_millis() as i64,
             connect_timeout_ms: connect_timeout.as_millis() as i64,
             address: address.as_ptr(),
-            device: index(member.device),
+            device: device_index(member.device),
         };
         let prefix = if factory.is_some() { "nccl" } else { "gloo" };
-        let context = Box::into_raw(Box::new(Prefixed { prefix, store: store.clone() })).cast();
-        let calls = RawStore { context, set, get, release };
+        let context = Box::into_raw(Box::new(PrefixStore { prefix, store: store.clone() })).cast();
+        let callbacks = RawStore { context, set, get, release };
         let mut backend = Self { handle: ptr::null_mut(), store, timeout_ms: member.timeout_ms, failed: false };
-        // SAFETY: the arguments outlive the call, but for the context, which the shim owns from here on.
-        unsafe { checked(rljob_backend_new(factory, calls, &member, &mut backend.handle)) }.map_err(CollectiveError)?;
+        // SAFETY: the arguments outlive the call. The shim keeps only the context, and takes ownership of it.
+        unsafe { into_result(rljob_backend_new(factory, callbacks, &member, &mut backend.handle)) }
+            .map_err(CollectiveError)?;
         Ok(backend)
     }
 
-    /// The shim's `Handle`.
+    /// Returns the pointer to the shim's `Handle`.
     pub fn handle(&self) -> *const c_void {
         self.handle
     }
 
-    /// Whether an operation has failed, and so may still be running.
+    /// Returns whether an operation has failed. A failed operation may still be running.
     pub fn has_failed(&self) -> bool {
         self.failed
     }
 
-    /// Broadcasts from `root`, or else all-reduces.
+    /// Broadcasts from `root`, or all-reduces if `root` is `None`.
     pub fn run(&mut self, tensor: &mut Tensor, root: Option<usize>) -> Result<(), CollectiveError> {
-        let watch = RawWatch { context: ptr::from_ref(&self.store).cast(), abandoned };
+        let cancellation = RawCancellation { context: ptr::from_ref(&self.store).cast(), is_cancelled };
         let root = root.map_or(-1, |root| root as c_int);
         // SAFETY: the backend is live, and tch's pointer is an `at::Tensor*`.
-        unsafe { checked(rljob_backend_run(self.handle, tensor.as_ptr().cast(), root, watch, self.timeout_ms)) }
-            .map_err(CollectiveError)
-            .inspect_err(|_| self.failed = true)
+        unsafe {
+            into_result(rljob_backend_run(self.handle, tensor.as_ptr().cast(), root, cancellation, self.timeout_ms))
+        }
+        .map_err(CollectiveError)
+        .inspect_err(|_| self.failed = true)
     }
 }
 
 impl Drop for Backend {
     fn drop(&mut self) {
-        // SAFETY: this gives up the handle that `new` took. An abort fails when its GPU has, which `check_gpu` finds.
-        let _ = unsafe { checked(rljob_backend_abort(self.handle)) };
+        // An abort fails only when the GPU has failed, which `check_gpu` reports.
+        // SAFETY: the handle came from `rljob_backend_new`, and is not used again.
+        let _ = unsafe { into_result(rljob_backend_abort(self.handle)) };
     }
 }

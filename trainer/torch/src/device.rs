@@ -1,6 +1,6 @@
 //! The GPU fast path: streams, pinned memory, copies that do not block, bf16 and fused Adam.
 //!
-//! Each function takes any device. A CPU has nothing to wait for or to copy, so there most of them do nothing.
+//! Each function accepts any device. On a CPU there is nothing to wait for or to copy, so most of them do nothing.
 
 use std::{
     ffi::{c_char, c_int, c_void},
@@ -11,13 +11,15 @@ use tch::{Device, Kind, TchError, Tensor};
 use torch_sys::C_tensor;
 
 use crate::{
-    cuda::from_shim,
-    shim::{checked, index},
+    cuda::shim_function,
+    shim::{device_index, into_result},
 };
 
+/// The hyperparameters of one Adam step. Mirrors `AdamStep` in `shim/device.cpp`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct AdamStep {
+    /// The learning rate.
     pub rate: f64,
     pub beta1: f64,
     pub beta2: f64,
@@ -25,8 +27,8 @@ pub struct AdamStep {
 }
 
 unsafe extern "C" {
-    safe fn rljob_take_stream(index: c_int, urgent: bool) -> *mut c_char;
-    fn rljob_pinned(
+    safe fn rljob_set_thread_stream(index: c_int, high_priority: bool) -> *mut c_char;
+    fn rljob_empty_pinned(
         like: *const C_tensor,
         rows: i64,
         columns: i64,
@@ -44,64 +46,72 @@ unsafe extern "C" {
 
 type Result<T> = std::result::Result<T, TchError>;
 
-fn call(message: *mut c_char) -> Result<()> {
-    // SAFETY: this module passes nothing but what the shim has returned.
-    unsafe { checked(message) }.map_err(TchError::Torch)
+/// Converts the return value of a shim call into a result.
+fn check(message: *mut c_char) -> Result<()> {
+    // SAFETY: this module passes only values that the shim has just returned.
+    unsafe { into_result(message) }.map_err(TchError::Torch)
 }
 
-fn made(make: impl FnOnce(&mut *mut C_tensor) -> *mut c_char) -> Result<Tensor> {
+/// Runs a shim call that writes a new tensor to its argument, and takes ownership of that tensor.
+fn new_tensor(create: impl FnOnce(&mut *mut C_tensor) -> *mut c_char) -> Result<Tensor> {
     let mut raw = ptr::null_mut();
-    // SAFETY: on success the shim has made a tensor with `new`, as tch's own functions do.
-    call(make(&mut raw)).map(|()| unsafe { Tensor::from_ptr(raw) })
+    check(create(&mut raw))?;
+    // SAFETY: on success the shim has allocated a tensor with `new`, as tch's functions do.
+    Ok(unsafe { Tensor::from_ptr(raw) })
 }
 
+/// What a stream is used for, which decides its priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
     Training,
-    /// Environments wait for it, so its kernels go first.
+    /// Has high priority, because environments wait for its results.
     Inference,
 }
 
-/// Gives the calling thread a stream of its own. Call it before the thread makes any tensor there.
+/// Makes a separate stream current for the calling thread. Call it before the thread creates any tensor on `device`.
 pub fn take_stream(device: Device, work: Work) -> Result<()> {
-    if device.is_cuda() { call(rljob_take_stream(index(device), work == Work::Inference)) } else { Ok(()) }
+    if device.is_cuda() {
+        check(rljob_set_thread_stream(device_index(device), work == Work::Inference))
+    } else {
+        Ok(())
+    }
 }
 
-/// An unfilled host matrix that [`upload`] can send as it is.
+/// Returns an uninitialized host matrix. It is pinned if `device` is a GPU, so that [`upload`] needs no extra copy.
 pub fn staging([rows, columns]: [i64; 2], kind: Kind, device: Device) -> Result<Tensor> {
     if !device.is_cuda() {
         return Tensor::f_empty([rows, columns], (kind, Device::Cpu));
     }
     let like = Tensor::f_empty([0], (kind, Device::Cpu))?;
     // SAFETY: the tensor outlives the call.
-    made(|out| unsafe { rljob_pinned(like.as_ptr(), rows, columns, index(device), out) })
+    new_tensor(|out| unsafe { rljob_empty_pinned(like.as_ptr(), rows, columns, device_index(device), out) })
 }
 
-/// Returns before the copy is done; this thread's later work on the device waits for it. A large one overlaps the
-/// work that is already queued.
+/// Copies a host tensor to `device` without blocking. This thread's later work on the device waits for the copy. A
+/// large copy overlaps the work that is already queued.
 pub fn upload(host: Tensor, device: Device) -> Result<Tensor> {
     if !device.is_cuda() {
         return Ok(host);
     }
     // SAFETY: the tensor outlives the call.
-    made(|out| unsafe { rljob_upload(host.as_ptr(), index(device), out) })
+    new_tensor(|out| unsafe { rljob_upload(host.as_ptr(), device_index(device), out) })
 }
 
-/// Copies a tensor from any device. One from another GPU is copied on this thread's stream for `target`, so keep it
-/// until that stream has been waited for.
+/// Copies `source` from any device into `target`. A copy between GPUs runs on this thread's stream for `target`, so
+/// keep `source` alive until that stream has been synchronized.
 pub fn copy(target: &mut Tensor, source: &Tensor) -> Result<()> {
     if !(target.device().is_cuda() && source.device().is_cuda()) || target.device() == source.device() {
         return target.f_copy_(source);
     }
-    type Copy = unsafe extern "C" fn(*const C_tensor, *const C_tensor) -> *mut c_char;
-    // SAFETY: this is its signature in the shim, and the tensors outlive the call.
-    call(unsafe {
-        let copy: Copy = from_shim("rljob_copy_between_gpus").map_err(|error| TchError::Torch(error.to_string()))?;
-        copy(target.as_ptr(), source.as_ptr())
-    })
+    type CopyFn = unsafe extern "C" fn(*const C_tensor, *const C_tensor) -> *mut c_char;
+    // SAFETY: `CopyFn` is the function's signature in the shim.
+    let copy: CopyFn =
+        unsafe { shim_function("rljob_copy_between_gpus") }.map_err(|error| TchError::Torch(error.to_string()))?;
+    // SAFETY: the tensors outlive the call.
+    check(unsafe { copy(target.as_ptr(), source.as_ptr()) })
 }
 
-/// A point in one thread's work on a device, for other threads to order theirs after.
+/// A CUDA event that marks a point in one thread's stream, so that other threads can order their work after it.
 #[derive(Debug)]
 pub struct Fence(*mut c_void);
 
@@ -109,43 +119,45 @@ pub struct Fence(*mut c_void);
 unsafe impl Send for Fence {}
 
 impl Fence {
+    /// Records the end of the work that the calling thread has queued on `device` so far.
     pub fn new(device: Device) -> Result<Self> {
         let mut event = ptr::null_mut();
         if device.is_cuda() {
-            call(rljob_event_record(index(device), &mut event))?;
+            check(rljob_event_record(device_index(device), &mut event))?;
         }
         Ok(Self(event))
     }
 
-    /// It holds back the calling thread's stream on that device, and not the thread.
+    /// Makes the calling thread's stream on the fence's device wait for the fence. The thread itself does not block.
     pub fn follow(&self) -> Result<()> {
         // SAFETY: the event lives until the fence is dropped.
-        if self.0.is_null() { Ok(()) } else { call(unsafe { rljob_event_block(self.0) }) }
+        if self.0.is_null() { Ok(()) } else { check(unsafe { rljob_event_block(self.0) }) }
     }
 }
 
 impl Drop for Fence {
     fn drop(&mut self) {
         if !self.0.is_null() {
-            // SAFETY: it came from `rljob_event_record`, and has no other owner.
-            call(unsafe { rljob_event_free(self.0) }).ok();
+            // SAFETY: the event came from `rljob_event_record`, and has no other owner.
+            check(unsafe { rljob_event_free(self.0) }).ok();
         }
     }
 }
 
-/// For all GPUs of the process. Unlike PyTorch's default, convolutions too keep all of f32 unless `tf32` is set.
+/// Sets TF32 and cuDNN's determinism for all GPUs of the process. Unlike in PyTorch's default, convolutions too use
+/// full f32 precision unless `tf32` is set.
 pub fn set_numerics(tf32: bool, deterministic: bool) -> Result<()> {
-    call(rljob_set_numerics(tf32, deterministic))
+    check(rljob_set_numerics(tf32, deterministic))
 }
 
-/// Runs `work` with its products and convolutions in bfloat16, as under `torch.autocast`.
+/// Runs `work` with its matrix products and convolutions in bfloat16, as under `torch.autocast`.
 pub fn in_bf16<T>(device: Device, work: impl FnOnce() -> T) -> Result<T> {
-    call(rljob_autocast(index(device), true))?;
+    check(rljob_autocast(device_index(device), true))?;
     let result = work();
-    call(rljob_autocast(index(device), false)).map(|()| result)
+    check(rljob_autocast(device_index(device), false)).map(|()| result)
 }
 
-/// Adam's step number `count`, in one kernel.
+/// Takes Adam's step number `count` in one kernel. `m` and `v` are the first and second moments.
 pub fn fused_adam(
     parameters: &mut Tensor,
     gradient: &Tensor,
@@ -155,7 +167,7 @@ pub fn fused_adam(
 ) -> Result<()> {
     let count = Tensor::f_full([], count as f64, (Kind::Float, parameters.device()))?;
     // SAFETY: the tensors outlive the call.
-    call(unsafe { rljob_fused_adam(&[&*parameters, gradient, m, v, &count].map(Tensor::as_ptr), &step) })
+    check(unsafe { rljob_fused_adam(&[&*parameters, gradient, m, v, &count].map(Tensor::as_ptr), &step) })
 }
 
 #[cfg(test)]
@@ -164,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_gpu_that_is_not_there_is_an_error_and_no_crash() {
-        // As in a worker, CUDA's half is loaded before libtorch first asks for it.
+        // As in a worker, the CUDA libraries are loaded before libtorch first looks for them.
         crate::nccl_version().ok();
         let absent = Device::Cuda(99);
         assert!(take_stream(absent, Work::Inference).is_err() && Fence::new(absent).is_err());

@@ -1,29 +1,19 @@
-//! The ranks of a job as one [`Collective`].
+//! The process group: the ranks of a job as one [`Collective`].
 
-use std::{
-    net::{IpAddr, Ipv4Addr},
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{net::Ipv4Addr, sync::Arc, thread, time::Duration};
 
 use tch::{Device, Tensor};
 
-use crate::{Collective, CollectiveError, MemoryStore, Store, gloo::Gloo, nccl::Nccl};
+use crate::{
+    collective::{Collective, CollectiveError},
+    gloo::Gloo,
+    member::Member,
+    nccl::Nccl,
+    store::{MemoryStore, Store},
+};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Member {
-    pub rank: usize,
-    pub size: usize,
-    /// Where Gloo listens.
-    pub address: IpAddr,
-    /// The training device. A GPU brings NCCL in.
-    pub device: Device,
-    /// For forming the group, and for each operation.
-    pub timeout: Duration,
-}
-
-/// Tensors on a GPU go through NCCL, and those on the host through Gloo, so that a vote never stalls a GPU.
+/// One rank's end of a process group. Tensors on a GPU go through NCCL and host tensors go through Gloo, so that
+/// exchanging a few numbers never stalls a GPU.
 pub struct Group {
     member: Member,
     nccl: Option<Nccl>,
@@ -33,17 +23,19 @@ pub struct Group {
 }
 
 impl Group {
-    /// Blocks until every rank has joined, the store is closed or the time is up.
+    /// Blocks until every rank has joined, the store is closed or the member's timeout has passed.
     pub fn join(store: Arc<dyn Store>, member: Member) -> Result<Self, CollectiveError> {
         let gloo = Gloo::connect(store.clone(), member)?;
         let nccl = member.device.is_cuda().then(|| Nccl::connect(store, member)).transpose()?;
         Ok(Self { member, nccl, gloo, unconfirmed: false })
     }
 
+    /// Broadcasts from `root`, or all-reduces if `root` is `None`.
     fn run(&mut self, tensor: &mut Tensor, root: Option<usize>) -> Result<(), CollectiveError> {
         match (tensor.device(), &mut self.nccl) {
             (Device::Cpu, _) => {
-                // Ranks with different results may go on to operations of different sizes, which Gloo does not survive.
+                // Confirm NCCL's results first. Ranks with different results may go on to operations of different
+                // sizes, which crash Gloo.
                 self.confirm()?;
                 self.gloo.run(tensor, root)
             }
@@ -75,8 +67,9 @@ impl Collective for Group {
         self.run(tensor, Some(root))
     }
 
-    /// An aborted NCCL kernel goes on telling its neighbours that data has arrived, so they can finish with a partial
-    /// sum. The rank that aborted never reaches this barrier. Gloo's own results need no confirmation.
+    /// Runs a Gloo barrier if NCCL has been used. An aborted NCCL kernel keeps telling its neighbours that data has
+    /// arrived, so they can finish with a partial sum, but the rank that aborted never reaches this barrier. Gloo's
+    /// results need no confirmation.
     fn confirm(&mut self) -> Result<(), CollectiveError> {
         if self.unconfirmed {
             self.gloo.run(&mut Tensor::from_slice(&[0u8]), None)?;
@@ -86,16 +79,16 @@ impl Collective for Group {
     }
 }
 
-fn on_loopback(rank: usize, size: usize) -> Member {
+fn loopback_member(rank: usize, size: usize) -> Member {
     Member { rank, size, address: Ipv4Addr::LOCALHOST.into(), device: Device::Cpu, timeout: Duration::from_secs(120) }
 }
 
-/// For tests: real Gloo ranks in one process, to be driven by a thread each.
+/// Returns `size` real Gloo ranks in this process, for tests. Each rank must be driven by a separate thread.
 pub fn loopback(size: usize) -> Vec<Group> {
     let store = Arc::new(MemoryStore::default());
     let start = |rank| {
         let store = store.clone();
-        thread::spawn(move || Group::join(store, on_loopback(rank, size)))
+        thread::spawn(move || Group::join(store, loopback_member(rank, size)))
     };
     let joining: Vec<_> = (0..size).map(start).collect();
     joining.into_iter().map(|thread| thread.join().expect("no panic").expect("Gloo forms on loopback")).collect()
@@ -110,11 +103,11 @@ mod tests {
         thread::scope(|scope| {
             for mut group in loopback(3) {
                 scope.spawn(move || {
-                    let own = group.rank() as f64 + 1.;
-                    let mut values = [own, 10. * own];
+                    let value = group.rank() as f64 + 1.;
+                    let mut values = [value, 10. * value];
                     group.sum(&mut values).unwrap();
                     assert_eq!(values, [6., 60.]);
-                    assert_eq!(group.share(&vec![own as u8; 1000 * group.rank()], 1).unwrap(), [2; 1000]);
+                    assert_eq!(group.share(&vec![value as u8; 1000 * group.rank()], 1).unwrap(), [2; 1000]);
                     let gathered = group.gather(u64::MAX - group.rank() as u64).unwrap();
                     assert_eq!(gathered, [u64::MAX, u64::MAX - 1, u64::MAX - 2]);
                     group.part();
@@ -133,6 +126,7 @@ mod tests {
 
     #[test]
     fn closing_the_store_ends_a_wait_for_a_peer_that_stays_connected() {
+        /// A store that closes 100 ms after the instant in its second field is set.
         struct Closable(Arc<MemoryStore>, std::sync::OnceLock<std::time::Instant>);
         impl Store for Closable {
             fn set(&self, key: &str, value: &[u8]) -> bool {
@@ -147,25 +141,26 @@ mod tests {
         }
         let store = Arc::new(MemoryStore::default());
         let closable = Arc::new(Closable(store.clone(), Default::default()));
-        let idle = thread::spawn(move || Group::join(store, on_loopback(1, 2)).unwrap());
-        let (mut group, _idle) = (Group::join(closable.clone(), on_loopback(0, 2)).unwrap(), idle.join().unwrap());
+        let idle = thread::spawn(move || Group::join(store, loopback_member(1, 2)).unwrap());
+        let mut group = Group::join(closable.clone(), loopback_member(0, 2)).unwrap();
+        let _idle = idle.join().unwrap();
         closable.1.set(std::time::Instant::now()).unwrap();
         assert_eq!(group.sum(&mut [1.]).unwrap_err().0, "the group was dissolved");
     }
 
     #[test]
     fn a_peer_that_never_comes_is_an_error() {
-        let member = Member { timeout: Duration::from_millis(50), ..on_loopback(0, 2) };
+        let member = Member { timeout: Duration::from_millis(50), ..loopback_member(0, 2) };
         let error = Group::join(Arc::new(MemoryStore::default()), member).err().unwrap().to_string();
         assert!(error.contains("no rank published"), "{error}");
     }
 
-    /// With no GPU, the refusal comes from inside ProcessGroupNCCL, which shows that the shim loads and links.
+    /// With no GPU, the error comes from inside ProcessGroupNCCL, which shows that the shim loads and links.
     #[test]
     #[cfg(nccl)]
     fn nccl_reduces_on_a_gpu_or_says_that_there_is_none() {
         crate::nccl_version().unwrap();
-        let member = Member { device: Device::Cuda(0), ..on_loopback(0, 1) };
+        let member = Member { device: Device::Cuda(0), ..loopback_member(0, 1) };
         match Group::join(Arc::new(MemoryStore::default()), member) {
             Ok(mut group) => {
                 let mut tensor = Tensor::from_slice(&[2f32]).to(member.device);

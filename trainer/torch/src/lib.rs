@@ -8,10 +8,12 @@ mod collective;
 mod cuda;
 pub mod device;
 mod driver;
+mod error;
 mod gloo;
 mod gpu;
 mod group;
 mod host;
+mod member;
 mod nccl;
 mod process;
 mod shim;
@@ -21,11 +23,13 @@ mod watchdog;
 pub use collective::{Collective, CollectiveError, SingleRank};
 pub use cuda::{cuda_support, loaded_file, nccl_version};
 pub use driver::gpus;
-pub use gpu::{GpuError, GpuFailure, check_gpu, check_gpus, claim_gpus, limit_memory, take_peak_memory};
-pub use group::{Group, Member, loopback};
+pub use error::{GpuError, GpuFailure};
+pub use gpu::{check_gpu, check_gpus, claim_gpus, limit_memory, take_peak_memory};
+pub use group::{Group, loopback};
 pub use host::{host_slice, host_slice_mut};
+pub use member::Member;
 pub use process::{exit, on_fatal_error, reuse_memory, warn_once};
 pub use store::{MemoryStore, Store};
 
-/// The release of libtorch that this was compiled for.
+/// The release of libtorch that this crate was compiled for.
 pub const TORCH_RELEASE: &str = env!("TORCH_RELEASE");

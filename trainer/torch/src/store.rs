@@ -6,15 +6,16 @@ use std::{
     time::Duration,
 };
 
-/// c10d's own TCP store is not used: it has no authentication, and its clients hang if its server freezes.
+/// The rendezvous store. It replaces c10d's TCP store, which has no authentication, and whose clients hang if its
+/// server freezes.
 pub trait Store: Send + Sync {
-    /// Whether the value was stored.
+    /// Sets a key, and returns whether the value was stored.
     fn set(&self, key: &str, value: &[u8]) -> bool;
 
-    /// Waits until the key is set. `None` makes the forming of a group fail.
+    /// Waits until the key is set, and returns its value. Returning `None` makes the group fail to form.
     fn get(&self, key: &str, timeout: Duration) -> Option<Vec<u8>>;
 
-    /// Once this is true, the group's operations fail rather than wait.
+    /// Returns whether the store is closed. From then on, the group's operations fail rather than wait.
     fn is_closed(&self) -> bool {
         false
     }

@@ -1,7 +1,7 @@
-//! Aborts an NCCL operation whose own thread cannot.
+//! Aborts an NCCL operation whose calling thread is blocked.
 //!
-//! That thread asks CUDA whether the operation has finished. The question blocks while another thread holds the
-//! context's lock, and that one may be waiting for the very kernel that spins for a lost peer.
+//! The calling thread polls CUDA to learn whether the operation has finished. That query blocks while another thread
+//! holds the context's lock, and the other thread may be waiting for the NCCL kernel, which spins for a lost peer.
 
 use std::{
     ffi::c_void,
@@ -14,10 +14,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Store, backend::rljob_backend_interrupt, shim::checked};
+use crate::{backend::rljob_backend_interrupt, shim::into_result, store::Store};
 
-/// An operation must be overdue at two checks in a row, which leaves its own thread this long to give it up.
-const PERIOD: Duration = Duration::from_secs(1);
+/// The time between checks. An operation must be overdue at two checks in a row, which leaves the calling thread this
+/// long to abandon the operation itself.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Handle(*const c_void);
 
@@ -25,35 +26,45 @@ struct Handle(*const c_void);
 unsafe impl Send for Handle {}
 
 pub struct Watchdog {
-    /// When the operation that is running began.
-    began: Arc<Mutex<Option<Instant>>>,
+    /// When the running operation began, or `None` between operations.
+    running_since: Arc<Mutex<Option<Instant>>>,
     stop: Sender<()>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Watchdog {
+    /// Starts a thread that aborts the backend if an operation exceeds `timeout`, or runs while `store` is closed.
+    ///
     /// # Safety
     /// `handle` is the shim's handle of a backend, and outlives the watchdog.
     pub unsafe fn start(handle: *const c_void, store: Arc<dyn Store>, timeout: Duration) -> io::Result<Self> {
-        let (began, (stop, stopped), handle) = (Arc::new(Mutex::new(None::<Instant>)), mpsc::channel(), Handle(handle));
-        let running = began.clone();
+        let running_since = Arc::new(Mutex::new(None::<Instant>));
+        let shared = running_since.clone();
+        let (stop, stopped) = mpsc::channel();
+        let handle = Handle(handle);
         let watch = move || {
-            let (handle, mut was_overdue) = (handle, false);
-            while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-                let began = *running.lock().unwrap_or_else(PoisonError::into_inner);
-                let is_overdue = began.is_some_and(|began| began.elapsed() > timeout || store.is_closed());
+            // This captures the whole `Handle`, which is `Send`, and not only its pointer.
+            let handle = handle;
+            let mut was_overdue = false;
+            while stopped.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                let since = *shared.lock().unwrap_or_else(PoisonError::into_inner);
+                let is_overdue = since.is_some_and(|since| since.elapsed() > timeout || store.is_closed());
                 if is_overdue && was_overdue {
-                    // SAFETY: the promise of `start`'s caller. An abort fails when its GPU has, which `check_gpu` finds.
-                    return drop(unsafe { checked(rljob_backend_interrupt(handle.0)) });
+                    // An abort fails only when the GPU has failed, which `check_gpu` reports.
+                    // SAFETY: the caller of `start` guarantees that the handle outlives this thread.
+                    let _ = unsafe { into_result(rljob_backend_interrupt(handle.0)) };
+                    return;
                 }
                 was_overdue = is_overdue;
             }
         };
-        Ok(Self { began, stop, thread: Some(thread::Builder::new().name("nccl-watchdog".into()).spawn(watch)?) })
+        let thread = thread::Builder::new().name("nccl-watchdog".into()).spawn(watch)?;
+        Ok(Self { running_since, stop, thread: Some(thread) })
     }
 
+    /// Runs `operation` under the watchdog.
     pub fn watch<T>(&self, operation: impl FnOnce() -> T) -> T {
-        let set = |began| *self.began.lock().unwrap_or_else(PoisonError::into_inner) = began;
+        let set = |since| *self.running_since.lock().unwrap_or_else(PoisonError::into_inner) = since;
         set(Some(Instant::now()));
         let result = operation();
         set(None);
@@ -64,6 +75,8 @@ impl Watchdog {
 impl Drop for Watchdog {
     fn drop(&mut self) {
         self.stop.send(()).ok();
-        self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            thread.join().ok();
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! A folder on a volume that another pod serves.
+//! The gRPC client for a folder on a volume that the job's storage pod serves.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -20,18 +20,22 @@ use rljob_proto::{
 use tokio::{net::lookup_host, time::timeout};
 use tonic::{Code, Response, Status};
 
-use super::{Listing, MAX_MESSAGE_BYTES, PART_BYTES, check_size};
-use crate::Error;
+use super::{
+    limits::{MAX_MESSAGE_BYTES, PART_BYTES, check_size},
+    listing::Listing,
+};
+use crate::error::Error;
 
-const DEADLINE: Duration = Duration::from_secs(60);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The pod that serves a job's volume.
 #[derive(Clone, Debug)]
 pub struct Server {
-    /// As `host:port`.
+    /// The pod's DNS name and port, as `host:port`.
     name: String,
     token: Token,
-    /// Where the name last led. A pod that is being deleted loses its name, and serves a little longer.
+    /// The address that the name last resolved to. A pod that is being deleted loses its name, but serves a little
+    /// longer.
     address: Arc<Mutex<Option<SocketAddr>>>,
 }
 
@@ -41,23 +45,23 @@ impl Server {
     }
 
     async fn connect(&self) -> Result<Connection, Status> {
-        let found = lookup_host(&self.name).await.map(|mut addresses| addresses.next());
+        let resolved = lookup_host(&self.name).await.ok().and_then(|mut addresses| addresses.next());
         let mut address = self.address.lock().unwrap_or_else(PoisonError::into_inner);
-        *address = found.ok().flatten().or(*address);
+        *address = resolved.or(*address);
         let address = address.ok_or_else(|| Status::unavailable("its name is not in DNS yet"))?;
         self.token.connect(&address.to_string()).map_err(|error| Status::unavailable(error.to_string()))
     }
 }
 
-/// [`Store`](super::Store) describes its methods.
+/// The backend for a served volume. [`Store`](super::Store) documents the methods.
 #[derive(Clone, Debug)]
-pub struct Client {
+pub struct VolumeClient {
     server: Server,
-    /// Relative to the volume.
+    /// The store's folder, relative to the volume.
     folder: String,
 }
 
-impl Client {
+impl VolumeClient {
     pub fn new(server: Server, folder: &str) -> Self {
         Self { server, folder: folder.trim_end_matches('/').into() }
     }
@@ -70,14 +74,14 @@ impl Client {
         format!("{CLAIM_FOLDER}/{}", self.path(path))
     }
 
-    /// Each call connects anew. Calls are few, the server's name may have passed to a new pod, and the callers' runtimes
-    /// stand still in between, so that they could not keep a connection alive.
+    /// Makes one call on a new connection. Calls are few, the server's name may have passed to a new pod, and the
+    /// callers' runtimes are idle between calls, so they could not keep a connection alive.
     async fn call<T, F>(&self, call: impl FnOnce(StorageClient<Connection>) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let address = &self.server.name;
-        let answer = timeout(DEADLINE, async {
+        let answer = timeout(CALL_TIMEOUT, async {
             call(StorageClient::new(self.server.connect().await?).max_decoding_message_size(MAX_MESSAGE_BYTES)).await
         });
         let answer = answer.await.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")));
@@ -99,15 +103,15 @@ impl Client {
     }
 
     pub async fn read(&self, file: &str, limit: u64) -> Result<Option<Bytes>, Error> {
-        let mut whole = BytesMut::new();
+        let mut contents = BytesMut::new();
         loop {
-            let request = ReadRequest { path: self.path(file), offset: whole.len() as u64 };
+            let request = ReadRequest { path: self.path(file), offset: contents.len() as u64 };
             let part = self.call(|mut client| async move { client.read(request).await }).await?;
             let Some(size) = part.size else { return Ok(None) };
             check_size(file, size, limit)?;
-            whole.extend_from_slice(&part.data);
-            if part.data.is_empty() || whole.len() as u64 >= size {
-                return Ok(Some(whole.freeze()));
+            contents.extend_from_slice(&part.data);
+            if part.data.is_empty() || contents.len() as u64 >= size {
+                return Ok(Some(contents.freeze()));
             }
         }
     }
@@ -118,7 +122,9 @@ impl Client {
     }
 
     pub async fn write(&self, file: &str, mut contents: Bytes) -> Result<(), Error> {
-        let (upload, size) = (RandomState::new().hash_one(file), contents.len());
+        // A random id keeps concurrent uploads of one file apart.
+        let upload = RandomState::new().hash_one(file);
+        let size = contents.len();
         loop {
             let offset = (size - contents.len()) as u64;
             let data = contents.split_to(contents.len().min(PART_BYTES));

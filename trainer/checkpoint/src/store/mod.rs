@@ -1,137 +1,120 @@
-//! Files under a folder or a URI, or on a volume that another pod serves.
+//! One interface to files in a local folder, in an object store, or on a volume that another pod serves.
 
 mod client;
-mod objects;
+mod direct;
+mod limits;
+mod listing;
 mod server;
 
 use bytes::Bytes;
 use rljob_config::settings::CLAIM_FOLDER;
 
-use self::{client::Client, objects::Objects};
 pub use self::{client::Server, server::serve};
-use crate::Error;
+use self::{client::VolumeClient, direct::DirectStore, listing::Listing};
+use crate::error::Error;
 
-/// A request has 30 s, so large files travel in parts of this size.
-const PART_BYTES: usize = 8 << 20;
-/// A part, or what a journal has held back.
-const MAX_MESSAGE_BYTES: usize = 2 * PART_BYTES;
-
-/// Paths are relative to its location, with `/` between their parts.
+/// The files under one location. Paths are relative to that location, with `/` as the separator.
 #[derive(Clone, Debug)]
 pub struct Store(Backend);
 
 #[derive(Clone, Debug)]
 enum Backend {
-    Direct(Objects),
-    Served(Client),
-}
-
-/// What lies directly in a folder.
-#[derive(Debug, Default)]
-pub struct Listing {
-    pub folders: Vec<String>,
-    pub files: Vec<String>,
+    Direct(DirectStore),
+    Served(VolumeClient),
 }
 
 impl Store {
-    /// Object stores take their credentials and endpoints from the usual variables. Nothing is contacted yet.
+    /// Opens a folder or a URI, without contacting anything. Object stores take their credentials and endpoints from
+    /// their standard environment variables.
     pub fn open(location: &str) -> Result<Self, Error> {
         Self::open_through(None, location)
     }
 
-    /// A location on the job's volume is reached through the `server`, if there is one.
+    /// Like [`open`](Self::open), but reaches a location on the job's volume through `server`, if there is one.
     pub fn open_through(server: Option<&Server>, location: &str) -> Result<Self, Error> {
         let on_volume = location.strip_prefix(CLAIM_FOLDER).and_then(|rest| rest.strip_prefix('/'));
         Ok(Self(match server.zip(on_volume) {
-            Some((server, folder)) => Backend::Served(Client::new(server.clone(), folder)),
-            None => Backend::Direct(Objects::open(location)?),
+            Some((server, folder)) => Backend::Served(VolumeClient::new(server.clone(), folder)),
+            None => Backend::Direct(DirectStore::open(location)?),
         }))
     }
 
-    /// As a user would write it.
+    /// Returns the full location of `path`, as a user would write it.
     pub fn locate(&self, path: &str) -> String {
         match &self.0 {
-            Backend::Direct(objects) => objects.locate(path),
+            Backend::Direct(direct) => direct.locate(path),
             Backend::Served(client) => client.locate(path),
         }
     }
 
-    /// Whether files can be appended to, and folders renamed at a stroke.
+    /// Returns whether the store is on a file system, where files can be appended to and folders renamed atomically.
     pub(crate) fn is_folder(&self) -> bool {
         match &self.0 {
-            Backend::Direct(objects) => objects.is_folder(),
+            Backend::Direct(direct) => direct.is_folder(),
             Backend::Served(_) => true,
         }
     }
 
-    /// A folder that does not exist is empty.
+    /// Lists a folder. A folder that does not exist is listed as empty.
     pub async fn list(&self, folder: &str) -> Result<Listing, Error> {
         match &self.0 {
-            Backend::Direct(objects) => objects.list(folder).await,
+            Backend::Direct(direct) => direct.list(folder).await,
             Backend::Served(client) => client.list(folder).await,
         }
     }
 
-    /// `None` if there is no such file. One of more than `limit` bytes is taken for damaged, and not read.
+    /// Reads a file, or returns `None` if it does not exist. A file of more than `limit` bytes is reported as damaged,
+    /// and is not read.
     pub async fn read(&self, file: &str, limit: u64) -> Result<Option<Bytes>, Error> {
         match &self.0 {
-            Backend::Direct(objects) => objects.read(file, limit).await,
+            Backend::Direct(direct) => direct.read(file, limit).await,
             Backend::Served(client) => client.read(file, limit).await,
         }
     }
 
-    /// A reader sees the whole file or none of it.
+    /// Writes a file atomically: a reader sees the whole file or none of it.
     pub async fn write(&self, file: &str, contents: Bytes) -> Result<(), Error> {
         match &self.0 {
-            Backend::Direct(objects) => objects.write(file, contents).await,
+            Backend::Direct(direct) => direct.write(file, contents).await,
             Backend::Served(client) => client.write(file, contents).await,
         }
     }
 
-    /// Writes a small file unless there is one already. Of several callers at once, only one writes.
+    /// Writes a small file unless it exists. If several callers try at once, only one writes.
     pub(crate) async fn create(&self, file: &str, contents: Bytes) -> Result<(), Error> {
         match &self.0 {
-            Backend::Direct(objects) => objects.create(file, contents).await,
+            Backend::Direct(direct) => direct.create(file, contents).await,
             Backend::Served(client) => client.create(file, contents).await,
         }
     }
 
-    /// Only where [`is_folder`](Self::is_folder). A write that fails half-way is taken back.
+    /// Appends to a file. A partial write is rolled back. Requires [`is_folder`](Self::is_folder).
     pub(crate) async fn append(&self, file: &str, contents: &[u8]) -> Result<(), Error> {
         match &self.0 {
-            Backend::Direct(objects) => objects.append(file, contents),
+            Backend::Direct(direct) => direct.append(file, contents),
             Backend::Served(client) => client.append(file, contents).await,
         }
     }
 
-    /// Only where [`is_folder`](Self::is_folder). `from` and `to` are in the same folder.
+    /// Renames `from` to `to`, which must be in the same folder. Requires [`is_folder`](Self::is_folder).
     pub(crate) async fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
         match &self.0 {
-            Backend::Direct(objects) => objects.rename(from, to),
+            Backend::Direct(direct) => direct.rename(from, to),
             Backend::Served(client) => client.rename(from, to).await,
         }
     }
 
     pub(crate) async fn remove_file(&self, file: &str) -> Result<(), Error> {
         match &self.0 {
-            Backend::Direct(objects) => objects.remove_file(file).await,
+            Backend::Direct(direct) => direct.remove_file(file).await,
             Backend::Served(client) => client.remove(file, false).await,
         }
     }
 
     pub(crate) async fn remove_folder(&self, folder: &str) -> Result<(), Error> {
         match &self.0 {
-            Backend::Direct(objects) => objects.remove_folder(folder).await,
+            Backend::Direct(direct) => direct.remove_folder(folder).await,
             Backend::Served(client) => client.remove(folder, true).await,
         }
-    }
-}
-
-fn check_size(file: &str, size: u64, limit: u64) -> Result<(), Error> {
-    let name = file.rsplit('/').next().unwrap_or(file);
-    if size <= limit {
-        Ok(())
-    } else {
-        Err(Error::Damaged(format!("{name}: it has {size} bytes, and should have at most {limit}")))
     }
 }

@@ -1,4 +1,4 @@
-//! Files under a folder of this machine, or in an object store.
+//! Direct access to the files in a local folder or in an object store.
 
 use std::{
     fmt::Display,
@@ -16,37 +16,46 @@ use object_store::{
     azure::MicrosoftAzureBuilder, gcp::GoogleCloudStorageBuilder, local::LocalFileSystem, path::Path,
 };
 
-use super::{Listing, PART_BYTES, check_size};
-use crate::Error;
+use super::{
+    limits::{PART_BYTES, check_size},
+    listing::Listing,
+};
+use crate::error::Error;
 
-const PARTS_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_PARTS: usize = 4;
+/// The `errno` of an I/O error.
 const EIO: i32 = 5;
+/// Text that marks a permanent error. object_store reports these errors only as text.
+const PERMANENT_ERRORS: [&str; 5] =
+    ["401 Unauthorized", "403 Forbidden", "NoSuchBucket", "ContainerNotFound", "URL scheme is not allowed"];
+/// Text that marks the error of a store that cannot write conditionally.
+const UNSUPPORTED_ERRORS: [&str; 4] = ["501 Not Implemented", "not supported", "not permitted", "not implemented"];
 
-/// [`Store`](super::Store) describes its methods.
+/// The backend for a local folder or an object store. [`Store`](super::Store) documents the methods.
 #[derive(Clone, Debug)]
-pub struct Objects {
+pub struct DirectStore {
     location: String,
     objects: Arc<dyn ObjectStore>,
     root: Path,
-    /// Set if the location is a folder.
+    /// The absolute path of the location, if it is a local folder.
     folder: Option<PathBuf>,
 }
 
-impl Objects {
+impl DirectStore {
     pub fn open(location: &str) -> Result<Self, Error> {
         let location = if location.len() > 1 { location.strip_suffix('/').unwrap_or(location) } else { location };
         let refused = |cause: &dyn Display| Error::Refused(format!("{location}: {cause}"));
         let (scheme, rest) = location.split_once("://").unwrap_or(("file", location));
         if scheme == "file" {
-            let folder = tidy(rest).map_err(|error| refused(&error))?;
+            let folder = normalize_folder(rest).map_err(|error| refused(&error))?;
             let root = Path::from_absolute_path(&folder).map_err(|error| refused(&error))?;
             let objects = Arc::new(LocalFileSystem::new().with_fsync(true));
             return Ok(Self { location: location.into(), objects, root, folder: Some(folder) });
         }
-        // It fails only if a provider is installed already. The operator uses this one too, and it needs no CMake.
+        // This fails only if a TLS provider is already installed. The operator also uses ring, which needs no CMake.
         #[expect(deprecated, reason = "it lacks post-quantum key exchange")]
         rustls::crypto::ring::default_provider().install_default().ok();
-        // Callers retry for longer, and say why they do.
+        // Few retries are made here, because callers retry for longer and report the cause.
         let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
         let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
         fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
@@ -79,7 +88,7 @@ impl Objects {
 
     pub async fn list(&self, folder: &str) -> Result<Listing, Error> {
         let found = self.objects.list_with_delimiter(Some(&self.path(folder))).await;
-        let found = found.map_err(|error| self.failed("list", folder, &error))?;
+        let found = found.map_err(|error| self.classify_error("list", folder, &error))?;
         let name = |path: &Path| path.filename().map(String::from);
         Ok(Listing {
             folders: found.common_prefixes.iter().filter_map(name).collect(),
@@ -88,20 +97,25 @@ impl Objects {
     }
 
     pub async fn read(&self, file: &str, limit: u64) -> Result<Option<Bytes>, Error> {
-        let (path, failed) = (&self.path(file), |error| self.failed("read", file, &error));
-        // Opening a pipe would wait for ever.
-        if self.folder.as_ref().is_some_and(|folder| folder.join(file).metadata().is_ok_and(|it| !it.is_file())) {
+        let path = &self.path(file);
+        let read_error = |error| self.classify_error("read", file, &error);
+        // Anything but a regular file counts as missing, because opening a pipe would block forever.
+        if self
+            .folder
+            .as_ref()
+            .is_some_and(|folder| folder.join(file).metadata().is_ok_and(|metadata| !metadata.is_file()))
+        {
             return Ok(None);
         }
         let size = match self.objects.head(path).await {
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            found => found.map_err(failed)?.size,
+            found => found.map_err(read_error)?.size,
         };
         check_size(file, size, limit)?;
         let starts = stream::iter((0..size).step_by(PART_BYTES));
         let parts = starts.map(|start| self.objects.get_range(path, start..size.min(start + PART_BYTES as u64)));
-        let whole = parts.buffered(PARTS_AT_ONCE).try_collect::<BytesMut>().await.map_err(failed)?;
-        Ok(Some(whole.freeze()))
+        let contents = parts.buffered(MAX_CONCURRENT_PARTS).try_collect::<BytesMut>().await.map_err(read_error)?;
+        Ok(Some(contents.freeze()))
     }
 
     pub async fn write(&self, file: &str, mut contents: Bytes) -> Result<(), Error> {
@@ -112,7 +126,7 @@ impl Objects {
             }
             let mut upload = WriteMultipart::new_with_chunk_size(self.objects.put_multipart(&path).await?, PART_BYTES);
             while !contents.is_empty() {
-                if let Err(error) = upload.wait_for_capacity(PARTS_AT_ONCE).await {
+                if let Err(error) = upload.wait_for_capacity(MAX_CONCURRENT_PARTS).await {
                     upload.abort().await.ok();
                     return Err(error);
                 }
@@ -120,21 +134,22 @@ impl Objects {
             }
             upload.finish().await
         };
-        write.await.map(drop).map_err(|error| self.failed("write", file, &error))
+        write.await.map(drop).map_err(|error| self.classify_error("write", file, &error))
     }
 
     pub async fn create(&self, file: &str, contents: Bytes) -> Result<(), Error> {
         use object_store::Error::{AlreadyExists, NotImplemented, NotSupported, Precondition};
         match self.objects.put_opts(&self.path(file), contents.clone().into(), PutMode::Create.into()).await {
             Ok(_) | Err(AlreadyExists { .. } | Precondition { .. }) => Ok(()),
-            // Some stores have no conditional write, and some file systems no hard link.
+            // Some stores have no conditional write, and some file systems have no hard links. The fallback is not
+            // atomic.
             Err(error)
                 if matches!(error, NotImplemented { .. } | NotSupported { .. })
-                    || UNSUPPORTED.iter().any(|sign| error.to_string().contains(sign)) =>
+                    || UNSUPPORTED_ERRORS.iter().any(|text| error.to_string().contains(text)) =>
             {
                 if self.read(file, u64::MAX).await?.is_some() { Ok(()) } else { self.write(file, contents).await }
             }
-            Err(error) => Err(self.failed("write", file, &error)),
+            Err(error) => Err(self.classify_error("write", file, &error)),
         }
     }
 
@@ -146,7 +161,7 @@ impl Objects {
             let length = file.metadata()?.len();
             file.write_all(contents).inspect_err(|_| _ = file.set_len(length))
         };
-        append().map_err(|error| self.failed("write", file, &error))
+        append().map_err(|error| self.classify_error("write", file, &error))
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
@@ -154,13 +169,13 @@ impl Objects {
         let target = folder.join(to);
         let renamed = fs::rename(folder.join(from), &target);
         let synced = renamed.and_then(|()| fs::File::open(target.parent().unwrap_or(folder))?.sync_all());
-        synced.map_err(|error| self.failed("write", to, &error))
+        synced.map_err(|error| self.classify_error("write", to, &error))
     }
 
     pub async fn remove_file(&self, file: &str) -> Result<(), Error> {
         match self.objects.delete(&self.path(file)).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(self.failed("remove", file, &error)),
+            Err(error) => Err(self.classify_error("remove", file, &error)),
         }
     }
 
@@ -172,34 +187,31 @@ impl Objects {
             return Ok(());
         };
         match fs::remove_dir_all(root.join(folder)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.failed("remove", folder, &error)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.classify_error("remove", folder, &error)),
             _ => Ok(()),
         }
     }
 
-    pub fn failed(&self, action: &str, path: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+    /// Converts the failure of `action` on `path` into a damaged, refused or unavailable [`Error`].
+    pub fn classify_error(&self, action: &str, path: &str, error: &(dyn std::error::Error + 'static)) -> Error {
         let causes = || std::iter::successors(Some(error), |&error| error.source());
-        // The outer ones hold timings, which would make each retry look like news, and signed addresses.
+        // Only the root cause is shown. The outer errors hold signed URLs, and timings that would make each retry look
+        // like a new failure.
         let cause = causes().last().unwrap_or(error).to_string();
         let cause: String = cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(400).collect();
-        let lasting = causes().any(is_lasting) || LASTING.iter().any(|sign| cause.contains(sign));
+        let permanent = causes().any(is_permanent) || PERMANENT_ERRORS.iter().any(|text| cause.contains(text));
         let message = format!("could not {action} {}: {cause}", self.locate(path));
-        // A bad block, which no retry mends and an earlier checkpoint may avoid.
-        if action == "read" && causes().any(|cause| cause.downcast_ref().and_then(io::Error::raw_os_error) == Some(EIO))
-        {
+        // EIO on a read means a bad block, which no retry repairs and an earlier checkpoint may avoid.
+        let is_eio = causes().any(|cause| cause.downcast_ref().and_then(io::Error::raw_os_error) == Some(EIO));
+        if action == "read" && is_eio {
             return Error::Damaged(message);
         }
-        if lasting { Error::Refused(message) } else { Error::Unavailable(message) }
+        if permanent { Error::Refused(message) } else { Error::Unavailable(message) }
     }
 }
 
-/// What object_store passes on as text alone.
-const LASTING: [&str; 5] =
-    ["401 Unauthorized", "403 Forbidden", "NoSuchBucket", "ContainerNotFound", "URL scheme is not allowed"];
-
-const UNSUPPORTED: [&str; 4] = ["501 Not Implemented", "not supported", "not permitted", "not implemented"];
-
-fn is_lasting(error: &(dyn std::error::Error + 'static)) -> bool {
+/// Returns whether the type of `error` shows that a retry cannot help.
+fn is_permanent(error: &(dyn std::error::Error + 'static)) -> bool {
     use io::ErrorKind::{NotADirectory, PermissionDenied, ReadOnlyFilesystem};
     use object_store::Error::{PermissionDenied as Denied, Unauthenticated};
     matches!(error.downcast_ref(), Some(Denied { .. } | Unauthenticated { .. }))
@@ -209,8 +221,8 @@ fn is_lasting(error: &(dyn std::error::Error + 'static)) -> bool {
         )
 }
 
-/// An absolute path with no `..` in the part that exists, which object_store would refuse.
-fn tidy(folder: &str) -> io::Result<PathBuf> {
+/// Makes `folder` absolute, and canonicalizes the part of it that exists, since object_store refuses `..`.
+fn normalize_folder(folder: &str) -> io::Result<PathBuf> {
     let folder = path::absolute(folder)?;
     let resolved =
         folder.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(folder.strip_prefix(part).ok()?)));

@@ -1,15 +1,15 @@
-//! The small files of a run's folder: its owner, and its changes of settings.
+//! The small JSON files of a run's folder, which record its owner and its changes of settings.
 
 use rljob_config::folder::{BEST_FILE, CHANGES_FILE, Change, OWNER_FILE, Owner};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::CheckpointManager;
-use crate::{Error, names::Name};
+use crate::{error::Error, names::CheckpointName};
 
 const MAX_RECORD_BYTES: u64 = 16 << 20;
 
 pub(super) fn encode(record: &impl Serialize) -> bytes::Bytes {
-    (serde_json::to_string_pretty(record).expect("a record has no map keys to refuse") + "\n").into()
+    (serde_json::to_string_pretty(record).expect("a record's map keys are strings") + "\n").into()
 }
 
 impl CheckpointManager {
@@ -19,7 +19,7 @@ impl CheckpointManager {
         text.map(|text| serde_json::from_slice(&text).map_err(damaged)).transpose()
     }
 
-    /// Fails if the folder belongs to another than `owner`. Gives whether it has an owner at all.
+    /// Fails if the folder has an owner other than `owner`. Returns whether the folder has an owner.
     pub async fn check_owner(&self, owner: &Owner) -> Result<bool, Error> {
         match self.read_record::<Owner>(OWNER_FILE).await {
             Ok(Some(found)) if found.id != owner.id => {
@@ -32,7 +32,7 @@ impl CheckpointManager {
         }
     }
 
-    /// Makes the folder `owner`'s, unless it is another's. Of several jobs at once, only one succeeds.
+    /// Records `owner` as the folder's owner, unless it has another. If several jobs try at once, only one succeeds.
     pub async fn take_ownership(&self, owner: &Owner) -> Result<(), Error> {
         if !self.check_owner(owner).await? {
             self.store.create(OWNER_FILE, encode(owner)).await?;
@@ -41,7 +41,7 @@ impl CheckpointManager {
         if self.check_owner(owner).await? { Ok(()) } else { Err(unwritten()) }
     }
 
-    /// Makes the folder list exactly these changes.
+    /// Writes `changes` to `changes.json`, unless the file already lists exactly these changes.
     pub async fn record_changes(&self, changes: &[Change]) -> Result<(), Error> {
         match self.read_record::<Vec<Change>>(CHANGES_FILE).await {
             Ok(recorded) if recorded.as_deref().unwrap_or_default() == changes => Ok(()),
@@ -50,14 +50,14 @@ impl CheckpointManager {
         }
     }
 
-    /// Records the last of `changes`, which is one of settings. It keeps the checkpoint at `location` and the best so
-    /// far, and later checkpoints are ranked afresh.
+    /// Records `changes`, the last of which changes the job's settings. The checkpoint at `location` and the best so
+    /// far are protected from pruning, and the ranking of checkpoints starts again.
     pub async fn begin_new_settings(&self, changes: &mut [Change], location: &str) -> Result<(), Error> {
-        let last = location.rsplit('/').next().and_then(Name::parse).map(|name| name.to_string());
+        let last = location.rsplit('/').next().and_then(CheckpointName::parse).map(|name| name.to_string());
         let best = self.best_so_far().await?.map(|best| best.checkpoint);
         if let Some(change) = changes.last_mut() {
             change.kept.extend(last.into_iter().chain(best));
-            // An attempt that ended before its first checkpoint has made the same change already.
+            // An attempt that ended before its first checkpoint may have recorded the same change. Keep what it kept.
             let recorded = self.read_record::<Vec<Change>>(CHANGES_FILE).await.ok().flatten().unwrap_or_default();
             let same = recorded.into_iter().filter(|earlier| earlier.env_steps == change.env_steps);
             change.kept.extend(same.flat_map(|earlier| earlier.kept));
@@ -68,8 +68,9 @@ impl CheckpointManager {
         self.store.remove_file(BEST_FILE).await
     }
 
-    pub(super) async fn kept_by_changes(&self) -> Result<Vec<Name>, Error> {
+    /// Returns the checkpoints that the recorded changes protect from pruning.
+    pub(super) async fn kept_by_changes(&self) -> Result<Vec<CheckpointName>, Error> {
         let changes: Vec<Change> = self.read_record(CHANGES_FILE).await?.unwrap_or_default();
-        Ok(changes.iter().flat_map(|change| &change.kept).filter_map(|name| Name::parse(name)).collect())
+        Ok(changes.iter().flat_map(|change| &change.kept).filter_map(|name| CheckpointName::parse(name)).collect())
     }
 }

@@ -1,0 +1,179 @@
+//! Tests of writing, loading, pruning and fencing checkpoints, in a local folder and on a served volume.
+
+use std::fs;
+
+use rljob_checkpoint::{Checkpoint, CheckpointManager, Error, Files, Server, Store};
+use rljob_config::{folder::Owner, outcome::RETURN_WINDOW};
+use rljob_proto::auth::Token;
+use tempfile::TempDir;
+
+fn temp_manager() -> (TempDir, CheckpointManager) {
+    let folder = TempDir::new().unwrap();
+    let manager = CheckpointManager::open(folder.path().to_str().unwrap()).unwrap();
+    (folder, manager)
+}
+
+/// Loads a checkpoint that the first release wrote. Its files must never be regenerated.
+fn sample() -> Checkpoint {
+    let read = |name| fs::read(format!("{}/tests/version-1/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    Files(Files::NAMES.map(|name| read(name).into())).verify(&read("manifest.json")).unwrap()
+}
+
+/// Returns the sample with these counters, and a full window of equal returns.
+fn checkpoint_at(epoch: u32, updates: u64, mean_return: f64) -> Checkpoint {
+    let mut checkpoint = sample();
+    let counters = &mut checkpoint.state.counters;
+    counters.lineage = epoch;
+    counters.updates = updates;
+    counters.returns = vec![mean_return; RETURN_WINDOW];
+    checkpoint
+}
+
+async fn names(manager: &CheckpointManager) -> Vec<String> {
+    let mut names = manager.store.list("checkpoints").await.unwrap().folders;
+    names.sort();
+    names
+}
+
+#[tokio::test]
+async fn the_newest_and_the_best_are_kept_and_read_back_intact() {
+    let (folder, manager) = temp_manager();
+    fs::create_dir_all(folder.path().join("checkpoints/.0001-000000000002-7")).unwrap();
+    for (updates, mean_return) in (1..).zip([1., 9., 2., 3., 4.]) {
+        manager.write(&checkpoint_at(1, updates, mean_return), 0).await.unwrap();
+        manager.thin_out(2).await.unwrap();
+    }
+    assert_eq!(names(&manager).await, [2, 4, 5].map(|updates| format!("0001-00000000000{updates}-0")));
+    assert_eq!(manager.newest().await.unwrap().unwrap().checkpoint, checkpoint_at(1, 5, 4.));
+    let best = manager.best().await.unwrap().unwrap();
+    assert_eq!(
+        CheckpointManager::open(&best.location).unwrap().newest().await.unwrap().unwrap().checkpoint,
+        checkpoint_at(1, 2, 9.)
+    );
+}
+
+#[tokio::test]
+async fn a_checkpoint_with_a_truncated_changed_or_missing_file_is_skipped() {
+    for file in ["manifest.json", "state.json", "weights.safetensors", "optimizer.safetensors"] {
+        for damage in 0..4 {
+            let (_folder, manager) = temp_manager();
+            manager.write(&checkpoint_at(1, 1, 0.), 0).await.unwrap();
+            let path = format!("{}/{file}", manager.write(&checkpoint_at(1, 2, 0.), 0).await.unwrap().0);
+            let bytes = fs::read(&path).unwrap();
+            match damage {
+                0 => fs::remove_file(&path),
+                1 => fs::write(&path, &bytes[..bytes.len() / 2]),
+                2 => fs::write(&path, [&bytes[..], b"!"].concat()),
+                _ => fs::write(&path, vec![0; bytes.len()]),
+            }
+            .unwrap();
+            let found = manager.newest().await.unwrap().unwrap();
+            assert!(found.checkpoint.state.counters.updates == 1 && found.damaged[0].contains(file), "{file} {damage}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_later_format_is_refused_and_not_reported_as_damage() {
+    let (_folder, manager) = temp_manager();
+    manager.write(&checkpoint_at(1, 1, 0.), 0).await.unwrap();
+    let (location, _) = manager.write(&checkpoint_at(1, 2, 0.), 0).await.unwrap();
+    fs::write(format!("{location}/manifest.json"), r#"{"version": 2}"#).unwrap();
+    assert!(matches!(manager.newest().await, Err(Error::Refused(why)) if why.ends_with("use a later release")));
+}
+
+#[tokio::test]
+async fn a_later_claim_fences_off_earlier_learners() {
+    let (_folder, manager) = temp_manager();
+    assert_eq!(manager.claim("job", 0).await.unwrap(), 1);
+    manager.write(&checkpoint_at(1, 900, 0.), 0).await.unwrap();
+    assert_eq!(manager.claim("job", 2).await.unwrap(), 2);
+    assert!(matches!(manager.write(&checkpoint_at(1, 901, 0.), 0).await, Err(Error::Superseded)));
+    assert!(matches!(manager.claim("job", 1).await, Err(Error::Superseded)));
+    manager.write(&checkpoint_at(2, 5, 0.), 0).await.unwrap();
+    assert_eq!(manager.newest().await.unwrap().unwrap().checkpoint.state.counters.updates, 5);
+    assert_eq!(manager.claim("a-later-job-of-its-name", 0).await.unwrap(), 3);
+}
+
+#[tokio::test]
+async fn copies_of_one_update_count_once() {
+    let (folder, manager) = temp_manager();
+    manager.write(&checkpoint_at(1, 1, 0.), 0).await.unwrap();
+    for learner in 0..3 {
+        let (_other, elsewhere) = temp_manager();
+        let (copy, _) = elsewhere.write(&checkpoint_at(1, 2, 1.), learner).await.unwrap();
+        fs::rename(copy, folder.path().join(format!("checkpoints/0001-000000000002-{learner}"))).unwrap();
+    }
+    manager.thin_out(2).await.unwrap();
+    assert_eq!(names(&manager).await[0], "0001-000000000001-0");
+}
+
+#[tokio::test]
+async fn a_failed_write_frees_the_space_that_a_killed_writer_took() {
+    let (folder, manager) = temp_manager();
+    fs::create_dir_all(folder.path().join("checkpoints/.0001-000000000001-3/part")).unwrap();
+    fs::create_dir_all(folder.path().join("checkpoints/.0002-000000000001-0/state.json/obstacle")).unwrap();
+    assert!(manager.write(&checkpoint_at(2, 1, 0.), 0).await.is_err());
+    assert_eq!(names(&manager).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_lucky_episode_is_not_the_best() {
+    let (_folder, manager) = temp_manager();
+    let mut lucky = checkpoint_at(1, 1, 500.);
+    lucky.state.counters.returns.truncate(RETURN_WINDOW - 1);
+    for checkpoint in [lucky, checkpoint_at(1, 2, 30.), checkpoint_at(1, 3, 20.)] {
+        manager.write(&checkpoint, 0).await.unwrap();
+    }
+    assert_eq!(manager.best().await.unwrap().unwrap().checkpoint, checkpoint_at(1, 2, 30.));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn exactly_one_of_several_concurrent_jobs_takes_ownership() {
+    for _ in 0..20 {
+        let (_folder, manager) = temp_manager();
+        let claim = |job: u32| {
+            let manager = manager.clone();
+            async move { manager.take_ownership(&Owner::job(&job.to_string(), "pong")).await }
+        };
+        let results = (0..8).map(claim).collect::<tokio::task::JoinSet<_>>().join_all().await;
+        let refused = results.iter().filter(|result| matches!(result, Err(Error::Owned { .. })));
+        assert_eq!((results.iter().flatten().count(), refused.count()), (1, 7), "{results:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_served_volume_takes_large_files_and_only_from_its_job() {
+    let folder = TempDir::new().unwrap();
+    let token = Token::new("ours").unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let root = folder.path().join("volume");
+    let server_token = token.clone();
+    let served = root.display().to_string();
+    tokio::spawn(
+        async move { rljob_checkpoint::serve(&served, listener, &server_token, std::future::pending()).await },
+    );
+    let open = |token: &Token, folder: &str| {
+        let server = Server::new(address.to_string(), token.clone());
+        CheckpointManager { store: Store::open_through(Some(&server), &format!("/var/lib/rljob/{folder}")).unwrap() }
+    };
+
+    let manager = open(&token, "job");
+    let large: Vec<_> = (0..20u32 << 20).map(|index| (index % 251) as u8).collect();
+    manager.store.write("large", large.clone().into()).await.unwrap();
+    assert!(fs::read(root.join("job/large")).unwrap() == large);
+    assert!(manager.store.read("large", u64::MAX).await.unwrap().unwrap() == large);
+    for updates in 1..=3 {
+        manager.write(&checkpoint_at(1, updates, 0.), 0).await.unwrap();
+        manager.thin_out(1).await.unwrap();
+    }
+    assert_eq!(
+        (names(&manager).await.len(), manager.newest().await.unwrap().unwrap().checkpoint),
+        (1, checkpoint_at(1, 3, 0.))
+    );
+
+    assert!(open(&Token::new("theirs").unwrap(), "job").newest().await.is_err());
+    assert!(matches!(open(&token, "..").store.write("outside", "".into()).await, Err(Error::Refused(_))));
+    assert!(!folder.path().join("outside").exists());
+}
