@@ -1,4 +1,4 @@
-//! The job's token, on both ends of a call.
+//! Authentication by the job's token: clients add it to each call, and servers check it.
 
 use std::{fmt, time::Duration};
 
@@ -14,7 +14,7 @@ const HEADER: &str = "authorization";
 
 /// How often an idle peer is pinged, and how long it has to answer before it counts as lost.
 pub const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(20));
-/// HTTP/2 flow control must not make a large observation wait for acknowledgements.
+/// The HTTP/2 flow-control window. It is large so that a large observation does not wait for acknowledgements.
 pub const WINDOW_BYTES: u32 = 16 << 20;
 
 /// A connection to a learner whose calls carry the token.
@@ -28,7 +28,7 @@ pub enum ConnectError {
     Address(String),
 }
 
-/// As an interceptor, adds the token to outgoing calls.
+/// A job's bearer token. As an interceptor, it adds itself to outgoing calls.
 #[derive(Clone)]
 pub struct Token(AsciiMetadataValue);
 
@@ -42,14 +42,15 @@ impl Token {
         Ok(Self(value))
     }
 
-    /// A new job's secret.
+    /// Returns a random secret for a new job.
     pub fn generate() -> Result<String, getrandom::Error> {
         let mut bytes = [0u8; 32];
         getrandom::fill(&mut bytes)?;
         Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
     }
 
-    /// Connects on first use, and resolves the name again on each reconnection. Call it inside a Tokio runtime.
+    /// Returns a connection that is opened on first use, and resolves the name again on each reconnection. This must be
+    /// called inside a Tokio runtime.
     pub fn connect(&self, address: &str) -> Result<Connection, ConnectError> {
         let channel = Endpoint::from_shared(format!("http://{address}"))
             .map_err(|_| ConnectError::Address(address.into()))?
@@ -62,7 +63,7 @@ impl Token {
         Ok(InterceptedService::new(channel, self.clone()))
     }
 
-    /// An interceptor that refuses incoming calls without this token.
+    /// Returns an interceptor that refuses incoming calls without this token.
     pub fn guard(&self) -> impl Interceptor + Clone + use<> {
         let expected = self.0.clone();
         move |request: Request<()>| match request.metadata().get(HEADER) {

@@ -1,4 +1,4 @@
-//! Messages of any size as a run of small ones.
+//! Splits a large message into chunks, and reassembles it.
 
 use bytes::{Bytes, BytesMut};
 use prost::Message;
@@ -6,10 +6,10 @@ use prost::Message;
 use crate::{ProtocolError, v1::Chunk};
 
 const CHUNK_BYTES: usize = 1 << 20;
-/// The most bytes in one set of weights, one gradient or one delivery of unrolls.
+/// The maximum size of one set of weights, one gradient or one delivery of unrolls.
 pub const MAX_ASSEMBLED_BYTES: usize = 2 << 30;
 
-/// The chunks share one buffer, so cloning them for many receivers copies nothing.
+/// Encodes `message` as chunks. They share one buffer, so cloning them for many receivers copies nothing.
 pub fn split(message: &impl Message) -> Vec<Chunk> {
     let mut rest = Bytes::from(message.encode_to_vec());
     let count = rest.len().div_ceil(CHUNK_BYTES).max(1);
@@ -20,7 +20,7 @@ pub fn split(message: &impl Message) -> Vec<Chunk> {
 pub struct Assembler(BytesMut);
 
 impl Assembler {
-    /// The message, once its last chunk is in.
+    /// Appends `chunk`, and returns the decoded message if that was its last chunk.
     pub fn push<M: Message + Default>(&mut self, chunk: &Chunk) -> Result<Option<M>, ProtocolError> {
         if self.0.len() + chunk.data.len() > MAX_ASSEMBLED_BYTES {
             return Err(ProtocolError(format!("a chunked message is over the limit of {MAX_ASSEMBLED_BYTES} bytes")));
@@ -43,8 +43,8 @@ mod tests {
                 Weights { version: size as u64, values: (0..size).map(|n| (n % 251) as u8).collect(), generation: 1 };
             let chunks = split(&weights);
             assert_eq!(chunks.len(), count);
-            let got: Vec<Weights> = chunks.iter().filter_map(|chunk| assembler.push(chunk).unwrap()).collect();
-            assert!(got == [weights]);
+            let received: Vec<Weights> = chunks.iter().filter_map(|chunk| assembler.push(chunk).unwrap()).collect();
+            assert!(received == [weights]);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The control messages as the API's own types.
+//! Conversions between the control messages and the types of `rljob_config`.
 
 use rljob_config::{
     folder::Change,
@@ -9,29 +9,30 @@ use rljob_config::{
 
 use crate::v1;
 
-/// Converts both ways between two structs that have the same fields. Those after a `;` are optional mirrors.
-macro_rules! mirror {
-    ($one:path, $other:path, $($field:ident),+ $(; $($nested:ident),+)?) => {
-        impl From<$one> for $other {
-            fn from(value: $one) -> Self {
+/// Implements `From` in both directions between two structs that have the same fields. Each field after a `;` is an
+/// `Option` of a struct that is itself converted.
+macro_rules! convert_both_ways {
+    ($native:path, $message:path, $($field:ident),+ $(; $($nested:ident),+)?) => {
+        impl From<$native> for $message {
+            fn from(value: $native) -> Self {
                 Self { $($field: value.$field,)+ $($($nested: value.$nested.map(Into::into)),+)? }
             }
         }
-        impl From<$other> for $one {
-            fn from(value: $other) -> Self {
+        impl From<$message> for $native {
+            fn from(value: $message) -> Self {
                 Self { $($field: value.$field,)+ $($($nested: value.$nested.map(Into::into)),+)? }
             }
         }
     };
 }
 
-mirror!(Limits, v1::Limits, revision, env_steps, mean_return, seconds, suspend);
-mirror!(CheckpointStatus, v1::CheckpointStatus, latest, updates, error, resumed_from, damaged; last_change);
-mirror!(Change, v1::Change, env_steps, description, kept);
-mirror!(LearnerTime, v1::LearnerTime, waiting, training, all_reduce, inference);
-mirror!(ActorTime, v1::ActorTime, environment, transport, inference, idle);
-mirror!(Score, v1::Score, mean_return, episodes, updates, episode_length, agent_returns, info, unfinished);
-mirror!(
+convert_both_ways!(Limits, v1::Limits, revision, env_steps, mean_return, seconds, suspend);
+convert_both_ways!(CheckpointStatus, v1::CheckpointStatus, latest, updates, error, resumed_from, damaged; last_change);
+convert_both_ways!(Change, v1::Change, env_steps, description, kept);
+convert_both_ways!(LearnerTime, v1::LearnerTime, waiting, training, all_reduce, inference);
+convert_both_ways!(ActorTime, v1::ActorTime, environment, transport, inference, idle);
+convert_both_ways!(Score, v1::Score, mean_return, episodes, updates, episode_length, agent_returns, info, unfinished);
+convert_both_ways!(
     Progress,
     v1::Progress,
     env_steps,
@@ -63,7 +64,7 @@ impl From<WaitReason> for v1::WaitReason {
 }
 
 impl v1::WaitReason {
-    /// `None` for a stage of a later release.
+    /// Converts the message. Returns `None` if its stage is unknown, as one from a later release may be.
     pub fn understood(self) -> Option<WaitReason> {
         Some(WaitReason {
             stage: Stage::named(&self.stage)?,

@@ -1,4 +1,4 @@
-//! The gRPC protocol between actors, learners and runners, and its conversions to the trainer's own types.
+//! The gRPC protocol between actors, learners and runners, and its conversions to the types of `core` and `config`.
 
 pub mod auth;
 pub mod chunks;
@@ -12,7 +12,7 @@ pub mod v1 {
     tonic::include_proto!("rljob.v1");
 }
 
-/// The most bytes in one message of the `Acting` service, in either direction.
+/// The maximum size of one message of the `Acting` service, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// The header in which a learner tells an actor its attempt number.
@@ -35,7 +35,7 @@ impl From<rljob_core::unrolls::WrongSize> for ProtocolError {
     }
 }
 
-/// The innermost reason for a failed call, such as "Connection refused".
+/// Returns the innermost reason for a failed call, such as "Connection refused".
 pub fn root_cause(status: &tonic::Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |&error| error.source());
     causes.last().map_or_else(|| status.message().into(), ToString::to_string)

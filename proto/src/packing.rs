@@ -1,15 +1,14 @@
-//! Arrays as packed bytes, and the messages that are made of them.
+//! Packs arrays as little-endian bytes, and converts the messages that are made of such arrays.
 
 use bytemuck::Pod;
 use bytes::Bytes;
+use rljob_config::settings::MAX_INFO_KEYS;
 use rljob_core::{
     env::{Ending, Transitions},
     episodes::{Episode, RunningMean},
     turns::Move,
     unrolls::{Shape, Unrolls},
 };
-
-use rljob_config::settings::MAX_INFO_KEYS;
 
 use crate::{ProtocolError, v1};
 
@@ -37,48 +36,48 @@ pub fn pack_endings(endings: &[Ending]) -> Bytes {
 pub fn unpack_endings(bytes: &[u8]) -> Result<Vec<Ending>, ProtocolError> {
     bytes
         .iter()
-        .map(|&byte| Ending::from_byte(byte).ok_or_else(|| ProtocolError(format!("{byte} is no ending"))))
+        .map(|&byte| Ending::from_byte(byte).ok_or_else(|| ProtocolError(format!("{byte} is not a valid ending"))))
         .collect()
 }
 
 pub fn pack_episodes(episodes: &[Episode]) -> Vec<v1::Episode> {
-    let one = |&Episode { row, step, agent, total, length, ref info, .. }: &Episode| {
+    let convert = |&Episode { row, step, agent, total, length, ref info, .. }: &Episode| {
         let info = info.iter().map(|&RunningMean { sum, count }| v1::RunningMean { sum, count }).collect();
         v1::Episode { row: row as u32, step, agent, total, length, info }
     };
-    episodes.iter().map(one).collect()
+    episodes.iter().map(convert).collect()
 }
 
 pub fn unpack_episodes(episodes: Vec<v1::Episode>) -> Result<Vec<Episode>, ProtocolError> {
-    let one = |v1::Episode { row, step, agent, total, length, info }| {
-        if !total.is_finite() || info.len() > MAX_INFO_KEYS || info.iter().any(|tally| !tally.sum.is_finite()) {
-            return Err(ProtocolError::new("an episode has a figure that is not finite, or too many"));
+    let convert = |v1::Episode { row, step, agent, total, length, info }| {
+        if !total.is_finite() || info.len() > MAX_INFO_KEYS || info.iter().any(|mean| !mean.sum.is_finite()) {
+            return Err(ProtocolError::new("an episode has a value that is not finite, or too many info keys"));
         }
         let info = info.into_iter().map(|v1::RunningMean { sum, count }| RunningMean { sum, count }).collect();
         Ok(Episode { row: row as usize, step, agent, total, length, info, game_goes_on: false })
     };
-    episodes.into_iter().map(one).collect()
+    episodes.into_iter().map(convert).collect()
 }
 
 impl From<&[Move]> for v1::Moves {
     fn from(moves: &[Move]) -> Self {
-        let one = |&Move { row, ref state, ref action, log_prob, version }: &Move| v1::moves::Move {
+        let convert = |&Move { row, ref state, ref action, log_prob, version }: &Move| v1::moves::Move {
             row: row as u32,
             state: pack(state),
             action: pack(action),
             log_prob,
             version,
         };
-        Self { moves: moves.iter().map(one).collect() }
+        Self { moves: moves.iter().map(convert).collect() }
     }
 }
 
 impl v1::Moves {
     pub fn unpack(&self) -> Result<Vec<Move>, ProtocolError> {
-        let one = |&v1::moves::Move { row, ref state, ref action, log_prob, version }: &v1::moves::Move| {
+        let convert = |&v1::moves::Move { row, ref state, ref action, log_prob, version }: &v1::moves::Move| {
             Ok(Move { row: row as usize, state: unpack(state)?, action: unpack(action)?, log_prob, version })
         };
-        self.moves.iter().map(one).collect()
+        self.moves.iter().map(convert).collect()
     }
 }
 
@@ -124,7 +123,7 @@ impl From<Unrolls> for v1::Unrolls {
 }
 
 impl v1::Unrolls {
-    /// Checks every size against `shape`.
+    /// Unpacks the arrays, and checks the size of each against `shape`.
     pub fn unpack(self, shape: Shape) -> Result<Unrolls, ProtocolError> {
         let unrolls = Unrolls {
             shape,
@@ -171,7 +170,7 @@ mod tests {
         assert_eq!(message.clone().unpack(shape), Ok(unrolls));
         for (damaged, cause) in [
             (v1::Unrolls { count: 2, ..message.clone() }, "observations has 3 values where 6 were expected"),
-            (v1::Unrolls { endings: vec![0, 5].into(), ..message.clone() }, "5 is no ending"),
+            (v1::Unrolls { endings: vec![0, 5].into(), ..message.clone() }, "5 is not a valid ending"),
             (
                 v1::Unrolls { endings: vec![2, 4].into(), ..message.clone() },
                 "pending steps has 1 values where 0 were expected",

@@ -1,4 +1,4 @@
-//! Spaces on the wire.
+//! Conversions between observation and action spaces and their messages.
 
 use rljob_core::space::{Dtype, Space, Spaces};
 
@@ -7,11 +7,11 @@ use crate::{
     v1::{self, space::Kind},
 };
 
-fn widen(sizes: &[usize]) -> Vec<u64> {
+fn to_u64(sizes: &[usize]) -> Vec<u64> {
     sizes.iter().map(|&size| size as u64).collect()
 }
 
-fn narrow(sizes: Vec<u64>) -> Vec<usize> {
+fn to_usize(sizes: Vec<u64>) -> Vec<usize> {
     sizes.into_iter().map(|size| size as usize).collect()
 }
 
@@ -19,12 +19,12 @@ fn encode(space: &Space) -> v1::Space {
     let kind = match space {
         Space::Box { dtype, shape, low, high } => Kind::Box(v1::space::Box {
             dtype: dtype.name().into(),
-            shape: widen(shape),
+            shape: to_u64(shape),
             low: low.clone(),
             high: high.clone(),
         }),
         Space::Discrete(size) => Kind::Discrete(*size as u64),
-        Space::MultiDiscrete(sizes) => Kind::MultiDiscrete(v1::space::Sizes { sizes: widen(sizes) }),
+        Space::MultiDiscrete(sizes) => Kind::MultiDiscrete(v1::space::Sizes { sizes: to_u64(sizes) }),
         Space::MultiBinary(count) => Kind::MultiBinary(*count as u64),
         Space::Tuple(spaces) => {
             Kind::Tuple(v1::space::Composite { keys: Vec::new(), spaces: spaces.iter().map(encode).collect() })
@@ -38,7 +38,7 @@ fn encode(space: &Space) -> v1::Space {
 }
 
 fn decode(space: v1::Space) -> Result<Space, ProtocolError> {
-    let all = |spaces: Vec<v1::Space>| spaces.into_iter().map(decode).collect::<Result<Vec<_>, _>>();
+    let decode_all = |spaces: Vec<v1::Space>| spaces.into_iter().map(decode).collect::<Result<Vec<_>, _>>();
     Ok(match space.kind.ok_or_else(|| ProtocolError::new("a space is missing"))? {
         Kind::Box(v1::space::Box { dtype, shape, low, high }) => {
             let dtype =
@@ -46,14 +46,14 @@ fn decode(space: v1::Space) -> Result<Space, ProtocolError> {
             if low.iter().chain(&high).any(|bound| bound.is_nan()) {
                 return Err(ProtocolError::new("a bound of a Box is NaN"));
             }
-            Space::Box { dtype, shape: narrow(shape), low, high }
+            Space::Box { dtype, shape: to_usize(shape), low, high }
         }
         Kind::Discrete(size) => Space::Discrete(size as usize),
-        Kind::MultiDiscrete(list) => Space::MultiDiscrete(narrow(list.sizes)),
+        Kind::MultiDiscrete(list) => Space::MultiDiscrete(to_usize(list.sizes)),
         Kind::MultiBinary(count) => Space::MultiBinary(count as usize),
-        Kind::Tuple(tuple) => Space::Tuple(all(tuple.spaces)?),
+        Kind::Tuple(tuple) => Space::Tuple(decode_all(tuple.spaces)?),
         Kind::Dict(dict) if dict.keys.len() == dict.spaces.len() => {
-            Space::Dict(dict.keys.into_iter().zip(all(dict.spaces)?).collect())
+            Space::Dict(dict.keys.into_iter().zip(decode_all(dict.spaces)?).collect())
         }
         Kind::Dict(_) => return Err(ProtocolError::new("a Dict space needs one key for each entry")),
     })
@@ -75,13 +75,13 @@ impl TryFrom<v1::Spaces> for Spaces {
     type Error = ProtocolError;
 
     fn try_from(message: v1::Spaces) -> Result<Self, ProtocolError> {
-        let checked = |space: Option<v1::Space>| {
+        let decode_and_check = |space: Option<v1::Space>| {
             let space = decode(space.unwrap_or_default())?;
             space.check().map(|()| space).map_err(ProtocolError)
         };
         Ok(Self {
-            observation: checked(message.observation)?,
-            action: checked(message.action)?,
+            observation: decode_and_check(message.observation)?,
+            action: decode_and_check(message.action)?,
             interface: message.interface,
             observation_bounds: message.observation_bounds,
         })

@@ -1,6 +1,7 @@
-//! Observations that are stacks of frames travel as their new frames, and are stacked again on arrival.
+//! Delta encoding of frame stacks: the actor sends only a stack's new frames, and the learner rebuilds the stack.
 //!
-//! The sender compares the bytes, so it holds for any environment and any way of filling a stack at a reset.
+//! The encoder finds the new frames by comparing bytes, so it works for any environment and any way of filling a stack
+//! at a reset.
 
 use std::collections::HashMap;
 
@@ -14,83 +15,99 @@ use crate::{
     v1::{Stacking, Step},
 };
 
-/// Smaller observations are not worth a comparison.
-const LEAST_BYTES: usize = 1024;
+/// Smaller observations are sent whole, since comparing them would cost more than it saves.
+const MIN_OBSERVATION_BYTES: usize = 1024;
 const MAX_GROUPS: u32 = 4096;
 
-/// One group's end.
+/// The actor's side of the encoding, for one group.
 #[derive(Debug)]
 pub struct FrameEncoder {
-    shape: Stacking,
-    last: Bytes,
+    /// The fields that are the same in every step. `fresh` is empty.
+    header: Stacking,
+    /// The whole observations of the previous step.
+    previous: Bytes,
 }
 
 impl FrameEncoder {
-    /// `None` for a space that cannot be a stack.
+    /// Returns `None` if observations of `space` cannot be stacks of frames, or are too small to be worth encoding.
     pub fn new(space: &Space, group: u32) -> Option<Self> {
         let Space::Box { shape, .. } = space else { return None };
         let &[frames @ (2..), _, ..] = &shape[..] else { return None };
-        let (frames, frame_bytes) = (frames as u32, (space.bytes() / frames) as u32);
-        let shape = Stacking { group, frames, frame_bytes, fresh: Bytes::new() };
-        (space.bytes() >= LEAST_BYTES).then(|| Self { shape, last: Bytes::new() })
+        let frame_bytes = (space.bytes() / frames) as u32;
+        let header = Stacking { group, frames: frames as u32, frame_bytes, fresh: Bytes::new() };
+        (space.bytes() >= MIN_OBSERVATION_BYTES).then(|| Self { header, previous: Bytes::new() })
     }
 
-    /// The next step goes to a session that has not seen the last.
-    pub fn forget(&mut self) {
-        self.last = Bytes::new();
+    /// Makes the next step carry whole stacks. Call this when that step goes to another session than the previous one.
+    pub fn reset(&mut self) {
+        self.previous = Bytes::new();
     }
 
-    pub fn trim(&mut self, step: &mut Step) {
-        let (frames, frame) = (self.shape.frames, self.shape.frame_bytes as usize);
-        let (size, last) = (frames as usize * frame, std::mem::replace(&mut self.last, step.observations.clone()));
-        let (mut fresh, mut sent) = (Vec::new(), Vec::with_capacity(self.last.len() / frames as usize));
-        for (row, stack) in self.last.chunks(size).enumerate() {
-            let follows = |count: &u32| {
-                let kept = last.get(row * size + *count as usize * frame..(row + 1) * size);
+    /// Removes from `step` the frames that the previous step already had.
+    pub fn encode(&mut self, step: &mut Step) {
+        let frames = self.header.frames;
+        let frame_bytes = self.header.frame_bytes as usize;
+        let stack_bytes = frames as usize * frame_bytes;
+        let previous = std::mem::replace(&mut self.previous, step.observations.clone());
+        let mut new_frame_counts = Vec::new();
+        let mut new_frames = Vec::with_capacity(step.observations.len() / frames as usize);
+        for (row, stack) in step.observations.chunks(stack_bytes).enumerate() {
+            // Whether `stack` is the row's previous stack, shifted by `count` frames.
+            let is_shifted_by = |count: &u32| {
+                let kept = previous.get(row * stack_bytes + *count as usize * frame_bytes..(row + 1) * stack_bytes);
                 kept.is_some_and(|kept| stack.starts_with(kept))
             };
-            let count = [1, 0].into_iter().find(follows).unwrap_or(frames);
-            fresh.push(count);
-            sent.extend_from_slice(&stack[size - count as usize * frame..]);
+            let count = [1, 0].into_iter().find(is_shifted_by).unwrap_or(frames);
+            new_frame_counts.push(count);
+            new_frames.extend_from_slice(&stack[stack_bytes - count as usize * frame_bytes..]);
         }
-        (step.observations, step.stacking) =
-            (sent.into(), Some(Stacking { fresh: pack(&fresh), ..self.shape.clone() }));
+        step.observations = new_frames.into();
+        step.stacking = Some(Stacking { fresh: pack(&new_frame_counts), ..self.header.clone() });
     }
 }
 
-/// A session's other end. It holds one step for each group.
+/// The learner's side of the encoding, for one session.
 #[derive(Debug, Default)]
 pub struct FrameDecoder {
-    last: HashMap<u32, Bytes>,
-    held: usize,
+    /// The whole observations of each group's previous step.
+    previous: HashMap<u32, Bytes>,
+    /// The total size of `previous`.
+    stored_bytes: usize,
 }
 
 impl FrameDecoder {
+    /// Restores the whole stacks in `step`. A step that is not encoded is left as it is.
     pub fn stack(&mut self, step: &mut Step) -> Result<(), ProtocolError> {
         let Some(Stacking { group, frames, frame_bytes, fresh }) = step.stacking.take() else { return Ok(()) };
-        let (fresh, frame) = (unpack::<u32>(&fresh)?, frame_bytes as usize);
-        let (size, last) = (frames as usize * frame, self.last.remove(&group).unwrap_or_default());
-        self.held -= last.len();
-        let total = size.saturating_mul(fresh.len());
-        if group >= MAX_GROUPS || total > MAX_MESSAGE_BYTES || self.held + total > MAX_ASSEMBLED_BYTES {
+        let new_frame_counts = unpack::<u32>(&fresh)?;
+        let frame_bytes = frame_bytes as usize;
+        let stack_bytes = frames as usize * frame_bytes;
+        let previous = self.previous.remove(&group).unwrap_or_default();
+        self.stored_bytes -= previous.len();
+        let total_bytes = stack_bytes.saturating_mul(new_frame_counts.len());
+        if group >= MAX_GROUPS
+            || total_bytes > MAX_MESSAGE_BYTES
+            || self.stored_bytes + total_bytes > MAX_ASSEMBLED_BYTES
+        {
             return Err(ProtocolError::new("the stacked observations are over the limit"));
         }
-        let misfit = || ProtocolError::new("the frames do not add up to whole stacks");
-        let (mut stacks, mut sent) =
-            (Vec::with_capacity(total.min(last.len() + step.observations.len())), &step.observations[..]);
-        for (row, count) in fresh.into_iter().enumerate() {
-            let new = count.min(frames) as usize * frame;
-            if new < size {
-                stacks.extend_from_slice(last.get(row * size + new..(row + 1) * size).ok_or_else(misfit)?);
+        let mismatch = || ProtocolError::new("the frames do not add up to whole stacks");
+        let mut stacks = Vec::with_capacity(total_bytes.min(previous.len() + step.observations.len()));
+        let mut new_frames = &step.observations[..];
+        for (row, count) in new_frame_counts.into_iter().enumerate() {
+            let new_bytes = count.min(frames) as usize * frame_bytes;
+            if new_bytes < stack_bytes {
+                let kept = previous.get(row * stack_bytes + new_bytes..(row + 1) * stack_bytes);
+                stacks.extend_from_slice(kept.ok_or_else(mismatch)?);
             }
-            stacks.extend_from_slice(sent.split_off(..new).ok_or_else(misfit)?);
+            stacks.extend_from_slice(new_frames.split_off(..new_bytes).ok_or_else(mismatch)?);
         }
-        if !sent.is_empty() {
-            return Err(misfit());
+        if !new_frames.is_empty() {
+            return Err(mismatch());
         }
         step.observations = stacks.into();
-        self.held += total;
-        self.last.insert(group, step.observations.clone());
+        self.stored_bytes += total_bytes;
+        self.previous.insert(group, step.observations.clone());
         Ok(())
     }
 }
@@ -102,9 +119,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_new_frames_travel_and_any_stacks_arrive_whole() {
+    fn only_new_frames_are_sent_and_every_stack_is_restored() {
         let space = Space::Box { dtype: Dtype::U8, shape: vec![4, 16, 16], low: vec![0.], high: vec![255.] };
-        let (mut trimmer, mut stacker) = (FrameEncoder::new(&space, 7).unwrap(), FrameDecoder::default());
+        let (mut encoder, mut decoder) = (FrameEncoder::new(&space, 7).unwrap(), FrameDecoder::default());
         let steps: [(&[u8], usize); 6] = [
             (&[1, 2, 3, 4, 9, 9, 9, 9], 8),
             (&[2, 3, 4, 5, 9, 9, 9, 8], 2),
@@ -118,10 +135,10 @@ mod tests {
             let whole =
                 Step { observations: frames.iter().flat_map(|&frame| [frame; 256]).collect(), ..Step::default() };
             let mut step = whole.clone();
-            trimmer.trim(&mut step);
+            encoder.encode(&mut step);
             assert_eq!(step.observations.len(), sent * 256);
             assert_eq!(FrameDecoder::default().stack(&mut step.clone()).is_ok(), sent == frames.len());
-            stacker.stack(&mut step).unwrap();
+            decoder.stack(&mut step).unwrap();
             assert!(step == whole);
         }
     }

@@ -1,4 +1,4 @@
-//! Plays whole episodes.
+//! Plays whole episodes with a policy, for evaluation.
 
 use std::ops::Range;
 
@@ -11,85 +11,114 @@ use rljob_core::{
     seed::Key,
 };
 
-use crate::ActorError;
+use crate::error::ActorError;
 
 #[derive(Debug, Default)]
-pub struct Played {
+pub struct PlayedEpisodes {
     pub episodes: Vec<Episode>,
-    /// How many of them were cut off.
+    /// How many of the episodes were truncated at the step limit.
     pub unfinished: u64,
 }
 
-/// Each environment plays its own quota of episodes, so that short ones are not favoured. It then rests. An episode that
-/// reaches `most_steps` is cut off there. It stops early once `goes_on`, which is asked at every step, says no.
+/// The progress of members whose episodes end together: an environment's agents, or one member of a `VectorEnv`.
+#[derive(Clone, Copy)]
+struct Team {
+    episodes_left: u32,
+    /// The steps taken in the current episode.
+    episode_steps: u64,
+}
+
+impl Team {
+    fn end_episode(&mut self) {
+        self.episodes_left = self.episodes_left.saturating_sub(1);
+        self.episode_steps = 0;
+    }
+}
+
+/// Plays `quotas[i]` episodes in environment `i`, after which that environment is not stepped. A fixed quota for each
+/// environment avoids a bias towards short episodes.
+///
+/// An episode that reaches `max_steps` is truncated. `should_continue` is called before every step, and ends play early
+/// by returning false.
 pub fn play(
     env: &mut dyn Env,
     policy: &mut dyn Policy,
-    (quotas, most_steps): (&[u32], u64),
+    quotas: &[u32],
+    max_steps: u64,
     key: Key,
-    goes_on: impl Fn(&Played) -> bool,
-) -> Result<Played, ActorError> {
-    let (agents, state_size) = (env.agents(), policy.state_size());
+    should_continue: impl Fn(&PlayedEpisodes) -> bool,
+) -> Result<PlayedEpisodes, ActorError> {
+    let agents = env.agents();
+    let state_size = policy.state_size();
     let layout = ActionLayout::new(&env.spaces().action);
-    // A team is the members that share their episodes. Members that play alone each have their environment's quota.
     let team_size = if env.members_play_alone() { 1 } else { agents };
-    let teams = quotas.iter().flat_map(|&left| vec![Team { left, age: 0 }; agents / team_size]);
-    let (mut teams, mut round): (Vec<_>, _) = (teams.collect(), 0);
-    let (mut state, mut played) = (vec![0.; env.count() * state_size], Played::default());
-    while teams.iter().any(|team| team.left > 0) && goes_on(&played) {
-        let is_busy = |team: &Team| team.left > 0 && team.age < most_steps;
-        let busy: Vec<_> = teams.chunks(agents / team_size).map(|teams| teams.iter().any(is_busy)).collect();
-        if !busy.contains(&true) {
-            for episode in env.truncate()?.into_iter().filter(|episode| teams[episode.row / team_size].left > 0) {
-                played.unfinished += 1;
-                played.episodes.push(episode);
+    let teams_per_env = agents / team_size;
+    // Every team of an environment has that environment's whole quota.
+    let new_teams = |&quota| vec![Team { episodes_left: quota, episode_steps: 0 }; teams_per_env];
+    let mut teams: Vec<_> = quotas.iter().flat_map(new_teams).collect();
+    let mut state = vec![0.; env.count() * state_size];
+    let mut played = PlayedEpisodes::default();
+    let mut step_number = 0;
+    while teams.iter().any(|team| team.episodes_left > 0) && should_continue(&played) {
+        let is_active = |team: &Team| team.episodes_left > 0 && team.episode_steps < max_steps;
+        let active_envs: Vec<_> = teams.chunks(teams_per_env).map(|teams| teams.iter().any(is_active)).collect();
+        if !active_envs.contains(&true) {
+            // Every team that has episodes left is at the step limit.
+            for episode in env.truncate()? {
+                if teams[episode.row / team_size].episodes_left > 0 {
+                    played.unfinished += 1;
+                    played.episodes.push(episode);
+                }
             }
-            teams.iter_mut().for_each(|team| *team = Team { left: team.left.saturating_sub(1), age: 0 });
+            teams.iter_mut().for_each(Team::end_episode);
             state.fill(0.);
         }
-        round += 1;
-        for envs in runs(&busy) {
+        step_number += 1;
+        for envs in active_ranges(&active_envs) {
             let members = envs.start * agents..envs.end * agents;
             let state = &mut state[members.start * state_size..members.end * state_size];
-            let (mut observations, mut decisions, mut step) =
-                (Vec::new(), Decisions::default(), Transitions::default());
+            let mut observations = Vec::new();
             env.observe(members.clone(), &mut observations);
-            let keys: Vec<_> = members.clone().map(|member| key.child(member as u64).child(round)).collect();
-            let before = state.to_vec();
+            let keys: Vec<_> = members.clone().map(|member| key.child(member as u64).child(step_number)).collect();
+            let previous_state = state.to_vec();
+            let mut decisions = Decisions::default();
             policy.act(&observations, &keys, state, &mut decisions).map_err(ActorError::Model)?;
+            // In a turn-based game, a member that is waiting for its turn keeps its recurrent state.
             for row in (0..members.len()).filter(|row| env.is_pending(members.start + row)) {
-                state[row * state_size..][..state_size].copy_from_slice(&before[row * state_size..][..state_size]);
+                let values = row * state_size..(row + 1) * state_size;
+                state[values.clone()].copy_from_slice(&previous_state[values]);
             }
             layout.fit(&mut decisions.actions);
-            env.step(members.clone(), &decisions.actions, &mut step)?;
-            forget_ended(state, &step.endings);
+            let mut transitions = Transitions::default();
+            env.step(members.clone(), &decisions.actions, &mut transitions)?;
+            forget_ended(state, &transitions.endings);
 
-            let own = teams[members.start / team_size..members.end / team_size].iter_mut().enumerate();
-            for (index, team) in own.filter(|(_, team)| team.left > 0) {
-                let ended = step.episodes.iter().filter(|episode| episode.row / team_size == index);
-                let is_over = ended.clone().any(|episode| !episode.game_goes_on);
-                *team = Team { left: team.left - u32::from(is_over), age: if is_over { 0 } else { team.age + 1 } };
+            let stepped_teams = &mut teams[members.start / team_size..members.end / team_size];
+            for (index, team) in stepped_teams.iter_mut().enumerate().filter(|(_, team)| team.episodes_left > 0) {
+                let ended = transitions.episodes.iter().filter(|episode| episode.row / team_size == index);
+                if ended.clone().any(|episode| !episode.game_goes_on) {
+                    team.end_episode();
+                } else {
+                    team.episode_steps += 1;
+                }
                 played.episodes.extend(ended.cloned());
             }
         }
     }
+    // The `info` statistics of these steps are discarded.
     env.take_metrics();
     Ok(played)
 }
 
-#[derive(Clone, Copy)]
-struct Team {
-    /// The episodes that it has yet to finish.
-    left: u32,
-    /// The steps of the one under way.
-    age: u64,
-}
-
-/// The runs of environments that are busy.
-fn runs(busy: &[bool]) -> Vec<Range<usize>> {
-    let placed = busy.chunk_by(|one, other| one == other).scan(0, |end, run| {
-        *end += run.len();
-        Some(*end - run.len()..*end)
-    });
-    placed.filter(|run| busy[run.start]).collect()
+/// Returns the ranges of consecutive indices at which `active` is true.
+fn active_ranges(active: &[bool]) -> Vec<Range<usize>> {
+    let mut ranges = Vec::new();
+    let mut start = 0;
+    for run in active.chunk_by(|a, b| a == b) {
+        if run[0] {
+            ranges.push(start..start + run.len());
+        }
+        start += run.len();
+    }
+    ranges
 }

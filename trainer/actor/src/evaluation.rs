@@ -1,4 +1,4 @@
-//! Evaluates the greedy policy beside training, on environments that nothing is trained on.
+//! Evaluates the greedy policy during training, on separate environments whose steps are not trained on.
 
 use std::time::{Duration, Instant};
 
@@ -18,65 +18,68 @@ use rljob_proto::{
 use tokio::{runtime::Handle, time::timeout};
 
 use crate::{
-    ActorError,
-    episodes::{self, Played},
-    news::Newsroom,
+    episodes::{self, PlayedEpisodes},
+    error::ActorError,
+    state::ActorState,
 };
 
-/// Between attempts to get weights that have not been played yet.
-const RETRY: Duration = Duration::from_millis(250);
-const FETCH_DEADLINE: Duration = Duration::from_secs(5 * 60);
+/// The delay between attempts to fetch weights that have not been evaluated yet.
+const RETRY_DELAY: Duration = Duration::from_millis(250);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 pub struct Evaluator {
     pub env: Box<dyn Env>,
     pub policy: Box<dyn Policy>,
-    /// For each environment, in one evaluation.
-    pub episodes: u32,
-    /// In one episode.
-    pub most_steps: u64,
-    /// From one start to the next.
+    /// The number of episodes that each environment plays in one evaluation.
+    pub episodes_per_env: u32,
+    /// The number of steps at which an episode is truncated.
+    pub max_steps: u64,
+    /// The time from the start of one evaluation to the start of the next.
     pub interval: Duration,
     pub info_keys: Vec<String>,
-    /// Whether the last evaluation has left episodes under way.
+    /// Whether the last evaluation left episodes in progress.
     pub is_mid_episode: bool,
 }
 
 impl Evaluator {
-    /// Evaluates again and again, until the actor stops.
+    /// Evaluates the learner's newest weights repeatedly, until the actor stops. A message on `wakeups` ends any wait.
     pub(crate) fn run(
         &mut self,
         runtime: &Handle,
         mut learner: ActingClient<Connection>,
-        news: &Newsroom,
-        alarm: &flume::Receiver<()>,
+        actor: &ActorState,
+        wakeups: &flume::Receiver<()>,
     ) -> Result<(), ActorError> {
-        let mut played = None;
-        while !news.stopping.initialized() {
-            let (started, is_final) = (Instant::now(), news.training_is_over());
-            // The sessions notice a learner that stays out of reach.
+        let mut last_score = None;
+        while !actor.is_stopping() {
+            let started = Instant::now();
+            let is_final = actor.training_is_over();
+            // Failures are retried silently, because the sessions already log a learner that is unreachable.
             let fetched = runtime.block_on(async {
+                let fetch = timeout(FETCH_TIMEOUT, fetch_weights(&mut learner, last_score.clone()));
                 tokio::select! {
-                    fetched = timeout(FETCH_DEADLINE, fetch(&mut learner, played.clone())) => fetched.ok()?.ok(),
-                    _ = news.stopping.wait() => None,
+                    fetched = fetch => fetched.ok()?.ok(),
+                    _ = actor.stopping.wait() => None,
                 }
             });
             let Some((updates, weights)) = fetched else {
-                alarm.recv_timeout(RETRY).ok();
+                wakeups.recv_timeout(RETRY_DELAY).ok();
                 continue;
             };
             self.policy.load(&weights).map_err(ActorError::Model)?;
-            // Weights that are not the final ones must not keep those waiting.
-            let is_wanted = || !news.stopping.initialized() && is_final == news.training_is_over();
-            match self.play(updates, news, is_wanted) {
+            // The end of training cancels an evaluation of earlier weights, which would delay that of the final ones.
+            let should_continue = || !actor.is_stopping() && is_final == actor.training_is_over();
+            match self.evaluate(updates, actor, should_continue) {
                 Ok(Some(score)) => {
                     let Score { mean_return, episodes, .. } = score;
                     tracing::info!(updates, mean_return, episodes, "evaluated the greedy policy");
-                    news.evaluation(played.insert(score).clone());
-                    alarm.recv_deadline(started + self.interval).ok();
+                    actor.reporter.record_evaluation(score.clone());
+                    last_score = Some(score);
+                    wakeups.recv_deadline(started + self.interval).ok();
                 }
                 Ok(None) => {}
                 Err(ActorError::Environment(EnvError::Restarted(cause))) => {
-                    news.restart(format!("evaluation: {cause}"))
+                    actor.reporter.record_restart(format!("evaluation: {cause}"))
                 }
                 Err(ActorError::Environment(EnvError::Unusable(cause))) => {
                     return Err(EnvError::Unusable(format!("evaluation: {cause}")).into());
@@ -90,40 +93,51 @@ impl Evaluator {
         Ok(())
     }
 
-    /// `None` if it was given up.
-    fn play(
+    /// Evaluates the loaded weights, whose version is `updates`. Returns `None` if `should_continue` cancelled that.
+    fn evaluate(
         &mut self,
         updates: u64,
-        news: &Newsroom,
-        is_wanted: impl Fn() -> bool,
+        actor: &ActorState,
+        should_continue: impl Fn() -> bool,
     ) -> Result<Option<Score>, ActorError> {
         let env = self.env.as_mut();
-        env.set_progress(news.env_steps());
-        // No episode may begin under other weights.
+        env.set_progress(actor.env_steps());
+        // Episodes that began under other weights must not count.
         if std::mem::replace(&mut self.is_mid_episode, true) {
             env.truncate()?;
         }
-        let quotas = vec![self.episodes; env.count() / env.agents()];
-        let Played { episodes, unfinished } =
-            episodes::play(env, self.policy.as_mut(), (&quotas, self.most_steps), Key(0), |_| is_wanted())?;
-        news.warn(env.take_warnings());
-        if !is_wanted() {
+        let quotas = vec![self.episodes_per_env; env.count() / env.agents()];
+        let PlayedEpisodes { episodes, unfinished } =
+            episodes::play(env, self.policy.as_mut(), &quotas, self.max_steps, Key(0), |_| should_continue())?;
+        actor.reporter.record_warnings(env.take_warnings());
+        if !should_continue() {
             return Ok(None);
         }
         self.is_mid_episode = env.members_play_alone();
-        let Means { total, length: episode_length, agent_returns, info } =
-            Means::of(&episodes, env.agent_names(), &self.info_keys);
-        let (mean_return, episodes) = (total.unwrap_or(f64::NAN), episodes.len() as u64);
-        Ok(Some(Score { mean_return, episodes, updates, episode_length, agent_returns, info, unfinished }))
+        let Means { total, length, agent_returns, info } = Means::of(&episodes, env.agent_names(), &self.info_keys);
+        Ok(Some(Score {
+            mean_return: total.unwrap_or(f64::NAN),
+            episodes: episodes.len() as u64,
+            updates,
+            episode_length: length,
+            agent_returns,
+            info,
+            unfinished,
+        }))
     }
 }
 
-async fn fetch(learner: &mut ActingClient<Connection>, last_score: Option<Score>) -> Result<(u64, Vec<f32>), BoxError> {
+/// Returns the version and the values of the learner's newest weights. Fails if `last_score` is already for that
+/// version.
+async fn fetch_weights(
+    learner: &mut ActingClient<Connection>,
+    last_score: Option<Score>,
+) -> Result<(u64, Vec<f32>), BoxError> {
     let request = GetWeightsRequest { unless_version: last_score.as_ref().map(|score| score.updates), last_score };
     let mut chunks = learner.get_weights(request).await?.into_inner();
     let mut assembler = Assembler::default();
     loop {
-        let chunk = chunks.message().await?.ok_or("there are no new weights, or they were cut short")?;
+        let chunk = chunks.message().await?.ok_or("there are no new weights, or their stream ended early")?;
         if let Some(Weights { version, values, .. }) = assembler.push(&chunk)? {
             return Ok((version, unpack(&values)?));
         }

@@ -1,43 +1,45 @@
-//! One group of environments, filling orders one at a time.
+//! A group of environments that step together, and what the group keeps from one unroll to the next.
+//!
+//! A member is one agent of one environment. Each member has one row in a step, and produces its own unrolls.
 
-use std::{ops::Range, sync::Arc};
+use std::{mem, ops::Range, sync::Arc};
 
-use flume::WeakSender;
 use rljob_core::{
+    BoxError,
     actions::ActionLayout,
     env::{Env, EnvError, Transitions},
-    recorder::forget_ended,
     seed::Key,
     turns::Move,
 };
-use rljob_proto::{
-    packing::{pack, unpack},
-    stacking::FrameEncoder,
-    v1::{Moves, Step, from_actor::Message},
-};
 
 use crate::{
-    ActorError,
-    local::SharedModel,
-    news::Newsroom,
-    orders::{Inbox, Order},
-    timesheet::{Stage, Stopwatch},
+    error::ActorError,
+    stage_timer::{GroupTimer, Stage},
+    state::ActorState,
 };
 
-/// Why an order was not filled.
-pub enum Unfilled {
-    /// The learner gives the credit to someone else, and the environments carry on from where they are.
+/// Why a grant was not filled.
+pub enum FillError {
+    /// The session closed, or the actor is stopping. The learner passes the grant's credit to another actor, and the
+    /// environments keep their state.
     SessionLost,
-    /// An environment was restarted, so the unrolls under way are void and must be begun again.
-    Restarted,
-    Failed(ActorError),
+    /// An environment was restarted, so the unrolls in progress are invalid and must be started again.
+    EnvRestarted,
+    /// The actor must exit.
+    Fatal(ActorError),
 }
 
-/// Repeats `unroll` until no restart cuts it short. The environments limit how often that can be.
-pub fn until_whole<T>(mut unroll: impl FnMut() -> Result<T, Unfilled>) -> Result<T, Unfilled> {
+impl FillError {
+    pub fn model(error: impl Into<BoxError>) -> Self {
+        Self::Fatal(ActorError::Model(error.into()))
+    }
+}
+
+/// Repeats `unroll` until no restart of an environment interrupts it. The environments limit the number of restarts.
+pub fn retry_on_restart<T>(mut unroll: impl FnMut() -> Result<T, FillError>) -> Result<T, FillError> {
     loop {
         match unroll() {
-            Err(Unfilled::Restarted) => {}
+            Err(FillError::EnvRestarted) => {}
             result => return result,
         }
     }
@@ -45,28 +47,28 @@ pub fn until_whole<T>(mut unroll: impl FnMut() -> Result<T, Unfilled>) -> Result
 
 pub struct Group {
     env: Box<dyn Env>,
-    news: Arc<Newsroom>,
-    watch: Stopwatch,
-    /// With the session that it last served.
-    trimmer: Option<(FrameEncoder, Option<WeakSender<Vec<Message>>>)>,
-    pub layout: ActionLayout,
+    actor: Arc<ActorState>,
+    timer: GroupTimer,
+    pub action_layout: ActionLayout,
     pub unroll_length: usize,
-    key: Key,
-    /// For each environment, how many unrolls it has begun.
-    unrolls: Vec<u64>,
-    /// Recurrent state between unrolls. Empty until a model has given some.
-    state: Vec<f32>,
-    /// Where the next order starts, so that orders smaller than the group go round it.
-    cursor: usize,
-    /// Each member's latest, in a turn-based game.
-    moves: Vec<Move>,
+    sampling_key: Key,
+    /// The number of unrolls that each member has started.
+    unrolls_started: Vec<u64>,
+    /// Each member's recurrent state between unrolls. Empty until a model has returned a state.
+    recurrent_state: Vec<f32>,
+    /// The member at which the next unroll starts, so that grants smaller than the group cycle through its members.
+    next_member: usize,
+    /// Each member's latest move in a turn-based game. Empty in other environments.
+    latest_moves: Vec<Move>,
 }
 
-/// The start of one unroll of some of a group's environments.
-pub struct Start {
+/// The start of one unroll for each of a range of members.
+pub struct UnrollStart {
     pub members: Range<usize>,
+    /// The key from which each unroll's actions are sampled.
     pub keys: Vec<Key>,
     pub observations: Vec<u8>,
+    /// The members' recurrent state. Empty means all zeros.
     pub state: Vec<f32>,
     /// In a turn-based game, the moves whose results are still to come.
     pub pending: Option<Vec<Move>>,
@@ -74,122 +76,102 @@ pub struct Start {
 
 impl Group {
     pub fn new(
-        index: u32,
         mut env: Box<dyn Env>,
-        key: Key,
+        sampling_key: Key,
         unroll_length: usize,
-        news: Arc<Newsroom>,
-        watch: Stopwatch,
+        actor: Arc<ActorState>,
+        timer: GroupTimer,
     ) -> Self {
-        let (layout, unrolls) = (ActionLayout::new(&env.spaces().action), vec![0; env.count()]);
-        let trimmer = FrameEncoder::new(&env.spaces().observation, index).map(|trimmer| (trimmer, None));
-        let moves = vec![Move::default(); if env.takes_turns() { env.count() } else { 0 }];
-        news.warn(env.take_warnings());
-        Self { env, news, watch, trimmer, layout, unroll_length, key, unrolls, state: Vec::new(), cursor: 0, moves }
-    }
-
-    pub fn serve(&mut self, inbox: Inbox, model: Option<&SharedModel>) -> Result<(), ActorError> {
-        for order in inbox.filter(|order| !order.actions.is_disconnected()) {
-            self.watch.enter(if model.is_some() { Stage::Inference } else { Stage::Transport });
-            self.env.set_progress(order.grant.env_steps);
-            let filled = match model {
-                Some(model) => model.fill(&order, self),
-                None => until_whole(|| self.stream(&order)),
-            };
-            self.watch.enter(Stage::Idle);
-            self.news.info(self.env.take_metrics());
-            self.news.warn(self.env.take_warnings());
-            if let Err(Unfilled::Failed(error)) = filled {
-                return Err(error);
-            }
+        actor.reporter.record_warnings(env.take_warnings());
+        Self {
+            actor,
+            timer,
+            action_layout: ActionLayout::new(&env.spaces().action),
+            unroll_length,
+            sampling_key,
+            unrolls_started: vec![0; env.count()],
+            recurrent_state: Vec::new(),
+            next_member: 0,
+            latest_moves: vec![Move::default(); if env.takes_turns() { env.count() } else { 0 }],
+            env,
         }
-        Ok(())
     }
 
-    /// Steps with actions from the learner.
-    fn stream(&mut self, order: &Order) -> Result<(), Unfilled> {
-        let ticket = order.grant.ticket;
-        if let Some((trimmer, session)) = &mut self.trimmer {
-            let last = session.replace(order.outbox.downgrade()).and_then(|last| last.upgrade());
-            if !last.is_some_and(|last| last.same_channel(&order.outbox)) {
-                trimmer.forget();
-            }
-        }
-        let Start { members, keys, observations, state, pending } = self.start(order.grant.unrolls as usize);
-        let keys = pack(&keys.iter().map(|key| key.0).collect::<Vec<_>>());
-        let (observations, pending) = (observations.into(), pending.as_deref().map(Moves::from));
-        self.send(order, Step { ticket, observations, keys, state: pack(&state), pending, ..Step::default() })?;
-        for _ in 0..self.unroll_length {
-            let reply = order.actions.recv().map_err(|_| Unfilled::SessionLost)?;
-            let unfit = |error| Unfilled::Failed(ActorError::Model(Box::new(error)));
-            let (actions, mut state) = (unpack(&reply.actions).map_err(unfit)?, unpack(&reply.state).map_err(unfit)?);
-            let moves = reply.moves.unwrap_or_default().unpack().map_err(unfit)?;
-            let (observations, transitions) = self.step(members.clone(), actions, &moves)?;
-            forget_ended(&mut state, &transitions.endings);
-            self.remember(members.clone(), &state);
-            let (observations, transitions) = (observations.into(), Some(transitions.into()));
-            self.send(order, Step { ticket, observations, transitions, ..Step::default() })?;
-        }
-        Ok(())
+    /// Passes the job's step count to the environments. Until [`Self::end_grant`], time outside them counts as `stage`.
+    pub fn begin_grant(&mut self, env_steps: u64, stage: Stage) {
+        self.timer.enter(stage);
+        self.env.set_progress(env_steps);
     }
 
-    fn send(&mut self, order: &Order, mut step: Step) -> Result<(), Unfilled> {
-        self.trimmer.iter_mut().for_each(|(trimmer, _)| trimmer.trim(&mut step));
-        order.outbox.send(vec![Message::Step(step)]).map_err(|_| Unfilled::SessionLost)
+    /// Marks the group as idle, and reports the environments' `info` statistics and warnings.
+    pub fn end_grant(&mut self) {
+        self.timer.enter(Stage::Idle);
+        self.actor.reporter.record_info(self.env.take_metrics());
+        self.actor.reporter.record_warnings(self.env.take_warnings());
     }
 
-    /// Begins an unroll of `wanted` members and the rest of their environments, or of all if there are fewer.
-    pub fn start(&mut self, wanted: usize) -> Start {
-        let (size, count) = (self.env.count(), wanted.max(1).next_multiple_of(self.env.agents()).min(self.env.count()));
-        let first = self.cursor.min(size - count);
+    /// Starts an unroll for `wanted` members, rounded up to whole environments and limited to the size of the group.
+    pub fn start_unroll(&mut self, wanted: usize) -> UnrollStart {
+        let group_size = self.env.count();
+        let count = wanted.max(1).next_multiple_of(self.env.agents()).min(group_size);
+        let first = self.next_member.min(group_size - count);
         let members = first..first + count;
-        self.cursor = members.end % size;
+        self.next_member = members.end % group_size;
 
-        let keys = members.clone().map(|member| self.key.child(member as u64).child(self.unrolls[member])).collect();
-        self.unrolls[members.clone()].iter_mut().for_each(|begun| *begun += 1);
-        // The state leaves with the unroll. If that is abandoned, zeros are a better guess than a stale state.
-        let width = self.state.len() / size;
-        let state = self.state[first * width..][..count * width].iter_mut().map(std::mem::take).collect();
-        let pending = members.clone().filter(|&member| self.env.is_pending(member));
-        let pending = pending.map(|member| Move { row: member - first, ..self.moves[member].clone() });
-        let pending = self.env.takes_turns().then(|| pending.collect());
-        Start { keys, observations: self.observe(members.clone()), state, pending, members }
+        let mut keys = Vec::with_capacity(count);
+        for member in members.clone() {
+            keys.push(self.sampling_key.child(member as u64).child(self.unrolls_started[member]));
+            self.unrolls_started[member] += 1;
+        }
+        // The state is moved out, leaving zeros. If the unroll is abandoned, zeros are a better guess than a stale
+        // state.
+        let state_size = self.recurrent_state.len() / group_size;
+        let state =
+            self.recurrent_state[first * state_size..][..count * state_size].iter_mut().map(mem::take).collect();
+        let pending = self.env.takes_turns().then(|| {
+            let pending = members.clone().filter(|&member| self.env.is_pending(member));
+            pending.map(|member| Move { row: member - first, ..self.latest_moves[member].clone() }).collect()
+        });
+        UnrollStart { keys, observations: self.observe(members.clone()), state, pending, members }
     }
 
-    /// Keeps the members' recurrent state for their next unroll.
-    pub fn remember(&mut self, members: Range<usize>, state: &[f32]) {
+    /// Stores the members' recurrent state for their next unroll.
+    pub fn store_state(&mut self, members: Range<usize>, state: &[f32]) {
         if !state.is_empty() {
-            let width = state.len() / members.len();
-            self.state.resize(width * self.env.count(), 0.);
-            self.state[members.start * width..][..state.len()].copy_from_slice(state);
+            let state_size = state.len() / members.len();
+            self.recurrent_state.resize(state_size * self.env.count(), 0.);
+            self.recurrent_state[members.start * state_size..][..state.len()].copy_from_slice(state);
         }
     }
 
-    /// `moves` is empty unless the game is turn-based.
+    /// Steps `members`, and returns their next observations and the transitions. `moves` is empty unless the game is
+    /// turn-based.
     pub fn step(
         &mut self,
         members: Range<usize>,
         mut actions: Vec<f32>,
         moves: &[Move],
-    ) -> Result<(Vec<u8>, Transitions), Unfilled> {
-        if self.news.stopping.initialized() {
-            return Err(Unfilled::SessionLost);
+    ) -> Result<(Vec<u8>, Transitions), FillError> {
+        if self.actor.is_stopping() {
+            return Err(FillError::SessionLost);
         }
-        self.moves.iter_mut().skip(members.start).zip(moves).for_each(|(kept, latest)| kept.clone_from(latest));
-        self.layout.fit(&mut actions);
+        for (stored, latest) in self.latest_moves.iter_mut().skip(members.start).zip(moves) {
+            stored.clone_from(latest);
+        }
+        self.action_layout.fit(&mut actions);
         let mut transitions = Transitions::default();
-        let before = self.watch.enter(Stage::Environment);
-        self.watch.count(members.len());
-        let stepped = self.env.step(members.clone(), &actions, &mut transitions).map(|()| self.observe(members));
-        self.watch.enter(before);
-        match stepped {
+        let previous_stage = self.timer.enter(Stage::Environment);
+        self.timer.add_steps(members.len());
+        let result = self.env.step(members.clone(), &actions, &mut transitions).map(|()| self.observe(members));
+        self.timer.enter(previous_stage);
+        match result {
             Ok(observations) => Ok((observations, transitions)),
             Err(EnvError::Restarted(cause)) => {
-                self.news.restart(cause);
-                self.state.fill(0.);
-                Err(Unfilled::Restarted)
+                self.actor.reporter.record_restart(cause);
+                self.recurrent_state.fill(0.);
+                Err(FillError::EnvRestarted)
             }
-            Err(error) => Err(Unfilled::Failed(error.into())),
+            Err(error) => Err(FillError::Fatal(error.into())),
         }
     }
 

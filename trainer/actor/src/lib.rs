@@ -1,51 +1,64 @@
-//! An actor: groups of environments, each on a thread of its own, that step for whichever learner asks.
+//! An actor: groups of environments, each on a separate thread, that collect unrolls for any learner that asks.
 //!
 //! ```text
-//! learner 0 ─ session ─┐             ┌─ group 0
-//! learner 1 ─ session ─┼─► orders ───┤
-//! learner 2 ─ session ─┘             └─ group 1
+//! learner 0 ─ session ─┐                   ┌─ group 0
+//! learner 1 ─ session ─┼─► grant queue ────┤
+//! learner 2 ─ session ─┘                   └─ group 1
 //! ```
 //!
-//! An order is one grant. A group that is idle takes the oldest, and between orders it belongs to no learner.
+//! A grant is a learner's request for some unrolls. An idle group takes the oldest grant, and between grants a group
+//! belongs to no learner. The actions come from the learner (`learner_inference`) or from the actor's copy of the model
+//! (`actor_inference`).
 
+mod actor_inference;
+mod backoff;
 mod episodes;
+mod error;
 mod evaluation;
+mod grants;
 mod group;
-mod local;
-mod news;
-mod orders;
+mod learner_inference;
+mod mutex;
 mod origin;
+mod report;
 mod session;
-mod timesheet;
+mod stage_timer;
+mod state;
 
 use std::{sync::Arc, thread, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use rljob_core::{
-    BoxError,
-    env::{Env, EnvError},
-    seed::Key,
-};
+use rljob_core::{env::Env, seed::Key};
 use rljob_proto::{
     MAX_MESSAGE_BYTES,
-    auth::{ConnectError, Token},
+    auth::Token,
     v1::{Hello, acting_client::ActingClient},
 };
 use tokio::sync::SetOnce;
 
+pub use crate::stage_timer::StageTimer as Timesheet;
 pub use crate::{
-    episodes::{Played, play},
+    actor_inference::Model,
+    episodes::{PlayedEpisodes, play},
+    error::ActorError,
     evaluation::Evaluator,
-    local::Model,
-    origin::origin,
-    timesheet::Timesheet,
+    origin::fetch_origin,
+    stage_timer::StageTimer,
 };
-use crate::{group::Group, local::SharedModel, news::Newsroom, session::Session};
+use crate::{
+    actor_inference::SharedModel,
+    grants::GrantQueue,
+    group::{FillError, Group},
+    learner_inference::StepStreamer,
+    session::Session,
+    stage_timer::Stage,
+    state::ActorState,
+};
 
-/// How long an actor that is told to stop has to fill its open grants.
-const DRAIN: Duration = Duration::from_secs(15);
-/// How long the other learners have to say that the job is over, once one has.
-const FAREWELL: Duration = Duration::from_secs(5);
+/// How long an actor that is told to shut down has to fill its open grants.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long the actor waits for the other learners to say that the job is over, once one learner has said so.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Actor {
     pub index: u32,
@@ -55,115 +68,146 @@ pub struct Actor {
     pub unroll_length: usize,
     /// Each group, with the key from which its actions are sampled.
     pub groups: Vec<(Box<dyn Env>, Key)>,
-    /// Given when inference runs on the actor.
+    /// The model, if inference runs on the actor.
     pub model: Option<Model>,
-    /// Whether learners name the group for each grant.
+    /// Whether learners name the group for each grant, as they do in deterministic mode.
     pub lockstep: bool,
     pub evaluator: Option<Evaluator>,
-    pub timesheet: Arc<Timesheet>,
-    /// The job's, when the environments were made.
+    pub timesheet: Arc<StageTimer>,
+    /// The job's step count when the environments were created.
     pub env_steps: u64,
-    /// For the environments to close.
+    /// How long the environments have to close.
     pub close_timeout: Duration,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ActorError {
-    #[error(transparent)]
-    Connect(#[from] ConnectError),
-    #[error(
-        "one step of a group can take {0} bytes, and a message holds {MAX_MESSAGE_BYTES}; \
-         lower actors.envsPerActor or raise actors.groups"
-    )]
-    GroupTooLarge(usize),
-    #[error("learner {learner} refused this actor: {cause}")]
-    Refused { learner: String, cause: String },
-    #[error(transparent)]
-    Environment(#[from] EnvError),
-    #[error("the model failed: {0}")]
-    Model(BoxError),
-}
-
 impl Actor {
-    /// Returns when a learner says that the job is over or, once `leaving` is set, when its grants are filled.
-    /// Learners are waited for as long as it takes: the job's runner keeps the deadline.
-    /// However it ends, its environments are closed first.
-    pub async fn run(self, leaving: &SetOnce<()>) -> Result<(), ActorError> {
-        let (news, patience) = (Arc::new(Newsroom::new(self.index, self.env_steps)), self.close_timeout);
-        let (running, ended) = flume::bounded::<()>(0);
-        let result = self.serve(&news, running, leaving).await;
-        news.stopping.set(()).ok();
-        if tokio::time::timeout(patience, ended.recv_async()).await.is_err() {
+    /// Runs until a learner says that the job is over or, once `shutdown` is set, until the open grants are filled.
+    ///
+    /// The actor waits for learners indefinitely, because the job's runner enforces the deadline. The environments are
+    /// closed before this returns, whatever the result.
+    pub async fn run(self, shutdown: &SetOnce<()>) -> Result<(), ActorError> {
+        let state = Arc::new(ActorState::new(self.index, self.env_steps));
+        let close_timeout = self.close_timeout;
+        let (thread_guard, threads_ended) = flume::bounded::<()>(0);
+        let result = self.serve(&state, thread_guard, shutdown).await;
+        state.stopping.set(()).ok();
+        if tokio::time::timeout(close_timeout, threads_ended.recv_async()).await.is_err() {
             tracing::warn!("some environments did not close in time");
         }
         result
     }
 
-    /// Each thread holds a copy of `running` until it has closed its environments.
+    /// Starts a thread for each group and for the evaluator, and runs a session with each learner.
+    ///
+    /// Each thread holds a clone of `thread_guard` until it has closed its environments.
     async fn serve(
         self,
-        news: &Arc<Newsroom>,
-        running: flume::Sender<()>,
-        leaving: &SetOnce<()>,
+        state: &Arc<ActorState>,
+        thread_guard: flume::Sender<()>,
+        shutdown: &SetOnce<()>,
     ) -> Result<(), ActorError> {
         let hello = self.hello()?;
         let model = self.model.map(|model| Arc::new(SharedModel::new(model)));
-        let (router, inboxes) = orders::channels(self.groups.len(), self.lockstep);
-        let (failed, failure) = flume::bounded(self.groups.len() + 1);
-        for (((env, key), inbox), index) in self.groups.into_iter().zip(inboxes).zip(0..) {
-            let mut group = Group::new(index, env, key, self.unroll_length, news.clone(), self.timesheet.clock_in());
-            let (model, failed, running) = (model.clone(), failed.clone(), running.clone());
+        let (router, queues) = grants::channels(self.groups.len(), self.lockstep);
+        let (error_sender, errors) = flume::bounded(self.groups.len() + 1);
+        for (((env, key), queue), index) in self.groups.into_iter().zip(queues).zip(0..) {
+            let streamer = StepStreamer::new(&env.spaces().observation, index);
+            let mut group = Group::new(env, key, self.unroll_length, state.clone(), self.timesheet.add_group());
+            let (model, error_sender, thread_guard) = (model.clone(), error_sender.clone(), thread_guard.clone());
             thread::spawn(move || {
-                group.serve(inbox, model.as_deref()).unwrap_or_else(|error| _ = failed.send(error));
-                drop((group, running));
+                if let Err(error) = fill_grants(&mut group, queue, streamer, model.as_deref()) {
+                    error_sender.send(error).ok();
+                }
+                drop(group);
+                drop(thread_guard);
             });
         }
 
-        let connections = self.learners.iter().map(|learner| self.token.connect(learner));
-        let client = |connection| ActingClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let clients = connections.map(|connection| connection.map(client)).collect::<Result<Vec<_>, _>>()?;
-        let (alarm, woken) = flume::bounded(1);
+        let mut clients = Vec::new();
+        for learner in &self.learners {
+            clients.push(ActingClient::new(self.token.connect(learner)?).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        }
+        let (wake_evaluator, wakeups) = flume::bounded(1);
         if let Some(mut evaluator) = self.evaluator {
-            let (runtime, learner, news) = (tokio::runtime::Handle::current(), clients[0].clone(), news.clone());
+            let (runtime, learner, state) = (tokio::runtime::Handle::current(), clients[0].clone(), state.clone());
             thread::spawn(move || {
-                evaluator.run(&runtime, learner, &news, &woken).unwrap_or_else(|error| _ = failed.send(error));
-                drop((evaluator, running));
+                if let Err(error) = evaluator.run(&runtime, learner, &state, &wakeups) {
+                    error_sender.send(error).ok();
+                }
+                drop(evaluator);
+                drop(thread_guard);
             });
         }
 
         let sessions = self.learners.iter().zip(&clients).map(|(learner, client)| {
-            Session { learner, hello: &hello, router: &router, model: model.as_deref(), alarm: &alarm, news, leaving }
-                .keep(client.clone())
+            let session = Session {
+                learner,
+                hello: &hello,
+                router: &router,
+                model: model.as_deref(),
+                wake_evaluator: &wake_evaluator,
+                state,
+                shutdown,
+            };
+            session.run(client.clone())
         });
         let mut sessions: FuturesUnordered<_> = sessions.collect();
-        let patience = tokio::select! {
+        let grace_period = tokio::select! {
             biased;
-            _ = leaving.wait() => DRAIN,
-            // A learner that is a moment behind would take this actor's exit for a loss.
-            Some(result) = sessions.next() => result.map(|()| FAREWELL)?,
-            Ok(error) = failure.recv_async() => return Err(error),
-            never = news.broadcast(&clients, &self.timesheet) => match never {},
+            _ = shutdown.wait() => DRAIN_TIMEOUT,
+            // If the actor exited at once, a learner that is a moment behind would count it as lost.
+            Some(result) = sessions.next() => result.map(|()| FINISH_TIMEOUT)?,
+            Ok(error) = errors.recv_async() => return Err(error),
+            never = state.reporter.run(&clients, &self.timesheet, || state.training_is_over()) => match never {},
         };
-        tokio::time::timeout(patience, sessions.count()).await.ok();
+        tokio::time::timeout(grace_period, sessions.count()).await.ok();
         Ok(())
     }
 
+    /// Returns the message that opens each session, or an error if one step of a group would not fit in a message.
     fn hello(&self) -> Result<Hello, ActorError> {
-        let spaces = self.groups[0].0.spaces();
-        let sizes = || self.groups.iter().map(|(env, _)| env.count());
+        let first_group = &self.groups[0].0;
+        let spaces = first_group.spaces();
+        let group_sizes = || self.groups.iter().map(|(env, _)| env.count());
         // At a time limit, a step carries two observations for each environment. The rest is under 64 bytes.
-        let step_bytes = sizes().max().unwrap_or(0) * (2 * spaces.observation.bytes() + 64);
+        let step_bytes = group_sizes().max().unwrap_or(0) * (2 * spaces.observation.bytes() + 64);
         if self.model.is_none() && step_bytes > MAX_MESSAGE_BYTES {
             return Err(ActorError::GroupTooLarge(step_bytes));
         }
         let slots = match self.model {
-            // A gradient holds the model from its first step to its last, so a second grant could only grow stale.
+            // The model stays locked from a gradient's first step to its last, so a second grant could only grow stale.
             Some(Model::Gradients(_)) => 1,
             _ => self.groups.len().div_ceil(self.learners.len()),
         };
-        let (group_size, agents) = (sizes().min().unwrap_or(0) as u32, self.groups[0].0.agents() as u32);
-        let (actor, frames_per_step) = (self.index, self.groups[0].0.frames_per_step());
-        let (spaces, agent_names) = (Some(spaces.into()), self.groups[0].0.agent_names().into());
-        Ok(Hello { actor, spaces, slots: slots as u32, group_size, agents, frames_per_step, agent_names })
+        Ok(Hello {
+            actor: self.index,
+            spaces: Some(spaces.into()),
+            slots: slots as u32,
+            group_size: group_sizes().min().unwrap_or(0) as u32,
+            agents: first_group.agents() as u32,
+            frames_per_step: first_group.frames_per_step(),
+            agent_names: first_group.agent_names().into(),
+        })
     }
+}
+
+/// Runs a group's thread: fills one grant at a time until the queue closes. Grants of closed sessions are skipped.
+fn fill_grants(
+    group: &mut Group,
+    queue: GrantQueue,
+    mut streamer: StepStreamer,
+    model: Option<&SharedModel>,
+) -> Result<(), ActorError> {
+    for open in queue.filter(|open| !open.actions.is_disconnected()) {
+        group.begin_grant(open.grant.env_steps, if model.is_some() { Stage::Inference } else { Stage::Transport });
+        let result = match model {
+            Some(model) => model.fill(&open, group),
+            None => streamer.fill(&open, group),
+        };
+        group.end_grant();
+        if let Err(FillError::Fatal(error)) = result {
+            return Err(error);
+        }
+    }
+    Ok(())
 }

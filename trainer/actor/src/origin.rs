@@ -1,4 +1,4 @@
-//! Asks learner 0 what the job's state means for an actor that has yet to make its environments.
+//! Asks learner 0 for the job's step count and version of defaults, which an actor needs to create its environments.
 
 use std::time::Duration;
 
@@ -8,25 +8,26 @@ use rljob_proto::{
     v1::{GetOriginRequest, Origin, acting_client::ActingClient},
 };
 
-use crate::ActorError;
+use crate::{backoff::Backoff, error::ActorError};
 
-const RETRY: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
 
-/// It waits for as long as it takes: the job's runner keeps the deadline.
-pub async fn origin(learner: &str, token: &Token) -> Result<Origin, ActorError> {
-    let (mut client, mut pause, mut logged) = (ActingClient::new(token.connect(learner)?), RETRY.0, String::new());
+/// Retries until the learner answers. There is no timeout, because the job's runner enforces the deadline.
+pub async fn fetch_origin(learner: &str, token: &Token) -> Result<Origin, ActorError> {
+    let mut client = ActingClient::new(token.connect(learner)?);
+    let mut backoff = Backoff::new(FIRST_RETRY_DELAY);
+    let mut logged_cause = String::new();
     loop {
         match client.get_origin(GetOriginRequest {}).await {
             Ok(origin) => return Ok(origin.into_inner()),
             Err(status) => {
                 let cause = root_cause(&status);
-                if cause != logged {
+                if cause != logged_cause {
                     tracing::info!(learner, cause, "waiting for the learner");
-                    logged = cause;
+                    logged_cause = cause;
                 }
             }
         }
-        tokio::time::sleep(pause).await;
-        pause = RETRY.1.min(pause * 2);
+        backoff.sleep().await;
     }
 }

@@ -1,4 +1,4 @@
-//! The stream to one learner, and bringing it back when it breaks.
+//! The gRPC stream to one learner, which is opened again whenever it breaks.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -15,117 +15,131 @@ use tokio::sync::SetOnce;
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::{
-    ActorError,
-    local::{SharedModel, Weights},
-    news::Newsroom,
-    orders::{Order, Router},
+    actor_inference::{SharedModel, Weights},
+    backoff::Backoff,
+    error::ActorError,
+    grants::{GrantRouter, OpenGrant},
+    state::ActorState,
 };
 
-const RETRY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
-const OUTBOX: usize = 16;
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
+const OUTBOX_CAPACITY: usize = 16;
 
 pub struct Session<'a> {
+    /// The learner's `host:port`.
     pub learner: &'a str,
     pub hello: &'a Hello,
-    pub router: &'a Router,
+    pub router: &'a GrantRouter,
     pub model: Option<&'a SharedModel>,
-    /// Cuts the evaluator's rest short.
-    pub alarm: &'a flume::Sender<()>,
-    pub news: &'a Newsroom,
-    pub leaving: &'a SetOnce<()>,
+    /// Ends the evaluator's wait between two evaluations.
+    pub wake_evaluator: &'a flume::Sender<()>,
+    pub state: &'a ActorState,
+    /// Set when the actor is told to shut down.
+    pub shutdown: &'a SetOnce<()>,
 }
 
-fn attempt<T>(response: &Response<T>) -> u32 {
+/// Returns the attempt number of the learner that sent `response`.
+fn learner_attempt<T>(response: &Response<T>) -> u32 {
     response.metadata().get(ATTEMPT_HEADER).and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0)
 }
 
 impl Session<'_> {
-    /// Returns when the learner says that the job is over, or has no more use for an actor that is leaving.
-    pub async fn keep(self, mut client: ActingClient<Connection>) -> Result<(), ActorError> {
+    /// Stays connected until the learner says that the job is over or, during a shutdown, until the stream ends.
+    pub async fn run(self, mut client: ActingClient<Connection>) -> Result<(), ActorError> {
         let learner = self.learner;
-        let (mut newest, mut pause, mut logged) = (0, RETRY.0, String::new());
+        let mut latest_attempt = 0;
+        let mut backoff = Backoff::new(FIRST_RETRY_DELAY);
+        let mut logged_cause = String::new();
         loop {
-            let (outbox, outgoing) = flume::bounded(OUTBOX);
+            let (outbox, outgoing) = flume::bounded(OUTBOX_CAPACITY);
             let hello = stream::iter([from_actor::Message::Hello(self.hello.clone())]);
             let messages = hello.chain(outgoing.into_stream().flat_map(stream::iter));
-            let opening = client.session(messages.map(|message| FromActor { message: Some(message) }));
-            let status = match self.unless_leaving(opening).await {
+            let connect = client.session(messages.map(|message| FromActor { message: Some(message) }));
+            let status = match self.unless_shutdown(connect).await {
                 None => return Ok(()),
-                Some(Ok(response)) if attempt(&response) < newest => Status::unavailable("it has been replaced"),
+                Some(Ok(response)) if learner_attempt(&response) < latest_attempt => {
+                    Status::unavailable("it has been replaced")
+                }
                 Some(Ok(response)) => {
                     tracing::info!(learner, "connected");
-                    (newest, pause) = (attempt(&response), RETRY.0);
-                    let leave = async {
-                        self.leaving.wait().await;
+                    latest_attempt = learner_attempt(&response);
+                    backoff = Backoff::new(FIRST_RETRY_DELAY);
+                    let leave_on_shutdown = async {
+                        self.shutdown.wait().await;
                         outbox.send_async(vec![from_actor::Message::Leave(Leave {})]).await.ok();
                         std::future::pending().await
                     };
                     tokio::select! {
-                        ended = self.relay(response.into_inner(), outbox.clone()) => match ended {
+                        result = self.receive(response.into_inner(), outbox.clone()) => match result {
                             Ok(()) => return Ok(()),
                             Err(status) => status,
                         },
-                        never = leave => never,
+                        never = leave_on_shutdown => never,
                     }
                 }
                 Some(Err(status)) => status,
             };
 
             let cause = root_cause(&status);
-            // A wrong token is retried: a stale name can point at another job's learner for a while.
+            // A rejected token is retried, since a stale DNS name can point at another job's learner for a while.
             if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange | Code::Unimplemented) {
                 return Err(ActorError::Refused { learner: learner.into(), cause });
             }
-            if cause != logged && !self.leaving.initialized() {
+            if cause != logged_cause && !self.shutdown.initialized() {
                 tracing::info!(learner, cause, "waiting for the learner");
-                logged = cause;
+                logged_cause = cause;
             }
-            self.unless_leaving(tokio::time::sleep(pause)).await;
-            pause = RETRY.1.min(pause * 2);
+            self.unless_shutdown(backoff.sleep()).await;
         }
     }
 
-    async fn unless_leaving<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    /// Awaits `future`, or returns `None` as soon as the actor is told to shut down.
+    async fn unless_shutdown<T>(&self, future: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
-            _ = self.leaving.wait() => None,
-            done = work => Some(done),
+            _ = self.shutdown.wait() => None,
+            output = future => Some(output),
         }
     }
 
-    async fn relay(
+    /// Dispatches the learner's messages. Returns `Ok` when the learner sends `Finish`, and an error if the stream
+    /// breaks.
+    async fn receive(
         &self,
         mut incoming: Streaming<FromLearner>,
         outbox: flume::Sender<Vec<from_actor::Message>>,
     ) -> Result<(), Status> {
-        let broken = |error: ProtocolError| Status::invalid_argument(format!("it broke the protocol: {error}"));
-        let mut open = HashMap::<u64, flume::Sender<v1::Actions>>::new();
+        let invalid = |error: ProtocolError| Status::invalid_argument(format!("it broke the protocol: {error}"));
+        let mut senders_by_ticket = HashMap::<u64, flume::Sender<v1::Actions>>::new();
         let mut assembler = Assembler::default();
         while let Some(FromLearner { message }) = incoming.message().await? {
             match message {
                 Some(Message::Grant(grant)) => {
-                    self.news.set_env_steps(grant.env_steps);
+                    self.state.set_env_steps(grant.env_steps);
                     let (sender, actions) = flume::bounded(1);
-                    open.retain(|_, sender| !sender.is_disconnected());
-                    open.insert(grant.ticket, sender);
-                    self.router.send(Order { grant, outbox: outbox.clone(), actions }).map_err(broken)?;
+                    senders_by_ticket.retain(|_, sender| !sender.is_disconnected());
+                    senders_by_ticket.insert(grant.ticket, sender);
+                    self.router.send(OpenGrant { grant, outbox: outbox.clone(), actions }).map_err(invalid)?;
                 }
                 Some(Message::Actions(actions)) => {
-                    let delivered = open.get(&actions.ticket).and_then(|group| group.try_send(actions).ok());
-                    delivered.ok_or_else(|| Status::aborted("it sent actions that no group was waiting for"))?;
+                    let sent = senders_by_ticket.get(&actions.ticket).and_then(|sender| sender.try_send(actions).ok());
+                    sent.ok_or_else(|| Status::aborted("it sent actions that no group was waiting for"))?;
                 }
                 Some(Message::Weights(chunk)) => {
-                    let weights: Option<v1::Weights> = assembler.push(&chunk).map_err(broken)?;
-                    if let Some((v1::Weights { version, values, generation }, model)) = weights.zip(self.model) {
-                        model.offer(generation, Weights { version, values: unpack(&values).map_err(broken)? });
+                    let weights: Option<v1::Weights> = assembler.push(&chunk).map_err(invalid)?;
+                    if let Some(v1::Weights { version, values, generation }) = weights
+                        && let Some(model) = self.model
+                    {
+                        let values = unpack(&values).map_err(invalid)?;
+                        model.receive_weights(generation, Weights { version, values });
                     }
                 }
                 Some(Message::Evaluate(_)) => {
-                    self.news.end_training();
-                    self.alarm.try_send(()).ok();
+                    self.state.end_training();
+                    self.wake_evaluator.try_send(()).ok();
                 }
                 Some(Message::Finish(_)) => return Ok(()),
-                // A kind of message from a later release.
+                // A kind of message from a later release is ignored.
                 None => {}
             }
         }

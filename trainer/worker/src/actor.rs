@@ -1,9 +1,9 @@
-//! Wires an actor to its environments and, if it infers or evaluates, to its models.
+//! The actor role: builds an actor from its environments and, if it infers or evaluates, its models, and runs it.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use rljob_actor::{Actor, ActorError, Evaluator, Model, Timesheet};
+use rljob_actor::{Actor, ActorError, Evaluator, Model, StageTimer};
 use rljob_agent::AgentError;
 use rljob_config::{
     outcome::Outcome,
@@ -21,80 +21,86 @@ use rljob_torch::GpuError;
 use tch::Device;
 
 use crate::{
-    config::Launch,
+    config::WorkerContext,
     environments::{self, Environments},
     exit, files, metrics,
 };
 
-const ORIGIN_PATIENCE: Duration = Duration::from_secs(5);
+/// How long an actor waits for learner 0 before it starts its environments as for a new run.
+const ORIGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn run(launch: Launch) -> Result<Outcome> {
-    ensure!(launch.config.role == Role::Actor, "this actor was given a learner's configuration");
-    if let Err(lack) = claim_gpu(&launch.config.settings) {
-        let message = format!("actors.gpus asks for a GPU, but {lack}. Set actors.gpus to 0 to do without");
-        return Ok(Outcome::failure("NoGpu", message, lack.may_pass(launch.config.attempt)));
+pub fn run(context: WorkerContext) -> Result<Outcome> {
+    ensure!(context.config.role == Role::Actor, "this actor was given a learner's configuration");
+    if let Err(error) = claim_gpu(&context.config.settings) {
+        let message = format!("actors.gpus asks for a GPU, but {error}. Set actors.gpus to 0 to do without");
+        return Ok(Outcome::failure("NoGpu", message, error.may_pass(context.config.attempt)));
     }
-    exit::until_done(async |leaving| {
+    exit::run_with_shutdown(async |shutdown| {
         let interrupted = LearnerError::Interrupted.outcome();
-        let timesheet = Arc::<Timesheet>::default();
-        metrics::serve_actor(timesheet.clone());
-        // Environments can take minutes to start, and a signal must be heard meanwhile.
-        let assembled = tokio::select! {
-            assembled = prepare(launch, timesheet) => assembled,
-            _ = leaving.wait() => return interrupted,
+        let timer = Arc::<StageTimer>::default();
+        metrics::serve_actor(timer.clone());
+        // Environments can take minutes to start, and a signal must be handled meanwhile.
+        let prepared = tokio::select! {
+            prepared = prepare(context, timer) => prepared,
+            _ = shutdown.wait() => return interrupted,
         };
-        let ran = match assembled {
-            Ok(actor) => actor.run(leaving).await,
+        let result = match prepared {
+            Ok(actor) => actor.run(shutdown).await,
             Err(outcome) => return *outcome,
         };
-        match ran {
-            _ if leaving.initialized() => interrupted,
+        match result {
+            _ if shutdown.initialized() => interrupted,
             Ok(()) => Outcome::success(Outcome::JOB_FINISHED, "the job is over"),
             Err(error) => failure(error),
         }
     })
 }
 
-/// What an actor is depends on the job's state, which learner 0 knows. If that is slow to answer, the actor is made
-/// as for a new run meanwhile, so that a wrong environment fails even while learners wait for their GPUs.
-async fn prepare(launch: Launch, timesheet: Arc<Timesheet>) -> Result<Actor, Box<Outcome>> {
-    let make = async |origin: Origin| {
-        let (mut config, token, timesheet) = (launch.config.clone(), launch.token.clone(), timesheet.clone());
+/// Builds the actor for the job's step count and version of defaults, which come from learner 0.
+///
+/// If learner 0 is slow to answer, the actor is built as for a new run meanwhile, so that a broken environment fails
+/// even while the learners wait for their GPUs. The actor is built again if that guess turns out to be wrong.
+async fn prepare(context: WorkerContext, timer: Arc<StageTimer>) -> Result<Actor, Box<Outcome>> {
+    let build = async |origin: Origin| {
+        let (mut config, token, timer) = (context.config.clone(), context.token.clone(), timer.clone());
         config.settings = config.settings.with_defaults_of(origin.defaults_version);
-        let work = move || assemble(Launch { config, token }, origin.env_steps, timesheet);
+        let work = move || build_actor(WorkerContext { config, token }, origin.env_steps, timer);
         tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
     };
-    let learner = launch.config.learners.list().into_iter().next().unwrap_or_default();
-    let mut asked = pin!(rljob_actor::origin(&learner, &launch.token));
-    if let Ok(origin) = tokio::time::timeout(ORIGIN_PATIENCE, &mut asked).await {
-        return make(origin.map_err(failure)?).await;
+    let learner = context.config.learners.list().into_iter().next().unwrap_or_default();
+    let mut origin_request = pin!(rljob_actor::fetch_origin(&learner, &context.token));
+    if let Ok(origin) = tokio::time::timeout(ORIGIN_TIMEOUT, &mut origin_request).await {
+        return build(origin.map_err(failure)?).await;
     }
-    let guess = Origin { defaults_version: launch.config.settings.defaults_version, env_steps: 0 };
-    let (actor, origin) = (make(guess).await?, asked.await.map_err(failure)?);
-    let is_behind = origin.env_steps > 0 && actor.groups[0].0.follows_progress();
-    if origin.defaults_version == guess.defaults_version && !is_behind {
+    let guess = Origin { defaults_version: context.config.settings.defaults_version, env_steps: 0 };
+    let actor = build(guess).await?;
+    let origin = origin_request.await.map_err(failure)?;
+    let has_wrong_step_count = origin.env_steps > 0 && actor.groups[0].0.follows_progress();
+    if origin.defaults_version == guess.defaults_version && !has_wrong_step_count {
         return Ok(actor);
     }
     drop(actor);
-    make(origin).await
+    build(origin).await
 }
 
-/// Says what the environment's spaces are, or why the job could not start on them.
+/// Creates the environments and a model for them. The outcome describes their spaces, or why the job could not start.
 pub fn probe(config: WorkerConfig) -> Outcome {
-    let attempt = || {
+    let try_probe = || {
         let mut environments = environments::start(&config, 0).map_err(|error| failure(error.into()))?;
         let settings =
-            files::with_encoder_found(config.settings.clone()).map_err(|error| exit::misconfigured(&error))?;
+            files::resolve_encoder_path(config.settings.clone()).map_err(|error| exit::misconfigured(&error))?;
         let warnings = environments.groups[0].0.take_warnings();
-        let warnings: String = warnings.iter().map(|(subject, it)| format!(". Warning: {subject}: {it}")).collect();
+        let warnings: String =
+            warnings.iter().map(|(subject, message)| format!(". Warning: {subject}: {message}")).collect();
         let spaces = environments.groups[0].0.spaces();
-        rljob_agent::policy(&settings, spaces, Device::Cpu).map_err(unfit)?;
+        rljob_agent::policy(&settings, spaces, Device::Cpu).map_err(agent_failure)?;
         Ok::<_, Box<Outcome>>(Outcome::success("Probed", format!("{} has {spaces}{warnings}", settings.environment.id)))
     };
-    attempt().unwrap_or_else(|outcome| *outcome)
+    try_probe().unwrap_or_else(|outcome| *outcome)
 }
 
-/// A GPU that only environments use needs none of libtorch's CUDA half.
+/// Claims the actor's GPU, if it has one. If only the environments use the GPU, libtorch's CUDA libraries are not
+/// loaded.
 fn claim_gpu(settings: &Settings) -> Result<(), GpuError> {
     match settings.actor_budget() {
         None => Ok(()),
@@ -103,12 +109,12 @@ fn claim_gpu(settings: &Settings) -> Result<(), GpuError> {
     }
 }
 
-/// Where the actor's own models run.
+/// Returns the device on which the actor's models run.
 fn device(settings: &Settings) -> Device {
     settings.inference_devices(Location::Actor).first().map_or(Device::Cpu, |&device| torch_device(device))
 }
 
-fn unfit(error: AgentError) -> Outcome {
+fn agent_failure(error: AgentError) -> Outcome {
     match error {
         AgentError::OutOfMemory(_) => failure(ActorError::Model(error.into())),
         other => LearnerError::from(other).outcome(),
@@ -120,28 +126,32 @@ fn failure(error: ActorError) -> Outcome {
         ActorError::Connect(_) | ActorError::GroupTooLarge(_) => "InvalidConfiguration",
         ActorError::Refused { .. } => "ActorRefused",
         ActorError::Environment(EnvError::Unusable(_)) => "EnvironmentUnusable",
-        // Its restarts are used up.
+        // The environment has used up its restarts.
         ActorError::Environment(_) => "EnvironmentFailed",
-        ActorError::Model(ref fault) if matches!(fault.downcast_ref(), Some(AgentError::OutOfMemory(_))) => {
+        ActorError::Model(ref cause) if matches!(cause.downcast_ref(), Some(AgentError::OutOfMemory(_))) => {
             let advice = "raise actors.gpus, or lower actors.envsPerActor or, with a3c, training.microBatchSize";
-            return Outcome::failure("OutOfMemory", format!("the model ran out of memory; {advice}. {fault}"), false);
+            return Outcome::failure(
+                "OutOfMemory",
+                format!("the model result out of memory; {advice}. {cause}"),
+                false,
+            );
         }
-        ActorError::Model(fault) => return LearnerError::Inference(fault).outcome(),
+        ActorError::Model(cause) => return LearnerError::Inference(cause).outcome(),
     };
     Outcome::failure(reason, error.to_string(), false)
 }
 
-fn assemble(
-    Launch { config, token }: Launch,
+fn build_actor(
+    WorkerContext { config, token }: WorkerContext,
     env_steps: u64,
-    timesheet: Arc<Timesheet>,
+    timer: Arc<StageTimer>,
 ) -> Result<Actor, Box<Outcome>> {
     let Environments { groups, evaluation } =
         environments::start(&config, env_steps).map_err(|error| failure(error.into()))?;
     let mut settings = config.settings;
     if settings.inference.location == Location::Actor || evaluation.is_some() {
-        settings = files::with_encoder_found(settings).map_err(|error| exit::misconfigured(&error))?;
-        // Actors scale by their number, and their cores are for environments.
+        settings = files::resolve_encoder_path(settings).map_err(|error| exit::misconfigured(&error))?;
+        // An actor's cores are for its environments. More throughput comes from more actors.
         tch::set_num_threads(1);
     }
     Ok(Actor {
@@ -149,18 +159,19 @@ fn assemble(
         learners: config.learners.list(),
         token,
         unroll_length: settings.training.unroll_length as usize,
-        model: model(&settings, groups[0].0.spaces()).map_err(unfit)?,
+        model: build_model(&settings, groups[0].0.spaces()).map_err(agent_failure)?,
         groups,
-        timesheet,
+        timesheet: timer,
         env_steps,
-        // A worker that runs out of time has yet to be killed.
+        // The margin is for killing a Python worker that has not closed in time.
         close_timeout: CLOSE_TIMEOUT + Duration::from_secs(5),
         lockstep: settings.training.lockstep_actors.is_some(),
-        evaluator: evaluator(&settings, evaluation).map_err(unfit)?,
+        evaluator: build_evaluator(&settings, evaluation).map_err(agent_failure)?,
     })
 }
 
-fn model(settings: &Settings, spaces: &Spaces) -> Result<Option<Model>, AgentError> {
+/// Returns `None` if inference runs on the learner.
+fn build_model(settings: &Settings, spaces: &Spaces) -> Result<Option<Model>, AgentError> {
     Ok(match (settings.inference.location, &settings.algorithm) {
         (Location::Learner, _) => None,
         (_, Algorithm::A3c(_)) => {
@@ -170,13 +181,13 @@ fn model(settings: &Settings, spaces: &Spaces) -> Result<Option<Model>, AgentErr
     })
 }
 
-fn evaluator(settings: &Settings, env: Option<Box<dyn Env>>) -> Result<Option<Evaluator>, AgentError> {
+fn build_evaluator(settings: &Settings, env: Option<Box<dyn Env>>) -> Result<Option<Evaluator>, AgentError> {
     let Some((env, evaluation)) = env.zip(settings.evaluation.as_ref()) else { return Ok(None) };
     Ok(Some(Evaluator {
         policy: rljob_agent::greedy_policy(settings, env.spaces(), device(settings))?,
         env,
-        episodes: evaluation.episodes_per_environment,
-        most_steps: evaluation.max_steps,
+        episodes_per_env: evaluation.episodes_per_environment,
+        max_steps: evaluation.max_steps,
         info_keys: settings.environment.info_keys().into(),
         is_mid_episode: false,
         interval: Duration::from_secs_f64(evaluation.interval_seconds),

@@ -17,15 +17,16 @@ use crate::files;
 pub struct Environments {
     /// Each group, with the key from which its actions are sampled.
     pub groups: Vec<(Box<dyn Env>, Key)>,
-    /// Only actor 0 evaluates.
+    /// The environments for evaluation, which only actor 0 has.
     pub evaluation: Option<Box<dyn Env>>,
 }
 
-/// Every actor, attempt and environment has random numbers of its own.
+/// Starts all groups in parallel. Every actor, attempt and environment gets a different seed.
 pub fn start(config: &WorkerConfig, env_steps: u64) -> Result<Environments, EnvError> {
     let Settings { environment, training, actors, evaluation, .. } = &config.settings;
-    // In lockstep an actor is only ever replaced before training begins, which must not change the run. Nor may the
-    // number of cores, which would decide the environments that share a worker's global random numbers.
+    // In lockstep, a run must not depend on the attempt: an actor is only ever replaced before training begins. Nor may
+    // it depend on the number of cores, which would decide which environments share a Python worker's global
+    // generators.
     let (attempt, workers) = match training.lockstep_actors {
         Some(_) => (0, 1),
         None => (config.attempt, cores()?.div_ceil(actors.groups as usize)),
@@ -36,24 +37,29 @@ pub fn start(config: &WorkerConfig, env_steps: u64) -> Result<Environments, EnvE
     let keys = |purpose, members: Range<usize>| members.map(|member| key(purpose, member)).collect::<Vec<_>>();
 
     let environments = thread::scope(|scope| {
-        let begin = |keys: Vec<Key>, kwargs: Kwargs, workers| {
-            let started = scope.spawn(move || make(&config.settings, kwargs, env_steps, &keys, workers));
-            move || started.join().expect("a panic ends the process")
+        // Starts environments on another thread, and returns a function that waits for them.
+        let spawn = |keys: Vec<Key>, kwargs: Kwargs, workers| {
+            let thread = scope.spawn(move || make(&config.settings, kwargs, env_steps, &keys, workers));
+            move || thread.join().expect("a panic ends the process")
         };
-        let group = |members| begin(keys(Purpose::Environments, members), Kwargs::new(), workers);
-        let groups: Vec<_> = actors.group_members().map(group).collect();
-        let evaluation = evaluation.as_ref().filter(|_| config.index == 0).map(|evaluation| {
-            begin(keys(Purpose::Evaluation, 0..evaluation.environments as usize), evaluation.kwargs.clone(), 1)
+        let spawn_group = |members| spawn(keys(Purpose::Environments, members), Kwargs::new(), workers);
+        let starting_groups: Vec<_> = actors.group_members().map(spawn_group).collect();
+        let starting_evaluation = evaluation.as_ref().filter(|_| config.index == 0).map(|evaluation| {
+            spawn(keys(Purpose::Evaluation, 0..evaluation.environments as usize), evaluation.kwargs.clone(), 1)
         });
-        let groups = groups.into_iter().enumerate().map(|(index, join)| Ok((join()?, key(Purpose::Sampling, index))));
-        let groups = groups.collect::<Result<_, EnvError>>()?;
-        Ok(Environments { groups, evaluation: evaluation.map(|join| join()).transpose()? })
+        let mut groups = Vec::new();
+        for (index, join) in starting_groups.into_iter().enumerate() {
+            groups.push((join()?, key(Purpose::Sampling, index)));
+        }
+        let evaluation = starting_evaluation.map(|join| join()).transpose()?;
+        Ok::<_, EnvError>(Environments { groups, evaluation })
     })?;
-    environments.alike(&environment.id)
+    environments.check_same_spaces(&environment.id)?;
+    Ok(environments)
 }
 
 impl Environments {
-    fn alike(self, id: &str) -> Result<Self, EnvError> {
+    fn check_same_spaces(&self, id: &str) -> Result<(), EnvError> {
         let first = &self.groups[0].0;
         let differs = |other: &dyn Env| other.spaces() != first.spaces() || other.agents() != first.agents();
         if self.groups.iter().any(|(other, _)| differs(other.as_ref())) {
@@ -66,18 +72,18 @@ impl Environments {
                 first.spaces()
             )));
         }
-        Ok(self)
+        Ok(())
     }
 }
 
-/// Without the variable, the allowance follows the cgroup's quota.
+/// Returns the number of cores that this worker may use: the value of [`CPUS_VAR`], or else the cgroup's quota.
 pub fn cores() -> Result<usize, EnvError> {
-    let Some(given) = env::var_os(CPUS_VAR) else { return Ok(thread::available_parallelism().map_or(1, usize::from)) };
-    let cores = given.to_str().and_then(|text| text.parse().ok()).filter(|&cores| cores > 0);
-    cores.ok_or_else(|| EnvError::Unusable(format!("{CPUS_VAR} is {given:?}; set it to a whole number of cores")))
+    let Some(value) = env::var_os(CPUS_VAR) else { return Ok(thread::available_parallelism().map_or(1, usize::from)) };
+    let cores = value.to_str().and_then(|text| text.parse().ok()).filter(|&cores| cores > 0);
+    cores.ok_or_else(|| EnvError::Unusable(format!("{CPUS_VAR} is {value:?}; set it to a whole number of cores")))
 }
 
-/// `overrides` are laid over the environment's keyword arguments.
+/// Creates one environment for each key. `overrides` take precedence over the environment's keyword arguments.
 pub fn make(
     settings: &Settings,
     overrides: Kwargs,
@@ -86,17 +92,21 @@ pub fn make(
     workers: usize,
 ) -> Result<Box<dyn Env>, EnvError> {
     let Environment { id, kwargs, .. } = &settings.environment;
-    let Some(mut recipe) = recipe(settings, env_steps) else {
+    let Some(mut env_config) = env_config(settings, env_steps) else {
         return rljob_envs::make_with(id, kwargs.clone().into_iter().chain(overrides).collect(), keys);
     };
-    recipe.kwargs.extend(overrides);
-    bridge::start(&recipe, keys, workers)
+    env_config.kwargs.extend(overrides);
+    bridge::start(&env_config, keys, workers)
 }
 
-/// `None` for a native environment.
-pub fn recipe(settings: &Settings, env_steps: u64) -> Option<EnvConfig> {
-    let (name, python) = (&settings.environment.id, settings.environment.python.clone()?);
-    let wrappers = python.wrappers.into_iter();
+/// Returns the configuration of the job's Python environment, or `None` if the environment is native.
+pub fn env_config(settings: &Settings, env_steps: u64) -> Option<EnvConfig> {
+    let name = &settings.environment.id;
+    let python = settings.environment.python.clone()?;
+    let wrappers = python
+        .wrappers
+        .into_iter()
+        .map(|wrapper| bridge::Wrapper { name: wrapper.name, kwargs: wrapper.kwargs.unwrap_or_default() });
     // A user's encoder gets normalised observations only when the manifest asks for that.
     let normalizes = settings.training.normalize_observations.unwrap_or(settings.model.encoder_file.is_none());
     Some(EnvConfig {
@@ -114,12 +124,12 @@ pub fn recipe(settings: &Settings, env_steps: u64) -> Option<EnvConfig> {
         id: (!python.factory).then(|| name.into()),
         factory: python.factory.then(|| name.into()),
         kwargs: python.kwargs,
-        wrappers: wrappers.map(|it| bridge::Wrapper { name: it.name, kwargs: it.kwargs.unwrap_or_default() }).collect(),
+        wrappers: wrappers.collect(),
         atari_preprocessing: python.atari_preprocessing,
         pixels: python.pixels.map(|size| bridge::Pixels { width: size.width, height: size.height }),
         info_keys: python.info_keys,
         video: None,
-        paths: files::folders(),
+        paths: files::search_path(),
         step_timeout: Duration::from_secs_f64(python.step_timeout_seconds),
         start_timeout: Duration::from_secs_f64(python.start_timeout_seconds),
         max_restarts: python.max_restarts,

@@ -1,4 +1,4 @@
-//! However a worker ends, its last act is to say why.
+//! The ways in which the process exits. A worker always writes its outcome first, even after a panic or a signal.
 
 use std::{
     env, fs,
@@ -16,16 +16,17 @@ use tokio::{
     sync::SetOnce,
 };
 
-pub fn with(outcome: &Outcome) -> ! {
-    // Of two threads that end the process at once, only the first writes.
-    static FIRST: Mutex<()> = Mutex::new(());
-    let _first = FIRST.lock();
+/// Writes the outcome where the runner reads it, flushes the records and exits.
+pub fn with_outcome(outcome: &Outcome) -> ! {
+    // If two threads end the process at once, only the first writes its outcome.
+    static EXITING: Mutex<()> = Mutex::new(());
+    let _exiting = EXITING.lock();
     let outcome = &blame_failed_gpu(outcome);
     if !outcome.success {
         tracing::error!(reason = outcome.reason, "{}", outcome.message);
     }
     if let Some(path) = env::var_os(OUTCOME_VAR)
-        && let Err(error) = fs::write(&path, text_for(Path::new(&path), outcome))
+        && let Err(error) = fs::write(&path, serialize_outcome(Path::new(&path), outcome))
     {
         tracing::error!(?path, %error, "could not write the outcome");
     }
@@ -33,8 +34,9 @@ pub fn with(outcome: &Outcome) -> ! {
     rljob_torch::exit(i32::from(!outcome.success))
 }
 
-/// Only a pod's termination message has a limit.
-fn text_for(path: &Path, outcome: &Outcome) -> String {
+/// Returns the outcome as JSON. It is shortened only for a pod's termination message, under `/dev`, whose size is
+/// limited.
+fn serialize_outcome(path: &Path, outcome: &Outcome) -> String {
     if path.starts_with("/dev") {
         outcome.to_json()
     } else {
@@ -42,7 +44,8 @@ fn text_for(path: &Path, outcome: &Outcome) -> String {
     }
 }
 
-/// A failed GPU shows as an error of whatever used it next. It is the cause, and another attempt may escape it.
+/// Replaces a failure's reason if a GPU has failed. A failed GPU shows up as an error in whatever used it next, but it
+/// is the real cause, and another attempt may avoid it.
 fn blame_failed_gpu(outcome: &Outcome) -> Outcome {
     let is_failure = !outcome.success && outcome.reason != Outcome::SUSPENDED;
     match is_failure.then(rljob_torch::check_gpus) {
@@ -54,55 +57,66 @@ fn blame_failed_gpu(outcome: &Outcome) -> Outcome {
     }
 }
 
-pub fn after(work: impl Future<Output = Result<()>>) -> ! {
-    finished(Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|it| it.block_on(work)))
+/// Exits a process that is not a worker. An error is printed for a person to read.
+pub fn with_result(result: Result<()>) -> ! {
+    if let Err(error) = &result {
+        eprintln!("{error:#}");
+    }
+    rljob_torch::exit(i32::from(result.is_err()))
 }
 
-/// Ends a process that is no worker. Its error is for a person to read.
-pub fn finished(done: Result<()>) -> ! {
-    rljob_torch::exit(i32::from(done.inspect_err(|error| eprintln!("{error:#}")).is_err()))
+/// Runs `task`, and then exits as [`with_result`] does.
+pub fn after(task: impl Future<Output = Result<()>>) -> ! {
+    let runtime = Builder::new_current_thread().enable_all().build();
+    with_result(runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(task)))
 }
 
-/// Ends an [errand](rljob_config::request).
-pub fn answering(work: impl Future<Output = Result<Value>>) -> ! {
-    after(async { Ok(writeln!(io::stdout(), "{}", json!(work.await.map_err(|error| format!("{error:#}"))))?) })
+/// Runs the handler of a [request](rljob_config::request), prints its result as JSON and exits.
+pub fn with_response(handler: impl Future<Output = Result<Value>>) -> ! {
+    after(async {
+        let response = handler.await.map_err(|error| format!("{error:#}"));
+        Ok(writeln!(io::stdout(), "{}", json!(response))?)
+    })
 }
 
 pub fn misconfigured(error: &anyhow::Error) -> Outcome {
     Outcome::failure("InvalidConfiguration", format!("{error:#}"), false)
 }
 
-/// A panic on any thread ends the process, rather than leaving the others to wait for that thread. So does a C++
-/// exception that cannot be caught.
+/// Makes a panic on any thread end the process with an outcome, so that no other thread is left waiting for that one.
+/// A C++ exception that cannot be caught does the same.
 pub fn report_panics() {
-    rljob_torch::on_fatal_error(|cause| with(&Outcome::failure("Crashed", format!("libtorch failed: {cause}"), true)));
-    let print = std::panic::take_hook();
+    rljob_torch::on_fatal_error(|cause| {
+        with_outcome(&Outcome::failure("Crashed", format!("libtorch failed: {cause}"), true))
+    });
+    let default_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        print(panic);
-        with(&Outcome::failure("Panicked", panic.to_string(), true));
+        default_hook(panic);
+        with_outcome(&Outcome::failure("Panicked", panic.to_string(), true));
     }));
 }
 
-/// Runs `work` on this thread. What it is given is set when a signal asks the worker to leave.
-pub fn until_done(work: impl AsyncFnOnce(&SetOnce<()>) -> Outcome) -> Result<Outcome> {
+/// Runs `work` on this thread, and passes it a flag that SIGTERM or SIGINT sets.
+pub fn run_with_shutdown(work: impl AsyncFnOnce(&SetOnce<()>) -> Outcome) -> Result<Outcome> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let leaving = SetOnce::new();
-        let listen = async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let shutdown = SetOnce::new();
+        let watch_signals = async {
             tokio::select! {
                 _ = terminate.recv() => tracing::info!("leaving on SIGTERM"),
                 _ = interrupt.recv() => tracing::info!("leaving on SIGINT"),
             }
-            leaving.set(()).ok();
+            shutdown.set(()).ok();
             std::future::pending().await
         };
         Ok(tokio::select! {
-            outcome = work(&leaving) => outcome,
-            never = listen => never,
+            outcome = work(&shutdown) => outcome,
+            never = watch_signals => never,
         })
     });
-    // Shutting the runtime down would wait for name look-ups, and pull it from under threads that still use it.
+    // Shutting the runtime down would wait for DNS look-ups, and break the threads that still use the runtime.
     std::mem::forget(runtime);
     outcome
 }

@@ -21,7 +21,7 @@ use rljob_learner::Link;
 use rljob_telemetry::logs;
 use serde_json::json;
 
-use crate::config::Launch;
+use crate::config::WorkerContext;
 
 /// One worker of an RLJob. The operator and `rljob run` start it; it is not meant to be run by hand.
 #[derive(Parser)]
@@ -44,7 +44,7 @@ enum Role {
     Storage { folder: String, port: u16 },
     /// Print this machine's GPUs and libraries as JSON.
     Inspect {
-        /// Also load libtorch's CUDA half, and ask NCCL for its version.
+        /// Also load libtorch's CUDA libraries, and ask NCCL for its version.
         #[arg(long)]
         libraries: bool,
     },
@@ -53,41 +53,40 @@ enum Role {
     Probe,
     /// Play a checkpoint, for `rljob eval`.
     #[command(hide = true)]
-    Evaluate { errand: String },
+    Evaluate { request: String },
     /// Write a checkpoint's policy, for `rljob export`.
     #[command(hide = true)]
-    Export { errand: String },
+    Export { request: String },
     /// Write a job's folder to standard output, for `rljob fetch`.
     #[command(hide = true)]
     Archive { location: String },
-    /// A further rank, which a learner starts.
+    /// Run a child rank. A learner starts one for each of its devices after the first.
     #[command(hide = true)]
     Rank { place: usize, parent: u32, memory: i32 },
 }
 
 fn main() {
     let Arguments { role, log_format } = Arguments::parse();
-    logs::start(log_format, "info", || records::Log, io::stderr().is_terminal());
+    logs::start(log_format, "info", || records::LogWriter, io::stderr().is_terminal());
     exit::report_panics();
     rljob_torch::reuse_memory();
 
     let outcome = match role {
-        Role::Learner => Launch::from_environment().and_then(|launch| learner::run(launch, None)),
-        Role::Rank { place, parent, memory } => {
-            Launch::from_environment().and_then(|launch| learner::run(launch, Some(Link { place, parent, memory })))
-        }
-        Role::Actor => Launch::from_environment().and_then(actor::run),
+        Role::Learner => WorkerContext::from_environment().and_then(|context| learner::run(context, None)),
+        Role::Rank { place, parent, memory } => WorkerContext::from_environment()
+            .and_then(|context| learner::run(context, Some(Link { place, parent, memory }))),
+        Role::Actor => WorkerContext::from_environment().and_then(actor::run),
         Role::Probe => config::read().map(actor::probe),
-        Role::Evaluate { errand } => {
-            exit::answering(async { Ok(json!(requests::evaluate(serde_json::from_str(&errand)?).await?)) })
+        Role::Evaluate { request } => {
+            exit::with_response(async { Ok(json!(requests::evaluate(serde_json::from_str(&request)?).await?)) })
         }
-        Role::Export { errand } => {
-            exit::answering(async { Ok(json!(requests::export(serde_json::from_str(&errand)?).await?)) })
+        Role::Export { request } => {
+            exit::with_response(async { Ok(json!(requests::export(serde_json::from_str(&request)?).await?)) })
         }
-        Role::Storage { folder, port } => exit::finished(storage::serve(&folder, port)),
+        Role::Storage { folder, port } => exit::with_result(storage::serve(&folder, port)),
         Role::Archive { location } => exit::after(archive::write(&location)),
         Role::Inspect { libraries } => return println!("{}", json!(inspect::machine(libraries))),
     };
     tracing::info!(model_copies = rljob_agent::model_copies(), "exiting");
-    exit::with(&outcome.unwrap_or_else(|error| exit::misconfigured(&error)))
+    exit::with_outcome(&outcome.unwrap_or_else(|error| exit::misconfigured(&error)))
 }

@@ -2,49 +2,49 @@
 
 use std::{env, net::IpAddr, sync::Arc};
 
-use rljob_actor::Timesheet;
+use rljob_actor::StageTimer;
 use rljob_config::worker::{ADDRESS_VAR, METRICS_PORT_VAR};
 use rljob_learner::LearnerStatus;
 use rljob_telemetry::metrics::{Metric, routes};
 use tokio::net::TcpListener;
 
-/// If the runner has named a port. Training does not depend on it, so a failure is only logged.
-fn serve(read: impl Fn() -> Vec<Metric> + Send + Sync + 'static) {
+/// Serves metrics if the runner has named a port. Training does not depend on them, so a failure is only logged.
+fn serve(collect: impl Fn() -> Vec<Metric> + Send + Sync + 'static) {
     let Ok(port) = env::var(METRICS_PORT_VAR) else { return };
-    let serving = async move {
+    let server = async move {
         let address: IpAddr = env::var(ADDRESS_VAR)?.parse()?;
         let listener = TcpListener::bind((address, port.parse()?)).await?;
         tracing::info!("serving metrics at {}", listener.local_addr()?);
-        anyhow::Ok(axum::serve(listener, routes(read)).await?)
+        anyhow::Ok(axum::serve(listener, routes(collect)).await?)
     };
-    tokio::spawn(async { serving.await.map_err(|error| tracing::warn!("could not serve metrics: {error}")) });
+    tokio::spawn(async { server.await.map_err(|error| tracing::warn!("could not serve metrics: {error}")) });
 }
 
-pub fn serve_actor(timesheet: Arc<Timesheet>) {
+pub fn serve_actor(timer: Arc<StageTimer>) {
     serve(move || {
         let help = "Seconds that the actor's groups have spent in each stage.";
         vec![
-            Metric::counter("actor_seconds", help).by("stage", timesheet.totals().named()),
-            Metric::counter("actor_steps", "Agent steps taken.").of(timesheet.steps() as f64),
+            Metric::counter("actor_seconds", help).by("stage", timer.totals().named()),
+            Metric::counter("actor_steps", "Agent steps taken.").of(timer.steps() as f64),
         ]
     });
 }
 
-/// Every learner has the whole job's figures.
-pub fn serve_learner(board: Arc<LearnerStatus>) {
+/// Serves a learner's metrics. Every learner reports the progress of the whole job.
+pub fn serve_learner(status: Arc<LearnerStatus>) {
     serve(move || {
-        let glance = board.glance();
+        let snapshot = status.glance();
         let mut metrics = vec![
-            Metric::gauge("actors", "Actors connected to this learner.").of(glance.actors as f64),
-            Metric::gauge("algorithm", "The algorithm's figures from the last update.").by("name", glance.metrics),
+            Metric::gauge("actors", "Actors connected to this learner.").of(snapshot.actors as f64),
+            Metric::gauge("algorithm", "The algorithm's metrics from the last update.").by("name", snapshot.metrics),
         ];
-        if let Some(saving) = glance.saving {
+        if let Some(checkpoint) = snapshot.saving {
             let help = "The updates behind the newest checkpoint.";
-            metrics.push(Metric::gauge("checkpoint_updates", help).of(saving.updates.map(|count| count as f64)));
+            metrics.push(Metric::gauge("checkpoint_updates", help).of(checkpoint.updates.map(|count| count as f64)));
             let help = "Whether the last write of a checkpoint failed.";
-            metrics.push(Metric::gauge("checkpoint_failing", help).of(f64::from(saving.error.is_some())));
+            metrics.push(Metric::gauge("checkpoint_failing", help).of(f64::from(checkpoint.error.is_some())));
         }
-        let Some(progress) = glance.progress else { return metrics };
+        let Some(progress) = snapshot.progress else { return metrics };
         let counters = [
             ("env_steps", "Agent steps trained on.", progress.env_steps),
             ("updates", "Batches trained on.", progress.updates),

@@ -1,5 +1,5 @@
-//! On a cluster, a learner writes its log to the job's storage, and learner 0 the job's metrics too. Training never
-//! waits for that, nor fails with it.
+//! The thread that writes a learner's log to the job's storage on a cluster. On learner 0 it also writes the job's
+//! metrics. Training never waits for this thread, and continues if its writes fail.
 
 use std::{
     io::{self, Write},
@@ -13,29 +13,32 @@ use rljob_checkpoint::{Journal, Server, Store};
 use rljob_learner::LearnerStatus;
 use rljob_records::{Line, METRICS, log_of, tensorboard};
 
-const LINE_PERIOD: Duration = Duration::from_secs(1);
-const FLUSH_PERIOD: Duration = Duration::from_secs(10);
-/// A learner that is being replaced must not linger for a storage that is out of reach.
-const LAST_FLUSH_PATIENCE: Duration = Duration::from_secs(3);
-/// Of the log, between two visits of the thread. It is also all that a worker without that thread ever holds.
-const MOST_LOG_BYTES: usize = 64 << 10;
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+const FLUSH_INTERVAL: Duration = Duration::from_secs(10);
+/// This is short, because an unreachable storage must not delay the exit of a learner that is being replaced.
+const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+/// Log lines beyond this size are not stored until the thread next empties the buffer. This also bounds the buffer in a
+/// worker that has no such thread.
+const MAX_BUFFERED_LOG_BYTES: usize = 64 << 10;
 
-static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-/// Asks for the last flush. The sender that goes with the request is dropped when that is done.
-static FINISH: OnceLock<mpsc::Sender<mpsc::Sender<()>>> = OnceLock::new();
+static LOG_BUFFER: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+/// Requests the final flush. A request is a sender, which the thread drops when the flush is done.
+static FINISH_REQUESTS: OnceLock<mpsc::Sender<mpsc::Sender<()>>> = OnceLock::new();
 
-fn log() -> MutexGuard<'static, Vec<u8>> {
-    LOG.lock().unwrap_or_else(PoisonError::into_inner)
+fn log_buffer() -> MutexGuard<'static, Vec<u8>> {
+    LOG_BUFFER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Standard error, with a copy for the storage.
-pub struct Log;
+/// Writes log lines to standard error, and buffers a copy for the job's storage.
+pub struct LogWriter;
 
-impl Write for Log {
+impl Write for LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if let Some(mut log) = Some(log()).filter(|log| log.len() < MOST_LOG_BYTES) {
-            log.extend_from_slice(line);
+        let mut buffer = log_buffer();
+        if buffer.len() < MAX_BUFFERED_LOG_BYTES {
+            buffer.extend_from_slice(line);
         }
+        drop(buffer);
         io::stderr().write_all(line).map(|()| line.len())
     }
 
@@ -44,23 +47,27 @@ impl Write for Log {
     }
 }
 
-pub fn keep(server: Option<Server>, folder: &str, learner: u32, board: Arc<LearnerStatus>) {
+/// Starts the thread.
+pub fn start(server: Option<Server>, folder: &str, learner: u32, status: Arc<LearnerStatus>) {
     // The learner itself reports a storage that cannot be opened.
     let Ok(store) = Store::open_through(server.as_ref(), folder) else { return };
-    let (finish, asked) = mpsc::channel();
-    FINISH.set(finish).ok();
+    let (finish, finish_requests) = mpsc::channel();
+    FINISH_REQUESTS.set(finish).ok();
     let work = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (mut scribe, mut flushed) = (Scribe::new(&store, learner), Instant::now());
+        let mut writer = RecordWriter::new(&store, learner);
+        let mut last_flush = Instant::now();
         loop {
-            let last = asked.recv_timeout(LINE_PERIOD);
-            scribe.note(&board, last.is_ok());
-            // Until the learner has a state, the folder may turn out to be another's.
-            if (last.is_ok() || flushed.elapsed() >= FLUSH_PERIOD) && board.glance().progress.is_some() {
-                runtime.block_on(scribe.flush());
-                flushed = Instant::now();
+            // The request stays alive until after the flush, since dropping it lets the process exit.
+            let finish_request = finish_requests.recv_timeout(SAMPLE_INTERVAL);
+            let is_final = finish_request.is_ok();
+            writer.sample(&status, is_final);
+            // Nothing is written until the learner has its training state, since the folder may belong to another job.
+            if (is_final || last_flush.elapsed() >= FLUSH_INTERVAL) && status.glance().progress.is_some() {
+                runtime.block_on(writer.flush());
+                last_flush = Instant::now();
             }
-            if last.is_ok() {
+            if is_final {
                 return io::Result::Ok(());
             }
         }
@@ -68,23 +75,24 @@ pub fn keep(server: Option<Server>, folder: &str, learner: u32, board: Arc<Learn
     thread::Builder::new().name("records".into()).spawn(work).ok();
 }
 
+/// Has the thread, if there is one, flush for the last time, and waits up to [`FINAL_FLUSH_TIMEOUT`] for that.
 pub fn finish() {
-    let (done, awaited) = mpsc::channel();
-    if FINISH.get().is_some_and(|finish| finish.send(done).is_ok()) {
-        awaited.recv_timeout(LAST_FLUSH_PATIENCE).ok();
+    let (done_sender, done_receiver) = mpsc::channel();
+    if FINISH_REQUESTS.get().is_some_and(|finish| finish.send(done_sender).is_ok()) {
+        done_receiver.recv_timeout(FINAL_FLUSH_TIMEOUT).ok();
     }
 }
 
-struct Scribe {
+struct RecordWriter {
     log: Journal,
-    /// `metrics.jsonl`, and TensorBoard's events.
+    /// `metrics.jsonl` and TensorBoard's event file, which only learner 0 writes.
     metrics: Option<[Journal; 2]>,
-    /// When the job ends, its actors leave before the last line is written.
+    /// The number of actors in the previous sample. The final sample reuses it, because the actors have left by then.
     actors: u32,
     is_failing: bool,
 }
 
-impl Scribe {
+impl RecordWriter {
     fn new(store: &Store, learner: u32) -> Self {
         let metrics = (learner == 0).then(|| {
             let (name, header) = tensorboard::begin();
@@ -96,13 +104,14 @@ impl Scribe {
         Self { log, metrics, actors: 0, is_failing: false }
     }
 
-    fn note(&mut self, board: &LearnerStatus, is_last: bool) {
-        self.log.add(&mem::take(&mut *log()));
+    /// Moves the buffered log and one line of current metrics into the journals.
+    fn sample(&mut self, status: &LearnerStatus, is_final: bool) {
+        self.log.add(&mem::take(&mut *log_buffer()));
         let Some([lines, events]) = &mut self.metrics else { return };
-        let glance = board.glance();
-        self.actors = (glance.actors as u32).max(if is_last { self.actors } else { 0 });
-        if let Some(progress) = glance.progress.filter(|progress| progress.updates > 0) {
-            let metrics = glance.metrics.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let snapshot = status.glance();
+        self.actors = (snapshot.actors as u32).max(if is_final { self.actors } else { 0 });
+        if let Some(progress) = snapshot.progress.filter(|progress| progress.updates > 0) {
+            let metrics = snapshot.metrics.into_iter().map(|(name, value)| (name.into(), value)).collect();
             let line = Line { progress, actors: self.actors, metrics };
             lines.add(line.to_json().as_bytes());
             events.add(&tensorboard::event(&line));

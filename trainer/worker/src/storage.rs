@@ -1,4 +1,4 @@
-//! The pod that serves a job's volume to its learners.
+//! The storage role, which serves a job's volume to its learners.
 
 use anyhow::{Context, Result};
 use rljob_config::worker::{ADDRESS_VAR, TOKEN_VAR};
@@ -9,10 +9,11 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use crate::config::variable;
+use crate::config::required_variable;
 
 pub fn serve(folder: &str, port: u16) -> Result<()> {
-    let (token, address) = (Token::new(&variable(TOKEN_VAR)?)?, variable(ADDRESS_VAR)?);
+    let token = Token::new(&required_variable(TOKEN_VAR)?)?;
+    let address = required_variable(ADDRESS_VAR)?;
     Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let listener =

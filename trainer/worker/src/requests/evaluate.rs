@@ -1,8 +1,11 @@
 //! `rljob eval`: plays episodes with a checkpoint.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rljob_config::request::{Evaluate, Evaluated};
-use rljob_config::settings::SYNTHETIC;
+use rljob_actor::PlayedEpisodes;
+use rljob_config::{
+    request::{Evaluate, Evaluated},
+    settings::SYNTHETIC,
+};
 use rljob_core::{
     env::Env,
     episodes::Means,
@@ -11,46 +14,54 @@ use rljob_core::{
 use rljob_envs::bridge;
 use tch::Device;
 
-use super::{Trained, python_recipe, use_interpreter};
+use super::{
+    python::{override_interpreter, python_env_config},
+    trained::TrainedAgent,
+};
 use crate::environments;
 
-/// Environments that play side by side.
-const MOST_ENVIRONMENTS: u32 = 8;
+/// The most environments that play at once.
+const MAX_ENVIRONMENTS: u32 = 8;
 
-pub async fn evaluate(errand: Evaluate) -> Result<Evaluated> {
-    let Trained { agent, mut settings, spaces, origin } = Trained::load(&errand.subject).await?;
-    // As on an actor: the cores are for the environments.
+pub async fn evaluate(request: Evaluate) -> Result<Evaluated> {
+    let TrainedAgent { agent, mut settings, spaces, origin } = TrainedAgent::load(&request.subject).await?;
+    // As on an actor, the cores are left for the environments.
     tch::set_num_threads(1);
-    let make = if errand.subject.sample { rljob_agent::policy } else { rljob_agent::greedy_policy };
-    let mut policy = make(&settings, &spaces, Device::Cpu)?;
-    policy.load(&agent.weights()?).map_err(|fault| anyhow!(fault))?;
+    let build_policy = if request.subject.sample { rljob_agent::policy } else { rljob_agent::greedy_policy };
+    let mut policy = build_policy(&settings, &spaces, Device::Cpu)?;
+    policy.load(&agent.weights()?).map_err(|error| anyhow!(error))?;
 
-    // Apart from the streams that a job's own evaluation draws.
-    let key = Key::new(errand.seed, Purpose::Evaluation).child(u64::MAX);
+    // The last child key is one that evaluation during training never uses.
+    let key = Key::new(request.seed, Purpose::Evaluation).child(u64::MAX);
     let mut play = |mut env: Box<dyn Env>, quotas: Vec<u32>| {
-        let found = env.spaces().to_string();
-        ensure!(found == spaces.to_string(), "{} has {found}, and the checkpoint has {spaces}", origin.environment);
-        let sampling = Key::new(errand.seed, Purpose::Sampling);
-        let limits = (&quotas[..], errand.most_steps);
-        let played = rljob_actor::play(env.as_mut(), policy.as_mut(), limits, sampling, |it| it.unfinished == 0)?;
+        let env_spaces = env.spaces().to_string();
+        ensure!(
+            env_spaces == spaces.to_string(),
+            "{} has {env_spaces}, and the checkpoint has {spaces}",
+            origin.environment
+        );
+        let sampling = Key::new(request.seed, Purpose::Sampling);
+        let none_truncated = |played: &PlayedEpisodes| played.unfinished == 0;
+        let played =
+            rljob_actor::play(env.as_mut(), policy.as_mut(), &quotas, request.most_steps, sampling, none_truncated)?;
         let advice = "raise --max-steps, give the environment a time limit, or try --sample";
-        ensure!(played.unfinished == 0, "an episode has not ended after {} steps; {advice}", errand.most_steps);
+        ensure!(played.unfinished == 0, "an episode has not ended after {} steps; {advice}", request.most_steps);
         Ok((played.episodes, env.agent_names().to_vec()))
     };
     let kwargs = settings.evaluation.as_ref().map(|evaluation| evaluation.kwargs.clone()).unwrap_or_default();
-    errand.subject.python.iter().for_each(|python| use_interpreter(&mut settings, python));
+    override_interpreter(&mut settings, request.subject.python.as_deref());
 
-    if let Some(video) = &errand.video {
-        let mut recipe = python_recipe(&settings, origin.env_steps)
+    if let Some(video) = &request.video {
+        let mut env_config = python_env_config(&settings, origin.env_steps)
             .with_context(|| format!("{SYNTHETIC} does not render; leave out --video"))?;
-        recipe.kwargs.extend(kwargs.clone());
-        (recipe.video, recipe.python) =
-            (Some(video.to_string_lossy().into()), errand.subject.python.clone().or(recipe.python));
-        play(bridge::start(&recipe, &[key.child(0)], 1)?, vec![1])?;
+        env_config.kwargs.extend(kwargs.clone());
+        env_config.video = Some(video.to_string_lossy().into());
+        env_config.python = request.subject.python.clone().or(env_config.python);
+        play(bridge::start(&env_config, &[key.child(0)], 1)?, vec![1])?;
     }
-    let count = errand.episodes.min(MOST_ENVIRONMENTS);
+    let count = request.episodes.min(MAX_ENVIRONMENTS);
     let keys: Vec<_> = (0..count).map(|index| key.child(index.into())).collect();
-    let quotas = (0..count).map(|index| (errand.episodes - index).div_ceil(count)).collect();
+    let quotas = (0..count).map(|index| (request.episodes - index).div_ceil(count)).collect();
     let env = environments::make(&settings, kwargs, origin.env_steps, &keys, environments::cores()?)?;
     let (episodes, agents) = play(env, quotas)?;
     let Means { length, agent_returns, info, .. } = Means::of(&episodes, &agents, settings.environment.info_keys());

@@ -16,7 +16,10 @@ use rljob_config::{
 use rljob_core::{seed::Key, space::Spaces};
 use serde_json::{Value, json};
 
-use super::{Trained, python_recipe, use_interpreter};
+use super::{
+    python::{override_interpreter, python_env_config},
+    trained::TrainedAgent,
+};
 use crate::environments;
 
 macro_rules! modules {
@@ -28,38 +31,40 @@ macro_rules! modules {
 const PACKAGE: &str = "_rljob_export";
 const MODULES: [(&str, &str); 7] = modules!("__init__" "__main__" "actions" "files" "observations" "ports" "tower");
 
-pub async fn export(errand: Export) -> Result<Origin> {
-    let Trained { agent, mut settings, spaces, origin } = Trained::load(&errand.subject).await?;
-    errand.subject.python.iter().for_each(|python| use_interpreter(&mut settings, python));
+pub async fn export(request: Export) -> Result<Origin> {
+    let TrainedAgent { agent, mut settings, spaces, origin } = TrainedAgent::load(&request.subject).await?;
+    override_interpreter(&mut settings, request.subject.python.as_deref());
     let Description { mut structure, values } = agent.describe(&spaces)?;
     structure["interface"] = interface(&settings, &spaces, origin.env_steps)?;
-    let mut recipe = json!(python_recipe(&settings, origin.env_steps).map(|recipe| recipe.to_json()));
-    hide_secrets("", &mut recipe);
+    let mut env_config = json!(python_env_config(&settings, origin.env_steps).map(|env_config| env_config.to_json()));
+    hide_secrets("", &mut env_config);
     structure["encoderFile"] = json!(settings.model.encoder_file.map(path::absolute).transpose()?);
-    structure["sample"] = json!(errand.subject.sample);
-    structure["origin"] = json!({"environment": origin.environment, "updates": origin.updates, "envSteps": origin.env_steps, "recipe": recipe});
+    structure["sample"] = json!(request.subject.sample);
+    structure["origin"] = json!({"environment": origin.environment, "updates": origin.updates, "envSteps": origin.env_steps, "recipe": env_config});
 
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let place = |name: &str| scratch.path().join(name);
-    fs::create_dir(place(PACKAGE))?;
-    MODULES.iter().try_for_each(|(name, source)| fs::write(place(PACKAGE).join(name), source))?;
-    fs::write(place("structure.json"), structure.to_string())?;
-    fs::write(place("values"), bytemuck::cast_slice(&values))?;
+    let scratch_path = |name: &str| scratch.path().join(name);
+    fs::create_dir(scratch_path(PACKAGE))?;
+    MODULES.iter().try_for_each(|(name, source)| fs::write(scratch_path(PACKAGE).join(name), source))?;
+    fs::write(scratch_path("structure.json"), structure.to_string())?;
+    fs::write(scratch_path("values"), bytemuck::cast_slice(&values))?;
 
-    let python = errand.subject.python.or(env::var(PYTHON_VAR).ok()).unwrap_or("python3".into());
-    let start =
+    let python = request.subject.python.or(env::var(PYTHON_VAR).ok()).unwrap_or("python3".into());
+    let bootstrap =
         format!("import runpy, sys; sys.path[0] = sys.argv[1]; runpy.run_module({PACKAGE:?}, {{}}, '__main__')");
     let mut command = Command::new(&python);
-    command.args(["-c", &start]).arg(scratch.path()).arg(&errand.folder).stdin(Stdio::null()).stdout(io::stderr());
+    command.args(["-c", &bootstrap]).arg(scratch.path()).arg(&request.folder).stdin(Stdio::null()).stdout(io::stderr());
     let status = command.status().with_context(|| format!("cannot run {python}; name a Python with --python"))?;
     if !status.success() {
-        bail!(fs::read_to_string(place("error")).unwrap_or(format!("the exporter failed in {python} ({status})")));
+        bail!(
+            fs::read_to_string(scratch_path("error")).unwrap_or(format!("the exporter failed in {python} ({status})"))
+        );
     }
     Ok(origin)
 }
 
-/// How the environment's own spaces map to the model's, or null if they are the same. A checkpoint of the first release
-/// does not say, so its environment is asked.
+/// Returns how the environment's spaces map to the model's, or null if they are the same. A checkpoint of the first
+/// release does not record that mapping, so the environment is created to find it.
 fn interface(settings: &Settings, spaces: &Spaces, env_steps: u64) -> Result<Value> {
     let mut text = spaces.interface.clone();
     if text.is_none() && settings.environment.python.is_some() {
