@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the wheel and this repository's last commit as users do, each from nothing and outside the checkout.
+# Installs the wheel and this repository's last commit as users do, each from scratch and outside the checkout.
 #
 #   tests/install.sh [wheel] [git] [cargo]     the default is all three
 set -euo pipefail
@@ -9,8 +9,8 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset LIBTORCH CARGO_TARGET_DIR
 
-# With no variable at all, and without activating the environment.
-journey() {
+# Installs a package, and runs rljob with an empty environment and without activating the virtual environment.
+install_and_run() {
   "${PYTHON:-python3}" -m venv venv
   venv/bin/pip install --quiet --disable-pip-version-check "$1"
   env -i venv/bin/rljob run "$repository/examples/cartpole.yaml" --output run
@@ -24,10 +24,10 @@ for way; do
   case $way in
     wheel)
       wheels=("$repository"/target/dist/rljob-*.whl)
-      journey "${wheels[-1]}[atari,mujoco]"
+      install_and_run "${wheels[-1]}[atari,mujoco]"
       for id in ALE/Pong-v5 HalfCheetah-v5; do venv/bin/rljob init "$id" | env -i venv/bin/rljob doctor -; done
       ;;
-    git) journey "git+file://$repository" ;;
+    git) install_and_run "git+file://$repository" ;;
     cargo)
       cargo install --quiet --locked --git "file://$repository" --root . rljob-cli
       bin/rljob validate "$repository/examples/cartpole.yaml"

@@ -1,4 +1,4 @@
-"""Steps Pong in turns through the bridge and in a plain Python loop, and fails if the bridge gives under 90%."""
+"""Steps Pong alternately through the bridge and in a plain loop, and fails if the bridge reaches under 90%."""
 
 import statistics
 import subprocess
@@ -16,8 +16,8 @@ GAME, ENVIRONMENTS, STEPS, ROUNDS = "ALE/Pong-v5", 8, 100, 30
 MIN_RATIO = 0.9
 
 
-def alone() -> Callable[[], None]:
-    """Gymnasium's own preprocessing, which gives the same frames as a worker, with the observations thrown away."""
+def plain_loop() -> Callable[[], None]:
+    """Returns a loop over Gymnasium's preprocessing, which makes the same frames as a worker and discards them."""
     gym.register_envs(ale_py)
     envs: list[Any] = []
     for seed in range(ENVIRONMENTS):
@@ -51,11 +51,13 @@ def main() -> None:
 
         assert bridge.stdout
         bridge.stdout.readline()
-        plain = alone()
+        plain = plain_loop()
         pairs = [(rate(bridged), rate(plain)) for _ in range(ROUNDS)]
-    ours, theirs = (statistics.median(rates) for rates in zip(*pairs, strict=True))
-    print(f"bridge {ours:,.0f} steps/s, alone {theirs:,.0f}: ratio {ours / theirs:.3f} (target: at least {MIN_RATIO})")
-    if ours / theirs < MIN_RATIO:
+    bridge_rate, plain_rate = (statistics.median(rates) for rates in zip(*pairs, strict=True))
+    ratio = bridge_rate / plain_rate
+    print(f"bridge {bridge_rate:,.0f} steps/s, alone {plain_rate:,.0f}")
+    print(f"ratio {ratio:.3f} (target: at least {MIN_RATIO})")
+    if ratio < MIN_RATIO:
         raise SystemExit("the target was missed")
 
 

@@ -13,7 +13,7 @@ SEEDS = (1, 2, 3)
 
 @dataclass(frozen=True)
 class Goal:
-    """Every seed must reach `mean_return` within `steps`, or none if it is to be out of reach."""
+    """Every seed must reach `mean_return` within `steps`. If `reachable` is false, no seed may reach it."""
 
     environment: str
     algorithm: str
@@ -55,14 +55,16 @@ def report(name: object, summaries: list[dict[str, Any]], met: bool) -> bool:
     def each(field: str) -> str:
         return ", ".join(f"{summary[field]:,.0f}" for summary in summaries)
 
-    figures = f"return {each('meanReturn')}; steps {each('envSteps')}; seconds {each('wallSeconds')}"
-    print(f"{name}: {figures}{'' if met else ' MISSED'}", flush=True)
+    results = f"return {each('meanReturn')}; steps {each('envSteps')}; seconds {each('wallSeconds')}"
+    print(f"{name}: {results}{'' if met else ' MISSED'}", flush=True)
     return met
 
 
-def attempt(goal: Goal) -> bool:
+def check(goal: Goal) -> bool:
     summaries = [goal.train(seed) for seed in SEEDS]
-    return report(goal, summaries, all((it["reason"] == "MeanReturnReached") == goal.reachable for it in summaries))
+    return report(
+        goal, summaries, all((summary["reason"] == "MeanReturnReached") == goal.reachable for summary in summaries)
+    )
 
 
 def main() -> None:
@@ -71,10 +73,10 @@ def main() -> None:
     parser.add_argument("--no-peer", action="store_true", help="leave out Stable-Baselines3, which takes hours")
     arguments = parser.parse_args()
     only = arguments.only
-    results = [attempt(goal) for goal in GOALS if only in str(goal)]
+    results = [check(goal) for goal in GOALS if only in str(goal)]
     if only in "tic-tac-toe":
-        results.append(tictactoe.attempt(SEEDS))
-    results += [task.attempt(SEEDS, not arguments.no_peer) for task in suite.TASKS if only in str(task)]
+        results.append(tictactoe.check(SEEDS))
+    results += [task.check(SEEDS, not arguments.no_peer) for task in suite.TASKS if only in str(task)]
     if not results:
         parser.error(f"no goal's name contains {only!r}")
     if not all(results):

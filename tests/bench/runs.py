@@ -28,7 +28,7 @@ def run(manifest: Path, settings: Iterable[str] = ()) -> Run:
 
 
 def output_of(command: list[str], timeout: float = 1800) -> str:
-    """The command's standard output. If it fails, so does the benchmark, with its last words."""
+    """Returns the command's standard output. If the command fails, exits with the end of its output."""
     variables = os.environ | {"PATH": f"{ROOT / '.venv/bin'}:{os.environ['PATH']}"}
     result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, env=variables)
     if result.returncode != 0:

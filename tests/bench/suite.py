@@ -1,4 +1,4 @@
-"""Default PPO beside Stable-Baselines3's defaults, at equal steps, as the medians of three seeds."""
+"""Compares default PPO with Stable-Baselines3's defaults at equal steps, by the median of three seeds."""
 
 import json
 import statistics
@@ -9,8 +9,8 @@ from runs import ROOT, output_of, run
 from systems import HERE, install
 
 PEER = "sb3_defaults"
-# Returns that differ by less than this share are equal.
-TIE = 0.01
+# Mean returns that differ by less than this fraction count as equal.
+TIE_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -23,30 +23,31 @@ class Task:
     def __str__(self) -> str:
         return f"{self.name} suite"
 
-    def ours(self, seed: int) -> float:
+    def rljob_return(self, seed: int) -> float:
         environment = self.environment | {"provider": "gymnasium", "python": str(install(PEER))}
         settings = [f"environment={json.dumps(environment)}", "algorithm={ppo: {}}", f"stop={{envSteps: {self.steps}}}"]
         return float(run(ROOT / "examples/cartpole.yaml", [*settings, f"training.seed={seed}"]).summary["meanReturn"])
 
-    def theirs(self, seed: int) -> float:
-        """All of them take hours, and none depends on our code, so each is kept."""
+    def peer_return(self, seed: int) -> float:
+        """The peer's runs take hours and do not depend on rljob's code, so each result is cached."""
         python = install(PEER)
-        kept = python.parents[1] / f"{self.name}-{self.steps}-{seed}"
-        if not kept.exists():
+        cache = python.parents[1] / f"{self.name}-{self.steps}-{seed}"
+        if not cache.exists():
             arguments = [json.dumps(self.environment), str(self.steps), str(seed)]
-            kept.write_text(output_of([str(python), str(HERE / f"peers/{PEER}.py"), *arguments], timeout=7200))
-        return float(kept.read_text().split()[-1])
+            cache.write_text(output_of([str(python), str(HERE / f"peers/{PEER}.py"), *arguments], timeout=7200))
+        return float(cache.read_text().split()[-1])
 
-    def attempt(self, seeds: tuple[int, ...], with_peer: bool) -> bool:
-        ours, theirs = [self.ours(seed) for seed in seeds], [self.theirs(seed) for seed in seeds if with_peer]
+    def check(self, seeds: tuple[int, ...], with_peer: bool) -> bool:
+        ours = [self.rljob_return(seed) for seed in seeds]
+        theirs = [self.peer_return(seed) for seed in seeds if with_peer]
         peer = statistics.median(theirs or ours)
-        met = statistics.median(ours) >= max(self.goal, peer - TIE * abs(peer))
-        figures = "; ".join(
-            f"{name} {statistics.median(returns):.4g} ({', '.join(f'{it:.4g}' for it in returns)})"
+        met = statistics.median(ours) >= max(self.goal, peer - TIE_TOLERANCE * abs(peer))
+        results = "; ".join(
+            f"{name} {statistics.median(returns):.4g} ({', '.join(f'{value:.4g}' for value in returns)})"
             for name, returns in (("rljob", ours), ("Stable-Baselines3", theirs))
             if returns
         )
-        print(f"{self.name} at {self.steps:,} steps: {figures}; goal {self.goal}{'' if met else ' MISSED'}", flush=True)
+        print(f"{self.name} at {self.steps:,} steps: {results}; goal {self.goal}{'' if met else ' MISSED'}", flush=True)
         return met
 
 

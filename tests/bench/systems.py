@@ -1,4 +1,4 @@
-"""One run of a workload on rljob or on a peer, as figures by name."""
+"""Runs a workload once on rljob or on a peer, and returns named measurements."""
 
 import json
 import math
@@ -14,15 +14,15 @@ from watch import watch
 HERE = Path(__file__).resolve().parent
 CARTPOLE, PONG, SOLVE = "cartpole-throughput", "pong-throughput", "cartpole-time-to-solve"
 PEERS = {"Sample Factory": "sample_factory_appo", "Stable-Baselines3": "sb3_ppo", "RLlib": "rllib_impala"}
-# The parameters, and the steps in an update.
+# For each workload, the number of parameters and the steps in one update.
 WORK = {CARTPOLE: (4675, 2048), PONG: (1_687_719, 512)}
 WARM_UP, WINDOW, SOLVING_LIMIT = 5, 30, 70
 
-Figures = dict[str, float]
+Measurements = dict[str, float]
 
 
 def install(script: str) -> Path:
-    """A peer has a virtual environment of its own, which falls back on ours for torch."""
+    """Creates a peer's virtual environment, which takes torch from the project's, and returns its Python."""
     requirements, venv = HERE / f"peers/{script}.txt", ROOT / "target/peers" / script
     installed = venv / requirements.name
     if not installed.exists() or installed.read_text() != requirements.read_text():
@@ -34,16 +34,16 @@ def install(script: str) -> Path:
     return venv / "bin/python"
 
 
-def peer(name: str, workload: str, seed: int) -> Figures:
+def measure_peer(name: str, workload: str, seed: int) -> Measurements:
     command = [str(install(PEERS[name])), str(HERE / f"peers/{PEERS[name]}.py"), workload, str(seed)]
     times: list[float] = []
-    last_words: deque[str] = deque(maxlen=30)
+    output_tail: deque[str] = deque(maxlen=30)
     with watch(command, SOLVING_LIMIT if workload == SOLVE else 200) as run:
         for line in run.process.stdout or []:
             if line == "@solved\n":
                 return {"seconds": run.seconds()}
             if not line.startswith("@update"):
-                last_words.append(line)
+                output_tail.append(line)
             elif workload != SOLVE:
                 if int(line.split()[1]) != WORK[workload][0]:
                     raise SystemExit(f"{name} trains {line.split()[1]} parameters on {workload}")
@@ -54,22 +54,22 @@ def peer(name: str, workload: str, seed: int) -> Figures:
                     return {"steps/s": rate, "first update": times[0], "MiB": run.peak_mib}
         if workload == SOLVE and run.seconds() >= SOLVING_LIMIT:
             return {"seconds": math.inf}
-    raise SystemExit(f"{name} failed on {workload}:\n{''.join(last_words)}")
+    raise SystemExit(f"{name} failed on {workload}:\n{''.join(output_tail)}")
 
 
-def rljob(manifest: Path, settings: list[str]) -> tuple[Figures, list[Figures]]:
-    """The summary with the whole command's `wall` time and `MiB`, and the lines of metrics."""
+def rljob(manifest: Path, settings: list[str]) -> tuple[Measurements, list[Measurements]]:
+    """Returns the summary, with the whole command's `wall` time and `MiB` added, and the lines of metrics."""
     command = [str(ROOT / "target/release/rljob"), "run", str(manifest), "--output={}/run"]
     with watch([*command, *(f"--set={setting}" for setting in settings)], 200) as run:
-        said = run.process.stdout.read() if run.process.stdout else ""
+        output = run.process.stdout.read() if run.process.stdout else ""
         if run.process.wait():
-            raise SystemExit(f"rljob failed:\n{said[-2000:]}")
-        own = {"wall": run.seconds(), "MiB": run.peak_mib}
+            raise SystemExit(f"rljob failed:\n{output[-2000:]}")
+        measured = {"wall": run.seconds(), "MiB": run.peak_mib}
         lines = (run.folder / "run/metrics.jsonl").read_text().splitlines()
-        return json.loads((run.folder / "run/summary.json").read_text()) | own, list(map(json.loads, lines))
+        return json.loads((run.folder / "run/summary.json").read_text()) | measured, list(map(json.loads, lines))
 
 
-def ours(workload: str, seed: int, tuned: bool = True) -> Figures:
+def measure_rljob(workload: str, seed: int, tuned: bool = True) -> Measurements:
     settings = [f"training.seed={seed}", *([] if tuned else ["actors=null", "inference=null"])]
     if workload == SOLVE:
         return {"seconds": rljob(ROOT / "examples/cartpole.yaml", settings)[0]["wall"]}
@@ -79,11 +79,11 @@ def ours(workload: str, seed: int, tuned: bool = True) -> Figures:
         raise SystemExit(f"rljob does other work on {workload}: {last}")
     first = next(line for line in lines if line["seconds"] >= WARM_UP)
     rate = (last["envSteps"] - first["envSteps"]) / (last["seconds"] - first["seconds"])
-    # A job of one update, with its checkpoint and its shutting down.
-    brief = rljob(manifest, [*settings, "stop.envSteps=1"])[0]["wall"]
-    return {"steps/s": rate, "first update": brief, "MiB": last["MiB"], "lag": last["policyLag"]}
+    # The time to the first update is that of a job of one update, including its checkpoint and shutdown.
+    startup = rljob(manifest, [*settings, "stop.envSteps=1"])[0]["wall"]
+    return {"steps/s": rate, "first update": startup, "MiB": last["MiB"], "lag": last["policyLag"]}
 
 
-def bound() -> Figures:
-    costs: Figures = json.loads(output_of([sys.executable, str(HERE / "peers/bound.py")]).splitlines()[-1])
+def bound() -> Measurements:
+    costs: Measurements = json.loads(output_of([sys.executable, str(HERE / "peers/bound.py")]).splitlines()[-1])
     return {"steps/s": 2e6 / sum(costs.values())} | {f"{part} µs": cost for part, cost in costs.items()}

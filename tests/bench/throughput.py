@@ -1,4 +1,4 @@
-"""Runs the three workloads in turns with the peers, and fails if a target is missed."""
+"""Runs the three workloads on rljob and on each peer in turn, and fails if a target is missed."""
 
 import argparse
 import secrets
@@ -6,28 +6,30 @@ import statistics
 from collections import defaultdict
 
 import systems
-from systems import CARTPOLE, PEERS, PONG, SOLVE, Figures
+from systems import CARTPOLE, PEERS, PONG, SOLVE, Measurements
 
-OURS, DEFAULTS, BOUND = "rljob", "rljob with defaults", "bound"
+RLJOB, DEFAULTS, BOUND = "rljob", "rljob with defaults", "bound"
 
 results: dict[tuple[str, str, str], list[float]] = defaultdict(list)
 
 
-def record(workload: str, system: str, figures: Figures) -> None:
-    print(f"{workload}, {system}:", ", ".join(f"{name} {value:,.2f}" for name, value in figures.items()), flush=True)
-    for name, value in figures.items():
+def record(workload: str, system: str, measurements: Measurements) -> None:
+    print(
+        f"{workload}, {system}:", ", ".join(f"{name} {value:,.2f}" for name, value in measurements.items()), flush=True
+    )
+    for name, value in measurements.items():
         results[workload, system, name].append(value)
 
 
-def take_turns(workload: str) -> None:
+def run_round(workload: str) -> None:
     seed = secrets.randbelow(100_000)
-    record(workload, OURS, systems.ours(workload, seed))
+    record(workload, RLJOB, systems.measure_rljob(workload, seed))
     for turn, name in enumerate(PEERS, start=1):
-        record(workload, name, systems.peer(name, workload, seed))
+        record(workload, name, systems.measure_peer(name, workload, seed))
         if workload == SOLVE:
-            record(workload, OURS, systems.ours(workload, seed + turn))
+            record(workload, RLJOB, systems.measure_rljob(workload, seed + turn))
     if workload != SOLVE:
-        record(workload, DEFAULTS, systems.ours(workload, seed, tuned=False))
+        record(workload, DEFAULTS, systems.measure_rljob(workload, seed, tuned=False))
     if workload == PONG:
         record(workload, BOUND, systems.bound())
 
@@ -37,22 +39,26 @@ def median(workload: str, system: str, name: str) -> float:
 
 
 def ratios(workload: str) -> list[tuple[str, float, float]]:
-    """Each with the least that it should be."""
+    """Returns each comparison as its description, its ratio and the minimum ratio."""
 
-    def smaller(name: str) -> float:
-        return min(median(workload, peer, name) for peer in PEERS) / median(workload, OURS, name)
+    def ratio_to_best_peer(name: str) -> float:
+        return min(median(workload, peer, name) for peer in PEERS) / median(workload, RLJOB, name)
 
     if workload == SOLVE:
-        return [("sooner than the fastest peer", smaller("seconds"), 10)]
-    rate, fastest = median(workload, OURS, "steps/s"), max(median(workload, peer, "steps/s") for peer in PEERS)
+        return [("sooner than the fastest peer", ratio_to_best_peer("seconds"), 10)]
+    rate, fastest = median(workload, RLJOB, "steps/s"), max(median(workload, peer, "steps/s") for peer in PEERS)
     shared = [
         ("as fast as the fastest peer", rate / fastest, 1.3 if workload == PONG else 5),
         ("as fast with defaults", median(workload, DEFAULTS, "steps/s") / rate, 0.7),
-        ("below a policy lag of 16", 16 / max(results[workload, OURS, "lag"]), 1),
+        ("below a policy lag of 16", 16 / max(results[workload, RLJOB, "lag"]), 1),
     ]
     if workload == PONG:
         return [*shared, ("the bound", rate / median(workload, BOUND, "steps/s"), 0.9)]
-    return [*shared, ("sooner to the first update", smaller("first update"), 4), ("less memory", smaller("MiB"), 2)]
+    return [
+        *shared,
+        ("sooner to the first update", ratio_to_best_peer("first update"), 4),
+        ("less memory", ratio_to_best_peer("MiB"), 2),
+    ]
 
 
 def main() -> None:
@@ -61,7 +67,7 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=[CARTPOLE, PONG, SOLVE], default=[CARTPOLE, PONG, SOLVE])
     arguments = parser.parse_args()
     for workload in arguments.workloads * arguments.rounds:
-        take_turns(workload)
+        run_round(workload)
 
     print("\nMedians and ranges")
     for key, values in sorted(results.items()):

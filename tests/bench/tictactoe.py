@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from runs import ROOT, output_of
 
-GAMES, MOST_LOST = 2000, 0.05
+GAMES, MAX_SHARE_LOST = 2000, 0.05
 
 
 def share_lost(seed: int) -> float:
-    """The policy opens half of the games."""
+    """Returns the share of games that the policy loses. The policy moves first in half of them."""
     sys.path.insert(0, str(ROOT / "trainer/python"))
     import rljob
 
@@ -26,15 +26,19 @@ def share_lost(seed: int) -> float:
     def is_lost(side: str) -> bool:
         env.reset()
         while not any(env.terminations.values()):
-            seen: Any = env.last()[0]
-            env.step(policy.act(seen) if env.agent_selection == side else rng.choice(seen["action_mask"].nonzero()[0]))
+            observation: Any = env.last()[0]
+            env.step(
+                policy.act(observation)
+                if env.agent_selection == side
+                else rng.choice(observation["action_mask"].nonzero()[0])
+            )
         return bool(env.rewards[side] < 0)
 
     return sum(is_lost(env.possible_agents[game % 2]) for game in range(GAMES)) / GAMES
 
 
-def attempt(seeds: tuple[int, ...]) -> bool:
+def check(seeds: tuple[int, ...]) -> bool:
     shares = [share_lost(seed) for seed in seeds]
-    met = max(shares) < MOST_LOST
-    print(f"tic-tac-toe: lost {', '.join(f'{it:.1%}' for it in shares)}{'' if met else ' MISSED'}", flush=True)
+    met = max(shares) < MAX_SHARE_LOST
+    print(f"tic-tac-toe: lost {', '.join(f'{share:.1%}' for share in shares)}{'' if met else ' MISSED'}", flush=True)
     return met

@@ -1,4 +1,4 @@
-"""Times one run of any system from outside, in namespaces that have only loopback and end all its processes."""
+"""Measures one run's time and memory from outside, in namespaces that have only loopback and kill all on exit."""
 
 import os
 import subprocess
@@ -24,12 +24,12 @@ class Watched:
         return time.monotonic() - self.started
 
 
-def family(pid: int) -> Iterator[int]:
+def process_tree(pid: int) -> Iterator[int]:
     yield pid
     with suppress(OSError):
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in children.read_text().split():
-                yield from family(int(child))
+                yield from process_tree(int(child))
 
 
 def proportional_mib(pid: int) -> float:
@@ -40,28 +40,28 @@ def proportional_mib(pid: int) -> float:
 
 @contextmanager
 def watch(command: list[str], limit: float) -> Iterator[Watched]:
-    """The run ends with the block, or after `limit` seconds. `{}` in the command is a folder for it to write to."""
+    """Runs a command until the block ends or `limit` seconds pass. `{}` in the command becomes a temporary folder."""
     user = ["--map-root-user"] if os.geteuid() else []
     isolate = ["unshare", *user, "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
     with tempfile.TemporaryDirectory() as folder:
         variables = {"PATH": f"{ROOT / '.venv/bin'}:{os.environ['PATH']}", "TMPDIR": folder}
-        # This suits the peers as it does us: idle threads would spin on the cores that emulators need.
+        # Idle OpenMP threads would spin on the cores that the emulators need. This helps the peers and rljob alike.
         variables |= {"OMP_WAIT_POLICY": "PASSIVE"} if any("pong" in word for word in command) else {}
         shell = ["sh", "-c", 'ip link set lo up && "$@"', "sh", *(word.replace("{}", folder) for word in command)]
         process = subprocess.Popen(
             [*isolate, *shell], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | variables
         )
-        watched, over = Watched(process, Path(folder)), threading.Event()
+        watched, finished = Watched(process, Path(folder)), threading.Event()
 
-        def weigh() -> None:
-            while not over.wait(4) and watched.seconds() < limit:
-                watched.peak_mib = max(watched.peak_mib, sum(map(proportional_mib, family(process.pid))))
+        def sample_memory() -> None:
+            while not finished.wait(4) and watched.seconds() < limit:
+                watched.peak_mib = max(watched.peak_mib, sum(map(proportional_mib, process_tree(process.pid))))
             process.kill()
 
-        threading.Thread(target=weigh, daemon=True).start()
+        threading.Thread(target=sample_memory, daemon=True).start()
         try:
             yield watched
         finally:
-            over.set()
+            finished.set()
             process.kill()
             process.communicate()

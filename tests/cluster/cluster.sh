@@ -17,7 +17,7 @@ source "$HERE/control-plane.sh"
 # shellcheck source=tests/cluster/nodes.sh
 source "$HERE/nodes.sh"
 
-refuse() {
+fail() {
   echo "$1"
   exit 1
 }
@@ -25,7 +25,7 @@ refuse() {
 require() {
   local program
   for program; do
-    command -v "$program" >/dev/null || refuse "$program is not installed; run scripts/cluster-tools.sh"
+    command -v "$program" >/dev/null || fail "$program is not installed; run scripts/cluster-tools.sh"
   done
 }
 
@@ -33,13 +33,13 @@ check() {
   local controller
   require etcd kube-apiserver kubectl helm openssl setpriv
   [[ $1 == nodes ]] || return 0
-  ((EUID == 0)) || refuse "starting nodes needs root"
+  ((EUID == 0)) || fail "starting nodes needs root"
   for controller in "${CGROUPS[@]}"; do
-    [[ -w /sys/fs/cgroup/$controller/tasks ]] || refuse "starting nodes needs a writable cgroup v1 mount of $controller"
+    [[ -w /sys/fs/cgroup/$controller/tasks ]] || fail "starting nodes needs a writable cgroup v1 mount of $controller"
   done
   require kube-controller-manager kube-scheduler kubelet kube-proxy coredns containerd ctr runc ip iptables \
     conntrack busybox buildah mmdebstrap unshare nsenter "$CNI_PLUGINS/bridge"
-  unshare --net --mount --pid --fork true 2>/dev/null || refuse "this machine does not let root create namespaces"
+  unshare --net --mount --pid --fork true 2>/dev/null || fail "this machine does not let root create namespaces"
 }
 
 # Starts a program that logs to NAME.log and dies with this shell.
@@ -47,7 +47,7 @@ spawn() {
   setpriv --pdeathsig KILL "${@:2}" </dev/null >"$1.log" 2>&1 &
 }
 
-# Repeats a command until it succeeds, while every program that this shell spawned still runs.
+# Repeats a command until it succeeds. Fails after 180 s, or as soon as a program that this shell spawned exits.
 await() {
   local what=$1 deadline=$((SECONDS + 180)) spawned
   spawned=$(jobs -rp)
@@ -75,7 +75,7 @@ tear_down() {
 serve() {
   local network=$$
   DIR=$(readlink -f "$2")
-  [[ -d $DIR && -z $(ls -A "$DIR") ]] || refuse "$2 must be an empty folder"
+  [[ -d $DIR && -z $(ls -A "$DIR") ]] || fail "$2 must be an empty folder"
   export DIR KUBECONFIG=$DIR/kubeconfig KUBECACHEDIR=$DIR/cache NO_PROXY='*' no_proxy='*'
   trap tear_down EXIT
   trap 'exit 1' HUP INT TERM PIPE
@@ -83,7 +83,7 @@ serve() {
   set -E
   cd "$DIR"
   if [[ $1 == nodes ]]; then
-    # The kernel ends every process of a PID namespace with its first, and the mounts and links go with them.
+    # The kernel kills every process of a PID namespace when its first process exits, which frees its mounts and links.
     spawn cluster unshare --net --mount --pid --fork --kill-child --mount-proc "$HERE/cluster.sh" _run-cluster
     network=$!
     await "the nodes" test -e ready

@@ -5,7 +5,7 @@ new_key() {
   openssl ecparam -name prime256v1 -genkey -noout -out "$1.key"
 }
 
-certify() {
+issue_certificate() {
   local name=$1 subject=$2 names=$3
   new_key "$name"
   openssl req -new -key "$name.key" -subj "$subject" |
@@ -18,8 +18,8 @@ write_credentials() {
   new_key ca
   new_key accounts
   openssl req -x509 -key ca.key -subj /CN=rljob-tests -days 2 -out ca.crt
-  certify api /CN=api "IP:$address,IP:10.96.0.1,DNS:kubernetes.default.svc"
-  certify admin /O=system:masters/CN=admin DNS:admin
+  issue_certificate api /CN=api "IP:$address,IP:10.96.0.1,DNS:kubernetes.default.svc"
+  issue_certificate admin /O=system:masters/CN=admin DNS:admin
   cat >kubeconfig <<END
 apiVersion: v1
 kind: Config
@@ -31,7 +31,7 @@ END
   chmod 600 kubeconfig
 }
 
-# Takes the address, the port and any further flags of the API server.
+# Starts etcd and the API server. The arguments are the address, the port and any further flags of the API server.
 start_api_server() {
   local address=$1 port=$2
   write_credentials "$address" "$port"
@@ -39,7 +39,7 @@ start_api_server() {
   spawn etcd etcd --data-dir etcd --unsafe-no-fsync --listen-client-urls unix://etcd:1 \
     --advertise-client-urls unix://etcd:1 --listen-peer-urls unix://etcd:2
   await etcd test -S etcd:1
-  # Shows what service accounts list and watch.
+  # The audit log shows what service accounts list and watch.
   echo '{"apiVersion": "audit.k8s.io/v1", "kind": "Policy",
     "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"], "verbs": ["list", "watch"]}]}' >audit.json
   spawn apiserver kube-apiserver --audit-policy-file=audit.json --audit-log-path=audit.jsonl \
@@ -53,7 +53,7 @@ start_api_server() {
   await "the default namespace" kubectl get namespace default
 }
 
-# What a cluster with nodes needs besides: controllers, the scheduler, and DNS at the given address.
+# Starts what a cluster with nodes also needs: the controllers, the scheduler, and DNS at the given address.
 start_controllers() {
   spawn controller-manager kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port=0 \
     --root-ca-file=ca.crt --service-account-private-key-file=accounts.key --node-monitor-grace-period=40s \

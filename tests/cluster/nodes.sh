@@ -3,11 +3,11 @@
 # beside the API server. Node N is 10.200.0.1N, and its pods are in 10.244.N.0/24.
 
 NODES=(1 2)
-PLANE=10.200.0.1
+CONTROL_PLANE_IP=10.200.0.1
 CGROUPS=(cpu cpuacct cpuset memory devices freezer blkio pids systemd)
 CNI_PLUGINS=/usr/lib/cni
 
-# A docker-archive of the sandbox image, which cannot be pulled.
+# Writes a docker-archive of the sandbox image, since the cluster cannot pull one.
 write_pause_image() {
   local layer
   mkdir -p pause/root
@@ -50,7 +50,7 @@ kind: KubeletConfiguration
 cgroupDriver: cgroupfs
 oomScoreAdj: 0
 failSwapOn: false
-clusterDNS: [$PLANE]
+clusterDNS: [$CONTROL_PLANE_IP]
 clusterDomain: cluster.local
 resolvConf: ""
 containerRuntimeEndpoint: unix://$DIR/node$n/containerd.sock
@@ -70,24 +70,24 @@ link_node() {
   ip -n "node$n" link set lo up
   ip -n "node$n" addr add "10.200.0.1$n/24" dev eth0
   ip -n "node$n" link set eth0 up
-  ip -n "node$n" route add default via $PLANE
+  ip -n "node$n" route add default via $CONTROL_PLANE_IP
   for peer in "${NODES[@]}"; do
     ((peer == n)) || ip -n "node$n" route add "10.244.$peer.0/24" via "10.200.0.1$peer"
   done
 }
 
-# The first process of the cluster's own network, mount and PID namespaces.
+# Runs the cluster, as the first process of its network, mount and PID namespaces.
 run_cluster() {
   local n
   mount -t tmpfs none /run
   ip link set lo up
   ip link add br0 type bridge
-  ip addr add $PLANE/24 dev br0
+  ip addr add $CONTROL_PLANE_IP/24 dev br0
   ip link set br0 up
   echo 1 >/proc/sys/net/ipv4/ip_forward
-  start_api_server $PLANE 6443 --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key \
+  start_api_server $CONTROL_PLANE_IP 6443 --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key \
     --kubelet-preferred-address-types=InternalIP
-  start_controllers $PLANE
+  start_controllers $CONTROL_PLANE_IP
   write_pause_image
   for n in "${NODES[@]}"; do
     write_node_config "$n"
@@ -141,7 +141,7 @@ run_node() {
     mkdir "/sys/fs/cgroup/$controller"
     mount -t cgroup -o "${controller/systemd/none,name=systemd}" none "/sys/fs/cgroup/$controller"
   done
-  # The kubelet rewrites these host-wide settings unless they already read as it wants.
+  # The kubelet overwrites these host-wide settings unless they have the values that it wants, so they are masked.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
     echo "${setting#*=}" >"/run/${setting##*/}"

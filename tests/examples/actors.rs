@@ -9,28 +9,34 @@ use std::{
 use rljob_tests::{
     cluster::{Cluster, Job},
     in_process_actors,
-    workers::Crew,
+    workers::TestWorkers,
 };
 
-fn crowded_learner() -> bool {
-    let mut crew = Crew::new(&[]);
-    crew.start("learner-0");
-    let actors = &in_process_actors::start(&crew, 1000).actors;
-    crew.await_report("them all", |report| report.actors == 1000);
+fn thousand_actors() -> bool {
+    let mut workers = TestWorkers::new(&[]);
+    workers.start("learner-0");
+    let running = in_process_actors::start(&workers, 1000);
+    let actors = &running.stats;
+    workers.await_report("all the actors", |report| report.actors == 1000);
     let [(before, early), (after, late)] = [20, 60].map(|seconds| {
         thread::sleep(Duration::from_secs(seconds));
-        (actors.iter().map(|actor| actor.steps()).collect::<Vec<_>>(), crew.process("learner-0").figure("VmRSS") >> 10)
+        (
+            actors.iter().map(|actor| actor.steps()).collect::<Vec<_>>(),
+            workers.process("learner-0").status_value("VmRSS") >> 10,
+        )
     });
     let steps = || after.iter().zip(&before).map(|(after, before)| after - before);
-    let (least, most) = (steps().min().unwrap_or(0), steps().max().unwrap_or(0));
-    println!("1,000 actors each take {least} to {most} steps in a minute (target: within 20%)");
-    println!("  their learner holds {early} MiB before it and {late} MiB after it (target: within 10%)");
-    least as f64 >= 0.8 * most as f64 && late as f64 <= 1.1 * early as f64
+    let min = steps().min().unwrap_or(0);
+    let max = steps().max().unwrap_or(0);
+    println!("1,000 actors each take {min} to {max} steps in a minute (target: within 20%)");
+    println!("  their learner holds {early} MiB before that minute and {late} MiB after it (target: within 10%)");
+    min as f64 >= 0.8 * max as f64 && late as f64 <= 1.1 * early as f64
 }
 
-fn starved_job() -> Option<bool> {
+fn autoscaling_latency() -> Option<bool> {
     let cluster = Cluster::with_operator()?;
-    let (job, start) = (Job::named(&cluster, "autoscaling"), Instant::now());
+    let job = Job::named(&cluster, "autoscaling");
+    let start = Instant::now();
     job.namespace.kubectl(&["apply", "-f", "examples/autoscaling.yaml"]);
     job.await_status("six actors are ready", |status| status["actors"]["ready"] == 6);
     println!("a starved job has grown from 1 actor to 6 after {:.0?} (target: 120 s)", start.elapsed());
@@ -38,5 +44,5 @@ fn starved_job() -> Option<bool> {
 }
 
 fn main() -> ExitCode {
-    if crowded_learner() & (starved_job() == Some(true)) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if thousand_actors() & (autoscaling_latency() == Some(true)) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

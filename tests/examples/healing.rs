@@ -1,4 +1,4 @@
-//! Part of `make bench`: for how long the loss of a learner pauses training.
+//! Part of `make bench`: measures how long the loss of a learner pauses training.
 
 use std::{
     process::ExitCode,
@@ -14,37 +14,38 @@ use rljob_proto::{
 use rljob_tests::{
     cluster::{Cluster, Job},
     local::{Run, Signal},
-    wait::PATIENCE,
+    wait::WAIT_TIMEOUT,
 };
 use serde_json::json;
 
-/// From `kill -9` until a survivor reports an update of the new group.
+/// Returns the seconds from each `kill -9` until a surviving learner reports an update of the new group.
 fn local_pauses() -> Vec<f64> {
     let mut run = Run::start("examples/cartpole.yaml", &["learners.replicas=3", "stop={seconds: 1e6}"]);
     let runtime = tokio::runtime::Runtime::new().expect("a runtime");
     let _entered = runtime.enter();
     let pause = |round: u32| {
         run.await_fresh_updates();
-        let victim = run.worker("learner", round % 3).expect("it runs");
-        let token = Token::new(&victim.variable(TOKEN_VAR).expect("it has one")).expect("it is valid");
-        let address = &victim.config().expect("it has one").learners.list()[(round as usize + 1) % 3];
+        let victim = run.worker("learner", round % 3).expect("the learner is running");
+        let token = Token::new(&victim.variable(TOKEN_VAR).expect("a token")).expect("a valid token");
+        let address = &victim.config().expect("a configuration").learners.list()[(round as usize + 1) % 3];
         let mut survivor = ControlClient::new(token.connect(address).expect("an address"));
-        let (start, mut first) = (Instant::now(), None);
+        let start = Instant::now();
+        let mut first = None;
         victim.signal(Signal::KILL);
         loop {
-            let report = runtime.block_on(survivor.get_progress(GetProgressRequest {})).expect("it answers");
+            let report = runtime.block_on(survivor.get_progress(GetProgressRequest {})).expect("the survivor answers");
             let healed = report.into_inner().progress.filter(|progress| progress.learner_restarts > round.into());
             if healed.is_some_and(|progress| progress.updates > *first.get_or_insert(progress.updates)) {
                 return start.elapsed().as_secs_f64();
             }
-            assert!(start.elapsed() < PATIENCE, "the job does not heal");
+            assert!(start.elapsed() < WAIT_TIMEOUT, "the job does not heal");
             thread::sleep(Duration::from_millis(10));
         }
     };
     (0..9).map(pause).collect()
 }
 
-/// From the cut until the job's status shows an update of the new group.
+/// Returns the seconds from disconnecting a node until the job's status shows an update of the new group.
 fn cluster_pause() -> Option<f64> {
     let cluster = Cluster::with_operator()?;
     let job = Job::named(&cluster, "cut").submit(json!({"learners": {"replicas": 2}}));

@@ -14,18 +14,21 @@ use rljob_tests::{
 };
 use serde_json::{Value, json};
 
-fn pods(namespace: &Namespace) -> u64 {
+fn pod_count(namespace: &Namespace) -> u64 {
     let path = format!("/api/v1/namespaces/{}/pods?limit=1", namespace.name);
     let page: Value = serde_json::from_str(&namespace.cluster.kubectl(&["get", "--raw", &path])).expect("JSON");
     page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) + page["items"].as_array().map_or(0, Vec::len) as u64
 }
 
-/// The seconds from submitting the manifests until their namespace has so many pods.
-fn time(namespace: &Namespace, items: Vec<Value>, count: u64) -> f64 {
-    let (list, start) = (json!({"apiVersion": "v1", "kind": "List", "items": items}), Instant::now());
-    namespace.try_kubectl(&["create", "--validate=false", "-f", "-"], &list.to_string()).expect("they are admitted");
-    while pods(namespace) < count {
-        assert!(start.elapsed() < Duration::from_secs(900), "the pods do not come");
+/// Submits the manifests, and returns the seconds until their namespace has `count` pods.
+fn seconds_to_pods(namespace: &Namespace, items: Vec<Value>, count: u64) -> f64 {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+    let start = Instant::now();
+    namespace
+        .try_kubectl(&["create", "--validate=false", "-f", "-"], &list.to_string())
+        .expect("the manifests are admitted");
+    while pod_count(namespace) < count {
+        assert!(start.elapsed() < Duration::from_secs(900), "the pods were not created in time");
         thread::sleep(Duration::from_millis(count / 10));
     }
     start.elapsed().as_secs_f64()
@@ -40,22 +43,26 @@ fn jobs(count: u32, actors: u32) -> Vec<Value> {
 fn start() -> (Operator, Cluster) {
     let cluster = cluster_with_chart().expect("a control plane");
     let operator = Operator::start(&cluster, "trainer");
-    time(&cluster.namespace("warm"), jobs(1, 9), 10);
+    seconds_to_pods(&cluster.namespace("warm"), jobs(1, 9), 10);
     (operator, cluster)
 }
 
 fn peak_mib(operator: &Operator) -> f64 {
-    operator.process().figure("VmHWM") as f64 / 1024.
+    operator.process().status_value("VmHWM") as f64 / 1024.
 }
 
-/// The Job's pods are copies of an actor's, so that the API server has the same work.
-fn beside_the_job_controller() -> bool {
-    let (mut ours, mut theirs, mut memory) = (Vec::new(), Vec::new(), Vec::new());
+/// Compares the operator with Kubernetes' Job controller. The Job's pods are copies of an actor pod, so that the API
+/// server has the same work.
+fn compare_with_job_controller() -> bool {
+    let mut operator_seconds = Vec::new();
+    let mut controller_seconds = Vec::new();
+    let mut memory = Vec::new();
     for _ in 0..3 {
         let (operator, cluster) = start();
         let namespace = cluster.namespace("ours");
-        ours.push(time(&namespace, jobs(1, 1000), 1001));
-        Job { namespace, name: "job-0".into() }.await_status("it settles", |it| it["actors"]["starts"][999] == 1);
+        operator_seconds.push(seconds_to_pods(&namespace, jobs(1, 1000), 1001));
+        Job { namespace, name: "job-0".into() }
+            .await_status("every pod is recorded", |status| status["actors"]["starts"][999] == 1);
         memory.push(peak_mib(&operator));
         drop(operator);
 
@@ -87,11 +94,14 @@ fn beside_the_job_controller() -> bool {
                 json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"parallelism": pods, "template": template}}),
             ]
         };
-        time(&cluster.namespace("warm"), job(10), 10);
-        theirs.push(time(&cluster.namespace("theirs"), job(1000), 1000));
+        seconds_to_pods(&cluster.namespace("warm"), job(10), 10);
+        controller_seconds.push(seconds_to_pods(&cluster.namespace("theirs"), job(1000), 1000));
     }
-    println!("1,000 pods: the operator takes {ours:.1?} s, and the unthrottled Job controller {theirs:.1?} s");
-    let (ratio, memory) = (median(&ours) / median(&theirs), memory.into_iter().fold(0., f64::max));
+    println!(
+        "1,000 pods: the operator takes {operator_seconds:.1?} s, and the unthrottled Job controller {controller_seconds:.1?} s"
+    );
+    let ratio = median(&operator_seconds) / median(&controller_seconds);
+    let memory = memory.into_iter().fold(0., f64::max);
     println!("  the ratio of medians is {ratio:.2} (target: 1.5); the operator peaks at {memory:.1} MiB (target: 50)");
     ratio <= 1.5 && memory < 50.
 }
@@ -112,26 +122,29 @@ fn growth() -> bool {
     let [small, large] = [50, 500].map(|count| {
         let (operator, cluster) = start();
         let namespace = cluster.namespace("many");
-        let seconds = time(&namespace, jobs(count, 19), u64::from(count) * 20);
+        let seconds = seconds_to_pods(&namespace, jobs(count, 19), u64::from(count) * 20);
         let recorded = || {
             namespace.kubectl(&["get", "rljobs", "-o=jsonpath={.items[*].status.actors.starts}"]).matches('1').count()
         };
         rljob_tests::wait::eventually("the jobs to settle", || (recorded() == count as usize * 19).then_some(()));
         let before = writes(&cluster);
         thread::sleep(Duration::from_secs(20));
-        let (memory, idle_writes) = (peak_mib(&operator), writes(&cluster) - before);
+        let memory = peak_mib(&operator);
+        let idle_writes = writes(&cluster) - before;
         println!("{count} jobs of 20 pods: {seconds:.1} s and {memory:.1} MiB; then {idle_writes} writes in 20 s");
         (seconds, memory, idle_writes)
     });
-    let (time, memory) = (large.0 / small.0, large.1 / small.1);
+    let time = large.0 / small.0;
+    let memory = large.1 / small.1;
     println!("  ten times the pods take {time:.1} times as long and {memory:.1} times the memory (target: 10)");
     time <= 10. && memory <= 10. && small.2 + large.2 == 0
 }
 
-/// There are more frozen learners than the operator has passes at once.
-fn beside_frozen_learners() -> bool {
+/// Measures a new job's latency while more learners are frozen than the operator has concurrent reconciles.
+fn latency_with_frozen_learners() -> bool {
     let (_operator, cluster) = start();
-    let latency = || median(&(0..7).map(|_| time(&cluster.namespace("new"), jobs(1, 9), 10)).collect::<Vec<_>>());
+    let latency =
+        || median(&(0..7).map(|_| seconds_to_pods(&cluster.namespace("new"), jobs(1, 9), 10)).collect::<Vec<_>>());
     let stuck: Vec<_> =
         (0..40).map(|_| Job::named(&cluster, "stuck").submit(json!({"actors": {"replicas": 0}}))).collect();
     let learners: Vec<_> = stuck.iter().map(|job| Learner::start(job, "learner-0-0")).collect();
@@ -146,6 +159,6 @@ fn beside_frozen_learners() -> bool {
 }
 
 fn main() -> ExitCode {
-    let met = [beside_the_job_controller(), growth(), beside_frozen_learners()];
+    let met = [compare_with_job_controller(), growth(), latency_with_frozen_learners()];
     if met.iter().all(|&met| met) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -9,7 +9,7 @@ trap 'rm -rf "$scratch"' EXIT
 mkdir "$scratch/rljob-gpu"
 install --strip target/release/{rljob,rljob-trainer,rljob-gpu-check} "$scratch/rljob-gpu"
 cp tests/gpu/{check,checks,harness,plain_loop}.py LICENSE "$scratch/rljob-gpu"
-# Saving an encoder takes Gymnasium, which the machine with the GPU need not have.
+# The encoder is saved in advance because that needs Gymnasium, which the machine with the GPU may lack.
 PYTHONPATH=trainer/python .venv/bin/python tests/gpu/encoder.py "$scratch/rljob-gpu/encoder.pt"
 tar --create --gzip --file "$archive" --directory "$scratch" rljob-gpu
 echo "$1: unpack it, and run python3 rljob-gpu/check.py"

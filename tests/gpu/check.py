@@ -25,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cpu", action="store_true", help="use the CPU in place of a GPU, at small sizes")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in CHECKS]:
-        parser.error(f"{unknown[0]} is no check; choose from {', '.join(CHECKS)}")
+        parser.error(f"{unknown[0]} is not a check; choose from {', '.join(CHECKS)}")
     arguments.output = (arguments.output or Path(time.strftime("rljob-gpu-%Y%m%d-%H%M%S"))).resolve()
     if arguments.output.exists() and any(arguments.output.iterdir()):
         parser.error(f"{arguments.output} is not empty; give --output another folder")
@@ -40,7 +40,7 @@ def find_libtorch() -> Path:
 
 
 def run_check(name: str, harness: Harness) -> tuple[str, str]:
-    """Gives the verdict and what was found. No failure stops the checks that follow."""
+    """Returns the verdict and the result. Exceptions are caught, so that the remaining checks still run."""
     try:
         return "ok", CHECKS[name](harness)
     except SkippedError as error:
@@ -54,7 +54,7 @@ def run_check(name: str, harness: Harness) -> tuple[str, str]:
 
 
 def pack_logs(folder: Path) -> None:
-    """One file to take from the machine, without the checkpoints."""
+    """Packs the logs, without the checkpoints, into one file that is easy to copy from the machine."""
     files = [path for path in sorted(folder.rglob("*")) if path.is_file() and "checkpoints" not in path.parts]
     with tarfile.open(folder / "logs.tar.gz", "w:gz") as archive:
         for path in files:
@@ -72,21 +72,21 @@ def main() -> None:
         with (arguments.output / "report.txt").open("a") as report:
             print(text, file=report)
 
-    patience = arguments.seconds / 4
-    doctor = subprocess.run([BUNDLE / "rljob", "doctor"], capture_output=True, text=True, timeout=patience)
+    timeout = arguments.seconds / 4
+    doctor = subprocess.run([BUNDLE / "rljob", "doctor"], capture_output=True, text=True, timeout=timeout)
     say(doctor.stdout + doctor.stderr)
     if doctor.returncode:
         raise SystemExit("the bundle's programs do not start on this machine")
-    machine = json.loads(subprocess.check_output([BUNDLE / "rljob-trainer", "inspect"], timeout=patience))
+    machine = json.loads(subprocess.check_output([BUNDLE / "rljob-trainer", "inspect"], timeout=timeout))
     if not arguments.cpu and not machine["gpus"]["devices"]:
         raise SystemExit("there is no GPU to check; --cpu runs the checks on the CPU")
 
     failures = 0
     for index, name in enumerate(names):
-        # A check that hangs leaves some time for each of those after it.
+        # Time is reserved for each remaining check, in case this one hangs.
         start, reserved = time.monotonic(), (len(names) - index - 1) * arguments.seconds / 40
-        own_deadline = min(start + arguments.seconds / (8 if name in MAY_HANG else 4), deadline - reserved)
-        harness = Harness(arguments.output / name, own_deadline, machine, cpu=arguments.cpu, small=arguments.small)
+        check_deadline = min(start + arguments.seconds / (8 if name in MAY_HANG else 4), deadline - reserved)
+        harness = Harness(arguments.output / name, check_deadline, machine, cpu=arguments.cpu, small=arguments.small)
         verdict, result = run_check(name, harness)
         failures += verdict == "FAILED"
         say(f"{verdict:<7}{name} ({time.monotonic() - start:.0f} s): {result}")

@@ -1,4 +1,4 @@
-"""The checks. Each returns what it found, or raises FailedError with that."""
+"""The GPU checks. Each returns a description of its result, or raises FailedError with that description."""
 
 import json
 import os
@@ -12,35 +12,36 @@ from pathlib import Path
 from harness import BUNDLE, Harness, Spec, require
 
 PARITY_TOLERANCES = {"f32": 1e-4, "f64": 1e-7, "acting": 1e-3}
-# Of the gradient's norm. Rounding flips some ReLUs, so the error is near the square root of each type's precision.
+# Errors relative to the gradient's norm. Rounding flips some ReLUs, so the error is near the square root of each type's
+# precision.
 CONVOLUTION_TOLERANCES = {"f32": 3e-3, "tf32": 6e-2, "bf16": 2e-1}
 MIN_UPDATE_SPEEDUP = 1.5
 MIN_END_TO_END_SPEEDUP = 1.0
 BUDGET_BYTES = 3 << 29
-# NCCL refuses two ranks on one GPU of one host. Ranks that each claim a host of their own talk over loopback.
+# NCCL refuses two ranks on one GPU of one host, so each rank claims a different host and connects over loopback.
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 
 
 def within(found: dict[str, float], tolerances: dict[str, float]) -> str:
-    result = ", ".join(f"{name} {found[name]:.1e} (at most {most})" for name, most in tolerances.items())
-    return require(all(found[name] <= most for name, most in tolerances.items()), result)
+    result = ", ".join(f"{name} {found[name]:.1e} (at most {limit})" for name, limit in tolerances.items())
+    return require(all(found[name] <= limit for name, limit in tolerances.items()), result)
 
 
 def parity(harness: Harness) -> str:
-    return within(harness.part("parity", "parity", BUNDLE / "encoder.pt").json(), PARITY_TOLERANCES)
+    return within(harness.start_check("parity", "parity", BUNDLE / "encoder.pt").json(), PARITY_TOLERANCES)
 
 
 def copy_stream(harness: Harness) -> str:
-    found = harness.part("uploads", "uploads", 128 if harness.small else 4096).json()
+    found = harness.start_check("uploads", "uploads", 128 if harness.small else 4096).json()
     result = f"{found['wrong']} of {found['uploads']} uploads were wrong, {found['bytes'] >> 20} MiB in all"
     return require(found["wrong"] == 0, result)
 
 
 def convolutions(harness: Harness) -> str:
     harness.need_gpus(1)
-    found = {name: harness.part(name, "convolutions", name).json()["error"] for name in CONVOLUTION_TOLERANCES}
+    found = {name: harness.start_check(name, "convolutions", name).json()["error"] for name in CONVOLUTION_TOLERANCES}
     result = within(found, CONVOLUTION_TOLERANCES)
-    # A precision that took no effect would have the error of the one above it. TF32 came with compute capability 8.
+    # A precision setting with no effect would give the error of the next higher one. TF32 needs compute capability 8.
     has_tf32 = harness.gpus[0]["capability"]["major"] >= 8
     return require(found["tf32"] < found["bf16"] and (found["f32"] < found["tf32"] or not has_tf32), result)
 
@@ -49,7 +50,7 @@ def all_reduce(harness: Harness) -> str:
     store = harness.folder / "store"
     store.mkdir()
     ranks = [
-        harness.part(f"rank-{rank}", "all-reduce", rank, store, NCCL_HOSTID=f"host-{rank}", **LOOPBACK)
+        harness.start_check(f"rank-{rank}", "all-reduce", rank, store, NCCL_HOSTID=f"host-{rank}", **LOOPBACK)
         for rank in range(2)
     ]
     rate = min(rank.json()["bytesPerSecond"] for rank in ranks)
@@ -92,7 +93,7 @@ def own_encoder(harness: Harness) -> str:
 
 
 def rljob_with_a_host_for_each_learner(harness: Harness, learners: int) -> Path:
-    """A copy of rljob whose trainer lists the first GPU once for each learner, and notes each learner's process id."""
+    """Returns a copy of rljob whose trainer lists the first GPU once per learner and records learners' process ids."""
     folder = harness.folder / "hosts"
     folder.mkdir()
     machine = harness.machine | {"gpus": harness.machine["gpus"] | {"devices": harness.gpus[:1] * learners}}
@@ -131,10 +132,10 @@ def healing(harness: Harness) -> str:
     logs = [job.log(f"learner-{index}") for index in range(3)]
     healed = sum("adopted the state of a live rank" in log for log in logs)
     causes = [line.partition("was lost: ")[2][:80] for log in logs for line in log.splitlines() if "re-forming" in line]
-    # Ranks that all took corrupt weights would have equal checksums too, but would not go on to learn.
-    has_learnt = summary["reason"] == "MeanReturnReached" and summary["skippedUpdates"] == 0
+    # Ranks that all adopted corrupt weights would have equal checksums too, but would not go on to learn.
+    has_learned = summary["reason"] == "MeanReturnReached" and summary["skippedUpdates"] == 0
     result = f"{healed} of 3 ranks healed after {causes}; return {summary['meanReturn']:.0f}; {checksums}"
-    return require(restarts == 1 and healed == 3 and has_learnt and checksums == checksums[:1] * 3, result)
+    return require(restarts == 1 and healed == 3 and has_learned and checksums == checksums[:1] * 3, result)
 
 
 def out_of_memory(harness: Harness) -> str:
@@ -149,8 +150,11 @@ def out_of_memory(harness: Harness) -> str:
         "actors": {"envsPerActor": 512},
         "stop": {"envSteps": 2 * steps},
     }
-    at_once = harness.job("job", spec).summary().get("microBatchSize")
-    return require(bool(at_once), f"in {budget >> 20} MiB, a batch of {steps:,} steps trained {at_once} at a time")
+    micro_batch_size = harness.job("job", spec).summary().get("microBatchSize")
+    return require(
+        bool(micro_batch_size),
+        f"in {budget >> 20} MiB, a batch of {steps:,} steps trained {micro_batch_size} at a time",
+    )
 
 
 def plain_loop(harness: Harness, work: str, encoder: str, size: int, seconds: float) -> dict[str, float]:
@@ -159,25 +163,32 @@ def plain_loop(harness: Harness, work: str, encoder: str, size: int, seconds: fl
     return result
 
 
-def compare_speed(harness: Harness, plain: dict[str, float], ours: dict[str, dict[str, float]], least: float) -> str:
-    require(all(it["parameters"] == plain["parameters"] for it in ours.values()), f"other models: {ours} and {plain}")
-    speedups = {precision: it["stepsPerSecond"] / plain["stepsPerSecond"] for precision, it in ours.items()}
+def compare_speed(
+    harness: Harness, plain: dict[str, float], measured: dict[str, dict[str, float]], min_speedup: float
+) -> str:
+    require(
+        all(result["parameters"] == plain["parameters"] for result in measured.values()),
+        f"the models differ: {measured} and {plain}",
+    )
+    speedups = {precision: result["stepsPerSecond"] / plain["stepsPerSecond"] for precision, result in measured.items()}
     each = ", ".join(f"{speedup:.2f} times that in {precision}" for precision, speedup in speedups.items())
     result = f"PyTorch {plain['stepsPerSecond']:,.0f} steps/s; {each}"
     if harness.small:
         return f"{result} (not judged at this size)"
-    return require(max(speedups.values()) >= least, f"{result} (at least {least})")
+    return require(max(speedups.values()) >= min_speedup, f"{result} (at least {min_speedup})")
 
 
 def update_speed(harness: Harness, encoder: str, size: int) -> str:
     size, seconds = (64, 0.2) if harness.small else (size, 4)
     plain = plain_loop(harness, "updates", encoder, size, seconds)
-    ours = {name: harness.part(name, "throughput", encoder, name, size, seconds).json() for name in ["tf32", "bf16"]}
-    return compare_speed(harness, plain, ours, MIN_UPDATE_SPEEDUP)
+    measured = {
+        name: harness.start_check(name, "throughput", encoder, name, size, seconds).json() for name in ["tf32", "bf16"]
+    }
+    return compare_speed(harness, plain, measured, MIN_UPDATE_SPEEDUP)
 
 
 def images_learn(harness: Harness) -> str:
-    """The action that matches each frame's brightness earns 1, so chance earns 4 in an episode and the best is 8."""
+    """The action that matches a frame's brightness earns 1, so random play earns 4 per episode and the best is 8."""
     side = 36 if harness.small else 84
     environment = {"id": "Synthetic-v0", "kwargs": {"observationShape": [4, side, side], "episodeSteps": 8}}
     training = {"precision": "bf16", "unrollLength": 8, "batchSize": 256}
@@ -188,7 +199,7 @@ def images_learn(harness: Harness) -> str:
 
 
 def images_speed(harness: Harness) -> str:
-    """Both sides act on each step of one task and train on it once, in equal batches, after a warm-up."""
+    """Both rljob and plain PyTorch act on each step and train on it once, in equal batches, after a warm-up."""
     size, seconds, actors = (64, 0.4, 1) if harness.small else (4096, 12, 4)
     plain = plain_loop(harness, "end-to-end", "natureCnn", size, seconds / 2)
     spec: Spec = {
@@ -206,9 +217,9 @@ def images_speed(harness: Harness) -> str:
     return compare_speed(harness, plain, {"tf32": last | {"stepsPerSecond": rate}}, MIN_END_TO_END_SPEEDUP)
 
 
-# A fault in NCCL would hang both of these, so each gets half of the usual time.
+# A fault in NCCL would hang these checks, so each gets half of the usual time limit.
 MAY_HANG = {"all-reduce", "healing"}
-# In the order that they run: results first, and then speed.
+# The checks in the order that they run: correctness first, then speed.
 CHECKS: dict[str, Callable[[Harness], str]] = {
     "parity": parity,
     "copy-stream": copy_stream,

@@ -23,8 +23,8 @@ class SkippedError(Exception):
     pass
 
 
-def require(holds: bool, result: str) -> str:
-    if not holds:
+def require(condition: bool, result: str) -> str:
+    if not condition:
         raise FailedError(result)
     return result
 
@@ -46,19 +46,19 @@ class Program:
     def wait_until(self, what: str, condition: Callable[[], bool]) -> None:
         while not condition():
             has_ended = self.process.poll() is not None
-            require(not has_ended or condition(), f"it ended before {what}: {self.last_words()}")
-            require(time.monotonic() < self.deadline, f"the time ran out before {what}: {self.last_words()}")
+            require(not has_ended or condition(), f"the program exited before {what}: {self.output_tail()}")
+            require(time.monotonic() < self.deadline, f"the time ran out before {what}: {self.output_tail()}")
             time.sleep(0.02)
 
     def finish(self) -> str:
         self.wait_until("the program's end", lambda: self.process.poll() is not None)
-        require(self.process.returncode == 0, f"exit status {self.process.returncode}: {self.last_words()}")
+        require(self.process.returncode == 0, f"exit status {self.process.returncode}: {self.output_tail()}")
         return self.output.read_text(errors="replace")
 
     def json(self) -> Any:
         return json.loads(self.finish().splitlines()[-1])
 
-    def last_words(self) -> str:
+    def output_tail(self) -> str:
         return (
             self.output.read_text(errors="replace")[-500:] + self.errors.read_text(errors="replace")[-1500:]
         ).strip()
@@ -101,12 +101,12 @@ class Harness:
         self.programs.append(Program(self.folder / name, command, self.deadline, variables))
         return self.programs[-1]
 
-    def part(self, name: str, *arguments: object, **variables: str) -> Program:
-        """Starts a command of rljob-gpu-check."""
+    def start_check(self, name: str, *arguments: object, **variables: str) -> Program:
+        """Starts a subcommand of rljob-gpu-check."""
         return self.start(name, [BUNDLE / "rljob-gpu-check", *["--cpu"] * self.cpu, *arguments], **variables)
 
     def job(self, name: str, spec: Spec, launcher: list[Any] | None = None, **variables: str) -> Job:
-        """By default it is CartPole on one GPU. A worker that fails is not started again, so that no failure hides."""
+        """Starts a job, by default CartPole on one GPU. Workers are not restarted, so that no failure is hidden."""
         spec = {"environment": {"id": "CartPole-v1"}, "learners": {"gpus": int(not self.cpu)}, "backoffLimit": 0} | spec
         manifest = self.folder / f"{name}.json"
         header = {"apiVersion": "rljob.dev/v1alpha1", "kind": "RLJob", "metadata": {"name": "check"}}

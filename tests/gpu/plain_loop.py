@@ -1,4 +1,4 @@
-"""The training loop that one would write first in PyTorch.
+"""A plain PyTorch training loop, the baseline of the speed checks.
 
 Arguments: the work (`updates` or `end-to-end`), the device, the encoder, the batch size and the seconds to measure.
 """
@@ -59,30 +59,30 @@ def collect(model: nn.Module, device: str, size: int) -> Batch:
     return frames.flatten(0, 1), actions.flatten(0, 1), returns.flatten()
 
 
-def update(model: nn.Module, optimiser: torch.optim.Optimizer, device: str, batch: Batch) -> float:
+def update(model: nn.Module, optimizer: torch.optim.Optimizer, device: str, batch: Batch) -> float:
     frames, actions, returns = (values.to(device) for values in batch)
     outputs = model(frames.float() / 255)
     log_probs = outputs[:, :-1].log_softmax(1)
     taken, entropy = log_probs.gather(1, actions)[:, 0], -(log_probs.exp() * log_probs).sum(1)
     errors = returns - outputs[:, -1]
     terms = -taken * errors.detach() + errors**2 / 4 - entropy / 100
-    optimiser.zero_grad()
+    optimizer.zero_grad()
     (loss := terms.mean()).backward()
     nn.utils.clip_grad_norm_(model.parameters(), 40)
-    optimiser.step()
+    optimizer.step()
     return float(loss.item())
 
 
 def measure(work: str, device: str, encoder: str, size: int, seconds: float) -> dict[str, float]:
     model = network(encoder).to(device)
-    optimiser = torch.optim.Adam(model.parameters(), 1e-4)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4)
     frames = torch.randint(0, 256, (size, 4, 84, 84), dtype=torch.uint8)
     fixed = frames, torch.randint(0, ACTIONS, (size, 1)), torch.randn(size)
 
     def run_for(limit: float) -> float:
         start, updates = time.perf_counter(), 0
         while not updates or time.perf_counter() - start < limit:
-            update(model, optimiser, device, fixed if work == "updates" else collect(model, device, size))
+            update(model, optimizer, device, fixed if work == "updates" else collect(model, device, size))
             updates += 1
         return updates * size / (time.perf_counter() - start)
 

@@ -1,4 +1,5 @@
-# Each breaks one rule. Both sides must name `field` with a message that `says` the same.
+# Each manifest breaks one rule. `rljob validate` and the API server must both name `field`, in a message that contains
+# `says`.
 ---
 # field: metadata.name
 # says: at most 45 characters

@@ -1,4 +1,5 @@
-# Each breaks the schema. Both sides must name `field`; `rljob validate` `says`, and the API `server` has its own words.
+# Each manifest breaks the schema. `rljob validate` and the API server must both name `field`. The first's message must
+# contain `says`, and the API server's must contain `server`, which defaults to `says`.
 ---
 # field: spec.environment
 # says: is required

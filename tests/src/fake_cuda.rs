@@ -18,13 +18,13 @@ use crate::{
 const ERROR: &str = "fake-cuda: error: ";
 const BUDGET_EXCEEDED: &str = "budget exceeded";
 
-/// A machine with four GPUs.
+/// A simulated machine with four GPUs.
 pub struct FakeCuda {
     faults: TempDir,
 }
 
 impl FakeCuda {
-    /// `None` if the stand-in is not built, which takes a torch with CUDA.
+    /// Returns `None` if the stand-in is not built. Building it needs a torch with CUDA.
     pub fn new() -> Option<Self> {
         if !Self::folder().join("libfake_kernels.so").exists() {
             skip("the stand-in for CUDA is missing; run `make fake-cuda`");
@@ -37,13 +37,14 @@ impl FakeCuda {
         repository().join("target/fake-cuda")
     }
 
-    /// Makes a command run on this machine.
+    /// Makes a command use the simulated GPUs.
     pub fn attach<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command.env("LD_LIBRARY_PATH", Self::folder()).env_remove("CUDA_VISIBLE_DEVICES");
         command.env("FAKE_CUDA_FAULTS", self.faults.path())
     }
 
-    /// `rljob` on this machine. Its workers log each update, each synchronisation and each context.
+    /// Returns an `rljob` command that uses the simulated GPUs. Its workers log each update, synchronization and
+    /// context.
     pub fn rljob(&self) -> Command {
         let mut command = rljob();
         self.attach(&mut command).env("FAKE_CUDA_TRACE", "1").env("RUST_LOG", "info,rljob_learner=debug");
@@ -54,7 +55,7 @@ impl FakeCuda {
         Run::start_with(self.rljob(), manifest, settings)
     }
 
-    /// The fault happens once, when a process next reaches its place on the machine's GPU number `gpu`.
+    /// Injects a fault that happens once, the next time that a process reaches the fault's trigger on GPU `gpu`.
     pub fn inject(&self, gpu: u32, fault: &str) {
         fs::write(self.faults.path().join(format!("gpu{gpu}-{fault}")), "").expect("the folder can be written");
     }
@@ -66,32 +67,33 @@ impl FakeCuda {
     }
 }
 
-/// What the detectors have reported in any log of the run.
+/// Returns the errors that the detectors have reported in any log of the run.
 pub fn errors(run: &Run) -> Vec<String> {
     let logs = fs::read_dir(run.folder().join("logs")).expect("the run has logs").flatten();
     let text: String = logs.map(|log| fs::read_to_string(log.path()).expect("a log can be read")).collect();
     text.lines().filter_map(|line| Some(line.split_once(ERROR)?.1.into())).collect()
 }
 
-/// A detector ends only its own process, which the job may survive. Every test therefore ends with this or the next.
+/// Asserts that no detector fired. A detector kills only the offending process, which the job may survive, so every
+/// test ends with this check or with [`assert_only_budget_errors`].
 #[track_caller]
 pub fn assert_no_errors(run: &Run) {
     assert_eq!(errors(run), [""; 0]);
 }
 
-/// For a job whose trials must run out of memory.
+/// Asserts that the job exceeded its memory budget, and that no other detector fired.
 #[track_caller]
 pub fn assert_only_budget_errors(run: &Run) {
     let errors = errors(run);
     assert!(!errors.is_empty() && errors.iter().all(|error| error.starts_with(BUDGET_EXCEEDED)), "{errors:?}");
 }
 
-/// The value of `name=value` in a line of a log.
+/// Returns the value of `name=value` in a log line.
 pub fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
     line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
 }
 
-/// The thread and the device of each `event` in a worker's log.
+/// Returns the thread and the device of each `event` in a worker's log.
 pub fn events<'a>(log: &'a str, event: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
     log.lines().filter_map(move |line| {
         let rest = line.strip_prefix("fake-cuda: ")?.strip_prefix(event)?;
@@ -99,18 +101,20 @@ pub fn events<'a>(log: &'a str, event: &'a str) -> impl Iterator<Item = (&'a str
     })
 }
 
-/// For each training GPU of a learner, how often its rank waited for it from the end of one update to that of the next.
-pub fn synchronisations_per_update(log: &str) -> BTreeMap<&str, Vec<u32>> {
+/// Returns, for each training GPU of a learner, the number of synchronizations between each update and the next.
+pub fn synchronizations_per_update(log: &str) -> BTreeMap<&str, Vec<u32>> {
     let mut counts = BTreeMap::<_, Vec<u32>>::new();
     for line in log.lines() {
         if let Some(device) = field(line, "device").filter(|_| line.contains(" updated ")) {
             counts.entry(device).or_default().push(0);
         }
         for (_, device) in events(line, "synchronise").filter(|(thread, _)| is_training(thread)) {
-            counts.get_mut(device).and_then(|counts| counts.last_mut()).into_iter().for_each(|count| *count += 1);
+            if let Some(count) = counts.get_mut(device).and_then(|counts| counts.last_mut()) {
+                *count += 1;
+            }
         }
     }
-    // The last count runs on to the end of the job.
+    // The last count covers the job's shutdown, not an update.
     counts.values_mut().for_each(|counts| _ = counts.pop());
     counts
 }

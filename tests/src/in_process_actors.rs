@@ -1,4 +1,4 @@
-//! Many real actors in this process, each with a connection of its own to a crew's learner.
+//! Many real actors inside the test process, each with its own connection to learner 0 of a [`TestWorkers`].
 
 use std::{sync::Arc, thread};
 
@@ -9,31 +9,35 @@ use rljob_proto::auth::Token;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{runtime::Builder, sync::SetOnce};
 
-use crate::workers::{Crew, TOKEN};
+use crate::workers::{TOKEN, TestWorkers};
 
-/// Dropping it has the actors leave.
-pub struct Crowd {
-    pub actors: Vec<Arc<Timesheet>>,
-    leaving: Arc<SetOnce<()>>,
+/// Running actors. Dropping this tells them to leave.
+pub struct InProcessActors {
+    /// Each actor's counters.
+    pub stats: Vec<Arc<Timesheet>>,
+    shutdown: Arc<SetOnce<()>>,
 }
 
-impl Drop for Crowd {
+impl Drop for InProcessActors {
     fn drop(&mut self) {
-        self.leaving.set(()).ok();
+        self.shutdown.set(()).ok();
     }
 }
 
-/// Each actor has one group of four CartPoles.
-pub fn start(crew: &Crew, count: u32) -> Crowd {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).expect("a soft limit can be raised");
-    let start = |index: u32| {
-        let (key, timesheet) = (Key(index.into()), Arc::<Timesheet>::default());
-        let env = rljob_envs::make("CartPole-v1", &[0, 1, 2, 3].map(|env| key.child(env))).expect("it is built in");
+/// Starts `count` actors, each with one group of four CartPole environments.
+pub fn start(workers: &TestWorkers, count: u32) -> InProcessActors {
+    let hard_limit = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: hard_limit, maximum: hard_limit })
+        .expect("a soft limit can be raised");
+    let build = |index: u32| {
+        let key = Key(index.into());
+        let timesheet = Arc::<Timesheet>::default();
+        let env =
+            rljob_envs::make("CartPole-v1", &[0, 1, 2, 3].map(|env| key.child(env))).expect("CartPole is built in");
         let actor = Actor {
             index,
-            learners: vec![crew.address(0).into()],
-            token: Token::new(TOKEN).expect("it is valid"),
+            learners: vec![workers.address(0).into()],
+            token: Token::new(TOKEN).expect("the token is valid"),
             unroll_length: 32,
             groups: vec![(env, key)],
             model: None,
@@ -45,12 +49,12 @@ pub fn start(crew: &Crew, count: u32) -> Crowd {
         };
         (actor, timesheet)
     };
-    let (all, actors): (Vec<_>, _) = (0..count).map(start).unzip();
-    let crowd = Crowd { actors, leaving: Arc::default() };
-    let (leaving, runtime) =
-        (crowd.leaving.clone(), Builder::new_current_thread().enable_all().build().expect("a runtime"));
+    let (actors, stats): (Vec<_>, _) = (0..count).map(build).unzip();
+    let handle = InProcessActors { stats, shutdown: Arc::default() };
+    let shutdown = handle.shutdown.clone();
+    let runtime = Builder::new_current_thread().enable_all().build().expect("a runtime");
     thread::spawn(move || {
-        runtime.block_on(try_join_all(all.into_iter().map(|actor| actor.run(&leaving)))).expect("all are served")
+        runtime.block_on(try_join_all(actors.into_iter().map(|actor| actor.run(&shutdown)))).expect("no actor fails")
     });
-    crowd
+    handle
 }

@@ -1,4 +1,4 @@
-//! What the tests that drive the built binaries share.
+//! Fixtures for the tests and benchmarks that drive the built binaries.
 
 pub mod cluster;
 pub mod fake_cuda;
@@ -14,7 +14,7 @@ pub mod soak;
 pub mod wait;
 pub mod workers;
 
-/// For benchmarks. Of an even number, it is the higher.
+/// Returns the median. For an even number of values, returns the higher of the middle two.
 pub fn median(values: &[f64]) -> f64 {
     let mut values = values.to_vec();
     values.sort_by(f64::total_cmp);

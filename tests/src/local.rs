@@ -27,7 +27,7 @@ use crate::{
     wait::{eventually, while_advancing},
 };
 
-/// A binary of the build that this test belongs to.
+/// Returns the path of a binary from the same build as this test.
 pub fn binary(name: &str) -> PathBuf {
     let test = env::current_exe().expect("the test knows its own path");
     let path = test.ancestors().nth(2).expect("tests are built in target/<profile>/deps").join(name);
@@ -35,7 +35,7 @@ pub fn binary(name: &str) -> PathBuf {
     path
 }
 
-/// `rljob`, in the root of the repository, with the project's Python first on `PATH`.
+/// Returns an `rljob` command that runs in the root of the repository, with the project's Python first on `PATH`.
 pub fn rljob() -> Command {
     let mut command = Command::new(binary("rljob"));
     let path = format!("{}:{}", repository().join(".venv/bin").display(), env::var("PATH").unwrap_or_default());
@@ -43,14 +43,14 @@ pub fn rljob() -> Command {
     command
 }
 
-/// The project's Python, which can import the `rljob` package.
+/// Returns a command for the project's Python, which can import the `rljob` package.
 pub fn python() -> Command {
     let mut command = Command::new(repository().join(".venv/bin/python"));
     command.current_dir(repository()).env("PYTHONPATH", repository().join("trainer/python"));
     command
 }
 
-/// Each series of a run folder as pairs of step and value, by the real TensorBoard.
+/// Reads a run folder with TensorBoard. Returns each scalar series as pairs of step and value.
 #[track_caller]
 pub fn tensorboard(run: &Path) -> Value {
     let script = "import json, sys; from tensorboard.backend.event_processing.event_accumulator import EventAccumulator; \
@@ -74,17 +74,17 @@ fn spawn(mut rljob: Command, manifest: &Path, settings: &[&str], scratch: &Path)
     rljob.spawn().expect("rljob starts")
 }
 
-/// The folders of the whole checkpoints in a run's folder, oldest first.
+/// Returns the folders of the complete checkpoints in a run folder, oldest first.
 pub fn checkpoints(run: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(run.join("checkpoints")).into_iter().flatten().flatten();
-    let whole = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let mut folders: Vec<_> = whole.map(|entry| entry.path()).collect();
+    let complete = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut folders: Vec<_> = complete.map(|entry| entry.path()).collect();
     folders.sort();
     folders
 }
 
-/// The name and checksum of every file below a folder.
-pub fn contents(folder: &Path) -> BTreeSet<String> {
+/// Returns the name and checksum of every file below a folder.
+pub fn file_checksums(folder: &Path) -> BTreeSet<String> {
     let listed =
         succeed(Command::new("find").current_dir(folder).args(["-type", "f", "-exec", "sha256sum", "{}", "+"]));
     listed.lines().map(String::from).collect()
@@ -99,20 +99,22 @@ pub fn read_checkpoint(folder: &Path) -> Checkpoint {
 }
 
 impl Run {
-    /// `manifest` is relative to the repository, and each of `settings` is given to `--set`.
+    /// Starts a run. `manifest` is relative to the repository, and each of `settings` is passed to `--set`.
     pub fn start(manifest: impl AsRef<Path>, settings: &[&str]) -> Self {
         Self::start_with(rljob(), manifest, settings)
     }
 
-    /// As [`Self::start`], with an `rljob` command whose variables or location the test has chosen.
+    /// Like [`Self::start`], with the given `rljob` command.
     pub fn start_with(rljob: Command, manifest: impl AsRef<Path>, settings: &[&str]) -> Self {
-        let (scratch, manifest) = (TempDir::new().expect("a temporary folder"), repository().join(manifest));
+        let scratch = TempDir::new().expect("a temporary folder");
+        let manifest = repository().join(manifest);
         Self { child: spawn(rljob, &manifest, settings, scratch.path()), manifest, scratch }
     }
 
     /// Runs a run folder's manifest in a copy of that folder.
     pub fn start_in_copy(rljob: Command, folder: &Path, settings: &[&str]) -> Self {
-        let (scratch, manifest) = (TempDir::new().expect("a temporary folder"), folder.join("manifest.yaml"));
+        let scratch = TempDir::new().expect("a temporary folder");
+        let manifest = folder.join("manifest.yaml");
         succeed(Command::new("cp").arg("-r").arg(folder).arg(scratch.path().join("run")));
         Self { child: spawn(rljob, &manifest, settings, scratch.path()), manifest, scratch }
     }
@@ -122,29 +124,30 @@ impl Run {
         self.resume_with(rljob(), settings)
     }
 
-    /// As [`Self::resume`], with an `rljob` command whose variables the test has chosen.
+    /// Like [`Self::resume`], with the given `rljob` command.
     pub fn resume_with(&mut self, rljob: Command, settings: &[&str]) -> &mut Self {
         self.wait();
         self.child = spawn(rljob, &self.manifest, settings, self.scratch.path());
         self
     }
 
-    /// The folders of the whole checkpoints, oldest first.
+    /// Returns the folders of the complete checkpoints, oldest first.
     pub fn checkpoints(&self) -> Vec<PathBuf> {
         checkpoints(&self.folder())
     }
 
-    /// Waits until it has printed these words.
+    /// Waits until `rljob` has printed `expected`.
     #[track_caller]
-    pub fn await_console(&mut self, words: &str) {
-        eventually(&format!("rljob to print {words:?}"), || {
-            let (has_ended, console) = (self.status().is_some(), self.console());
-            assert!(console.contains(words) || !has_ended, "the run ended without {words:?}:\n{console}");
-            console.contains(words).then_some(())
+    pub fn await_console(&mut self, expected: &str) {
+        eventually(&format!("rljob to print {expected:?}"), || {
+            let has_ended = self.status().is_some();
+            let console = self.console();
+            assert!(console.contains(expected) || !has_ended, "the run ended without {expected:?}:\n{console}");
+            console.contains(expected).then_some(())
         });
     }
 
-    /// Waits for updates that are all made after this call. Gives the last line of metrics.
+    /// Waits for an update that is made after this call. Returns the line of metrics that reports it.
     #[track_caller]
     pub fn await_fresh_updates(&mut self) -> Value {
         let seen = self.metrics().len();
@@ -154,37 +157,38 @@ impl Run {
             lines
                 .windows(2)
                 .find(|pair| pair[0]["updates"].as_u64() < pair[1]["updates"].as_u64())
-                .map(|it| it[1].clone())
+                .map(|pair| pair[1].clone())
         })
     }
 
-    /// The run folder.
+    /// Returns the run folder.
     pub fn folder(&self) -> PathBuf {
         self.scratch.path().join("run")
     }
 
-    /// What `rljob` has printed so far, on both streams.
+    /// Returns what `rljob` has printed so far, on both streams.
     pub fn console(&self) -> String {
         fs::read_to_string(self.scratch.path().join("console")).expect("the console can be read")
     }
 
-    /// The log of a worker such as `actor-0`, so far.
+    /// Returns the current log of a worker such as `actor-0`.
     pub fn log(&self, worker: &str) -> String {
         fs::read_to_string(self.folder().join(format!("logs/{worker}.log"))).unwrap_or_default()
     }
 
-    /// The whole lines of `metrics.jsonl` so far.
+    /// Returns the complete lines that `metrics.jsonl` has so far.
     pub fn metrics(&self) -> Vec<Value> {
         let text = fs::read_to_string(self.folder().join("metrics.jsonl")).unwrap_or_default();
         let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         lines.map(|line| serde_json::from_str(line).expect("a line of metrics is JSON")).collect()
     }
 
-    /// Waits until the job has trained on more than `env_steps`, and gives the count.
+    /// Waits until the job has trained on more than `env_steps`, and returns the count.
     #[track_caller]
     pub fn await_steps_beyond(&mut self, env_steps: u64) -> u64 {
         while_advancing("training to advance", || {
-            let (has_ended, steps) = (self.status().is_some(), self.steps());
+            let has_ended = self.status().is_some();
+            let steps = self.steps();
             assert!(steps > env_steps || !has_ended, "the run ended early:\n{}", self.console());
             if steps > env_steps { Ok(steps) } else { Err(steps) }
         })
@@ -194,16 +198,16 @@ impl Run {
         self.metrics().last().and_then(|line| line["envSteps"].as_u64()).unwrap_or_default()
     }
 
-    /// The `rljob` process.
+    /// Returns the `rljob` process.
     pub fn process(&self) -> Process {
         Process::find(self.child.id()).expect("rljob has not been waited for")
     }
 
-    /// The running worker with this role (`learner` or `actor`) and index.
+    /// Returns the running worker with this role (`learner` or `actor`) and index.
     pub fn worker(&self, role: &str, index: u32) -> Option<Process> {
-        let is_it =
+        let matches =
             |child: &Process| child.role().as_deref() == Some(role) && child.config().is_some_and(|c| c.index == index);
-        self.process().children().into_iter().find(is_it)
+        self.process().children().into_iter().find(matches)
     }
 
     /// Waits for `rljob` to exit.
@@ -218,20 +222,20 @@ impl Run {
         serde_json::from_str(&text.unwrap_or_else(|_| panic!("no summary:\n{}", self.console()))).expect("JSON")
     }
 
-    /// Waits for the job to complete, and gives its summary.
+    /// Waits for the job to complete, and returns its summary.
     #[track_caller]
     pub fn complete(&mut self) -> Value {
-        self.end(0, "Complete")
+        self.await_phase(0, "Complete")
     }
 
-    /// Waits for the job to fail, and gives its summary.
+    /// Waits for the job to fail, and returns its summary.
     #[track_caller]
     pub fn fail(&mut self) -> Value {
-        self.end(1, "Failed")
+        self.await_phase(1, "Failed")
     }
 
     #[track_caller]
-    fn end(&mut self, code: i32, phase: &str) -> Value {
+    fn await_phase(&mut self, code: i32, phase: &str) -> Value {
         assert_eq!(self.wait().code(), Some(code), "{}", self.console());
         let summary = self.summary();
         assert_eq!(summary["phase"], phase);

@@ -4,36 +4,42 @@ use std::{fs, path::PathBuf};
 
 use crate::programs::repository;
 
-/// A manifest that must be refused, and the comments above it that say how.
-pub struct Bad {
+/// The example of autoscaling, which the `cluster` tests run.
+pub const AUTOSCALING_EXAMPLE: &str = "examples/autoscaling.yaml";
+/// The example of a user's own trainer, which the `cluster` tests run.
+pub const OWN_TRAINER_EXAMPLE: &str = "examples/own-trainer/job.yaml";
+
+/// A manifest that must be rejected, with the expectations from the comments above it.
+pub struct BadManifest {
     pub text: String,
     pub field: String,
-    /// Words of `rljob validate`'s message.
+    /// Text that the message of `rljob validate` must contain.
     pub says: String,
-    /// Words of the API server's.
+    /// Text that the API server's message must contain.
     pub server: String,
 }
 
-/// The paths of the RLJobs in `examples/` and its folders.
+/// Returns the paths of the RLJobs in `examples/` and its folders.
 pub fn examples() -> Vec<PathBuf> {
-    let list = |folder: PathBuf| fs::read_dir(folder).expect("it can be listed").flatten().map(|entry| entry.path());
+    let list =
+        |folder: PathBuf| fs::read_dir(folder).expect("the folder can be listed").flatten().map(|entry| entry.path());
     let paths = list(repository().join("examples"));
     let paths = paths.flat_map(|path| if path.is_dir() { list(path).collect() } else { vec![path] });
     let is_a_job = |path: &PathBuf| fs::read_to_string(path).is_ok_and(|text| text.contains("\nkind: RLJob\n"));
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).filter(is_a_job).collect()
 }
 
-/// The good manifests, and the examples.
+/// Returns the valid manifests of the corpus, followed by the examples.
 pub fn good() -> Vec<String> {
     let examples = examples().into_iter().map(|path| fs::read_to_string(path).expect("an example can be read"));
     documents("good.yaml").into_iter().chain(examples).collect()
 }
 
-pub fn bad() -> Vec<Bad> {
+pub fn bad() -> Vec<BadManifest> {
     let case = |text: String| {
         let note = |label: &str| text.lines().find_map(|line| line.strip_prefix(label)).map(String::from);
-        let (field, says) = note("# field: ").zip(note("# says: ")).expect("a bad manifest notes its field and words");
-        Bad { field, server: note("# server: ").unwrap_or(says.clone()), says, text }
+        let (field, says) = note("# field: ").zip(note("# says: ")).expect("a bad manifest has a field and a message");
+        BadManifest { field, server: note("# server: ").unwrap_or(says.clone()), says, text }
     };
     ["bad-shape.yaml", "bad-rules.yaml"].into_iter().flat_map(documents).map(case).collect()
 }

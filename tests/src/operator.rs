@@ -1,4 +1,4 @@
-//! The operator's binary on an API server alone, where the test plays the kubelet and the learners.
+//! Runs the operator's binary against a bare API server. Tests simulate the kubelet and the learners.
 
 mod kubelet;
 mod learner;
@@ -22,7 +22,7 @@ use crate::{
 /// The service account that the chart makes, in the namespace `default`.
 pub const ACCOUNT: &str = "rljob-operator";
 
-/// An API server with the chart installed. Its Deployment starts nothing there.
+/// Starts an API server and installs the chart. The chart's Deployment gets no pods, since no controller runs.
 pub fn cluster_with_chart() -> Option<Cluster> {
     let cluster = Cluster::control_plane()?;
     cluster.helm(&["install", "rljob", "charts/rljob"]);
@@ -30,7 +30,7 @@ pub fn cluster_with_chart() -> Option<Cluster> {
     Some(cluster)
 }
 
-/// A running operator that has only the rights that the chart gives. Dropping it is a `kill -9`.
+/// A running operator with only the chart's RBAC permissions. Dropping this kills it with `SIGKILL`.
 pub struct Operator {
     process: Child,
     log: PathBuf,
@@ -38,17 +38,17 @@ pub struct Operator {
 }
 
 impl Operator {
-    /// Its trainer images are `REPOSITORY:cpu` and `REPOSITORY:cuda`.
+    /// Starts an operator whose trainer images are `REPOSITORY:cpu` and `REPOSITORY:cuda`.
     pub fn start(cluster: &Cluster, repository: &str) -> Self {
         Self::start_with(cluster, repository, &[])
     }
 
     pub fn log(&self) -> String {
-        fs::read_to_string(&self.log).expect("its log is text")
+        fs::read_to_string(&self.log).expect("the log is text")
     }
 
     pub fn process(&self) -> Process {
-        Process::find(self.process.id()).expect("it has not been waited for")
+        Process::find(self.process.id()).expect("the operator has not been reaped")
     }
 
     pub fn start_with(cluster: &Cluster, repository: &str, args: &[&str]) -> Self {
@@ -65,8 +65,10 @@ impl Operator {
         let log = cluster.folder().join(format!("{repository}.log"));
         command.stdin(Stdio::null()).stdout(File::create(&log).expect("the cluster's folder is writable"));
 
-        // The death signal comes when the thread that started a process ends, and a test's thread may end first.
-        let ((started, process), (parent, dropped)) = (mpsc::channel(), mpsc::channel());
+        // The parent-death signal is sent when the spawning thread exits, and a test's thread may exit first. A
+        // separate thread therefore spawns the operator and lives until this value is dropped.
+        let (started, process) = mpsc::channel();
+        let (parent, dropped) = mpsc::channel();
         thread::spawn(move || started.send(command.spawn()).map(|()| dropped.recv()).is_ok());
         Self {
             process: process.recv().expect("the thread reports").expect("the operator starts"),

@@ -1,4 +1,4 @@
-//! A link between an actor and a learner that counts bytes and can delay them.
+//! A TCP proxy between an actor and a learner, which counts bytes and can delay them.
 
 use std::{
     io::{Read, Write},
@@ -12,34 +12,35 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub struct Link {
+pub struct Proxy {
     pub address: String,
     bytes: Arc<AtomicU64>,
 }
 
-impl Link {
-    /// The delay is that of each direction.
+impl Proxy {
+    /// Starts a proxy to `learner` that adds `delay` in each direction.
     pub fn to(learner: &str, delay: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        let link = Self { address: listener.local_addr().expect("an address").to_string(), bytes: Arc::default() };
-        let (learner, bytes) = (learner.to_owned(), link.bytes.clone());
+        let proxy = Self { address: listener.local_addr().expect("an address").to_string(), bytes: Arc::default() };
+        let learner = learner.to_owned();
+        let bytes = proxy.bytes.clone();
         thread::spawn(move || {
-            for near in listener.incoming().flatten() {
-                let Ok(far) = TcpStream::connect(&learner) else { continue };
-                carry(&near, &far, delay, bytes.clone());
-                carry(&far, &near, delay, bytes.clone());
+            for client in listener.incoming().flatten() {
+                let Ok(upstream) = TcpStream::connect(&learner) else { continue };
+                forward(&client, &upstream, delay, bytes.clone());
+                forward(&upstream, &client, delay, bytes.clone());
             }
         });
-        link
+        proxy
     }
 
-    /// In both directions together.
+    /// Returns the number of bytes forwarded in both directions together.
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Relaxed)
     }
 }
 
-fn carry(from: &TcpStream, to: &TcpStream, delay: Duration, bytes: Arc<AtomicU64>) {
+fn forward(from: &TcpStream, to: &TcpStream, delay: Duration, bytes: Arc<AtomicU64>) {
     let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().expect("a second handle"));
     to.set_nodelay(true).expect("a TCP socket");
     let (sender, queue) = mpsc::channel();

@@ -1,4 +1,4 @@
-//! A network with nothing but loopback, and mounts of its own, for the programs that a test starts in it.
+//! Network and mount namespaces for the programs that a test starts. The network has only loopback.
 
 use std::{
     ffi::OsStr,
@@ -16,11 +16,11 @@ use crate::{
 };
 
 pub struct Sandbox {
-    /// It ends when its standard input closes.
+    /// The process that keeps the namespaces alive. It exits when its standard input closes.
     holder: Child,
 }
 
-/// A program that ends when this is dropped.
+/// A background program that is killed when this is dropped.
 pub struct Daemon(pub Child);
 
 impl Drop for Daemon {
@@ -31,7 +31,7 @@ impl Drop for Daemon {
 }
 
 impl Daemon {
-    /// It also ends with the thread that starts it. Its output goes to `log`.
+    /// Starts `program` with its output in `log`. The program is also killed when the calling thread exits.
     pub fn start(mut setpriv: Command, program: &str, args: &[impl AsRef<OsStr>], log: &Path) -> Self {
         let log = fs::File::options().append(true).create(true).open(log).expect("a temporary file");
         setpriv.args(["--pdeathsig", "KILL", program]).args(args);
@@ -41,7 +41,7 @@ impl Daemon {
 }
 
 impl Sandbox {
-    /// Where there can be none, or one of `programs` is missing, says why and gives `None`.
+    /// Creates the namespaces. If that fails, or one of `programs` is missing, prints the reason and returns `None`.
     pub fn new(programs: &[&str]) -> Option<Self> {
         let mut unshare = Command::new("unshare");
         unshare.args(["--net", "--mount"]).args((!geteuid().is_root()).then_some("--map-root-user"));
@@ -67,20 +67,20 @@ impl Sandbox {
         enter
     }
 
-    /// Gives the path at which the test itself finds it.
+    /// Mounts a tmpfs of `bytes` at `folder` inside the sandbox. Returns the path that reaches it from outside.
     pub fn mount_disk(&self, folder: &Path, bytes: u64) -> PathBuf {
         succeed(self.command("mount").args(["-t", "tmpfs", "-o", &format!("size={bytes}"), "none"]).arg(folder));
         format!("/proc/{}/root{}", self.holder.id(), folder.display()).into()
     }
 
-    /// Silently drops all packets to and from the ports that these processes now have, and no others.
-    pub fn cut_off(&self, processes: &[Process]) {
+    /// Replaces the firewall's rules with ones that drop all packets to and from these processes' current ports.
+    pub fn drop_packets(&self, processes: &[Process]) {
         let ports = processes.iter().flat_map(Process::ports);
         let rule = |port| format!("-A INPUT -p tcp --sport {port} -j DROP\n-A INPUT -p tcp --dport {port} -j DROP\n");
         self.filter(&ports.map(rule).collect::<String>());
     }
 
-    /// Refuses all traffic to this port, and no other.
+    /// Replaces the firewall's rules with one that refuses all traffic to this port.
     pub fn refuse(&self, port: u16) {
         self.filter(&format!("-A INPUT -p tcp --dport {port} -j REJECT --reject-with tcp-reset\n"));
     }
@@ -92,7 +92,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        // Waiting closes its standard input first.
+        // Waiting closes the holder's standard input first.
         self.holder.wait().ok();
     }
 }

@@ -1,4 +1,4 @@
-//! Seeded random faults against a local job of three learners, which writes checkpoints without a pause.
+//! Injects seeded random faults into a local job of three learners that writes checkpoints continuously.
 
 use std::{
     collections::BTreeMap,
@@ -23,8 +23,9 @@ const JOB: [&str; 7] = [
     "backoffLimit=1000",
     "progressDeadlineSeconds=15",
 ];
-/// This learner is never killed before the last fifth of the faults, so it shows what re-forming leaks.
-const VETERAN: u32 = 2;
+/// The index of the learner that is not killed before the last fifth of the faults. Its resource usage shows whether
+/// re-forming the collective leaks.
+const SURVIVOR: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -34,30 +35,30 @@ pub enum Fault {
     Partition,
     KillDuringCheckpoint,
     KillDuringRecovery,
-    /// Until the runner replaces the worker.
-    FreezeForGood,
+    /// Stops a learner and never continues it, so that the runner must replace it.
+    FreezeUntilReplaced,
     KillAllLearners,
 }
 
-/// The first faults go through these in order.
-const USUAL: [Fault; 6] = {
+/// A soak starts with each of these faults in order, and then draws from them at random.
+const COMMON_FAULTS: [Fault; 6] = {
     use Fault::*;
     [KillLearner, KillActors, Freeze, Partition, KillDuringCheckpoint, KillDuringRecovery]
 };
 
-/// What one process holds.
+/// The resources that one process holds.
 #[derive(Clone, Copy, Debug)]
-pub struct Holdings {
+pub struct ResourceUsage {
     pub resident_kib: u64,
     pub threads: u64,
     pub files: u64,
 }
 
 #[derive(Debug, Default)]
-pub struct Record {
+pub struct SoakReport {
     pub faults: BTreeMap<Fault, u32>,
-    /// Those of the veteran learner and of `rljob`, after each fault that spared the veteran.
-    pub holdings: Vec<[Holdings; 2]>,
+    /// The usage of the surviving learner and of `rljob`, after each fault that spared that learner.
+    pub usage: Vec<[ResourceUsage; 2]>,
     pub updates: u64,
 }
 
@@ -67,122 +68,128 @@ struct Soak {
     rng: Rng,
 }
 
-/// Panics on a hang, a divergence, a rollback that a survivor should have prevented, or a damaged checkpoint.
-pub fn soak(seed: u64, faults: usize) -> Option<Record> {
+/// Runs a soak. Panics on a hang, a divergence, a rollback that a survivor should have prevented, or a damaged
+/// checkpoint.
+pub fn soak(seed: u64, faults: usize) -> Option<SoakReport> {
     let sandbox = Sandbox::new(&["iptables-restore"])?;
     let run = Run::start_with(sandbox.command(binary("rljob")), "examples/cartpole.yaml", &JOB);
-    let (mut soak, mut record) = (Soak { run, sandbox, rng: Key(seed).rng() }, Record::default());
+    let mut soak = Soak { run, sandbox, rng: Key(seed).rng() };
+    let mut report = SoakReport::default();
     soak.run.await_fresh_updates();
-    let (veteran, spared) = (soak.worker("learner", VETERAN), faults - faults.div_ceil(5));
+    let survivor = soak.worker("learner", SURVIVOR);
+    let spared = faults - faults.div_ceil(5);
     for number in 0..faults {
-        let fault = match (soak.below(20), USUAL.get(number)) {
+        let fault = match (soak.random_below(20), COMMON_FAULTS.get(number)) {
             (_, Some(&fault)) => fault,
             (roll, _) if number == spared || (number > spared && roll < 5) => Fault::KillAllLearners,
-            (19, _) => Fault::FreezeForGood,
-            _ => USUAL[soak.below(USUAL.len() as u32) as usize],
+            (19, _) => Fault::FreezeUntilReplaced,
+            _ => COMMON_FAULTS[soak.random_below(COMMON_FAULTS.len() as u32) as usize],
         };
         eprintln!("seed {seed}, fault {number}: {fault:?}");
-        soak.inflict(fault);
-        *record.faults.entry(fault).or_default() += 1;
+        soak.inject(fault);
+        *report.faults.entry(fault).or_default() += 1;
         soak.run.await_fresh_updates();
         soak.check_checkpoints();
         if number < spared {
             let updates: Vec<_> = soak.run.metrics().iter().map(|line| line["updates"].as_u64()).collect();
             assert!(updates.is_sorted(), "the job went back: {updates:?}");
-            record.holdings.push([&veteran, &soak.run.process()].map(holdings));
+            report.usage.push([&survivor, &soak.run.process()].map(usage));
         }
     }
 
-    // Learners compare their weights as they go, and once more when the job completes.
+    // Learners compare their weights during training, and once more when the job completes.
     soak.run.process().signal(Signal::TERM);
     let summary = soak.run.resume(&[&JOB[..], &["stop={envSteps: 1}"]].concat()).complete();
     assert_eq!(summary["weightChecksums"].as_array().map(Vec::len), Some(3), "{summary}");
     assert!(summary["checkpoint"]["damaged"].is_null(), "{summary}");
-    Some(Record { updates: summary["updates"].as_u64()?, ..record })
+    Some(SoakReport { updates: summary["updates"].as_u64()?, ..report })
 }
 
-fn holdings(process: &Process) -> Holdings {
-    let (resident_kib, threads) = (process.figure("VmRSS"), process.figure("Threads"));
-    Holdings { resident_kib, threads, files: process.files().len() as u64 }
+fn usage(process: &Process) -> ResourceUsage {
+    let resident_kib = process.status_value("VmRSS");
+    let threads = process.status_value("Threads");
+    ResourceUsage { resident_kib, threads, files: process.files().len() as u64 }
 }
 
 impl Soak {
-    fn below(&mut self, bound: u32) -> u32 {
+    fn random_below(&mut self, bound: u32) -> u32 {
         (self.rng.bits() % u64::from(bound)) as u32
     }
 
-    /// A fault's length and timing are part of the fault.
-    fn linger(&mut self, most_millis: u32) {
-        thread::sleep(Duration::from_millis(self.below(most_millis).into()));
+    /// Sleeps for a random time, which varies a fault's duration or timing.
+    fn sleep_randomly(&mut self, max_millis: u32) {
+        thread::sleep(Duration::from_millis(self.random_below(max_millis).into()));
     }
 
     fn worker(&self, role: &str, index: u32) -> Process {
         eventually(&format!("{role} {index} to run"), || self.run.worker(role, index))
     }
 
-    fn victim(&mut self) -> Process {
-        let (role, index) = (if self.below(3) == 0 { "actor" } else { "learner" }, self.below(VETERAN));
+    fn random_worker(&mut self) -> Process {
+        let role = if self.random_below(3) == 0 { "actor" } else { "learner" };
+        let index = self.random_below(SURVIVOR);
         self.worker(role, index)
     }
 
     fn kill(&self, role: &str, index: u32) {
         let worker = self.worker(role, index);
         worker.try_signal(Signal::KILL);
-        eventually("it to die", || (!worker.is_alive()).then_some(()));
+        eventually("the worker to die", || (!worker.is_alive()).then_some(()));
     }
 
-    fn inflict(&mut self, fault: Fault) {
-        let index = self.below(VETERAN);
+    fn inject(&mut self, fault: Fault) {
+        let index = self.random_below(SURVIVOR);
         match fault {
             Fault::KillLearner => self.kill("learner", index),
             Fault::KillActors => (0..=index).for_each(|actor| self.kill("actor", actor)),
             Fault::Freeze => {
-                let victim = self.victim();
+                let victim = self.random_worker();
                 victim.try_signal(Signal::STOP);
-                self.linger(2000);
+                self.sleep_randomly(2000);
                 victim.try_signal(Signal::CONT);
             }
-            Fault::FreezeForGood => {
+            Fault::FreezeUntilReplaced => {
                 let learner = self.worker("learner", index);
                 learner.try_signal(Signal::STOP);
                 eventually("the frozen learner to be ended", || (!learner.is_alive()).then_some(()));
             }
             Fault::Partition => {
-                let victim = self.victim();
-                self.sandbox.cut_off(&[victim]);
-                self.linger(3000);
-                self.sandbox.cut_off(&[]);
+                let victim = self.random_worker();
+                self.sandbox.drop_packets(&[victim]);
+                self.sleep_randomly(3000);
+                self.sandbox.drop_packets(&[]);
             }
-            Fault::KillDuringCheckpoint => self.during_a_checkpoint(&[0]),
-            Fault::KillAllLearners => self.during_a_checkpoint(&[0, 1, VETERAN]),
+            Fault::KillDuringCheckpoint => self.kill_during_checkpoint(&[0]),
+            Fault::KillAllLearners => self.kill_during_checkpoint(&[0, 1, SURVIVOR]),
             Fault::KillDuringRecovery => {
                 self.kill("learner", index);
                 self.worker("learner", index);
-                self.linger(900);
-                let second = self.below(VETERAN);
+                self.sleep_randomly(900);
+                let second = self.random_below(SURVIVOR);
                 self.kill("learner", second);
             }
         }
     }
 
-    fn during_a_checkpoint(&self, learners: &[u32]) {
+    fn kill_during_checkpoint(&self, learners: &[u32]) {
         let learners: Vec<_> = learners.iter().map(|&index| self.worker("learner", index)).collect();
-        let (folder, start) = (self.run.folder().join("checkpoints"), Instant::now());
+        let folder = self.run.folder().join("checkpoints");
+        let start = Instant::now();
         let is_writing = || {
             let names = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
-            // The hidden folder of a checkpoint under way has the highest name, but for its dot.
+            // A checkpoint is written in a hidden folder, whose name sorts last when its leading dot is ignored.
             let newest = names.max_by_key(|name| name.to_string_lossy().trim_start_matches('.').to_owned());
             newest.is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
         };
         while !is_writing() {
-            assert!(start.elapsed() < crate::wait::PATIENCE, "no checkpoint is being written");
+            assert!(start.elapsed() < crate::wait::WAIT_TIMEOUT, "no checkpoint is being written");
             thread::yield_now();
         }
         learners.iter().for_each(|learner| _ = learner.try_signal(Signal::KILL));
-        eventually("them to die", || learners.iter().all(|learner| !learner.is_alive()).then_some(()));
+        eventually("the learners to die", || learners.iter().all(|learner| !learner.is_alive()).then_some(()));
     }
 
-    /// Their writer is held still meanwhile, since it also removes them.
+    /// Verifies every checkpoint. Learner 0 is stopped meanwhile, since it also deletes old checkpoints.
     fn check_checkpoints(&self) {
         let writer = self.worker("learner", 0);
         writer.try_signal(Signal::STOP);

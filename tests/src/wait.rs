@@ -5,29 +5,37 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How long a condition may take. It is generous, because it only bounds a test that is failing.
-pub const PATIENCE: Duration = Duration::from_secs(180);
-/// Only a job that trains on when it should have ended gets this far.
-const LONGEST_TRAINING: Duration = Duration::from_secs(900);
+/// How long a wait may take without progress. It is generous, because only a failing test reaches it.
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(180);
+/// How long a wait may take in total. Only a job that keeps training when it should have stopped reaches this.
+const TOTAL_TIMEOUT: Duration = Duration::from_secs(900);
 
-/// Polls until `probe` gives a value.
+/// Polls until `probe` returns a value.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     while_advancing(what, || probe().ok_or(0))
 }
 
-/// Polls until `probe` gives a value. Until then it gives how far training is, and each advance renews the patience:
-/// how long learning takes depends on the machine and on chance.
+/// Polls until `probe` returns `Ok`. An `Err` carries the number of steps trained, and each increase resets the
+/// timeout, because the time that learning takes depends on the machine and on chance.
 #[track_caller]
 pub fn while_advancing<T>(what: &str, mut probe: impl FnMut() -> Result<T, u64>) -> T {
-    let (started, mut advanced, mut furthest) = (Instant::now(), Instant::now(), 0);
+    let started = Instant::now();
+    let mut last_advance = started;
+    let mut max_steps = 0;
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(steps) if steps > furthest => (advanced, furthest) = (Instant::now(), steps),
+            Err(steps) if steps > max_steps => {
+                last_advance = Instant::now();
+                max_steps = steps;
+            }
             Err(_) => {}
         }
-        assert!(advanced.elapsed() < PATIENCE && started.elapsed() < LONGEST_TRAINING, "gave up waiting for {what}");
+        assert!(
+            last_advance.elapsed() < WAIT_TIMEOUT && started.elapsed() < TOTAL_TIMEOUT,
+            "gave up waiting for {what}"
+        );
         thread::sleep(Duration::from_millis(200));
     }
 }

@@ -1,4 +1,4 @@
-//! Workers that a test starts itself, in any order and with configurations that no runner would give them.
+//! Learners and actors that a test starts without a runner, in any order and with any configuration.
 
 use std::{
     collections::HashMap,
@@ -34,12 +34,12 @@ use crate::{
 
 pub const TOKEN: &str = "a-token-for-tests";
 
-/// The workers of a CartPole job with no limit, named as in `actor-0` or, to tell attempts apart, `actor-0-old`.
-/// Dropping it kills them.
-pub struct Crew {
+/// The workers of a CartPole job with no stop condition. Each has a name such as `actor-0` or, to tell attempts apart,
+/// `actor-0-old`. Dropping this kills them.
+pub struct TestWorkers {
     pub runtime: Runtime,
     plan: Plan,
-    /// Bound from the start, but each refuses connections until its learner starts.
+    /// The learners' sockets. All are bound in advance, and each refuses connections until its learner starts.
     sockets: Vec<OwnedFd>,
     addresses: Vec<String>,
     children: HashMap<String, Child>,
@@ -47,8 +47,8 @@ pub struct Crew {
     scratch: TempDir,
 }
 
-impl Crew {
-    /// Each of `settings` is given to `--set`.
+impl TestWorkers {
+    /// Plans the job and starts no worker. Each of `settings` is passed to `--set`.
     pub fn new(settings: &[&str]) -> Self {
         let settings = settings.iter().flat_map(|setting| ["--set", setting]);
         let output = rljob().args(["plan", "examples/cartpole.yaml", "--json"]).args(settings).output().unwrap();
@@ -63,8 +63,8 @@ impl Crew {
         };
         let (sockets, addresses) = (0..plan.settings.learners.replicas).map(bind).unzip();
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let (children, starts) = Default::default();
-        Self { runtime, plan, sockets, addresses, children, starts, scratch: TempDir::new().unwrap() }
+        let scratch = TempDir::new().unwrap();
+        Self { runtime, plan, sockets, addresses, children: HashMap::new(), starts: HashMap::new(), scratch }
     }
 
     pub fn start(&mut self, worker: &str) {
@@ -72,16 +72,19 @@ impl Crew {
     }
 
     pub fn start_with(&mut self, worker: &str, edit: impl FnOnce(&mut WorkerConfig)) {
-        self.start_by(Command::new(binary("rljob-trainer")), worker, edit);
+        self.start_command(Command::new(binary("rljob-trainer")), worker, edit);
     }
 
-    /// `command` runs `rljob-trainer`.
-    pub fn start_by(&mut self, mut command: Command, worker: &str, edit: impl FnOnce(&mut WorkerConfig)) {
+    /// Starts a worker with `command`, which must run `rljob-trainer`.
+    pub fn start_command(&mut self, mut command: Command, worker: &str, edit: impl FnOnce(&mut WorkerConfig)) {
         let [role, index, ..] = worker.split('-').collect::<Vec<_>>()[..] else { panic!("a role and an index") };
         let starts = self.starts.entry(format!("{role}-{index}")).or_default();
-        let (attempt, output) = (std::mem::replace(starts, *starts + 1), self.scratch.path().to_str());
-        let (learners, index) = (Addresses::Listed(self.addresses.clone()), index.parse().unwrap());
-        let launch = Launch { job: "crew", uid: "1", output, learners, index, attempt, ..Launch::default() };
+        let attempt = *starts;
+        *starts += 1;
+        let output = self.scratch.path().to_str();
+        let learners = Addresses::Listed(self.addresses.clone());
+        let index = index.parse().unwrap();
+        let launch = Launch { job: "workers", uid: "1", output, learners, index, attempt, ..Launch::default() };
         command.envs(rljob().get_envs().filter_map(|(name, value)| Some((name, value?))));
         let mut config = if role == "learner" {
             let socket = self.sockets[launch.index as usize].try_clone().unwrap();
@@ -98,37 +101,37 @@ impl Crew {
         self.children.insert(worker.into(), command.stderr(File::create(file).unwrap()).spawn().unwrap());
     }
 
-    /// Allocations beyond this will fail.
+    /// Limits a worker's data segment, so that allocations beyond `bytes` fail.
     pub fn limit_memory(&self, worker: &str, bytes: u64) {
         let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
         prlimit(Some(Pid::from_child(&self.children[worker])), Resource::Data, limit).unwrap();
     }
 
     pub fn process(&self, worker: &str) -> Process {
-        Process::find(self.children[worker].id()).expect("it has not been waited for")
+        Process::find(self.children[worker].id()).expect("the worker has not been reaped")
     }
 
-    /// The job's run folder.
+    /// Returns the job's run folder.
     pub fn folder(&self) -> &Path {
         self.scratch.path()
     }
 
     pub fn kill(&mut self, worker: &str) {
-        let mut child = self.children.remove(worker).expect("it was started");
+        let mut child = self.children.remove(worker).expect("the worker was started");
         child.kill().unwrap();
         child.wait().unwrap();
     }
 
     #[track_caller]
-    pub fn await_log(&self, worker: &str, words: &str) {
+    pub fn await_log(&self, worker: &str, text: &str) {
         let log = || fs::read_to_string(self.scratch.path().join(worker)).unwrap();
-        eventually(&format!("{worker} to log {words:?}"), || log().contains(words).then_some(()));
+        eventually(&format!("{worker} to log {text:?}"), || log().contains(text).then_some(()));
     }
 
-    /// Waits for a worker to exit.
+    /// Waits for a worker to exit, and returns its outcome.
     #[track_caller]
     pub fn outcome(&mut self, worker: &str) -> Outcome {
-        let child = self.children.get_mut(worker).expect("it was started");
+        let child = self.children.get_mut(worker).expect("the worker was started");
         let status = eventually(&format!("{worker} to exit"), || child.try_wait().unwrap());
         let text = fs::read_to_string(self.scratch.path().join(worker).with_extension("json")).unwrap();
         let outcome = Outcome::from_json(&text).unwrap();
@@ -140,21 +143,22 @@ impl Crew {
         &self.addresses[learner]
     }
 
-    /// To the first learner.
+    /// Connects to learner 0.
     pub fn connect(&self, token: &str) -> Connection {
         let _entered = self.runtime.enter();
         Token::new(token).unwrap().connect(&self.addresses[0]).unwrap()
     }
 
     #[track_caller]
-    pub fn await_report(&self, what: &str, holds: impl Fn(&Report) -> bool) -> Report {
+    pub fn await_report(&self, what: &str, predicate: impl Fn(&Report) -> bool) -> Report {
         let mut control = ControlClient::new(self.connect(TOKEN));
         eventually(what, || {
-            Some(self.runtime.block_on(control.get_progress(GetProgressRequest {})).ok()?.into_inner()).filter(&holds)
+            Some(self.runtime.block_on(control.get_progress(GetProgressRequest {})).ok()?.into_inner())
+                .filter(&predicate)
         })
     }
 
-    /// Waits for this many more.
+    /// Waits for `count` more updates.
     #[track_caller]
     pub fn await_updates(&self, count: u64) {
         let updates = |report: &Report| report.progress.as_ref().map_or(0, |progress| progress.updates);
@@ -162,14 +166,14 @@ impl Crew {
         self.await_report("training to advance", |report| updates(report) >= before + count);
     }
 
-    /// Tells the first learner alone.
+    /// Sends a limit on environment steps to learner 0 only.
     pub fn limit_steps(&self, revision: u64, env_steps: u64) {
         let limits = v1::Limits { revision, env_steps: Some(env_steps), ..Default::default() };
         self.runtime.block_on(ControlClient::new(self.connect(TOKEN)).set_limits(limits)).unwrap();
     }
 }
 
-impl Drop for Crew {
+impl Drop for TestWorkers {
     fn drop(&mut self) {
         for child in self.children.values_mut() {
             child.kill().ok();

@@ -1,4 +1,4 @@
-"""The steps a second that two cores could give pong-throughput with stock kernels, if nothing else cost anything."""
+"""Measures the costs that bound pong-throughput on two cores with stock kernels, ignoring all other overhead."""
 
 import json
 import statistics
@@ -15,7 +15,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 
 def cost(work: Callable[[], object], steps: int) -> float:
-    """The median, in microseconds for each step."""
+    """Returns the median time of `work`, in microseconds for each step."""
     times: list[float] = []
     while len(times) < 4 or sum(times) < 1.5:
         start = time.perf_counter()

@@ -19,7 +19,7 @@ from signals import BATCH, PONG, SEED, SOLVING, UNROLL
 
 
 class Nature(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
-    """RLlib's own would have a dense layer for each head."""
+    """The Nature CNN with one shared dense layer. RLlib's own model has a dense layer for each head."""
 
     def setup(self) -> None:
         self.trunk, self.policy, self.value = nature.trunk(), torch.nn.Linear(512, 6), torch.nn.Linear(512, 1)
@@ -47,7 +47,7 @@ def configure(returns: str) -> Any:
             print(sum(part.get_return() for part in (*prev_episode_chunks, episode)), file=file)
 
     if SOLVING:
-        # The settings of its tuned example.
+        # These are the settings of RLlib's tuned example.
         model = DefaultModelConfig(fcnet_hiddens=[32], fcnet_activation="linear", vf_share_layers=True)
         config = PPOConfig().training(lr=3e-4, num_epochs=6, vf_loss_coeff=0.01).rl_module(model_config=model)
         return config.environment("CartPole-v1").env_runners(num_env_runners=2).callbacks(on_episode_end=log)

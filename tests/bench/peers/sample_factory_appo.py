@@ -16,7 +16,7 @@ from signals import BATCH, PONG, SEED, SOLVING, UNROLL
 FIXED = f"""--rollout {UNROLL} --batch_size {BATCH} --num_epochs 1 --num_batches_per_epoch 1
     --normalize_input False --normalize_returns False"""
 if SOLVING:
-    # What its own example recommends.
+    # These are the settings that Sample Factory's own example recommends.
     AGENTS, SPLITS, OPTIONS = 32, 1, "--serial_mode True --batch_size 512 --reward_scale 0.1"
 elif PONG:
     MODEL = "--encoder_conv_architecture convnet_atari --encoder_conv_mlp_layers 512 --nonlinearity relu"
@@ -40,7 +40,7 @@ def main(folder: str) -> None:
     _, runner = make_runner(parse_full_cfg(parse_sf_args(arguments)[0], arguments))
     if SOLVING:
         handlers = runner.policy_msg_handlers[EPISODIC]
-        handlers.append(lambda _runner, news, _policy: signals.episodes(np.atleast_1d(news[EPISODIC]["reward"])))
+        handlers.append(lambda _runner, message, _policy: signals.episodes(np.atleast_1d(message[EPISODIC]["reward"])))
     runner.init()
     runner.run()
 

@@ -20,7 +20,7 @@ else:
 for wrapper in environment.get("wrappers", []):
     env = pkgutil.resolve_name(wrapper["name"])(env)
 torch.set_num_threads(1)
-# The checks of arguments cost time and change no result.
+# Argument validation costs time and changes no result.
 torch.distributions.Distribution.set_default_validate_args(False)
 model = PPO("MlpPolicy", env, seed=seed, device="cpu").learn(steps)
 print(statistics.mean(episode["r"] for episode in model.ep_info_buffer))

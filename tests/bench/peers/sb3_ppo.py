@@ -14,7 +14,7 @@ from torch import nn
 
 
 class Shared(BaseFeaturesExtractor):  # type: ignore[misc]
-    """Only an extractor can serve both the policy and the value function."""
+    """A features extractor, which is the only way to share layers between the policy and the value function."""
 
     def __init__(self, space: Any) -> None:
         super().__init__(space, 64)
@@ -60,7 +60,9 @@ if SOLVING:
     model.lr_schedule = lambda _: 1e-3 * max(0, 1 - model.num_timesteps / 1e5)
     model.clip_range = lambda _: 0.2 * max(0, 1 - model.num_timesteps / 1e5)
 else:
-    policy, own = ("CnnPolicy", {}) if PONG else ("MlpPolicy", {"features_extractor_class": Shared, "net_arch": []})
+    policy, policy_kwargs = (
+        ("CnnPolicy", {}) if PONG else ("MlpPolicy", {"features_extractor_class": Shared, "net_arch": []})
+    )
     fixed = {"n_steps": UNROLL, "batch_size": BATCH, "n_epochs": 1}
-    model = PPO(policy, Pooled(BATCH // UNROLL), policy_kwargs=own, seed=SEED, device="cpu", **fixed)
+    model = PPO(policy, Pooled(BATCH // UNROLL), policy_kwargs=policy_kwargs, seed=SEED, device="cpu", **fixed)
 model.learn(10**12, callback=watch if SOLVING else None, log_interval=None)

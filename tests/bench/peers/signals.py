@@ -1,4 +1,4 @@
-"""What every peer tells the benchmark, as lines on its standard output. Its arguments are a workload and a seed."""
+"""Reports a peer's progress to the benchmark on standard output. A peer's arguments are a workload and a seed."""
 
 import os
 import sys
@@ -27,5 +27,5 @@ def _stepped(optimizer: Any, *_: Any) -> None:
     os.write(1, f"\n@update {parameters}\n".encode())
 
 
-# Whichever process trains imports this module, and so reports each step of its optimiser.
+# Whichever process trains imports this module, and so reports each step of its optimizer.
 register_optimizer_step_post_hook(_stepped)

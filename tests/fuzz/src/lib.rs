@@ -1,4 +1,4 @@
-//! Feeds any bytes to the decoders of messages and the readers of checkpoints, none of which may panic.
+//! Feeds arbitrary bytes to the message decoders and the checkpoint readers, none of which may panic.
 
 use bytes::Bytes;
 use prost::Message;
@@ -28,7 +28,7 @@ macro_rules! stored {
 const FILES: [&[u8]; 4] =
     [stored!("weights.safetensors"), stored!("optimizer.safetensors"), stored!("state.json"), stored!("manifest.json")];
 
-/// The first byte chooses the reader. Gives `Some` if that accepts the rest.
+/// Passes `input` to the reader that its first byte selects. Returns `Some` if the reader accepts the other bytes.
 pub fn read(input: &[u8]) -> Option<()> {
     let (kind, bytes) = input.split_first()?;
     match usize::from(kind % 8) {
@@ -40,7 +40,8 @@ pub fn read(input: &[u8]) -> Option<()> {
     }
 }
 
-/// With one file replaced. Checksums would stop nearly every input, so all but the manifest go round them.
+/// Reads a checkpoint with one file replaced by `bytes`. Checksums would reject nearly every input, so they are
+/// verified only when the replaced file is the manifest.
 fn checkpoint(file: usize, bytes: &[u8]) -> Option<()> {
     let mut files = Files([0, 1, 2].map(|index| Bytes::from_static(FILES[index])));
     let Some(replaced) = files.0.get_mut(file) else { return files.verify(bytes).ok().map(drop) };
@@ -60,13 +61,13 @@ fn from_actor(bytes: &[u8]) -> Option<()> {
     match FromActor::decode(bytes).ok()?.message? {
         from_actor::Message::Hello(hello) => use_spaces(&hello.spaces?.try_into().ok()?),
         from_actor::Message::Step(mut step) => {
-            // The second time, there is a last step to draw on.
-            let (mut stacker, mut whole) = (FrameDecoder::default(), step.clone());
+            // Decode two steps, so that the second can reuse frames of the first.
+            let (mut decoder, mut whole) = (FrameDecoder::default(), step.clone());
             whole.stacking.iter_mut().for_each(|stacking| stacking.fresh = pack(&[stacking.frames; 2]));
-            stacker.stack(&mut whole).ok();
-            stacker.stack(&mut step).ok()?;
+            decoder.stack(&mut whole).ok();
+            decoder.stack(&mut step).ok()?;
             let keys: Vec<_> = unpack(&step.keys).ok()?.into_iter().map(Key).collect();
-            // The learner wants as many as it has granted, which is never none.
+            // The learner requires as many keys as it granted unrolls, which is never zero.
             keys.first()?;
             let mut recorder = Recorder::new(SHAPE, keys, &step.observations, &unpack(&step.state).ok()?).ok()?;
             let transitions = Transitions::try_from(step.transitions?).ok()?;
@@ -91,7 +92,7 @@ fn delivery(delivery: Delivery) -> Option<()> {
     Some(())
 }
 
-/// As the queue and the ranks cut them up.
+/// Splits and joins unrolls as the learner's queue and ranks do.
 fn use_unrolls(unrolls: &Unrolls) {
     let mut batch = Unrolls::empty(SHAPE);
     (0..unrolls.count()).for_each(|row| batch.extend(unrolls, row..row + 1));
@@ -107,9 +108,9 @@ fn from_learner(bytes: &[u8]) -> Option<()> {
     unpack::<f32>(&values).ok().map(drop)
 }
 
-/// Inputs that [`read`] accepts.
+/// Returns inputs that [`read`] accepts.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let acting = |message| FromActor { message: Some(message) }.encode_to_vec();
+    let encode = |message| FromActor { message: Some(message) }.encode_to_vec();
     let observation = Space::Tuple(vec![Space::symmetric(&[1., 2.]), Space::Discrete(3)]);
     let spaces = Some((&Spaces::new(observation, Space::MultiDiscrete(vec![2, 3]))).into());
     let transitions = v1::Transitions {
@@ -125,9 +126,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let weights = chunks::split(&v1::Weights { version: 1, values: pack(&[1f32]), generation: 1 }).remove(0);
     let hold = Some(v1::WaitReason { stage: "Actors".into(), ..v1::WaitReason::default() });
     let messages = [
-        (4, acting(from_actor::Message::Hello(v1::Hello { spaces, ..v1::Hello::default() }))),
-        (4, acting(from_actor::Message::Step(step))),
-        (4, acting(from_actor::Message::Delivery(chunks::split(&delivery).remove(0)))),
+        (4, encode(from_actor::Message::Hello(v1::Hello { spaces, ..v1::Hello::default() }))),
+        (4, encode(from_actor::Message::Step(step))),
+        (4, encode(from_actor::Message::Delivery(chunks::split(&delivery).remove(0)))),
         (5, delivery.encode_to_vec()),
         (6, FromLearner { message: Some(from_learner::Message::Weights(weights)) }.encode_to_vec()),
         (7, v1::Report { hold, ..v1::Report::default() }.encode_to_vec()),
@@ -144,21 +145,21 @@ mod tests {
     fn the_seeds_are_accepted_and_no_mutation_of_them_panics() {
         for (number, seed) in (0..).zip(seeds()) {
             assert_eq!(read(&seed), Some(()), "seed {number}");
-            let (mut rng, mut refused) = (Key(number).rng(), 0);
+            let (mut rng, mut rejected) = (Key(number).rng(), 0);
             for _ in 0..3000 {
                 let mut input = seed.clone();
                 for _ in 0..=rng.bits() % 3 {
-                    let place = 1 + rng.bits() as usize % (input.len() - 1).max(1);
+                    let position = 1 + rng.bits() as usize % (input.len() - 1).max(1);
                     match rng.bits() % 4 {
-                        0 => input.insert(place, rng.bits() as u8),
-                        1 if input.len() > 2 => _ = input.remove(place),
-                        2 => input[place] ^= 1 << (rng.bits() % 8),
-                        _ => input[place] = [0, 0xff, b'9', 0x7f][rng.bits() as usize % 4],
+                        0 => input.insert(position, rng.bits() as u8),
+                        1 if input.len() > 2 => _ = input.remove(position),
+                        2 => input[position] ^= 1 << (rng.bits() % 8),
+                        _ => input[position] = [0, 0xff, b'9', 0x7f][rng.bits() as usize % 4],
                     }
                 }
-                refused += u32::from(read(&input).is_none());
+                rejected += u32::from(read(&input).is_none());
             }
-            assert!(refused > 0, "seed {number}");
+            assert!(rejected > 0, "seed {number}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! libFuzzer's entry. `make fuzz` builds it with coverage.
+//! The entry point for libFuzzer. `make fuzz` builds it with coverage.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(

@@ -1,4 +1,4 @@
-//! Two processes sum and broadcast through the trainer's collective.
+//! Checks all-reduce and broadcast between two processes, through the trainer's collective.
 
 use std::{
     fs,
@@ -16,18 +16,19 @@ use tch::{Device, Kind, Tensor};
 
 const VALUES: i64 = 1 << 22;
 
-struct Folder(PathBuf);
+/// A rendezvous store with one file for each key.
+struct FileStore(PathBuf);
 
-impl Folder {
+impl FileStore {
     fn file(&self, key: &str) -> PathBuf {
         self.0.join(key.replace('/', "-"))
     }
 }
 
-impl Store for Folder {
+impl Store for FileStore {
     fn set(&self, key: &str, value: &[u8]) -> bool {
-        let draft = self.file(&format!("{key}.draft"));
-        fs::write(&draft, value).and_then(|()| fs::rename(draft, self.file(key))).is_ok()
+        let temporary = self.file(&format!("{key}.tmp"));
+        fs::write(&temporary, value).and_then(|()| fs::rename(temporary, self.file(key))).is_ok()
     }
 
     fn get(&self, key: &str, timeout: Duration) -> Option<Vec<u8>> {
@@ -44,7 +45,7 @@ impl Store for Folder {
 pub fn measure(device: Device, rank: usize, folder: &Path) -> Result<Value> {
     let member =
         Member { rank, size: 2, address: Ipv4Addr::LOCALHOST.into(), device, timeout: Duration::from_secs(45) };
-    let mut group = Group::join(Arc::new(Folder(folder.into())), member)?;
+    let mut group = Group::join(Arc::new(FileStore(folder.into())), member)?;
     let mut fastest = Duration::MAX;
     for kind in [Kind::Double, Kind::Float, Kind::Float, Kind::Float] {
         let ramp = Tensor::arange(VALUES, (kind, device));
@@ -57,7 +58,7 @@ pub fn measure(device: Device, rank: usize, folder: &Path) -> Result<Value> {
         fastest = fastest.min(start.elapsed());
     }
     group.part();
-    // Leaving is part of the check.
+    // The check includes shutting the group down.
     drop(group);
     rljob_torch::check_gpus()?;
     Ok(json!({"bytesPerSecond": 4. * VALUES as f64 / fastest.as_secs_f64()}))

@@ -1,4 +1,4 @@
-//! The gradient of each convolutional encoder on the device, against a CPU's in f64.
+//! Compares the gradient of each convolutional encoder on the device with the gradient on a CPU in f64.
 
 use anyhow::{Result, bail, ensure};
 use rljob_agent::{Agent, Engine, Position};
@@ -12,7 +12,8 @@ use tch::{Device, Kind, Tensor};
 
 use crate::jobs::{array, batch, settings};
 
-/// The largest error, as a share of the gradient's norm. Each micro-batch of frames crosses on the copy stream.
+/// Returns the largest error relative to the gradient's norm. Each micro-batch of frames is uploaded on the copy
+/// stream.
 pub fn measure(device: Device, precision: &str) -> Result<Value> {
     let cases = [
         ("natureCnn", array(Dtype::U8, &[4, 84, 84]), 80),
@@ -32,7 +33,8 @@ pub fn measure(device: Device, precision: &str) -> Result<Value> {
     Ok(json!({"error": largest}))
 }
 
-/// After one step, Adam's first moment is a multiple of the gradient. The weights would show only its signs.
+/// Returns Adam's first moment after one step, which is a multiple of the gradient. The change in the weights would
+/// show only the gradient's signs.
 fn gradient(encoder: &str, precision: &str, spaces: &Spaces, steps: u32, engine: Engine) -> Result<Tensor> {
     let training = json!({
         "unrollLength": 8, "batchSize": steps, "microBatchSize": 40, "precision": precision,
@@ -44,6 +46,6 @@ fn gradient(encoder: &str, precision: &str, spaces: &Spaces, steps: u32, engine:
     match agent.state()?.read()?.optimizer.remove("optimizer.m").map(|array| array.values) {
         Some(Values::F32(values)) => Ok(Tensor::from_slice(&values).to_kind(Kind::Double)),
         Some(Values::F64(values)) => Ok(Tensor::from_slice(&values)),
-        None => bail!("the optimiser has no first moment"),
+        None => bail!("the optimizer has no first moment"),
     }
 }

@@ -1,4 +1,4 @@
-//! Settings, and batches of noise.
+//! Builds the settings and the random batches that the checks train on.
 
 use anyhow::Result;
 use rljob_agent::Agent;
@@ -12,7 +12,8 @@ use rljob_core::{
 use serde_json::{Value, json};
 
 pub fn settings(mut spec: Value) -> Result<Settings> {
-    (spec["environment"], spec["stop"]) = (json!({"id": "Noise-v0"}), json!({}));
+    spec["environment"] = json!({"id": "Noise-v0"});
+    spec["stop"] = json!({});
     Ok(serde_json::from_value::<rljob_crds::RLJobSpec>(spec)?.resolve())
 }
 
@@ -20,7 +21,8 @@ pub fn array(dtype: Dtype, shape: &[usize]) -> Space {
     Space::Box { dtype, shape: shape.into(), low: vec![0.], high: vec![255.] }
 }
 
-/// The observation is one array, of bytes or of f32. Episodes end in both ways.
+/// Returns a random batch with one terminated and one truncated episode. The observation must be one array of u8 or
+/// f32.
 pub fn batch(agent: &Agent, settings: &Settings, spaces: &Spaces, seed: u64) -> Unrolls {
     let (mut rng, shape) = (Key(seed).rng(), agent.shape(&settings.training));
     let mut batch = Unrolls::zeroed(shape, settings.training.unrolls());

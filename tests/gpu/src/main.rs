@@ -27,15 +27,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Check {
-    /// The largest differences between a GPU's updates and actions and a CPU's.
+    /// Measure the largest differences in updates and actions between a GPU and a CPU.
     Parity { encoder_file: String },
-    /// How many large uploads arrive wrong, beside products of matrices with this side.
+    /// Count the large uploads that arrive corrupted while square matrices of this size are multiplied.
     Uploads { side: i64 },
-    /// The error in the gradients of the convolutional encoders.
+    /// Measure the error in the gradients of the convolutional encoders.
     Convolutions { precision: String },
-    /// One of two ranks that meet in a folder.
+    /// Run one of two ranks that rendezvous through a folder.
     AllReduce { rank: usize, folder: PathBuf },
-    /// Steps a second of IMPALA's update on Atari frames.
+    /// Measure the steps per second of IMPALA's update on Atari frames.
     Throughput { encoder: String, precision: String, batch: u32, seconds: f64 },
 }
 

@@ -1,4 +1,5 @@
-//! The same updates and actions on a CPU and on the device. If that is a CPU too, it runs a GPU's operations.
+//! Compares updates and actions on a CPU and on the device. If the device is a CPU too, it runs the operations that a
+//! GPU would.
 
 use std::thread;
 
@@ -30,7 +31,7 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
         ("f32", "ppo", json!({"memory": "gru"}), &vector, &torques),
         ("f64", "impala", json!({"encoder": "impalaResnet", "memory": "lstm"}), &image, &choice),
         ("f64", "ppo", json!({"encoder": "natureCnn", "hidden": [32]}), &image, &choice),
-        // Each micro-batch of these is large enough to cross on the copy stream.
+        // Each micro-batch of these frames is large enough to be uploaded on the copy stream.
         ("f64", "impala", json!({"encoder": "natureCnn", "hidden": [32]}), &frames, &choice),
         ("f64", "a2c", json!({"encoder": "causalConv"}), &array(Dtype::F32, &[40, 2]), &torques),
     ];
@@ -48,7 +49,7 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
         }
     }
 
-    // Dropout draws other numbers on each device, so a user's encoder trains on the CPU and only acts on both.
+    // Dropout draws different numbers on each device, so a user's encoder trains only on the CPU and acts on both.
     let settings = settings(json!({"model": {"encoderFile": encoder_file}}))?;
     let spaces = Spaces::new(cartpole, choice);
     let agent = train(&settings, &spaces, Engine::new(Device::Cpu))?;
@@ -79,7 +80,8 @@ fn parameters(agent: &Agent) -> Result<Tensor> {
     Ok(Tensor::cat(&arrays.collect::<Vec<_>>(), 0))
 }
 
-/// Log-probabilities and recurrent state, from another thread and stream as in a learner.
+/// Returns the policy's log-probabilities and recurrent state. Inference uses a separate thread and stream, as in a
+/// learner.
 fn act(settings: &Settings, spaces: &Spaces, agent: &Agent, device: Device) -> Result<Tensor> {
     let (snapshot, batch) = (agent.snapshot()?, batch(agent, settings, spaces, UPDATES));
     let keys = vec![Key(0); batch.observations.len() / batch.shape.observation_bytes];

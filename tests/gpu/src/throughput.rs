@@ -1,4 +1,4 @@
-//! A rank's work for each batch, from frames on the host to published weights.
+//! Times a rank's work for each batch, from frames on the host to published weights.
 
 use std::time::Instant;
 

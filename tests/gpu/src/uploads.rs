@@ -1,4 +1,4 @@
-//! Large uploads cross on a stream of their own, from pinned memory that is soon used again.
+//! Checks large uploads, which use a separate stream and pinned memory that is soon reused.
 
 use anyhow::Result;
 use rljob_torch::{
@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
 
 const UPLOADS: i32 = 64;
-/// With `COLUMNS`, the smallest upload has 1 MiB, which is the least that takes the copy stream.
+/// `ROWS` by `COLUMNS` values take 1 MiB, the smallest upload that uses the copy stream.
 const ROWS: i64 = 256;
 const COLUMNS: i64 = 1024;
 
-/// The host never waits until the end. In the first half the device is idle, so a kernel that did not wait for its
-/// copy would overtake it. In the second, products of `side` squared keep the kernels far behind the copies, so memory
-/// that was reused too soon would be overwritten.
+/// Counts the uploads that arrive corrupted. The host does not synchronize until the end. In the first half the device
+/// is idle, so a kernel that did not wait for its copy would overtake it. In the second half, products of `side` by
+/// `side` matrices keep the kernels far behind the copies, so memory that was reused too soon would be overwritten.
 pub fn measure(device: Device, side: i64) -> Result<Value> {
     let (load, mut wrong, mut bytes) = (Tensor::f_ones([side, side], (Kind::Float, device))?, Vec::new(), 0);
     for mark in 1..=UPLOADS {

@@ -2,22 +2,22 @@
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Namespace};
+use super::{client::Cluster, namespace::Namespace};
 use crate::wait::{eventually, while_advancing};
 
-/// Its pods are named without the job's prefix, as in `actor-1-0`.
+/// A job in its own namespace. Methods name its pods without the job's prefix, as in `actor-1-0`.
 pub struct Job<'a> {
     pub namespace: Namespace<'a>,
     pub name: String,
 }
 
 impl<'a> Job<'a> {
-    /// A job that is yet to be submitted, in a namespace of its own.
+    /// Creates a namespace for a job, without submitting the job.
     pub fn named(cluster: &'a Cluster, name: &str) -> Self {
         Self { namespace: cluster.namespace(name), name: name.into() }
     }
 
-    /// Submits a CartPole job that runs until its `stop` is edited, but for the sections of the spec in `sections`.
+    /// Submits a CartPole job that runs until its `stop` is edited. `sections` replaces top-level fields of the spec.
     #[track_caller]
     pub fn submit(self, sections: Value) -> Self {
         let mut spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {"seconds": 3600}});
@@ -28,7 +28,7 @@ impl<'a> Job<'a> {
         self
     }
 
-    /// The job as kubectl names it.
+    /// Returns the job's name as kubectl takes it, such as `rljob/pong`.
     pub fn object(&self) -> String {
         format!("rljob/{}", self.name)
     }
@@ -57,18 +57,22 @@ impl<'a> Job<'a> {
         self.status()["progress"]["updates"].as_u64().unwrap_or_default()
     }
 
-    /// Waits until that many actors are ready, and then until training advances.
+    /// Waits until `actors` actors are ready, and then until training advances. Returns the number of updates.
     #[track_caller]
     pub fn await_training(&self, actors: u32) -> u64 {
         let updates = |status: &Value| status["progress"]["updates"].as_u64().unwrap_or_default();
-        let ready = self.await_status(&format!("{actors} actors are ready"), |it| it["actors"]["ready"] == actors);
+        let ready =
+            self.await_status(&format!("{actors} actors are ready"), |status| status["actors"]["ready"] == actors);
         updates(&self.await_status("training advances", |status| updates(status) > updates(&ready)))
     }
 
-    /// Waits until training has advanced with learners that have been started again this often in all.
+    /// Waits until the learners have restarted `restarts` times in total, and then until training advances. Returns the
+    /// number of updates.
     #[track_caller]
     pub fn await_healing(&self, restarts: u64) -> u64 {
-        let healed = self.await_status("it heals", |it| it["progress"]["learnerRestarts"].as_u64() >= Some(restarts));
+        let healed = self.await_status("the learners restart", |status| {
+            status["progress"]["learnerRestarts"].as_u64() >= Some(restarts)
+        });
         let updates = |status: &Value| status["progress"]["updates"].as_u64().unwrap_or_default();
         updates(&self.await_status("training advances", |status| updates(status) > updates(&healed)))
     }
@@ -78,19 +82,19 @@ impl<'a> Job<'a> {
         self.namespace.kubectl(&["get", "events", fields, "-o=jsonpath={.items[*].reason}"])
     }
 
-    /// Gives up at once if the job finishes in a status for which `holds` does not.
+    /// Waits for a status that satisfies `predicate`. Panics at once if the job finishes with another status.
     #[track_caller]
-    pub fn await_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    pub fn await_status(&self, what: &str, predicate: impl Fn(&Value) -> bool) -> Value {
         let finished = |status: &Value| !status["completionTime"].is_null();
         let status = while_advancing(what, || match self.status() {
-            status if holds(&status) || finished(&status) => Ok(status),
+            status if predicate(&status) || finished(&status) => Ok(status),
             status => Err(status["progress"]["envSteps"].as_u64().unwrap_or_default()),
         });
-        assert!(holds(&status), "the job finished before {what}: {}", status["conditions"]);
+        assert!(predicate(&status), "the job finished before {what}: {}", status["conditions"]);
         status
     }
 
-    /// Waits until a condition has a value and a reason. Gives its message.
+    /// Waits until a condition has this value and reason. Returns its message.
     #[track_caller]
     pub fn await_condition(&self, kind: &str, value: &str, reason: &str) -> String {
         let message = |status: &Value| {
@@ -99,7 +103,7 @@ impl<'a> Job<'a> {
             condition["message"].as_str().filter(|_| matches).map(String::from)
         };
         let status = self.await_status(&format!("{kind} is {value} for {reason}"), |status| message(status).is_some());
-        message(&status).expect("it was there a moment ago")
+        message(&status).expect("the status has the condition")
     }
 
     /// Waits until the job has exactly these workers, given in alphabetical order.
@@ -123,7 +127,7 @@ impl<'a> Job<'a> {
         });
     }
 
-    /// Waits until the job has an Event with this type and reason. Gives its message.
+    /// Waits until the job has an Event with this type and reason. Returns its message.
     #[track_caller]
     pub fn await_event(&self, kind: &str, reason: &str) -> String {
         let fields = format!("--field-selector=involvedObject.kind=RLJob,type={kind},reason={reason}");
@@ -133,7 +137,7 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// All that the operator has made for the job.
+    /// Returns every object that the operator has created for the job.
     pub fn children(&self) -> Vec<Value> {
         self.namespace.list("pods,services,secrets,networkpolicies,persistentvolumeclaims", &self.selector())
     }

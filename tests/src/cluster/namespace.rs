@@ -1,20 +1,27 @@
-//! One test's namespace.
+//! The Kubernetes namespace of one test.
 
 use std::thread;
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Source};
+use super::client::Cluster;
 use crate::wait::eventually;
 
-/// kubectl, confined to a namespace. When a test fails, it prints what the namespace held.
+/// Runs kubectl in one namespace. If the test fails, dropping this prints the namespace's jobs, pods, Events and logs.
 pub struct Namespace<'a> {
     pub cluster: &'a Cluster,
     pub name: String,
 }
 
+impl Cluster {
+    /// Creates a namespace that enforces the `restricted` Pod Security level.
+    pub fn namespace(&self, prefix: &str) -> Namespace<'_> {
+        Namespace::create(self, prefix)
+    }
+}
+
 impl<'a> Namespace<'a> {
-    pub(super) fn create(cluster: &'a Cluster, prefix: &str) -> Self {
+    fn create(cluster: &'a Cluster, prefix: &str) -> Self {
         let manifest = json!({
             "apiVersion": "v1",
             "kind": "Namespace",
@@ -28,7 +35,7 @@ impl<'a> Namespace<'a> {
         Self { cluster, name: name.expect("the namespace is created") }
     }
 
-    /// Runs kubectl with `input` on its standard input. Gives its output, or else its complaint.
+    /// Runs kubectl with `input` on its standard input. Returns its standard output, or on failure its standard error.
     pub fn try_kubectl(&self, args: &[&str], input: &str) -> Result<String, String> {
         self.cluster.try_kubectl(&[&["-n", &self.name], args].concat(), input)
     }
@@ -43,7 +50,7 @@ impl<'a> Namespace<'a> {
         self.try_kubectl(&["apply", "-f", "-"], &manifest.to_string()).expect("the manifest is admitted");
     }
 
-    /// Lifts the Pod Security level.
+    /// Sets the namespace's Pod Security level to `privileged`.
     pub fn allow_privileges(&self) {
         let label = "pod-security.kubernetes.io/enforce=privileged";
         self.cluster.kubectl(&["label", "--overwrite", "namespace", &self.name, label]);
@@ -55,13 +62,13 @@ impl<'a> Namespace<'a> {
         self.kubectl(&["patch", object, "--type=merge", "-p", &patch.to_string()]);
     }
 
-    /// An object such as `rljob/pong`, or `null` if there is none.
+    /// Returns an object such as `rljob/pong`, or `null` if it does not exist.
     #[track_caller]
     pub fn get(&self, object: &str) -> Value {
         serde_json::from_str(&self.kubectl(&["get", object, "--ignore-not-found", "-o", "json"])).unwrap_or_default()
     }
 
-    /// The objects of some kinds, such as `pods,services`, that match a label selector.
+    /// Returns the objects of some kinds, such as `pods,services`, that match a label selector.
     #[track_caller]
     pub fn list(&self, kinds: &str, selector: &str) -> Vec<Value> {
         let list = self.kubectl(&["get", kinds, "-l", selector, "-o", "json"]);
@@ -69,10 +76,12 @@ impl<'a> Namespace<'a> {
         list["items"].as_array().expect("a list has items").clone()
     }
 
-    /// Waits until an object exists and `holds` for it.
+    /// Waits until an object exists and satisfies `predicate`.
     #[track_caller]
-    pub fn await_object(&self, object: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        eventually(&format!("{object}: {what}"), || Some(self.get(object)).filter(|it| !it.is_null() && holds(it)))
+    pub fn await_object(&self, object: &str, what: &str, predicate: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("{object}: {what}"), || {
+            Some(self.get(object)).filter(|found| !found.is_null() && predicate(found))
+        })
     }
 }
 
@@ -89,8 +98,8 @@ impl Drop for Namespace<'_> {
                 eprintln!("$ kubectl {}\n{}", args.join(" "), self.try_kubectl(args, "").unwrap_or_else(|error| error));
             }
         }
-        // A failed test's pods must not starve the next test, nor stay in someone else's cluster.
-        if thread::panicking() || matches!(self.cluster.source, Source::Named(_)) {
+        // A failed test's pods must not starve the next test, and no test's pods may stay in an external cluster.
+        if thread::panicking() || self.cluster.is_external() {
             let _ = self.cluster.try_kubectl(&["delete", "namespace", &self.name, "--wait=false"], "");
         }
     }

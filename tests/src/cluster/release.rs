@@ -1,20 +1,20 @@
-//! The chart, installed on a cluster with nodes.
+//! Installs the chart on a cluster with nodes.
 
 use serde_json::json;
 
-use super::Cluster;
-use crate::wait::PATIENCE;
+use super::client::Cluster;
+use crate::wait::WAIT_TIMEOUT;
 
 /// The name of the release, and of its namespace.
 pub const RELEASE: &str = "rljob-test";
 
-/// For kubectl and Helm.
+/// Returns the `--timeout` flag for kubectl and Helm.
 pub fn timeout() -> String {
-    format!("--timeout={}s", PATIENCE.as_secs())
+    format!("--timeout={}s", WAIT_TIMEOUT.as_secs())
 }
 
 impl Cluster {
-    /// As [`with_nodes`](Self::with_nodes), with the operator running from the built images.
+    /// Returns a cluster like [`with_nodes`](Self::with_nodes), with the operator running from the built images.
     pub fn with_operator() -> Option<Self> {
         let cluster = Self::with_nodes()?;
         cluster.load_images();
@@ -22,7 +22,7 @@ impl Cluster {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": RELEASE, "labels": labels}});
         cluster.try_kubectl(&["apply", "-f", "-"], &namespace.to_string()).expect("the namespace is made");
-        // A named cluster may still have the release of an earlier run.
+        // An external cluster may still have the release of an earlier run.
         cluster.helm(&["uninstall", RELEASE, "-n", RELEASE, "--ignore-not-found", "--wait"]);
         // The CPU image stands in for the CUDA one, which is too large to build for every run.
         let values =

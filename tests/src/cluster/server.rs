@@ -1,4 +1,4 @@
-//! The process that holds a cluster up: `tests/cluster/cluster.sh serve`.
+//! Runs a test cluster as a child process, `tests/cluster/cluster.sh serve`.
 
 use std::{
     ffi::OsStr,
@@ -19,8 +19,8 @@ pub enum Tier {
 }
 
 impl Tier {
-    /// Why this tier cannot run on this machine.
-    pub fn obstacle(self) -> Option<String> {
+    /// Returns the reason why this tier cannot run on this machine, if there is one.
+    pub fn why_unavailable(self) -> Option<String> {
         let output = self.script("check").output().expect("cluster.sh runs");
         (!output.status.success()).then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
@@ -32,25 +32,26 @@ impl Tier {
     }
 }
 
-/// The script tears the cluster down when its standard input closes, which even `kill -9` of the tests does.
-pub struct Keeper {
+/// A running cluster. The script tears it down when its standard input closes, which happens even if the tests are
+/// killed with `kill -9`.
+pub struct ClusterServer {
     script: Child,
     pub folder: PathBuf,
-    /// A process in the cluster's network namespace, where it has its own.
-    network: Option<String>,
+    /// The id of a process in the cluster's network namespace, if the cluster has one.
+    network_pid: Option<String>,
 }
 
-impl Keeper {
+impl ClusterServer {
     pub fn start(tier: Tier) -> Self {
-        // Another process can take the port between its choice here and the API server's start.
-        let mut complaints = String::new();
+        // Try twice: another process can take the chosen port before the API server binds it.
+        let mut errors = String::new();
         for _ in 0..2 {
             match Self::try_start(tier) {
-                Ok(keeper) => return keeper,
-                Err(complaint) => complaints += &complaint,
+                Ok(server) => return server,
+                Err(error) => errors += &error,
             }
         }
-        panic!("the test cluster did not start:\n{complaints}");
+        panic!("the test cluster did not start:\n{errors}");
     }
 
     fn try_start(tier: Tier) -> Result<Self, String> {
@@ -58,19 +59,19 @@ impl Keeper {
         let free = TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr()).expect("a free port");
         let mut command = tier.script("serve");
         command.arg(&folder).arg(free.port().to_string());
-        // In a group of its own, the script outlives a signal to the tests' group for long enough to clean up.
+        // A separate process group lets the script clean up after a signal to the tests' group.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut script = command.spawn().expect("cluster.sh runs");
         let mut line = String::new();
         BufReader::new(script.stdout.take().expect("its output is piped")).read_line(&mut line).expect("text");
         match line.trim().strip_prefix("ready ") {
-            Some(pid) => Ok(Self { script, folder, network: (tier == Tier::Nodes).then(|| pid.to_owned()) }),
-            None => Err(line + &String::from_utf8_lossy(&script.wait_with_output().expect("it ends").stderr)),
+            Some(pid) => Ok(Self { script, folder, network_pid: (tier == Tier::Nodes).then(|| pid.to_owned()) }),
+            None => Err(line + &String::from_utf8_lossy(&script.wait_with_output().expect("cluster.sh exits").stderr)),
         }
     }
 
     pub fn command(&self, program: &OsStr) -> Command {
-        let mut command = match &self.network {
+        let mut command = match &self.network_pid {
             Some(pid) => {
                 let mut enter = Command::new("nsenter");
                 enter.args(["--net", "--target", pid]).arg(program);
@@ -97,7 +98,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for ClusterServer {
     fn drop(&mut self) {
         // Waiting closes the script's standard input first.
         let _ = self.script.wait();

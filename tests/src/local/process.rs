@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
     pub id: u32,
-    /// Tells it from a later process with the same id.
+    /// Distinguishes this process from a later one with the same id.
     start_time: u64,
 }
 
@@ -33,13 +33,13 @@ impl Process {
         stat(self.id).is_some_and(|stat| stat.start_time == self.start_time && !stat.is_zombie)
     }
 
-    /// Whether none of its threads can run.
+    /// Returns true if every thread is stopped.
     pub fn is_stopped(&self) -> bool {
         let mut threads = fs::read_dir(format!("/proc/{}/task", self.id)).into_iter().flatten().flatten();
-        threads.all(|thread| fs::read_to_string(thread.path().join("stat")).map_or(true, |it| it.contains(") T ")))
+        threads.all(|thread| fs::read_to_string(thread.path().join("stat")).map_or(true, |stat| stat.contains(") T ")))
     }
 
-    /// In alphabetical order.
+    /// Returns the names of the threads in alphabetical order.
     pub fn thread_names(&self) -> Vec<String> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.id)).into_iter().flatten().flatten();
         let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
@@ -58,7 +58,7 @@ impl Process {
         self.children().into_iter().flat_map(|child| child.descendants().into_iter().chain([child])).collect()
     }
 
-    /// Its first argument.
+    /// Returns the first command-line argument, which is a worker's role.
     pub fn role(&self) -> Option<String> {
         self.strings("cmdline").into_iter().nth(1)
     }
@@ -80,28 +80,29 @@ impl Process {
         self.is_alive() && kill_process(Pid::from_raw(self.id as i32).expect("an id is positive"), signal).is_ok()
     }
 
-    /// A number from its `status` file, such as `VmRSS` in KiB or `Threads`.
-    pub fn figure(&self, name: &str) -> u64 {
+    /// Returns a number from the `status` file, such as `VmRSS` in KiB or `Threads`.
+    pub fn status_value(&self, name: &str) -> u64 {
         let status = self.strings("status").concat();
         let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         line.and_then(|line| line.split_whitespace().next()?.parse().ok()).expect("the process is alive")
     }
 
-    /// What its open files are.
+    /// Returns the targets of the open file descriptors.
     pub fn files(&self) -> Vec<String> {
         let entries = fs::read_dir(format!("/proc/{}/fd", self.id)).into_iter().flatten().flatten();
         entries.filter_map(|entry| Some(fs::read_link(entry.path()).ok()?.display().to_string())).collect()
     }
 
-    /// The local ports of its TCP sockets.
+    /// Returns the local ports of the process's TCP sockets.
     pub fn ports(&self) -> BTreeSet<u16> {
-        let (files, table) = (self.files(), self.strings("net/tcp").concat());
-        let own = |line: &str| {
+        let files = self.files();
+        let table = self.strings("net/tcp").concat();
+        let port_if_owned = |line: &str| {
             let fields: Vec<_> = line.split_whitespace().collect();
             let port = u16::from_str_radix(fields.get(1)?.split_once(':')?.1, 16).ok()?;
             files.contains(&format!("socket:[{}]", fields.get(9)?)).then_some(port)
         };
-        table.lines().filter_map(own).collect()
+        table.lines().filter_map(port_if_owned).collect()
     }
 
     fn strings(&self, file: &str) -> Vec<String> {

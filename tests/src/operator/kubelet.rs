@@ -10,12 +10,13 @@ use crate::cluster::Job;
 pub struct Kubelet<'a>(pub &'a Job<'a>);
 
 impl Kubelet<'_> {
-    /// A learner with an address is polled there.
+    /// Marks a pod as running and ready. The operator polls a learner at `address`, if there is one.
     pub fn run(&self, pod: &str, address: Option<IpAddr>) {
-        let mut status = trainer(json!({"running": {}}));
-        (status["phase"], status["podIP"]) = (json!("Running"), json!(address));
+        let mut status = trainer_status(json!({"running": {}}));
+        status["phase"] = json!("Running");
+        status["podIP"] = json!(address);
         status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
-        self.report(pod, status);
+        self.patch_status(pod, status);
     }
 
     pub fn exit(&self, pod: &str, outcome: &Outcome) {
@@ -23,18 +24,20 @@ impl Kubelet<'_> {
     }
 
     pub fn terminate(&self, pod: &str, code: i32, message: &str) {
-        let mut status = trainer(json!({"terminated": {"exitCode": code, "message": message}}));
+        let mut status = trainer_status(json!({"terminated": {"exitCode": code, "message": message}}));
         status["phase"] = json!(if code == 0 { "Succeeded" } else { "Failed" });
-        self.report(pod, status);
+        self.patch_status(pod, status);
     }
 
-    fn report(&self, pod: &str, status: Value) {
-        let (namespace, pod, patch) = (&self.0.namespace, self.0.pod(pod), json!({"status": status}).to_string());
+    fn patch_status(&self, pod: &str, status: Value) {
+        let namespace = &self.0.namespace;
+        let pod = self.0.pod(pod);
+        let patch = json!({"status": status}).to_string();
         namespace.await_object(&pod, "its creation", |_| true);
         namespace.kubectl(&["patch", &pod, "--subresource=status", "--type=merge", "-p", &patch]);
     }
 }
 
-fn trainer(state: Value) -> Value {
+fn trainer_status(state: Value) -> Value {
     json!({"containerStatuses": [{"name": "trainer", "ready": state.get("running").is_some(), "state": state}]})
 }

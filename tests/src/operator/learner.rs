@@ -1,4 +1,4 @@
-//! A learner's Control service on loopback, which reports what the test tells it to.
+//! A fake of a learner's Control service on loopback, which reports whatever the test sets.
 
 use std::{
     future,
@@ -20,15 +20,15 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 
-use super::Kubelet;
+use super::kubelet::Kubelet;
 use crate::cluster::Job;
 
 #[derive(Default)]
 pub struct State {
     pub report: Report,
-    /// What the operator has sent.
+    /// The limits that the operator sent last.
     pub limits: Option<Limits>,
-    /// Calls get no answer while this is set.
+    /// While this is set, `GetProgress` calls never return.
     pub frozen: bool,
     pub polls: u32,
 }
@@ -49,7 +49,7 @@ impl Learner {
 
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
         let _entered = runtime.enter();
-        // The port is fixed, so each learner takes a loopback address of its own.
+        // The port is fixed, so each learner binds a different loopback address.
         let [.., high, low] = process::id().to_be_bytes();
         let mut addresses = (2..255).map(|host| IpAddr::from(Ipv4Addr::new(127, high, low, host)));
         let bound = addresses.find_map(|ip| Some((ip, TcpIncoming::bind(SocketAddr::new(ip, port)).ok()?)));

@@ -1,6 +1,6 @@
-//! The number of actors, set by the job's own autoscaler and by Kubernetes'.
+//! Scaling the actors with the job's autoscaler and with a HorizontalPodAutoscaler.
 
-use rljob_tests::{cluster::Job, programs::repository};
+use rljob_tests::{cluster::Job, manifests::AUTOSCALING_EXAMPLE, programs::repository};
 use serde_json::json;
 
 use crate::cluster;
@@ -13,7 +13,7 @@ fn apply(example: &str, job: &Job) {
 fn a_starved_job_grows_to_its_limit_with_its_spec_and_its_learner_untouched() {
     let Some(cluster) = &cluster() else { return };
     let job = Job::named(cluster, "autoscaling");
-    apply("examples/autoscaling.yaml", &job);
+    apply(AUTOSCALING_EXAMPLE, &job);
     assert!(job.await_event("Normal", "ScaledUp").starts_with("actors: from 1 to 6; the learners are starved"));
     job.await_training(6);
     let object = job.namespace.get(&job.object());
@@ -35,7 +35,7 @@ fn an_over_supplied_job_shrinks() {
 #[test]
 fn a_horizontal_pod_autoscaler_scales_the_actors() {
     let Some(cluster) = &cluster() else { return };
-    // The pods only have to exist, so they are given no node.
+    // The pods only have to exist, so their selector matches no node.
     let nowhere = json!({"template": {"spec": {"nodeSelector": {"rljob.dev/absent": "true"}}}});
     let job = Job::named(cluster, "cartpole").submit(json!({"learners": nowhere, "actors": nowhere}));
     job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0"]);

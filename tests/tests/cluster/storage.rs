@@ -1,16 +1,16 @@
-//! Where a job's result stays, and whose it is.
+//! Where a job's results are stored, and which job owns them.
 
-use std::{fs, sync::PoisonError};
+use std::fs;
 
 use rljob_tests::{
-    cluster::{Job, RELEASE, timeout},
-    local::{checkpoints, contents, read_checkpoint, rljob},
+    cluster::Job,
+    local::{checkpoints, file_checksums, read_checkpoint, rljob},
     programs::{repository, run, succeed},
 };
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{CLUSTER, TURNS, cluster, plugin::plugin, recovery::give_claim_on};
+use crate::{claims::create_claim_on, cluster, plugin::plugin};
 
 fn fetch(job: &Job) -> Result<TempDir, String> {
     let folder = TempDir::new().unwrap();
@@ -24,10 +24,11 @@ fn steps_of(fetched: &TempDir) -> u64 {
 #[test]
 fn the_readmes_manifest_gives_a_model() {
     let Some(cluster) = &cluster() else { return };
-    let (job, readme) = (Job::named(cluster, "cartpole"), fs::read_to_string(repository().join("README.md")).unwrap());
+    let job = Job::named(cluster, "cartpole");
+    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
     let manifest = readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     job.namespace.try_kubectl(&["apply", "-f", "-"], manifest).unwrap();
-    let status = job.await_status("it completes", |status| status["phase"] == "Complete");
+    let status = job.await_status("the job completes", |status| status["phase"] == "Complete");
     job.namespace.kubectl(&["delete", &job.pod("learner-0-0")]);
     let fetched = fetch(&job).unwrap();
     assert!(status["progress"]["envSteps"] == steps_of(&fetched) && fetched.path().join("metrics.jsonl").is_file());
@@ -39,9 +40,9 @@ fn learners_on_two_hosts_keep_their_work_through_a_suspension_with_no_storage_or
     let Some(cluster) = &cluster() else { return };
     for storage in [json!({}), json!({"claimName": "runs"})] {
         let job = Job::named(cluster, "kept");
-        give_claim_on(&job, &job.namespace.name, "ReadWriteOnce");
+        create_claim_on(&job, &job.namespace.name, "ReadWriteOnce");
         let training = json!({"batchSize": 512, "learningRateSchedule": {"linear": {"to": 0}}});
-        // Some of its defaults follow the spaces, so they differ between the job's status and its checkpoints.
+        // Some of this job's defaults depend on the spaces, so they differ between its status and its checkpoints.
         let spec = json!({"environment": {"id": "Pendulum-v1"}, "algorithm": {"ppo": {}}, "storage": storage, "learners": {"replicas": 2}, "actors": {"replicas": 1}, "training": training, "stop": {"envSteps": 1_000_000_000}});
         let job = job.submit(spec);
         job.await_training(1);
@@ -51,7 +52,7 @@ fn learners_on_two_hosts_keep_their_work_through_a_suspension_with_no_storage_or
         assert_eq!(steps_of(&fetch(&job).unwrap()), suspended);
 
         job.edit(json!({"suspend": false, "stop": {"envSteps": suspended + 5120}}));
-        let status = job.await_status("it completes", |status| status["phase"] == "Complete");
+        let status = job.await_status("the job completes", |status| status["phase"] == "Complete");
         assert!(
             status["checkpoint"]["resumedFrom"].is_string() && status["progress"]["learnerRestarts"] == 0,
             "{status}"
@@ -68,38 +69,18 @@ fn a_job_of_another_namespace_or_other_settings_neither_touches_nor_fetches_a_fo
     let spec = |seed: u32| json!({"storage": {"claimName": "runs"}, "actors": {"replicas": 1}, "stop": {"envSteps": 5120}, "training": {"seed": seed}});
     let [first, second] = [(); 2].map(|()| Job::named(cluster, "pong"));
     let volume = first.namespace.name.clone();
-    [&first, &second].into_iter().for_each(|job| give_claim_on(job, &volume, "ReadWriteMany"));
+    [&first, &second].into_iter().for_each(|job| create_claim_on(job, &volume, "ReadWriteMany"));
     let first = first.submit(spec(1));
     first.await_condition("Complete", "True", "EnvStepsReached");
-    let before = contents(&cluster.folder().join(&volume));
+    let before = file_checksums(&cluster.folder().join(&volume));
 
-    let (second, owner) = (second.submit(spec(1)), format!("belongs to the RLJob pong in the namespace {volume}"));
+    let second = second.submit(spec(1));
+    let owner = format!("belongs to the RLJob pong in the namespace {volume}");
     assert!(second.await_condition("Failed", "True", "FolderOwned").contains(&owner));
     assert!(fetch(&second).unwrap_err().contains(&owner));
     first.namespace.kubectl(&["delete", &first.object(), "--cascade=foreground"]);
     let first = first.submit(spec(2));
     assert!(first.await_condition("Failed", "True", "CheckpointMismatch").contains("training.seed was 1 and is now 2"));
     assert!(fetch(&first).unwrap_err().contains("was trained with other settings"));
-    assert_eq!(contents(&cluster.folder().join(&volume)), before);
-}
-
-#[test]
-fn a_success_that_the_operator_never_saw_is_not_trained_for_again() {
-    let Some(cluster) = CLUSTER.as_ref() else { return };
-    let _alone = TURNS.write().unwrap_or_else(PoisonError::into_inner);
-    let job = Job::named(cluster, "unseen").submit(json!({"actors": {"replicas": 1}, "stop": {"seconds": 20}}));
-    job.await_training(1);
-    let scale = |replicas| cluster.kubectl(&["-n", RELEASE, "scale", "deployment", "--all", replicas]);
-    scale("--replicas=0");
-    cluster.kubectl(&["-n", RELEASE, "delete", "pods", "--all"]);
-    let pod =
-        job.namespace.await_object(&job.pod("learner-0-0"), "its success", |pod| pod["status"]["phase"] == "Succeeded");
-    let said = pod["status"]["containerStatuses"][0]["state"]["terminated"]["message"].as_str().unwrap();
-    let outcome = rljob_config::outcome::Outcome::from_json(said).unwrap();
-    job.namespace.kubectl(&["delete", &job.pod("learner-0-0"), &job.pod("actor-0-0")]);
-    scale("--replicas=1");
-    cluster.kubectl(&["-n", RELEASE, "rollout", "status", "deployment", &timeout()]);
-    let status = job.await_status("it completes", |status| status["phase"] == "Complete");
-    assert_eq!(status["weightChecksums"], json!(outcome.weight_checksums));
-    assert_eq!(status["progress"]["updates"], outcome.progress.unwrap().updates);
+    assert_eq!(file_checksums(&cluster.folder().join(&volume)), before);
 }

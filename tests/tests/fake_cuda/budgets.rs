@@ -1,4 +1,4 @@
-//! Jobs that do not fit their budget on a GPU.
+//! Jobs that exceed their GPU memory budget.
 
 use rljob_tests::{
     fake_cuda::{FakeCuda, assert_only_budget_errors, field},
@@ -10,7 +10,7 @@ use crate::CARTPOLE;
 /// The activations of one step take 16 KiB in each layer.
 const WIDE: &str = "model={hidden: [4096], activation: relu}";
 
-/// A budget on the machine's first GPU, which has 8 GiB.
+/// Returns the setting for a budget of this size on the machine's first GPU, which has 8 GiB.
 fn budget(mebibytes: u32) -> String {
     format!("learners.gpuMemoryFraction={}", f64::from(mebibytes) / 8192.)
 }
@@ -28,9 +28,10 @@ fn a_batch_that_does_not_fit_trains_in_micro_batches_with_the_same_result() {
     let lowered = run.complete();
     assert_only_budget_errors(&run);
     let steps = lowered["microBatchSize"].as_u64().unwrap();
-    let told = cuda.start(CARTPOLE, &[&job[..], &[&format!("training.microBatchSize={steps}")]].concat()).complete();
-    assert!(steps < 8192 && told.get("microBatchSize").is_none());
-    assert_eq!(lowered["weightChecksums"], told["weightChecksums"]);
+    let explicit =
+        cuda.start(CARTPOLE, &[&job[..], &[&format!("training.microBatchSize={steps}")]].concat()).complete();
+    assert!(steps < 8192 && explicit.get("microBatchSize").is_none());
+    assert_eq!(lowered["weightChecksums"], explicit["weightChecksums"]);
 }
 
 #[test]
@@ -39,14 +40,14 @@ fn an_unroll_that_does_not_fit_fails_the_job_at_once_and_names_the_budget() {
     let job = [WIDE, "learners.gpus=1", &budget(100), "training={unrollLength: 8192, batchSize: 16384}"];
     let mut run = cuda.start(CARTPOLE, &job);
     let summary = run.fail();
-    let words = ["one unroll of 8192 steps", "raise learners.gpuMemoryFraction", "CUDA out of memory"];
+    let expected = ["one unroll of 8192 steps", "raise learners.gpuMemoryFraction", "CUDA out of memory"];
     assert!(summary["reason"] == "OutOfMemory" && summary["learnerRestarts"] == 0, "{summary}");
-    assert!(words.iter().all(|words| summary["message"].as_str().unwrap().contains(words)), "{summary}");
+    assert!(expected.iter().all(|expected| summary["message"].as_str().unwrap().contains(expected)), "{summary}");
     assert_only_budget_errors(&run);
 }
 
 /// Training takes most of the budget, and a full inference batch of 1,024 rows would take 128 MiB more. Each of the
-/// actor's groups is that large, so it must also be split.
+/// actor's groups has 1,024 environments, so groups must also be split.
 #[test]
 fn inference_on_a_shared_gpu_is_sized_to_fit_beside_an_update() {
     let Some(cuda) = FakeCuda::new() else { return };

@@ -1,4 +1,4 @@
-//! The bundle of GPU checks, on the stand-in, so that it is known to work when a GPU comes.
+//! Runs the bundle of GPU checks on the stand-in, so that it is known to work before it reaches a real GPU.
 
 use std::{fs, path::Path, process::Command, sync::LazyLock};
 
@@ -16,7 +16,7 @@ static ARCHIVE: LazyLock<String> = LazyLock::new(|| {
     archive
 });
 
-/// Unpacks the bundle into `folder`, and gives the command that runs it with nothing but a Python that has torch.
+/// Unpacks the bundle into `folder`, and returns a command that runs it with an empty environment.
 fn check(folder: &TempDir) -> Command {
     succeed(Command::new("tar").args(["xf", &ARCHIVE]).current_dir(folder));
     let mut check = Command::new(repository().join(".venv/bin/python"));
@@ -28,9 +28,9 @@ fn count(report: &str, verdict: &str) -> usize {
     report.lines().filter(|line| line.starts_with(verdict)).count()
 }
 
-/// The files below `folder` that hold these words, relative to it.
-fn files_with(folder: &Path, words: &str) -> String {
-    output(Command::new("grep").args(["-rlIF", words, "."]).current_dir(folder)).1
+/// Returns the relative paths of the files below `folder` that contain `text`.
+fn files_with(folder: &Path, text: &str) -> String {
+    output(Command::new("grep").args(["-rlIF", text, "."]).current_dir(folder)).1
 }
 
 #[test]

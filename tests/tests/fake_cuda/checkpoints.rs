@@ -15,10 +15,10 @@ const JOB: [&str; 4] = [
     "stop={envSteps: 288}",
 ];
 
-/// The weights and the optimiser's state in the newest checkpoint.
-fn learnt(run: &Run) -> Vec<f64> {
-    let learnt = read_checkpoint(run.checkpoints().last().unwrap()).learnt;
-    let arrays = learnt.weights.into_values().chain(learnt.optimizer.into_values());
+/// Returns the weights and the optimizer's state in the newest checkpoint.
+fn saved_state(run: &Run) -> Vec<f64> {
+    let state = read_checkpoint(run.checkpoints().last().unwrap()).learnt;
+    let arrays = state.weights.into_values().chain(state.optimizer.into_values());
     let numbers = |values| match values {
         Values::F32(values) => values.into_iter().map(f64::from).collect(),
         Values::F64(values) => values,
@@ -26,19 +26,19 @@ fn learnt(run: &Run) -> Vec<f64> {
     arrays.flat_map(|array| numbers(array.values)).collect()
 }
 
-fn largest_difference(ours: &[f64], theirs: &[f64]) -> f64 {
-    assert_eq!(ours.len(), theirs.len());
-    ours.iter().zip(theirs).map(|(ours, theirs)| (ours - theirs).abs()).max_by(f64::total_cmp).unwrap()
+fn largest_difference(left: &[f64], right: &[f64]) -> f64 {
+    assert_eq!(left.len(), right.len());
+    left.iter().zip(right).map(|(left, right)| (left - right).abs()).max_by(f64::total_cmp).unwrap()
 }
 
 #[test]
 fn a_job_that_moves_between_gpus_and_the_cpu_learns_what_one_on_the_cpu_does() {
     let Some(cuda) = FakeCuda::new() else { return };
-    let (mut on_cpu, mut moving) =
-        (cuda.start(CARTPOLE, &JOB), cuda.start(CARTPOLE, &[&JOB[..], &["learners.gpus=1"]].concat()));
+    let mut on_cpu = cuda.start(CARTPOLE, &JOB);
+    let mut moving = cuda.start(CARTPOLE, &[&JOB[..], &["learners.gpus=1"]].concat());
     for (updates, next) in [(3, Some("learners.gpus=0")), (6, Some("learners.gpus=3")), (9, None)] {
         assert!(on_cpu.complete()["updates"] == updates && moving.complete()["updates"] == updates);
-        let difference = largest_difference(&learnt(&on_cpu), &learnt(&moving));
+        let difference = largest_difference(&saved_state(&on_cpu), &saved_state(&moving));
         assert!(difference < 1e-4, "{difference} after {updates} updates");
         if let Some(placement) = next {
             let limit = format!("stop.envSteps={}", (updates + 3) * 96);
@@ -54,11 +54,11 @@ fn a_job_that_moves_between_gpus_and_the_cpu_learns_what_one_on_the_cpu_does() {
 fn each_precision_takes_effect_and_stays_close_to_f32() {
     let Some(cuda) = FakeCuda::new() else { return };
     let [f32, again, tf32, bf16] = ["f32", "f32", "tf32", "bf16"].map(|precision| {
-        let own = ["learners.gpus=1", "stop.envSteps=96", &format!("training.precision={precision}")];
-        let mut run = cuda.start(CARTPOLE, &[&JOB[..], &own].concat());
+        let overrides = ["learners.gpus=1", "stop.envSteps=96", &format!("training.precision={precision}")];
+        let mut run = cuda.start(CARTPOLE, &[&JOB[..], &overrides].concat());
         run.complete();
         assert_no_errors(&run);
-        learnt(&run)
+        saved_state(&run)
     });
     assert_eq!(f32, again);
     let [tf32, bf16] = [tf32, bf16].map(|other| largest_difference(&f32, &other));

@@ -1,4 +1,4 @@
-"""Uses GPUs wrongly and rightly, each case in a process of its own. Prints how each ended and what it reported."""
+"""Runs each misuse of a GPU and its correct version in separate processes. Prints their statuses and logs."""
 
 import ctypes
 import json

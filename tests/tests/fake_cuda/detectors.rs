@@ -1,4 +1,4 @@
-//! Each detector fires on a misuse in `detectors.py`, and not on the right use beside it.
+//! Each detector fires on a misuse in `detectors.py`, and not on the matching correct use.
 
 use std::sync::LazyLock;
 
@@ -16,10 +16,10 @@ static CASES: LazyLock<Value> = LazyLock::new(|| {
 });
 
 #[track_caller]
-fn assert_detected(case: &str, words: &str) {
+fn assert_detected(case: &str, expected: &str) {
     let Some(_) = FakeCuda::new() else { return };
     let [wrong, right] = ["wrong", "right"].map(|variant| &CASES[case][variant]);
-    assert!(wrong["status"] != 0 && wrong["log"].as_str().unwrap().contains(words), "{wrong}");
+    assert!(wrong["status"] != 0 && wrong["log"].as_str().unwrap().contains(expected), "{wrong}");
     assert!(right["status"] == 0 && !right["log"].as_str().unwrap().contains("error"), "{right}");
 }
 
@@ -77,7 +77,7 @@ fn a_fault_breaks_only_the_gpu_that_it_names() {
 }
 
 #[test]
-fn operations_synchronisations_and_bytes_are_counted() {
+fn operations_synchronizations_and_bytes_are_counted() {
     let Some(_) = FakeCuda::new() else { return };
     let log = CASES["counts"]["right"]["log"].as_str().unwrap();
     assert!(

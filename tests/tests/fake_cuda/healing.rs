@@ -9,18 +9,18 @@ use serde_json::Value;
 
 use crate::CARTPOLE;
 
-/// Learner N has the machine's GPU N.
+/// Learner N uses the machine's GPU N.
 const THREE_LEARNERS: &str = "learners={replicas: 3, gpus: 1}";
 /// Learner 0 infers on GPU 0 and trains on 1. Learner 1 infers on GPU 2 and trains on 3.
 const TWO_LEARNERS: &str = "learners={replicas: 2, gpus: 2}";
 
-fn training(cuda: &FakeCuda, settings: &[&str]) -> Run {
+fn start_training(cuda: &FakeCuda, settings: &[&str]) -> Run {
     let mut run = cuda.start(CARTPOLE, &[&["stop={seconds: 1e6}", "actors.replicas=1"], settings].concat());
     run.await_steps_beyond(0);
     run
 }
 
-/// Waits until the job trains again after so many restarts, and checks that it lost no update.
+/// Waits until the job trains again after `restarts` restarts, and checks that it lost no update.
 #[track_caller]
 fn await_healing(run: &mut Run, restarts: u64) {
     eventually("the restarts", || {
@@ -55,17 +55,17 @@ fn no_rank_keeps_an_update_whose_all_reduce_another_rank_did_not_complete() {
         ("partial-sum", "algorithm={ppo: {epochs: 1}}"),
         ("partial-sum-in-first-half", "training.normalizeObservations=true"),
     ] {
-        let mut run = training(&cuda, &[THREE_LEARNERS, algorithm]);
+        let mut run = start_training(&cuda, &[THREE_LEARNERS, algorithm]);
         cuda.inject(0, fault);
         cuda.await_faults();
         for learner in ["learner-0", "learner-1", "learner-2"] {
             eventually("a new group", || run.log(learner).contains("adopted the state").then_some(()));
-            // The last update that any rank made is the one before the fault, and all go on from it.
+            // The last update on every rank is the one before the fault, and all ranks continue from it.
             let log = run.log(learner);
             let (before, after) = log.split_once("re-forming").unwrap();
-            let made = before.lines().rfind(|line| line.contains(" updated ")).unwrap();
+            let last_update = before.lines().rfind(|line| line.contains(" updated ")).unwrap();
             let adopted = after.lines().find(|line| line.contains("adopted the state")).unwrap();
-            assert_eq!(field(made, "updates"), field(adopted, "updates"), "{fault} on {learner}");
+            assert_eq!(field(last_update, "updates"), field(adopted, "updates"), "{fault} on {learner}");
         }
         await_healing(&mut run, 0);
         assert!(run.log("learner-1").contains("NCCL WARN Connection closed by remote peer"));
@@ -73,18 +73,18 @@ fn no_rank_keeps_an_update_whose_all_reduce_another_rank_did_not_complete() {
 }
 
 #[test]
-fn a_broken_gpu_ends_its_own_learner_by_name_and_the_other_heals() {
+fn a_broken_gpu_is_named_and_stops_only_its_learner_and_the_other_heals() {
     let Some(cuda) = FakeCuda::new() else { return };
-    let mut run = training(&cuda, &[TWO_LEARNERS]);
+    let mut run = start_training(&cuda, &[TWO_LEARNERS]);
     let faults = [
         (3, "break-in-collective", "learner-1: the GPU cuda:1 (Fake GPU D, GPU-dddddddd-"),
         (1, "break-in-kernel", "learner-0: the GPU cuda:1 (Fake GPU B, GPU-bbbbbbbb-"),
         (2, "break-in-kernel", "learner-1: the GPU cuda:0 (Fake GPU C, GPU-cccccccc-"),
     ];
-    for (restarts, (gpu, fault, words)) in (1..).zip(faults) {
+    for (restarts, (gpu, fault, expected)) in (1..).zip(faults) {
         let survivor = run.worker("learner", 1 - gpu / 2).unwrap();
         cuda.inject(gpu, fault);
-        run.await_console(&format!("restarting {words}"));
+        run.await_console(&format!("restarting {expected}"));
         await_healing(&mut run, restarts);
         assert!(survivor.is_alive());
     }
@@ -92,9 +92,9 @@ fn a_broken_gpu_ends_its_own_learner_by_name_and_the_other_heals() {
 }
 
 #[test]
-fn a_broken_gpu_of_a_further_rank_or_of_an_actor_is_named_and_loses_no_update() {
+fn a_broken_gpu_of_a_child_rank_or_of_an_actor_is_named_and_loses_no_update() {
     let Some(cuda) = FakeCuda::new() else { return };
-    let mut run = training(&cuda, &["learners.gpus=2", "inference.location=actor", "actors.gpus=1"]);
+    let mut run = start_training(&cuda, &["learners.gpus=2", "inference.location=actor", "actors.gpus=1"]);
     cuda.inject(1, "break-in-collective");
     run.await_console("restarting learner-0: the GPU cuda:1 (Fake GPU B");
     cuda.inject(2, "break-in-kernel");
@@ -118,11 +118,11 @@ fn a_gpu_that_is_broken_at_the_start_is_tried_again() {
 #[test]
 fn a_peer_that_dies_while_nccl_starts_or_connects_leaves_no_thread_behind() {
     let Some(cuda) = FakeCuda::new() else { return };
-    let mut run = training(&cuda, &[TWO_LEARNERS]);
+    let mut run = start_training(&cuda, &[TWO_LEARNERS]);
     let survivor = run.worker("learner", 0).unwrap();
-    // The first kind lasts for one collective, and the second for a look-up of a name.
-    let is_brief = |name: &String| name == "NCCL worker" || name.starts_with("tokio");
-    let threads = || survivor.thread_names().into_iter().filter(|name| !is_brief(name)).collect::<Vec<_>>();
+    // An NCCL worker thread lasts for one collective, and a tokio thread for one name lookup.
+    let is_short_lived = |name: &String| name == "NCCL worker" || name.starts_with("tokio");
+    let threads = || survivor.thread_names().into_iter().filter(|name| !is_short_lived(name)).collect::<Vec<_>>();
     let before = threads();
     for (restarts, fault) in [(2, "die-in-init"), (4, "die-in-connect")] {
         cuda.inject(3, fault);
@@ -136,11 +136,11 @@ fn a_peer_that_dies_while_nccl_starts_or_connects_leaves_no_thread_behind() {
     });
 }
 
-/// The survivor abandons an all-reduce that is still running. Its buffer must outlive that.
+/// The survivor abandons an all-reduce that is still running, so the buffer must outlive the operation.
 #[test]
 fn a_peer_that_freezes_in_an_all_reduce_is_replaced() {
     let Some(cuda) = FakeCuda::new() else { return };
-    let mut run = training(&cuda, &[THREE_LEARNERS, "progressDeadlineSeconds=60"]);
+    let mut run = start_training(&cuda, &[THREE_LEARNERS, "progressDeadlineSeconds=60"]);
     let survivor = run.worker("learner", 0).unwrap();
     cuda.inject(1, "freeze-in-collective");
     run.await_console("restarting learner-1: no ");
@@ -148,11 +148,11 @@ fn a_peer_that_freezes_in_an_all_reduce_is_replaced() {
     assert!(survivor.is_alive());
 }
 
-/// The survivor cannot ask whether its all-reduce has finished, so it never sees that the group was dissolved.
+/// The survivor blocks while querying its all-reduce, so that thread never sees that the group was dissolved.
 #[test]
 fn an_all_reduce_whose_own_thread_is_blocked_is_aborted_from_another() {
     let Some(cuda) = FakeCuda::new() else { return };
-    let mut run = training(&cuda, &[TWO_LEARNERS]);
+    let mut run = start_training(&cuda, &[TWO_LEARNERS]);
     let survivor = run.worker("learner", 0).unwrap();
     cuda.inject(3, "freeze-in-collective");
     cuda.await_faults();
@@ -164,9 +164,9 @@ fn an_all_reduce_whose_own_thread_is_blocked_is_aborted_from_another() {
 }
 
 #[test]
-fn an_abort_that_hangs_ends_its_own_learner_and_the_others_heal() {
+fn an_abort_that_hangs_stops_only_its_learner_and_the_others_heal() {
     let Some(cuda) = FakeCuda::new() else { return };
-    let mut run = training(&cuda, &[THREE_LEARNERS]);
+    let mut run = start_training(&cuda, &[THREE_LEARNERS]);
     let survivor = run.worker("learner", 0).unwrap();
     cuda.inject(1, "hang-in-abort");
     cuda.inject(0, "partial-sum");
@@ -176,9 +176,9 @@ fn an_abort_that_hangs_ends_its_own_learner_and_the_others_heal() {
 }
 
 #[test]
-fn a_learner_that_is_told_to_leave_saves_the_state_from_its_gpu() {
+fn an_interrupted_learner_saves_the_state_from_its_gpu() {
     let Some(cuda) = FakeCuda::new() else { return };
-    let mut run = training(&cuda, &[TWO_LEARNERS]);
+    let mut run = start_training(&cuda, &[TWO_LEARNERS]);
     let reported = run.await_fresh_updates()["updates"].as_u64().unwrap();
     run.process().signal(Signal::INT);
     run.wait();

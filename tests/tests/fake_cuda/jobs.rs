@@ -1,11 +1,11 @@
 //! Every kind of job trains on GPUs with no detector firing, on the GPUs that it was given, and with a known number of
-//! synchronisations in each update. A new algorithm, encoder or placement joins with one line of the table.
+//! synchronizations in each update. A new algorithm, encoder or placement needs one row in the table.
 
 use std::{collections::BTreeSet, fs, sync::LazyLock};
 
 use rljob_config::defaults::ALGORITHMS;
 use rljob_tests::{
-    fake_cuda::{FakeCuda, assert_no_errors, events, synchronisations_per_update},
+    fake_cuda::{FakeCuda, assert_no_errors, events, synchronizations_per_update},
     local::{Run, python},
     programs::{repository, succeed},
 };
@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::CARTPOLE;
 
-/// Four small updates on one GPU. Each job's own settings come after these.
+/// Settings for four small updates on one GPU. Each row's settings are applied after these.
 const BASE: [&str; 5] = [
     "learners.gpus=1",
     "training={unrollLength: 8, batchSize: 64}",
@@ -22,9 +22,9 @@ const BASE: [&str; 5] = [
     "backoffLimit=0",
 ];
 
-/// Four optimiser steps in each update.
+/// PPO with four optimizer steps in each update.
 const PPO: &str = "algorithm={ppo: {epochs: 2, minibatches: 2}}";
-/// A batch of these is large enough to cross on the copy stream.
+/// A batch of these images is large enough to be uploaded on the copy stream.
 const IMAGES: &str = "environment={id: Synthetic-v0, kwargs: {observationShape: [4, 84, 84]}}";
 const SERIES: &str = "environment={id: Synthetic-v0, kwargs: {observationShape: [40, 2]}}";
 const ON_ACTOR: &str = "inference.location=actor";
@@ -32,21 +32,21 @@ const ON_ACTOR: &str = "inference.location=actor";
 const OWN_ENCODER: &str = "model.encoderFile={encoder}";
 
 struct Job {
-    /// How often each rank waits for its GPU in an update: once to read each optimiser step's norm and figures, and with
-    /// several ranks once for each all-reduce.
-    synchronisations: u32,
-    /// The GPUs that each learner infers and trains on, and those of the actor, as each numbers them.
+    /// How often each rank waits for its GPU in an update: once to read each optimizer step's gradient norm and
+    /// metrics, and with several ranks once for each all-reduce.
+    synchronizations: u32,
+    /// The GPUs that each learner infers and trains on, and those that the actor uses, by each worker's local index.
     placement: &'static str,
     settings: &'static [&'static str],
 }
 
 macro_rules! jobs {
-    ($($name:ident: $synchronisations:expr, $placement:expr, $settings:expr;)*) => {
-        const JOBS: &[Job] = &[$(Job { synchronisations: $synchronisations, placement: $placement, settings: &$settings }),*];
+    ($($name:ident: $synchronizations:expr, $placement:expr, $settings:expr;)*) => {
+        const JOBS: &[Job] = &[$(Job { synchronizations: $synchronizations, placement: $placement, settings: &$settings }),*];
         $(
             #[test]
             fn $name() {
-                check(Job { synchronisations: $synchronisations, placement: $placement, settings: &$settings });
+                check(Job { synchronizations: $synchronizations, placement: $placement, settings: &$settings });
             }
         )*
     };
@@ -61,7 +61,7 @@ jobs! {
     a2c: 1, ONE_GPU, ["algorithm={a2c: {}}"];
     a3c: 1, "train 0", ["algorithm={a3c: {}}"];
     rms_prop: 1, ONE_GPU, ["training.optimizer={rmsProp: {momentum: 0.5}}"];
-    normalisers: 1, ONE_GPU, ["training.normalizeObservations=true", "training.normalizeReturns=true"];
+    normalizers: 1, ONE_GPU, ["training.normalizeObservations=true", "training.normalizeReturns=true"];
     continuous_actions: 4, ONE_GPU, [PPO, "environment.id=Pendulum-v1", "model.valueNetwork=separate"];
     deterministic: 1, ONE_GPU, ["training.deterministic=true"];
     evaluation: 1, ONE_GPU, ["evaluation={environments: 1}"];
@@ -104,11 +104,11 @@ static ENCODER: LazyLock<String> = LazyLock::new(|| {
 
 fn check(job: Job) {
     let Some(cuda) = FakeCuda::new() else { return };
-    let complete = |setting: &&str| match *setting {
+    let substitute = |setting: &&str| match *setting {
         OWN_ENCODER => setting.replace("{encoder}", &ENCODER),
         other => other.into(),
     };
-    let settings: Vec<_> = BASE.iter().chain(job.settings).map(complete).collect();
+    let settings: Vec<_> = BASE.iter().chain(job.settings).map(substitute).collect();
     let mut run = cuda.start(CARTPOLE, &settings.iter().map(String::as_str).collect::<Vec<_>>());
     let summary = run.complete();
     assert_no_errors(&run);
@@ -117,8 +117,8 @@ fn check(job: Job) {
     let learners = ["learner-0", "learner-1"].map(|learner| run.log(learner));
     for log in learners.iter().filter(|log| !log.is_empty()) {
         assert_eq!(placement(&run, log), job.placement);
-        for (device, counts) in synchronisations_per_update(log) {
-            assert_eq!(counts, [job.synchronisations; 3], "synchronisations of {device}");
+        for (device, counts) in synchronizations_per_update(log) {
+            assert_eq!(counts, [job.synchronizations; 3], "synchronizations of {device}");
         }
     }
     for log in learners.iter().chain([&run.log("actor-0")]) {
@@ -126,12 +126,13 @@ fn check(job: Job) {
     }
 }
 
-/// Also checks that no process has a context on a GPU that it does not use.
+/// Returns the observed placement in the format of [`Job::placement`]. Also checks that no process has a context on a
+/// GPU that it does not use.
 fn placement(run: &Run, learner: &str) -> String {
     let actor = run.log("actor-0");
     let infers = events(learner, "synchronise").filter(|(thread, _)| *thread == "inference").map(|(_, device)| device);
     let infers: BTreeSet<_> = infers.collect();
-    let trains: Vec<_> = synchronisations_per_update(learner).into_keys().collect();
+    let trains: Vec<_> = synchronizations_per_update(learner).into_keys().collect();
     let in_first_process: BTreeSet<_> = infers.iter().chain(trains.first()).copied().collect();
     let mut expected: Vec<_> = in_first_process.into_iter().chain(trains.iter().skip(1).copied()).collect();
     let mut contexts: Vec<_> = events(learner, "context").map(|(_, device)| device).collect();
@@ -151,7 +152,7 @@ fn placement(run: &Run, learner: &str) -> String {
 fn the_table_has_every_algorithm_encoder_memory_precision_and_choice_of_device() {
     let schema: Value =
         serde_json::from_slice(&fs::read(repository().join("crds/rljob.schema.json")).unwrap()).unwrap();
-    let settings: Vec<_> = JOBS.iter().flat_map(|job| job.settings).map(|it| it.replace(": ", "=")).collect();
+    let settings: Vec<_> = JOBS.iter().flat_map(|job| job.settings).map(|setting| setting.replace(": ", "=")).collect();
     let mut wanted: Vec<_> =
         ALGORITHMS.iter().map(|algorithm| format!("algorithm={{{}=", algorithm.algorithm)).collect();
     for (section, name) in
@@ -161,7 +162,7 @@ fn the_table_has_every_algorithm_encoder_memory_precision_and_choice_of_device()
             schema["properties"]["spec"]["properties"][section]["properties"][name]["enum"].as_array().unwrap();
         wanted.extend(choices.iter().filter_map(Value::as_str).map(|choice| format!("{name}={choice}")));
     }
-    // The jobs that name no device have this one.
+    // `auto` is the default, so every job that names no device covers it.
     wanted.retain(|choice| choice != "device=auto" && !settings.iter().any(|setting| setting.contains(choice)));
     assert_eq!(wanted, [""; 0]);
 }

@@ -1,4 +1,4 @@
-//! Which of a machine's GPUs a job gets, and machines that cannot serve it.
+//! Which GPUs a job is assigned, and the errors on machines that cannot run it.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use rljob_tests::{fake_cuda::FakeCuda, local::Run, programs::output, wait::event
 
 use crate::CARTPOLE;
 
-/// `rljob`, seeing only the GPUs in `visible`.
+/// Returns an `rljob` command that sees only the GPUs in `visible`.
 fn with_gpus(cuda: &FakeCuda, visible: &str) -> Command {
     let mut command = cuda.rljob();
     command.env("CUDA_VISIBLE_DEVICES", visible);
@@ -28,16 +28,16 @@ fn actors_spread_evenly_over_their_gpus_and_other_workers_see_none() {
     let actors = "actors={replicas: 4, gpus: 0.5, gpuIndices: [2, 0]}";
     let mut run = Run::start_with(with_gpus(&cuda, "1,2,0"), CARTPOLE, &[actors, "stop.meanReturn=1e9"]);
     run.await_steps_beyond(0);
-    let sees = |role, index, name| eventually("the worker", || run.worker(role, index)?.variable(name));
-    assert_eq!([0, 1, 2, 3].map(|index| sees("actor", index, "CUDA_VISIBLE_DEVICES")), ["0", "1", "0", "1"]);
+    let variable_of = |role, index, name| eventually("the worker", || run.worker(role, index)?.variable(name));
+    assert_eq!([0, 1, 2, 3].map(|index| variable_of("actor", index, "CUDA_VISIBLE_DEVICES")), ["0", "1", "0", "1"]);
     assert_eq!(
-        (sees("actor", 1, "MUJOCO_EGL_DEVICE_ID"), sees("learner", 0, "CUDA_VISIBLE_DEVICES")),
+        (variable_of("actor", 1, "MUJOCO_EGL_DEVICE_ID"), variable_of("learner", 0, "CUDA_VISIBLE_DEVICES")),
         ("1".into(), "".into())
     );
 
-    let crowded = ["run", CARTPOLE, "--set", actors, "--set", "actors.replicas=5"];
-    let (ran, said) = output(with_gpus(&cuda, "1,2,0").args(crowded));
-    assert!(!ran && said.contains("actors would take 150% of GPU 2"), "{said}");
+    let oversubscribed = ["run", CARTPOLE, "--set", actors, "--set", "actors.replicas=5"];
+    let (ran, printed) = output(with_gpus(&cuda, "1,2,0").args(oversubscribed));
+    assert!(!ran && printed.contains("actors would take 150% of GPU 2"), "{printed}");
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn doctor_reports_the_machine_and_what_a_manifest_lacks() {
 #[test]
 fn an_old_gpu_or_driver_fails_doctor_and_the_job_and_never_falls_back() {
     let Some(cuda) = FakeCuda::new() else { return };
-    for (variable, value, words) in [
+    for (variable, value, expected) in [
         ("FAKE_CUDA_CAPABILITY", "70", "has compute capability 7.0, and this libtorch has kernels only for 7.5, "),
         ("FAKE_CUDA_DRIVER", "12040", "the NVIDIA driver supports CUDA 12.4, and this libtorch needs CUDA 13"),
     ] {
@@ -76,12 +76,12 @@ fn an_old_gpu_or_driver_fails_doctor_and_the_job_and_never_falls_back() {
         };
         for placement in [&["learners.gpus=1"][..], &["actors.gpus=0.5", "inference.location=actor"]] {
             let (fit, report) = doctor(placement);
-            assert!(!fit && report.split_once("cannot run here").unwrap().1.contains(words), "{report}");
+            assert!(!fit && report.split_once("cannot run here").unwrap().1.contains(expected), "{report}");
             let summary = Run::start_with(old(), CARTPOLE, placement).fail();
             assert!(summary["reason"] == "NoGpu" && summary["updates"] == 0, "{summary}");
-            assert!(summary["message"].as_str().unwrap().contains(words), "{summary}");
+            assert!(summary["message"].as_str().unwrap().contains(expected), "{summary}");
         }
-        // Environments can still render on it.
+        // Environments can still render on an unusable GPU.
         let (fit, report) = doctor(&["actors.gpus=0.5"]);
         assert!(fit && report.contains("UNUSABLE"), "{report}");
     }

@@ -1,4 +1,4 @@
-//! Plans, ranks and memory with no GPU. A limit on the data segment makes libtorch run out of memory.
+//! Device plans, ranks and memory limits, without a GPU. A limit on the data segment makes libtorch run out of memory.
 
 use std::process::Command;
 
@@ -47,9 +47,9 @@ fn two_pods_of_three_ranks_share_unevenly_and_hold_one_copy_of_the_model_for_eac
     let layout =
         ["learners={replicas: 2, cpuRanks: 3}", "training={unrollLength: 8, batchSize: 88}", "model.memory=gru"];
     for (location, on_learners, on_actors) in [("learner", [1, 1, 2], 0), ("actor", [1, 1, 1], 1)] {
-        let own =
+        let overrides =
             [&format!("inference.location={location}"), "actors={replicas: 1, groups: 4}", "stop={envSteps: 5280}"];
-        let mut run = Run::start(CARTPOLE, &[&layout[..], &own].concat());
+        let mut run = Run::start(CARTPOLE, &[&layout[..], &overrides].concat());
         let summary = run.complete();
         assert_eq!(summary["weightChecksums"], Value::from(vec![summary["weightChecksums"][0].clone(); 6]));
         assert!(summary["updates"] == 60 && summary["allReduceBytesPerSecond"].as_u64() > Some(0), "{summary}");
@@ -64,22 +64,26 @@ fn a_batch_that_does_not_fit_trains_in_micro_batches_with_the_same_result() {
     let job = [&job[..], &["training={batchSize: 65536, deterministic: true}"]].concat();
     let lowered = Run::start_with(with_little_memory(), CARTPOLE, &job).complete();
     let steps = lowered["microBatchSize"].as_u64().unwrap();
-    let told = Run::start(CARTPOLE, &[&job[..], &[&format!("training.microBatchSize={steps}")]].concat()).complete();
-    assert!(steps < 65_536 && told.get("microBatchSize").is_none());
-    assert_eq!(lowered["weightChecksums"], told["weightChecksums"]);
+    let explicit =
+        Run::start(CARTPOLE, &[&job[..], &[&format!("training.microBatchSize={steps}")]].concat()).complete();
+    assert!(steps < 65_536 && explicit.get("microBatchSize").is_none());
+    assert_eq!(lowered["weightChecksums"], explicit["weightChecksums"]);
 }
 
 #[test]
 fn an_unroll_that_does_not_fit_fails_the_job_at_once_with_the_sizes() {
     let job = ["model={hidden: [16384], activation: relu}", "training={unrollLength: 16384, batchSize: 32768}"];
     let summary = Run::start_with(with_little_memory(), CARTPOLE, &job).fail();
-    let words = ["one unroll of 16384 steps", "lower training.unrollLength", "1073741824 bytes"];
+    let expected_words = ["one unroll of 16384 steps", "lower training.unrollLength", "1073741824 bytes"];
     assert!(summary["reason"] == "OutOfMemory" && summary["updates"] == 0, "{summary}");
-    assert!(words.iter().all(|words| summary["message"].as_str().unwrap().contains(words)), "{summary}");
+    assert!(expected_words.iter().all(|text| summary["message"].as_str().unwrap().contains(text)), "{summary}");
 }
 
 #[test]
 fn doctor_makes_the_jobs_environment() {
-    let (fit, report) = output(rljob().args(["doctor", "examples/custom-env/job.yaml"]));
-    assert!(fit && report.contains("actions Discrete(4)") && report.ends_with("courier can run here.\n"), "{report}");
+    let (passed, report) = output(rljob().args(["doctor", "examples/custom-env/job.yaml"]));
+    assert!(
+        passed && report.contains("actions Discrete(4)") && report.ends_with("courier can run here.\n"),
+        "{report}"
+    );
 }

@@ -1,4 +1,4 @@
-//! The manual's manifests are valid, its commands exist and its links lead somewhere.
+//! The manual's manifests are valid, its commands exist and its links resolve.
 
 use std::{fs, path::PathBuf};
 
@@ -8,7 +8,7 @@ use rljob_tests::{
     programs::{repository, run},
 };
 
-/// What a fragment of a spec leaves out.
+/// The required fields, with the values to use when a fragment of a spec omits them.
 const REQUIRED: [(&str, &str); 2] = [("environment", "{id: CartPole-v1}"), ("stop", "{envSteps: 10000000}")];
 
 fn pages() -> Vec<(PathBuf, String)> {
@@ -61,7 +61,7 @@ fn every_command_has_the_flags_that_it_is_shown_with() {
 }
 
 #[test]
-fn every_link_within_the_repository_leads_somewhere() {
+fn every_link_within_the_repository_resolves() {
     let anchor = |heading: &str| {
         let kept = heading.trim_start_matches('#').trim().chars().filter(|c| c.is_alphanumeric() || " -".contains(*c));
         kept.collect::<String>().to_lowercase().replace(' ', "-")

@@ -1,4 +1,4 @@
-//! Whole jobs on Python environments. The bridge's own tests look at single steps.
+//! Whole jobs on Python environments. The bridge's tests in `trainer/envs` check single steps.
 
 use std::{fs, process::Command};
 
@@ -10,7 +10,8 @@ use rljob_tests::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// Pays `wage` for each of ten steps. Once in `period` steps of a process it pays a fortune, and then goes wrong.
+/// An environment with episodes of ten steps, each of which returns `reward`. On step number `period` of a process it
+/// returns a huge reward, and on the next step it raises an error or hangs.
 const SOURCE: &str = r#"
 import itertools, time
 import gymnasium as gym, numpy as np
@@ -20,25 +21,25 @@ clock = itertools.count(1)
 class Job(gym.Env):
     action_space = gym.spaces.Discrete(2)
 
-    def __init__(self, wage=1.0, period=0, fault="raise", width=1):
-        self.wage, self.period, self.fault, self.doomed = wage, period, fault, False
+    def __init__(self, reward=1.0, period=0, fault="raise", width=1):
+        self.reward, self.period, self.fault, self.failing = reward, period, fault, False
         self.observation_space = gym.spaces.Box(0, 1, (width,))
 
     def reset(self, seed=None, options=None):
         self.steps = 0
-        print("a word from the environment")
+        print("output from the environment")
         return np.zeros(self.observation_space.shape, np.float32), {}
 
     def step(self, action):
-        if self.doomed:
+        if self.failing:
             time.sleep(600) if self.fault == "hang" else 1 / 0
         self.steps += 1
-        self.doomed = next(clock) == self.period
-        pay = 1e30 if self.doomed else self.wage
-        return np.zeros(self.observation_space.shape, np.float32), pay, self.steps == 10, False, {"wage": self.wage}
+        self.failing = next(clock) == self.period
+        value = 1e30 if self.failing else self.reward
+        return np.zeros(self.observation_space.shape, np.float32), value, self.steps == 10, False, {"reward": self.reward}
 "#;
 
-/// The folder holds the environment's module, beside the manifest.
+/// Starts a job on the environment in [`SOURCE`]. The returned folder holds the manifest and the module.
 fn start(settings: &[&str]) -> (Run, TempDir) {
     let folder = TempDir::new().unwrap();
     let spec = "{environment: {factory: 'work:Job'}, actors: {replicas: 1, envsPerActor: 1}, stop: {seconds: 3600}}";
@@ -48,14 +49,14 @@ fn start(settings: &[&str]) -> (Run, TempDir) {
     (Run::start(folder.path().join("job.yaml"), settings), folder)
 }
 
-fn await_metrics(run: &Run, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-    eventually(what, || run.metrics().pop().filter(&holds))
+fn await_metrics(run: &Run, what: &str, predicate: impl Fn(&Value) -> bool) -> Value {
+    eventually(what, || run.metrics().pop().filter(&predicate))
 }
 
 #[test]
 fn a_failing_environment_is_restarted_and_its_partial_unroll_is_never_trained_on() {
     for location in ["inference.location=learner", "inference.location=actor", "algorithm={a3c: {}}"] {
-        // The fortune falls in the middle of an unroll, and would make the loss infinite.
+        // The huge reward falls in the middle of an unroll, and would make the loss infinite.
         let environment = ["environment.kwargs={period: 1003}", "environment.maxRestarts=100"];
         let (run, _folder) = start(&[&environment[..], &[location, "training.normalizeReturns=false"]].concat());
         let steps = await_metrics(&run, "a restart", |line| line["environmentRestarts"].as_u64() > Some(0));
@@ -66,7 +67,7 @@ fn a_failing_environment_is_restarted_and_its_partial_unroll_is_never_trained_on
         let cause = line["lastEnvironmentError"].as_str().unwrap();
         assert!(cause.starts_with("actor 0: work:Job: raised ZeroDivisionError") && cause.contains("work.py:"));
         let log = run.log("actor-0");
-        assert!(log.contains("else 1 / 0") && log.contains("a word from the environment"), "{log}");
+        assert!(log.contains("else 1 / 0") && log.contains("output from the environment"), "{log}");
     }
 }
 
@@ -87,12 +88,12 @@ fn a_missing_package_fails_the_job_at_once_and_says_what_to_install() {
 }
 
 #[test]
-fn evaluation_is_reported_apart_and_never_trained_on() {
-    let evaluation = "evaluation={environments: 2, episodesPerEnvironment: 3, intervalSeconds: 0, kwargs: {wage: 7}}";
-    let (run, _folder) = start(&[evaluation, "environment.infoKeys=[wage]", "learners.replicas=2"]);
+fn evaluation_is_reported_separately_and_never_trained_on() {
+    let evaluation = "evaluation={environments: 2, episodesPerEnvironment: 3, intervalSeconds: 0, kwargs: {reward: 7}}";
+    let (run, _folder) = start(&[evaluation, "environment.infoKeys=[reward]", "learners.replicas=2"]);
     let line = await_metrics(&run, "an evaluation", |line| line["evaluation"]["updates"].as_u64() > Some(5));
     assert!(line["evaluation"]["meanReturn"] == 70. && line["evaluation"]["episodes"] == 6, "{line}");
-    assert!(line["meanReturn"] == 10. && line["info"]["wage"] == 1., "{line}");
+    assert!(line["meanReturn"] == 10. && line["info"]["reward"] == 1., "{line}");
 }
 
 #[test]
@@ -104,7 +105,7 @@ fn the_final_weights_are_evaluated_however_long_the_interval() {
 }
 
 #[test]
-fn an_encoder_that_was_saved_for_the_environments_own_space_serves_when_its_info_has_a_mask() {
+fn an_encoder_saved_for_the_original_space_works_when_the_info_has_an_action_mask() {
     let folder = TempDir::new().unwrap();
     let script = "import gymnasium, rljob, torch; \
                   rljob.save_encoder(torch.nn.Embedding(500, 8), gymnasium.make('Taxi-v4').observation_space, 'e.pt')";
@@ -114,7 +115,7 @@ fn an_encoder_that_was_saved_for_the_environments_own_space_serves_when_its_info
     let file = format!("model.encoderFile={}", folder.path().join("e.pt").display());
     let small = ["environment.id=Taxi-v4", "actors={replicas: 1, envsPerActor: 4}", "stop={envSteps: 4096}"];
     let summary = Run::start("examples/cartpole.yaml", &[&small[..], &[&file]].concat()).complete();
-    // An episode has at most 200 steps. A legal one costs 1, and a masked one 10.
+    // An episode has at most 200 steps. A legal action costs 1, and a masked one costs 10.
     assert!(summary["meanReturn"].as_f64() >= Some(-200.), "{summary}");
 }
 
@@ -125,7 +126,7 @@ fn evaluation_on_other_spaces_is_refused() {
 }
 
 #[test]
-fn workers_follow_the_actors_cores_and_none_outlives_it() {
+fn an_actor_has_one_python_worker_for_each_core_and_none_outlives_it() {
     let mut command = rljob();
     command.env("RLJOB_CPUS", "4");
     let settings = ["environment.provider=gymnasium", "actors.replicas=1", "stop.meanReturn=1e9"];
@@ -172,7 +173,7 @@ fn pong_trains_the_nature_cnn_from_either_provider() {
 }
 
 #[test]
-fn every_id_that_a_manifest_takes_for_built_in_can_be_made() {
+fn every_native_environment_id_can_be_created() {
     for id in rljob_crds::spec::NATIVE_ENVIRONMENTS {
         assert!(rljob_envs::make_with(id, Default::default(), &[]).is_ok(), "{id}");
     }

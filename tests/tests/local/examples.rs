@@ -1,13 +1,56 @@
-//! Every manifest in `examples/` runs: whole if it is quick, and otherwise at a small size.
+//! Every manifest in `examples/` runs: unchanged if it is quick, and otherwise at a small size.
 
 use std::fs;
 
 use rljob_tests::{
     local::{Run, python},
-    manifests,
+    manifests::{self, AUTOSCALING_EXAMPLE, OWN_TRAINER_EXAMPLE},
     programs::{repository, succeed},
 };
 use serde_json::Value;
+
+/// Defines one test for each row, which passes the row's manifest to the row's function, and lists the manifests in
+/// `RUN_LOCALLY`.
+macro_rules! examples {
+    ($($name:ident: $manifest:literal => $check:ident;)*) => {
+        const RUN_LOCALLY: &[&str] = &[$($manifest),*];
+        $(
+            #[test]
+            fn $name() {
+                $check($manifest);
+            }
+        )*
+    };
+}
+
+examples! {
+    acrobot: "examples/acrobot.yaml" => reaches_its_goal_unchanged;
+    breakout: "examples/breakout.yaml" => follows_its_schedule_on_a_cpu;
+    cartpole: "examples/cartpole.yaml" => reaches_its_goal_unchanged;
+    custom_env: "examples/custom-env/job.yaml" => is_learned_and_evaluated;
+    gpus_actors: "examples/gpus/actors.yaml" => trains_on_cpu_ranks_at_a_small_size;
+    gpus_auto: "examples/gpus/auto.yaml" => trains_on_cpu_ranks_at_a_small_size;
+    gpus_budget: "examples/gpus/budget.yaml" => trains_on_cpu_ranks_at_a_small_size;
+    gpus_named: "examples/gpus/named.yaml" => trains_on_cpu_ranks_at_a_small_size;
+    gpus_rdma: "examples/gpus/rdma.yaml" => trains_on_cpu_ranks_at_a_small_size;
+    halfcheetah: "examples/halfcheetah.yaml" => reports_full_episodes;
+    market: "examples/market/job.yaml" => finds_the_planted_signal;
+    multi_agent: "examples/multi-agent.yaml" => beats_random_play;
+    multi_host_gpu: "examples/multi-host-gpu.yaml" => trains_on_cpu_ranks;
+    own_encoder: "examples/own-encoder/job.yaml" => trains_on_two_ranks_that_agree;
+    tictactoe: "examples/tictactoe.yaml" => reports_a_return_for_each_player;
+    two_learners: "examples/two-learners.yaml" => reaches_its_goal_unchanged;
+}
+
+const RUN_ON_THE_CLUSTER: [&str; 2] = [AUTOSCALING_EXAMPLE, OWN_TRAINER_EXAMPLE];
+
+#[test]
+fn every_example_has_a_row_or_runs_on_the_cluster() {
+    for path in manifests::examples() {
+        let name = path.strip_prefix(repository()).unwrap().to_str().unwrap();
+        assert!(RUN_LOCALLY.contains(&name) || RUN_ON_THE_CLUSTER.contains(&name), "{name} has no row in the table");
+    }
+}
 
 #[track_caller]
 fn reaches_its_goal(manifest: &str, settings: &[&str]) -> Value {
@@ -16,7 +59,7 @@ fn reaches_its_goal(manifest: &str, settings: &[&str]) -> Value {
     summary
 }
 
-/// Gives the last line of metrics.
+/// Trains for `steps`, and returns the last line of metrics.
 #[track_caller]
 fn trains(manifest: &str, steps: u64, settings: &[&str]) -> Value {
     let mut run = Run::start(manifest, &[settings, &[&format!("stop.envSteps={steps}")]].concat());
@@ -25,61 +68,41 @@ fn trains(manifest: &str, steps: u64, settings: &[&str]) -> Value {
     run.metrics().pop().unwrap()
 }
 
-#[test]
-fn each_is_run_here_or_on_the_cluster() {
-    for path in manifests::examples() {
-        let name = path.strip_prefix(repository()).unwrap();
-        let tests = [
-            include_str!("examples.rs"),
-            include_str!("../cluster/scaling.rs"),
-            include_str!("../../src/own_trainer.rs"),
-        ];
-        assert!(tests.concat().contains(&format!("({name:?}")), "{name:?} is not run");
-    }
+fn reaches_its_goal_unchanged(manifest: &str) {
+    reaches_its_goal(manifest, &[]);
 }
 
-#[test]
-fn the_native_ones_reach_their_goals() {
-    reaches_its_goal("examples/cartpole.yaml", &[]);
-    reaches_its_goal("examples/acrobot.yaml", &[]);
-    reaches_its_goal("examples/two-learners.yaml", &[]);
+fn trains_on_cpu_ranks(manifest: &str) {
+    trains(manifest, 65_536, &["learners.gpus=0", "learners.cpuRanks=2", "actors.replicas=2"]);
 }
 
-#[test]
-fn the_multi_host_one_runs_on_cpu_ranks() {
-    let small = ["learners.gpus=0", "learners.cpuRanks=2", "actors.replicas=2"];
-    trains("examples/multi-host-gpu.yaml", 65_536, &small);
+fn trains_on_cpu_ranks_at_a_small_size(manifest: &str) {
+    let small = [
+        "learners={cpuRanks: 2}",
+        "inference.gpuIndices=null",
+        "training.gpuIndices=null",
+        "training.batchSize=32",
+        "training.unrollLength=8",
+        "actors={replicas: 1, envsPerActor: 2}",
+    ];
+    trains(manifest, 64, &small);
 }
 
-#[test]
-fn the_gpu_ones_run_with_cpu_ranks_in_their_place() {
-    let small =
-        ["learners={cpuRanks: 2}", "inference.gpuIndices=null", "training.gpuIndices=null", "training.batchSize=32"];
-    let small = [&small[..], &["training.unrollLength=8", "actors={replicas: 1, envsPerActor: 2}"]].concat();
-    trains("examples/gpus/auto.yaml", 64, &small);
-    trains("examples/gpus/named.yaml", 64, &small);
-    trains("examples/gpus/budget.yaml", 64, &small);
-    trains("examples/gpus/actors.yaml", 64, &small);
-    trains("examples/gpus/rdma.yaml", 64, &small);
-}
-
-#[test]
-fn the_custom_environment_is_learned_and_evaluated() {
-    let summary = reaches_its_goal("examples/custom-env/job.yaml", &["stop.envSteps=1e6"]);
+fn is_learned_and_evaluated(manifest: &str) {
+    let summary = reaches_its_goal(manifest, &["stop.envSteps=1e6"]);
     assert!(summary["info"]["loaded"].as_f64() > Some(0.) && summary["evaluation"]["episodes"] == 8, "{summary}");
 }
 
-#[test]
-fn the_markets_planted_signal_is_found() {
-    reaches_its_goal("examples/market/job.yaml", &["stop.envSteps=1e5"]);
+fn finds_the_planted_signal(manifest: &str) {
+    reaches_its_goal(manifest, &["stop.envSteps=1e5"]);
 }
 
-#[test]
-fn the_own_encoder_trains_on_two_ranks_that_agree() {
+fn trains_on_two_ranks_that_agree(example: &str) {
     let folder = tempfile::tempdir().unwrap();
-    let (example, manifest) = (repository().join("examples/own-encoder"), folder.path().join("job.yaml"));
-    succeed(python().arg(example.join("save.py")).arg(folder.path().join("encoder.pt")));
-    fs::copy(repository().join("examples/own-encoder/job.yaml"), &manifest).unwrap();
+    let example = repository().join(example);
+    let manifest = folder.path().join("job.yaml");
+    succeed(python().arg(example.with_file_name("save.py")).arg(folder.path().join("encoder.pt")));
+    fs::copy(example, &manifest).unwrap();
     let summary = reaches_its_goal(manifest.to_str().unwrap(), &["stop.envSteps=1e6", "evaluation={}"]);
     assert!(summary["weightChecksums"][0] == summary["weightChecksums"][1] && summary["evaluation"].is_object());
 
@@ -87,16 +110,14 @@ fn the_own_encoder_trains_on_two_ranks_that_agree() {
     assert!(Run::start(manifest, &[]).fail()["message"].as_str().unwrap().contains("rljob.save_encoder"));
 }
 
-#[test]
-fn breakout_runs_on_a_cpu_with_its_schedule() {
+fn follows_its_schedule_on_a_cpu(manifest: &str) {
     let small = ["learners.gpus=0", "actors={replicas: 1, envsPerActor: 2}", "training.batchSize=40"];
-    let last = trains("examples/breakout.yaml", 400, &small);
+    let last = trains(manifest, 400, &small);
     assert!((last["charts/learning_rate"].as_f64().unwrap() - 6e-5).abs() < 1e-9, "{last}");
 }
 
-#[test]
-fn halfcheetah_trains() {
-    let last = trains("examples/halfcheetah.yaml", 34_000, &[]);
+fn reports_full_episodes(manifest: &str) {
+    let last = trains(manifest, 34_000, &[]);
     assert!(
         last["episodes"] == 32
             && last["episodeLength"] == 1000.
@@ -106,15 +127,13 @@ fn halfcheetah_trains() {
     );
 }
 
-#[test]
-fn the_agents_learn_to_spread() {
+fn beats_random_play(manifest: &str) {
     // Acting at random returns about -26.
-    reaches_its_goal("examples/multi-agent.yaml", &["stop.meanReturn=-22"]);
+    reaches_its_goal(manifest, &["stop.meanReturn=-22"]);
 }
 
-#[test]
-fn both_players_of_tic_tac_toe_have_returns_of_their_own() {
-    let returns = &trains("examples/tictactoe.yaml", 4096, &[])["agentReturns"];
+fn reports_a_return_for_each_player(manifest: &str) {
+    let returns = &trains(manifest, 4096, &[])["agentReturns"];
     let [first, second] = ["player_1", "player_2"].map(|name| returns[name].as_f64().unwrap());
     assert!(first + second == 0. && first.abs() <= 1., "{returns}");
 }

@@ -1,4 +1,4 @@
-//! The wheel, the published chart, and a new user's first manifest. `make install-check` does the slow rest.
+//! The wheel, and a new user's first manifest. `make install-check` runs the slower checks of installation.
 
 use std::{
     fs,
@@ -8,7 +8,6 @@ use std::{
 
 use rljob_config::defaults::ALGORITHMS;
 use rljob_tests::{
-    cluster::Cluster,
     local::{python, rljob},
     manifests,
     programs::{repository, run, succeed},
@@ -17,7 +16,7 @@ use serde_json::{Value, json};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Installs the wheel alone in a new virtual environment, and gives its `site-packages`.
+/// Installs the wheel without its dependencies in a new virtual environment, and returns its `site-packages`.
 fn install(venv: &Path) -> PathBuf {
     succeed(python().args(["-m", "venv", "--without-pip"]).arg(venv));
     let mut pip = Command::new(repository().join(".venv/bin/pip"));
@@ -35,7 +34,8 @@ fn site_packages(venv: &Path) -> PathBuf {
 #[test]
 fn the_wheel_trains_with_no_variable_set_and_refuses_another_torch() {
     let scratch = tempfile::tempdir().unwrap();
-    let (venv, example) = (scratch.path().join("a venv"), repository().join("examples/custom-env/job.yaml"));
+    let venv = scratch.path().join("a venv");
+    let example = repository().join("examples/custom-env/job.yaml");
     let packages = install(&venv);
     let call = |program: &str, arguments: &[&str]| {
         run(Command::new(venv.join("bin").join(program)).env_clear().current_dir(scratch.path()).args(arguments), "")
@@ -44,7 +44,7 @@ fn the_wheel_trains_with_no_variable_set_and_refuses_another_torch() {
     assert!(train().unwrap_err().contains("rljob needs torch 2.11, and"));
     assert!(call("kubectl-rljob", &["--help"]).unwrap().contains("Usage: kubectl rljob"));
     assert!(venv.join("share/bash-completion/completions/rljob").is_file());
-    // Nor does the binary itself still look where it was built.
+    // Run directly, the binary does not find the libtorch that it was built against either.
     let direct = run(
         Command::new(packages.join("rljob/bin/rljob")).env_clear().arg("run").arg(&example).current_dir(scratch.path()),
         "",
@@ -53,7 +53,7 @@ fn the_wheel_trains_with_no_variable_set_and_refuses_another_torch() {
     let why = direct.unwrap_err();
     assert!(why.contains("(WrongTorch): ") && why.contains(": rljob-trainer needs torch 2.11"), "{why}");
 
-    // This stands in for installing the dependencies again.
+    // Sharing the project's packages stands in for installing the dependencies again.
     fs::write(packages.join("shared.pth"), site_packages(&repository().join(".venv")).to_str().unwrap()).unwrap();
     assert!(train().unwrap().contains("Complete (EnvStepsReached)"));
     assert!(call("rljob", &["eval", "run"]).unwrap().contains("over 10 episodes"));
@@ -73,29 +73,6 @@ fn every_part_has_one_version_and_one_torch() {
     for pin in read("requirements/build.txt").lines().filter(|line| !line.starts_with('#')) {
         let times = read("pyproject.toml").matches(&format!("{pin:?}")).count();
         assert_eq!(times, 1 + usize::from(pin.starts_with("torch==")), "{pin}");
-    }
-}
-
-#[test]
-fn the_published_chart_installs_and_names_the_images_that_were_pushed() {
-    let Some(cluster) = Cluster::control_plane() else { return };
-    let copy = cluster.folder().join("checkout");
-    fs::create_dir_all(copy.join("target/images")).unwrap();
-    succeed(cluster.command("cp").args(["-r", "charts", "scripts"]).arg(&copy));
-    for image in ["operator", "trainer", "trainer-cuda"] {
-        fs::write(copy.join(format!("target/images/{image}.tar")), "").unwrap();
-    }
-    let mut publish = cluster.command(copy.join("scripts/publish.sh"));
-    let output = publish.args(["registry.example.com/team", "1.10"]).env("SKOPEO", "echo").output().unwrap();
-    let (chart, pushed) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
-    cluster.helm(&["install", "rljob", copy.join(chart.trim()).to_str().unwrap()]);
-    let deployment = cluster.kubectl(&["get", "deployment/rljob-operator", "-o=json"]);
-    for (archive, image) in
-        [("operator", "operator:1.10"), ("trainer", "trainer:1.10"), ("trainer-cuda", "trainer:1.10-cuda")]
-    {
-        let image = format!("registry.example.com/team/rljob-{image}");
-        assert!(pushed.contains(&format!("/{archive}.tar docker://{image}\n")), "{pushed}");
-        assert!(deployment.contains(&format!("{image}\"")), "{deployment}");
     }
 }
 
@@ -127,15 +104,15 @@ fn init_writes_a_valid_manifest_whose_values_are_the_defaults() {
 }
 
 #[test]
-fn an_outside_validator_accepts_the_good_manifests_by_the_schema_and_finds_slips() {
+fn jsonschema_accepts_the_examples_and_rejects_mistakes() {
     let objects = manifests::examples()
         .into_iter()
         .map(|path| rljob_crds::manifest::load(fs::File::open(path).unwrap(), &[]).unwrap().remove(0).object);
     let script = "import copy, json, sys; from jsonschema import Draft7Validator as Validator\n\
                   Validator.check_schema(schema := json.load(open('crds/rljob.schema.json')))\n\
                   for job in json.load(sys.stdin):\n    Validator(schema).validate(job)\n    \
-                  for slip in [{'learningrate': 1}, {'learningRate': 0}, {'precision': 'f16'}, {'seed': 'a'}]:\n        \
-                  assert not Validator(schema).is_valid(job | {'spec': job['spec'] | {'training': slip}}), slip";
+                  for mistake in [{'learningrate': 1}, {'learningRate': 0}, {'precision': 'f16'}, {'seed': 'a'}]:\n        \
+                  assert not Validator(schema).is_valid(job | {'spec': job['spec'] | {'training': mistake}}), mistake";
     run(python().args(["-c", script]), &objects.collect::<Value>().to_string()).unwrap();
 }
 

@@ -7,7 +7,7 @@ use rljob_tests::{
 
 const CARTPOLE: &str = "examples/cartpole.yaml";
 
-/// A run that trains until it is stopped, and its processes.
+/// Starts a run that trains until it is stopped. Returns the run and its workers' processes.
 fn endless(settings: &[&str]) -> (Run, Vec<Process>) {
     let mut run = Run::start(CARTPOLE, &[&["stop.meanReturn=1e9", "actors.replicas=1"], settings].concat());
     run.await_steps_beyond(0);
@@ -72,7 +72,7 @@ fn a_signal_ends_the_run_with_its_progress_and_leaves_no_process() {
 }
 
 #[test]
-fn killing_rljob_outright_leaves_no_process() {
+fn sigkill_of_rljob_leaves_no_process() {
     let (run, processes) = endless(&["learners.cpuRanks=2"]);
     assert_eq!(processes.len(), 3, "a learner, its second rank and an actor");
     run.process().signal(Signal::KILL);
@@ -85,7 +85,7 @@ fn a_killed_actor_is_restarted_and_training_goes_on() {
     let learner = run.worker("learner", 0).unwrap();
     run.worker("actor", 0).unwrap().signal(Signal::KILL);
     eventually("the next attempt", || run.worker("actor", 0)?.config().filter(|config| config.attempt == 1));
-    // Further than the unrolls that the dead actor left could carry it.
+    // Train on more steps than the dead actor's queued unrolls could supply.
     let steps = run.await_steps_beyond(0);
     let steps = run.await_steps_beyond(steps);
     run.await_steps_beyond(steps + 100_000);
@@ -118,7 +118,7 @@ fn a_local_run_adds_actors_while_it_is_starved_and_removes_them_once_they_cause_
 }
 
 #[test]
-fn the_synthetic_environment_is_learnt_through_its_crashes() {
+fn the_synthetic_environment_is_learned_despite_its_crashes() {
     let environment = "environment={id: Synthetic-v0, kwargs: {crashRate: 0.0002, episodeSteps: 10}}";
     let mut run = Run::start(CARTPOLE, &[environment, "stop.meanReturn=9", "backoffLimit=1000"]);
     run.complete();

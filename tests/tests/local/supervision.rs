@@ -1,5 +1,5 @@
-//! How `rljob run` judges its workers, with shell scripts as workers so that each can fail in a chosen way.
-//! `local.rs` runs the real ones.
+//! How `rljob run` supervises its workers. The workers are shell scripts, so that each can fail in a chosen way.
+//! `runs.rs` uses the real ones.
 
 use std::{fs, os::unix::fs::symlink, process::Command};
 
@@ -15,10 +15,10 @@ use tempfile::TempDir;
 const MANIFEST: &str = "examples/cartpole.yaml";
 const IDLE: &str = "exec sleep 600";
 
-/// A folder with `rljob` in it. Its `rljob-trainer` is the shell, so the files `learner` and `actor` are run.
-struct Stage(TempDir);
+/// A folder with a copy of `rljob`. Its `rljob-trainer` is the shell, which runs the scripts `learner` and `actor`.
+struct FakeWorkers(TempDir);
 
-impl Stage {
+impl FakeWorkers {
     fn new(learner: &str, actor: &str) -> Self {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::hard_link(binary("rljob"), folder.path().join("rljob")).unwrap();
@@ -39,13 +39,13 @@ impl Stage {
     }
 }
 
-/// A script that exits with this last word.
-fn ends(outcome: Outcome) -> String {
+/// Returns a script that writes this outcome and exits.
+fn exits_with(outcome: Outcome) -> String {
     format!("echo '{}' > \"$RLJOB_OUTCOME_FILE\"; exit {}", outcome.to_json(), u8::from(!outcome.success))
 }
 
 fn succeeds(checksums: &[&str]) -> String {
-    ends(Outcome {
+    exits_with(Outcome {
         progress: Some(Progress { updates: 5, env_steps: 640, seconds: 2.5, ..Progress::default() }),
         parameters: Some(99),
         weight_checksums: checksums.iter().map(|&checksum| checksum.into()).collect(),
@@ -53,7 +53,7 @@ fn succeeds(checksums: &[&str]) -> String {
     })
 }
 
-/// Learner 1 runs `first`, and learner 0 runs `second` once learner 1 is gone.
+/// Returns a script in which learner 1 runs `first`, and learner 0 runs `second` once learner 1 has exited.
 fn in_turn(first: &str, second: &str) -> String {
     format!(
         "case $RLJOB_OUTCOME_FILE in *learner-1*) echo $$ > first; {first};; esac
@@ -63,8 +63,8 @@ fn in_turn(first: &str, second: &str) -> String {
 
 #[test]
 fn completes_when_every_learner_has_and_joins_their_checksums_in_order() {
-    let stage = Stage::new(&in_turn(&succeeds(&["c", "d"]), &succeeds(&["a", "b"])), IDLE);
-    let mut run = stage.run(&["learners.replicas=2", "actors.template={spec: {}}"]);
+    let fake = FakeWorkers::new(&in_turn(&succeeds(&["c", "d"]), &succeeds(&["a", "b"])), IDLE);
+    let mut run = fake.run(&["learners.replicas=2", "actors.template={spec: {}}"]);
     let summary = run.complete();
     assert_eq!(summary["weightChecksums"], json!(["a", "b", "c", "d"]));
     let fields = ["version", "reason", "message", "seconds", "envSteps", "parameters"].map(|name| &summary[name]);
@@ -74,29 +74,30 @@ fn completes_when_every_learner_has_and_joins_their_checksums_in_order() {
 }
 
 #[test]
-fn a_learner_that_a_retry_cannot_help_fails_the_job_while_another_is_retried() {
-    let lost = format!("[ -e lost ] && {IDLE}; touch lost; {}", ends(Outcome::failure(Outcome::PEER_LOST, "", true)));
-    let fatal = ends(Outcome::failure("NonFiniteLoss", "it diverged", false));
+fn a_learners_fatal_error_fails_the_job_while_another_learner_is_retried() {
+    let lost =
+        format!("[ -e lost ] && {IDLE}; touch lost; {}", exits_with(Outcome::failure(Outcome::PEER_LOST, "", true)));
+    let fatal = exits_with(Outcome::failure("NonFiniteLoss", "it diverged", false));
     let script = format!(
         "case $RLJOB_OUTCOME_FILE in *learner-1*) {lost};; esac; until [ -e lost ]; do sleep 0.01; done; {fatal}"
     );
-    let summary = Stage::new(&script, IDLE).run(&["learners.replicas=2"]).fail();
+    let summary = FakeWorkers::new(&script, IDLE).run(&["learners.replicas=2"]).fail();
     assert_eq!(json!([summary["reason"], summary["message"]]), json!(["NonFiniteLoss", "learner-0: it diverged"]));
 }
 
 #[test]
 fn interruptions_use_up_no_retries() {
-    let interrupted = ends(Outcome::failure(Outcome::INTERRUPTED, "a signal", true));
+    let interrupted = exits_with(Outcome::failure(Outcome::INTERRUPTED, "a signal", true));
     let script =
         format!("echo >> starts; if [ $(wc -l < starts) -le 5 ]; then {interrupted}; fi; {}", succeeds(&["a"]));
-    Stage::new(&script, IDLE).run(&["backoffLimit=0"]).complete();
+    FakeWorkers::new(&script, IDLE).run(&["backoffLimit=0"]).complete();
 }
 
 #[test]
-fn a_learner_with_no_last_word_fails_the_job_with_its_status_and_log() {
+fn a_learner_that_writes_no_outcome_fails_the_job_with_its_status_and_log() {
     for code in [0, 3] {
-        let stage = Stage::new(&format!("seq 1000; printf '\\033[2Jno libtorch'; exit {code}"), IDLE);
-        let mut run = stage.run(&["backoffLimit=0"]);
+        let fake = FakeWorkers::new(&format!("seq 1000; printf '\\033[2Jno libtorch'; exit {code}"), IDLE);
+        let mut run = fake.run(&["backoffLimit=0"]);
         let message = run.fail()["message"].as_str().unwrap().to_owned();
         assert!(message.contains(&format!("exit status: {code}")) && message.ends_with("no libtorch"), "{message}");
         assert!(!message.contains("\n990\n"), "{message}");
@@ -106,51 +107,51 @@ fn a_learner_with_no_last_word_fails_the_job_with_its_status_and_log() {
 }
 
 #[test]
-fn an_actor_that_a_retry_cannot_help_fails_the_job() {
-    let stage = Stage::new(IDLE, &ends(Outcome::failure("BadEnvironment", "no such thing", false)));
-    let summary = stage.run(&["actors.replicas=1"]).fail();
+fn an_actors_fatal_error_fails_the_job() {
+    let fake = FakeWorkers::new(IDLE, &exits_with(Outcome::failure("BadEnvironment", "no such thing", false)));
+    let summary = fake.run(&["actors.replicas=1"]).fail();
     assert_eq!(json!([summary["reason"], summary["message"]]), json!(["BadEnvironment", "actor-0: no such thing"]));
 }
 
 #[test]
 fn an_actor_that_keeps_crashing_is_retried_a_bounded_number_of_times() {
-    let stage = Stage::new(IDLE, "echo \"$RLJOB_CONFIG\" | grep -o '\"attempt\":[0-9]*'; exit 1");
-    let mut run = stage.run(&["actors.replicas=1"]);
+    let fake = FakeWorkers::new(IDLE, "echo \"$RLJOB_CONFIG\" | grep -o '\"attempt\":[0-9]*'; exit 1");
+    let mut run = fake.run(&["actors.replicas=1"]);
     assert_eq!(run.fail()["reason"], "BackoffLimitExceeded");
     assert_eq!(run.log("actor-0"), (0..7).map(|attempt| format!("\"attempt\":{attempt}\n")).collect::<String>());
 }
 
 #[test]
 fn a_second_interrupt_kills_workers_that_ignore_the_first_and_all_that_they_started() {
-    let stage = Stage::new("trap 'echo asked' TERM; sleep 600 & echo ready; while :; do wait; done", IDLE);
-    let mut run = stage.run(&["actors.replicas=1"]);
+    let fake = FakeWorkers::new("trap 'echo asked' TERM; sleep 600 & echo ready; while :; do wait; done", IDLE);
+    let mut run = fake.run(&["actors.replicas=1"]);
     eventually("the learner to start", || run.log("learner-0").contains("ready").then_some(()));
-    let family = run.worker("learner", 0).unwrap().descendants();
+    let descendants = run.worker("learner", 0).unwrap().descendants();
     run.process().signal(Signal::INT);
     eventually("the learner to be asked to stop", || run.log("learner-0").contains("asked").then_some(()));
     run.process().signal(Signal::INT);
     assert_eq!(run.wait().code(), Some(130));
-    assert!(!family.is_empty() && !family.iter().any(|process| process.is_alive()));
+    assert!(!descendants.is_empty() && !descendants.iter().any(|process| process.is_alive()));
 }
 
 #[test]
 fn a_hangup_is_ignored_under_nohup() {
-    let stage = Stage::new(&format!("until [ -e go ]; do sleep 0.01; done; {}", succeeds(&["a"])), IDLE);
+    let fake = FakeWorkers::new(&format!("until [ -e go ]; do sleep 0.01; done; {}", succeeds(&["a"])), IDLE);
     let mut nohup = Command::new("nohup");
-    nohup.arg("./rljob").current_dir(&stage.0);
+    nohup.arg("./rljob").current_dir(&fake.0);
     let mut run = Run::start_with(nohup, MANIFEST, &[]);
     eventually("the learner to start", || run.worker("learner", 0));
     run.process().signal(Signal::HUP);
-    fs::write(stage.0.path().join("go"), "").unwrap();
+    fs::write(fake.0.path().join("go"), "").unwrap();
     run.complete();
 }
 
 #[test]
 fn each_run_takes_a_new_folder_and_an_earlier_run_is_never_overwritten() {
-    let stage = Stage::new(&succeeds(&["a"]), IDLE);
+    let fake = FakeWorkers::new(&succeeds(&["a"]), IDLE);
     let run =
-        |args: &[&str]| stage.command("rljob").arg("run").arg(repository().join(MANIFEST)).args(args).output().unwrap();
-    let summary = |name: &str| fs::read(stage.0.path().join("runs").join(name).join("summary.json")).unwrap();
+        |args: &[&str]| fake.command("rljob").arg("run").arg(repository().join(MANIFEST)).args(args).output().unwrap();
+    let summary = |name: &str| fs::read(fake.0.path().join("runs").join(name).join("summary.json")).unwrap();
     assert!(run(&[]).status.success() && run(&[]).status.success());
     let first = summary("cartpole-1");
     assert!(!summary("cartpole-2").is_empty());
@@ -162,16 +163,17 @@ fn each_run_takes_a_new_folder_and_an_earlier_run_is_never_overwritten() {
 
 #[test]
 fn the_trainer_is_found_on_the_path_or_named_as_missing() {
-    let (stage, elsewhere) = (Stage::new(&succeeds(&["a"]), "exit 1"), Stage::new("", ""));
-    fs::remove_file(stage.0.path().join("rljob-trainer")).unwrap();
+    let fake = FakeWorkers::new(&succeeds(&["a"]), "exit 1");
+    let elsewhere = FakeWorkers::new("", "");
+    fs::remove_file(fake.0.path().join("rljob-trainer")).unwrap();
     let run = |path: &std::path::Path| {
-        let mut rljob = stage.command("rljob");
+        let mut rljob = fake.command("rljob");
         rljob.env("PATH", path);
         Run::start_with(rljob, MANIFEST, &[])
     };
     run(elsewhere.0.path()).complete();
 
-    let mut refused = run(stage.0.path());
+    let mut refused = run(fake.0.path());
     assert_eq!(refused.wait().code(), Some(1));
     assert!(
         refused.console().contains("rljob-trainer is neither beside rljob nor on PATH") && !refused.folder().exists()
@@ -180,8 +182,8 @@ fn the_trainer_is_found_on_the_path_or_named_as_missing() {
 
 #[test]
 fn a_local_run_needs_an_actor() {
-    let stage = Stage::new(IDLE, IDLE);
-    let mut run = stage.run(&["actors.replicas=0"]);
+    let fake = FakeWorkers::new(IDLE, IDLE);
+    let mut run = fake.run(&["actors.replicas=0"]);
     assert_eq!(run.wait().code(), Some(1));
     assert!(run.console().contains("spec.actors.replicas: is 0"), "{}", run.console());
 }

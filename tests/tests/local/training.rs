@@ -1,4 +1,4 @@
-//! Whole jobs of each algorithm, on native environments. `make bench` has the longer goals, on three seeds.
+//! Whole jobs of each algorithm, on native environments. `make bench` checks longer runs on three seeds.
 
 use rljob_tests::local::{Run, Signal};
 use serde_json::Value;
@@ -44,9 +44,10 @@ fn ppo_swings_up_acrobot_and_pendulum() {
 fn a_deterministic_job_gives_one_checksum_for_each_seed() {
     for algorithm in ["impala: {}", "ppo: {epochs: 2, minibatches: 2}", "a2c: {}"] {
         let checksums = [1, 1, 1, 2].map(|seed| {
-            let own = [format!("algorithm={{{algorithm}}}"), format!("training={{deterministic: true, seed: {seed}}}")];
+            let overrides =
+                [format!("algorithm={{{algorithm}}}"), format!("training={{deterministic: true, seed: {seed}}}")];
             let layout = ["learners.replicas=2", "actors.replicas=3", "stop={envSteps: 12000}"];
-            start(&[&layout[..], &[&own[0], &own[1]]].concat()).complete()["weightChecksums"].take()
+            start(&[&layout[..], &[&overrides[0], &overrides[1]]].concat()).complete()["weightChecksums"].take()
         });
         let [first, second, third, other] = &checksums;
         assert!(first == second && first == third && first != other, "{algorithm}: {checksums:?}");
@@ -57,8 +58,8 @@ fn a_deterministic_job_gives_one_checksum_for_each_seed() {
 #[test]
 fn many_actors_stay_within_the_bound_on_policy_lag() {
     for location in ["inference.location=learner", "inference.location=actor"] {
-        let crowd = ["algorithm={impala: {maxPolicyLag: 2}}", "actors={replicas: 6, envsPerActor: 256}"];
-        let summary = start(&[&crowd[..], &[location, "stop={envSteps: 3e5}"]].concat()).complete();
+        let many_actors = ["algorithm={impala: {maxPolicyLag: 2}}", "actors={replicas: 6, envsPerActor: 256}"];
+        let summary = start(&[&many_actors[..], &[location, "stop={envSteps: 3e5}"]].concat()).complete();
         let lag = summary["policyLag"].as_f64().unwrap();
         assert!(lag > 0. && lag <= 2., "{location}: {lag}");
     }
@@ -77,13 +78,14 @@ fn weights_beyond_grpcs_usual_limit_reach_actors_whole() {
     let model = "model={hidden: [1100, 1100], memory: gru, valueNetwork: shared}";
     let mut run = start(&[model, "algorithm={a2c: {}}", "inference.location=actor", "stop={envSteps: 1024}"]);
     assert!(run.complete()["parameters"].as_u64().unwrap() * 4 > 4 << 20);
-    // Without lag, the learner's replay agrees with the actors only if they had its weights and kept their state.
+    // With no policy lag, the learner's log-probabilities match the actors' only if the actors had its weights and kept
+    // their recurrent state.
     assert!(run.metrics().last().unwrap()["losses/approx_kl"].as_f64().unwrap().abs() < 1e-6);
 }
 
 #[test]
 fn a_run_of_non_finite_losses_fails_the_job_with_the_cause() {
-    // One step of this size makes so deep a network overflow.
+    // One step at this learning rate makes this deep network overflow.
     let deep = "model={hidden: [64, 64, 64, 64, 64, 64, 64], activation: relu}";
     let summary = start(&[deep, "training.learningRate=1e6", "learners.cpuRanks=2"]).fail();
     assert!(summary["reason"] == "NonFiniteLoss" && summary["skippedUpdates"].as_u64() >= Some(20), "{summary}");
@@ -100,7 +102,7 @@ fn a_model_that_does_not_fit_fails_at_start_up_wherever_it_infers() {
 }
 
 #[test]
-fn the_death_of_a_further_rank_is_named_as_the_cause() {
+fn the_death_of_a_child_rank_is_named_as_the_cause() {
     let mut run = start(&["learners.cpuRanks=2", "stop.meanReturn=1e9", "backoffLimit=0"]);
     run.await_steps_beyond(0);
     run.worker("learner", 0).unwrap().children()[0].signal(Signal::KILL);
@@ -109,7 +111,7 @@ fn the_death_of_a_further_rank_is_named_as_the_cause() {
 }
 
 #[test]
-fn keyword_arguments_that_validate_start_and_larger_ones_are_refused_by_name() {
+fn kwargs_within_the_size_limit_run_and_larger_ones_are_rejected_with_the_field() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(
         folder.path().join("padded.py"),

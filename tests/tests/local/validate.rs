@@ -1,17 +1,18 @@
-//! `rljob validate` and `rljob plan`. `admission.rs` gives the same corpus to the API server.
+//! `rljob validate` and `rljob plan`. `operator/admission.rs` sends the same corpus to the API server.
 
 use std::{fs, io::Write, process::Stdio};
 
 use rljob_tests::{local::rljob, manifests};
 use serde_json::{Value, json};
 
-/// Gives the output if `rljob` exits 0, and its complaint if it exits 1.
+/// Runs `rljob`. Returns its standard output if it exits with 0, and its standard error if it exits with 1.
 fn run(args: &[&str], input: &str) -> Result<String, String> {
     let mut child =
         rljob().args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
-    let (stdout, stderr) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
     match output.status.code() {
         Some(0) => Ok(stdout),
         Some(1) => Err(stderr),
@@ -42,7 +43,8 @@ fn rejects_each_bad_manifest_for_its_own_reason_alone() {
 #[test]
 fn reports_every_file_and_object_before_failing() {
     let folder = tempfile::tempdir().unwrap();
-    let (good, two) = (manifests::good().remove(0), folder.path().join("two.yaml"));
+    let good = manifests::good().remove(0);
+    let two = folder.path().join("two.yaml");
     fs::write(&two, format!("{good}---\n{good}  actor: {{}}\n  modle: {{}}\n")).unwrap();
     let two = two.to_str().unwrap();
     let why = run(&["validate", "absent.yaml", two, "examples", "examples/cartpole.yaml"], "").unwrap_err();
@@ -56,7 +58,7 @@ fn reports_every_file_and_object_before_failing() {
 }
 
 #[test]
-fn warns_of_a_misspelt_field_in_a_pod_template() {
+fn warns_of_a_misspelled_field_in_a_pod_template() {
     let folder = tempfile::tempdir().unwrap();
     let container = "{name: trainer, resources: {limits: {cpu: 2}}, volumeMount: []}";
     let manifest = format!("{}  actors: {{template: {{spec: {{containers: [{container}]}}}}}}", manifests::good()[0]);

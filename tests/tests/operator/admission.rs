@@ -10,6 +10,7 @@ use rljob_tests::{
 };
 use serde_json::{Value, json};
 
+/// An API server with no operator, since these tests write the jobs' statuses themselves.
 static CLUSTER: LazyLock<Option<Cluster>> = LazyLock::new(|| Cluster::control_plane().inspect(Cluster::install_crd));
 
 fn namespace(prefix: &str) -> Option<Namespace<'static>> {
@@ -20,7 +21,7 @@ fn admit(namespace: &Namespace, manifest: &str) -> Result<String, String> {
     namespace.try_kubectl(&["create", "--dry-run=server", "--warnings-as-errors", "-f", "-"], manifest)
 }
 
-/// Creates the job `job`, with these sections beside the required ones.
+/// Creates the job `job`, with the sections in `spec` and the required ones.
 fn create(namespace: &Namespace, mut spec: Value) {
     spec["environment"] = json!({"id": "CartPole-v1"});
     spec["stop"] = json!({"envSteps": 1000});
@@ -50,10 +51,10 @@ fn rejects_each_bad_manifest_for_its_own_reason() {
     let Some(namespace) = namespace("bad") else { return };
     let wrong: Vec<String> = (manifests::bad().into_iter())
         .map(|bad| (admit(&namespace, &bad.text), bad))
-        .filter(|(verdict, bad)| {
-            !verdict.as_ref().is_err_and(|why| why.contains(&bad.field) && why.contains(&bad.server))
+        .filter(|(result, bad)| {
+            !result.as_ref().is_err_and(|why| why.contains(&bad.field) && why.contains(&bad.server))
         })
-        .map(|(verdict, bad)| format!("{}{verdict:?}", bad.text))
+        .map(|(result, bad)| format!("{}{result:?}", bad.text))
         .collect();
     assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
 }

@@ -1,4 +1,4 @@
-//! Job control, storage and leader election.
+//! Suspension, deadlines, stalls, the NetworkPolicy and leader election.
 
 use rljob_config::outcome::{CheckpointStatus, Outcome};
 use rljob_tests::{
@@ -19,7 +19,7 @@ fn a_suspended_job_frees_its_pods_after_the_checkpoint_and_gets_new_ones() {
     learner.state().report.progress = Some(progress(7).into());
     job.await_condition("Running", "True", "Training");
     job.edit(json!({"suspend": true}));
-    eventually("the learner to hear of it", || learner.state().limits.filter(|limits| limits.suspend));
+    eventually("the learner to receive the suspension", || learner.state().limits.filter(|limits| limits.suspend));
     job.await_pods(&["actor-0-0", "learner-0-0"]);
 
     let saving = Some(CheckpointStatus {
@@ -43,7 +43,7 @@ fn a_job_fails_at_its_deadline_and_is_deleted_after_its_ttl() {
     job.edit(json!({"activeDeadlineSeconds": 1}));
     job.await_condition("Failed", "True", "DeadlineExceeded");
     job.edit(json!({"ttlSecondsAfterFinished": 1}));
-    eventually("the job to go", || job.namespace.get(&job.object()).is_null().then_some(()));
+    eventually("the job to be deleted", || job.namespace.get(&job.object()).is_null().then_some(()));
 }
 
 #[test]
@@ -52,7 +52,8 @@ fn a_stalled_job_names_what_it_waits_for_and_has_it_replaced() {
     let job = Job::named(cluster, "stuck").submit(json!({"progressDeadlineSeconds": 2}));
     ["actor-0-0", "actor-1-0"].into_iter().for_each(|actor| Kubelet(&job).run(actor, None));
     let learner = Learner::start(&job, "learner-0-0");
-    let (stage, what) = ("Actors".into(), "unrolls from actor 1".into());
+    let stage = "Actors".into();
+    let what = "unrolls from actor 1".into();
     learner.state().report.hold = Some(rljob_proto::v1::WaitReason { stage, what, learners: vec![], actors: vec![1] });
     assert!(job.await_condition("Stalled", "True", "Actors").ends_with("waiting for unrolls from actor 1"));
     job.await_pods(&["actor-0-0", "actor-1-1", "learner-0-0"]);
@@ -64,16 +65,18 @@ fn the_network_policy_admits_the_jobs_own_pods_and_the_charts_operator() {
     let job = Job::named(cluster, "fenced").submit(json!({}));
     job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0"]);
     let policy = job.namespace.get("networkpolicy/fenced")["spec"].take();
-    let selector = |of: &serde_json::Value| {
-        let labels = of["podSelector"]["matchLabels"].as_object().unwrap().iter();
+    let selector = |peer: &serde_json::Value| {
+        let labels = peer["podSelector"]["matchLabels"].as_object().unwrap().iter();
         labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap())).collect::<Vec<_>>().join(",")
     };
-    let [own, operator] = &policy["ingress"].as_array().unwrap()[..] else { panic!("{policy}") };
-    assert!(selector(&policy) == selector(&own["from"][0]) && selector(&policy).contains("rljob.dev/uid="));
+    let [job_rule, operator] = &policy["ingress"].as_array().unwrap()[..] else { panic!("{policy}") };
+    assert!(selector(&policy) == selector(&job_rule["from"][0]) && selector(&policy).contains("rljob.dev/uid="));
     assert_eq!(job.namespace.list("pods", &selector(&policy)).len(), 4);
-    let visitor = &operator["from"][0];
-    assert_eq!(visitor["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"], "default");
-    assert!(cluster.kubectl(&["get", "deployments", "-o=name", "-l", &selector(visitor)]).contains("rljob-operator"));
+    let operator_peer = &operator["from"][0];
+    assert_eq!(operator_peer["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"], "default");
+    assert!(
+        cluster.kubectl(&["get", "deployments", "-o=name", "-l", &selector(operator_peer)]).contains("rljob-operator")
+    );
 }
 
 #[test]

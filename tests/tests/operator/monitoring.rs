@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use crate::shared;
 
 fn address(log: impl Fn() -> String) -> String {
-    let words = |log: String| Some(log.split_once("serving metrics at ")?.1.split(['"', '\n']).next()?.to_owned());
-    eventually("word of the metrics' address", || words(log()))
+    let parse = |log: String| Some(log.split_once("serving metrics at ")?.1.split(['"', '\n']).next()?.to_owned());
+    eventually("the metrics address to be logged", || parse(log()))
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn prometheus_has_an_answer_for_every_panel_of_the_dashboard() {
     );
 
     let folder = tempfile::tempdir().unwrap();
-    // The labels that the chart's PodMonitor adds.
+    // These are the labels that the chart's PodMonitor adds.
     let targets = json!([{"targets": workers, "labels": {"namespace": "team", "rljob_dev_job": "cartpole"}}, {"targets": [operator]}]);
     let config = json!({"scrape_configs": [{"job_name": "rljob", "scrape_interval": "1s", "static_configs": targets}]});
     fs::write(folder.path().join("config"), config.to_string()).unwrap();
@@ -54,13 +54,11 @@ fn prometheus_has_an_answer_for_every_panel_of_the_dashboard() {
     };
 
     let read = |file| fs::read_to_string(repository().join(file)).unwrap();
-    let (dashboard, keda) = (
-        serde_json::from_str::<Value>(&read("charts/rljob/dashboard.json")).unwrap(),
-        read("examples/scaling/keda.yaml"),
-    );
+    let dashboard: Value = serde_json::from_str(&read("charts/rljob/dashboard.json")).unwrap();
+    let keda = read("examples/scaling/keda.yaml");
     let panels = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    let of_keda = keda.split_once("query: ").unwrap().1.lines().next();
-    for expression in panels.map(|target| target["expr"].as_str().unwrap()).chain(of_keda) {
+    let keda_query = keda.split_once("query: ").unwrap().1.lines().next();
+    for expression in panels.map(|target| target["expr"].as_str().unwrap()).chain(keda_query) {
         let expression =
             expression.replace("$namespace", "team").replace("$job", "cartpole").replace("$__rate_interval", "1m");
         eventually(&expression, || query(&expression).pop());

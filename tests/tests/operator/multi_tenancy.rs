@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::shared;
 
-/// A stand-in that takes any content.
+/// Installs a stub CRD whose schema accepts any content.
 pub fn install_crd(cluster: &Cluster, kind: &str, group: &str, version: &str) {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
@@ -70,7 +70,7 @@ fn a_missing_pod_group_crd_is_a_condition_until_it_is_installed() {
 }
 
 #[test]
-fn a_chart_for_some_namespaces_works_with_no_right_in_the_others() {
+fn a_chart_limited_to_some_namespaces_works_with_no_permission_in_the_others() {
     let Some(cluster) = Cluster::control_plane() else { return };
     let [first, second, outside] = ["first", "second", "outside"].map(|name| Job::named(&cluster, name));
     ["PodMonitor", "ServiceMonitor"]
@@ -81,13 +81,13 @@ fn a_chart_for_some_namespaces_works_with_no_right_in_the_others() {
                   logFormat=json,trainerImage.pullSecrets[0].name=registry";
     cluster.helm(&["install", "rljob", "charts/rljob", &namespaces, extras]);
     cluster.await_crd();
-    let made = cluster.kubectl(&[
+    let created = cluster.kubectl(&[
         "get",
         "pdb,podmonitors,servicemonitors,configmaps",
         "-o=name",
         "-l=app.kubernetes.io/instance",
     ]);
-    assert_eq!(made.lines().count(), 4, "{made}");
+    assert_eq!(created.lines().count(), 4, "{created}");
     for role in ["view", "edit"] {
         let label = format!("-l=rbac.authorization.k8s.io/aggregate-to-{role}=true");
         assert!(
@@ -97,10 +97,11 @@ fn a_chart_for_some_namespaces_works_with_no_right_in_the_others() {
 
     let args =
         cluster.kubectl(&["get", "deployment", ACCOUNT, "-o=jsonpath={.spec.template.spec.containers[0].args[*]}"]);
-    let is_new = |arg: &&str| {
+    let is_from_values = |arg: &&str| {
         ["--namespace", "--metrics", "--log", "--trainer-pull-secret"].iter().any(|flag| arg.starts_with(flag))
     };
-    let operator = Operator::start_with(&cluster, "trainer", &args.split(' ').filter(is_new).collect::<Vec<_>>());
+    let operator =
+        Operator::start_with(&cluster, "trainer", &args.split(' ').filter(is_from_values).collect::<Vec<_>>());
     let [outside, first, second] = [outside, first, second].map(|job| job.submit(json!({"actors": {"replicas": 0}})));
     [&first, &second].into_iter().for_each(|job| job.await_pods(&["learner-0-0"]));
     assert!(outside.status().is_null());

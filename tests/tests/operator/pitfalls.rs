@@ -1,12 +1,11 @@
-//! Faults that users of other operators have met, and that no other test here covers.
+//! Bugs that users of other operators have reported, and that no other test here covers.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use rljob_config::outcome::Outcome;
 use rljob_tests::{
-    cluster::{Cluster, Job},
+    cluster::Job,
     operator::{Kubelet, Learner, Operator, cluster_with_chart},
-    programs::{repository, succeed},
     wait::eventually,
 };
 use serde_json::{Value, json};
@@ -18,7 +17,7 @@ fn version(object: &Value) -> u64 {
 }
 
 #[test]
-fn peers_names_exist_before_any_pod_does_and_before_it_is_ready() {
+fn the_service_is_created_before_any_pod_and_publishes_pods_that_are_not_ready() {
     let Some(cluster) = shared() else { return };
     let job = Job::named(cluster, "named").submit(json!({"actors": {"replicas": 0}}));
     job.await_pods(&["learner-0-0"]);
@@ -27,7 +26,7 @@ fn peers_names_exist_before_any_pod_does_and_before_it_is_ready() {
 }
 
 #[test]
-fn an_operator_that_is_killed_again_and_again_makes_each_pod_once() {
+fn an_operator_that_is_killed_repeatedly_creates_each_pod_once() {
     let Some(cluster) = cluster_with_chart() else { return };
     let job = Job::named(&cluster, "many").submit(json!({"actors": {"replicas": 150}}));
     let names = || job.namespace.kubectl(&["get", "pods", "-o=name"]);
@@ -37,7 +36,7 @@ fn an_operator_that_is_killed_again_and_again_makes_each_pod_once() {
     }
     let _operator = Operator::start(&cluster, "trainer");
     job.await_status("all are recorded", |status| status["actors"]["starts"] == json!(vec![1; 150]));
-    // The actors, the learner and the storage pod.
+    // The 152 pods are the actors, the learner and the storage pod.
     assert!(names().lines().count() == 152 && names().lines().all(|name| name.ends_with("-0")));
 }
 
@@ -82,27 +81,13 @@ fn a_job_that_waits_causes_no_writes() {
     let before = version(&job.namespace.get(&job.object()));
     for seconds in 1..=3 {
         let polls = learner.state().polls;
-        let figures = rljob_config::outcome::Progress {
+        let reported = rljob_config::outcome::Progress {
             steps_per_second: 1. / f64::from(seconds),
             seconds: seconds.into(),
             ..progress(5)
         };
-        learner.state().report.progress = Some(figures.into());
+        learner.state().report.progress = Some(reported.into());
         eventually("another poll", || (learner.state().polls > polls).then_some(()));
     }
     assert_eq!(version(&job.namespace.get(&job.object())), before);
-}
-
-#[test]
-fn an_upgrade_of_the_chart_brings_the_crd_up_to_date() {
-    let Some(cluster) = Cluster::control_plane() else { return };
-    let older = cluster.folder().join("older");
-    succeed(Command::new("cp").arg("-r").arg(repository().join("charts/rljob")).arg(&older));
-    let crd = fs::read_to_string(older.join("templates/crd.yaml")).unwrap();
-    fs::write(older.join("templates/crd.yaml"), crd.replace("ttlSecondsAfterFinished:", "anOlderField:")).unwrap();
-    let has_ttl = || cluster.kubectl(&["get", "crd/rljobs.rljob.dev", "-o=yaml"]).contains("ttlSecondsAfterFinished:");
-    cluster.helm(&["install", "rljob", older.to_str().unwrap()]);
-    assert!(!has_ttl());
-    cluster.helm(&["upgrade", "rljob", "charts/rljob"]);
-    assert!(has_ttl());
 }

@@ -1,4 +1,4 @@
-//! Jobs that the first release's operator started go on under this one.
+//! Jobs that the first release's operator started keep running under the current operator.
 
 use std::fs;
 
@@ -10,18 +10,16 @@ use rljob_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::{progress, storage::give_claim};
+use crate::{progress, storage::create_claim};
 
 fn stored(name: &str) -> String {
     fs::read_to_string(repository().join(format!("tests/released/v1/jobs/{name}.json"))).unwrap()
 }
 
-/// Puts an object back as it was stored, in the job's namespace.
-fn put_back(job: &Job, object: &Value) -> Value {
-    let (mut new, name) = (
-        object.clone(),
-        format!("{}/{}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap()),
-    );
+/// Recreates a stored object, with its status, in the job's namespace.
+fn recreate(job: &Job, object: &Value) -> Value {
+    let mut new = object.clone();
+    let name = format!("{}/{}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap());
     new["metadata"]
         .as_object_mut()
         .unwrap()
@@ -32,28 +30,30 @@ fn put_back(job: &Job, object: &Value) -> Value {
     job.namespace.get(&name)
 }
 
-/// Gives the job, and its UIDs then and now.
+/// Recreates a stored job. Returns the job, with its stored UID and its new UID.
 fn restore<'a>(cluster: &'a Cluster, name: &str) -> (Job<'a>, [String; 2]) {
-    let (job, object) = (Job::named(cluster, name), serde_json::from_str::<Value>(&stored(name)).unwrap());
-    give_claim(&job, "ReadWriteMany");
-    let new = put_back(&job, &object);
+    let job = Job::named(cluster, name);
+    let object = serde_json::from_str::<Value>(&stored(name)).unwrap();
+    create_claim(&job, "ReadWriteMany");
+    let new = recreate(&job, &object);
     assert_eq!((&new["spec"], &new["status"]), (&object["spec"], &object["status"]));
     let owner = rljob_crds::pods::owner(name, new["metadata"]["uid"].as_str().unwrap());
     let metadata = json!({"name": format!("{name}-token"), "ownerReferences": [owner]});
     job.namespace
         .apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"token": "old"}}));
-    (job, [object, new].map(|it| it["metadata"]["uid"].as_str().unwrap().into()))
+    (job, [object, new].map(|version| version["metadata"]["uid"].as_str().unwrap().into()))
 }
 
 fn config(pod: &Value) -> Value {
     let mut variables = pod["spec"]["containers"][0]["env"].as_array().unwrap().iter();
-    serde_json::from_str(variables.find(|it| it["name"] == CONFIG_VAR).unwrap()["value"].as_str().unwrap()).unwrap()
+    serde_json::from_str(variables.find(|variable| variable["name"] == CONFIG_VAR).unwrap()["value"].as_str().unwrap())
+        .unwrap()
 }
 
-/// The release's trainer passes over fields that it does not know.
-fn assert_within(old: &Value, new: &Value) {
+/// Asserts that `new` has every field of `old`. Extra fields are allowed because the release's trainer ignores them.
+fn assert_subset(old: &Value, new: &Value) {
     match old.as_object() {
-        Some(fields) => fields.iter().for_each(|(name, old)| assert_within(old, &new[name])),
+        Some(fields) => fields.iter().for_each(|(name, old)| assert_subset(old, &new[name])),
         None => assert_eq!(old, new),
     }
 }
@@ -61,22 +61,23 @@ fn assert_within(old: &Value, new: &Value) {
 #[test]
 fn a_running_job_keeps_its_pods_and_a_suspended_one_resumes() {
     let Some(cluster) = cluster_with_chart() else { return };
-    let ((running, [old, new]), (suspended, _)) = (restore(&cluster, "running"), restore(&cluster, "suspended"));
+    let (running, [old, new]) = restore(&cluster, "running");
+    let (suspended, _) = restore(&cluster, "suspended");
     let pods =
         stored("running-pods").replace(&old, &new).replace(".default.svc", &format!(".{}.svc", running.namespace.name));
     let pods: Value = serde_json::from_str(&pods).unwrap();
-    let [actor, learner] = [0, 1].map(|index| put_back(&running, &pods["items"][index]));
+    let [actor, learner] = [0, 1].map(|index| recreate(&running, &pods["items"][index]));
     let _operator = Operator::start(&cluster, "upgraded");
 
     let serving = Learner::start(&running, "learner-0-0");
     serving.state().report.progress = Some(progress(5000).into());
-    running.await_status("new figures", |status| status["progress"]["updates"] == 5000);
+    running.await_status("new progress", |status| status["progress"]["updates"] == 5000);
     assert_eq!(running.namespace.get(&running.pod("actor-0-0"))["metadata"]["uid"], actor["metadata"]["uid"]);
     Kubelet(&running).exit("learner-0-0", &Outcome::failure(Outcome::INTERRUPTED, "", true));
     let successor = running.namespace.await_object(&running.pod("learner-0-1"), "its creation", |_| true);
     let mut expected = config(&learner);
     expected["attempt"] = json!(1);
-    assert_within(&expected, &config(&successor));
+    assert_subset(&expected, &config(&successor));
     assert_eq!(successor["spec"]["containers"][0]["image"], learner["spec"]["containers"][0]["image"]);
 
     suspended.edit(json!({"suspend": false}));

@@ -1,4 +1,4 @@
-//! Claims, and the pod that serves them.
+//! PersistentVolumeClaims, and the storage pod that serves one to the learners.
 
 use rljob_config::outcome::Outcome;
 use rljob_tests::{
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{progress, shared};
 
-pub fn give_claim(job: &Job, mode: &str) {
+pub fn create_claim(job: &Job, mode: &str) {
     let spec = json!({"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}});
     job.namespace.apply(
         &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "runs"}, "spec": spec}),
@@ -27,7 +27,7 @@ fn a_claim_is_mounted_by_the_learners_if_they_can_share_it_and_else_served_to_th
     let Some(cluster) = shared() else { return };
     let submit = |mode: Option<&str>| {
         let job = Job::named(cluster, "claim");
-        mode.into_iter().for_each(|mode| give_claim(&job, mode));
+        mode.into_iter().for_each(|mode| create_claim(&job, mode));
         job.submit(json!({"storage": {"claimName": "runs"}, "learners": {"replicas": 2}, "actors": {"replicas": 0}}))
     };
     let modes = [None, Some("ReadOnlyMany"), Some("ReadWriteMany"), Some("ReadWriteOnce"), Some("ReadWriteOncePod")];
@@ -54,7 +54,7 @@ fn a_default_class_gives_a_job_a_claim_that_outlasts_its_pods() {
     Kubelet(&job).run("storage-0", None);
     job.await_condition("StorageReady", "True", "Claim");
 
-    // With 12 containers, Kubernetes keeps 1 KiB of each one's message.
+    // In a pod with 12 containers, Kubernetes keeps 1 KiB of each termination message.
     let outcome = Outcome {
         progress: Some(progress(9)),
         weight_checksums: vec!["0".repeat(16); 64],

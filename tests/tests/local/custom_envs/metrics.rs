@@ -1,9 +1,9 @@
-//! Every reported figure is right.
+//! Reported metrics have the values that the tasks imply.
 
-use rljob_tests::local::tensorboard;
+use rljob_tests::local::{Run, tensorboard};
 use serde_json::json;
 
-use super::*;
+use super::{eval, fixtures, train};
 
 #[test]
 fn training_and_both_evaluations_agree_on_agents_that_play_one_after_another() {
@@ -12,8 +12,8 @@ fn training_and_both_evaluations_agree_on_agents_that_play_one_after_another() {
             "provider: pettingzoo, factory: 'tasks:Relay'",
             &["evaluation={}", "training.deterministic=false", placement],
         );
-        for figures in [&summary, &summary["evaluation"], &eval(&run, &[])] {
-            let found = json!([figures["meanReturn"], figures["episodeLength"], figures["agentReturns"]]);
+        for metrics in [&summary, &summary["evaluation"], &eval(&run, &[])] {
+            let found = json!([metrics["meanReturn"], metrics["episodeLength"], metrics["agentReturns"]]);
             assert_eq!(found, json!([102., 2.5, {"first": 4., "second": 200.}]), "{placement}");
         }
         assert_eq!(tensorboard(&run.folder())["agent_return/second"][0][1], 200.);
@@ -21,11 +21,11 @@ fn training_and_both_evaluations_agree_on_agents_that_play_one_after_another() {
 }
 
 #[test]
-fn a_figure_at_an_episodes_end_is_over_the_episodes_of_the_return_and_a_misspelt_key_is_named() {
+fn end_of_episode_info_covers_the_same_episodes_as_the_return_and_a_misspelled_key_is_named() {
     let environment = "factory: 'tasks:Gauge', infoKeys: [is_success, is_sucess, level]";
     let (run, summary) = train(environment, &["evaluation={}", "learners.cpuRanks=2", "stop.envSteps=1536"]);
-    for figures in [&summary, &summary["evaluation"], &eval(&run, &["--sample", "--episodes=99"])] {
-        assert_eq!(figures["info"], json!({"is_success": figures["meanReturn"], "level": 3.}));
+    for metrics in [&summary, &summary["evaluation"], &eval(&run, &["--sample", "--episodes=99"])] {
+        assert_eq!(metrics["info"], json!({"is_success": metrics["meanReturn"], "level": 3.}));
     }
     assert!((0.1..1.).contains(&summary["meanReturn"].as_f64().unwrap()), "{summary}");
     let warning = "environment.infoKeys[is_sucess]: the environment has not given this key; did you mean is_success?";
@@ -39,20 +39,20 @@ fn an_endless_episode_is_cut_off_and_named_and_does_not_hold_up_the_final_evalua
     assert_eq!(json!([score["meanReturn"], score["episodes"], score["unfinished"]]), json!([40., 16, 16]));
     assert!(run.console().contains("warning: evaluation.maxSteps: an episode did not end"), "{}", run.console());
 
-    // Only the final weights meet episodes that end.
+    // Episodes end only late in training, so only the final evaluation can finish.
     let settings = ["evaluation={maxSteps: 1e12, intervalSeconds: 0}", "stop.envSteps=20480"];
     let (_, summary) = train("factory: 'tasks:Endless', kwargs: {ends_after: 19000}", &settings);
     assert_eq!(json!([summary["evaluation"]["meanReturn"], summary["evaluation"]["updates"]]), json!([1., 40]));
 }
 
 #[test]
-fn a_curriculum_goes_on_from_where_the_run_was() {
-    let environment = "environment={factory: 'tasks:Curriculum', infoKeys: [made_at, told]}";
-    let mut run = Run::start(here().join("job.yaml"), &[environment]);
-    assert_eq!(run.complete()["info"], json!({"made_at": 0., "told": 1536.}));
+fn a_curriculum_continues_from_the_resumed_step_count() {
+    let environment = "environment={factory: 'tasks:Curriculum', infoKeys: [first_progress, last_progress]}";
+    let mut run = Run::start(fixtures().join("job.yaml"), &[environment]);
+    assert_eq!(run.complete()["info"], json!({"first_progress": 0., "last_progress": 1536.}));
     let summary = run.resume(&[environment, "stop.envSteps=3072"]).complete();
-    assert_eq!(summary["info"], json!({"made_at": 2048., "told": 2560.}));
-    assert_eq!(eval(&run, &[])["info"], json!({"made_at": 3072., "told": 3072.}));
+    assert_eq!(summary["info"], json!({"first_progress": 2048., "last_progress": 2560.}));
+    assert_eq!(eval(&run, &[])["info"], json!({"first_progress": 3072., "last_progress": 3072.}));
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Whole jobs on environments as users write them: their figures, their exported policies and what the defaults learn.
+//! Whole jobs on environments like those that users write: their metrics, their exported policies and what the default
+//! settings learn.
 
 mod exporting;
 mod learning;
@@ -13,13 +14,13 @@ use rljob_tests::{
 };
 use serde_json::Value;
 
-fn here() -> PathBuf {
+fn fixtures() -> PathBuf {
     repository().join("tests/tests/local/custom_envs")
 }
 
-/// `environment` is the inside of that section. Modules in this folder can be imported.
+/// Starts a job. `environment` holds the fields of that section, and may name Python modules in this folder.
 fn start(environment: &str, settings: &[&str]) -> Run {
-    Run::start(here().join("job.yaml"), &[&[&format!("environment={{{environment}}}")[..]], settings].concat())
+    Run::start(fixtures().join("job.yaml"), &[&[&format!("environment={{{environment}}}")[..]], settings].concat())
 }
 
 fn train(environment: &str, settings: &[&str]) -> (Run, Value) {
@@ -32,8 +33,9 @@ fn eval(run: &Run, arguments: &[&str]) -> Value {
     serde_json::from_str(&succeed(rljob().arg("eval").arg(run.folder()).arg("--json").args(arguments))).unwrap()
 }
 
-/// Exports the run, and gives its policy to a function of `rollouts.py`.
-fn play_exported(run: &Run, player: &str) -> Value {
+/// Exports the run's policy, and returns the result of the named function of `rollouts.py` for it.
+fn roll_out_exported(run: &Run, function: &str) -> Value {
     succeed(rljob().arg("export").arg(run.folder()));
-    serde_json::from_str(&succeed(python().arg(here().join("rollouts.py")).arg(player).arg(run.folder()))).unwrap()
+    serde_json::from_str(&succeed(python().arg(fixtures().join("rollouts.py")).arg(function).arg(run.folder())))
+        .unwrap()
 }

@@ -1,4 +1,4 @@
-"""An environment with random nested spaces, which writes down what it showed and the actions that it then got."""
+"""An environment with random nested spaces, which records its observations and the actions that it receives."""
 
 import os
 import pickle
@@ -20,7 +20,7 @@ BOXES = [
     (np.int64, -5e6, 5e6),
     (np.bool_, 0, 1),
 ]
-# Each with its action space, and the shape of its mask.
+# Each entry is an action space and the shape of its mask.
 MASKS = [
     (Discrete(5, start=-2), (5,)),
     (MultiDiscrete([3, 4, 2], start=[5, 0, -1]), (3, 4, 2)),
@@ -50,7 +50,10 @@ def random_space(rng, depth):
 
 
 class Random(gymnasium.Env):
-    """With an odd seed, a part of its action has a mask: in its info, or for every other such seed its observation."""
+    """With an odd seed, part of the action has a mask.
+
+    The mask is in the observation if `seed % 4 == 3`, and otherwise in the info.
+    """
 
     def __init__(self, seed):
         rng, self.mask_space = np.random.default_rng(seed), None
@@ -62,23 +65,23 @@ class Random(gymnasium.Env):
                 self.observation_space = Dict(a=self.observation_space, action_mask=self.mask_space)
             self.action_space = masked if self.is_observed else Tuple([self.action_space, masked])
 
-    def show(self):
+    def observe(self):
         info = {"action_mask": (None, self.mask_space.sample())} if self.mask_space and not self.is_observed else {}
-        self.shown = (self.observation_space.sample(), info)
-        return self.shown
+        self.observed = (self.observation_space.sample(), info)
+        return self.observed
 
     def reset(self, *, seed=None, options=None):
         if seed is not None:
             for space in filter(None, [self.observation_space, self.mask_space]):
                 space.seed(seed)
         self.episode = []
-        return self.show()
+        return self.observe()
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        self.episode.append((*self.shown, action))
-        if (over := len(self.episode) == 5) and (testimony := os.environ.get("TESTIMONY")):
-            with open(testimony, "ab", buffering=0) as file:
+        self.episode.append((*self.observed, action))
+        if (terminated := len(self.episode) == 5) and (episode_log := os.environ.get("EPISODE_LOG")):
+            with open(episode_log, "ab", buffering=0) as file:
                 file.write(pickle.dumps(self.episode))
-        observation, info = self.show()
-        return observation, float(len(str(action)) % 3), over, False, info
+        observation, info = self.observe()
+        return observation, float(len(str(action)) % 3), terminated, False, info

@@ -1,4 +1,4 @@
-"""Given the name of a function here and a run folder, plays the run's exported policy and prints the result as JSON."""
+"""Calls the named function of this module on a run folder's exported policy, and prints the result as JSON."""
 
 import contextlib
 import json
@@ -14,28 +14,29 @@ import torch
 from gymnasium import spaces
 
 
-def agree(ours, theirs, space):
+def assert_close(actual, expected, space):
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        assert type(ours) is type(theirs) and len(ours) == len(theirs), (ours, theirs)
+        assert type(actual) is type(expected) and len(actual) == len(expected), (actual, expected)
         for key in space.keys() if isinstance(space, spaces.Dict) else range(len(space)):
-            agree(ours[key], theirs[key], space[key])
+            assert_close(actual[key], expected[key], space[key])
         return
-    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), (ours, theirs)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), (actual, expected)
     tolerance = 0
-    if isinstance(space, spaces.Box) and ours.size:
+    if isinstance(space, spaces.Box) and actual.size:
         width = float(np.max(space.high.astype(float) - space.low)) if space.is_bounded() else 2
-        tolerance = (1e-3 if ours.dtype == np.float16 else 2e-5) * width
-    np.testing.assert_allclose(np.float64(ours), np.float64(theirs), rtol=0, atol=tolerance)
+        tolerance = (1e-3 if actual.dtype == np.float16 else 2e-5) * width
+    np.testing.assert_allclose(np.float64(actual), np.float64(expected), rtol=0, atol=tolerance)
 
 
 def replay(policy, folder):
-    """How many of the trainer's actions both runtimes have repeated."""
+    """Checks that PyTorch and ONNX both repeat the trainer's actions, and returns the number of actions."""
     episodes, space = [], policy.make_env().action_space
-    with (folder / "testimony").open("rb") as file, contextlib.suppress(EOFError):
+    with (folder / "episodes.pickle").open("rb") as file, contextlib.suppress(EOFError):
         while True:
             episodes.append(pickle.load(file))
     session = onnxruntime.InferenceSession(folder / "export/policy.onnx")
-    names, used = [it["name"] for it in policy.interface["inputs"]], {it.name for it in session.get_inputs()}
+    names = [entry["name"] for entry in policy.interface["inputs"]]
+    used = {entry.name for entry in session.get_inputs()}
 
     def onnx(*inputs):
         feed = {name: values.numpy() for name, values in zip(names, inputs, strict=True) if name in used}
@@ -48,24 +49,24 @@ def replay(policy, folder):
             for observation, info, action in episode:
                 chosen = policy.act(observation, info)
                 assert space.contains(chosen), (chosen, space)
-                agree(chosen, action, space)
+                assert_close(chosen, action, space)
     return sum(map(len, episodes))
 
 
 def gauge(policy, folder):
-    """The mean return, without the job's wrappers and with them."""
+    """Returns the mean return over episodes with and without the job's wrappers."""
     wrapped = policy.make_env()
     envs = [wrapped, wrapped.unwrapped]
     return np.mean([env.step(policy.act(env.reset(seed=seed)[0]))[1] for env in envs for seed in range(20)])
 
 
 def atari(policy, folder):
-    """For how many steps the raw screens have given the graph what Gymnasium's preprocessing gives."""
+    """Checks that raw screens are preprocessed as Gymnasium does it, and returns the number of steps checked."""
     assert policy.act(policy.make_env().reset()[0]) in range(6)
     raw, other = (gymnasium.make("PongNoFrameskip-v4") for _ in range(2))
     stock = gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.AtariPreprocessing(other, noop_max=0), 4)
-    seen, graph = [], policy.module
-    policy.module = lambda frames: (seen.append(frames[0].numpy()), graph(frames))[1]
+    graph_inputs, graph = [], policy.module
+    policy.module = lambda frames: (graph_inputs.append(frames[0].numpy()), graph(frames))[1]
     policy.reset()
     (screen, _), (expected, _) = raw.reset(seed=1), stock.reset(seed=1)
     for _ in range(60):
@@ -73,13 +74,13 @@ def atari(policy, folder):
         for _ in range(4):
             actions.append(policy.act(screen))
             screen = raw.step(actions[-1])[0]
-        assert len(set(actions)) == 1 and (seen[-1] == expected).all()
+        assert len(set(actions)) == 1 and (graph_inputs[-1] == expected).all()
         expected = stock.step(actions[0])[0]
-    return len(seen)
+    return len(graph_inputs)
 
 
 def parallel(policy, folder):
-    """How many actions have been in their agents' spaces."""
+    """Plays an episode, and returns the number of actions that were in their agents' spaces."""
     env, count = policy.make_env(), 0
     observations, _ = env.reset(seed=0)
     while env.agents:
@@ -101,7 +102,7 @@ def single(policy, folder):
     return True
 
 
-def refusal(policy, folder):
+def missing_credential(policy, folder):
     policy.make_env(api_key="given")
     try:
         policy.make_env()

@@ -1,4 +1,4 @@
-"""Small tasks whose right figures are known."""
+"""Small tasks whose correct metrics are known."""
 
 import subprocess
 import time
@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 
 
 class Gauge(gym.Env):
-    """One step, which pays 1 for saying whether the reading is above 500."""
+    """Episodes of one step, with a reward of 1 for saying whether the reading is above 500."""
 
     observation_space, action_space = Box(0, 1000, (1,), np.float64), Discrete(2, start=-1)
 
@@ -20,13 +20,13 @@ class Gauge(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.answer = int(self.np_random.integers(2)) - 1
-        return self.show(), {"level": 3}
+        return self.observe(), {"level": 3}
 
-    def show(self):
+    def observe(self):
         return np.array([502.0 + 4 * self.answer])
 
     def step(self, action):
-        return self.show(), float(action == self.answer), True, False, {"is_success": action == self.answer}
+        return self.observe(), float(action == self.answer), True, False, {"is_success": action == self.answer}
 
 
 class Picture(Gauge):
@@ -34,7 +34,7 @@ class Picture(Gauge):
 
     observation_space = Box(0, 255, (36, 40, 3), np.float32)
 
-    def show(self):
+    def observe(self):
         picture = self.np_random.uniform(0, 150, (2, 18, 40, 3)).astype(np.float32)
         picture[self.answer] += 100
         return picture.reshape(36, 40, 3)
@@ -43,41 +43,41 @@ class Picture(Gauge):
 class DimPicture(Picture):
     observation_space = Box(0, 255, (36, 40, 3), np.uint8)
 
-    def show(self):
-        return (super().show() > 150).astype(np.uint8)
+    def observe(self):
+        return (super().observe() > 150).astype(np.uint8)
 
 
 class Aim(gym.Env):
-    """One step, which costs the distance from the target that is shown. Both are in units of their own."""
+    """Episodes of one step, which cost the distance from the observed target. Both spaces can be scaled."""
 
-    def __init__(self, seen, done):
-        self.seen, self.done = seen, done
-        self.observation_space, self.action_space = (
-            Box(-np.inf, np.inf, (1,)),
-            Box(2 * done, 4 * done, (1,), np.float64),
-        )
+    def __init__(self, observation_scale, action_scale):
+        self.observation_scale, self.action_scale = observation_scale, action_scale
+        self.observation_space = Box(-np.inf, np.inf, (1,))
+        self.action_space = Box(2 * action_scale, 4 * action_scale, (1,), np.float64)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.target = self.np_random.uniform(2, 4)
-        return np.float32([self.target * self.seen]), {}
+        return np.float32([self.target * self.observation_scale]), {}
 
     def step(self, action):
-        return np.float32([0]), -abs(action[0] / self.done - self.target), True, False, {}
+        return np.float32([0]), -abs(action[0] / self.action_scale - self.target), True, False, {}
 
 
 class Curriculum(Gauge):
-    made_at = None
+    first_progress = None
 
     def set_training_progress(self, env_steps):
-        self.told, self.made_at = env_steps, env_steps if self.made_at is None else self.made_at
+        self.last_progress = env_steps
+        if self.first_progress is None:
+            self.first_progress = env_steps
 
     def step(self, action):
-        return *super().step(action)[:4], {"made_at": self.made_at, "told": self.told}
+        return *super().step(action)[:4], {"first_progress": self.first_progress, "last_progress": self.last_progress}
 
 
 class Endless(Gauge):
-    """Each step pays 1. An episode that begins once the job has come so far has one step, and any other has no end."""
+    """Each step has a reward of 1. Episodes that start after `ends_after` steps last one step, and others never end."""
 
     def __init__(self, ends_after=np.inf):
         self.ends_after = ends_after
@@ -90,24 +90,24 @@ class Endless(Gauge):
         return super().reset(**options)
 
     def step(self, action):
-        return self.show(), 1.0, self.ends, False, {}
+        return self.observe(), 1.0, self.ends, False, {}
 
 
-class Owner(Gauge):
+class DaemonStarter(Gauge):
     """Starts a daemon, and leaves it running."""
 
-    def __init__(self, notes):
-        self.notes = notes
-        subprocess.run(f"sleep 600 >/dev/null 2>&1 & echo $! >>{notes}", shell=True, start_new_session=True, check=True)
+    def __init__(self, log):
+        self.log = log
+        subprocess.run(f"sleep 600 >/dev/null 2>&1 & echo $! >>{log}", shell=True, start_new_session=True, check=True)
 
     def close(self):
         time.sleep(0.2)
-        with open(self.notes, "a") as notes:
-            notes.write("closed\n")
+        with open(self.log, "a") as log:
+            log.write("closed\n")
 
 
 class Relay(ParallelEnv):
-    """The second runner joins as the first finishes. They get 4 in two steps and 200 in three."""
+    """The second agent joins as the first finishes. They get 4 in two steps and 200 in three."""
 
     def __init__(self):
         self.possible_agents = ["first", "second"]

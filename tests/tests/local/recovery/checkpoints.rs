@@ -1,4 +1,4 @@
-//! Stopping a run, and going on from its folder.
+//! Stopping a run, and resuming from its folder.
 
 use std::{
     fs,
@@ -12,7 +12,7 @@ use rljob_tests::{
 };
 use serde_json::json;
 
-use super::{CARTPOLE, training};
+use super::{CARTPOLE, start_training};
 
 pub fn trained(settings: &[&str]) -> Run {
     let mut run = Run::start(CARTPOLE, &[&["stop={envSteps: 5120}", "actors.replicas=1"], settings].concat());
@@ -21,20 +21,21 @@ pub fn trained(settings: &[&str]) -> Run {
 }
 
 #[test]
-fn an_interrupted_run_goes_on_from_its_last_update_on_any_number_of_ranks() {
-    let mut run = training(&["learners.replicas=2", "training.normalizeObservations=true"]);
+fn an_interrupted_run_resumes_from_its_last_update_on_any_number_of_ranks() {
+    let mut run = start_training(&["learners.replicas=2", "training.normalizeObservations=true"]);
     run.process().signal(Signal::TERM);
     run.wait();
-    let (first, lines) = (run.summary(), run.metrics().len());
+    let first = run.summary();
+    let lines = run.metrics().len();
     let saved = read_checkpoint(&run.checkpoints().pop().unwrap()).state.counters;
     assert!(Some(saved.updates) >= first["updates"].as_u64() && !saved.returns.is_empty(), "{first}");
 
     let mut steps = saved.env_steps;
     for (learners, ranks) in [(1, 1), (1, 3)] {
         steps += 5120;
-        let own =
+        let overrides =
             [format!("stop={{envSteps: {steps}}}"), format!("learners={{replicas: {learners}, cpuRanks: {ranks}}}")];
-        let summary = run.resume(&[&own[0], &own[1], "training.normalizeObservations=true"]).complete();
+        let summary = run.resume(&[&overrides[0], &overrides[1], "training.normalizeObservations=true"]).complete();
         assert_eq!(json!([summary["envSteps"], summary["updates"]]), json!([steps, steps / 512]));
         assert_eq!(summary["learnerRestarts"], 0);
         assert!(summary["seconds"].as_f64() > Some(saved.seconds) && run.console().contains("resumed from"));
@@ -43,12 +44,12 @@ fn an_interrupted_run_goes_on_from_its_last_update_on_any_number_of_ranks() {
 }
 
 #[test]
-fn deterministic_runs_that_go_on_from_one_checkpoint_make_the_same_weights() {
+fn deterministic_runs_that_resume_from_the_same_checkpoint_reach_the_same_weights() {
     let job = ["training.deterministic=true", "actors.replicas=1", "algorithm={ppo: {epochs: 2}}"];
     let checksums = [(); 2].map(|()| {
         let mut run = trained(&job);
         let before = run.summary()["weightChecksums"].take();
-        // With no step left to take, it gives back what it was given.
+        // With no step left to take, the run reports the weights that it loaded.
         assert_eq!(run.resume(&[&job[..], &["stop={envSteps: 1}"]].concat()).complete()["weightChecksums"], before);
         let after = run.resume(&[&job[..], &["stop={envSteps: 12000}"]].concat()).complete()["weightChecksums"].take();
         assert_ne!(after, before);
@@ -58,10 +59,10 @@ fn deterministic_runs_that_go_on_from_one_checkpoint_make_the_same_weights() {
 }
 
 #[test]
-fn a_damaged_checkpoint_gives_way_to_the_one_before_it_and_none_is_thrown_away() {
+fn a_damaged_checkpoint_falls_back_to_the_previous_one_and_none_is_deleted() {
     let mut run = trained(&[]);
     run.resume(&["stop={envSteps: 10240}", "storage.keepLast=20"]).complete();
-    // The best may be any other.
+    // Keep only the final checkpoint of each run, since the best checkpoint may be any other.
     let is_last =
         |folder: &PathBuf| ["0001-000000000010-0", "0002-000000000020-0"].iter().any(|name| folder.ends_with(name));
     run.checkpoints().iter().filter(|folder| !is_last(folder)).for_each(|folder| fs::remove_dir_all(folder).unwrap());
@@ -82,16 +83,16 @@ fn a_damaged_checkpoint_gives_way_to_the_one_before_it_and_none_is_thrown_away()
 }
 
 #[test]
-fn a_new_job_starts_from_anothers_weights_and_counts_from_nothing() {
-    let mut teacher = Run::start(CARTPOLE, &["stop.meanReturn=200"]);
-    teacher.complete();
-    let from = format!("model.initFrom={}", teacher.folder().display());
-    let pupil = trained(&[&from, "stop={envSteps: 20480}", "training.learningRate=1e-9"]).summary();
+fn a_new_job_starts_from_another_jobs_weights_and_counts_from_zero() {
+    let mut source = Run::start(CARTPOLE, &["stop.meanReturn=200"]);
+    source.complete();
+    let from = format!("model.initFrom={}", source.folder().display());
+    let initialized = trained(&[&from, "stop={envSteps: 20480}", "training.learningRate=1e-9"]).summary();
     // Acting at random returns about 22.
-    assert!(pupil["updates"] == 40 && pupil["meanReturn"].as_f64() > Some(80.), "{pupil}");
+    assert!(initialized["updates"] == 40 && initialized["meanReturn"].as_f64() > Some(80.), "{initialized}");
 
-    let misfit = Run::start(CARTPOLE, &[&from, "environment.id=Acrobot-v1"]).fail();
-    assert!(misfit["message"].as_str().unwrap().contains("model.initFrom: "), "{misfit}");
+    let mismatched = Run::start(CARTPOLE, &[&from, "environment.id=Acrobot-v1"]).fail();
+    assert!(mismatched["message"].as_str().unwrap().contains("model.initFrom: "), "{mismatched}");
     let missing = Run::start(CARTPOLE, &[&format!("{from}/logs")]).fail();
     assert!(missing["message"].as_str().unwrap().contains("there is no checkpoint in"), "{missing}");
 }
@@ -100,7 +101,8 @@ fn a_new_job_starts_from_anothers_weights_and_counts_from_nothing() {
 fn a_checkpoint_of_format_version_1_still_resumes() {
     let mut run = Run::start(CARTPOLE, &["actors.replicas=0"]);
     run.wait();
-    let (stored, folder) = (repository().join("trainer/checkpoint/tests/version-1"), run.folder().join("checkpoints"));
+    let stored = repository().join("trainer/checkpoint/tests/version-1");
+    let folder = run.folder().join("checkpoints");
     fs::create_dir_all(&folder).unwrap();
     succeed(Command::new("cp").arg("-r").arg(stored).arg(folder.join("0001-000000000010-0")));
     let summary =

@@ -10,8 +10,8 @@ use rljob_tests::local::Run;
 const CARTPOLE: &str = "examples/cartpole.yaml";
 const ENDLESS: &str = "stop={seconds: 1e6}";
 
-/// A job that has begun to train, and goes on until it is stopped.
-fn training(settings: &[&str]) -> Run {
+/// Starts a job that runs until it is stopped, and waits until it is training.
+fn start_training(settings: &[&str]) -> Run {
     let mut run = Run::start(CARTPOLE, &[&[ENDLESS, "actors.replicas=1"], settings].concat());
     run.await_steps_beyond(0);
     run
@@ -19,6 +19,6 @@ fn training(settings: &[&str]) -> Run {
 
 #[test]
 fn a_short_soak_has_no_hang_no_divergence_and_no_damaged_checkpoint() {
-    let Some(record) = rljob_tests::soak::soak(1, 9) else { return };
-    assert!(record.faults.len() >= 7 && record.updates > 0, "{record:?}");
+    let Some(report) = rljob_tests::soak::soak(1, 9) else { return };
+    assert!(report.faults.len() >= 7 && report.updates > 0, "{report:?}");
 }

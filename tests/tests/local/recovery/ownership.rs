@@ -1,15 +1,15 @@
-//! A folder is one job's, and holds one experiment.
+//! A storage folder belongs to one job and holds one experiment.
 
 use std::{fs, path::Path};
 
 use rljob_tests::{
-    local::{Run, Signal, checkpoints, contents, read_checkpoint, rljob},
+    local::{Run, Signal, checkpoints, file_checksums, read_checkpoint, rljob},
     programs::succeed,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{CARTPOLE, ENDLESS, checkpoints::trained, training};
+use super::{CARTPOLE, ENDLESS, checkpoints::trained, start_training};
 
 const IN_PYTHON: &str = "environment.provider=gymnasium";
 
@@ -18,33 +18,34 @@ fn changes(folder: &Path) -> Value {
 }
 
 #[track_caller]
-fn assert_refused(run: &mut Run, words: &[&str]) {
+fn assert_refused(run: &mut Run, expected: &[&str]) {
     assert_eq!(run.wait().code(), Some(1));
-    assert!(words.iter().all(|words| run.console().contains(words)), "{words:?}:\n{}", run.console());
+    assert!(expected.iter().all(|text| run.console().contains(text)), "{expected:?}:\n{}", run.console());
 }
 
 #[test]
-fn a_second_run_on_one_uri_is_refused_and_told_the_ways_out() {
+fn a_second_run_on_one_uri_is_refused_with_the_alternatives() {
     let bucket = TempDir::new().unwrap();
-    let (uri, folder) = (format!("storage.uri=file://{}", bucket.path().display()), bucket.path().join("cartpole"));
-    let mut first = training(&[&uri]);
+    let uri = format!("storage.uri=file://{}", bucket.path().display());
+    let folder = bucket.path().join("cartpole");
+    let mut first = start_training(&[&uri]);
     let owner = format!("belongs to the local run with --output {}", first.folder().display());
     assert_refused(&mut Run::start(CARTPOLE, &[&uri]), &["FolderOwned", &owner, "storage.folder", "model.initFrom"]);
     first.await_fresh_updates();
     first.process().signal(Signal::TERM);
     first.wait();
 
-    let before = contents(&folder);
+    let before = file_checksums(&folder);
     assert_refused(&mut Run::start(CARTPOLE, &[&uri]), &["FolderOwned"]);
     trained(&[&uri, "storage.folder=team/second", "model.initFrom=cartpole"]);
-    assert!(contents(&folder) == before && !checkpoints(&bucket.path().join("team/second")).is_empty());
+    assert!(file_checksums(&folder) == before && !checkpoints(&bucket.path().join("team/second")).is_empty());
     assert!(first.resume(&[&uri, "stop={envSteps: 1}"]).complete()["checkpoint"]["resumedFrom"].is_string());
 }
 
 #[test]
-fn any_change_in_what_is_learnt_is_refused_and_the_folder_stays_as_it_was() {
+fn any_change_to_the_experiment_is_refused_and_leaves_the_folder_unchanged() {
     let mut run = trained(&[]);
-    let before = contents(&run.folder());
+    let before = file_checksums(&run.folder());
     let cases: [(&[&str], &[&str]); 6] = [
         (
             &["training={seed: 7, learningRate: 0.5}", "stop={envSteps: 5120}"],
@@ -59,9 +60,9 @@ fn any_change_in_what_is_learnt_is_refused_and_the_folder_stays_as_it_was() {
         (&["model.hidden=[32]", "storage.allowChanges=true"], &["model.hidden was left out and is now [32]"]),
         (&["training.seed=7", "storage.allowChanges=true", "stop={envSteps: 5120}"], &["would never train"]),
     ];
-    for (settings, words) in cases {
-        assert_refused(run.resume(settings), &[words, &["CheckpointMismatch"]].concat());
-        assert_eq!(contents(&run.folder()), before, "{settings:?}");
+    for (settings, expected) in cases {
+        assert_refused(run.resume(settings), &[expected, &["CheckpointMismatch"]].concat());
+        assert_eq!(file_checksums(&run.folder()), before, "{settings:?}");
     }
 }
 
@@ -116,18 +117,18 @@ fn a_schedule_follows_a_limit_that_is_raised_between_runs_or_during_one() {
     assert_eq!(changes(&run.folder()), json!([{"envSteps": 5120, "description": description}]));
     assert!(run.console().contains(description));
 
-    // As the operator does it.
-    let mut crew = rljob_tests::workers::Crew::new(&[job, "stop={envSteps: 512}", "learners.cpuRanks=2"]);
-    crew.start("learner-0");
-    crew.await_report("the learner to listen", |_| true);
-    crew.limit_steps(1, 1 << 40);
-    crew.start("actor-0");
-    crew.await_updates(2);
-    let limit = crew.await_report("progress", |_| true).progress.unwrap().env_steps + 512 * 500;
-    crew.limit_steps(2, limit);
-    let outcome = crew.outcome("learner-0");
+    // Raise the limit during a run, through the Control service, as the operator does.
+    let mut workers = rljob_tests::workers::TestWorkers::new(&[job, "stop={envSteps: 512}", "learners.cpuRanks=2"]);
+    workers.start("learner-0");
+    workers.await_report("the learner to listen", |_| true);
+    workers.limit_steps(1, 1 << 40);
+    workers.start("actor-0");
+    workers.await_updates(2);
+    let limit = workers.await_report("progress", |_| true).progress.unwrap().env_steps + 512 * 500;
+    workers.limit_steps(2, limit);
+    let outcome = workers.outcome("learner-0");
     assert_followed(outcome.metrics["charts/learning_rate"], limit);
-    assert!(changes(crew.folder())[0]["description"].as_str().unwrap().contains(&format!("is now {limit}")));
+    assert!(changes(workers.folder())[0]["description"].as_str().unwrap().contains(&format!("is now {limit}")));
 }
 
 #[test]
@@ -135,38 +136,38 @@ fn a_local_run_leaves_the_folder_of_a_job_on_a_cluster_alone() {
     let mut run = trained(&[]);
     fs::write(run.folder().join("owner.json"), json!(rljob_config::folder::Owner::job("team", "pong")).to_string())
         .unwrap();
-    let before = contents(&run.folder());
+    let before = file_checksums(&run.folder());
     assert_refused(run.resume(&[ENDLESS]), &["belongs to the RLJob pong in the namespace team"]);
-    assert_eq!(contents(&run.folder()), before);
+    assert_eq!(file_checksums(&run.folder()), before);
 }
 
 #[test]
-fn an_output_folder_never_joins_two_runs_that_no_checkpoint_would_tell_apart() {
+fn an_output_folder_never_mixes_two_runs_even_without_a_checkpoint_to_compare() {
     let bucket = TempDir::new().unwrap();
     let uri = format!("storage.uri=file://{}", bucket.path().display());
     let [mut local, mut remote] = [trained(&[]), trained(&[&uri])];
-    let mut unsaved = training(&[]);
+    let mut unsaved = start_training(&[]);
     unsaved.process().signal(Signal::KILL);
     unsaved.wait();
     fs::remove_dir_all(unsaved.folder().join("checkpoints")).ok();
-    for (run, settings, words) in [
+    for (run, settings, expected) in [
         (&mut local, &[&uri[..]][..], "storage.uri or storage.folder was another"),
         (&mut remote, &[&uri, "storage.folder=other"], "storage.uri or storage.folder was another"),
         (&mut unsaved, &["training.seed=5"], "training.seed was 1 and is now 5"),
     ] {
         let records = |run: &Run| (run.metrics(), fs::read(run.folder().join("manifest.yaml")).unwrap());
         let before = records(run);
-        assert_refused(run.resume(settings), &["holds the records of another run", words]);
+        assert_refused(run.resume(settings), &["holds the records of another run", expected]);
         assert_eq!(records(run), before);
     }
 }
 
 #[test]
-fn a_run_with_nothing_left_to_train_keeps_its_manifest_and_its_best_under_another_measure() {
+fn a_run_with_nothing_left_to_train_keeps_its_manifest_and_a_new_best_metric_keeps_the_old_best() {
     let mut run = trained(&["storage.keepLast=1"]);
     let read = |run: &Run, name| fs::read_to_string(run.folder().join(name)).unwrap();
-    let (manifest, best) =
-        (read(&run, "manifest.yaml"), serde_json::from_str::<Value>(&read(&run, "best.json")).unwrap());
+    let manifest = read(&run, "manifest.yaml");
+    let best = serde_json::from_str::<Value>(&read(&run, "best.json")).unwrap();
     run.resume(&["storage.keepLast=1", "stop={envSteps: 512}", "evaluation={}"]).complete();
     assert_eq!(read(&run, "manifest.yaml"), manifest);
     run.resume(&["storage.keepLast=1", "stop={envSteps: 10240}", "evaluation={}"]).complete();

@@ -1,4 +1,4 @@
-//! A disk that fills up, and a real S3 server that comes and goes.
+//! A disk that fills up, and a real S3 server with an outage.
 
 use std::{fs, io::Write, path::Path, process::Command};
 
@@ -8,7 +8,7 @@ use rljob_tests::{
     programs::{repository, succeed},
     sandbox::{Daemon, Sandbox},
     wait::eventually,
-    workers::Crew,
+    workers::TestWorkers,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -28,26 +28,27 @@ fn a_full_disk_is_reported_and_retried_and_costs_no_checkpoint() {
     let saved = || checkpoints(&disk.join("cartpole"));
     eventually("a checkpoint", || saved().pop());
 
-    // A checkpoint that is removed meanwhile makes room again.
-    let mut ballast = fs::File::create(disk.join("ballast")).unwrap();
-    eventually("word of the full disk", || {
-        while ballast.write_all(&[0; 4096]).is_ok() {}
+    // Keep filling the disk, since deleting an old checkpoint frees space.
+    let mut filler = fs::File::create(disk.join("ballast")).unwrap();
+    eventually("the full disk to be reported", || {
+        while filler.write_all(&[0; 4096]).is_ok() {}
         run.console().contains("No space left on device").then_some(())
     });
     run.await_fresh_updates();
     let newest = saved().pop().unwrap();
     read_checkpoint(&newest);
 
-    ballast.set_len(0).unwrap();
-    eventually("a newer checkpoint", || saved().pop().filter(|it| *it > newest));
+    filler.set_len(0).unwrap();
+    eventually("a newer checkpoint", || saved().pop().filter(|checkpoint| *checkpoint > newest));
 }
 
 #[test]
-fn a_full_disk_tears_no_line_and_a_signal_then_says_that_the_limit_was_reached() {
+fn a_full_disk_leaves_no_partial_line_and_a_later_signal_reports_that_the_limit_was_reached() {
     let Some(sandbox) = Sandbox::new(&[]) else { return };
     let mount = TempDir::new().unwrap();
     let disk = sandbox.mount_disk(mount.path(), 4 << 20);
-    let (console, metrics) = (TempDir::new().unwrap(), disk.join("metrics.jsonl"));
+    let console = TempDir::new().unwrap();
+    let metrics = disk.join("metrics.jsonl");
     let mut rljob = sandbox.command(binary("rljob"));
     rljob.arg("run").arg(repository().join(CARTPOLE)).args([
         "--set=actors.replicas=1",
@@ -56,34 +57,35 @@ fn a_full_disk_tears_no_line_and_a_signal_then_says_that_the_limit_was_reached()
     ]);
     let file = fs::File::create(console.path().join("console")).unwrap();
     let mut child = rljob.arg(mount.path()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
-    let said = || fs::read_to_string(console.path().join("console")).unwrap();
+    let printed = || fs::read_to_string(console.path().join("console")).unwrap();
     let lines = || fs::read_to_string(&metrics).unwrap_or_default();
     eventually("a line of metrics", || lines().contains('\n').then_some(()));
 
-    let mut ballast = fs::File::create(disk.join("ballast")).unwrap();
+    let mut filler = fs::File::create(disk.join("ballast")).unwrap();
     eventually("the wait for the last checkpoint", || {
-        while ballast.write_all(&[0; 4096]).is_ok() {}
-        said().contains("waiting for the last checkpoint").then_some(())
+        while filler.write_all(&[0; 4096]).is_ok() {}
+        printed().contains("waiting for the last checkpoint").then_some(())
     });
     let process = Process::find(child.id()).unwrap();
     eventually("rljob to exit", || {
         child.try_wait().unwrap().or_else(|| process.try_signal(Signal::TERM).then_some(None)?)
     });
-    assert!(said().contains("cannot write the metrics") && lines().ends_with('\n'), "{}", said());
+    assert!(printed().contains("cannot write the metrics") && lines().ends_with('\n'), "{}", printed());
     assert!(lines().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
     assert!(
-        said().contains("stopped by SIGTERM after reaching stop.seconds, before the last checkpoint"),
+        printed().contains("stopped by SIGTERM after reaching stop.seconds, before the last checkpoint"),
         "{}",
-        said()
+        printed()
     );
 }
 
-/// SeaweedFS, with one bucket that takes only these credentials.
+/// Starts SeaweedFS with one bucket, which accepts only the tests' credentials.
 fn start_s3(sandbox: &Sandbox, folder: &Path) -> Daemon {
     let credentials = json!([{"accessKey": "tests", "secretKey": SECRET}]);
     let config = json!({"identities": [{"name": "tests", "credentials": credentials, "actions": ["Admin"]}]});
     fs::write(folder.join("s3.json"), config.to_string()).unwrap();
-    // Its parts meet at sockets of fixed names in /tmp, so it gets the folder as its /tmp, which may hide the program.
+    // SeaweedFS uses sockets with fixed names in /tmp, so `folder` is mounted there. The program is opened first, since
+    // the mount may hide it.
     let script = r#"exec 3<"$(command -v weed)" && mount --bind "$0" /tmp && exec /proc/self/fd/3 server -s3 \
         -ip=127.0.0.1 -volume.max=20 -master.volumeSizeLimitMB=64 -dir=/tmp -s3.config=/tmp/s3.json"#;
     let args = ["--mount", "sh", "-c", script, folder.to_str().unwrap()];
@@ -109,7 +111,7 @@ fn a_job_on_s3_outlasts_an_outage_resumes_elsewhere_and_shows_no_secret() {
     let Some(sandbox) = Sandbox::new(&["weed", "curl", "iptables-restore"]) else { return };
     let folder = TempDir::new().unwrap();
     let server = start_s3(&sandbox, folder.path());
-    // Its optimiser's file is large enough to travel in parts.
+    // This model's optimizer state is large enough for a multipart upload.
     let job = ["storage={uri: 's3://runs/a team', checkpointSeconds: 1, keepLast: 1}", "model.hidden=[1100, 1100]"];
     let start = |secret: &str, settings: &[&str]| {
         Run::start_with(client(&sandbox, "rljob", secret), CARTPOLE, &[&job, settings, &["actors.replicas=1"]].concat())
@@ -120,14 +122,14 @@ fn a_job_on_s3_outlasts_an_outage_resumes_elsewhere_and_shows_no_secret() {
     sandbox.refuse(8333);
     run.await_console("the storage is failing");
     run.await_fresh_updates();
-    sandbox.cut_off(&[]);
+    sandbox.drop_packets(&[]);
     run.process().signal(Signal::TERM);
     run.wait();
     let first = run.summary();
     assert!(first["checkpoint"]["updates"].as_u64() >= first["updates"].as_u64(), "{first}");
 
     assert_eq!(start(SECRET, &[]).fail()["reason"], "FolderOwned");
-    // Its owner's id is all that a run needs of its output folder.
+    // To resume elsewhere, a run needs only the owner's id from the old output folder.
     let mut moved = start(SECRET, &["actors.envsPerActor=0"]);
     moved.wait();
     fs::create_dir_all(moved.folder()).unwrap();
@@ -136,36 +138,36 @@ fn a_job_on_s3_outlasts_an_outage_resumes_elsewhere_and_shows_no_secret() {
         moved.resume_with(client(&sandbox, "rljob", SECRET), &[job[0], job[1], "stop={envSteps: 1}"]).complete();
     assert_eq!(second["checkpoint"]["resumedFrom"], first["checkpoint"]["latest"]);
 
-    let mut stranger = start("another-secret", &[]);
-    assert_eq!(stranger.fail()["reason"], "StorageRefused");
-    for run in [run, stranger] {
-        let said = run.console() + &run.log("learner-0") + &run.summary().to_string();
-        assert!(!said.contains(SECRET) && !said.contains("another-secret"));
+    let mut unauthorized = start("another-secret", &[]);
+    assert_eq!(unauthorized.fail()["reason"], "StorageRefused");
+    for run in [run, unauthorized] {
+        let printed = run.console() + &run.log("learner-0") + &run.summary().to_string();
+        assert!(!printed.contains(SECRET) && !printed.contains("another-secret"));
     }
     drop(server);
 }
 
 #[test]
-fn what_two_attempts_of_a_pod_left_on_s3_is_archived_in_order() {
+fn the_records_of_two_attempts_on_s3_are_archived_in_order() {
     let Some(sandbox) = Sandbox::new(&["weed", "curl"]) else { return };
     let folder = TempDir::new().unwrap();
     let _server = start_s3(&sandbox, folder.path());
-    let mut crew = Crew::new(&["storage={uri: 's3://runs/a team'}"]);
-    crew.start("actor-0");
+    let mut workers = TestWorkers::new(&["storage={uri: 's3://runs/a team'}"]);
+    workers.start("actor-0");
     let ends = [0, 1].map(|_| {
-        crew.start_by(client(&sandbox, "rljob-trainer", SECRET), "learner-0", |config| {
+        workers.start_command(client(&sandbox, "rljob-trainer", SECRET), "learner-0", |config| {
             let Role::Learner(plan) = &mut config.role else { panic!("not a learner") };
             plan.keeps_records = true;
         });
-        // The first may be only the restored count.
-        (0..2).for_each(|_| crew.await_updates(1));
-        crew.process("learner-0").signal(Signal::TERM);
-        crew.outcome("learner-0").progress.unwrap().updates
+        // Wait twice, since the first increase may be only the restored count.
+        (0..2).for_each(|_| workers.await_updates(1));
+        workers.process("learner-0").signal(Signal::TERM);
+        workers.outcome("learner-0").progress.unwrap().updates
     });
 
     let archive = folder.path().join("run.tar");
     let mut trainer = client(&sandbox, "rljob-trainer", SECRET);
-    trainer.args(["archive", "s3://runs/a team/crew"]).stdout(fs::File::create(&archive).unwrap());
+    trainer.args(["archive", "s3://runs/a team/workers"]).stdout(fs::File::create(&archive).unwrap());
     assert!(trainer.status().unwrap().success());
     let tar = |arguments: &[&str]| succeed(Command::new("tar").arg("-f").arg(&archive).args(arguments));
     let updates = |line| serde_json::from_str::<Value>(line).unwrap()["updates"].as_u64().unwrap();
@@ -173,7 +175,7 @@ fn what_two_attempts_of_a_pod_left_on_s3_is_archived_in_order() {
     let updates: Vec<_> = lines.lines().map(updates).collect();
     assert!(updates.is_sorted() && updates[0] <= ends[0] && updates.last() == Some(&ends[1]), "{updates:?} {ends:?}");
     assert_eq!(tar(&["-xO", "logs/learner-0.log"]).matches("listening").count(), 2);
-    tar(&["-xC", crew.folder().to_str().unwrap()]);
-    assert_eq!(fs::read_dir(crew.folder().join("tensorboard")).unwrap().count(), 2);
-    assert!(read_checkpoint(checkpoints(crew.folder()).last().unwrap()).state.counters.updates > ends[0]);
+    tar(&["-xC", workers.folder().to_str().unwrap()]);
+    assert_eq!(fs::read_dir(workers.folder().join("tensorboard")).unwrap().count(), 2);
+    assert!(read_checkpoint(checkpoints(workers.folder()).last().unwrap()).state.counters.updates > ends[0]);
 }

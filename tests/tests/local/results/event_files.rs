@@ -1,4 +1,4 @@
-//! TensorBoard's files, read by TensorBoard.
+//! A run's event files, read with the real TensorBoard.
 
 use rljob_tests::local::tensorboard;
 use serde_json::{Value, json};
@@ -9,7 +9,8 @@ use super::trained;
 fn tensorboard_has_every_line_of_a_run_and_of_its_resumption() {
     let mut run = trained(&["evaluation={environments: 1}"]);
     run.resume(&["evaluation={environments: 1}", "stop.envSteps=960"]).complete();
-    let (series, lines) = (tensorboard(&run.folder()), run.metrics());
+    let series = tensorboard(&run.folder());
+    let lines = run.metrics();
     let fields = [
         ("charts/env_steps", "/envSteps"),
         ("charts/frames", "/frames"),

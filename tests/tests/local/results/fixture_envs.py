@@ -1,4 +1,4 @@
-"""Environments of random observations, which write down what they showed and the action that they then got."""
+"""Environments for the tests of results and of resuming."""
 
 import os
 import pickle
@@ -26,7 +26,9 @@ SPACES = {
 }
 
 
-class Witness(gymnasium.Env):
+class RecordingEnv(gymnasium.Env):
+    """Has random observations, and appends each episode's observations and actions to the file EPISODE_LOG."""
+
     def __init__(self, kind):
         self.observation_space, self.action_space = SPACES[kind]
         self.episodes = []
@@ -35,16 +37,17 @@ class Witness(gymnasium.Env):
         if seed is not None:
             self.observation_space.seed(seed)
         self.episodes.append([])
-        self.shown = self.observation_space.sample()
-        return self.shown, {}
+        self.observation = self.observation_space.sample()
+        return self.observation, {}
 
     def step(self, action):
-        self.episodes[-1].append((self.shown, action))
-        self.shown, over = self.observation_space.sample(), len(self.episodes[-1]) == 6
-        if over and (testimony := os.environ.get("TESTIMONY")):
-            with open(testimony, "ab", buffering=0) as file:
+        self.episodes[-1].append((self.observation, action))
+        self.observation = self.observation_space.sample()
+        terminated = len(self.episodes[-1]) == 6
+        if terminated and (episode_log := os.environ.get("EPISODE_LOG")):
+            with open(episode_log, "ab", buffering=0) as file:
                 file.write(pickle.dumps(self.episodes[-1]))
-        return self.shown, float(gymnasium.spaces.flatten(self.action_space, action)[0]), over, False, {}
+        return self.observation, float(gymnasium.spaces.flatten(self.action_space, action)[0]), terminated, False, {}
 
 
 def save_encoder(path):
@@ -66,7 +69,7 @@ def save_encoder(path):
 
 
 class Bounded(gymnasium.Env):
-    """The variable BOUNDS gives the largest observed byte, the largest action and perhaps the largest float."""
+    """The variable BOUNDS holds the largest observed byte, the largest action and optionally the largest float."""
 
     def __init__(self):
         byte, action, real, *_ = map(int, f"{os.environ['BOUNDS']} 1".split())

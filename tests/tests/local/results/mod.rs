@@ -1,4 +1,4 @@
-//! What users take from a run: its TensorBoard files, its report, its scores and its policy.
+//! The results of a run: its TensorBoard files, its report, its scores and its policy.
 
 mod best;
 mod eval_and_export;
@@ -10,13 +10,13 @@ use std::path::PathBuf;
 
 use rljob_tests::{local::Run, programs::repository};
 
-/// A run of a few updates, from which modules in this folder can be imported.
+/// Completes a run of a few updates. Its environment may name Python modules in this folder.
 fn trained(settings: &[&str]) -> Run {
-    let mut run = Run::start(here().join("job.yaml"), settings);
+    let mut run = Run::start(fixtures().join("job.yaml"), settings);
     run.complete();
     run
 }
 
-fn here() -> PathBuf {
+fn fixtures() -> PathBuf {
     repository().join("tests/tests/local/results")
 }

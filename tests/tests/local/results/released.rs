@@ -1,9 +1,9 @@
-//! What the first release stored opens whole. `tests/released/v1/README.md` says how it was made.
+//! Everything that the first release stored still opens. `tests/released/v1/README.md` says how it was made.
 
 use std::{fs, path::PathBuf, process::Command};
 
 use rljob_tests::{
-    local::{Run, checkpoints, contents, python, read_checkpoint, rljob},
+    local::{Run, checkpoints, file_checksums, python, read_checkpoint, rljob},
     programs::{repository, succeed},
 };
 use serde_json::{Value, json};
@@ -12,14 +12,14 @@ fn released(path: &str) -> PathBuf {
     repository().join("tests/released/v1").join(path)
 }
 
-/// It finds `encoder.pt` in its current folder.
+/// Returns an `rljob` command whose current folder holds the release's `encoder.pt`.
 fn rljob_with_encoder() -> Command {
     let mut command = rljob();
     command.current_dir(released(""));
     command
 }
 
-/// Checks an exported policy of `runs/lstm` against the actions that the release's gave.
+/// Checks that a policy exported from `runs/lstm` chooses the actions that the release's export chose.
 fn assert_acts_as_released(policy: &std::path::Path) {
     let script = "import json, sys, numpy, rljob\n\
                   policy, expected = rljob.load_policy(sys.argv[1]), json.load(open(sys.argv[2]))['export']\n\
@@ -34,7 +34,8 @@ fn each_run_scores_as_it_did_and_is_reported_exported_and_resumed() {
     let runs = expected["eval"].as_object().unwrap();
     assert_eq!(runs.len(), fs::read_dir(released("runs")).unwrap().count());
     for (name, expected) in runs {
-        let (folder, scratch) = (released("runs").join(name), tempfile::tempdir().unwrap());
+        let folder = released("runs").join(name);
+        let scratch = tempfile::tempdir().unwrap();
         let score = succeed(rljob_with_encoder().arg("eval").arg(&folder).args([
             "--json",
             "--best",
@@ -58,7 +59,7 @@ fn each_run_scores_as_it_did_and_is_reported_exported_and_resumed() {
         let [stored, resumed] =
             [&folder, &run.folder()].map(|run| read_checkpoint(checkpoints(run).last().unwrap()).state.settings);
         assert!(resumed.has_first_defaults() && resumed.differences(&stored).is_empty(), "{name}: {resumed:?}");
-        // As `fetch` compares a job that is created again over this folder.
+        // `fetch` makes this comparison for a job that is created again over this folder.
         let manifest =
             rljob_crds::manifest::load(fs::File::open(folder.join("manifest.yaml")).unwrap(), &[]).unwrap().remove(0);
         assert_eq!(manifest.job.unwrap().spec.resolve().settled_as(&stored).differences(&stored), []);
@@ -70,7 +71,7 @@ fn each_run_scores_as_it_did_and_is_reported_exported_and_resumed() {
 fn a_job_of_other_settings_does_not_adopt_a_folder() {
     let mut run = Run::start_in_copy(rljob(), &released("runs/ppo"), &["training.seed=2"]);
     assert!(run.wait().code() == Some(1) && run.console().contains("training.seed was 1 and is now 2"));
-    assert_eq!(contents(&run.folder()), contents(&released("runs/ppo")));
+    assert_eq!(file_checksums(&run.folder()), file_checksums(&released("runs/ppo")));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-"""Given run folders, checks that their exported policies choose the actions that the trainer gave a Witness."""
+"""Checks that the given run folders' exported policies choose the actions that the trainer sent to a RecordingEnv."""
 
 import contextlib
 import json
@@ -17,41 +17,41 @@ def leaves(value):
     return [np.asarray(value)] if parts is None else [leaf for part in parts for leaf in leaves(part)]
 
 
-def agree(ours, theirs):
-    for our, their in zip(ours, theirs, strict=True):
-        assert our.shape == their.shape and our.dtype == their.dtype, (our, their)
-        np.testing.assert_allclose(our, their, rtol=0, atol=2e-4 if our.dtype.kind == "f" else 0)
+def assert_close(actual_leaves, expected_leaves):
+    for actual, expected in zip(actual_leaves, expected_leaves, strict=True):
+        assert actual.shape == expected.shape and actual.dtype == expected.dtype, (actual, expected)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 if actual.dtype.kind == "f" else 0)
 
 
 for folder in map(Path, sys.argv[1:]):
     episodes = []
-    with (folder / "testimony").open("rb") as file, contextlib.suppress(EOFError):
+    with (folder / "episodes.pickle").open("rb") as file, contextlib.suppress(EOFError):
         while True:
             episodes.append(pickle.load(file))
     assert len(episodes) == 11 and len({str(action) for episode in episodes for _, action in episode}) > 30
 
     interface = json.loads((folder / "export/policy.json").read_text())
-    names, has_state = [it["name"] for it in interface["inputs"]], interface["stateSize"] > 0
-    plain, session = (
-        torch.jit.load(folder / "export/policy.pt"),
-        onnxruntime.InferenceSession(folder / "export/policy.onnx"),
-    )
+    names = [item["name"] for item in interface["inputs"]]
+    has_state = interface["stateSize"] > 0
+    torchscript = torch.jit.load(folder / "export/policy.pt")
+    session = onnxruntime.InferenceSession(folder / "export/policy.onnx")
     runners = [
-        lambda inputs, plain=plain: [it.numpy() for it in plain(*map(torch.from_numpy, inputs))],
+        lambda inputs, torchscript=torchscript: [item.numpy() for item in torchscript(*map(torch.from_numpy, inputs))],
         lambda inputs, session=session, names=names: session.run(None, dict(zip(names, inputs, strict=True))),
     ]
     for runner in runners:
-        # All episodes at once, which is another size of batch than the one that was traced.
+        # Run all episodes at once, so that the batch size differs from the traced one.
         state = [np.zeros((len(episodes), interface["stateSize"]), np.float32)] * has_state
         for steps in zip(*episodes, strict=True):
-            shown, taken = (
-                [np.stack(it) for it in zip(*map(leaves, side), strict=True)] for side in zip(*steps, strict=True)
+            observations, actions = (
+                [np.stack(item) for item in zip(*map(leaves, side), strict=True)] for side in zip(*steps, strict=True)
             )
             outputs = runner(
-                [it.astype(spec["dtype"]) for it, spec in zip(shown, interface["inputs"], strict=False)] + state
+                [item.astype(spec["dtype"]) for item, spec in zip(observations, interface["inputs"], strict=False)]
+                + state
             )
             state = [outputs.pop()] if has_state else []
-            agree(outputs, taken)
+            assert_close(outputs, actions)
 
     policy = rljob.load_policy(folder / "export")
     for episode in episodes:
@@ -59,4 +59,4 @@ for folder in map(Path, sys.argv[1:]):
         for observation, action in episode:
             chosen = policy.act(observation)
             assert type(chosen) is type(action)
-            agree(leaves(chosen), leaves(action))
+            assert_close(leaves(chosen), leaves(action))

@@ -13,7 +13,7 @@ use super::trained;
 
 const HOSTILE: &str = "<img src=x onerror=alert(1)>&amp;\"'<script>alert(2)<";
 
-/// Runs in a page that frames the report.
+/// A page that loads the report in a frame, and prints what the browser rendered as JSON.
 const PROBE: &str = r#"<iframe src=report.html width=1200 height=900 onload="
     const page = this.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
     const drawn = (svg) => [...svg.querySelectorAll('path')].filter((it) => it.getBBox().width > 0)
@@ -35,14 +35,16 @@ fn chromium(sandbox: &Sandbox, page: &Path, action: &str) -> String {
 }
 
 #[test]
-fn two_runs_are_compared_and_users_text_stays_text() {
+fn two_runs_are_compared_and_user_text_is_escaped() {
     let Some(sandbox) = Sandbox::new(&["chromium"]) else { return };
     let kwargs = format!("evaluation.kwargs={}", json!({"sutton_barto_reward": format!("</pre>{HOSTILE}")}));
     let mut first = trained(&["environment.provider=gymnasium", &kwargs]);
     first.resume(&["environment.provider=gymnasium", &kwargs, "stop.envSteps=960"]).complete();
     let mut second = trained(&[]);
     second.resume(&["stop.envSteps=640"]).complete();
-    let (folder, other, mut summary) = (first.folder(), first.folder().with_file_name(HOSTILE), second.summary());
+    let folder = first.folder();
+    let other = folder.with_file_name(HOSTILE);
+    let mut summary = second.summary();
     fs::rename(second.folder(), &other).unwrap();
     summary["message"] = json!(format!("</p>{HOSTILE}"));
     fs::write(other.join("summary.json"), summary.to_string()).unwrap();
@@ -55,22 +57,23 @@ fn two_runs_are_compared_and_users_text_stays_text() {
         "import re, sys, urllib.parse; print(urllib.parse.unquote(re.search('<body>(.*)</body>', sys.argv[1])[1]))";
     let page: Value = serde_json::from_str(&succeed(python().args(["-c", script, &dump]))).unwrap();
     assert!(page["foreign"] == 0 && page["overflows"] == false && page["bars"].as_u64() >= Some(4), "{page}");
-    let (blue, orange) = ("rgb(47, 119, 208)", "rgb(229, 128, 26)");
-    for (chart, colours) in [
+    let blue = "rgb(47, 119, 208)";
+    let orange = "rgb(229, 128, 26)";
+    for (chart, colors) in [
         ("Mean return (dashed: the greedy policy) against environment steps", json!([blue, blue, orange])),
         ("Throughput, in steps a second against seconds", json!([blue, orange])),
         ("Actors against seconds", json!([blue, orange])),
         ("Restarts of learners (dashed: of environments) against seconds", json!([blue, blue, orange, orange])),
     ] {
-        assert_eq!(page["curves"][chart], colours, "{chart}: {}", page["curves"]);
+        assert_eq!(page["curves"][chart], colors, "{chart}: {}", page["curves"]);
     }
     let text = page["text"].as_str().unwrap();
     let wanted = [&format!("</p>{HOSTILE}"), &other.display().to_string(), "</pre><img", "envSteps: 960"];
-    wanted.iter().for_each(|words| assert!(text.contains(words), "{words} is not in {text}"));
+    wanted.iter().for_each(|expected| assert!(text.contains(expected), "{expected} is not in {text}"));
 
     let screenshot = repository().join("target/report.png");
     chromium(&sandbox, &folder.join("report.html"), &format!("--screenshot={}", screenshot.display()));
-    // The legend alone has some hundred pixels of each colour.
+    // The legend alone has about a hundred pixels of each color, so more than 400 means that curves were drawn.
     let script = "import sys; from PIL import Image; seen = {it: n for n, it in Image.open(sys.argv[1]).convert('RGB').getcolors(1 << 24)}; \
                   assert min(seen[0x2f, 0x77, 0xd0], seen[0xe5, 0x80, 0x1a]) > 400";
     succeed(python().args(["-c", script]).arg(screenshot));
@@ -79,13 +82,16 @@ fn two_runs_are_compared_and_users_text_stays_text() {
 #[test]
 fn a_damaged_or_unfinished_run_is_reported_as_far_as_it_goes() {
     let brief = trained(&[]);
-    let (folder, metrics) = (brief.folder(), brief.folder().join("metrics.jsonl"));
+    let folder = brief.folder();
+    let metrics = brief.folder().join("metrics.jsonl");
     fs::write(&metrics, format!("not JSON\n{}{{\"envSteps\": 9", fs::read_to_string(&metrics).unwrap())).unwrap();
     fs::remove_file(folder.join("manifest.yaml")).unwrap();
     fs::write(folder.join("summary.json"), "{").unwrap();
     let output = rljob().arg("report").arg(&folder).output().unwrap();
-    let said = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && said.contains("cannot be read: 2") && said.contains("summary.json is damaged"));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success() && stderr.contains("cannot be read: 2") && stderr.contains("summary.json is damaged")
+    );
     let page = fs::read_to_string(folder.join("report.html")).unwrap();
     assert!(page.contains("Unfinished") && page.contains(">320<") && page.contains("unrollLength: 8"), "{page}");
     assert!(run(rljob().arg("report").arg(folder.join("logs")), "").unwrap_err().contains("has no metrics.jsonl"));
