@@ -132,7 +132,7 @@ fn failure(error: ActorError) -> Outcome {
             let advice = "raise actors.gpus, or lower actors.envsPerActor or, with a3c, training.microBatchSize";
             return Outcome::failure(
                 "OutOfMemory",
-                format!("the model result out of memory; {advice}. {cause}"),
+                format!("the model ran out of memory; {advice}. {cause}"),
                 false,
             );
         }
