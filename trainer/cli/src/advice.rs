@@ -1,12 +1,12 @@
-//! What to do about the stage that limits a job's speed.
+//! Advice about the stage that limits a job's speed.
 
 use rljob_config::outcome::Progress;
 
-/// What the stage is and what would help, in two sentences. `None` until it is known.
+/// Returns two sentences: what the bottleneck is, and what would help. Returns `None` until the bottleneck is known.
 pub fn on_bottleneck(progress: &Progress) -> Option<String> {
     let (learner, actor) = (progress.learner_time.unwrap_or_default(), progress.actor_time.unwrap_or_default());
     let stage = progress.bottleneck.as_deref()?;
-    let (who, share, doing, advice) = match stage {
+    let (role, share, activity, advice) = match stage {
         "actors" => (
             "learners",
             learner.waiting,
@@ -39,5 +39,5 @@ pub fn on_bottleneck(progress: &Progress) -> Option<String> {
         ),
         _ => return Some(stage.into()),
     };
-    Some(format!("{stage}: {who} spend {:.0}% of their time {doing}. {advice}.", 100. * share))
+    Some(format!("{stage}: {role} spend {:.0}% of their time {activity}. {advice}.", 100. * share))
 }

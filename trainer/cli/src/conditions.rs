@@ -1,20 +1,20 @@
-//! What a job's conditions have to tell its user.
+//! Selects the conditions of a job that are shown to the user.
 
 use rljob_crds::status::{CHECKPOINTED, NOT_YET, Phase, RLJobStatus, STALLED, STORAGE_READY, SUSPENDED, WORKERS_READY};
 
-/// The reason and the message that explain a job's phase.
-pub fn verdict(status: &RLJobStatus) -> (&str, &str) {
+/// Returns the reason and the message that explain a job's phase.
+pub fn explain_phase(status: &RLJobStatus) -> (&str, &str) {
     let kind = if status.phase == Phase::Pending { Phase::Running } else { status.phase };
     let condition = status.conditions.iter().find(|condition| condition.type_ == format!("{kind:?}"));
     let unseen = ("Unseen", "no operator has taken it up yet; if none does, check that the chart covers its namespace");
     condition.map_or(unseen, |condition| (&condition.reason, &condition.message))
 }
 
-/// The conditions that need a look, beyond the one that explains the phase.
-pub fn troubles(status: &RLJobStatus) -> impl Iterator<Item = String> {
-    let (_, said) = verdict(status);
-    let is_live = matches!(status.phase, Phase::Pending | Phase::Running);
-    let bad = [
+/// Returns a line for each condition that shows a problem, unless it repeats the explanation of the phase.
+pub fn problem_lines(status: &RLJobStatus) -> impl Iterator<Item = String> {
+    let (_, phase_message) = explain_phase(status);
+    let is_active = matches!(status.phase, Phase::Pending | Phase::Running);
+    let unhealthy = [
         (STALLED, "True"),
         (WORKERS_READY, "False"),
         (STORAGE_READY, "False"),
@@ -23,8 +23,8 @@ pub fn troubles(status: &RLJobStatus) -> impl Iterator<Item = String> {
     ];
     let found = status.conditions.iter().filter(move |condition| {
         let (kind, value) = (condition.type_.as_str(), condition.status.as_str());
-        let is_news = condition.message != said && condition.reason != NOT_YET;
-        (is_live || kind == CHECKPOINTED) && bad.contains(&(kind, value)) && is_news
+        let is_informative = condition.message != phase_message && condition.reason != NOT_YET;
+        (is_active || kind == CHECKPOINTED) && unhealthy.contains(&(kind, value)) && is_informative
     });
     found.map(|condition| format!("{}: {}", condition.reason, condition.message))
 }

@@ -1,4 +1,4 @@
-//! `rljob init`: a first manifest, whose comments lead to the settings that are most often changed.
+//! `rljob init`: writes a first manifest, whose comments point to the settings that are most often changed.
 
 use std::{
     fs::{self, File},
@@ -12,11 +12,11 @@ use rljob_config::{Settings, defaults::ALGORITHMS};
 use rljob_crds::{RLJob, crd, manifest, spec::MAX_NAME_LENGTH};
 use serde_json::json;
 
-use crate::text::{emit, say};
+use crate::text::{print_line, write_stdout};
 
 const SCHEMA: &str = "rljob.schema.json";
-/// The returns that count as solving a task, which its defaults reach.
-const GOALS: [(&str, f64); 2] = [("CartPole-v1", 475.), ("Acrobot-v1", -100.)];
+/// The mean return at which each task counts as solved. The default settings reach it.
+const SOLVED_RETURNS: [(&str, f64); 2] = [("CartPole-v1", 475.), ("Acrobot-v1", -100.)];
 
 #[derive(clap::Args)]
 pub struct Init {
@@ -25,7 +25,7 @@ pub struct Init {
     environment: String,
     /// impala is the fastest, and ppo needs the fewest steps
     #[arg(short, long, default_value = ALGORITHMS[0].algorithm,
-        value_parser = PossibleValuesParser::new(ALGORITHMS.map(|it| it.algorithm)))]
+        value_parser = PossibleValuesParser::new(ALGORITHMS.map(|defaults| defaults.algorithm)))]
     algorithm: String,
     /// What implements the environment [default: native if it is built in, and otherwise gymnasium]
     #[arg(long, value_parser = ["native", "gymnasium", "envpool", "pettingzoo"])]
@@ -41,7 +41,7 @@ pub struct Init {
 impl Init {
     pub fn run(self) -> Result<()> {
         let text = self.text()?;
-        let Some(path) = self.output.as_ref().filter(|path| *path != "-") else { return emit(text.as_bytes()) };
+        let Some(path) = self.output.as_ref().filter(|path| *path != "-") else { return write_stdout(text.as_bytes()) };
         let mut file = File::create_new(path).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => anyhow!("{} exists; name another file, or delete it", path.display()),
             _ => anyhow!("cannot write {}: {error}", path.display()),
@@ -49,22 +49,23 @@ impl Init {
         write!(file, "# yaml-language-server: $schema={SCHEMA}\n{text}")?;
         let schema = path.with_file_name(SCHEMA);
         fs::write(&schema, crd::json_schema()).with_context(|| format!("cannot write {}", schema.display()))?;
-        say(format_args!("Wrote {0}, and {SCHEMA} for your editor. Train with: rljob run {0}", path.display()));
+        print_line(format_args!("Wrote {0}, and {SCHEMA} for your editor. Train with: rljob run {0}", path.display()));
         Ok(())
     }
 
+    /// Returns `--name`, or else a valid job name derived from the environment's id.
     fn name(&self) -> String {
         let task = self.environment.rsplit([':', '/', '.']).next().unwrap_or_default();
         let is_version = |(_, version): &(&str, &str)| version.bytes().all(|byte| byte.is_ascii_digit());
-        let task = task.rsplit_once("-v").or(task.rsplit_once("_v")).filter(is_version).map_or(task, |it| it.0);
+        let task = task.rsplit_once("-v").or(task.rsplit_once("_v")).filter(is_version).map_or(task, |(task, _)| task);
         let name = task.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let name: String = name.chars().skip_while(|c| !c.is_ascii_alphabetic()).take(MAX_NAME_LENGTH).collect();
         let name = Some(name.trim_end_matches('-')).filter(|name| !name.is_empty()).unwrap_or("job");
         self.name.clone().unwrap_or(name.into())
     }
 
-    /// The job with nothing but defaults.
-    fn bare(&self) -> Result<RLJob> {
+    /// Returns the job with every optional field at its default.
+    fn default_job(&self) -> Result<RLJob> {
         let environment = json!({"id": self.environment, "provider": self.provider});
         let spec = json!({"environment": environment, "algorithm": {&self.algorithm: {}}, "stop": {"envSteps": 1}});
         let text = manifest::portable(&json!({"metadata": {"name": self.name()}, "spec": spec}));
@@ -73,7 +74,7 @@ impl Init {
     }
 
     fn text(&self) -> Result<String> {
-        let Settings { training, actors, environment, .. } = self.bare()?.spec.resolve();
+        let Settings { training, actors, environment, .. } = self.default_job()?.spec.resolve();
         let scalar = |text: &str| manifest::yaml(&json!(text)).trim_end().to_owned();
         let is_atari = self.environment.starts_with("ALE/") || self.environment.contains("NoFrameskip");
         let provider = self.provider.iter().map(|provider| format!("    provider: {provider}\n")).collect::<String>();
@@ -81,7 +82,7 @@ impl Init {
             Some(_) => "    # kwargs: {}  # passed to the environment's constructor\n",
             None => "",
         };
-        let goal = match GOALS.iter().find(|(id, _)| *id == self.environment) {
+        let goal = match SOLVED_RETURNS.iter().find(|(id, _)| *id == self.environment) {
             Some((_, goal)) => format!("meanReturn: {goal}"),
             None => "# meanReturn: 100".into(),
         };

@@ -1,4 +1,4 @@
-//! From a file named on the command line to its jobs.
+//! Reads and validates the jobs in a manifest file that the command line names.
 
 use std::{
     fs::File,
@@ -16,11 +16,11 @@ use serde_json::Value;
 /// A valid job.
 pub struct Manifest {
     pub job: RLJob,
-    /// As it was written, with `--set` applied.
+    /// The job as it was written, with `--set` applied.
     pub object: Value,
 }
 
-/// One job, as the commands take it.
+/// The arguments that select one job.
 #[derive(clap::Args)]
 pub struct JobArgs {
     /// A YAML or JSON manifest with one RLJob; - is standard input
@@ -31,16 +31,17 @@ pub struct JobArgs {
 }
 
 impl JobArgs {
-    /// Where a local run looks for the user's files: beside the manifest, and then in the current folder.
+    /// Returns the folders in which a local run looks for the user's files: the manifest's, and then the current one.
     pub fn folders(&self) -> Vec<PathBuf> {
-        let beside = self.file.parent().filter(|_| self.file != Path::new("-"));
-        let folders = beside.into_iter().chain([Path::new(".")]).filter_map(|folder| folder.canonicalize().ok());
+        let manifest_folder = self.file.parent().filter(|_| self.file != Path::new("-"));
+        let folders =
+            manifest_folder.into_iter().chain([Path::new(".")]).filter_map(|folder| folder.canonicalize().ok());
         let mut folders: Vec<PathBuf> = folders.collect();
         folders.dedup();
         folders
     }
 
-    /// The file's one job, and its objects of other kinds.
+    /// Returns the file's only job, and the file's objects of other kinds.
     pub fn load_all(&self) -> Result<(Manifest, Vec<Value>)> {
         let (mut jobs, others) = read(&self.file, &self.overrides)?;
         if jobs.len() > 1 {
@@ -49,7 +50,7 @@ impl JobArgs {
         Ok((jobs.remove(0)?, others))
     }
 
-    /// A job for the bundled trainer.
+    /// Returns the file's only job, which must use the bundled trainer.
     pub fn load(&self) -> Result<Manifest> {
         let (manifest, _) = self.load_all()?;
         if manifest.job.spec.has_own_trainer() {
@@ -63,8 +64,8 @@ impl JobArgs {
     }
 }
 
-/// The verdict on each RLJob of a file: at least one. Every line of an error starts with where it is. Objects of other
-/// kinds come second.
+/// Returns the result of validating each RLJob in a file, of which there is at least one, and the file's objects of
+/// other kinds. Every line of an error starts with its location.
 pub fn read(path: &Path, overrides: &[Override]) -> Result<(Vec<Result<Manifest>>, Vec<Value>)> {
     let name = path.display();
     let contents = if path == "-" {
@@ -76,14 +77,14 @@ pub fn read(path: &Path, overrides: &[Override]) -> Result<(Vec<Result<Manifest>
     };
     let Contents { jobs, others } = contents.map_err(|problem| anyhow!("{name}: {problem}"))?;
     let several = jobs.iter().any(|entry| entry.position > 1);
-    let judge = |Entry { position, job, object }| {
-        let place = if several { format!("{name}, object {position}") } else { name.to_string() };
+    let to_result = |Entry { position, job, object }| {
+        let location = if several { format!("{name}, object {position}") } else { name.to_string() };
         job.map(|job| Manifest { job, object }).map_err(|problems| {
-            let lines: Vec<String> = problems.to_string().lines().map(|line| format!("{place}: {line}")).collect();
+            let lines: Vec<String> = problems.to_string().lines().map(|line| format!("{location}: {line}")).collect();
             anyhow!(lines.join("\n"))
         })
     };
-    Ok((jobs.into_iter().map(judge).collect(), others))
+    Ok((jobs.into_iter().map(to_result).collect(), others))
 }
 
 pub fn name(job: &RLJob) -> &str {

@@ -1,4 +1,4 @@
-//! The files that `rljob` itself puts in a run folder.
+//! The names of the files that `rljob` puts in a run folder, and functions that read and write them.
 
 use std::{
     fs::{self, File},
@@ -6,27 +6,33 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rljob_config::Settings;
-use rljob_config::folder::{CHANGES_FILE, Change};
+use rljob_config::{
+    Settings,
+    folder::{CHANGES_FILE, Change},
+};
 use serde::Serialize;
 use serde_json::Value;
 
 pub const SUMMARY: &str = "summary.json";
-/// What `rljob plan --json` prints, and where the run came from.
+/// Holds the output of `rljob plan --json`, and where the run came from.
 pub const PLAN: &str = "plan.json";
 pub const MANIFEST: &str = "manifest.yaml";
 pub const CHECKPOINTS: &str = "checkpoints";
-/// A fetched job's ConfigMap.
+/// The folder for the files of a fetched job's ConfigMap.
 pub const FILES: &str = "files";
 
-/// `null` for a file that is absent or damaged.
+/// Returns `null` if the file is absent or damaged.
 pub fn read_json(folder: &Path, name: &str) -> Value {
     read(folder, name).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
-/// Opening a pipe would wait for ever.
+/// Returns a file's text. Anything but a regular file counts as absent, since opening a pipe would block forever.
 pub fn read(folder: &Path, name: &str) -> Option<String> {
-    let bytes = fs::read(Some(folder.join(name)).filter(|path| path.is_file())?).ok()?;
+    let path = folder.join(name);
+    if !path.is_file() {
+        return None;
+    }
+    let bytes = fs::read(path).ok()?;
     Some(String::from_utf8_lossy(&bytes).into())
 }
 
@@ -34,9 +40,10 @@ pub fn write_json(folder: &Path, name: &str, value: &impl Serialize) -> Result<(
     write(folder, name, &(serde_json::to_string_pretty(value)? + "\n"))
 }
 
-/// A reader sees the whole file or none of it.
+/// Writes a file atomically.
 pub fn write(folder: &Path, name: &str, text: &str) -> Result<()> {
-    let (path, partial) = (folder.join(name), folder.join(format!(".partial-{}", std::process::id())));
+    let path = folder.join(name);
+    let partial = folder.join(format!(".partial-{}", std::process::id()));
     let written = fs::write(&partial, text).and_then(|()| fs::rename(&partial, &path));
     written.inspect_err(|_| _ = fs::remove_file(&partial)).with_context(|| format!("cannot write {}", path.display()))
 }
@@ -50,7 +57,7 @@ pub fn has_checkpoint(folder: &Path) -> bool {
     entries.any(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
 }
 
-/// Those of the newest checkpoint in this folder that has any.
+/// Returns the settings of the newest checkpoint in `folder` whose settings can be read.
 pub fn trained_settings(folder: &Path) -> Option<Settings> {
     let mut paths: Vec<_> = fs::read_dir(folder.join(CHECKPOINTS)).ok()?.flatten().map(|entry| entry.path()).collect();
     paths.sort();
@@ -60,8 +67,8 @@ pub fn trained_settings(folder: &Path) -> Option<Settings> {
         .find_map(|path| serde_json::from_value(read_json(path, "state.json").get("settings")?.clone()).ok())
 }
 
-/// A job's settings, with the defaults that its checkpoints in this folder have, if there are any.
-pub fn settled(settings: Settings, folder: &Path) -> Settings {
+/// Returns `settings` with the defaults that the checkpoints in `folder` were trained with, if there are any.
+pub fn with_checkpoint_defaults(settings: Settings, folder: &Path) -> Settings {
     match trained_settings(folder) {
         Some(trained) => settings.settled_as(&trained),
         None => settings,

@@ -4,12 +4,12 @@ mod advice;
 mod cluster;
 mod conditions;
 mod doctor;
-mod figures;
 mod init;
 mod input;
 mod layout;
 mod plan;
 mod policy;
+mod progress_line;
 mod report;
 mod run;
 mod signals;
@@ -87,11 +87,12 @@ enum Command {
     Schema,
 }
 
-/// `name` is how the user calls it.
+/// Runs the command line. `name` is the program's name in help and usage messages.
 pub fn main(name: &'static str) -> ExitCode {
     let matches = Arguments::command().bin_name(name).get_matches();
-    dispatch(Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())).unwrap_or_else(|error| {
-        text::complain(format_args!("error: {error:#}"));
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    dispatch(arguments).unwrap_or_else(|error| {
+        text::print_error(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }
@@ -112,9 +113,9 @@ fn dispatch(Arguments { command, kubectl }: Arguments) -> Result<ExitCode> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "rljob", &mut script);
-            text::emit(&script)?;
+            text::write_stdout(&script)?;
         }
-        Command::Schema => text::emit(rljob_crds::crd::json_schema().as_bytes())?,
+        Command::Schema => text::write_stdout(rljob_crds::crd::json_schema().as_bytes())?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! `rljob plan`.
+//! `rljob plan`: shows each rank's device and share of the batch, as a table or as JSON.
 
 use anyhow::Result;
 use rljob_config::{
@@ -13,24 +13,25 @@ use serde_json::{Value, json};
 
 use crate::{
     input,
-    text::{count, emit},
+    text::{count, write_stdout},
 };
 
 pub fn print(job: &RLJob, json: bool) -> Result<()> {
     let plan = Plan::new(&job.spec.resolve());
     let text = if json { serde_json::to_string_pretty(&self::json(job, &plan))? } else { table(job, &plan).join("\n") };
-    emit(format!("{text}\n").as_bytes())
+    write_stdout(format!("{text}\n").as_bytes())
 }
 
 pub fn json(job: &RLJob, plan: &Plan) -> Value {
-    let (mut all, settings) = (json!(plan), &plan.settings);
+    let mut document = json!(plan);
+    let settings = &plan.settings;
     let (devices, budget) = (settings.inference_devices(Location::Actor), settings.actor_budget());
-    all["actors"] = json!({"inference": devices, "gpuMemory": budget.as_slice()});
-    all["localGpus"] = json!(LocalGpus::new(settings, job.spec.actors.most()).ok());
-    all
+    document["actors"] = json!({"inference": devices, "gpuMemory": budget.as_slice()});
+    document["localGpus"] = json!(LocalGpus::new(settings, job.spec.actors.most()).ok());
+    document
 }
 
-/// The job in one line.
+/// Returns a description of the job in one line.
 pub fn headline(job: &RLJob, plan: &Plan) -> String {
     let settings = &plan.settings;
     format!(
@@ -58,15 +59,18 @@ fn table(job: &RLJob, plan: &Plan) -> Vec<String> {
         format!("Each update takes {} steps ({unrolls} of {}){exchange}.", training.batch_size, training.unroll_length),
         String::new(),
     ];
-    lines.extend(devices(plan));
-    lines.extend(actors(&plan.settings).map(|line| format!("\n{line}")));
+    lines.extend(device_table(plan));
+    lines.extend(describe_actor_devices(&plan.settings).map(|line| format!("\n{line}")));
     lines.extend(plan.settings.actors.gpu.iter().map(|gpu| {
-        let whole = gpu.resource == GPU_RESOURCE && gpu.share < 1.;
-        let caveat =
-            if whole { ": a whole GPU, unless the cluster slices it or actors.gpuResource names a slice" } else { "" };
+        let gets_whole_gpu = gpu.resource == GPU_RESOURCE && gpu.share < 1.;
+        let caveat = if gets_whole_gpu {
+            ": a whole GPU, unless the cluster slices it or actors.gpuResource names a slice"
+        } else {
+            ""
+        };
         format!("On a cluster, each asks for one {}{caveat}.", gpu.resource)
     }));
-    lines.extend(locally(job, &plan.settings).map(|line| format!("\n{line}")));
+    lines.extend(describe_local_gpus(job, &plan.settings).map(|line| format!("\n{line}")));
     let idle = plan.ranks.iter().filter(|rank| rank.batch_size == 0).count() as u32;
     if idle > 0 {
         lines.push(format!("\nNo steps are left for {}; raise training.batchSize.", count(idle, "rank")));
@@ -78,7 +82,7 @@ fn percent(budget: &Budget) -> String {
     format!("{}%", (budget.fraction * 1e4).round() / 100.)
 }
 
-fn devices(plan: &Plan) -> Vec<String> {
+fn device_table(plan: &Plan) -> Vec<String> {
     let gpus = plan.settings.learners.gpu_count();
     let row = |[learner, device, work, steps, memory]: [&str; 5]| {
         format!("{learner:<9}{device:<9}{work:<11}{steps:<10}{memory}").trim_end().to_owned()
@@ -96,7 +100,7 @@ fn devices(plan: &Plan) -> Vec<String> {
             ]));
         };
         for &device in &inference.devices {
-            // On the first rank's GPU, inference draws on that rank's budget.
+            // On the first rank's GPU, inference shares that rank's memory budget.
             add(device, "inference", "", ranks[0].gpu_memory.get(1..).unwrap_or_default());
         }
         for rank in ranks {
@@ -109,7 +113,7 @@ fn devices(plan: &Plan) -> Vec<String> {
     rows
 }
 
-fn actors(settings: &Settings) -> Option<String> {
+fn describe_actor_devices(settings: &Settings) -> Option<String> {
     match (settings.inference_devices(Location::Actor).first(), settings.actor_budget()) {
         (Some(Device::Cuda(_)), Some(budget)) => {
             Some(format!("Each actor runs inference on its GPU, in at most {} of its memory.", percent(&budget)))
@@ -123,18 +127,22 @@ fn actors(settings: &Settings) -> Option<String> {
     }
 }
 
-fn locally(job: &RLJob, settings: &Settings) -> Option<String> {
+fn describe_local_gpus(job: &RLJob, settings: &Settings) -> Option<String> {
     let gpus = match LocalGpus::new(settings, job.spec.actors.most()) {
         Ok(gpus) => gpus,
         Err(problem) => return Some(format!("A local run would be refused: {problem}.")),
     };
     let users = |index: u32| {
-        let learner = gpus.learners.iter().position(|own| own.contains(&index)).map(|at| format!("learner {at}"));
-        let actors = gpus.actors.iter().filter(|&&own| own == index).count() as u32;
+        let learner = gpus
+            .learners
+            .iter()
+            .position(|indices| indices.contains(&index))
+            .map(|learner| format!("learner {learner}"));
+        let actors = gpus.actors.iter().filter(|&&gpu| gpu == index).count() as u32;
         let users: Vec<_> = learner.into_iter().chain((actors > 0).then(|| count(actors, "actor"))).collect();
-        let left = format!(", who leave it {:.0}% of the memory above", 100. * (1. - gpus.taken(index)));
-        let left = if users.len() > 1 { left.as_str() } else { "" };
-        (!users.is_empty()).then(|| format!("\n  GPU {index}: {}{left}", users.join(" and ")))
+        let memory_left = format!(", who leave it {:.0}% of the memory above", 100. * (1. - gpus.taken(index)));
+        let memory_left = if users.len() > 1 { memory_left.as_str() } else { "" };
+        (!users.is_empty()).then(|| format!("\n  GPU {index}: {}{memory_left}", users.join(" and ")))
     };
     let listed: String = (0..gpus.needed()).filter(|_| !gpus.actors.is_empty()).filter_map(users).collect();
     (gpus.needed() > 0).then(|| format!("A local run needs {}.{listed}", count(gpus.needed(), "GPU")))

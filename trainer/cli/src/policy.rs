@@ -1,4 +1,4 @@
-//! `rljob eval` and `rljob export`: taking a run's result away.
+//! `rljob eval` and `rljob export`: play or export the policy in a run's checkpoint, by a request to the trainer.
 
 use std::path::{Path, PathBuf};
 
@@ -8,9 +8,9 @@ use rljob_config::request::{self, Evaluate, Evaluated, Origin, Subject};
 use serde_json::json;
 
 use crate::{
-    figures::named_means,
     layout,
-    text::{count, decimal, emit, say},
+    progress_line::named_means,
+    text::{count, decimal, print_line, write_stdout},
     trainer,
 };
 
@@ -34,20 +34,22 @@ struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Where results go unless the user says: the run folder, or else the current one.
-    fn home(&self) -> PathBuf {
+    /// Returns the run folder, or the current folder if the location is not in one. Results go there by default.
+    fn run_folder(&self) -> PathBuf {
         let path = Path::new(&self.location);
         let runs = [path.to_owned(), path.join("../..")];
         let run = runs.into_iter().find(|run| run.join(layout::PLAN).is_file() || layout::has_checkpoint(run));
         run.map_or(".".into(), |run| if run == path { run } else { run.canonicalize().unwrap_or(run) })
     }
 
-    fn ask<T: serde::de::DeserializeOwned, E: serde::Serialize>(
+    /// Sends the trainer the request that `build_request` makes for this checkpoint, and returns the response.
+    fn send_request<T: serde::de::DeserializeOwned, E: serde::Serialize>(
         self,
-        verb: &str,
-        errand: impl FnOnce(Subject) -> E,
+        subcommand: &str,
+        build_request: impl FnOnce(Subject) -> E,
     ) -> Result<T> {
-        let (home, path) = (self.home(), Path::new(&self.location));
+        let run_folder = self.run_folder();
+        let path = Path::new(&self.location);
         ensure!(
             self.location.contains("://") || path.is_dir(),
             "{}: is not a folder; name a run folder",
@@ -56,11 +58,18 @@ impl Checkpoint {
         if let Some(absent) = self.files.iter().find(|folder| !folder.is_dir()) {
             bail!("--files {}: is not a folder", absent.display());
         }
-        let is_one = path.parent().is_some_and(|parent| parent.ends_with(layout::CHECKPOINTS)) && home != path;
-        ensure!(!(self.best && is_one), "--best: {} is one checkpoint; name its run folder", self.location);
-        let plan = layout::read_json(&home, layout::PLAN);
-        let earlier = plan["fileFolders"].as_array().into_iter().flatten().filter_map(|it| it.as_str().map(Into::into));
-        let folders = self.files.into_iter().chain([home.join(layout::FILES)]).chain(earlier).chain([".".into()]);
+        let is_single_checkpoint =
+            path.parent().is_some_and(|parent| parent.ends_with(layout::CHECKPOINTS)) && run_folder != path;
+        ensure!(
+            !(self.best && is_single_checkpoint),
+            "--best: {} is one checkpoint; name its run folder",
+            self.location
+        );
+        let plan = layout::read_json(&run_folder, layout::PLAN);
+        let recorded_folders =
+            plan["fileFolders"].as_array().into_iter().flatten().filter_map(|folder| folder.as_str().map(Into::into));
+        let folders =
+            self.files.into_iter().chain([run_folder.join(layout::FILES)]).chain(recorded_folders).chain([".".into()]);
         let folders: Vec<_> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
 
         // A local run with storage.uri keeps its checkpoints there.
@@ -68,16 +77,16 @@ impl Checkpoint {
         let latest = summary["checkpoint"]["latest"].as_str().filter(|_| !layout::has_checkpoint(path));
         let stored = latest
             .and_then(|latest| latest.rsplit_once(&format!("/{}/", layout::CHECKPOINTS)))
-            .filter(|it| it.0.contains("://"));
+            .filter(|(run, _)| run.contains("://"));
         let location = stored.map_or(self.location, |(run, _)| run.into());
         let subject = Subject { location, best: self.best, sample: self.sample, python: self.python };
-        trainer::ask(verb, &errand(subject), &folders)
+        trainer::send_request(subcommand, &build_request(subject), &folders)
     }
 }
 
-fn introduce(origin: &Origin) {
+fn print_origin(origin: &Origin) {
     let Origin { checkpoint, environment, updates, env_steps } = origin;
-    say(format_args!(
+    print_line(format_args!(
         "{checkpoint}: {environment} after {} steps and {} updates",
         HumanCount(*env_steps),
         HumanCount(*updates)
@@ -107,57 +116,58 @@ pub struct Eval {
 
 impl Eval {
     pub fn run(self) -> Result<()> {
-        let video = self.video.map(|named| named.unwrap_or_else(|| self.checkpoint.home().join("episode.mp4")));
-        let draft = video.as_deref().map(draft_of).transpose()?;
+        let video = self.video.map(|named| named.unwrap_or_else(|| self.checkpoint.run_folder().join("episode.mp4")));
+        let temporary = video.as_deref().map(temporary_video).transpose()?;
         let Evaluated { origin, returns, episode_length, agent_returns, info } =
-            self.checkpoint.ask("evaluate", |subject| Evaluate {
+            self.checkpoint.send_request("evaluate", |subject| Evaluate {
                 subject,
                 episodes: self.episodes,
                 seed: self.seed,
                 most_steps: self.max_steps,
-                video: draft.as_ref().map(|draft| draft.to_path_buf()),
+                video: temporary.as_ref().map(|temporary| temporary.to_path_buf()),
             })?;
-        if let Some((draft, video)) = draft.zip(video.as_ref()) {
-            ensure!(draft.metadata()?.len() > 0, "the video could not be encoded; ffmpeg's words are above");
-            draft.persist(video).with_context(|| format!("cannot write {}", video.display()))?;
+        if let Some((temporary, video)) = temporary.zip(video.as_ref()) {
+            ensure!(temporary.metadata()?.len() > 0, "the video could not be encoded; ffmpeg's words are above");
+            temporary.persist(video).with_context(|| format!("cannot write {}", video.display()))?;
         }
 
         let episodes = returns.len() as f64;
         let mean = returns.iter().sum::<f64>() / episodes;
-        let deviation = (returns.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / episodes).sqrt();
-        let [least, most] = [f64::min, f64::max].map(|pick| returns.iter().copied().fold(f64::NAN, pick));
+        let deviation = (returns.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / episodes).sqrt();
+        let [min, max] = [f64::min, f64::max].map(|pick| returns.iter().copied().fold(f64::NAN, pick));
         if self.json {
-            let mut all = json!({"meanReturn": mean, "stdReturn": deviation, "minReturn": least, "maxReturn": most,
+            let mut document = json!({"meanReturn": mean, "stdReturn": deviation, "minReturn": min, "maxReturn": max,
                 "episodes": returns.len(), "returns": returns, "episodeLength": episode_length,
                 "agentReturns": agent_returns, "info": info, "video": video.as_deref().map(Path::to_string_lossy)});
-            all.as_object_mut()
-                .into_iter()
-                .for_each(|all| all.extend(json!(origin).as_object().cloned().unwrap_or_default()));
-            return emit(format!("{all:#}\n").as_bytes());
+            for (key, value) in json!(origin).as_object().into_iter().flatten() {
+                document[key] = value.clone();
+            }
+            return write_stdout(format!("{document:#}\n").as_bytes());
         }
-        introduce(&origin);
-        let [mean, deviation, least, most] = [mean, deviation, least, most].map(decimal);
+        print_origin(&origin);
+        let [mean, deviation, min, max] = [mean, deviation, min, max].map(decimal);
         let played = count(returns.len() as u32, "episode");
-        say(format_args!(
-            "Mean return {mean} ± {deviation} (standard deviation) over {played}, from {least} to {most}"
+        print_line(format_args!(
+            "Mean return {mean} ± {deviation} (standard deviation) over {played}, from {min} to {max}"
         ));
         let (agents, info) = (named_means(&agent_returns), named_means(&info));
-        for (what, means) in [("Mean length", episode_length.map(decimal)), ("By agent", agents), ("Info", info)] {
-            means.iter().for_each(|means| say(format_args!("{what}: {means}")));
+        for (label, means) in [("Mean length", episode_length.map(decimal)), ("By agent", agents), ("Info", info)] {
+            means.iter().for_each(|means| print_line(format_args!("{label}: {means}")));
         }
-        video.iter().for_each(|video| say(format_args!("Video: {}", video.display())));
+        video.iter().for_each(|video| print_line(format_args!("Video: {}", video.display())));
         Ok(())
     }
 }
 
-/// A file beside the video, so that a failure costs no earlier one.
-fn draft_of(video: &Path) -> Result<tempfile::TempPath> {
-    let format = video.extension().and_then(|it| it.to_str()).filter(|format| ["mp4", "gif"].contains(format));
+/// Creates a temporary file beside `video` to record into, so that a failure does not destroy an earlier video.
+fn temporary_video(video: &Path) -> Result<tempfile::TempPath> {
+    let format =
+        video.extension().and_then(|extension| extension.to_str()).filter(|format| ["mp4", "gif"].contains(format));
     let format = format.with_context(|| format!("--video {}: must end in .mp4 or .gif", video.display()))?;
     let folder = std::path::absolute(video)?.with_file_name("");
-    let (suffix, mut draft) = (format!(".{format}"), tempfile::Builder::new());
-    let draft = draft.suffix(&suffix).make_in(&folder, |path| std::fs::File::create_new(path));
-    Ok(draft.with_context(|| format!("--video: cannot write to {}", folder.display()))?.into_temp_path())
+    let suffix = format!(".{format}");
+    let temporary = tempfile::Builder::new().suffix(&suffix).make_in(&folder, |path| std::fs::File::create_new(path));
+    Ok(temporary.with_context(|| format!("--video: cannot write to {}", folder.display()))?.into_temp_path())
 }
 
 #[derive(clap::Args)]
@@ -171,11 +181,14 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<()> {
-        let folder = self.output.unwrap_or_else(|| self.checkpoint.home().join("export"));
-        introduce(&self.checkpoint.ask("export", |subject| request::Export { subject, folder: folder.clone() })?);
-        for (file, what) in [("pt", "torch.jit.load"), ("onnx", "any ONNX runtime"), ("json", "its inputs and outputs")]
+        let folder = self.output.unwrap_or_else(|| self.checkpoint.run_folder().join("export"));
+        print_origin(
+            &self.checkpoint.send_request("export", |subject| request::Export { subject, folder: folder.clone() })?,
+        );
+        for (file, label) in
+            [("pt", "torch.jit.load"), ("onnx", "any ONNX runtime"), ("json", "its inputs and outputs")]
         {
-            say(format_args!("Wrote {}, for {what}", folder.join("policy").with_extension(file).display()));
+            print_line(format_args!("Wrote {}, for {label}", folder.join("policy").with_extension(file).display()));
         }
         Ok(())
     }

@@ -8,11 +8,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub struct Signals {
     interrupt: Signal,
     terminate: Signal,
-    /// Absent under `nohup`.
+    /// `None` if SIGHUP is ignored, as it is under `nohup`.
     hangup: Option<Signal>,
 }
 
-pub struct Received(SignalKind, &'static str);
+pub struct ReceivedSignal(SignalKind, &'static str);
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
@@ -23,7 +23,7 @@ impl Signals {
         })
     }
 
-    pub async fn next(&mut self) -> Received {
+    pub async fn next(&mut self) -> ReceivedSignal {
         let hangup = async {
             match &mut self.hangup {
                 Some(hangup) => hangup.recv().await,
@@ -31,14 +31,14 @@ impl Signals {
             }
         };
         tokio::select! {
-            _ = self.interrupt.recv() => Received(SignalKind::interrupt(), "SIGINT"),
-            _ = self.terminate.recv() => Received(SignalKind::terminate(), "SIGTERM"),
-            _ = hangup => Received(SignalKind::hangup(), "SIGHUP"),
+            _ = self.interrupt.recv() => ReceivedSignal(SignalKind::interrupt(), "SIGINT"),
+            _ = self.terminate.recv() => ReceivedSignal(SignalKind::terminate(), "SIGTERM"),
+            _ = hangup => ReceivedSignal(SignalKind::hangup(), "SIGHUP"),
         }
     }
 }
 
-impl Received {
+impl ReceivedSignal {
     pub fn outcome(&self) -> Outcome {
         Outcome::failure(Outcome::INTERRUPTED, format!("stopped by {} before reaching a limit", self.name()), true)
     }
@@ -47,7 +47,7 @@ impl Received {
         self.1
     }
 
-    /// As a shell reports a process that the signal ended.
+    /// Returns the exit code that a shell reports for a process that this signal killed.
     pub fn exit_code(&self) -> u8 {
         128 + self.0.as_raw_value() as u8
     }

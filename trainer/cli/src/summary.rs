@@ -10,7 +10,7 @@ use rljob_crds::status::{Phase, RLJobStatus};
 use rljob_supervision::poll_result::PollResult;
 use serde::Serialize;
 
-use crate::{conditions::verdict, signals::Received};
+use crate::{conditions::explain_phase, signals::ReceivedSignal};
 
 const VERSION: u32 = 1;
 
@@ -23,7 +23,7 @@ pub struct Summary {
     pub message: String,
     #[serde(flatten)]
     pub progress: Progress,
-    /// Includes starting and stopping, which `seconds` does not.
+    /// The run's duration including start-up and shutdown, which the progress's `seconds` leaves out.
     wall_seconds: f64,
     parameters: Option<u64>,
     weight_checksums: Vec<String>,
@@ -31,48 +31,50 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// With no `failure`, some learner succeeded.
-    pub fn new(failure: Option<Outcome>, learners: &[Outcome], polled: &PollResult, wall: Duration) -> Self {
-        let verdict = failure.or_else(|| learners.iter().find(|learner| learner.success).cloned());
-        let Outcome { success, reason, message, .. } = verdict.expect("the job has ended");
+    /// Summarises a local run. If `failure` is `None`, one of the learners must have succeeded.
+    pub fn new(failure: Option<Outcome>, learners: &[Outcome], polled: &PollResult, wall_time: Duration) -> Self {
+        let outcome = failure.or_else(|| learners.iter().find(|learner| learner.success).cloned());
+        let Outcome { success, reason, message, .. } = outcome.expect("the job has ended");
         let reported = learners.iter().rev().filter_map(|learner| learner.progress.clone());
-        // Of equally advanced figures this takes the last: the first learner's final ones.
+        // In a tie, `max_by_key` takes the last item, which is the first learner's final progress.
         let progress = polled.progress.clone().into_iter().chain(reported).max_by_key(Progress::recency);
         let saved = learners.iter().rev().filter_map(|learner| learner.saving.clone());
         let parameters = learners.iter().find_map(|learner| learner.parameters);
         let checksums = learners.iter().map(|learner| learner.weight_checksums.as_slice());
         // A list with a learner missing would put checksums at the wrong ranks.
-        let whole = checksums.clone().all(|checksums| !checksums.is_empty());
+        let has_all_checksums = checksums.clone().all(|checksums| !checksums.is_empty());
         Self {
             version: VERSION,
             phase: if success { Phase::Complete } else { Phase::Failed },
             reason,
             message,
             progress: progress.unwrap_or_default(),
-            wall_seconds: wall.as_secs_f64(),
+            wall_seconds: wall_time.as_secs_f64(),
             parameters: parameters.or(polled.parameters),
-            checkpoint: saved.max_by_key(|saving| saving.updates).or(polled.saving.clone()),
-            weight_checksums: checksums.filter(|_| whole).flatten().cloned().collect(),
+            checkpoint: saved.max_by_key(|checkpoint| checkpoint.updates).or(polled.saving.clone()),
+            weight_checksums: checksums.filter(|_| has_all_checksums).flatten().cloned().collect(),
         }
     }
 
-    /// A signal may come after a limit has been reached, while the run saves or evaluates.
-    pub fn explain_signal(&mut self, signal: &Received, limits: &Limits, learners: &[Outcome]) {
+    /// Corrects the result if the signal came after a limit had been reached, while the run was saving or evaluating.
+    pub fn explain_signal(&mut self, signal: &ReceivedSignal, limits: &Limits, learners: &[Outcome]) {
         let Progress { env_steps, seconds, mean_return, episodes, updates, .. } = self.progress;
         if let Some(Outcome { reason, message, .. }) = learners.iter().find(|learner| learner.success).cloned() {
-            (self.phase, self.reason, self.message) = (Phase::Complete, reason, message);
+            self.phase = Phase::Complete;
+            self.reason = reason;
+            self.message = message;
         } else if let Some(field) =
             limits.reached(env_steps, seconds, mean_return.filter(|_| episodes >= RETURN_WINDOW as u64))
         {
-            let is_saved = self.checkpoint.as_ref().is_some_and(|saving| saving.updates >= Some(updates));
+            let is_saved = self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.updates >= Some(updates));
             let unsaved = if is_saved { "" } else { ", before the last checkpoint could be written" };
             self.message = format!("stopped by {} after reaching stop.{field}{unsaved}", signal.name());
         }
     }
 
-    /// Of a job on a cluster, which may yet go on.
-    pub fn of(status: &RLJobStatus) -> Self {
-        let (reason, message) = verdict(status);
+    /// Summarises a job on a cluster, which may still be running.
+    pub fn from_status(status: &RLJobStatus) -> Self {
+        let (reason, message) = explain_phase(status);
         let end = status.completion_time.as_ref().map_or_else(jiff::Timestamp::now, |time| time.0);
         Self {
             version: VERSION,

@@ -1,4 +1,4 @@
-//! Writing for people.
+//! Prints to the terminal, and formats numbers and tables for people to read.
 
 use std::{
     fmt::Display,
@@ -7,36 +7,37 @@ use std::{
 
 use anyhow::Context;
 
-/// A line on standard output. A closed pipe or terminal must not stop a run, so errors are dropped.
-pub fn say(line: impl Display) {
-    let _ = writeln!(io::stdout(), "{}", inert(&line.to_string()));
+/// Prints a line on standard output. A closed pipe or terminal must not stop a run, so errors are ignored.
+pub fn print_line(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{}", escape_control(&line.to_string()));
 }
 
-/// As [`say`], on standard error.
-pub fn complain(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", inert(&line.to_string()));
+/// Prints a line on standard error, ignoring errors as [`print_line`] does.
+pub fn print_error(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", escape_control(&line.to_string()));
 }
 
-/// A document on standard output, as it is. Only a reader that has seen enough may cut it short.
-pub fn emit(document: &[u8]) -> anyhow::Result<()> {
+/// Writes `document` unchanged to standard output. A broken pipe is not an error, since the reader may have seen
+/// enough.
+pub fn write_stdout(document: &[u8]) -> anyhow::Result<()> {
     match io::stdout().write_all(document).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
 }
 
-/// File names and workers' logs may hold escape sequences, which must not steer the terminal.
-pub fn inert(text: &str) -> String {
+/// Escapes control characters, so that escape sequences in file names and workers' logs cannot control the terminal.
+pub fn escape_control(text: &str) -> String {
     let harmless = |c: char| !c.is_control() || c == '\n' || c == '\t';
     text.chars().map(|c| if harmless(c) { c.to_string() } else { c.escape_default().to_string() }).collect()
 }
 
-/// `1 actor`, `2 actors`.
+/// Returns a number with its noun, such as `1 actor` or `2 actors`.
 pub fn count(number: u32, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// `40 s`, `12 min`, `3 h 5 min`, `2 d 4 h`.
+/// Formats a duration, such as `40 s`, `12 min`, `3 h 5 min` or `2 d 4 h`.
 pub fn duration(seconds: f64) -> String {
     match seconds.round() as u64 {
         seconds @ ..120 => format!("{seconds} s"),
@@ -46,12 +47,12 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// A figure with a decimal, or with more if it is small.
+/// Formats a number with one decimal place, or with three if it is a nonzero fraction of 1.
 pub fn decimal(value: f64) -> String {
     if value != 0. && value.abs() < 1. { format!("{value:.3}") } else { format!("{value:.1}") }
 }
 
-/// Rows whose cells line up. A cell is kept to one line.
+/// Formats rows as a table with aligned columns. Line breaks in a cell become spaces.
 pub fn columns(rows: &[Vec<String>]) -> String {
     let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0);
     let line = |row: &Vec<String>| {

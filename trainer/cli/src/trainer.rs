@@ -1,4 +1,4 @@
-//! Finds `rljob-trainer`, and asks things of it.
+//! Finds `rljob-trainer`, and runs its one-off commands.
 
 use std::{
     env,
@@ -13,6 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 const TRAINER: &str = "rljob-trainer";
 
+/// Returns the path of the trainer, which is looked for beside this program and then on `PATH`.
 pub fn find() -> Result<PathBuf> {
     let beside = env::current_exe().ok().map(|rljob| rljob.with_file_name(TRAINER));
     let path = env::var_os("PATH").unwrap_or_default();
@@ -22,38 +23,39 @@ pub fn find() -> Result<PathBuf> {
     })
 }
 
-/// Loading the CUDA `libraries` takes a second or two.
+/// Returns the trainer's description of this machine. With `libraries` it also loads CUDA's, which takes a second or
+/// two.
 pub fn inspect(trainer: &Path, libraries: bool) -> Result<Machine> {
     let output = Command::new(trainer).arg("inspect").args(libraries.then_some("--libraries")).output();
     let output = output.with_context(|| format!("cannot run {}", trainer.display()))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(!lacks_libraries(&output.status), explain_libraries(complaint.trim()));
-    ensure!(output.status.success(), "{} does not start ({}): {}", trainer.display(), output.status, complaint.trim());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(!is_missing_libraries(&output.status), missing_libraries_message(stderr.trim()));
+    ensure!(output.status.success(), "{} does not start ({}): {}", trainer.display(), output.status, stderr.trim());
     serde_json::from_slice(&output.stdout).with_context(|| format!("{} is of another release", trainer.display()))
 }
 
-/// The dynamic loader ends a process with this code when a library or a symbol is missing.
-pub fn lacks_libraries(status: &ExitStatus) -> bool {
+/// Returns whether the process has the exit code that the dynamic loader uses for a missing library or symbol.
+pub fn is_missing_libraries(status: &ExitStatus) -> bool {
     status.code() == Some(127)
 }
 
-pub fn explain_libraries(cause: &str) -> String {
+pub fn missing_libraries_message(cause: &str) -> String {
     format!("{TRAINER} needs torch 2.11 and cannot load it; run `pip install 'torch==2.11.*'` or `make build`. {cause}")
 }
 
-/// Sends the trainer on an [errand](rljob_config::request), with the user's files in `folders`.
-pub fn ask<T: DeserializeOwned>(verb: &str, errand: &impl Serialize, folders: &[PathBuf]) -> Result<T> {
+/// Runs the trainer on a [request](rljob_config::request), and returns its response. `folders` hold the user's files.
+pub fn send_request<T: DeserializeOwned>(subcommand: &str, request: &impl Serialize, folders: &[PathBuf]) -> Result<T> {
     let mut command = Command::new(find()?);
-    command.arg(verb).arg(serde_json::to_string(errand)?).env(FILES_VAR, path_list(folders)?);
+    command.arg(subcommand).arg(serde_json::to_string(request)?).env(FILES_VAR, path_list(folders)?);
     let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output().context("cannot run the trainer")?;
-    ensure!(!lacks_libraries(&output.status), explain_libraries(""));
-    let answer = serde_json::from_slice::<Result<T, String>>(&output.stdout).ok();
-    answer
+    ensure!(!is_missing_libraries(&output.status), missing_libraries_message(""));
+    let response = serde_json::from_slice::<Result<T, String>>(&output.stdout).ok();
+    response
         .with_context(|| format!("the trainer ended without an answer ({})", output.status))?
         .map_err(anyhow::Error::msg)
 }
 
-/// The value of [`FILES_VAR`].
+/// Returns the value of [`FILES_VAR`], which is empty if the job uses none of the user's files.
 pub fn files(settings: &Settings, folders: &[PathBuf]) -> Result<OsString> {
     let used = settings.environment.python.is_some() || settings.model.encoder_file.is_some();
     path_list(if used { folders } else { &[] })

@@ -1,4 +1,4 @@
-//! `rljob validate`.
+//! `rljob validate`: checks manifests without a cluster.
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -6,23 +6,23 @@ use rljob_crds::{Problems, validation::template_doubts};
 
 use crate::{
     input,
-    text::{complain, say},
+    text::{print_error, print_line},
 };
 
 /// Reports on every job of every file, and fails if any is refused.
 pub fn validate(files: &[PathBuf]) -> ExitCode {
     let mut status = ExitCode::SUCCESS;
     for file in files {
-        for verdict in input::read(file, &[]).map_or_else(|error| vec![Err(error)], |(jobs, _)| jobs) {
-            match verdict {
+        for result in input::read(file, &[]).map_or_else(|error| vec![Err(error)], |(jobs, _)| jobs) {
+            match result {
                 Ok(input::Manifest { job, .. }) => {
-                    for doubt in Problems(template_doubts(&job.spec)).to_string().lines() {
-                        complain(format_args!("{}: warning: {doubt}", file.display()));
+                    for warning in Problems(template_doubts(&job.spec)).to_string().lines() {
+                        print_error(format_args!("{}: warning: {warning}", file.display()));
                     }
-                    say(format_args!("{}: {} is valid", file.display(), input::name(&job)));
+                    print_line(format_args!("{}: {} is valid", file.display(), input::name(&job)));
                 }
                 Err(error) => {
-                    complain(format_args!("{error:#}"));
+                    print_error(format_args!("{error:#}"));
                     status = ExitCode::FAILURE;
                 }
             }

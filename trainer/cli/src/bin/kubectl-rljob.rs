@@ -1,4 +1,4 @@
-//! kubectl finds its plugins by name, on `PATH`.
+//! The `rljob` command as a kubectl plugin. kubectl finds plugins on `PATH` by their names.
 
 fn main() -> std::process::ExitCode {
     rljob_cli::main("kubectl rljob")

@@ -1,3 +1,5 @@
+//! The `rljob` command.
+
 fn main() -> std::process::ExitCode {
     rljob_cli::main("rljob")
 }

@@ -1,4 +1,4 @@
-//! `rljob fetch`.
+//! `rljob fetch`: copies a cluster job's manifest, summary, checkpoints, metrics and logs into a local run folder.
 
 use std::{
     fs::{self, File},
@@ -23,19 +23,19 @@ use rljob_records::{LOGS, METRICS, log_of};
 use serde_json::json;
 
 use super::{
-    Kubectl,
-    courier::{self, Courier},
+    fetch_pod::{self, FetchPod},
     job::{self, Job, Worker},
+    kubectl::Kubectl,
     logs,
 };
 use crate::{
     layout,
     summary::Summary,
-    text::{complain, count, say},
+    text::{count, print_error, print_line},
 };
 
-/// Of the actors' logs.
-const MOST_ACTORS: usize = 20;
+/// The maximum number of actors whose logs are fetched.
+const MAX_ACTOR_LOGS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Fetch {
@@ -53,7 +53,7 @@ pub struct Fetch {
     image: Option<String>,
 }
 
-/// To the other commands, `-o` names a format.
+/// Parses the value of `-o`. The names of formats are rejected, since `-o` selects a format in the other commands.
 fn parse_folder(text: &str) -> Result<PathBuf, String> {
     let is_format = ["json", "yaml", "name", "wide"].contains(&text) || text.starts_with("jsonpath=");
     (!is_format)
@@ -62,11 +62,12 @@ fn parse_folder(text: &str) -> Result<PathBuf, String> {
 }
 
 impl Fetch {
-    /// Says what it could not get, and keeps the rest. It fails if that is the model.
+    /// Reports each part that it cannot fetch, and keeps the rest. The exit code is a failure if the checkpoints are
+    /// missing.
     pub fn run(self, kubectl: &Kubectl) -> Result<ExitCode> {
-        let gone = "If it was deleted, submit it again as before but with --set suspend=true, and fetch that";
+        let if_deleted = "If it was deleted, submit it again as before but with --set suspend=true, and fetch that";
         let job = Job::find(kubectl, &self.name)?;
-        let job = job.with_context(|| format!("this namespace has no RLJob {}. {gone}", self.name))?;
+        let job = job.with_context(|| format!("this namespace has no RLJob {}. {if_deleted}", self.name))?;
         let folder = self.folder.or(self.output).unwrap_or_else(|| Path::new("runs").join(&job.name));
         ensure!(
             fs::read_dir(&folder).map_or(true, |mut entries| entries.next().is_none())
@@ -76,50 +77,56 @@ impl Fetch {
             job.name
         );
         fs::create_dir_all(&folder).with_context(|| format!("cannot write to {}", folder.display()))?;
-        describe(&job, &folder)?;
+        write_job_files(&job, &folder)?;
 
-        let (settings, lack) =
-            (job.settings(), |what: &str, error| complain(format_args!("Not fetched: {what}: {error:#}")));
-        let workers = job.workers(kubectl, None).map_err(|error| lack("the pods' logs", error)).unwrap_or_default();
-        // An interrupted fetch leaves what an earlier one brought as it was.
+        let settings = job.settings();
+        let report_missing = |what: &str, error| print_error(format_args!("Not fetched: {what}: {error:#}"));
+        let workers =
+            job.workers(kubectl, None).map_err(|error| report_missing("the pods' logs", error)).unwrap_or_default();
+        // Files go to a staging folder first, so that an interrupted fetch does not damage the results of an earlier
+        // one.
         let staging = folder.join(".fetching");
         fs::remove_dir_all(&staging).ok();
         fs::create_dir_all(staging.join(LOGS))?;
         let mut status = ExitCode::SUCCESS;
         let stored = match settings.storage.folder(&job.name, None) {
             None => Err(anyhow::anyhow!("the job has no storage, so they end with its pods")),
-            Some(location) => add_stored(kubectl, &job, self.image.as_deref(), &workers, &location, &staging),
+            Some(location) => fetch_storage(kubectl, &job, self.image.as_deref(), &workers, &location, &staging),
         };
         if let Err(error) = stored {
-            lack(if staging.join(METRICS).exists() { "checkpoints" } else { "checkpoints and metrics" }, error);
+            report_missing(
+                if staging.join(METRICS).exists() { "checkpoints" } else { "checkpoints and metrics" },
+                error,
+            );
             if settings.storage.folder(&job.name, None).is_some() || !job.typed.spec.has_own_trainer() {
                 status = ExitCode::FAILURE;
             }
         }
-        add_logs(kubectl, workers, &staging).unwrap_or_else(|error| lack("some pods' logs", error));
+        fetch_logs(kubectl, workers, &staging).unwrap_or_else(|error| report_missing("some pods' logs", error));
         if let Some(files) = &settings.files {
-            add_files(kubectl, &job, &files.config_map, &staging)
-                .unwrap_or_else(|error| lack("files.configMap", error));
+            fetch_config_map(kubectl, &job, &files.config_map, &staging)
+                .unwrap_or_else(|error| report_missing("files.configMap", error));
         }
         let fetched = inventory(&staging);
         move_into(&staging, &folder).with_context(|| format!("cannot write to {}", folder.display()))?;
-        // Its checkpoints settle the defaults in its plan.
-        describe(&job, &folder)?;
-        say(format_args!("Fetched {} into {}: {fetched}", job.name, folder.display()));
+        // The plan is written again, because the fetched checkpoints determine some of its defaults.
+        write_job_files(&job, &folder)?;
+        print_line(format_args!("Fetched {} into {}: {fetched}", job.name, folder.display()));
         Ok(status)
     }
 }
 
-/// What the RLJob itself tells.
-fn describe(job: &Job, folder: &Path) -> Result<()> {
-    let mut plan = crate::plan::json(&job.typed, &Plan::new(&layout::settled(job.settings(), folder)));
+/// Writes the plan, the manifest and the summary, which come from the RLJob object.
+fn write_job_files(job: &Job, folder: &Path) -> Result<()> {
+    let mut plan = crate::plan::json(&job.typed, &Plan::new(&layout::with_checkpoint_defaults(job.settings(), folder)));
     plan["fetchedFrom"] = json!(job.uid);
     layout::write_json(folder, layout::PLAN, &plan)?;
     layout::write(folder, layout::MANIFEST, &manifest::portable(&job.object))?;
-    layout::write_json(folder, layout::SUMMARY, &Summary::of(&job.status))
+    layout::write_json(folder, layout::SUMMARY, &Summary::from_status(&job.status))
 }
 
-fn add_stored(
+/// Fetches the checkpoints, metrics and learners' logs from the job's storage.
+fn fetch_storage(
     kubectl: &Kubectl,
     job: &Job,
     image: Option<&str>,
@@ -128,13 +135,14 @@ fn add_stored(
     into: &Path,
 ) -> Result<()> {
     if let Err(error) =
-        copy(kubectl, job, image, workers, location, into).and_then(|()| check_origin(job, location, into))
+        download(kubectl, job, image, workers, location, into).and_then(|()| check_belongs_to_job(job, location, into))
     {
-        // A part of a file must not take the place of a whole one, nor another job's file that of this one's.
+        // Everything is discarded, so that neither partial files nor another job's files replace those of an earlier
+        // fetch.
         fs::remove_dir_all(into).and_then(|()| fs::create_dir_all(into.join(LOGS)))?;
         return Err(error);
     }
-    let has_saved = job.status.checkpoint.as_ref().is_some_and(|saving| saving.latest.is_some());
+    let has_saved = job.status.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.latest.is_some());
     match into.join(layout::CHECKPOINTS).exists() || job.typed.spec.has_own_trainer() {
         true => Ok(()),
         false if has_saved => bail!(
@@ -147,7 +155,8 @@ fn add_stored(
     }
 }
 
-fn copy(
+/// Unpacks the archive of the job's folder, read through its storage pod if it has one, or else through a fetch pod.
+fn download(
     kubectl: &Kubectl,
     job: &Job,
     image: Option<&str>,
@@ -155,11 +164,11 @@ fn copy(
     location: &str,
     into: &Path,
 ) -> Result<()> {
-    let read = |pod: &str| courier::archive(kubectl, pod, location, |archive| unpack(archive, into));
+    let read = |pod: &str| fetch_pod::archive(kubectl, pod, location, |archive| unpack(archive, into));
     if let Some(storage) = &job.status.storage {
-        // The pod of a claim goes when the job stops.
-        let stays = storage.claim_name.is_none() || matches!(job.status.phase, Phase::Pending | Phase::Running);
-        match job.storage_pod(kubectl)?.and_then(|pod| pod.metadata.name).filter(|_| stays) {
+        // A storage pod that serves a claim is deleted when the job stops, so it is used only while the job is active.
+        let pod_is_usable = storage.claim_name.is_none() || matches!(job.status.phase, Phase::Pending | Phase::Running);
+        match job.storage_pod(kubectl)?.and_then(|pod| pod.metadata.name).filter(|_| pod_is_usable) {
             Some(name) => return read(&format!("pod/{name}")),
             None => ensure!(
                 storage.claim_name.is_some(),
@@ -167,18 +176,20 @@ fn copy(
             ),
         }
     }
-    read(&Courier::send(kubectl, job, image, workers)?.pod)
+    read(&FetchPod::start(kubectl, job, image, workers)?.pod)
 }
 
-/// The folder may hold another job's work, which this job's manifest must not describe.
-fn check_origin(job: &Job, location: &str, fetched: &Path) -> Result<()> {
+/// Checks that the fetched files have this job's owner and settings. The storage's folder may hold another job's
+/// results, which must not be paired with this job's manifest.
+fn check_belongs_to_job(job: &Job, location: &str, fetched: &Path) -> Result<()> {
     if let Ok(owner) = serde_json::from_value::<Owner>(layout::read_json(fetched, OWNER_FILE)) {
-        let own = Owner::job(job.typed.metadata.namespace.as_deref().unwrap_or_default(), &job.name);
-        ensure!(owner.id == own.id, "{location} belongs to {}; fetch that job", owner.description);
-        // The copy is the user's, and a local run may go on in it.
+        let expected = Owner::job(job.typed.metadata.namespace.as_deref().unwrap_or_default(), &job.name);
+        ensure!(owner.id == expected.id, "{location} belongs to {}; fetch that job", owner.description);
+        // The local copy has no owner, so that a local run can resume from it.
         fs::remove_file(fetched.join(OWNER_FILE))?;
     }
-    let differences = layout::trained_settings(fetched).map(|it| job.settings().settled_as(&it).differences(&it));
+    let differences =
+        layout::trained_settings(fetched).map(|trained| job.settings().settled_as(&trained).differences(&trained));
     let differences = differences.unwrap_or_default();
     ensure!(
         differences.is_empty(),
@@ -188,14 +199,15 @@ fn check_origin(job: &Job, location: &str, fetched: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Entries of one name are parts of one file. Only plain files within the folder are written.
+/// Unpacks a tar archive, joining entries that have the same name. Anything but a regular file within `into` is an
+/// error.
 fn unpack(archive: &mut dyn Read, into: &Path) -> Result<()> {
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        let is_plain =
-            entry.header().entry_type().is_file() && path.components().all(|it| matches!(it, Component::Normal(_)));
-        ensure!(is_plain, "the archive holds {}, which is not a file of a run", path.display());
+        let is_safe =
+            entry.header().entry_type().is_file() && path.components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(is_safe, "the archive holds {}, which is not a file of a run", path.display());
         ensure!(io::copy(&mut entry, &mut append(&into.join(path))?)? == entry.size(), "the archive is cut short");
     }
     Ok(())
@@ -206,16 +218,18 @@ fn append(path: &Path) -> Result<File> {
     crate::layout::append(path)
 }
 
-/// Each pod's has a name of its own, so it never takes the place of what an earlier fetch brought of another.
-fn add_logs(kubectl: &Kubectl, mut workers: Vec<Worker>, into: &Path) -> Result<()> {
+/// Fetches the pods' logs. Each file's name includes the attempt, so it never replaces another pod's log from an
+/// earlier fetch.
+fn fetch_logs(kubectl: &Kubectl, mut workers: Vec<Worker>, into: &Path) -> Result<()> {
     let path = |worker: &Worker| into.join(log_of(format_args!("{}-{}", worker.title(), worker.attempt)));
     workers.retain(|worker| worker.phase() != "Pending");
     let learners = workers.iter().filter(|worker| worker.role == Role::Learner).count();
-    let left_out = workers.split_off(workers.len().min(learners + MOST_ACTORS)).len();
+    let left_out = workers.split_off(workers.len().min(learners + MAX_ACTOR_LOGS)).len();
     let mut failure = (left_out > 0).then(|| anyhow::anyhow!("{left_out} actors are left out; `rljob logs` reads any"));
     for (worker, log) in workers.iter().zip(logs::read_all(kubectl, &workers, &[])) {
         let write = |log: String| {
-            let lines: String = log.lines().filter_map(logs::stamped).flat_map(|(_, line)| [line, "\n"]).collect();
+            let lines: String =
+                log.lines().filter_map(logs::split_timestamp).flat_map(|(_, line)| [line, "\n"]).collect();
             Ok(fs::write(path(worker), lines)?)
         };
         failure = log.and_then(write).err().or(failure);
@@ -223,10 +237,10 @@ fn add_logs(kubectl: &Kubectl, mut workers: Vec<Worker>, into: &Path) -> Result<
     failure.map_or(Ok(()), Err)
 }
 
-/// With these, `rljob eval` finds the job's own environment and encoder.
-fn add_files(kubectl: &Kubectl, job: &Job, name: &str, into: &Path) -> Result<()> {
+/// Fetches the files of `files.configMap`, in which `rljob eval` finds the user's environment and encoder.
+fn fetch_config_map(kubectl: &Kubectl, job: &Job, name: &str, into: &Path) -> Result<()> {
     let get = |name: &str| kubectl.get::<ConfigMap>(&format!("configmap/{name}"));
-    // A job has no copy until it has had a pod.
+    // The job's copy of the ConfigMap exists only once the job has had a pod. Until then, the original is read.
     let copy = get(&pods::files_copy(&job.name, &job.uid))?;
     let map = if copy.is_some() { copy } else { get(name)? }.with_context(|| format!("{name} is gone"))?;
     let texts = map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
@@ -238,6 +252,7 @@ fn add_files(kubectl: &Kubectl, job: &Job, name: &str, into: &Path) -> Result<()
     Ok(())
 }
 
+/// Returns a phrase that lists what `folder` holds.
 fn inventory(folder: &Path) -> String {
     let entries = |name: &str| fs::read_dir(folder.join(name)).map_or(0, |entries| entries.count() as u32);
     let metrics = if folder.join(METRICS).exists() { "the metrics" } else { "no metrics" };
@@ -245,7 +260,7 @@ fn inventory(folder: &Path) -> String {
     format!("the manifest, the summary, {metrics}, {checkpoints} and {logs}")
 }
 
-/// Files take the place of those of the same name, and all else in `to` stays.
+/// Moves the contents of `from` into `to`, replacing files of the same name and keeping all others.
 fn move_into(from: &Path, to: &Path) -> io::Result<()> {
     if !from.is_dir() || !to.exists() {
         return fs::rename(from, to);
@@ -273,7 +288,7 @@ mod tests {
     }
 
     #[test]
-    fn parts_are_joined_and_nothing_leaves_the_folder_or_passes_for_whole() {
+    fn unpacking_joins_parts_and_rejects_truncated_archives_and_paths_outside_the_folder() {
         let scratch = tempfile::tempdir().unwrap();
         let folder = scratch.path().join("run");
         let whole = archive(&[("logs/a", "one "), ("logs/a", "two")]);

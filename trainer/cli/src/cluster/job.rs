@@ -1,4 +1,4 @@
-//! A job and its pods, as a cluster has them.
+//! Reads an RLJob, its pods and its events from the cluster.
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -10,18 +10,19 @@ use rljob_crds::{
 };
 use serde_json::Value;
 
-use super::Kubectl;
+use super::kubectl::Kubectl;
 
 pub const KIND: &str = "rljobs.rljob.dev";
 
-/// A job's name, which may have its kind before it, as kubectl prints it.
+/// Parses a job's name, which may be prefixed with its kind, as in kubectl's `rljob.rljob.dev/NAME`.
 pub fn parse_name(text: &str) -> Result<String, &'static str> {
     let is_kind = |kind: &str| ["rlj", "rljob", "rljobs"].contains(&kind.trim_end_matches(".rljob.dev"));
     let name = text.split_once('/').filter(|(kind, _)| is_kind(kind)).map_or(text, |(_, name)| name);
-    let is_plain = !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    is_plain.then(|| name.into()).ok_or("a job's name has only a-z, 0-9 and '-'; `rljob status` lists the jobs")
+    let is_valid = !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    is_valid.then(|| name.into()).ok_or("a job's name has only a-z, 0-9 and '-'; `rljob status` lists the jobs")
 }
 
+/// Returns the `kind/name` by which kubectl refers to a job.
 pub fn object(name: &str) -> String {
     format!("{KIND}/{name}")
 }
@@ -31,9 +32,11 @@ pub struct Job {
     pub uid: String,
     pub typed: RLJob,
     pub status: RLJobStatus,
+    /// The job's JSON, as the API server returned it.
     pub object: Value,
 }
 
+/// The pod of one attempt of a learner or an actor.
 pub struct Worker {
     pub role: Role,
     pub index: u32,
@@ -47,7 +50,8 @@ impl Job {
         let Some(object) = kubectl.get::<Value>(&object(name))? else { return Ok(None) };
         let typed: RLJob = serde_json::from_value(object.clone())
             .with_context(|| format!("cannot understand {name}; use the rljob of the cluster's release"))?;
-        let (uid, status) = (typed.metadata.uid.clone().unwrap_or_default(), typed.status.clone().unwrap_or_default());
+        let uid = typed.metadata.uid.clone().unwrap_or_default();
+        let status = typed.status.clone().unwrap_or_default();
         Ok(Some(Self { name: name.into(), uid, typed, status, object }))
     }
 
@@ -56,18 +60,19 @@ impl Job {
         Self::find(kubectl, name)?.with_context(missing)
     }
 
-    /// Those that it was started with.
+    /// Returns the settings that were pinned when the job started, or else the spec's.
     pub fn settings(&self) -> Settings {
-        let pinned = self.status.pinned.as_ref().and_then(|it| serde_json::from_value(it.settings.clone()).ok());
+        let pinned =
+            self.status.pinned.as_ref().and_then(|pinned| serde_json::from_value(pinned.settings.clone()).ok());
         pinned.unwrap_or_else(|| self.typed.spec.resolve())
     }
 
-    /// Whether its status tells of the spec as it is now.
+    /// Returns whether the status reflects the latest generation of the spec.
     pub fn is_current(&self) -> bool {
         self.status.observed_generation >= self.typed.metadata.generation
     }
 
-    /// In order: learners first, and earlier attempts before later ones.
+    /// Returns the job's workers, sorted by role (learners first), index and attempt.
     pub fn workers(&self, kubectl: &Kubectl, role: Option<Role>) -> Result<Vec<Worker>> {
         let role: String = role.iter().map(|role| format!(",{ROLE_LABEL}={role}")).collect();
         let pods = kubectl.list("pods", &format!("--selector={UID_LABEL}={}{role}", self.uid))?;
@@ -76,39 +81,42 @@ impl Job {
         Ok(workers)
     }
 
-    /// The pod that serves the job's volume, if one runs.
+    /// Returns the pod that serves the job's volume, if one runs.
     pub fn storage_pod(&self, kubectl: &Kubectl) -> Result<Option<Pod>> {
         let pods: Vec<Pod> =
             kubectl.list("pods", &format!("--selector={UID_LABEL}={},{ROLE_LABEL}={STORAGE_ROLE}", self.uid))?;
-        let runs = |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
-        Ok(pods.into_iter().find(|pod| runs(pod) && pod.metadata.deletion_timestamp.is_none()))
+        let is_running =
+            |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
+        Ok(pods.into_iter().find(|pod| is_running(pod) && pod.metadata.deletion_timestamp.is_none()))
     }
 
-    /// The oldest first. They outlast the job.
+    /// Returns the job's events, oldest first. They can still be read after the job has been deleted.
     pub fn events(&self, kubectl: &Kubectl) -> Result<Vec<Event>> {
         let mut events: Vec<Event> =
             kubectl.list("events", &format!("--field-selector=involvedObject.uid={}", self.uid))?;
-        // Times are whole seconds. In practice, versions count up.
+        // Times are whole seconds, so ties are broken by the resource version, which increases in practice.
         let version = |event: &Event| event.metadata.resource_version.as_ref()?.parse::<u64>().ok();
-        events.sort_by_key(|event| (time_of(event), version(event)));
+        events.sort_by_key(|event| (event_time(event), version(event)));
         Ok(events)
     }
 }
 
-pub fn time_of(event: &Event) -> Option<Timestamp> {
+/// Returns when the event last occurred.
+pub fn event_time(event: &Event) -> Option<Timestamp> {
     let latest = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
-    latest.or(event.event_time.as_ref()).map(|it| it.0).or(event.last_timestamp.as_ref().map(|it| it.0))
+    latest.or(event.event_time.as_ref()).map(|time| time.0).or(event.last_timestamp.as_ref().map(|time| time.0))
 }
 
 impl Worker {
     fn new(pod: Pod) -> Option<Self> {
         let labels = pod.metadata.labels.as_ref()?;
         let number = |label| labels.get(label)?.parse().ok();
-        let (role, name) = (labels.get(ROLE_LABEL)?.parse().ok()?, pod.metadata.name.clone()?);
+        let role = labels.get(ROLE_LABEL)?.parse().ok()?;
+        let name = pod.metadata.name.clone()?;
         Some(Self { role, index: number(INDEX_LABEL)?, attempt: number(ATTEMPT_LABEL)?, name, pod })
     }
 
-    /// As in a local run: `learner-0`.
+    /// Returns the name that the worker would have in a local run, such as `learner-0`.
     pub fn title(&self) -> String {
         format!("{}-{}", self.role, self.index)
     }

@@ -1,4 +1,4 @@
-//! Runs kubectl.
+//! Runs kubectl with the user's connection flags, and parses its output.
 
 use std::{
     io::{self, ErrorKind, Write},
@@ -55,15 +55,15 @@ impl Flags {
     }
 }
 
-/// kubectl's `-o`, for a command that would otherwise print its own account.
+/// kubectl's `-o`, which replaces a command's usual output.
 #[derive(clap::Args)]
-pub struct Format {
+pub struct OutputFormat {
     /// Print the RLJob as kubectl does: json, yaml, name, wide, jsonpath=... and so on
     #[arg(short, long, value_name = "FORMAT")]
     pub output: Option<String>,
 }
 
-impl Format {
+impl OutputFormat {
     pub fn argument(&self) -> Option<String> {
         self.output.as_ref().map(|format| format!("--output={format}"))
     }
@@ -75,17 +75,19 @@ pub struct Kubectl {
 }
 
 impl Kubectl {
-    pub fn new(earlier: Flags, later: Flags) -> Self {
-        Self { flags: [earlier.arguments(), later.arguments()].concat() }
+    /// Combines the flags from before and after the subcommand's name.
+    pub fn new(before_command: Flags, after_command: Flags) -> Self {
+        Self { flags: [before_command.arguments(), after_command.arguments()].concat() }
     }
 
-    pub fn within(&self, namespace: Option<&str>) -> Self {
+    /// Returns a copy that uses `namespace`, unless the user's flags name one.
+    pub fn with_namespace(&self, namespace: Option<&str>) -> Self {
         let namespace = namespace.map(|namespace| format!("--namespace={namespace}"));
-        // kubectl takes the last, and itself refuses an object of another namespace than the flag's.
+        // kubectl uses the last `--namespace`, and itself rejects an object whose namespace differs from that flag.
         Self { flags: namespace.into_iter().chain(self.flags.clone()).collect() }
     }
 
-    /// Its three streams are pipes.
+    /// Starts kubectl with its standard input, output and error piped.
     pub fn spawn(&self, arguments: &[&str]) -> Result<Child> {
         let mut command = Command::new("kubectl");
         command.args(&self.flags).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -95,27 +97,27 @@ impl Kubectl {
         })
     }
 
-    /// Gives what it printed. Its warnings are passed on.
-    pub fn run_with(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+    /// Runs kubectl with `input` on standard input, and returns its standard output. Warnings go to standard error.
+    pub fn run_with_input(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
         let mut child = self.spawn(arguments)?;
         let mut stdin = child.stdin.take().context("standard input is piped")?;
         let output = thread::scope(|scope| {
             scope.spawn(move || stdin.write_all(input));
             child.wait_with_output()
         })?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
+        let stderr = String::from_utf8_lossy(&output.stderr);
         if !output.status.success() {
-            bail!(explain(&complaint));
+            bail!(error_message(&stderr));
         }
-        io::stderr().write_all(crate::text::inert(&complaint).as_bytes()).ok();
+        io::stderr().write_all(crate::text::escape_control(&stderr).as_bytes()).ok();
         Ok(output.stdout)
     }
 
     pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
-        self.run_with(arguments, b"")
+        self.run_with_input(arguments, b"")
     }
 
-    /// `object` is spelt `kind/name`.
+    /// Returns the object named `kind/name`, or `None` if it does not exist.
     pub fn get<T: DeserializeOwned>(&self, object: &str) -> Result<Option<T>> {
         let json = self.run(&["get", "--output=json", "--ignore-not-found", object])?;
         (!json.is_empty()).then(|| parse(&json, object)).transpose()
@@ -135,13 +137,13 @@ fn parse<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T> {
         .with_context(|| format!("cannot understand {what}; use the rljob of the cluster's release"))
 }
 
-/// kubectl's last word, without the log lines of its retries.
-pub fn explain(complaint: &str) -> String {
-    if complaint.contains("have a resource type \"rljobs\"") || complaint.contains("no matches for kind \"RLJob\"") {
+/// Returns the error in kubectl's standard error, without the log lines of its retries.
+pub fn error_message(stderr: &str) -> String {
+    if stderr.contains("have a resource type \"rljobs\"") || stderr.contains("no matches for kind \"RLJob\"") {
         return "this cluster has no RLJobs; install rljob's Helm chart, or choose another --context".into();
     }
     let is_log =
-        |line: &&str| line.starts_with(['E', 'W']) && line.get(1..5).is_some_and(|it| it.parse::<u32>().is_ok());
-    let lines: Vec<_> = complaint.trim().lines().filter(|line| !is_log(line)).collect();
+        |line: &&str| line.starts_with(['E', 'W']) && line.get(1..5).is_some_and(|date| date.parse::<u32>().is_ok());
+    let lines: Vec<_> = stderr.trim().lines().filter(|line| !is_log(line)).collect();
     lines.join("\n").trim_start_matches("error: ").into()
 }

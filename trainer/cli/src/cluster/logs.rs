@@ -1,4 +1,4 @@
-//! `rljob logs`.
+//! `rljob logs`: prints the logs of a job's pods, merged by time.
 
 use std::{
     collections::BTreeMap,
@@ -17,14 +17,14 @@ use rljob_crds::{
 };
 
 use super::{
-    Kubectl,
     job::{self, Job, Worker},
+    kubectl::Kubectl,
 };
-use crate::text::{complain, inert};
+use crate::text::{escape_control, print_error};
 
-/// Each pod that is read takes a kubectl of its own.
-const AT_ONCE: usize = 8;
-const LIST_PERIOD: Duration = Duration::from_secs(2);
+/// The maximum number of logs that are read at once. Each takes one kubectl process.
+const MAX_CONCURRENT_READS: usize = 8;
+const LIST_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Logs {
@@ -51,37 +51,39 @@ pub struct Logs {
     max_pods: usize,
 }
 
-/// The time of the last line that has been printed of each pod.
-type Seen = Arc<Mutex<BTreeMap<String, Timestamp>>>;
+/// The timestamp of the last printed line, by pod.
+type LastPrinted = Arc<Mutex<BTreeMap<String, Timestamp>>>;
 
 impl Logs {
     pub fn run(self, kubectl: &Kubectl) -> Result<ExitCode> {
         let job = Job::get(kubectl, &self.name)?;
         let (workers, left_out) = self.workers(kubectl, &job)?;
-        let none = "has no such pod that has started; `rljob fetch` brings the learners' logs from its storage";
-        ensure!(self.follow || !workers.is_empty(), "{} {none}", self.name);
+        let no_pods = "has no such pod that has started; `rljob fetch` brings the learners' logs from its storage";
+        ensure!(self.follow || !workers.is_empty(), "{} {no_pods}", self.name);
         if left_out > 0 {
-            complain(format_args!("note: {left_out} more pods are left out; use --role, --index or --max-pods"));
+            print_error(format_args!("note: {left_out} more pods are left out; use --role, --index or --max-pods"));
         }
 
-        let (tail, since) =
-            (self.tail.map(|it| format!("--tail={it}")), self.since.as_ref().map(|it| format!("--since={it}")));
-        let (limits, mut lines, mut failed): (Vec<_>, _, _) = (tail.into_iter().chain(since).collect(), Vec::new(), 0);
-        for (worker, log) in workers.iter().zip(read_all(kubectl, &workers, &limits)) {
+        let tail = self.tail.map(|lines| format!("--tail={lines}"));
+        let since = self.since.as_ref().map(|duration| format!("--since={duration}"));
+        let filters: Vec<_> = tail.into_iter().chain(since).collect();
+        let mut lines = Vec::new();
+        let mut failed = 0;
+        for (worker, log) in workers.iter().zip(read_all(kubectl, &workers, &filters)) {
             match log {
-                Ok(log) => {
-                    lines.extend(log.lines().filter_map(stamped).map(|(time, line)| (time, worker, line.to_owned())))
-                }
+                Ok(log) => lines.extend(
+                    log.lines().filter_map(split_timestamp).map(|(time, line)| (time, worker, line.to_owned())),
+                ),
                 Err(error) => {
                     failed += 1;
-                    complain(format_args!("{}: {error:#}", worker.name));
+                    print_error(format_args!("{}: {error:#}", worker.name));
                 }
             }
         }
         lines.sort_by_key(|(time, ..)| *time);
-        let mut seen = BTreeMap::new();
+        let mut last_printed = BTreeMap::new();
         for (time, worker, line) in lines {
-            seen.insert(worker.name.clone(), time);
+            last_printed.insert(worker.name.clone(), time);
             if !print(&worker.title(), &line) {
                 return Ok(ExitCode::SUCCESS);
             }
@@ -89,14 +91,14 @@ impl Logs {
         if !self.follow {
             return Ok(if failed < workers.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
-        // A pod of which the limits showed nothing is followed from now.
-        for worker in workers.iter().filter(|_| !limits.is_empty()) {
-            seen.entry(worker.name.clone()).or_insert(Timestamp::now());
+        // If `--tail` or `--since` left out all of a pod's lines, the pod is followed from the current time.
+        for worker in workers.iter().filter(|_| !filters.is_empty()) {
+            last_printed.entry(worker.name.clone()).or_insert(Timestamp::now());
         }
-        self.follow(kubectl, Arc::new(Mutex::new(seen)))
+        self.follow(kubectl, Arc::new(Mutex::new(last_printed)))
     }
 
-    /// Those that have a log, and how many more there are.
+    /// Returns the selected workers that have started, up to `--max-pods`, and the number that were left out.
     fn workers(&self, kubectl: &Kubectl, job: &Job) -> Result<(Vec<Worker>, usize)> {
         let mut workers = job.workers(kubectl, self.role)?;
         workers.retain(|worker| worker.phase() != "Pending" && self.index.is_none_or(|index| index == worker.index));
@@ -104,41 +106,45 @@ impl Logs {
         Ok((workers, left_out))
     }
 
-    fn follow(&self, kubectl: &Kubectl, seen: Seen) -> Result<ExitCode> {
-        let mut streams: BTreeMap<String, Stream> = BTreeMap::new();
+    fn follow(&self, kubectl: &Kubectl, last_printed: LastPrinted) -> Result<ExitCode> {
+        let mut streams: BTreeMap<String, LogStream> = BTreeMap::new();
         loop {
             let Some(job) = Job::find(kubectl, &self.name)? else { return Ok(ExitCode::SUCCESS) };
             let (workers, _) = self.workers(kubectl, &job)?;
-            // A stream also ends when its connection is lost, so the last one starts after its pod has ended.
+            // A stream also ends when its connection is lost, so it is reopened until one has been opened after the pod
+            // ended.
             for worker in &workers {
                 if streams.get(&worker.name).is_none_or(|stream| !stream.is_last && stream.reader.is_finished()) {
-                    streams.insert(worker.name.clone(), Stream::open(kubectl, worker, seen.clone())?);
+                    streams.insert(worker.name.clone(), LogStream::open(kubectl, worker, last_printed.clone())?);
                 }
             }
             let is_over = job.status.phase.is_finished() || job.status.phase == Phase::Suspended;
-            streams.retain(|pod, stream| !stream.reader.is_finished() || workers.iter().any(|it| it.name == *pod));
+            streams
+                .retain(|pod, stream| !stream.reader.is_finished() || workers.iter().any(|worker| worker.name == *pod));
             if is_over && streams.values().all(|stream| stream.is_last && stream.reader.is_finished()) {
                 return Ok(ExitCode::SUCCESS);
             }
-            if is_closed() {
+            if stdout_is_closed() {
                 return Ok(ExitCode::SUCCESS);
             }
-            thread::sleep(LIST_PERIOD);
+            thread::sleep(LIST_INTERVAL);
         }
     }
 }
 
-struct Stream {
+/// A `kubectl logs --follow` process, and the thread that prints its lines.
+struct LogStream {
     kubectl: Child,
     reader: JoinHandle<()>,
-    /// Its pod had ended when it was opened.
+    /// Whether the pod had already ended when the stream was opened.
     is_last: bool,
 }
 
-impl Stream {
-    fn open(kubectl: &Kubectl, worker: &Worker, seen: Seen) -> Result<Self> {
-        let (pod, title) = (worker.name.clone(), worker.title());
-        let after = seen.lock().unwrap_or_else(PoisonError::into_inner).get(&pod).copied();
+impl LogStream {
+    fn open(kubectl: &Kubectl, worker: &Worker, last_printed: LastPrinted) -> Result<Self> {
+        let pod = worker.name.clone();
+        let title = worker.title();
+        let after = last_printed.lock().unwrap_or_else(PoisonError::into_inner).get(&pod).copied();
         let options: Vec<_> =
             after.map(|time| format!("--since-time={time}")).into_iter().chain(["--follow".into()]).collect();
         let mut kubectl = kubectl.spawn(&arguments(worker, &options))?;
@@ -146,8 +152,10 @@ impl Stream {
         let reader = thread::spawn(move || {
             for line in log.split(b'\n').map_while(Result::ok) {
                 let line = String::from_utf8_lossy(&line);
-                let Some((time, line)) = stamped(&line).filter(|(time, _)| Some(*time) > after) else { continue };
-                seen.lock().unwrap_or_else(PoisonError::into_inner).insert(pod.clone(), time);
+                let Some((time, line)) = split_timestamp(&line).filter(|(time, _)| Some(*time) > after) else {
+                    continue;
+                };
+                last_printed.lock().unwrap_or_else(PoisonError::into_inner).insert(pod.clone(), time);
                 print(&title, line);
             }
         });
@@ -155,7 +163,7 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for LogStream {
     fn drop(&mut self) {
         self.kubectl.kill().and_then(|()| self.kubectl.wait()).ok();
     }
@@ -166,30 +174,30 @@ fn arguments<'a>(worker: &'a Worker, options: &'a [String]) -> Vec<&'a str> {
     fixed.into_iter().chain(options.iter().map(String::as_str)).collect()
 }
 
-/// Each line starts with its time.
+/// Returns each worker's log. Every line starts with a timestamp.
 pub fn read_all(kubectl: &Kubectl, workers: &[Worker], options: &[String]) -> Vec<Result<String>> {
     let read = |worker| Ok(String::from_utf8_lossy(&kubectl.run(&arguments(worker, options))?).into_owned());
-    let some = |workers| {
+    let read_concurrently = |workers| {
         thread::scope(|scope| {
             let readers: Vec<_> = <[Worker]>::iter(workers).map(|worker| scope.spawn(move || read(worker))).collect();
             readers.into_iter().map(|reader| reader.join().expect("a reader does not panic")).collect::<Vec<_>>()
         })
     };
-    workers.chunks(AT_ONCE).flat_map(some).collect()
+    workers.chunks(MAX_CONCURRENT_READS).flat_map(read_concurrently).collect()
 }
 
-pub fn stamped(line: &str) -> Option<(Timestamp, &str)> {
+pub fn split_timestamp(line: &str) -> Option<(Timestamp, &str)> {
     let (time, rest) = line.split_once(' ')?;
     Some((time.parse().ok()?, rest))
 }
 
-/// Gives whether anyone still reads.
+/// Prints a line of a worker's log. Returns false if standard output is closed.
 fn print(title: &str, line: &str) -> bool {
-    writeln!(io::stdout(), "{title:<10} {}", inert(line)).is_ok()
+    writeln!(io::stdout(), "{title:<10} {}", escape_control(line)).is_ok()
 }
 
-/// Whether standard output is a pipe whose reader has gone, as `head` does.
-fn is_closed() -> bool {
+/// Returns whether standard output is a pipe whose reader, such as `head`, has exited.
+fn stdout_is_closed() -> bool {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
     let stdout = io::stdout();
     let mut watched = [PollFd::new(&stdout, PollFlags::empty())];

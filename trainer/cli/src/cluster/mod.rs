@@ -1,7 +1,7 @@
-//! The commands for jobs on a cluster. They work through kubectl, and so have its contexts and ways to log in.
+//! The commands for jobs on a cluster. They run kubectl, and so support its contexts and authentication methods.
 
-mod courier;
 mod fetch;
+mod fetch_pod;
 mod job;
 mod kubectl;
 mod logs;
@@ -17,11 +17,11 @@ use anyhow::Result;
 pub use self::kubectl::Flags;
 use self::kubectl::Kubectl;
 
-/// A command's own arguments, and kubectl's.
+/// A command's arguments, together with kubectl's flags.
 #[derive(clap::Args)]
-pub struct Remote<T: clap::Args> {
+pub struct WithKubectlFlags<T: clap::Args> {
     #[command(flatten)]
-    own: T,
+    command: T,
     #[command(flatten)]
     flags: Flags,
 }
@@ -29,30 +29,30 @@ pub struct Remote<T: clap::Args> {
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Check a manifest and apply it to a cluster
-    Submit(Remote<submit::Submit>),
+    Submit(WithKubectlFlags<submit::Submit>),
     /// Show how a cluster's job is doing, and what limits it
-    Status(Remote<status::Status>),
+    Status(WithKubectlFlags<status::Status>),
     /// Print the logs of a job's pods, merged by time
-    Logs(Remote<logs::Logs>),
+    Logs(WithKubectlFlags<logs::Logs>),
     /// Have a job write a checkpoint and free its pods
-    Suspend(Remote<suspend::Switch>),
+    Suspend(WithKubectlFlags<suspend::SetSuspend>),
     /// Let a suspended job go on
-    Resume(Remote<suspend::Switch>),
+    Resume(WithKubectlFlags<suspend::SetSuspend>),
     /// Bring a job's run folder to this machine, even after its pods have gone
-    Fetch(Remote<fetch::Fetch>),
+    Fetch(WithKubectlFlags<fetch::Fetch>),
 }
 
 impl Command {
-    /// `earlier` came before the command's name.
-    pub fn run(self, earlier: Flags) -> Result<ExitCode> {
-        let kubectl = |later| Kubectl::new(earlier, later);
+    /// `before_command` holds the kubectl flags that came before the command's name.
+    pub fn run(self, before_command: Flags) -> Result<ExitCode> {
+        let kubectl = |after_command| Kubectl::new(before_command, after_command);
         match self {
-            Self::Submit(Remote { own, flags }) => own.run(&kubectl(flags)),
-            Self::Status(Remote { own, flags }) => own.run(&kubectl(flags)),
-            Self::Logs(Remote { own, flags }) => own.run(&kubectl(flags)),
-            Self::Suspend(Remote { own, flags }) => own.set(&kubectl(flags), true),
-            Self::Resume(Remote { own, flags }) => own.set(&kubectl(flags), false),
-            Self::Fetch(Remote { own, flags }) => own.run(&kubectl(flags)),
+            Self::Submit(WithKubectlFlags { command, flags }) => command.run(&kubectl(flags)),
+            Self::Status(WithKubectlFlags { command, flags }) => command.run(&kubectl(flags)),
+            Self::Logs(WithKubectlFlags { command, flags }) => command.run(&kubectl(flags)),
+            Self::Suspend(WithKubectlFlags { command, flags }) => command.set(&kubectl(flags), true),
+            Self::Resume(WithKubectlFlags { command, flags }) => command.set(&kubectl(flags), false),
+            Self::Fetch(WithKubectlFlags { command, flags }) => command.run(&kubectl(flags)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `rljob status`.
+//! `rljob status`: lists the jobs, or describes one job's progress, ranks and recent events.
 
 use std::process::ExitCode;
 
@@ -13,17 +13,16 @@ use rljob_crds::{
 };
 
 use super::{
-    Kubectl,
     job::{self, Job, Worker},
-    kubectl::Format,
+    kubectl::{Kubectl, OutputFormat},
 };
 use crate::{
     advice,
-    conditions::{troubles, verdict},
-    text::{columns, decimal, duration, emit, say},
+    conditions::{explain_phase, problem_lines},
+    text::{columns, decimal, duration, print_line, write_stdout},
 };
 
-const EVENTS: usize = 8;
+const MAX_EVENTS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -34,7 +33,7 @@ pub struct Status {
     #[arg(short = 'A', long, conflicts_with = "name")]
     all_namespaces: bool,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 impl Status {
@@ -46,73 +45,84 @@ impl Status {
                 let everywhere = self.all_namespaces.then_some("--all-namespaces");
                 let arguments: Vec<_> =
                     ["get", &object].into_iter().chain(everywhere).chain(format.as_deref()).collect();
-                emit(&kubectl.run(&arguments)?)?;
+                write_stdout(&kubectl.run(&arguments)?)?;
             }
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// What cannot be read is said in its place, and the rest is still shown.
+/// Prints the job's status. If the pods or the events cannot be read, the error is printed in their place.
 fn describe(kubectl: &Kubectl, job: &Job) {
-    let (reason, message) = verdict(&job.status);
-    say(format_args!("{} is {:?} ({reason}): {message}", job.name, job.status.phase));
-    troubles(&job.status).for_each(say);
-    let rows: Vec<_> = facts(job).into_iter().map(|(what, fact)| vec![what.into(), fact]).collect();
-    say(format_args!("\n{}\n", columns(&rows)));
+    let (reason, message) = explain_phase(&job.status);
+    print_line(format_args!("{} is {:?} ({reason}): {message}", job.name, job.status.phase));
+    problem_lines(&job.status).for_each(print_line);
+    let rows: Vec<_> = overview(job).into_iter().map(|(label, value)| vec![label.into(), value]).collect();
+    print_line(format_args!("\n{}\n", columns(&rows)));
 
     let learners = job.workers(kubectl, Some(Role::Learner));
-    say(columns(&ranks(job, learners.as_deref().unwrap_or_default())));
+    print_line(columns(&rank_table(job, learners.as_deref().unwrap_or_default())));
     if let Err(error) = learners {
-        say(format_args!("The pods could not be read: {error:#}"));
+        print_line(format_args!("The pods could not be read: {error:#}"));
     }
     match job.events(kubectl) {
-        Ok(events) if events.is_empty() => say("\nThere are no recent events."),
-        Ok(events) => say(format_args!("\n{}", columns(&recent(events)))),
-        Err(error) => say(format_args!("\nThe events could not be read: {error:#}")),
+        Ok(events) if events.is_empty() => print_line("\nThere are no recent events."),
+        Ok(events) => print_line(format_args!("\n{}", columns(&event_table(events)))),
+        Err(error) => print_line(format_args!("\nThe events could not be read: {error:#}")),
     }
 }
 
-fn facts(Job { status, typed, .. }: &Job) -> Vec<(&'static str, String)> {
-    let (limits, mut facts) = (typed.spec.limits(0), Vec::new());
+/// Returns the labelled lines of the overview.
+fn overview(Job { status, typed, .. }: &Job) -> Vec<(&'static str, String)> {
+    let limits = typed.spec.limits(0);
+    let mut overview = Vec::new();
     if let Some(progress) = &status.progress {
         let Progress { env_steps, updates, seconds, policy_lag, .. } = *progress;
         let share = |limit: u64| format!(" of {} ({:.0}%)", HumanCount(limit), 100. * env_steps as f64 / limit as f64);
         let share = limits.env_steps.map(share).unwrap_or_default();
         let (steps, updates, time) = (HumanCount(env_steps), HumanCount(updates), duration(seconds));
-        facts.push(("Progress", format!("{steps}{share} steps and {updates} updates in {time}")));
+        overview.push(("Progress", format!("{steps}{share} steps and {updates} updates in {time}")));
         let goal = limits.mean_return.map(|goal| format!(", and the goal is {goal}")).unwrap_or_default();
-        let greedy =
-            progress.evaluation.as_ref().map(|it| format!(" (greedy {})", decimal(it.mean_return))).unwrap_or_default();
-        facts.extend(progress.mean_return.map(|mean| ("Return", format!("{}{greedy}{goal}", decimal(mean)))));
-        facts.extend(crate::figures::named_means(&progress.agent_returns).map(|means| ("By agent", means)));
-        facts.extend(progress.warnings.iter().map(|warning| ("Warning", warning.clone())));
+        let greedy = progress
+            .evaluation
+            .as_ref()
+            .map(|score| format!(" (greedy {})", decimal(score.mean_return)))
+            .unwrap_or_default();
+        overview.extend(progress.mean_return.map(|mean| ("Return", format!("{}{greedy}{goal}", decimal(mean)))));
+        overview.extend(crate::progress_line::named_means(&progress.agent_returns).map(|means| ("By agent", means)));
+        overview.extend(progress.warnings.iter().map(|warning| ("Warning", warning.clone())));
         let rate = HumanCount(progress.steps_per_second as u64);
-        facts.push(("Speed", format!("{rate} steps/s, at a policy lag of {policy_lag:.1}")));
-        facts.extend((status.phase == Phase::Running).then(|| ("Time left", time_left(progress, &limits))));
-        facts.extend(advice::on_bottleneck(progress).map(|advice| ("Bottleneck", advice)));
+        overview.push(("Speed", format!("{rate} steps/s, at a policy lag of {policy_lag:.1}")));
+        overview.extend((status.phase == Phase::Running).then(|| ("Time left", time_left(progress, &limits))));
+        overview.extend(advice::on_bottleneck(progress).map(|advice| ("Bottleneck", advice)));
     }
     for (role, workers) in [("Learners", &status.learners), ("Actors", &status.actors)] {
         let failed = workers.last_failure.as_ref().map(|last| format!("; {} failed, last: {last}", workers.failures));
         if failed.is_some() || !status.phase.is_finished() {
-            facts.push((role, format!("{} of {} ready{}", workers.ready, workers.desired, failed.unwrap_or_default())));
+            overview
+                .push((role, format!("{} of {} ready{}", workers.ready, workers.desired, failed.unwrap_or_default())));
         }
     }
-    facts.extend(status.checkpoint.iter().filter_map(|saving| Some(("Checkpoint", saving.latest.clone()?))));
-    let storage = status.conditions.iter().find(|it| it.type_ == STORAGE_READY && it.status == "True");
-    facts.extend(storage.map(|condition| ("Storage", condition.message.clone())));
-    facts.extend(
-        status.checkpoint.iter().filter_map(|saving| Some(("Changed", saving.last_change.as_ref()?.to_string()))),
+    overview.extend(status.checkpoint.iter().filter_map(|checkpoint| Some(("Checkpoint", checkpoint.latest.clone()?))));
+    let storage =
+        status.conditions.iter().find(|condition| condition.type_ == STORAGE_READY && condition.status == "True");
+    overview.extend(storage.map(|condition| ("Storage", condition.message.clone())));
+    overview.extend(
+        status
+            .checkpoint
+            .iter()
+            .filter_map(|checkpoint| Some(("Changed", checkpoint.last_change.as_ref()?.to_string()))),
     );
-    facts
+    overview
 }
 
 fn time_left(progress: &Progress, limits: &Limits) -> String {
     let by_steps = limits.env_steps.filter(|_| progress.steps_per_second > 0.);
     let by_steps = by_steps.map(|limit| limit.saturating_sub(progress.env_steps) as f64 / progress.steps_per_second);
     let by_time = limits.seconds.map(|limit| limit - progress.seconds);
-    let ends = [(by_steps, "stop.envSteps"), (by_time, "stop.seconds")];
-    let first = ends.into_iter().filter_map(|(left, limit)| Some((left?, limit))).min_by(|a, b| a.0.total_cmp(&b.0));
+    let estimates = [(by_steps, "stop.envSteps"), (by_time, "stop.seconds")];
+    let first =
+        estimates.into_iter().filter_map(|(left, limit)| Some((left?, limit))).min_by(|a, b| a.0.total_cmp(&b.0));
     match (first, limits.mean_return) {
         (Some((left, limit)), None) => format!("about {}, until {limit}", duration(left)),
         (Some((left, limit)), Some(_)) => format!("at most about {}, until {limit}", duration(left)),
@@ -121,7 +131,7 @@ fn time_left(progress: &Progress, limits: &Limits) -> String {
     }
 }
 
-fn ranks(job: &Job, learners: &[Worker]) -> Vec<Vec<String>> {
+fn rank_table(job: &Job, learners: &[Worker]) -> Vec<Vec<String>> {
     let plan = Plan::new(&job.settings());
     let inference = match plan.settings.inference_devices(Location::Learner) {
         devices if devices.is_empty() => "on actors".into(),
@@ -129,23 +139,24 @@ fn ranks(job: &Job, learners: &[Worker]) -> Vec<Vec<String>> {
     };
     let rows = plan.ranks.iter().map(|rank| {
         let pod = learners.iter().rfind(|learner| learner.index == rank.learner);
-        let place = pod.map_or(["-"; 3], |pod| [&pod.name, pod.phase(), pod.node().unwrap_or("-")]).map(String::from);
+        let pod_cells =
+            pod.map_or(["-"; 3], |pod| [&pod.name, pod.phase(), pod.node().unwrap_or("-")]).map(String::from);
         let share = match job.typed.spec.has_own_trainer() {
             true => ["-".into(), "-".into()],
             false => [rank.batch_size.to_string(), inference.clone()],
         };
-        [&[rank.rank.to_string(), rank.device.to_string()][..], &share, &place].concat()
+        [&[rank.rank.to_string(), rank.device.to_string()][..], &share, &pod_cells].concat()
     });
     let heading = ["RANK", "DEVICE", "STEPS", "INFERENCE", "POD", "STATE", "NODE"];
     [heading.map(String::from).into()].into_iter().chain(rows).collect()
 }
 
-fn recent(mut events: Vec<Event>) -> Vec<Vec<String>> {
+fn event_table(mut events: Vec<Event>) -> Vec<Vec<String>> {
     let row = |event: Event| {
-        let age = job::time_of(&event).map(|time| duration(Timestamp::now().duration_since(time).as_secs_f64()));
+        let age = job::event_time(&event).map(|time| duration(Timestamp::now().duration_since(time).as_secs_f64()));
         [age, event.type_, event.reason, event.message].map(Option::unwrap_or_default).into()
     };
-    let latest = events.split_off(events.len().saturating_sub(EVENTS)).into_iter().map(row);
+    let latest = events.split_off(events.len().saturating_sub(MAX_EVENTS)).into_iter().map(row);
     [["AGE", "TYPE", "REASON", "MESSAGE"].map(String::from).into()].into_iter().chain(latest).collect()
 }
 

@@ -1,4 +1,4 @@
-//! `rljob submit`.
+//! `rljob submit`: validates a manifest, applies it to the cluster and optionally follows the job.
 
 use std::process::ExitCode;
 
@@ -8,16 +8,15 @@ use rljob_crds::status::Phase;
 use serde_json::json;
 
 use super::{
-    Kubectl,
     job::Job,
-    kubectl::Format,
-    watch::{End, watch},
+    kubectl::{Kubectl, OutputFormat},
+    watch::{WatchResult, watch},
 };
 use crate::{
-    conditions::{troubles, verdict},
-    figures::figures,
+    conditions::{explain_phase, problem_lines},
     input::{self, JobArgs},
-    text::{complain, emit, say},
+    progress_line::format_progress,
+    text::{print_error, print_line, write_stdout},
 };
 
 #[derive(clap::Args)]
@@ -28,47 +27,49 @@ pub struct Submit {
     #[arg(long)]
     follow: bool,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 impl Submit {
     pub fn run(self, kubectl: &Kubectl) -> Result<ExitCode> {
         let (manifest, mut objects) = self.job.load_all()?;
-        let (name, format) = (input::name(&manifest.job), self.format.argument());
-        let own = kubectl.within(manifest.job.metadata.namespace.as_deref());
-        if let Some(old) = Job::find(&own, name)?.filter(|old| old.status.phase.is_finished()) {
+        let name = input::name(&manifest.job);
+        let format = self.format.argument();
+        let namespaced = kubectl.with_namespace(manifest.job.metadata.namespace.as_deref());
+        if let Some(existing) = Job::find(&namespaced, name)?.filter(|existing| existing.status.phase.is_finished()) {
             bail!(
                 "{name} is there already, and is {:?}; give this one another name, or first run `kubectl delete rljob {name}`",
-                old.status.phase
+                existing.status.phase
             );
         }
         objects.push(manifest.object);
         let input = match &objects[..] {
-            [alone] => alone.to_string(),
+            [only] => only.to_string(),
             all => json!({"apiVersion": "v1", "kind": "List", "items": all}).to_string(),
         };
         let arguments: Vec<_> = ["apply", "--filename=-"].into_iter().chain(format.as_deref()).collect();
-        emit(&kubectl.run_with(&arguments, input.as_bytes())?)?;
+        write_stdout(&kubectl.run_with_input(&arguments, input.as_bytes())?)?;
         if !self.follow {
             return Ok(ExitCode::SUCCESS);
         }
-        // What kubectl printed in a format stays fit to be parsed.
-        follow(&own, name, |line| if format.is_some() { complain(line) } else { say(line) })
+        // With `--output`, progress goes to standard error, so that standard output can still be parsed.
+        follow(&namespaced, name, |line| if format.is_some() { print_error(line) } else { print_line(line) })
     }
 }
 
-fn follow(kubectl: &Kubectl, name: &str, tell: impl Fn(&str)) -> Result<ExitCode> {
-    let look = |job: &Job| (news(job), job.status.phase.is_finished() || job.status.phase == Phase::Suspended);
-    match watch(kubectl, name, &tell, look)? {
-        End::Reached(job) if job.status.phase != Phase::Complete => return Ok(ExitCode::FAILURE),
-        End::Reached(_) => {}
-        End::Deleted(job) => tell(&completion(kubectl, name, job)?),
+fn follow(kubectl: &Kubectl, name: &str, print: impl Fn(&str)) -> Result<ExitCode> {
+    let check = |job: &Job| (status_lines(job), job.status.phase.is_finished() || job.status.phase == Phase::Suspended);
+    match watch(kubectl, name, &print, check)? {
+        WatchResult::Reached(job) if job.status.phase != Phase::Complete => return Ok(ExitCode::FAILURE),
+        WatchResult::Reached(_) => {}
+        WatchResult::Deleted(job) => print(&completion_from_events(kubectl, name, job)?),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// `ttlSecondsAfterFinished` can take a job away between two looks. Its Events still tell how it ended.
-fn completion(kubectl: &Kubectl, name: &str, job: Option<Job>) -> Result<String> {
+/// Returns how a deleted job completed, according to its events, or an error if it did not. `ttlSecondsAfterFinished`
+/// can delete a job between two polls.
+fn completion_from_events(kubectl: &Kubectl, name: &str, job: Option<Job>) -> Result<String> {
     let events = job.map_or(Ok(Vec::new()), |job| job.events(kubectl))?.into_iter();
     let events: Vec<_> = events.filter_map(|event| event.reason.zip(event.message)).collect();
     match (events.iter().find(|(reason, _)| Outcome::COMPLETIONS.contains(&reason.as_str())), events.last()) {
@@ -78,9 +79,9 @@ fn completion(kubectl: &Kubectl, name: &str, job: Option<Job>) -> Result<String>
     }
 }
 
-fn news(Job { status, typed, .. }: &Job) -> Vec<String> {
-    let (reason, message) = verdict(status);
+fn status_lines(Job { status, typed, .. }: &Job) -> Vec<String> {
+    let (reason, message) = explain_phase(status);
     let progress = status.progress.iter().filter(|progress| progress.updates > 0);
-    let progress = progress.map(|progress| figures(progress, &typed.spec.limits(0)));
-    progress.chain(troubles(status)).chain([format!("{:?} ({reason}): {message}", status.phase)]).collect()
+    let progress = progress.map(|progress| format_progress(progress, &typed.spec.limits(0)));
+    progress.chain(problem_lines(status)).chain([format!("{:?} ({reason}): {message}", status.phase)]).collect()
 }

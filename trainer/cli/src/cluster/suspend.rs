@@ -1,4 +1,4 @@
-//! `rljob suspend` and `rljob resume`.
+//! `rljob suspend` and `rljob resume`, which set a job's `spec.suspend`.
 
 use std::process::ExitCode;
 
@@ -7,18 +7,17 @@ use rljob_crds::status::Phase;
 use serde_json::json;
 
 use super::{
-    Kubectl,
     job::{self, Job},
-    kubectl::Format,
-    watch::{End, watch},
+    kubectl::{Kubectl, OutputFormat},
+    watch::{WatchResult, watch},
 };
 use crate::{
-    conditions::{troubles, verdict},
-    text::{complain, emit, say},
+    conditions::{explain_phase, problem_lines},
+    text::{print_error, print_line, write_stdout},
 };
 
 #[derive(clap::Args)]
-pub struct Switch {
+pub struct SetSuspend {
     /// The job
     #[arg(value_parser = job::parse_name)]
     name: String,
@@ -26,46 +25,51 @@ pub struct Switch {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-impl Switch {
+impl SetSuspend {
     pub fn set(self, kubectl: &Kubectl, suspend: bool) -> Result<ExitCode> {
-        let (name, job) = (&self.name, Job::get(kubectl, &self.name)?);
+        let name = &self.name;
+        let job = Job::get(kubectl, name)?;
         ensure!(!job.status.phase.is_finished(), "{name} is {:?}, and so has nothing more to run", job.status.phase);
         let has_storage = job.typed.spec.has_own_trainer() || job.settings().storage.folder(name, None).is_some();
         if suspend && !has_storage && job.status.progress.is_some() {
-            complain(format_args!("warning: {name} has no storage, so it will start again from nothing"));
+            print_error(format_args!("warning: {name} has no storage, so it will start again from nothing"));
         }
-        let (object, format) = (job::object(name), self.format.argument());
+        let object = job::object(name);
+        let format = self.format.argument();
         let patch = format!("--patch={}", json!({"spec": {"suspend": suspend}}));
-        // With the format, so that a wrong one changes nothing.
+        // The patch is given the format too, so that kubectl rejects an invalid format before it changes the job.
         let arguments: Vec<_> =
             ["patch", &object, "--type=merge", &patch].into_iter().chain(format.as_deref()).collect();
         kubectl.run(&arguments)?;
 
-        let (goal, doing) = if suspend { (Phase::Suspended, "suspending") } else { (Phase::Running, "resuming") };
-        let account = if self.wait { await_phase(kubectl, name, goal)? } else { format!("{name} is {doing}") };
+        let (goal, action) = if suspend { (Phase::Suspended, "suspending") } else { (Phase::Running, "resuming") };
+        let description = if self.wait { wait_for_phase(kubectl, name, goal)? } else { format!("{name} is {action}") };
         match format {
-            Some(format) => emit(&kubectl.run(&["get", &object, &format])?)?,
-            None => say(account),
+            Some(format) => write_stdout(&kubectl.run(&["get", &object, &format])?)?,
+            None => print_line(description),
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn await_phase(kubectl: &Kubectl, name: &str, goal: Phase) -> Result<String> {
-    let account = |job: &Job| {
-        let (reason, message) = verdict(&job.status);
+/// Waits until the job is in the phase `goal` or has finished, and returns a line that describes it.
+fn wait_for_phase(kubectl: &Kubectl, name: &str, goal: Phase) -> Result<String> {
+    let description = |job: &Job| {
+        let (reason, message) = explain_phase(&job.status);
         format!("{name} is {:?} ({reason}): {message}", job.status.phase)
     };
-    let look = |job: &Job| match job.status.phase {
+    let check = |job: &Job| match job.status.phase {
         phase if phase == goal || phase.is_finished() => (Vec::new(), true),
-        phase => (troubles(&job.status).chain((phase == Phase::Pending).then(|| account(job))).collect(), false),
+        phase => {
+            (problem_lines(&job.status).chain((phase == Phase::Pending).then(|| description(job))).collect(), false)
+        }
     };
-    match watch(kubectl, name, |line| complain(line), look)? {
-        End::Reached(job) if job.status.phase == Phase::Failed => bail!(account(&job)),
-        End::Reached(job) => Ok(account(&job)),
-        End::Deleted(_) => bail!("{name} has been deleted"),
+    match watch(kubectl, name, |line| print_error(line), check)? {
+        WatchResult::Reached(job) if job.status.phase == Phase::Failed => bail!(description(&job)),
+        WatchResult::Reached(job) => Ok(description(&job)),
+        WatchResult::Deleted(_) => bail!("{name} has been deleted"),
     }
 }

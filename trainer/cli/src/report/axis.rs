@@ -1,7 +1,7 @@
 //! A chart's axis, which ends on round numbers.
 
-/// A quotient this near a whole number differs from it only by rounding.
-const SLACK: f64 = 1e-9;
+/// A quotient within this distance of a whole number is treated as that number, to allow for rounding.
+const EPSILON: f64 = 1e-9;
 
 pub struct Axis {
     low: f64,
@@ -10,33 +10,33 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// An axis of `whole` numbers has no tick between them.
-    pub fn covering(values: impl Iterator<Item = f64>, whole: bool) -> Self {
+    /// Returns an axis that covers `values`. With `integer_ticks`, every tick is a whole number.
+    pub fn covering(values: impl Iterator<Item = f64>, integer_ticks: bool) -> Self {
         let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| (value.min(low), value.max(high)));
         let (low, high) = if low > high { (0., 1.) } else { (low, high) };
         let span = if high - low > 1e-9 * high.abs() { high - low } else { high.abs().max(1.) };
         let unit = 10f64.powf((span / 5.).log10().floor());
         let step = [1., 2., 5., 10.]
-            .map(|times| times * unit)
+            .map(|factor| factor * unit)
             .into_iter()
-            .find(|step| span / step <= 6. + SLACK)
+            .find(|step| span / step <= 6. + EPSILON)
             .unwrap_or(span);
-        let step = if whole { step.max(1.) } else { step };
-        let low = (low / step + SLACK).floor() * step;
-        Self { low, step, intervals: (((high - low) / step - SLACK).ceil() as u32).clamp(1, 8) }
+        let step = if integer_ticks { step.max(1.) } else { step };
+        let low = (low / step + EPSILON).floor() * step;
+        Self { low, step, intervals: (((high - low) / step - EPSILON).ceil() as u32).clamp(1, 8) }
     }
 
-    /// From 0 at its start to 1 at its end.
-    pub fn place(&self, value: f64) -> f64 {
+    /// Returns the position of `value`, from 0 at the axis's start to 1 at its end.
+    pub fn position(&self, value: f64) -> f64 {
         (value - self.low) / (self.step * f64::from(self.intervals))
     }
 
-    /// Each with its place and its label.
+    /// Returns each tick's position and label.
     pub fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
         let largest = self.low.abs().max((self.low + self.step * f64::from(self.intervals)).abs());
         let units = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
         let (unit, suffix) = units.into_iter().find(|(unit, _)| largest >= 2. * unit).unwrap_or((1., ""));
-        let decimals = (-(self.step / unit).log10() - SLACK).ceil().clamp(0., 9.) as usize;
+        let decimals = (-(self.step / unit).log10() - EPSILON).ceil().clamp(0., 9.) as usize;
         (0..=self.intervals).map(move |tick| {
             let value = self.low + self.step * f64::from(tick);
             let label = match value.abs() {
@@ -44,7 +44,7 @@ impl Axis {
                 1e15.. => format!("{value:.1e}"),
                 _ => format!("{:.decimals$}{suffix}", value / unit),
             };
-            (self.place(value), label)
+            (self.position(value), label)
         })
     }
 }
@@ -53,8 +53,12 @@ impl Axis {
 mod tests {
     use super::*;
 
-    fn labels(values: &[f64], whole: bool) -> String {
-        Axis::covering(values.iter().copied(), whole).ticks().map(|(_, label)| label).collect::<Vec<_>>().join(" ")
+    fn labels(values: &[f64], integer_ticks: bool) -> String {
+        Axis::covering(values.iter().copied(), integer_ticks)
+            .ticks()
+            .map(|(_, label)| label)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]

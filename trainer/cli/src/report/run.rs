@@ -1,4 +1,4 @@
-//! What a report takes from a run folder.
+//! Reads what a report needs from a run folder.
 
 use std::{
     fs::File,
@@ -12,17 +12,18 @@ use rljob_crds::manifest;
 use rljob_records::{Line, METRICS};
 use serde_json::Value;
 
-use crate::{layout, text::complain};
+use crate::{layout, text::print_error};
 
-/// A longer run keeps between half of this and this, evenly spaced.
-const MOST_LINES: usize = 1000;
-const MOST_LINE_BYTES: u64 = 1 << 20;
+/// Longer runs are downsampled evenly, to between half this number of lines and this number.
+const MAX_LINES: usize = 1000;
+const MAX_LINE_BYTES: u64 = 1 << 20;
 
 pub struct Run {
     pub name: String,
     pub lines: Vec<Line>,
+    /// The number of lines of metrics that could not be parsed.
     pub unreadable: usize,
-    /// `null` while the run goes on.
+    /// The contents of `summary.json`, or `null` until the run has ended.
     pub summary: Value,
     pub settings: Value,
     pub manifest: Option<String>,
@@ -31,14 +32,15 @@ pub struct Run {
 
 impl Run {
     pub fn read(folder: &Path) -> Result<Self> {
-        let (path, summary) = (folder.join(METRICS), layout::read_json(folder, layout::SUMMARY));
+        let path = folder.join(METRICS);
+        let summary = layout::read_json(folder, layout::SUMMARY);
         ensure!(
             path.is_file() || summary.is_object(),
             "{}: has no {METRICS}; name a folder that `rljob run` or `rljob fetch` wrote",
             folder.display()
         );
         if !summary.is_object() && folder.join(layout::SUMMARY).exists() {
-            complain(format_args!("warning: {}: {} is damaged, and is left out", folder.display(), layout::SUMMARY));
+            print_error(format_args!("warning: {}: {} is damaged, and is left out", folder.display(), layout::SUMMARY));
         }
         let mut history = History::default();
         if path.is_file() {
@@ -47,7 +49,7 @@ impl Run {
         let settings = layout::read_json(folder, layout::PLAN)["settings"].clone();
         let written =
             layout::read(folder, layout::MANIFEST).and_then(|text| manifest::load(text.as_bytes(), &[]).ok()?.pop());
-        // A report is made to be passed on.
+        // Secrets are hidden, because reports are meant to be shared.
         let mut shown = written.map_or(settings.clone(), |entry| entry.object);
         rljob_config::redact::hide_secrets("", &mut shown);
         Ok(Self {
@@ -62,11 +64,13 @@ impl Run {
     }
 }
 
+/// The downsampled lines of `metrics.jsonl`.
 #[derive(Default)]
 struct History {
     kept: Vec<Line>,
+    /// The latest line, if it is not in `kept`.
     last: Option<Line>,
-    /// One line in two to the power of this is kept.
+    /// One line in every `2^halvings` is kept.
     halvings: u32,
     count: usize,
     unreadable: usize,
@@ -74,8 +78,9 @@ struct History {
 
 impl History {
     fn read(&mut self, path: &Path) -> std::io::Result<()> {
-        let (mut file, mut text) = (BufReader::new(File::open(path)?), Vec::new());
-        while file.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut text)? > 0 {
+        let mut file = BufReader::new(File::open(path)?);
+        let mut text = Vec::new();
+        while file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut text)? > 0 {
             match serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)) {
                 Ok(line) => self.add(line),
                 Err(_) => self.unreadable += usize::from(!text.trim_ascii().is_empty()),
@@ -86,7 +91,7 @@ impl History {
     }
 
     fn add(&mut self, line: Line) {
-        // A run that went back to a checkpoint has left what came after it behind.
+        // If the run went back to a checkpoint, the lines after that checkpoint are dropped.
         let steps = line.progress.env_steps;
         self.kept.truncate(self.kept.partition_point(|earlier| earlier.progress.env_steps <= steps));
         self.last = None;
@@ -96,7 +101,7 @@ impl History {
             self.last = Some(line)
         }
         self.count += 1;
-        if self.kept.len() > MOST_LINES {
+        if self.kept.len() > MAX_LINES {
             self.kept = std::mem::take(&mut self.kept).into_iter().step_by(2).collect();
             self.halvings += 1;
         }
@@ -122,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_run_is_thinned_evenly_and_keeps_its_end() {
+    fn a_long_run_is_downsampled_evenly_and_keeps_its_end() {
         assert_eq!(kept(0..=5003), (0..=5000).step_by(8).chain([5003]).collect::<Vec<_>>());
     }
 

@@ -1,4 +1,4 @@
-//! Progress as it happens: one live line on a terminal, and plain lines anywhere else.
+//! Shows a local run's progress: one live line on a terminal, and plain lines anywhere else.
 
 use std::{
     cell::{Cell, RefCell},
@@ -15,13 +15,13 @@ use rljob_config::{
 use rljob_supervision::poll_result::PollResult;
 
 use crate::{
-    figures::{figures, named_means},
+    progress_line::{format_progress, named_means},
     summary::Summary,
-    text::{complain, inert, say},
+    text::{escape_control, print_error, print_line},
 };
 
-/// Plain lines come this far apart, or sooner when the job starts or stops waiting.
-const PLAIN_PERIOD: Duration = Duration::from_secs(2);
+/// The time between plain lines. A line is printed sooner when the job starts or stops waiting.
+const PLAIN_LINE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Display {
     limits: Limits,
@@ -29,16 +29,16 @@ pub struct Display {
     bar: ProgressBar,
     /// When the last plain line was printed, and whether the job was waiting.
     printed: RefCell<Option<(Instant, bool)>>,
-    /// The environment restarts that have been mentioned.
+    /// The number of environment restarts that have been shown.
     restarts: Cell<u64>,
-    /// What has been said of the checkpoints.
-    saving: RefCell<CheckpointStatus>,
-    /// Those that have been shown.
+    /// The checkpoint status that was last shown.
+    checkpoint: RefCell<CheckpointStatus>,
+    /// The warnings that have been shown.
     warnings: RefCell<BTreeSet<String>>,
 }
 
 impl Display {
-    /// `last_change` is one that an earlier run has announced.
+    /// `last_change` is a change of settings that an earlier run has already shown, and so is not shown again.
     pub fn new(limits: Limits, last_change: Option<Change>) -> Self {
         let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
         let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout()).with_style(style);
@@ -50,34 +50,40 @@ impl Display {
             printed: RefCell::default(),
             restarts: Cell::new(0),
             warnings: RefCell::default(),
-            saving: RefCell::new(CheckpointStatus { last_change, ..CheckpointStatus::default() }),
+            checkpoint: RefCell::new(CheckpointStatus { last_change, ..CheckpointStatus::default() }),
         }
     }
 
-    pub fn show(&self, reading: &PollResult) {
-        let (progress, silence) = (reading.progress.as_ref(), reading.silent.first().map(|it| it.message.as_str()));
-        let waiting = silence.or(reading.waiting.as_deref()).unwrap_or_default();
-        reading.saving.iter().for_each(|saving| self.mention_storage(saving));
-        progress.into_iter().for_each(|progress| self.mention_trouble(progress));
+    pub fn show(&self, polled: &PollResult) {
+        let progress = polled.progress.as_ref();
+        let unreachable = polled.silent.first().map(|learner| learner.message.as_str());
+        let waiting = unreachable.or(polled.waiting.as_deref()).unwrap_or_default();
+        if let Some(checkpoint) = &polled.saving {
+            self.show_checkpoint_status(checkpoint);
+        }
+        if let Some(progress) = progress {
+            self.show_warnings(progress);
+        }
         let line = match progress {
-            Some(progress) if waiting.is_empty() => figures(progress, &self.limits),
+            Some(progress) if waiting.is_empty() => format_progress(progress, &self.limits),
             Some(progress) => format!("{} steps  {waiting}", HumanCount(progress.env_steps)),
             None if waiting.is_empty() => "starting".into(),
             None => waiting.into(),
         };
         if !self.bar.is_hidden() {
-            self.bar.set_message(inert(&line));
+            self.bar.set_message(escape_control(&line));
             return self.bar.tick();
         }
         let is_waiting = progress.is_none() || !waiting.is_empty();
         let mut printed = self.printed.borrow_mut();
-        if printed.is_none_or(|(at, was_waiting)| was_waiting != is_waiting || at.elapsed() >= PLAIN_PERIOD) {
+        if printed.is_none_or(|(at, was_waiting)| was_waiting != is_waiting || at.elapsed() >= PLAIN_LINE_INTERVAL) {
             *printed = Some((Instant::now(), is_waiting));
-            say(line);
+            print_line(line);
         }
     }
 
-    fn mention_trouble(&self, progress: &Progress) {
+    /// Shows the warnings and environment restarts that have not been shown yet.
+    fn show_warnings(&self, progress: &Progress) {
         for warning in progress.warnings.iter().filter(|&warning| self.warnings.borrow_mut().insert(warning.clone())) {
             self.note(&format!("warning: {warning}"));
         }
@@ -87,36 +93,44 @@ impl Display {
         }
     }
 
-    fn mention_storage(&self, now: &CheckpointStatus) {
-        let last_change = now.last_change.clone().or(self.saving.borrow().last_change.clone());
-        let before = self.saving.replace(CheckpointStatus { last_change, ..now.clone() });
-        let changes = [&before, now].map(|saving| saving.last_change.as_ref().map(Change::to_string));
-        for (old, new, lead) in [
-            (&before.damaged, &now.damaged, "warning: "),
-            (&before.resumed_from, &now.resumed_from, "resumed from "),
+    /// Shows what has changed in the checkpoint status.
+    fn show_checkpoint_status(&self, now: &CheckpointStatus) {
+        let last_change = now.last_change.clone().or(self.checkpoint.borrow().last_change.clone());
+        let previous = self.checkpoint.replace(CheckpointStatus { last_change, ..now.clone() });
+        let changes = [&previous, now].map(|checkpoint| checkpoint.last_change.as_ref().map(Change::to_string));
+        for (old, new, prefix) in [
+            (&previous.damaged, &now.damaged, "warning: "),
+            (&previous.resumed_from, &now.resumed_from, "resumed from "),
             (&changes[0], &changes[1], "changed "),
-            (&before.error, &now.error, "warning: the storage is failing, and is tried again: "),
+            (&previous.error, &now.error, "warning: the storage is failing, and is tried again: "),
         ] {
-            new.iter().filter(|_| new != old).for_each(|news| self.note(&format!("{lead}{news}")));
+            if let Some(message) = new
+                && new != old
+            {
+                self.note(&format!("{prefix}{message}"));
+            }
         }
     }
 
+    /// Prints a line on standard error without disturbing the live line.
     pub fn note(&self, note: &str) {
-        self.bar.suspend(|| complain(note));
+        self.bar.suspend(|| print_error(note));
     }
 
     pub fn finish(&self, summary: &Summary) {
         self.bar.finish_and_clear();
-        self.mention_trouble(&summary.progress);
+        self.show_warnings(&summary.progress);
         if summary.progress.updates > 0 {
-            say(figures(&summary.progress, &self.limits));
+            print_line(format_progress(&summary.progress, &self.limits));
         }
-        named_means(&summary.progress.agent_returns).iter().for_each(|means| say(format_args!("By agent: {means}")));
-        if let Some(saving) = &summary.checkpoint {
-            self.mention_storage(saving);
-            saving.latest.iter().for_each(|latest| say(format_args!("Checkpoint: {latest}")));
+        named_means(&summary.progress.agent_returns)
+            .iter()
+            .for_each(|means| print_line(format_args!("By agent: {means}")));
+        if let Some(checkpoint) = &summary.checkpoint {
+            self.show_checkpoint_status(checkpoint);
+            checkpoint.latest.iter().for_each(|latest| print_line(format_args!("Checkpoint: {latest}")));
         }
-        let verdict = format!("{:?} ({}): {}", summary.phase, summary.reason, summary.message);
-        if summary.completed() { say(verdict) } else { complain(verdict) }
+        let result = format!("{:?} ({}): {}", summary.phase, summary.reason, summary.message);
+        if summary.completed() { print_line(result) } else { print_error(result) }
     }
 }

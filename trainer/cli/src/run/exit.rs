@@ -1,7 +1,6 @@
-//! How a worker ended, from its last word or, failing that, its exit status and log.
+//! Determines how a worker ended, from the outcome that it wrote or else from its exit status and log.
 
 use std::{
-    fmt,
     fs::{self, File},
     io::{self, Read, Seek, SeekFrom},
     os::unix::process::ExitStatusExt,
@@ -10,43 +9,34 @@ use std::{
 };
 
 use rljob_config::outcome::Outcome;
-use rljob_crds::pods::Role;
 
-use super::folder::Folder;
+use super::{folder::Folder, worker::Worker};
 use crate::trainer;
 
 const TAIL_BYTES: u64 = 2000;
 const TAIL_LINES: usize = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Worker {
-    pub role: Role,
-    pub index: u32,
-}
-
-impl fmt::Display for Worker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.role, self.index)
-    }
-}
-
-/// A failure's message starts with the worker's name.
+/// Returns the outcome of a worker that has exited. A failure's message starts with the worker's name.
 pub fn outcome(worker: Worker, status: io::Result<ExitStatus>, folder: &Folder) -> Outcome {
-    let exited_0 = status.as_ref().is_ok_and(ExitStatus::success);
+    let exited_cleanly = status.as_ref().is_ok_and(ExitStatus::success);
     let written = fs::read_to_string(folder.outcome(worker)).ok().and_then(|text| Outcome::from_json(&text));
     let mut outcome = match written {
-        Some(outcome) if exited_0 || !outcome.success => outcome,
-        None if status.as_ref().is_ok_and(trainer::lacks_libraries) => {
+        Some(outcome) if exited_cleanly || !outcome.success => outcome,
+        None if status.as_ref().is_ok_and(trainer::is_missing_libraries) => {
             let cause = tail(&folder.log(worker)).unwrap_or_default();
-            Outcome::failure("WrongTorch", trainer::explain_libraries(cause.lines().last().unwrap_or_default()), false)
+            Outcome::failure(
+                "WrongTorch",
+                trainer::missing_libraries_message(cause.lines().last().unwrap_or_default()),
+                false,
+            )
         }
         written => {
             let log = folder.log(worker);
-            let last_words = match tail(&log).unwrap_or_default() {
+            let log_tail = match tail(&log).unwrap_or_default() {
                 tail if tail.is_empty() => String::new(),
                 tail => format!("\n{} ends:\n{tail}", log.display()),
             };
-            let crash = Outcome::failure("Crashed", describe(status) + &last_words, true);
+            let crash = Outcome::failure("Crashed", describe(status) + &log_tail, true);
             Outcome { progress: written.and_then(|outcome| outcome.progress), ..crash }
         }
     };

@@ -1,7 +1,7 @@
-//! The run folder.
+//! The folder of a local run: claiming it, and replacing an earlier run's records in it.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::BTreeMap,
     fs::{self, File, TryLockError},
     io::{self, BufRead, BufReader},
@@ -10,39 +10,54 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rljob_config::{
-    Settings,
+    Plan, Settings,
     folder::{CHANGES_FILE, Change, OWNER_FILE, Owner},
+    outcome::Progress,
     settings::Difference,
 };
-use rljob_crds::pods::Role;
+use rljob_crds::{manifest, pods::Role};
 use rljob_proto::auth::Token;
 use rljob_records::{LOGS, Line, METRICS, log_of};
 
-use super::{exit::Worker, undo::Undo};
-use crate::layout::{self, SUMMARY};
+use super::{snapshot::FolderSnapshot, worker::Worker};
+use crate::{
+    input::Manifest,
+    layout::{self, SUMMARY},
+};
 
-/// How often each worker has started. Seeds follow from it, so a resumed run does not repeat its episodes.
+/// Holds how often each worker has started. Seeds depend on that, so a resumed run does not repeat its episodes.
 const ATTEMPTS: &str = "logs/attempts.json";
+
+/// What a run records about itself in `plan.json` and `manifest.yaml`.
+pub struct RunDescription<'a> {
+    pub manifest: &'a Manifest,
+    pub settings: &'a Settings,
+    /// The folders that hold the user's files.
+    pub file_folders: &'a [PathBuf],
+}
 
 pub struct Folder {
     path: PathBuf,
-    /// Locked for as long as the run lasts.
+    /// `metrics.jsonl`, which is locked for as long as the run lasts.
     metrics: File,
     attempts: RefCell<BTreeMap<String, u32>>,
-    /// Of this folder and, with `storage.uri`, of the one there.
+    /// The owner of this folder and, with `storage.uri`, of the folder at that URI.
     pub owner: Owner,
     /// How many of the learners' earlier starts were not restarts.
     pub resumed_starts: u64,
-    /// As far as an earlier run's metrics go.
-    pub updates: u64,
-    undo: Undo,
+    /// The number of updates in the last line of an earlier run's metrics, or 0.
+    pub earlier_updates: u64,
+    /// Whether the folder held no results when it was claimed.
+    pub is_new: bool,
+    is_taken_over: Cell<bool>,
+    snapshot: FolderSnapshot,
 }
 
 impl Folder {
-    /// Takes `output`, or else the first free `runs/<job>-<number>`. No two runs can hold the same folder.
-    /// A job that `saves_elsewhere` keeps no checkpoints in it.
+    /// Claims `output`, or else the first free `runs/<job>-<number>`. No two runs can hold the same folder.
+    /// `saves_elsewhere` means that the job keeps its checkpoints at `storage.uri`, not in this folder.
     pub fn claim(output: Option<&Path>, job: &str, learners: u32, saves_elsewhere: bool) -> Result<Self> {
-        let path = output.map_or_else(|| fresh(job), |path| Ok(path.into()))?;
+        let path = output.map_or_else(|| create_numbered_folder(job), |path| Ok(path.into()))?;
         let owner = find_owner(&path)?;
         let unwritable =
             |error| anyhow!("cannot write to {}: {error}; choose another folder with --output", path.display());
@@ -50,7 +65,7 @@ impl Folder {
         let options = options.read(true).append(true).create(true);
         let metrics =
             fs::create_dir_all(path.join(LOGS)).and_then(|()| options.open(path.join(METRICS))).map_err(unwritable)?;
-        // A file system that has no locks is no reason to refuse.
+        // Other errors are ignored, so that file systems without locks can be used.
         if let Err(TryLockError::WouldBlock) = metrics.try_lock() {
             bail!("another run is using {}; stop it, or choose another --output", path.display());
         }
@@ -58,45 +73,51 @@ impl Folder {
             serde_json::from_value(layout::read_json(&path, ATTEMPTS)).unwrap_or_default();
         let completed = layout::read_json(&path, SUMMARY)["phase"] == "Complete";
         let last_line =
-            serde_json::from_slice::<Line>(&drop_half_line(&metrics).map_err(unwritable)?).unwrap_or_default();
+            serde_json::from_slice::<Line>(&truncate_partial_line(&metrics).map_err(unwritable)?).unwrap_or_default();
         let starts = (0..learners).filter_map(|index| attempts.get(&Worker { role: Role::Learner, index }.to_string()));
         let resumed_starts =
             starts.map(|&count| u64::from(count)).sum::<u64>().saturating_sub(last_line.progress.learner_restarts);
-        let undo = Undo::note(&path).map_err(unwritable)?;
+        let snapshot = FolderSnapshot::take(&path).map_err(unwritable)?;
+        let has_results = metrics.metadata().is_ok_and(|file| file.len() > 0) || layout::has_checkpoint(&path);
         let folder = Self {
             path,
             metrics,
             attempts: RefCell::new(attempts),
             owner,
             resumed_starts,
-            updates: last_line.progress.updates,
-            undo,
+            earlier_updates: last_line.progress.updates,
+            is_new: !has_results,
+            is_taken_over: Cell::new(false),
+            snapshot,
         };
         ensure!(
             !completed || saves_elsewhere || layout::has_checkpoint(&folder.path),
             "{} holds an earlier run, and no checkpoint to go on from; choose another --output, or delete it",
             folder.path.display()
         );
-        // Otherwise the learner writes it, once it has accepted the folder.
+        // If the checkpoints are kept here, the learner writes the owner file once it has accepted the folder.
         if saves_elsewhere && !folder.path.join(OWNER_FILE).exists() {
             layout::write_json(&folder.path, OWNER_FILE, &folder.owner)?;
         }
         Ok(folder)
     }
 
-    /// The learner compares a job with the checkpoint that it goes on from. This covers the records of an earlier run whose
-    /// checkpoints it would not find, which the job would otherwise continue as its own.
+    /// Fails if the folder holds the records of a different run, to which this job would otherwise append.
+    ///
+    /// The learner compares a job with the checkpoint that it resumes from. This check covers earlier runs whose
+    /// checkpoints the learner would not find.
     pub fn check_records(&self, settings: &Settings) -> Result<()> {
         let earlier =
             serde_json::from_value::<Settings>(layout::read_json(&self.path, layout::PLAN)["settings"].clone());
-        let Some(earlier) = earlier.ok().filter(|_| self.has_results()) else { return Ok(()) };
-        let place = |it: &Settings| it.storage.uri.clone().map(|uri| (uri, it.storage.folder.clone()));
-        let cause = match (place(&earlier), place(settings)) {
+        let Some(earlier) = earlier.ok().filter(|_| !self.is_new) else { return Ok(()) };
+        let remote_location =
+            |settings: &Settings| settings.storage.uri.clone().map(|uri| (uri, settings.storage.folder.clone()));
+        let cause = match (remote_location(&earlier), remote_location(settings)) {
             (_, None) if layout::has_checkpoint(&self.path) => return Ok(()),
             (None, None) => {
                 Difference::list(&settings.clone().with_defaults_of(earlier.defaults_version).differences(&earlier))
             }
-            (then, now) if then == now => return Ok(()),
+            (before, now) if before == now => return Ok(()),
             _ => "storage.uri or storage.folder was another".into(),
         };
         ensure!(
@@ -107,17 +128,17 @@ impl Folder {
         Ok(())
     }
 
-    /// Leaves the folder as this run found it.
+    /// Restores the folder to the state in which this run found it.
     pub fn restore(&self) -> Result<()> {
-        self.undo.apply().with_context(|| format!("cannot take this run's logs out of {}", self.path.display()))
+        self.snapshot.restore().with_context(|| format!("cannot take this run's logs out of {}", self.path.display()))
     }
 
     pub fn changes(&self) -> Vec<Change> {
         layout::changes(&self.path)
     }
 
-    /// For a run whose learners record their changes elsewhere.
-    pub fn record(&self, change: &Change) -> Result<()> {
+    /// Records a change of settings. This is needed only if the learners record their changes at `storage.uri`.
+    pub fn record_change(&self, change: &Change) -> Result<()> {
         let mut changes = self.changes();
         changes.retain(|earlier| earlier.env_steps < change.env_steps);
         changes.push(change.clone());
@@ -128,15 +149,35 @@ impl Folder {
         &self.path
     }
 
-    /// Whether an earlier run has trained here.
-    pub fn has_results(&self) -> bool {
-        self.metrics.metadata().is_ok_and(|file| file.len() > 0) || layout::has_checkpoint(&self.path)
+    /// Makes the folder's records describe this run: removes an earlier run's summary, and writes the plan and
+    /// manifest.
+    ///
+    /// A folder with an earlier run's results must not be taken over until this run has progress, since the learner may
+    /// yet refuse the folder. If `final_progress` shows that the run added no update, the earlier plan and manifest
+    /// stay.
+    pub fn take_over(&self, run: &RunDescription<'_>, final_progress: Option<&Progress>) -> Result<()> {
+        if !self.is_taken_over.replace(true) {
+            fs::remove_file(self.path.join(SUMMARY)).ok();
+        }
+        if !self.is_new && final_progress.is_some_and(|progress| progress.updates == self.earlier_updates) {
+            return Ok(());
+        }
+        let settings = layout::with_checkpoint_defaults(run.settings.clone(), &self.path);
+        let mut plan = crate::plan::json(&run.manifest.job, &Plan::new(&settings));
+        plan["fileFolders"] = run.file_folders.iter().filter_map(|folder| folder.to_str()).collect();
+        layout::write_json(&self.path, layout::PLAN, &plan)?;
+        layout::write(&self.path, layout::MANIFEST, &manifest::portable(&run.manifest.object))
+    }
+
+    pub fn is_taken_over(&self) -> bool {
+        self.is_taken_over.get()
     }
 
     pub fn metrics(&self) -> &File {
         &self.metrics
     }
 
+    /// Counts another start of `worker`, and returns its attempt number.
     pub fn next_attempt(&self, worker: Worker) -> u32 {
         let mut attempts = self.attempts.borrow_mut();
         let starts = attempts.entry(worker.to_string()).or_default();
@@ -146,17 +187,18 @@ impl Folder {
         attempt
     }
 
-    /// All attempts of a worker share one log.
+    /// Returns the path of a worker's log, which all of its attempts share.
     pub fn log(&self, worker: Worker) -> PathBuf {
         self.path.join(log_of(worker))
     }
 
+    /// Returns the path at which a worker writes its outcome.
     pub fn outcome(&self, worker: Worker) -> PathBuf {
         self.log(worker).with_extension("outcome.json")
     }
 }
 
-/// The run that has used this folder before, or a new one.
+/// Returns the run that has used this folder before, or else a new owner. Fails if a cluster's job owns the folder.
 fn find_owner(path: &Path) -> Result<Owner> {
     if let Ok(owner) = serde_json::from_value::<Owner>(layout::read_json(path, OWNER_FILE)) {
         ensure!(
@@ -172,28 +214,32 @@ fn find_owner(path: &Path) -> Result<Owner> {
     Ok(Owner::run(&id[..32], &path::absolute(path)?.display().to_string()))
 }
 
-fn fresh(job: &str) -> Result<PathBuf> {
+fn create_numbered_folder(job: &str) -> Result<PathBuf> {
     let advice = "cannot write to runs/; choose another folder with --output";
     fs::create_dir_all("runs").context(advice)?;
-    let made =
-        (1u32..).map(|number| Path::new("runs").join(format!("{job}-{number}"))).find_map(|path| match fs::create_dir(
-            &path,
-        ) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => None,
-            made => Some(made.map(|()| path)),
-        });
-    made.context("runs/ has no free name")?.context(advice)
+    for number in 1..=u32::MAX {
+        let path = Path::new("runs").join(format!("{job}-{number}"));
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return created.map(|()| path).context(advice),
+        }
+    }
+    bail!("runs/ has no free name")
 }
 
-/// A run that was killed may have left one, and the next line would be lost with it. Gives the last whole line.
-fn drop_half_line(file: &File) -> io::Result<Vec<u8>> {
-    let (mut reader, mut line, mut last, mut whole) = (BufReader::new(file), Vec::new(), Vec::new(), 0);
+/// Removes an incomplete last line, which a killed run may have left and which would corrupt the next line. Returns the
+/// last complete line.
+fn truncate_partial_line(file: &File) -> io::Result<Vec<u8>> {
+    let mut reader = BufReader::new(file);
+    let mut line = Vec::new();
+    let mut last = Vec::new();
+    let mut complete_bytes = 0;
     while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-        whole += line.len() as u64;
+        complete_bytes += line.len() as u64;
         last = std::mem::take(&mut line);
     }
     if !line.is_empty() {
-        file.set_len(whole)?;
+        file.set_len(complete_bytes)?;
     }
     Ok(last)
 }

@@ -26,14 +26,14 @@ use rljob_proto::auth::Token;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::process::Command;
 
-use super::{exit::Worker, folder::Folder};
+use super::{folder::Folder, worker::Worker};
 use crate::{layout, trainer};
 
-/// Where the first of several learners listens. Linux takes the ports of outgoing connections from above these.
+/// The ports on which the first of several learners may listen. They are below Linux's range of ephemeral ports.
 const PORTS: Range<u16> = 20_000..31_000;
 const OPENMP_WAIT_VAR: &str = "OMP_WAIT_POLICY";
 const VISIBLE_GPUS_VAR: &str = "CUDA_VISIBLE_DEVICES";
-/// EGL takes no notice of CUDA's variable.
+/// Selects the GPU that MuJoCo renders on, since EGL ignores `CUDA_VISIBLE_DEVICES`.
 const RENDERING_GPU_VAR: &str = "MUJOCO_EGL_DEVICE_ID";
 
 pub struct Launcher<'a> {
@@ -43,11 +43,12 @@ pub struct Launcher<'a> {
     gpus: LocalGpus,
     limits: Limits,
     files: OsString,
-    /// Each actor's share of this machine.
+    /// The number of this machine's cores that each actor may use.
     actor_cores: usize,
     token: String,
     uid: String,
-    /// They outlast a learner, so whoever calls it in between is served by its replacement as soon as that is up.
+    /// Each learner's socket. It stays open when the learner exits, so callers are served as soon as the replacement is
+    /// up.
     listeners: Vec<(TcpListener, SocketAddr)>,
 }
 
@@ -57,12 +58,13 @@ impl<'a> Launcher<'a> {
         let gpus = LocalGpus::new(&plan.settings, actors).map_err(anyhow::Error::msg)?;
         let actor_cores = thread::available_parallelism().map_or(1, usize::from).div_ceil(actors as usize);
         let random = || Token::generate().map_err(|error| anyhow!("cannot make the job's token: {error}"));
-        let (token, uid) = (random()?, random()?[..16].into());
+        let token = random()?;
+        let uid = random()?[..16].into();
         let listeners = listen(plan.settings.learners.replicas).context("cannot listen on 127.0.0.1")?;
         Ok(Self { trainer: trainer::find()?, job, plan, gpus, limits, files, actor_cores, token, uid, listeners })
     }
 
-    /// A worker sees only its own GPUs, so it could not say what the machine has.
+    /// Checks that the machine has enough GPUs. A worker cannot check that, since it sees only the GPUs assigned to it.
     pub fn check_gpus(&self) -> Result<(), Box<Outcome>> {
         let needed = self.gpus.needed();
         if needed == 0 {
@@ -70,8 +72,8 @@ impl<'a> Launcher<'a> {
         }
         let machine = trainer::inspect(&self.trainer, false);
         let machine = machine.map_err(|error| Outcome::failure("Crashed", format!("{error:#}"), false))?;
-        let advise = |lack| format!("{lack}. Lower learners.gpus or actors.gpus; with 0 they use the CPU");
-        Ok(machine.gpus.require(needed).map_err(|lack| Outcome::failure("NoGpu", advise(lack), false))?)
+        let with_advice = |shortage| format!("{shortage}. Lower learners.gpus or actors.gpus; with 0 they use the CPU");
+        Ok(machine.gpus.require(needed).map_err(|shortage| Outcome::failure("NoGpu", with_advice(shortage), false))?)
     }
 
     pub fn token(&self) -> Result<Token> {
@@ -88,7 +90,8 @@ impl<'a> Launcher<'a> {
 
     pub fn command(&self, worker: Worker, attempt: u32, folder: &Folder) -> Result<Command> {
         let output = folder.path().to_str().context("the output folder's name is not UTF-8; choose another")?;
-        let (host, port) = (Ipv4Addr::LOCALHOST.to_string(), self.address(0).port());
+        let host = Ipv4Addr::LOCALHOST.to_string();
+        let port = self.address(0).port();
         let launch = Launch {
             job: self.job,
             uid: &self.uid,
@@ -108,7 +111,10 @@ impl<'a> Launcher<'a> {
                 if env::var_os(CPUS_VAR).is_none() {
                     command.env(CPUS_VAR, self.actor_cores.to_string());
                 }
-                let gpu = names(visible.as_deref(), self.gpus.actors.get(worker.index as usize).copied().as_slice());
+                let gpu = visible_devices(
+                    visible.as_deref(),
+                    self.gpus.actors.get(worker.index as usize).copied().as_slice(),
+                );
                 if gpu.parse::<u32>().is_ok() && env::var_os(RENDERING_GPU_VAR).is_none() {
                     command.env(RENDERING_GPU_VAR, &gpu);
                 }
@@ -119,7 +125,10 @@ impl<'a> Launcher<'a> {
                 let listener = self.listeners[worker.index as usize].0.try_clone()?;
                 command.arg("learner").stdin(OwnedFd::from(listener));
                 command.envs(self.plan.settings.learners.gpus.iter().flat_map(|gpus| &gpus.nccl));
-                command.env(VISIBLE_GPUS_VAR, names(visible.as_deref(), &self.gpus.learners[worker.index as usize]));
+                command.env(
+                    VISIBLE_GPUS_VAR,
+                    visible_devices(visible.as_deref(), &self.gpus.learners[worker.index as usize]),
+                );
                 let mut config = self.plan.learner(launch, Listen::Stdin, self.limits);
                 if let worker::Role::Learner(plan) = &mut config.role {
                     self.gpus.make_room(plan);
@@ -140,12 +149,14 @@ impl<'a> Launcher<'a> {
     }
 }
 
-/// On consecutive ports, so that a worker's configuration need not list them.
+/// Binds a socket for each learner. The ports are consecutive, so that a worker's configuration need not list them.
 fn listen(learners: u32) -> io::Result<Vec<(TcpListener, SocketAddr)>> {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+    let hard_limit = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: hard_limit, maximum: hard_limit }).ok();
     let bind = |port: u16| {
-        TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(|it| it.local_addr().map(|address| (it, address)))
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+        let address = listener.local_addr()?;
+        io::Result::Ok((listener, address))
     };
     let mut result = bind(0).map(|only| vec![only]);
     for attempt in (0..100).filter(|_| learners > 1) {
@@ -158,8 +169,9 @@ fn listen(learners: u32) -> io::Result<Vec<(TcpListener, SocketAddr)>> {
     result
 }
 
-/// Every worker numbers its GPUs from 0, as in a pod. `indices` count within `visible`, if that is set.
-fn names(visible: Option<&str>, indices: &[u32]) -> String {
+/// Returns a worker's `CUDA_VISIBLE_DEVICES`, which makes it number its GPUs from 0, as in a pod. `indices` refer to
+/// the entries of `visible`, this process's value of that variable, if it is set.
+fn visible_devices(visible: Option<&str>, indices: &[u32]) -> String {
     let name = |&index: &u32| match visible {
         None => Some(index.to_string()),
         Some(visible) => visible.split(',').nth(index as usize).map(|name| name.trim().into()),
@@ -173,8 +185,8 @@ mod tests {
 
     #[test]
     fn indices_count_within_the_visible_gpus() {
-        assert_eq!(names(None, &[2, 3]), "2,3");
-        assert_eq!(names(Some("7,5, GPU-a1,0"), &[2, 3]), "GPU-a1,0");
-        assert_eq!(names(Some("7"), &[]), "");
+        assert_eq!(visible_devices(None, &[2, 3]), "2,3");
+        assert_eq!(visible_devices(Some("7,5, GPU-a1,0"), &[2, 3]), "GPU-a1,0");
+        assert_eq!(visible_devices(Some("7"), &[]), "");
     }
 }

@@ -1,39 +1,41 @@
-//! `rljob run`: the workers that would be pods, as child processes on loopback.
+//! `rljob run`: runs a job on this machine. Its workers are child processes that connect over loopback.
 
 mod display;
 mod exit;
+mod failures;
 mod folder;
-mod history;
 mod launcher;
 mod monitor;
 mod process;
+mod snapshot;
 mod supervisor;
-mod undo;
+mod worker;
 
 use std::{
-    cell::Cell,
-    fs, future,
+    future,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
-use rljob_config::{
-    Plan,
-    outcome::{Outcome, Progress},
-};
-use rljob_crds::{RLJobSpec, manifest};
-use rljob_supervision::poller::Poller;
-use rljob_supervision::{autoscale::ScalingLimit, poll_result::PollResult};
+use rljob_config::{Plan, outcome::Outcome};
+use rljob_crds::RLJobSpec;
+use rljob_supervision::{autoscale::ScalingLimit, poll_result::PollResult, poller::Poller};
 
-use self::{display::Display, folder::Folder, launcher::Launcher, monitor::Monitor, supervisor::Supervisor};
+use self::{
+    display::Display,
+    folder::{Folder, RunDescription},
+    launcher::Launcher,
+    monitor::Monitor,
+    supervisor::Supervisor,
+};
 use crate::{
     input::{self, Manifest},
     layout,
-    signals::{Received, Signals},
+    signals::{ReceivedSignal, Signals},
     summary::Summary,
-    text::{complain, say},
+    text::{print_error, print_line},
 };
 
 pub fn run(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
@@ -51,7 +53,8 @@ pub fn run(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) -> R
     runtime.block_on(train(manifest, folders, output))
 }
 
-async fn train(Manifest { job, object }: &Manifest, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
+async fn train(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) -> Result<ExitCode> {
+    let job = &manifest.job;
     let started = Instant::now();
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let plan = Plan::new(&job.spec.resolve());
@@ -60,68 +63,47 @@ async fn train(Manifest { job, object }: &Manifest, folders: &[PathBuf], output:
     let saves_elsewhere = plan.settings.storage.uri.is_some();
     let folder = Folder::claim(output, input::name(job), plan.settings.learners.replicas, saves_elsewhere)?;
     folder.check_records(&plan.settings)?;
-    // An earlier run's records stand until this one trains, since it may yet be refused or have nothing left to do.
-    let (is_ours, is_new) = (Cell::new(false), !folder.has_results());
-    let take_over = |progress: Option<&Progress>| {
-        if !is_ours.replace(true) {
-            fs::remove_file(folder.path().join(layout::SUMMARY)).ok();
-        }
-        if !is_new && progress.is_some_and(|progress| progress.updates == folder.updates) {
-            return Ok(());
-        }
-        let mut record = crate::plan::json(job, &Plan::new(&layout::settled(plan.settings.clone(), folder.path())));
-        record["fileFolders"] = folders.iter().filter_map(|folder| folder.to_str()).collect();
-        layout::write_json(folder.path(), layout::PLAN, &record)?;
-        layout::write(folder.path(), layout::MANIFEST, &manifest::portable(object))
-    };
-    if is_new {
-        take_over(None)?;
+    let description = RunDescription { manifest, settings: &plan.settings, file_folders: folders };
+    // An earlier run's records stay until this run trains, since it may yet be refused or have nothing left to do.
+    if folder.is_new {
+        folder.take_over(&description, None)?;
     }
 
-    say(crate::plan::headline(job, &plan));
-    say(format_args!("Results and logs: {}", folder.path().display()));
-    let RLJobSpec { learners, actors, storage, .. } = &job.spec;
-    let for_clusters = [
-        ("pod templates", learners.template.is_some() || actors.template.is_some()),
-        ("GPU resource names", learners.gpu_resource.is_some() || actors.gpu_resource.is_some()),
-        ("hostNetwork and rdma", learners.host_network == Some(true) || learners.rdma.is_some()),
-        ("claimName and secretName", storage.claim_name.is_some() || storage.secret_name.is_some()),
-        ("storage.ephemeral and storage.size", storage.ephemeral == Some(true) || storage.size.is_some()),
-        ("folders on a claim", storage.folder.is_some() && !saves_elsewhere),
-        ("queues and schedulers", job.spec.scheduling.is_some()),
-        ("TTLs", job.spec.ttl_seconds_after_finished.is_some()),
-    ];
-    for (what, _) in for_clusters.iter().filter(|(_, given)| *given) {
-        complain(format_args!("note: {what} are not used in a local run"));
-    }
+    print_line(crate::plan::headline(job, &plan));
+    print_line(format_args!("Results and logs: {}", folder.path().display()));
+    note_cluster_only_fields(&job.spec, saves_elsewhere);
 
     let display = Display::new(limits, folder.changes().pop());
     let mut monitor = Monitor::new(Poller::new(launcher.token()?), &folder, &display);
     let mut supervisor = Supervisor::new(&job.spec, ScalingLimit::of(&plan.settings), launcher, &folder, &display);
-    let (poll, readings, mut signal) = (supervisor.poll(), monitor.readings(), None);
-    let has_trained = |reading: &PollResult| reading.progress.as_ref().is_some_and(|it| it.updates != folder.updates);
-    let take_over_in_time = async {
-        if !is_ours.get() && readings.clone().wait_for(has_trained).await.is_ok() {
-            take_over(None).unwrap_or_else(|error| display.note(&format!("{error:#}")));
+    let poll = supervisor.poll();
+    let poll_results = monitor.poll_results();
+    let mut signal = None;
+    let has_trained = |polled: &PollResult| {
+        polled.progress.as_ref().is_some_and(|progress| progress.updates != folder.earlier_updates)
+    };
+    let take_over_once_trained = async {
+        if !folder.is_taken_over() && poll_results.clone().wait_for(has_trained).await.is_ok() {
+            folder.take_over(&description, None).unwrap_or_else(|error| display.note(&format!("{error:#}")));
         }
         future::pending().await
     };
-    let cause = tokio::select! {
+    let failure = tokio::select! {
         biased;
         received = signals.next() => {
             signal = Some(received);
             None
         }
-        end = supervisor.run(readings.clone()) => end.err().map(|cause| *cause),
-        never = monitor.watch(poll) => match never {},
-        never = take_over_in_time => never,
+        end = supervisor.run(poll_results.clone()) => end.err().map(|failure| *failure),
+        never = monitor.run(poll) => match never {},
+        never = take_over_once_trained => never,
     };
     let learners = supervisor.stop(&mut signals).await;
 
     let mut summary = Summary::new(
-        cause.or(signal.as_ref().map(Received::outcome)),
+        failure.or(signal.as_ref().map(ReceivedSignal::outcome)),
         &learners,
-        &readings.borrow(),
+        &poll_results.borrow(),
         started.elapsed(),
     );
     if let Some(signal) = &signal {
@@ -130,17 +112,18 @@ async fn train(Manifest { job, object }: &Manifest, folders: &[PathBuf], output:
     monitor.finish(&summary.progress, &learners);
     display.finish(&summary);
     let is_refused = [Outcome::FOLDER_OWNED, Outcome::CHECKPOINT_MISMATCH].contains(&summary.reason.as_str());
-    if !is_ours.get() && is_refused {
+    if !folder.is_taken_over() && is_refused {
         folder.restore()?;
     } else if summary.progress.updates > 0 {
-        // Only now is there sure to be a checkpoint, which settles the defaults that follow the environment.
-        take_over(Some(&summary.progress))?;
+        // The plan is written again, because only at this point is there sure to be a checkpoint, which determines the
+        // defaults that depend on the environment.
+        folder.take_over(&description, Some(&summary.progress))?;
     }
-    if let Some(change) = summary.checkpoint.as_ref().and_then(|it| it.last_change.as_ref()).filter(|_| saves_elsewhere)
+    if saves_elsewhere && let Some(change) = summary.checkpoint.as_ref().and_then(|status| status.last_change.as_ref())
     {
-        folder.record(change)?;
+        folder.record_change(change)?;
     }
-    if is_ours.get() {
+    if folder.is_taken_over() {
         layout::write_json(folder.path(), layout::SUMMARY, &summary)?;
     }
     Ok(match signal {
@@ -148,4 +131,22 @@ async fn train(Manifest { job, object }: &Manifest, folders: &[PathBuf], output:
         Some(signal) => signal.exit_code().into(),
         None => ExitCode::FAILURE,
     })
+}
+
+/// Prints a note for each kind of field in `spec` that has an effect only on a cluster.
+fn note_cluster_only_fields(spec: &RLJobSpec, saves_elsewhere: bool) {
+    let RLJobSpec { learners, actors, storage, .. } = spec;
+    let fields = [
+        ("pod templates", learners.template.is_some() || actors.template.is_some()),
+        ("GPU resource names", learners.gpu_resource.is_some() || actors.gpu_resource.is_some()),
+        ("hostNetwork and rdma", learners.host_network == Some(true) || learners.rdma.is_some()),
+        ("claimName and secretName", storage.claim_name.is_some() || storage.secret_name.is_some()),
+        ("storage.ephemeral and storage.size", storage.ephemeral == Some(true) || storage.size.is_some()),
+        ("folders on a claim", storage.folder.is_some() && !saves_elsewhere),
+        ("queues and schedulers", spec.scheduling.is_some()),
+        ("TTLs", spec.ttl_seconds_after_finished.is_some()),
+    ];
+    for (name, _) in fields.iter().filter(|(_, is_set)| *is_set) {
+        print_error(format_args!("note: {name} are not used in a local run"));
+    }
 }

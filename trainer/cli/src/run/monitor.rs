@@ -10,8 +10,10 @@ use std::{
 
 use rljob_config::outcome::{Outcome, Progress};
 use rljob_records::{Line, tensorboard};
-use rljob_supervision::poll_result::PollResult;
-use rljob_supervision::poller::{Poll, Poller};
+use rljob_supervision::{
+    poll_result::PollResult,
+    poller::{Poll, Poller},
+};
 use tokio::{
     sync::watch,
     time::{MissedTickBehavior, interval},
@@ -19,19 +21,19 @@ use tokio::{
 
 use super::{display::Display, folder::Folder};
 
-const POLL_PERIOD: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const POLLS_PER_LINE: u32 = 4;
 
 pub struct Monitor<'a> {
     poller: Poller,
-    file: &'a File,
-    /// TensorBoard's file, and the bytes that it starts with.
+    metrics_file: &'a File,
+    /// TensorBoard's event file, and its header until that has been written.
     events: Option<(File, Vec<u8>)>,
     is_failing: bool,
     folder: &'a Path,
     display: &'a Display,
-    last: watch::Sender<PollResult>,
-    /// Of the latest line. When the job ends, its actors leave before the last one is written.
+    latest: watch::Sender<PollResult>,
+    /// The number of actors in the latest line. The final line reuses it, because the actors have left by then.
     actors: u32,
 }
 
@@ -39,23 +41,25 @@ impl<'a> Monitor<'a> {
     pub fn new(poller: Poller, folder: &'a Folder, display: &'a Display) -> Self {
         Self {
             poller,
-            file: folder.metrics(),
+            metrics_file: folder.metrics(),
             is_failing: false,
             events: None,
             folder: folder.path(),
             display,
-            last: watch::Sender::default(),
+            latest: watch::Sender::default(),
             actors: 0,
         }
     }
 
-    /// The latest also stands in for the last word of a learner that left none.
-    pub fn readings(&self) -> watch::Receiver<PollResult> {
-        self.last.subscribe()
+    /// Subscribes to the results of polls. The latest result also stands in for the outcome of a learner that wrote
+    /// none.
+    pub fn poll_results(&self) -> watch::Receiver<PollResult> {
+        self.latest.subscribe()
     }
 
-    pub async fn watch(&mut self, mut poll: watch::Receiver<Poll>) -> Infallible {
-        let mut ticks = interval(POLL_PERIOD);
+    /// Polls forever. `poll` names the learners to ask, and a change to it cancels the round in progress.
+    pub async fn run(&mut self, mut poll: watch::Receiver<Poll>) -> Infallible {
+        let mut ticks = interval(POLL_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut polls = 0;
         loop {
@@ -65,15 +69,15 @@ impl<'a> Monitor<'a> {
                 round = self.poller.round(&learners) => round.cloned(),
                 Ok(()) = poll.changed() => None,
             };
-            let Some(reading) = round else { continue };
-            self.display.show(&reading);
-            if let Some(progress) = reading.progress.as_ref().filter(|progress| progress.updates > 0) {
+            let Some(polled) = round else { continue };
+            self.display.show(&polled);
+            if let Some(progress) = polled.progress.as_ref().filter(|progress| progress.updates > 0) {
                 if polls % POLLS_PER_LINE == 0 {
-                    self.append(progress, reading.actors, &reading.metrics);
+                    self.append(progress, polled.actors, &polled.metrics);
                 }
                 polls += 1;
             }
-            self.last.send_replace(reading);
+            self.latest.send_replace(polled);
         }
     }
 
@@ -81,10 +85,10 @@ impl<'a> Monitor<'a> {
     pub fn finish(mut self, progress: &Progress, learners: &[Outcome]) {
         let metrics = match learners.iter().find(|learner| !learner.metrics.is_empty()) {
             Some(learner) => learner.metrics.clone().into_iter().collect(),
-            None => self.last.borrow().metrics.clone(),
+            None => self.latest.borrow().metrics.clone(),
         };
         if progress.updates > 0 {
-            let actors = self.last.borrow().actors.max(self.actors);
+            let actors = self.latest.borrow().actors.max(self.actors);
             self.append(progress, actors, &metrics);
         }
     }
@@ -92,7 +96,7 @@ impl<'a> Monitor<'a> {
     fn append(&mut self, progress: &Progress, actors: u32, metrics: &[(String, f64)]) {
         self.actors = actors;
         let line = Line { progress: progress.clone(), actors, metrics: metrics.to_vec() };
-        let written = append_whole(self.file, line.to_json().as_bytes()).and_then(|()| self.add_event(&line));
+        let written = append_record(self.metrics_file, line.to_json().as_bytes()).and_then(|()| self.add_event(&line));
         let was_failing = std::mem::replace(&mut self.is_failing, written.is_err());
         if let Some(error) = written.err().filter(|_| !was_failing) {
             self.display
@@ -100,7 +104,7 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    /// A run that never trains leaves no event file.
+    /// Appends a TensorBoard event. The file is created on first use, so a run that never trains leaves none.
     fn add_event(&mut self, line: &Line) -> io::Result<()> {
         let (events, header) = match &mut self.events {
             Some(events) => events,
@@ -110,12 +114,12 @@ impl<'a> Monitor<'a> {
                 none.insert((File::options().append(true).create(true).open(self.folder.join(name))?, header))
             }
         };
-        append_whole(events, &[&header[..], &tensorboard::event(line)].concat()).map(|()| header.clear())
+        append_record(events, &[&header[..], &tensorboard::event(line)].concat()).map(|()| header.clear())
     }
 }
 
-/// A full disk may take only a part, which is then removed.
-fn append_whole(mut file: &File, record: &[u8]) -> io::Result<()> {
+/// Appends all of `record` or none of it. If a full disk accepts only a part, that part is removed.
+fn append_record(mut file: &File, record: &[u8]) -> io::Result<()> {
     let length = file.metadata()?.len();
     file.write_all(record).inspect_err(|_| _ = file.set_len(length))
 }

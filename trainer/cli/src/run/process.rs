@@ -1,4 +1,4 @@
-//! A child process, and all that it starts, which cannot outlive `rljob`.
+//! Runs a child process so that neither it nor its descendants outlive `rljob`.
 
 use std::{io, process::ExitStatus};
 
@@ -8,7 +8,7 @@ use rustix::{
 };
 use tokio::process::{Child, Command};
 
-/// A process that leads a group of its own. A terminal's Ctrl-C then reaches only `rljob`, which stops workers in
+/// A process that leads a new process group. A terminal's Ctrl-C then reaches only `rljob`, which stops workers in
 /// order.
 pub struct Process {
     child: Child,
@@ -24,12 +24,12 @@ impl Process {
         Ok(Self { child, leader })
     }
 
-    /// The id to send signals to, until [`Self::wait`] returns.
+    /// Returns the id to send signals to. It is valid until [`Self::wait`] returns.
     pub fn leader(&self) -> Pid {
         self.leader
     }
 
-    /// Waits for the process, and then ends whatever it left in its group.
+    /// Waits for the process, and then kills whatever it left in its group.
     pub async fn wait(mut self) -> io::Result<ExitStatus> {
         let status = self.child.wait().await;
         let group = self.leader;
@@ -41,18 +41,19 @@ impl Process {
     }
 }
 
-/// Has the kernel kill the child when `rljob` dies, however it does, and hand `rljob` the child's orphans to wait for.
+/// Makes the kernel kill the child when `rljob` dies for any reason, and makes `rljob` the subreaper of the child's
+/// orphans.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn bind_lifetime(command: &mut Command) -> io::Result<()> {
     let parent = process::getpid();
     process::set_child_subreaper(Some(parent))?;
-    let follow_parent = move || {
+    let die_with_parent = move || {
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         // The parent may have died before the line above.
         if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(follow_parent) };
+    unsafe { command.pre_exec(die_with_parent) };
     Ok(())
 }

@@ -2,14 +2,16 @@
 
 mod policies;
 
-use rljob_supervision::autoscale;
 use std::{collections::BTreeMap, fs, io, process::ExitStatus, time::Duration};
 
 use anyhow::Context;
 use rljob_config::outcome::Outcome;
 use rljob_crds::{RLJobSpec, pods::Role, status::Autoscaler};
-use rljob_supervision::poller::{Poll, Target};
-use rljob_supervision::{autoscale::ScalingLimit, poll_result::PollResult};
+use rljob_supervision::{
+    autoscale::{self, ScalingLimit},
+    poll_result::PollResult,
+    poller::{Poll, Target},
+};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     sync::watch,
@@ -18,51 +20,49 @@ use tokio::{
 };
 
 use super::{
-    display::Display,
-    exit::{self, Worker},
-    folder::Folder,
-    history::History,
-    launcher::Launcher,
-    process::Process,
+    display::Display, exit, failures::FailureHistory, folder::Folder, launcher::Launcher, process::Process,
+    worker::Worker,
 };
 use crate::signals::Signals;
 
 /// How long a worker has between SIGTERM and SIGKILL, as in a pod.
-const GRACE: Duration = Duration::from_secs(60);
+const GRACE_PERIOD: Duration = Duration::from_secs(60);
 /// How long the other learners have to exit once one has completed the job.
-const STRAGGLING: Duration = Duration::from_secs(10);
+const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Running {
+struct RunningWorker {
     leader: Pid,
     attempt: u32,
-    /// Why it has been killed.
-    stalled: Option<String>,
+    /// Set when the worker has been killed for a stall, to the description of that stall.
+    stall_message: Option<String>,
 }
 
 pub struct Supervisor<'a> {
     spec: &'a RLJobSpec,
     autoscaler: Option<Autoscaler>,
-    demand: ScalingLimit,
+    scaling_limit: ScalingLimit,
     launcher: Launcher<'a>,
     folder: &'a Folder,
     display: &'a Display,
-    /// The learners for the monitor to ask.
+    /// The learners that the monitor polls.
     poll: watch::Sender<Poll>,
-    running: BTreeMap<Worker, Running>,
+    running: BTreeMap<Worker, RunningWorker>,
     exits: JoinSet<(Worker, io::Result<ExitStatus>)>,
-    histories: BTreeMap<Worker, History>,
-    /// Workers that are sitting out a back-off.
-    resting: JoinSet<Worker>,
-    /// Of the learners that have ended and not started again, by index.
+    failures: BTreeMap<Worker, FailureHistory>,
+    /// A task for each failed worker, which ends when the worker's back-off does.
+    restarts: JoinSet<Worker>,
+    /// The outcomes of the learners that have exited and not been restarted, by index.
     outcomes: BTreeMap<u32, Outcome>,
-    /// The updates that were last reported, and since when there has been no reason to expect more.
-    quiet: (u64, Instant),
+    /// The number of updates that the learners last reported.
+    updates: u64,
+    /// When the progress deadline last restarted: at an update, a learner's start or a stall.
+    last_activity: Instant,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn new(
         spec: &'a RLJobSpec,
-        demand: ScalingLimit,
+        scaling_limit: ScalingLimit,
         launcher: Launcher<'a>,
         folder: &'a Folder,
         display: &'a Display,
@@ -70,17 +70,18 @@ impl<'a> Supervisor<'a> {
         Self {
             spec,
             autoscaler: autoscale::follow(None, &spec.actors, None),
-            demand,
+            scaling_limit,
             launcher,
             folder,
             display,
             poll: watch::Sender::new(Poll { learners: Vec::new(), limits: spec.limits(0) }),
             running: BTreeMap::new(),
             exits: JoinSet::new(),
-            histories: BTreeMap::new(),
-            resting: JoinSet::new(),
+            failures: BTreeMap::new(),
+            restarts: JoinSet::new(),
             outcomes: BTreeMap::new(),
-            quiet: (0, Instant::now()),
+            updates: 0,
+            last_activity: Instant::now(),
         }
     }
 
@@ -88,48 +89,49 @@ impl<'a> Supervisor<'a> {
         self.poll.subscribe()
     }
 
-    /// Runs until the learners have completed the job, or else gives the cause of its failure.
-    pub async fn run(&mut self, mut readings: watch::Receiver<PollResult>) -> Result<(), Box<Outcome>> {
+    /// Runs until the learners have completed the job, or else returns the cause of its failure.
+    pub async fn run(&mut self, mut poll_results: watch::Receiver<PollResult>) -> Result<(), Box<Outcome>> {
         self.launcher.check_gpus()?;
         for (role, count) in [(Role::Learner, self.launcher.learners()), (Role::Actor, self.actors())] {
             (0..count).try_for_each(|index| self.start(Worker { role, index }))?;
         }
-        let allowed = self.spec.active_deadline_seconds;
-        let deadline = Instant::now() + Duration::from_secs(allowed.unwrap_or_default().into());
+        let deadline_seconds = self.spec.active_deadline_seconds;
+        let deadline = Instant::now() + Duration::from_secs(deadline_seconds.unwrap_or_default().into());
         while !self.outcomes.values().any(|outcome| outcome.success) {
             tokio::select! {
                 biased;
                 Some(Ok((worker, status))) = self.exits.join_next() => {
-                    let outcome = self.record(worker, status);
+                    let outcome = self.record_exit(worker, status);
                     if !outcome.success && self.is_wanted(worker) {
-                        self.rest(worker, outcome)?;
+                        self.schedule_restart(worker, outcome)?;
                     }
                 }
-                Some(Ok(worker)) = self.resting.join_next() => self.start(worker)?,
-                Ok(()) = readings.changed() => {
-                    let reading = readings.borrow_and_update().clone();
-                    self.watch_for_stalls(&reading);
-                    self.scale(&reading)?;
+                Some(Ok(worker)) = self.restarts.join_next() => self.start(worker)?,
+                Ok(()) = poll_results.changed() => {
+                    let polled = poll_results.borrow_and_update().clone();
+                    self.kill_stalled_workers(&polled);
+                    self.scale(&polled)?;
                 }
-                () = sleep_until(deadline), if allowed.is_some() => {
-                    return Err(Outcome::deadline_exceeded(allowed.unwrap_or_default()).into());
+                () = sleep_until(deadline), if deadline_seconds.is_some() => {
+                    return Err(Outcome::deadline_exceeded(deadline_seconds.unwrap_or_default()).into());
                 }
             }
         }
-        timeout(STRAGGLING, self.drain(|worker| worker.role == Role::Learner)).await.ok();
+        timeout(STRAGGLER_TIMEOUT, self.wait_for_exits(|worker| worker.role == Role::Learner)).await.ok();
         Ok(())
     }
 
-    /// Ends every worker, and gives the learners' outcomes in order. A further signal cuts the grace short.
+    /// Stops every worker, and returns the learners' outcomes in order of index. Another signal ends the grace period
+    /// early.
     pub async fn stop(mut self, signals: &mut Signals) -> Vec<Outcome> {
         self.signal(Signal::TERM);
         self.signal(Signal::CONT);
         tokio::select! {
-            _ = timeout(GRACE, self.drain(|_| true)) => {}
+            _ = timeout(GRACE_PERIOD, self.wait_for_exits(|_| true)) => {}
             _ = signals.next() => {}
         }
         self.signal(Signal::KILL);
-        self.drain(|_| true).await;
+        self.wait_for_exits(|_| true).await;
         self.outcomes.into_values().collect()
     }
 
@@ -141,13 +143,14 @@ impl<'a> Supervisor<'a> {
         worker.role == Role::Learner || worker.index < self.actors()
     }
 
-    /// An actor that is still draining starts again when it has exited.
+    /// Starts `worker`, unless it is running or no longer wanted. An actor that is still draining is started again once
+    /// it has exited.
     fn start(&mut self, worker: Worker) -> Result<(), Box<Outcome>> {
         if self.running.contains_key(&worker) || !self.is_wanted(worker) {
             return Ok(());
         }
-        self.histories.entry(worker).or_default().last_start = Some(Instant::now());
-        // An earlier attempt's last word must not be taken for this one's.
+        self.failures.entry(worker).or_default().last_start = Some(Instant::now());
+        // An earlier attempt's outcome must not be mistaken for this attempt's.
         let _ = fs::remove_file(self.folder.outcome(worker));
         let attempt = self.folder.next_attempt(worker);
         let command = self.launcher.command(worker, attempt, self.folder);
@@ -157,19 +160,19 @@ impl<'a> Supervisor<'a> {
                 Process::start(command).with_context(|| format!("cannot start {program}"))
             })
             .map_err(|error| Outcome::failure("StartFailed", format!("{worker}: {error:#}"), false))?;
-        self.running.insert(worker, Running { leader: process.leader(), attempt, stalled: None });
+        self.running.insert(worker, RunningWorker { leader: process.leader(), attempt, stall_message: None });
         self.exits.spawn(async move { (worker, process.wait().await) });
         if worker.role == Role::Learner {
             self.outcomes.remove(&worker.index);
-            self.quiet.1 = Instant::now();
-            self.aim();
+            self.last_activity = Instant::now();
+            self.update_poll_targets();
         }
         Ok(())
     }
 
-    fn aim(&self) {
+    fn update_poll_targets(&self) {
         let learners = self.running.iter().filter(|(worker, _)| worker.role == Role::Learner);
-        let target = |(&Worker { index, .. }, running): (_, &Running)| Target {
+        let target = |(&Worker { index, .. }, running): (_, &RunningWorker)| Target {
             index,
             attempt: running.attempt,
             address: self.launcher.address(index),
@@ -178,30 +181,32 @@ impl<'a> Supervisor<'a> {
         self.poll.send_modify(|poll| poll.learners = learners.map(target).collect());
     }
 
-    fn record(&mut self, worker: Worker, status: io::Result<ExitStatus>) -> Outcome {
+    /// Records that `worker` has exited, and returns its outcome.
+    fn record_exit(&mut self, worker: Worker, status: io::Result<ExitStatus>) -> Outcome {
         let mut outcome = exit::outcome(worker, status, self.folder);
-        if let Some(cause) = self.running.remove(&worker).and_then(|running| running.stalled) {
+        if let Some(cause) = self.running.remove(&worker).and_then(|running| running.stall_message) {
             outcome = Outcome::failure("Stalled", format!("{worker}: {cause}"), true);
         }
         if worker.role == Role::Learner {
             self.outcomes.insert(worker.index, outcome.clone());
-            self.aim();
+            self.update_poll_targets();
         }
         outcome
     }
 
     fn signal(&self, signal: Signal) {
         for running in self.running.values() {
-            // It may have just ended by itself.
+            // This fails if the process has just exited.
             let _ = kill_process(running.leader, signal);
         }
     }
 
-    async fn drain(&mut self, awaited: impl Fn(&Worker) -> bool) {
+    /// Waits until no worker for which `awaited` is true is running.
+    async fn wait_for_exits(&mut self, awaited: impl Fn(&Worker) -> bool) {
         while self.running.keys().any(&awaited)
             && let Some(Ok((worker, status))) = self.exits.join_next().await
         {
-            self.record(worker, status);
+            self.record_exit(worker, status);
         }
     }
 }

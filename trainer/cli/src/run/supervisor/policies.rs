@@ -2,82 +2,86 @@
 
 use rljob_config::outcome::{self, Outcome};
 use rljob_crds::pods::Role;
-use rljob_supervision::autoscale;
-use rljob_supervision::{poll_result::PollResult, stall};
+use rljob_supervision::{autoscale, poll_result::PollResult, stall};
 use rustix::process::{Signal, kill_process};
 use tokio::time::{Instant, sleep};
 
 use super::Supervisor;
-use crate::run::{exit::Worker, history::FIRST_DELAY};
+use crate::run::{failures::FIRST_DELAY, worker::Worker};
 
 impl Supervisor<'_> {
-    /// Schedules a failed worker's next attempt, if there should be one.
-    pub(super) fn rest(&mut self, worker: Worker, outcome: Outcome) -> Result<(), Box<Outcome>> {
+    /// Schedules a failed worker's next attempt, or returns the job's failure if there must be none.
+    pub(super) fn schedule_restart(&mut self, worker: Worker, outcome: Outcome) -> Result<(), Box<Outcome>> {
         if !outcome.retryable {
             return Err(outcome.into());
         }
-        let history = self.histories.entry(worker).or_default();
+        let history = self.failures.entry(worker).or_default();
         let delay = match outcome.reason == Outcome::INTERRUPTED {
             true => FIRST_DELAY,
-            false => history.fail(worker.role, Instant::now(), self.quiet.0),
+            false => history.fail(worker.role, Instant::now(), self.updates),
         };
         if history.failures_in_a_row > self.spec.backoff_limit() {
             let message = outcome::beyond_the_limit(history.failures_in_a_row, &outcome.message);
             return Err(Outcome::failure(Outcome::BACKOFF_LIMIT_EXCEEDED, message, false).into());
         }
         self.display.note(&format!("restarting {}", outcome.message.lines().next().unwrap_or_default()));
-        self.resting.spawn(async move {
+        self.restarts.spawn(async move {
             sleep(delay).await;
             worker
         });
         Ok(())
     }
 
-    pub(super) fn watch_for_stalls(&mut self, reading: &PollResult) {
-        let updates = reading.progress.as_ref().map_or(0, |progress| progress.updates);
-        if updates != self.quiet.0 {
-            self.quiet = (updates, Instant::now());
+    /// Kills the workers that are to blame if the job or an actor has made no progress within the deadline.
+    pub(super) fn kill_stalled_workers(&mut self, polled: &PollResult) {
+        let updates = polled.progress.as_ref().map_or(0, |progress| progress.updates);
+        if updates != self.updates {
+            self.updates = updates;
+            self.last_activity = Instant::now();
         }
         let deadline = f64::from(self.spec.progress_deadline_seconds());
-        self.replace_idle_actors(reading, deadline);
-        let Some(stall) = stall::judge(reading, self.quiet.1.elapsed().as_secs_f64(), deadline) else { return };
+        self.kill_idle_actors(polled, deadline);
+        let Some(stall) = stall::judge(polled, self.last_activity.elapsed().as_secs_f64(), deadline) else { return };
         self.display.note(&format!("stalled ({}): {}", stall.reason, stall.message));
-        self.quiet.1 = Instant::now();
+        self.last_activity = Instant::now();
         for (worker, running) in &mut self.running {
             let blamed = match worker.role {
                 Role::Learner => stall.learners.contains(&worker.index),
                 Role::Actor => stall.blames_actor(worker.index),
             };
             if blamed {
-                running.stalled = Some(stall.message.clone());
+                running.stall_message = Some(stall.message.clone());
                 let _ = kill_process(running.leader, Signal::KILL);
             }
         }
     }
 
-    fn replace_idle_actors(&mut self, reading: &PollResult, deadline: f64) {
-        let (quiet, wanted, start_timeout) =
-            (self.quiet.1.elapsed().as_secs_f64(), self.actors(), self.spec.start_timeout_seconds());
+    fn kill_idle_actors(&mut self, polled: &PollResult, deadline: f64) {
+        let idle_seconds = self.last_activity.elapsed().as_secs_f64();
+        let wanted = self.actors();
+        let start_timeout = self.spec.start_timeout_seconds();
         let actors = self.running.iter_mut().filter(|(worker, _)| worker.role == Role::Actor && worker.index < wanted);
-        for (worker, running) in actors.filter(|(_, running)| running.stalled.is_none()) {
-            let seconds = self
-                .histories
-                .get(worker)
-                .and_then(|it| it.last_start)
-                .map_or(0., |start| start.elapsed().as_secs_f64());
-            running.stalled = stall::judge_actor(reading, worker.index, seconds, quiet, deadline, start_timeout);
-            if running.stalled.is_some() {
+        for (worker, running) in actors.filter(|(_, running)| running.stall_message.is_none()) {
+            let last_start = self.failures.get(worker).and_then(|history| history.last_start);
+            let uptime = last_start.map_or(0., |start| start.elapsed().as_secs_f64());
+            running.stall_message =
+                stall::judge_actor(polled, worker.index, uptime, idle_seconds, deadline, start_timeout);
+            if running.stall_message.is_some() {
                 let _ = kill_process(running.leader, Signal::KILL);
             }
         }
     }
 
-    pub(super) fn scale(&mut self, reading: &PollResult) -> Result<(), Box<Outcome>> {
+    /// Starts or stops actors as the autoscaler decides.
+    pub(super) fn scale(&mut self, polled: &PollResult) -> Result<(), Box<Outcome>> {
         let before = self.actors();
-        let Some((autoscaler, measure)) = self.autoscaler.as_mut().zip(reading.measure.as_ref()) else { return Ok(()) };
-        // A learner that is between two attempts is not polled, so the others' figures would look sound.
-        let decision =
-            self.outcomes.is_empty().then(|| autoscale::decide(autoscaler, &self.spec.actors, self.demand, measure));
+        let Some((autoscaler, measure)) = self.autoscaler.as_mut().zip(polled.measure.as_ref()) else { return Ok(()) };
+        // Nothing is decided while a learner is between two attempts. It is not polled, so the other learners'
+        // measurements would look healthy.
+        let decision = self
+            .outcomes
+            .is_empty()
+            .then(|| autoscale::decide(autoscaler, &self.spec.actors, self.scaling_limit, measure));
         let Some(decision) = decision.flatten() else { return Ok(()) };
         self.display.note(&decision.message);
         for (_, running) in self.running.iter().filter(|(worker, _)| !self.is_wanted(**worker)) {

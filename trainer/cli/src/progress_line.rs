@@ -1,4 +1,4 @@
-//! A job's progress in one line.
+//! Formats a job's progress as one line.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,9 @@ use rljob_config::{outcome::Progress, worker::Limits};
 
 use crate::text::decimal;
 
-/// What matters most comes first, since a narrow terminal cuts the end.
-pub fn figures(progress: &Progress, limits: &Limits) -> String {
+/// Returns the progress beside its limits. The most important values come first, since a narrow terminal cuts the end
+/// off.
+pub fn format_progress(progress: &Progress, limits: &Limits) -> String {
     let goal = |limit: Option<String>| limit.map(|limit| format!("/{limit}")).unwrap_or_default();
     format!(
         "{:.0}{} s  return {}{}{}  {}{} steps  {} steps/s  lag {:.1}{}",
@@ -25,7 +26,7 @@ pub fn figures(progress: &Progress, limits: &Limits) -> String {
     )
 }
 
-/// Such as `a 0.5, b -0.5`. `None` if there are none.
+/// Returns a list such as `a 0.5, b -0.5`, or `None` if `means` is empty.
 pub fn named_means(means: &BTreeMap<String, f64>) -> Option<String> {
     let listed: Vec<_> = means.iter().map(|(name, &mean)| format!("{name} {}", decimal(mean))).collect();
     (!listed.is_empty()).then(|| listed.join(", "))
@@ -36,7 +37,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn figures_are_shown_against_the_limits_that_are_set() {
+    fn progress_is_shown_against_the_limits_that_are_set() {
         let progress = Progress {
             env_steps: 204_800,
             steps_per_second: 68_266.7,
@@ -46,7 +47,7 @@ mod tests {
             seconds: 3.0,
             ..Progress::default()
         };
-        let line = figures(&progress, &Limits { mean_return: Some(475.0), ..Limits::default() });
+        let line = format_progress(&progress, &Limits { mean_return: Some(475.0), ..Limits::default() });
         assert_eq!(line, "3 s  return 312.0/475  204,800 steps  68,266 steps/s  lag 1.3  limited by training");
     }
 }

@@ -15,67 +15,72 @@ use rljob_crds::pods::{self, CONTAINER, Role, template};
 use serde_json::{Value, json};
 
 use super::{
-    Kubectl,
     job::{Job, Worker},
-    kubectl::explain,
+    kubectl::{Kubectl, error_message},
 };
-use crate::{signals::Signals, text::complain};
+use crate::{signals::Signals, text::print_error};
 
-/// The pod ends by itself after this, should `rljob` be killed.
+/// The pod exits after this time, in case `rljob` is killed before it can delete the pod.
 const LIFETIME_SECONDS: u32 = 3600;
-const START_PATIENCE: Duration = Duration::from_secs(300);
-/// Of the learners' template, what a way to reach storage may need. The rest, such as GPUs, is left out.
+const START_TIMEOUT: Duration = Duration::from_secs(300);
+/// The fields of the learners' pod template that access to the storage may need. The rest, such as GPUs, are left out.
 const POD_FIELDS: [&str; 7] =
     ["serviceAccountName", "securityContext", "tolerations", "imagePullSecrets", "volumes", "hostAliases", "dnsConfig"];
 const CONTAINER_FIELDS: [&str; 6] = ["image", "imagePullPolicy", "env", "envFrom", "volumeMounts", "securityContext"];
 
-pub struct Courier<'a> {
+/// A running fetch pod, which is deleted when this is dropped.
+pub struct FetchPod<'a> {
     kubectl: &'a Kubectl,
+    /// The pod's name, as `pod/NAME`.
     pub pod: String,
-    /// Held from a signal until the process has exited.
-    ending: Arc<Mutex<()>>,
+    /// The signal thread holds this from a signal until the process exits, so locking it blocks after a signal.
+    exit_lock: Arc<Mutex<()>>,
 }
 
-impl<'a> Courier<'a> {
-    pub fn send(kubectl: &'a Kubectl, job: &Job, image: Option<&str>, workers: &[Worker]) -> Result<Self> {
+impl<'a> FetchPod<'a> {
+    /// Creates the pod, and waits until it runs.
+    pub fn start(kubectl: &'a Kubectl, job: &Job, image: Option<&str>, workers: &[Worker]) -> Result<Self> {
         let name = format!("{}-fetch-{:x}", job.name, jiff::Timestamp::now().subsec_nanosecond());
-        let (manifest, pod) = (manifest(&name, job, image, workers)?.to_string(), format!("pod/{name}"));
-        let ending = recall_at_a_signal(kubectl.clone(), pod.clone())?;
-        let created = kubectl.run_with(&["create", "--filename=-"], manifest.as_bytes());
-        drop(ending.lock());
+        let manifest = manifest(&name, job, image, workers)?.to_string();
+        let pod = format!("pod/{name}");
+        let exit_lock = delete_on_signal(kubectl.clone(), pod.clone())?;
+        let created = kubectl.run_with_input(&["create", "--filename=-"], manifest.as_bytes());
+        drop(exit_lock.lock());
         created.context("cannot start the pod that reads the storage")?;
-        let courier = Self { kubectl, pod, ending };
-        courier.await_start()?;
-        Ok(courier)
+        let fetch_pod = Self { kubectl, pod, exit_lock };
+        fetch_pod.wait_until_running()?;
+        Ok(fetch_pod)
     }
 
-    fn await_start(&self) -> Result<()> {
-        let (started, mut told) = (Instant::now(), String::new());
+    fn wait_until_running(&self) -> Result<()> {
+        let started = Instant::now();
+        let mut printed = String::new();
         loop {
             let pod: Value = self.kubectl.get(&self.pod)?.with_context(|| format!("{} was deleted", self.pod))?;
-            let (status, container) = (&pod["status"], &pod["status"]["containerStatuses"][0]["state"]);
+            let status = &pod["status"];
+            let container = &status["containerStatuses"][0]["state"];
             if container["running"].is_object() {
                 return Ok(());
             }
             let conditions = status["conditions"].as_array().into_iter().flatten();
-            let unplaced = conditions.filter(|it| it["type"] == "PodScheduled");
-            let mut holds = [&container["waiting"], &container["terminated"], status].into_iter().chain(unplaced);
-            let hold = holds.find_map(|hold| hold["message"].as_str()).unwrap_or_default();
+            let scheduling = conditions.filter(|condition| condition["type"] == "PodScheduled");
+            let mut states = [&container["waiting"], &container["terminated"], status].into_iter().chain(scheduling);
+            let message = states.find_map(|state| state["message"].as_str()).unwrap_or_default();
             let reason = container["waiting"]["reason"].as_str().unwrap_or_default();
-            let is_hopeless = reason.contains("Err") || reason.contains("BackOff") || status["phase"] == "Failed";
-            if is_hopeless || started.elapsed() > START_PATIENCE {
-                bail!("{} does not start: {reason} {hold}", self.pod);
+            let has_failed = reason.contains("Err") || reason.contains("BackOff") || status["phase"] == "Failed";
+            if has_failed || started.elapsed() > START_TIMEOUT {
+                bail!("{} does not start: {reason} {message}", self.pod);
             }
-            if !hold.is_empty() && hold != told {
-                complain(format_args!("waiting for {}: {hold}", self.pod));
-                told = hold.into();
+            if !message.is_empty() && message != printed {
+                print_error(format_args!("waiting for {}: {message}", self.pod));
+                printed = message.into();
             }
             thread::sleep(Duration::from_millis(300));
         }
     }
 }
 
-/// Hands `read` the tar archive of a folder or URI, as `pod` sees it.
+/// Runs `rljob-trainer archive` in `pod` on the folder or URI `location`, and passes the tar stream to `read`.
 pub fn archive(
     kubectl: &Kubectl,
     pod: &str,
@@ -92,55 +97,54 @@ pub fn archive(
         (unpacked, output.join().expect("waiting does not panic"))
     });
     let output = output?;
-    let complaint = explain(&String::from_utf8_lossy(&output.stderr));
-    ensure!(
-        !complaint.contains("unrecognized subcommand"),
-        "the job's image is too old; name a later one with --image"
-    );
-    // When the reader gives up, kubectl dies of a broken pipe and says nothing.
-    ensure!(output.status.success() || (unpacked.is_err() && complaint.is_empty()), complaint);
+    let stderr = error_message(&String::from_utf8_lossy(&output.stderr));
+    ensure!(!stderr.contains("unrecognized subcommand"), "the job's image is too old; name a later one with --image");
+    // If `read` fails, kubectl exits on a broken pipe and prints nothing. The error to report is then `read`'s.
+    ensure!(output.status.success() || (unpacked.is_err() && stderr.is_empty()), stderr);
     unpacked.map(drop)
 }
 
-impl Drop for Courier<'_> {
+impl Drop for FetchPod<'_> {
     fn drop(&mut self) {
-        recall(self.kubectl, &self.pod);
-        // Ctrl-C ends kubectl too, which is then no failure to report.
-        drop(self.ending.lock());
+        delete(self.kubectl, &self.pod);
+        // Ctrl-C also kills kubectl. Waiting for the signal thread to exit keeps that from being reported as an error.
+        drop(self.exit_lock.lock());
     }
 }
 
-/// Left behind, the pod would keep a ReadWriteOnce volume from the learners.
-fn recall_at_a_signal(kubectl: Kubectl, pod: String) -> Result<Arc<Mutex<()>>> {
+/// Starts a thread that deletes the pod and exits on a signal, since a leftover pod would keep a ReadWriteOnce volume
+/// from the learners. Returns the lock that the thread holds while it does so.
+fn delete_on_signal(kubectl: Kubectl, pod: String) -> Result<Arc<Mutex<()>>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let (mut signals, ending) = (runtime.block_on(async { Signals::listen() })?, Arc::new(Mutex::new(())));
-    let shared = ending.clone();
+    let mut signals = runtime.block_on(async { Signals::listen() })?;
+    let exit_lock = Arc::new(Mutex::new(()));
+    let shared = exit_lock.clone();
     thread::spawn(move || {
         let signal = runtime.block_on(signals.next());
-        let _held = shared.lock();
-        recall(&kubectl, &pod);
+        let _guard = shared.lock();
+        delete(&kubectl, &pod);
         process::exit(signal.exit_code().into())
     });
-    Ok(ending)
+    Ok(exit_lock)
 }
 
-fn recall(kubectl: &Kubectl, pod: &str) {
+fn delete(kubectl: &Kubectl, pod: &str) {
     if let Err(error) = kubectl.run(&["delete", pod, "--wait=false", "--ignore-not-found"]) {
-        complain(format_args!("warning: {pod} is left, and ends within an hour: {error:#}"));
+        print_error(format_args!("warning: {pod} is left, and ends within an hour: {error:#}"));
     }
 }
 
-/// Where the storage is on a volume that may be within reach of only some nodes, this keeps the pod to them.
+/// Returns the pod spec's fields that restrict it to nodes that can reach the storage's volume. A bucket needs none.
 fn placement(storage: &Storage, template: &Value, workers: &[Worker]) -> Value {
-    let is_own_volume = storage.uri.as_ref().is_some_and(|uri| uri.starts_with("file:"));
+    let is_template_volume = storage.uri.as_ref().is_some_and(|uri| uri.starts_with("file:"));
     let mut learners = workers.iter().rev().filter(|worker| worker.role == Role::Learner);
-    let holder = match is_own_volume {
+    let learner_with_volume = match is_template_volume {
         true => learners.find(|learner| learner.index == 0 && learner.node().is_some()),
         false => learners.find(|learner| storage.claim_name.is_some() && learner.phase() == "Running"),
     };
-    match holder.and_then(Worker::node) {
+    match learner_with_volume.and_then(Worker::node) {
         Some(node) => json!({"nodeName": node}),
-        None if is_own_volume => json!({
+        None if is_template_volume => json!({
             "nodeName": template["nodeName"],
             "nodeSelector": template["nodeSelector"],
             "affinity": {"nodeAffinity": template["affinity"]["nodeAffinity"]},
@@ -171,14 +175,19 @@ fn manifest(name: &str, job: &Job, image: Option<&str>, workers: &[Worker]) -> R
             }],
         },
     });
-    let (storage, theirs) = (job.settings().storage, job.typed.spec.learners.template.clone().unwrap_or_default());
-    let served = job.status.storage.as_ref().and_then(|it| it.claim_name.as_deref());
-    pods::attach_storage(&mut pod["spec"], &storage, storage.claim_name.as_deref().or(served));
+    let storage = job.settings().storage;
+    let learner_template = job.typed.spec.learners.template.clone().unwrap_or_default();
+    let served_claim = job.status.storage.as_ref().and_then(|storage| storage.claim_name.as_deref());
+    pods::attach_storage(&mut pod["spec"], &storage, storage.claim_name.as_deref().or(served_claim));
 
-    let place = placement(&storage, &json!(theirs)["spec"], workers);
-    place.as_object().into_iter().flatten().for_each(|(field, value)| pod["spec"][field] = value.clone());
-    let mut template = template::excerpt(&theirs, &POD_FIELDS, &CONTAINER_FIELDS);
-    image.into_iter().for_each(|image| template["spec"]["containers"][0]["image"] = json!(image));
+    let placement = placement(&storage, &json!(learner_template)["spec"], workers);
+    for (field, value) in placement.as_object().into_iter().flatten() {
+        pod["spec"][field] = value.clone();
+    }
+    let mut template = template::excerpt(&learner_template, &POD_FIELDS, &CONTAINER_FIELDS);
+    if let Some(image) = image {
+        template["spec"]["containers"][0]["image"] = json!(image);
+    }
     template::merge(&pod, &template).map_err(|problem| anyhow::anyhow!("spec.learners.template: {problem}"))
 }
 
