@@ -130,11 +130,7 @@ fn failure(error: ActorError) -> Outcome {
         ActorError::Environment(_) => "EnvironmentFailed",
         ActorError::Model(ref cause) if matches!(cause.downcast_ref(), Some(AgentError::OutOfMemory(_))) => {
             let advice = "raise actors.gpus, or lower actors.envsPerActor or, with a3c, training.microBatchSize";
-            return Outcome::failure(
-                "OutOfMemory",
-                format!("the model ran out of memory; {advice}. {cause}"),
-                false,
-            );
+            return Outcome::failure("OutOfMemory", format!("the model ran out of memory; {advice}. {cause}"), false);
         }
         ActorError::Model(cause) => return LearnerError::Inference(cause).outcome(),
     };
