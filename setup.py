@@ -1,4 +1,4 @@
-"""Builds the binaries with Cargo and puts them in the wheel. RLJOB_BINARIES names a folder that has them already."""
+"""Builds the binaries with Cargo and puts them in the wheel. RLJOB_BINARIES names a folder of prebuilt ones."""
 
 import importlib.util
 import os
@@ -15,7 +15,7 @@ from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
 PROGRAMS = ["rljob", "kubectl-rljob", "rljob-trainer"]
-# The trainer's search path for libraries goes on from here with the torch that it was compiled against.
+# The first entry of the trainer's RPATH. The next entry is the torch that the trainer was compiled against.
 WHEEL_RPATH = b"$ORIGIN/../../torch/lib"
 COMPLETIONS = {
     "bash": "share/bash-completion/completions/rljob",
@@ -46,23 +46,24 @@ class Build(build_py):
         folder = Path(self.build_lib, "rljob", "bin")
         folder.mkdir(parents=True)
         for program in PROGRAMS:
-            # pip deletes the folder that it builds in, and anyone could then make another of that name.
+            # Remove the RPATH's later entries: pip deletes its build folder, and anyone could then create one of that
+            # name.
             binary = (built / program).read_bytes()
             binary = re.sub(
-                re.escape(WHEEL_RPATH) + rb":[^\0]*", lambda it: WHEEL_RPATH.ljust(len(it[0]), b"\0"), binary
+                re.escape(WHEEL_RPATH) + rb":[^\0]*", lambda match: WHEEL_RPATH.ljust(len(match[0]), b"\0"), binary
             )
             (folder / program).write_bytes(binary)
             (folder / program).chmod(0o755)
 
         self.distribution.data_files = []
-        for shell, place in COMPLETIONS.items():
-            script = Path(self.build_lib).with_name("completions") / Path(place).name
+        for shell, destination in COMPLETIONS.items():
+            script = Path(self.build_lib).with_name("completions") / Path(destination).name
             script.parent.mkdir(exist_ok=True)
             script.write_bytes(subprocess.check_output([built / "rljob", "completions", shell]))
-            self.distribution.data_files.append((str(Path(place).parent), [str(script)]))
+            self.distribution.data_files.append((str(Path(destination).parent), [str(script)]))
 
 
-class Native(Distribution):
+class BinaryDistribution(Distribution):
     def has_ext_modules(self) -> bool:
         return True
 
@@ -72,7 +73,7 @@ class Native(Distribution):
 
 class Wheel(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        """The binaries suit any Python, and a C library as new as this machine's."""
+        """Tags the wheel for any Python, and for a glibc at least as new as the build machine's."""
         glibc = "_".join(platform.libc_ver()[1].split(".")[:2])
         return "py3", "none", f"manylinux_{glibc}_{platform.machine()}"
 
@@ -80,7 +81,7 @@ class Wheel(bdist_wheel):
 (ROOT / "target").mkdir(exist_ok=True)
 setup(
     version=re.findall(r'^version = "(.+)"$', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)[0],
-    distclass=Native,
+    distclass=BinaryDistribution,
     cmdclass={"build_py": Build, "bdist_wheel": Wheel},
     options={"build": {"build_base": "target/python"}, "egg_info": {"egg_base": "target"}},
 )

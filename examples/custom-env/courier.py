@@ -11,7 +11,7 @@ Observation = dict[str, Any]
 
 
 class Courier(gym.Env[Observation, np.int64]):
-    """Fetch a parcel on a grid and take it to the door. Each of the two pays 1, and each step costs 0.02."""
+    """Fetch a parcel on a grid and take it to the door. Pickup and delivery each pay 1, and each step costs 0.02."""
 
     def __init__(self, size: int = 5) -> None:
         self.size = size

@@ -14,7 +14,7 @@ class Market(gym.Env[Window, np.int64]):
     """Go short, stay out or go long at each tick. A window holds the price's moves and the order flow, oldest first.
 
     Order flow leans one way or the other for 1,024 ticks at a time, and the price drifts the same way `lag` ticks
-    later. Nothing more recent says which way. Without the signal a day's mean return is 0, and with it 8 * `drift`.
+    later. No more recent tick shows the direction. A day's mean return is 8 * `drift` with the signal, and 0 without.
     """
 
     def __init__(self, window: int = 4096, lag: int = 3584, drift: float = 1.0) -> None:
@@ -28,7 +28,7 @@ class Market(gym.Env[Window, np.int64]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Window, dict[str, Any]]:
         super().reset(seed=seed)
         length = self.window + DAY
-        # The day opens in the middle of the regime that moves it.
+        # The day starts in the middle of the regime that drives its prices.
         regimes = (np.arange(-self.lag, length) - (self.window - self.lag) + REGIME // 2) // REGIME
         lean = self.np_random.choice([-1.0, 1.0], np.ptp(regimes) + 1)[regimes - regimes[0]]
         self.ticks = self.np_random.standard_normal((length, 2), np.float32)

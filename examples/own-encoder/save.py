@@ -1,4 +1,4 @@
-"""Saves a PyTorch module as an encoder: beside this file, or at the path given."""
+"""Saves a PyTorch module as an encoder file, at the path given or else beside this script."""
 
 import sys
 from pathlib import Path

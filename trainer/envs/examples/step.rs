@@ -11,7 +11,7 @@ use rljob_envs::bridge::{self, EnvConfig, Provider};
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let [python, id, count] = &arguments[..] else { return Err("usage: step PYTHON ID ENVIRONMENTS".into()) };
-    let recipe = EnvConfig {
+    let config = EnvConfig {
         python: Some(python.clone()),
         provider: Provider::Gymnasium,
         id: Some(id.clone()),
@@ -33,12 +33,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         max_restarts: 0,
     };
     let keys: Vec<_> = (0..count.parse()?).map(Key).collect();
-    let mut env = bridge::start(&recipe, &keys, 1)?;
+    let mut env = bridge::start(&config, &keys, 1)?;
     let Space::Discrete(choices) = env.spaces().action else { return Err("the actions must be discrete".into()) };
     println!();
     for line in io::stdin().lines() {
         for step in 0..line?.parse::<usize>()? {
-            // New buffers for each step, as in an actor.
+            // Allocate new buffers for each step, as an actor does.
             let (mut observations, mut transitions) = (Vec::new(), Transitions::default());
             env.step(0..keys.len(), &vec![(step % choices) as f32; keys.len()], &mut transitions)?;
             env.observe(0..keys.len(), &mut observations);

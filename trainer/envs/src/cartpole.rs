@@ -5,18 +5,18 @@ use rljob_core::{
     space::{Space, Spaces},
 };
 
-use crate::Task;
+use crate::group::Task;
 
 const GRAVITY: f64 = 9.8;
 const POLE_MASS: f64 = 0.1;
 const TOTAL_MASS: f64 = 1.0 + POLE_MASS;
 const HALF_LENGTH: f64 = 0.5;
 const FORCE: f64 = 10.;
-const TICK: f64 = 0.02;
+const DT: f64 = 0.02;
 const MAX_POSITION: f64 = 2.4;
 const MAX_ANGLE: f64 = 12f64.to_radians();
 
-/// Position, velocity, angle and angular velocity.
+/// The state: position, velocity, angle and angular velocity.
 pub struct CartPole(pub [f64; 4]);
 
 impl Task for CartPole {
@@ -32,13 +32,19 @@ impl Task for CartPole {
     }
 
     fn step(&mut self, action: f32) -> (f64, bool) {
-        let [position, velocity, angle, spin] = self.0;
+        let [position, velocity, angle, angular_velocity] = self.0;
         let (sin, cos) = angle.sin_cos();
         let force = if action == 1. { FORCE } else { -FORCE };
-        let push = (force + POLE_MASS * HALF_LENGTH * (spin * spin) * sin) / TOTAL_MASS;
-        let turn = (GRAVITY * sin - cos * push) / (HALF_LENGTH * (4. / 3. - POLE_MASS * (cos * cos) / TOTAL_MASS));
-        let acceleration = push - POLE_MASS * HALF_LENGTH * turn * cos / TOTAL_MASS;
-        self.0 = [position + TICK * velocity, velocity + TICK * acceleration, angle + TICK * spin, spin + TICK * turn];
+        let push = (force + POLE_MASS * HALF_LENGTH * (angular_velocity * angular_velocity) * sin) / TOTAL_MASS;
+        let angular_acceleration =
+            (GRAVITY * sin - cos * push) / (HALF_LENGTH * (4. / 3. - POLE_MASS * (cos * cos) / TOTAL_MASS));
+        let acceleration = push - POLE_MASS * HALF_LENGTH * angular_acceleration * cos / TOTAL_MASS;
+        self.0 = [
+            position + DT * velocity,
+            velocity + DT * acceleration,
+            angle + DT * angular_velocity,
+            angular_velocity + DT * angular_acceleration,
+        ];
         (1., self.0[0].abs() > MAX_POSITION || self.0[2].abs() > MAX_ANGLE)
     }
 

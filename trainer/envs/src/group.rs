@@ -17,7 +17,7 @@ pub trait Task: Send {
 
     fn reset(rng: &mut Rng) -> Self;
 
-    /// The reward, and whether the new state is terminal.
+    /// Advances by one step. Returns the reward, and whether the new state is terminal.
     fn step(&mut self, action: f32) -> (f64, bool);
 
     fn observation(&self) -> impl IntoIterator<Item = f64>;
@@ -34,7 +34,7 @@ impl<T: Task> Episode<T> {
         Self { task, steps: 0, reward: 0. }
     }
 
-    /// Begins the next, and gives the one so far.
+    /// Starts the next episode, and returns the one that was running.
     fn finish(&mut self, row: usize, rng: &mut Rng) -> episodes::Episode {
         let Self { steps, reward, .. } = std::mem::replace(self, Self::new(T::reset(rng)));
         episodes::Episode { row, total: reward, length: steps.into(), ..episodes::Episode::default() }
@@ -47,6 +47,7 @@ impl<T: Task> Episode<T> {
     }
 }
 
+/// Copies of one task, each with its current episode and its random number generator.
 pub struct Group<T> {
     spaces: Spaces,
     members: Vec<(Episode<T>, Rng)>,

@@ -20,7 +20,7 @@ pub use crate::{
     pendulum::Pendulum,
 };
 
-/// One environment for each key. Only `Synthetic-v0` reads `kwargs`.
+/// Makes one native environment for each key. Only `Synthetic-v0` reads `kwargs`.
 pub fn make_with(id: &str, kwargs: Map<String, Value>, keys: &[Key]) -> Result<Box<dyn Env>, EnvError> {
     if id == "Synthetic-v0" {
         let made = synthetic::Synthetic::new(kwargs, keys);
@@ -31,7 +31,7 @@ pub fn make_with(id: &str, kwargs: Map<String, Value>, keys: &[Key]) -> Result<B
     make(id, keys).ok_or_else(|| EnvError::Unusable(format!("{id:?} is not built in")))
 }
 
-/// One of Gymnasium's classic tasks for each key, or `None` if `id` is none of them.
+/// Makes one copy of a classic Gymnasium task for each key. Returns `None` if `id` is no such task.
 pub fn make(id: &str, keys: &[Key]) -> Option<Box<dyn Env>> {
     Some(match id {
         "Acrobot-v1" => Box::new(Group::<Acrobot>::new(keys)),

@@ -7,21 +7,21 @@ use rljob_core::{
     space::{Space, Spaces},
 };
 
-use crate::Task;
+use crate::group::Task;
 
 const GRAVITY: f64 = 10.;
-const TICK: f64 = 0.05;
-const MAX_SPIN: f64 = 8.;
+const DT: f64 = 0.05;
+const MAX_VELOCITY: f64 = 8.;
 const MAX_TORQUE: f64 = 2.;
 
-/// The angle from upright, and the angular velocity.
+/// The state: the angle from upright, and the angular velocity.
 pub struct Pendulum(pub [f64; 2]);
 
 impl Task for Pendulum {
     const TIME_LIMIT: u32 = 200;
 
     fn spaces() -> Spaces {
-        Spaces::new(Space::symmetric(&[1., 1., MAX_SPIN]), Space::symmetric(&[MAX_TORQUE]))
+        Spaces::new(Space::symmetric(&[1., 1., MAX_VELOCITY]), Space::symmetric(&[MAX_TORQUE]))
     }
 
     fn reset(rng: &mut Rng) -> Self {
@@ -29,16 +29,18 @@ impl Task for Pendulum {
     }
 
     fn step(&mut self, action: f32) -> (f64, bool) {
-        let [angle, spin] = self.0;
+        let [angle, angular_velocity] = self.0;
         let torque = f64::from(action).clamp(-MAX_TORQUE, MAX_TORQUE);
-        let cost = ((angle + PI).rem_euclid(TAU) - PI).powi(2) + 0.1 * spin.powi(2) + 0.001 * torque.powi(2);
-        let spin = (spin + (1.5 * GRAVITY * angle.sin() + 3. * torque) * TICK).clamp(-MAX_SPIN, MAX_SPIN);
-        self.0 = [angle + spin * TICK, spin];
+        let cost =
+            ((angle + PI).rem_euclid(TAU) - PI).powi(2) + 0.1 * angular_velocity.powi(2) + 0.001 * torque.powi(2);
+        let angular_velocity =
+            (angular_velocity + (1.5 * GRAVITY * angle.sin() + 3. * torque) * DT).clamp(-MAX_VELOCITY, MAX_VELOCITY);
+        self.0 = [angle + angular_velocity * DT, angular_velocity];
         (-cost, false)
     }
 
     fn observation(&self) -> impl IntoIterator<Item = f64> {
-        let [angle, spin] = self.0;
-        [angle.cos(), angle.sin(), spin]
+        let [angle, angular_velocity] = self.0;
+        [angle.cos(), angle.sin(), angular_velocity]
     }
 }

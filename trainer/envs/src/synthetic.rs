@@ -1,4 +1,4 @@
-//! A stand-in for any environment's cost, size and reliability.
+//! An environment that imitates any other's step time, observation size and crash rate.
 //!
 //! Each observation is filled with a cue, and the action that equals the cue earns 1.
 
@@ -46,15 +46,16 @@ pub struct Synthetic {
 
 impl Synthetic {
     pub fn new(kwargs: Map<String, Value>, keys: &[Key]) -> Result<Self, String> {
-        let options: Options = serde_path_to_error::deserialize(Value::Object(kwargs)).map_err(|it| it.to_string())?;
-        for (name, value, least, most) in [
+        let options: Options =
+            serde_path_to_error::deserialize(Value::Object(kwargs)).map_err(|error| error.to_string())?;
+        for (name, value, min, max) in [
             ("stepMillis", options.step_millis, 0., 1e6),
             ("crashRate", options.crash_rate, 0., 1.),
             ("actions", options.actions as f64, 2., 64.),
             ("episodeSteps", options.episode_steps.into(), 1., 1e9),
         ] {
-            if !(least..=most).contains(&value) {
-                return Err(format!("{name} is {value}; use a value from {least} to {most}"));
+            if !(min..=max).contains(&value) {
+                return Err(format!("{name} is {value}; use a value from {min} to {max}"));
             }
         }
         let (shape, is_image) = (options.observation_shape.clone(), options.observation_shape.len() == 3);
@@ -88,11 +89,12 @@ impl Env for Synthetic {
     fn step(&mut self, members: Range<usize>, actions: &[f32], transitions: &mut Transitions) -> Result<(), EnvError> {
         thread::sleep(Duration::from_secs_f64(self.options.step_millis / 1e3 * members.len() as f64));
         for (member, &action) in self.members[members].iter_mut().zip(actions) {
-            // As a simulator's own bug would, it takes the actor down.
+            // The panic ends the actor, as a bug in a real simulator would.
             assert!(member.rng.uniform() >= self.options.crash_rate, "Synthetic-v0 crashed, as its crashRate asks");
             let reward = f32::from(action as usize == member.cue);
             member.cue = member.rng.bits() as usize % self.options.actions;
-            (member.steps, member.reward) = (member.steps + 1, member.reward + f64::from(reward));
+            member.steps += 1;
+            member.reward += f64::from(reward);
             let ends = member.steps == self.options.episode_steps;
             if ends {
                 transitions.episodes.push(member.finish(transitions.rewards.len()));
@@ -110,7 +112,8 @@ impl Env for Synthetic {
 
 impl Member {
     fn finish(&mut self, row: usize) -> Episode {
-        let (total, length) = (std::mem::take(&mut self.reward), std::mem::take(&mut self.steps).into());
+        let total = std::mem::take(&mut self.reward);
+        let length = std::mem::take(&mut self.steps).into();
         Episode { row, total, length, ..Episode::default() }
     }
 }

@@ -1,4 +1,4 @@
-//! Whole episodes against those that `fixtures/record.py` took from Gymnasium.
+//! Compares whole episodes of the native tasks with episodes that `fixtures/record.py` recorded from Gymnasium.
 
 use std::collections::HashMap;
 

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from .encoder import save_encoder
     from .policy import load_policy
 else:
-    _HOMES = {"load_policy": ".policy", "save_encoder": ".encoder"}
+    _MODULES = {"load_policy": ".policy", "save_encoder": ".encoder"}
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+        return getattr(importlib.import_module(_MODULES[name], __name__), name)

@@ -1,4 +1,4 @@
-"""Between a Python environment's observations and actions, and the arrays of an exported graph."""
+"""Converts between a Python environment's observations and actions and the arrays of an exported graph."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
@@ -7,17 +7,18 @@ import numpy as np
 from gymnasium import spaces
 
 from .worker import masks
+from .worker.config import UnusableError
 from .worker.masks import KEY
 from .worker.padding import Padding
-from .worker.recipe import UnusableError
-from .worker.spaces import Space, from_outline, leaves, parts, same, size
+from .worker.spaces import Space, deserialize, leaves, parts, same, size
 
 
 class Adapter:
-    """`described` is what `rljob/worker/interface.py` wrote."""
+    """The conversions for one exported policy. `described` is what `rljob/worker/interface.py` wrote."""
 
     def __init__(self, described: dict[str, Any]) -> None:
-        self.observation_space, self.action_space = (from_outline(described[it]) for it in ("observation", "action"))
+        self.observation_space = deserialize(described["observation"])
+        self.action_space = deserialize(described["action"])
         self.source, self.padding = None, None
         if mask := described["mask"]:
             self.source = mask["source"]
@@ -25,14 +26,17 @@ class Adapter:
                 masks.Layout(mask["parts"], mask["index"], mask["forbidding"]), self.action_space
             )
         if agents := described.get("agents"):
-            self.padding = Padding(*({agent[0]: from_outline(agent[side]) for agent in agents} for side in (1, 2)))
+            self.padding = Padding(
+                {name: deserialize(observation) for name, observation, _ in agents},
+                {name: deserialize(action) for name, _, action in agents},
+            )
 
     def holds_mask(self, observation: Any) -> bool:
-        """Whether a mask that comes in `info` has been put beside the observation, as the graph's inputs nest."""
+        """Returns whether the caller has put the mask from `info` beside the observation, as the graph's inputs do."""
         return self.source == "info" and isinstance(observation, Mapping) and KEY in observation
 
     def identify(self, observation: Any, agent: Hashable | None) -> str | None:
-        """The agent whose spaces apply, or None if they need no padding."""
+        """Returns the agent whose spaces apply, or None if no padding is needed."""
         if self.padding is None or (agent is None and self.holds_mask(observation)):
             return None
         names = [str(name) for name in self.padding.actions]
@@ -45,6 +49,7 @@ class Adapter:
         raise ValueError(f"the agents' spaces differ, so pass agent= with one of {names}")
 
     def inputs(self, observation: Any, info: Any, agent: str | None) -> Iterator[Any]:
+        """Yields the graph's input arrays in order."""
         if self.holds_mask(observation):
             info = observation
             observation = observation if isinstance(self.observation_space, spaces.Dict) else observation["observation"]
@@ -77,7 +82,7 @@ def find(observation: Any, path: tuple[Any, ...]) -> Any:
     for key in path:
         try:
             # A key that is neither text nor a number is stored as text.
-            keys = {str(own): own for own in observation} if isinstance(observation, Mapping) else {}
+            keys = {str(name): name for name in observation} if isinstance(observation, Mapping) else {}
             observation = observation[keys.get(key, key)]
         except (LookupError, TypeError):
             raise ValueError(f"the observation has no {'.'.join(map(str, path))}") from None
@@ -92,6 +97,7 @@ def fits(observation: Any, space: Space) -> bool:
 
 
 def build(space: Space, arrays: Iterator[Any]) -> Any:
+    """Assembles an action of `space` from the graph's output arrays."""
     if isinstance(space, spaces.Dict):
         return {key: build(part, arrays) for key, part in parts(space)}
     if isinstance(space, spaces.Tuple):

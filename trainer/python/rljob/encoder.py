@@ -1,8 +1,8 @@
 """Saves a PyTorch module as the file that `model.encoderFile` names.
 
 The module is traced to TorchScript twice, in training and in evaluation mode. Each trace is a function of one list
-(trained parameters, frozen parameters, buffers, and then the observation's leaves), so the trainer keeps the values
-wherever it likes. It returns the features and then the buffers. `trainer/agent/src/network/file.rs` reads the file.
+(trained parameters, frozen parameters, buffers, and then the observation's leaves), so the trainer decides where the
+values are stored. A trace returns the features and then the buffers. The agent crate reads the file.
 """
 
 import copy
@@ -22,8 +22,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-# The archive is followed by its CRC-32, the format's version and this mark.
-MARK = b"rljob-encoder"
+# The archive is followed by its CRC-32, the format's version and these magic bytes.
+MAGIC = b"rljob-encoder"
 FORMAT = 1
 
 Leaves = dict[str, spaces.Space[Any]]
@@ -53,11 +53,11 @@ def save_encoder(module: nn.Module, observation_space: spaces.Space[Any], path: 
     except (RuntimeError, TypeError) as error:
         raise EncoderError(f"the encoder cannot be copied: {error}") from error
     with torch.random.fork_rng(devices=[]), torch.enable_grad(), warnings.catch_warnings():
-        # `_Probe` and `_compare` turn the harmful cases of the first into errors.
+        # `_Probe` and `_compare` raise errors for the cases in which a TracerWarning matters.
         warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
         warnings.filterwarnings("ignore", ".*torch.jit", DeprecationWarning)
         archive = _archive(module, observation_space)
-    Path(path).write_bytes(archive + struct.pack("<II", zlib.crc32(archive), FORMAT) + MARK)
+    Path(path).write_bytes(archive + struct.pack("<II", zlib.crc32(archive), FORMAT) + MAGIC)
 
 
 def _archive(module: nn.Module, space: spaces.Space[Any]) -> bytes:
@@ -69,7 +69,7 @@ def _archive(module: nn.Module, space: spaces.Space[Any]) -> bytes:
             raise EncoderError(f"{name} is complex, sparse or above 2^53; keep it in a dense tensor of real numbers")
     if _probe(copy.deepcopy(module).train(), space, _sample(leaves, 3)) != features:
         raise EncoderError("the number of features changes with the mode or the size of the batch")
-    _check_steady(module, space, _sample(leaves, 3))
+    _check_deterministic(module, space, _sample(leaves, 3))
 
     passes = [_trace(module.train(training), space, leaves) for training in (True, False)]
     archive = io.BytesIO()
@@ -91,7 +91,7 @@ def _children(space: spaces.Space[Any]) -> list[tuple[Any, spaces.Space[Any]]] |
 
 
 def _leaves(space: spaces.Space[Any], path: str = "") -> Leaves:
-    """Depth first, each under its keys and indices joined by dots."""
+    """Returns the leaves depth first, each under its keys and indices joined by dots."""
     children = _children(space)
     if children is None:
         _describe(space)
@@ -103,7 +103,7 @@ def _leaves(space: spaces.Space[Any], path: str = "") -> Leaves:
 
 
 def _describe(leaf: spaces.Space[Any]) -> str:
-    """As the trainer prints a space."""
+    """Returns the space as the trainer prints it, and raises `EncoderError` if the space is not supported."""
     if isinstance(leaf, spaces.Box):
         return f"Box({[int(side) for side in leaf.shape]}, {leaf.dtype})"
     if isinstance(leaf, spaces.Discrete):
@@ -116,14 +116,14 @@ def _describe(leaf: spaces.Space[Any]) -> str:
 
 
 def _sample(leaves: Leaves, rows: int) -> list[Tensor]:
-    """As the trainer passes them: float32, with a flat row for each observation."""
+    """Returns random observations as the trainer passes them: float32, with a flat row for each observation."""
     rng, samples = np.random.default_rng(rows), []
     for leaf in leaves.values():
         shape = (rows, *(leaf.shape or ()))
         if isinstance(leaf, spaces.Box):
-            # Bounds are often the largest float, which no network survives.
-            centre = np.clip(0.0, leaf.low.astype(float), leaf.high.astype(float))
-            values = rng.uniform(np.maximum(leaf.low, centre - 255), np.minimum(leaf.high, centre + 255), shape)
+            # Bounds are often the largest float, which would overflow any network.
+            center = np.clip(0.0, leaf.low.astype(float), leaf.high.astype(float))
+            values = rng.uniform(np.maximum(leaf.low, center - 255), np.minimum(leaf.high, center + 255), shape)
             values = values if np.issubdtype(leaf.low.dtype, np.floating) else values.round()
         elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
             values = rng.integers(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec, size=shape).astype(float)
@@ -137,14 +137,14 @@ def _nest(space: spaces.Space[Any], rows: Iterator[Tensor]) -> Any:
     children = _children(space)
     if children is None:
         values = next(rows).reshape(-1, *(space.shape or ()))
-        # A copy either way, since the module may change its input in place.
+        # Both branches copy, since the module may change its input in place.
         return values.long() if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) else values.clone()
     nested = {key: _nest(child, rows) for key, child in children}
     return nested if isinstance(space, spaces.Dict) else tuple(nested.values())
 
 
 def _state(module: nn.Module) -> dict[str, Tensor]:
-    """Trained parameters, frozen ones, and then buffers."""
+    """Returns the trained parameters, the frozen parameters, and then the buffers."""
     return dict(
         [*sorted(module.named_parameters(), key=lambda pair: not pair[1].requires_grad), *module.named_buffers()]
     )
@@ -157,10 +157,10 @@ def _run(module: nn.Module, space: spaces.Space[Any], rows: Sequence[Tensor]) ->
 class _Probe(TorchFunctionMode):
     """Stops a tensor's value from reaching Python, where a trace would take it for a constant."""
 
-    EXITS = frozenset(["__array__", "__bool__", "__float__", "__index__", "__int__", "item", "numpy", "tolist"])
+    VALUE_READS = frozenset(["__array__", "__bool__", "__float__", "__index__", "__int__", "item", "numpy", "tolist"])
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", None) in self.EXITS:
+        if getattr(func, "__name__", None) in self.VALUE_READS:
             raise EncoderError(
                 f"the encoder reads a tensor's value in Python ({func.__name__}), which would be saved as a constant; "
                 "use tensor operations such as torch.where, or move that code to a @torch.jit.script function"
@@ -169,7 +169,7 @@ class _Probe(TorchFunctionMode):
 
 
 def _probe(module: nn.Module, space: spaces.Space[Any], rows: list[Tensor]) -> int:
-    """The number of features."""
+    """Runs the module once, checks its output, and returns the number of features."""
     batch = len(rows[0])
     try:
         with _Probe():
@@ -187,17 +187,17 @@ def _probe(module: nn.Module, space: spaces.Space[Any], rows: list[Tensor]) -> i
     raise EncoderError(f"the encoder must return float32 of shape [{batch}, features] for {batch} rows, not {found}")
 
 
-def _same(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
-    return len(ours) == len(theirs) and all(
+def _same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
+    return len(first) == len(second) and all(
         left.shape == right.shape and torch.allclose(left.double(), right.double(), 1e-3, 1e-4, equal_nan=True)
-        for left, right in zip(ours, theirs, strict=True)
+        for left, right in zip(first, second, strict=True)
     )
 
 
-def _check_steady(module: nn.Module, space: spaces.Space[Any], rows: list[Tensor]) -> None:
-    """Acting must depend on nothing but the weights and the observation."""
-    twin, random = copy.deepcopy(module).eval(), torch.get_rng_state()
-    buffers = _run(twin, space, rows)[1:]
+def _check_deterministic(module: nn.Module, space: spaces.Space[Any], rows: list[Tensor]) -> None:
+    """Checks that, in evaluation mode, the output depends only on the weights and the observation."""
+    clone, random = copy.deepcopy(module).eval(), torch.get_rng_state()
+    buffers = _run(clone, space, rows)[1:]
     if not (_same(buffers, list(module.buffers())) and torch.equal(random, torch.get_rng_state())):
         raise EncoderError(
             "the encoder draws random numbers or changes a buffer in evaluation mode; do so only if self.training"
@@ -205,7 +205,7 @@ def _check_steady(module: nn.Module, space: spaces.Space[Any], rows: list[Tensor
 
 
 class _Pass(nn.Module):
-    """Hides the module from the tracer, which so finds its tensors among the arguments."""
+    """Hides the module from the tracer, so that the trace takes the module's tensors from its arguments."""
 
     def __init__(self, call: Callable[[list[Tensor]], list[Tensor]]) -> None:
         super().__init__()
@@ -216,11 +216,11 @@ class _Pass(nn.Module):
 
 
 def _trace(module: nn.Module, space: spaces.Space[Any], leaves: Leaves) -> Any:
-    twin = copy.deepcopy(module)
-    whole = _Pass(lambda tensors: _run(twin, space, tensors[-len(leaves) :]))
-    tensors = [*_state(twin).values(), *_sample(leaves, 5)]
+    clone = copy.deepcopy(module)
+    wrapper = _Pass(lambda tensors: _run(clone, space, tensors[-len(leaves) :]))
+    tensors = [*_state(clone).values(), *_sample(leaves, 5)]
     try:
-        traced = torch.jit.trace(whole, (tensors,), check_trace=False, strict=False)  # type: ignore[no-untyped-call]
+        traced = torch.jit.trace(wrapper, (tensors,), check_trace=False, strict=False)  # type: ignore[no-untyped-call]
     except Exception as error:
         raise EncoderError(f"the encoder cannot be traced to TorchScript: {error}") from error
     graph = traced.graph
@@ -239,10 +239,12 @@ def _trace(module: nn.Module, space: spaces.Space[Any], leaves: Leaves) -> Any:
 
 
 def _compare(traced: Any, module: nn.Module, space: spaces.Space[Any], rows: list[Tensor]) -> None:
+    """Checks that the trace gives the same results and gradients as the module."""
     batch = f"on a batch of {len(rows[0])}"
     sizes = "take the batch's size from x.shape[0], not len(x), and neither loop nor branch on it"
     gradients = "a trace ignores torch.no_grad and backward hooks, so use detach() or requires_grad_(False)"
-    eager, state = copy.deepcopy(module), list(_state(copy.deepcopy(module)).values())
+    eager = copy.deepcopy(module)
+    state = list(_state(copy.deepcopy(module)).values())
     with torch.random.fork_rng(devices=[]):
         expected = _run(eager, space, rows)
     if [buffer.shape for buffer in expected[1:]] != [buffer.shape for buffer in module.buffers()]:
@@ -250,18 +252,18 @@ def _compare(traced: Any, module: nn.Module, space: spaces.Space[Any], rows: lis
     try:
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             found = traced([*state, *rows])
-        slopes = _gradients(found[0], state) if module.training else []
+        traced_gradients = _gradients(found[0], state) if module.training else []
     except RuntimeError as error:
         cause = str(error).strip().splitlines()[-1]
         raise EncoderError(f"once traced, the encoder fails {batch} ({cause}); {sizes}; {gradients}") from error
     if not _same(found, expected):
         raise EncoderError(f"once traced, the encoder gives other results {batch}; {sizes}")
-    if module.training and not _same(slopes, _gradients(expected[0], list(_state(eager).values()))):
+    if module.training and not _same(traced_gradients, _gradients(expected[0], list(_state(eager).values()))):
         raise EncoderError(f"once traced, the encoder has other gradients; {gradients}")
 
 
 def _gradients(features: Tensor, state: list[Tensor]) -> list[Tensor]:
-    """Of an uneven sum: an even one has none after a normalising layer."""
+    """Returns the gradients of a weighted sum of the features. A plain sum has none after a normalizing layer."""
     if features.requires_grad:
         torch.autograd.backward(features, torch.arange(features.numel()).cos().view(features.shape))
     trained = [tensor for tensor in state if isinstance(tensor, nn.Parameter)]
@@ -269,7 +271,7 @@ def _gradients(features: Tensor, state: list[Tensor]) -> list[Tensor]:
 
 
 class _Saved(nn.Module):
-    """What the trainer calls."""
+    """The scripted module that the file holds and the trainer calls."""
 
     names: list[str]
     tensors: list[Tensor]
@@ -284,7 +286,7 @@ class _Saved(nn.Module):
 
     @torch.jit.export
     def unpack(self) -> tuple[list[str], list[str], list[str], list[Tensor], list[int]]:
-        """Gives the tensors up, so that they take no memory twice."""
+        """Returns the metadata and the tensors, and drops the tensors here so that they are not held twice."""
         tensors = self.tensors
         self.tensors = tensors[:0]
         return self.paths, self.spaces, self.names, tensors, self.sizes

@@ -1,4 +1,4 @@
-"""Acts with what `rljob export` wrote, one observation at a time."""
+"""Runs the policy that `rljob export` wrote, one observation at a time."""
 
 import json
 import os
@@ -11,30 +11,31 @@ import numpy as np
 import torch
 
 from .adapter import Adapter
-from .remake import remake
+from .environment import make_env
 from .worker import screens
 
 VERSION = 2
 
 
 class Policy:
-    """One agent. It keeps the recurrent state, so call `reset` when an episode begins."""
+    """The policy of one agent. It keeps the recurrent state, so call `reset` when an episode begins."""
 
     def __init__(self, module: Any, interface: dict[str, Any]) -> None:
         self.module, self.interface = module, interface
         spaces = interface.get("spaces")
         self.adapter = Adapter(spaces) if spaces else None
-        # How many of an Atari game's raw screens make one step, if the policy takes those.
+        # The number of raw Atari screens in one step, or None if the policy does not take raw screens.
         self.repeat = spaces["atari"]["repeat"] if spaces and "atari" in spaces else None
         self.reset()
 
     def reset(self) -> None:
-        self.state = [torch.zeros(1, size) for size in [self.interface["stateSize"]] if size]
-        self.stack, self.action = screens.Stack(), None
+        state_size = self.interface["stateSize"]
+        self.state = [torch.zeros(1, state_size)] if state_size else []
+        self.stack, self.action = screens.FrameStack(), None
         self.screens: list[Any] = []
 
     def act(self, observation: Any, info: Any = None, *, action_mask: Any = None, agent: Hashable | None = None) -> Any:
-        """Takes an observation as the environment gives it, and gives an action that its `step` takes.
+        """Takes an observation as the environment returns it, and returns an action for the environment's `step`.
 
         A mask that is not in the observation comes in `info` or as `action_mask`. `agent` is needed where the spaces
         of a PettingZoo environment's agents differ.
@@ -69,11 +70,12 @@ class Policy:
     def make_env(self, files: str | os.PathLike[str] | None = None, **kwargs: Any) -> Any:
         """Makes the job's environment, with its wrappers and preprocessing. That runs the code that the job names.
 
-        `files` is the folder with the job's modules and data, if they have moved. `kwargs` replace the job's own.
+        `files` is the folder with the job's modules and data, if they have moved. `kwargs` override the job's kwargs.
         """
+        # policy.json stores the `EnvConfig` under "recipe".
         if not self.interface.get("recipe"):
             raise ValueError(f"this export does not say how to make {self.interface['environment']}; export it again")
-        return remake(self.interface["recipe"], self.interface["envSteps"], files, kwargs)
+        return make_env(self.interface["recipe"], self.interface["envSteps"], files, kwargs)
 
 
 def load_policy(folder: str | os.PathLike[str]) -> Policy:

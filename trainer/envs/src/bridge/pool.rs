@@ -1,6 +1,6 @@
 //! Presents workers as one group of environments.
 //!
-//! Environments are dealt to the workers in turn, so that stepping only some of them still uses every worker.
+//! Environments are assigned to workers round-robin, so that stepping only some of them still uses every worker.
 
 use std::{collections::BTreeMap, mem, ops::Range};
 
@@ -13,106 +13,114 @@ use rljob_core::{
 };
 
 use super::{
-    EnvConfig,
-    board::Board,
-    process::Patience,
+    config::EnvConfig,
+    process::Timeout,
     protocol::Signature,
-    worker::{Setback, Worker},
+    shared_buffer::SharedBuffer,
+    worker::{Worker, WorkerError},
 };
 
 pub struct Pool {
-    recipe: EnvConfig,
+    config: EnvConfig,
     signature: Signature,
     environments: usize,
     action_width: usize,
     workers: Vec<Worker>,
-    /// One for each worker.
-    boards: Vec<Board>,
-    /// One for each info key.
-    tallies: Vec<RunningMean>,
+    /// One buffer for each worker.
+    buffers: Vec<SharedBuffer>,
+    /// The statistics of each info key since the last call of `take_metrics`.
+    info_stats: Vec<RunningMean>,
+    /// The error that ended the pool, which every later step returns.
     failure: Option<EnvError>,
-    /// Once a step has succeeded in this job, no fault is taken as certain to recur.
-    has_worked: bool,
+    /// Whether a step has succeeded in this job. After that, no fault is assumed to be permanent.
+    has_stepped: bool,
 }
 
 impl Pool {
-    pub fn start(recipe: &EnvConfig, keys: &[Key], count: usize) -> Result<Self, EnvError> {
-        let spawn = |index| Worker::spawn(recipe, keys[index..].iter().step_by(count).copied().collect());
+    pub fn start(config: &EnvConfig, keys: &[Key], count: usize) -> Result<Self, EnvError> {
+        let spawn = |index| Worker::spawn(config, keys[index..].iter().step_by(count).copied().collect());
         let mut workers = (0..count).map(spawn).collect::<Result<Vec<_>, _>>()?;
-        let settled = workers.iter_mut().map(|worker| worker.settle(recipe, None));
-        let (mut signatures, boards): (Vec<_>, _) = settled.collect::<Result<_, _>>()?;
+        let ready = workers.iter_mut().map(|worker| worker.wait_ready(config, None));
+        let (mut signatures, buffers): (Vec<_>, _) = ready.collect::<Result<_, _>>()?;
         let mut signature = signatures.swap_remove(0);
+        // The observation bounds are kept only if all workers agree on them.
         let bounds = &mut signature.spaces.observation_bounds;
-        bounds.take_if(|own| signatures.iter().any(|other| other.spaces.observation_bounds.as_ref() != Some(own)));
+        bounds.take_if(|first| signatures.iter().any(|other| other.spaces.observation_bounds.as_ref() != Some(first)));
         if signatures.iter().any(|other| *other != signature) {
-            return Err(EnvError::Unusable(recipe.line("its copies have different spaces; give them all the same")));
+            return Err(EnvError::Unusable(
+                config.status_line("its copies have different spaces; give them all the same"),
+            ));
         }
         Ok(Self {
-            recipe: recipe.clone(),
+            config: config.clone(),
             environments: keys.len(),
             action_width: ActionLayout::new(&signature.spaces.action).width(),
             signature,
             workers,
-            boards,
-            tallies: vec![RunningMean::default(); recipe.info_keys.len()],
+            buffers,
+            info_stats: vec![RunningMean::default(); config.info_keys.len()],
             failure: None,
-            has_worked: recipe.env_steps > 0,
+            has_stepped: config.env_steps > 0,
         })
     }
 
     fn environments_of(&self, members: &Range<usize>) -> Range<usize> {
-        let agents = self.signature.facts.agents;
+        let agents = self.signature.properties.agents;
         let whole = members.start.is_multiple_of(agents) && members.end.is_multiple_of(agents);
         assert!(whole && members.end <= self.count(), "members {members:?} are not whole environments of this group");
         members.start / agents..members.end / agents
     }
 
-    /// Steps the workers side by side, each with a range of its own environments, and restarts those that fault.
+    /// Steps workers in parallel, and restarts any that fault. `busy` yields each worker's index and the range of that
+    /// worker's environments to step.
     fn step_workers(&mut self, busy: impl Iterator<Item = (usize, Range<usize>)> + Clone) -> Result<(), EnvError> {
-        self.report()?;
+        self.pending_error()?;
         let mut faults = Vec::new();
-        for (index, own) in busy.clone() {
-            if let Err(setback) = self.workers[index].begin_step(&self.boards[index], &own, self.recipe.env_steps) {
-                faults.push((index, setback));
+        for (index, range) in busy.clone() {
+            if let Err(error) = self.workers[index].begin_step(&self.buffers[index], &range, self.config.env_steps) {
+                faults.push((index, error));
             }
         }
-        let mut patience = Patience::new(self.recipe.step_timeout);
-        for (index, own) in busy {
+        let mut timeout = Timeout::new(self.config.step_timeout);
+        for (index, range) in busy {
             if faults.iter().any(|(faulty, _)| *faulty == index) {
                 continue;
             }
-            match self.workers[index].finish_step(&mut self.boards[index], &own, &mut patience) {
-                Ok(()) if own.is_empty() => {}
+            match self.workers[index].finish_step(&mut self.buffers[index], &range, &mut timeout) {
+                Ok(()) if range.is_empty() => {}
                 Ok(()) => {
-                    self.tallies.iter_mut().zip(self.boards[index].tallies()).for_each(|(sum, step)| sum.add(step))
+                    for (sum, step) in self.info_stats.iter_mut().zip(self.buffers[index].info_stats()) {
+                        sum.add(step);
+                    }
                 }
-                Err(setback) => faults.push((index, setback)),
+                Err(error) => faults.push((index, error)),
             }
         }
         self.failure = self.restart(&faults).err();
-        self.has_worked |= faults.is_empty();
-        self.report()
+        self.has_stepped |= faults.is_empty();
+        self.pending_error()
     }
 
-    fn restart(&mut self, faults: &[(usize, Setback)]) -> Result<(), EnvError> {
-        for (index, setback) in faults {
-            match setback {
-                Setback::Unusable(cause) if !self.has_worked => {
-                    return Err(EnvError::Unusable(self.recipe.line(cause)));
+    fn restart(&mut self, faults: &[(usize, WorkerError)]) -> Result<(), EnvError> {
+        for (index, error) in faults {
+            match error {
+                WorkerError::Unusable(cause) if !self.has_stepped => {
+                    return Err(EnvError::Unusable(self.config.status_line(cause)));
                 }
-                Setback::BoxError(cause) | Setback::Unusable(cause) => {
-                    self.workers[*index].replace(&self.recipe, cause)?
+                WorkerError::Fault(cause) | WorkerError::Unusable(cause) => {
+                    self.workers[*index].replace(&self.config, cause)?
                 }
             }
         }
         for &(index, _) in faults {
-            (_, self.boards[index]) = self.workers[index].settle(&self.recipe, Some(&self.signature))?;
+            (_, self.buffers[index]) = self.workers[index].wait_ready(&self.config, Some(&self.signature))?;
         }
         Ok(())
     }
 
-    /// The failure, or else any restart that has not been reported.
-    fn report(&mut self) -> Result<(), EnvError> {
+    /// Returns the pool's failure, or else the first restart that has not been reported. All restarts count as
+    /// reported.
+    fn pending_error(&mut self) -> Result<(), EnvError> {
         let restarted = self.workers.iter_mut().fold(None, |line, worker| line.or(worker.restarted.take()));
         self.failure.clone().or(restarted.map(EnvError::Restarted)).map_or(Ok(()), Err)
     }
@@ -124,48 +132,48 @@ impl Env for Pool {
     }
 
     fn count(&self) -> usize {
-        self.environments * self.signature.facts.agents
+        self.environments * self.signature.properties.agents
     }
 
     fn agents(&self) -> usize {
-        self.signature.facts.agents
+        self.signature.properties.agents
     }
 
     fn members_play_alone(&self) -> bool {
-        self.signature.facts.alone
+        self.signature.properties.independent_members
     }
 
     fn frames_per_step(&self) -> u32 {
-        self.signature.facts.frames
+        self.signature.properties.frames
     }
 
     fn agent_names(&self) -> &[String] {
-        &self.signature.facts.agent_names
+        &self.signature.properties.agent_names
     }
 
     fn takes_turns(&self) -> bool {
-        self.signature.facts.takes_turns
+        self.signature.properties.takes_turns
     }
 
     fn is_pending(&self, member: usize) -> bool {
         let (environment, count) = (member / self.agents(), self.workers.len());
-        self.boards[environment % count].is_pending(environment / count, member % self.agents())
+        self.buffers[environment % count].is_pending(environment / count, member % self.agents())
     }
 
     fn follows_progress(&self) -> bool {
-        self.signature.facts.follows_progress
+        self.signature.properties.follows_progress
     }
 
-    /// Workers hear it with their next step, or when they are restarted.
+    /// Workers receive the count with their next step, or when they are restarted.
     fn set_progress(&mut self, env_steps: u64) {
-        self.recipe.env_steps = env_steps;
+        self.config.env_steps = env_steps;
     }
 
     fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>) {
         let count = self.workers.len();
-        observations.reserve(members.len() / self.agents() * self.boards[0].observations(0).len());
+        observations.reserve(members.len() / self.agents() * self.buffers[0].observations(0).len());
         for environment in self.environments_of(&members) {
-            observations.extend_from_slice(self.boards[environment % count].observations(environment / count));
+            observations.extend_from_slice(self.buffers[environment % count].observations(environment / count));
         }
     }
 
@@ -173,21 +181,22 @@ impl Env for Pool {
         assert_eq!(members.len() * self.action_width, actions.len(), "one row of actions for each member");
         let (environments, count) = (self.environments_of(&members), self.workers.len());
         for (environment, rows) in environments.clone().zip(actions.chunks_exact(self.agents() * self.action_width)) {
-            self.boards[environment % count].set_actions(environment / count, rows);
+            self.buffers[environment % count].set_actions(environment / count, rows);
         }
         let Range { start, end } = environments;
-        let share = |index| (start + count - 1 - index) / count..(end + count - 1 - index) / count;
-        self.step_workers((0..count).map(|index| (index, share(index))).filter(|(_, own)| !own.is_empty()))?;
-        environments.for_each(|environment| self.boards[environment % count].append(environment / count, transitions));
+        // The worker `index` holds the environments `index`, `index + count`, and so on.
+        let range_of = |index| (start + count - 1 - index) / count..(end + count - 1 - index) / count;
+        self.step_workers((0..count).map(|index| (index, range_of(index))).filter(|(_, range)| !range.is_empty()))?;
+        environments.for_each(|environment| self.buffers[environment % count].append(environment / count, transitions));
         Ok(())
     }
 
     fn truncate(&mut self) -> Result<Vec<Episode>, EnvError> {
         let (count, agents) = (self.workers.len(), self.agents());
         self.step_workers((0..count).map(|index| (index, 0..0)))?;
-        let of =
-            |environment: usize| self.boards[environment % count].episodes(environment / count, environment * agents);
-        Ok((0..self.environments).flat_map(of).collect())
+        let episodes_of =
+            |environment: usize| self.buffers[environment % count].episodes(environment / count, environment * agents);
+        Ok((0..self.environments).flat_map(episodes_of).collect())
     }
 
     fn take_warnings(&mut self) -> BTreeMap<String, String> {
@@ -195,14 +204,14 @@ impl Env for Pool {
     }
 
     fn take_metrics(&mut self) -> Vec<(String, RunningMean)> {
-        let named = self.recipe.info_keys.iter().zip(&mut self.tallies).filter(|(_, tally)| tally.count > 0);
-        named.map(|(key, tally)| (key.clone(), mem::take(tally))).collect()
+        let named = self.config.info_keys.iter().zip(&mut self.info_stats).filter(|(_, stats)| stats.count > 0);
+        named.map(|(key, stats)| (key.clone(), mem::take(stats))).collect()
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        // All at once, so that they close their environments side by side.
-        self.workers.iter_mut().for_each(Worker::dismiss);
+        // Ask all workers to exit before waiting for any, so that they close their environments in parallel.
+        self.workers.iter_mut().for_each(Worker::request_exit);
     }
 }

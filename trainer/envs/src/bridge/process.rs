@@ -1,4 +1,4 @@
-//! One running interpreter: its messages, and the ways it can end.
+//! One running Python process: exchanging messages with it, and ending it.
 
 use std::{
     fs::File,
@@ -15,38 +15,41 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::{
-    EnvConfig,
+    config::EnvConfig,
     launch::{Launched, launch},
     output,
     protocol::{Reply, Stepped},
 };
 
-/// How often a waiting actor looks whether its worker still lives. A child of the worker may hold its socket open.
-const TICK: Duration = Duration::from_millis(100);
-/// For a worker to write its traceback, or to leave when it has never been used, before it is killed.
-const GRACE: Duration = Duration::from_secs(3);
+/// How often a waiting actor checks that its worker is alive. A closed socket is no reliable sign, since a child of the
+/// worker may hold it open.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a worker has to write its traceback, or to exit if it was never used, before it is killed.
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 const MAX_REPLY_BYTES: usize = 1 << 30;
 
-/// The time allowed for some workers to answer. It is spent in ticks, so a stopped actor (Ctrl-Z) spends none.
-pub struct Patience {
+/// The time allowed for some workers to answer. It counts polls and not the clock, so no time passes while the actor is
+/// stopped (Ctrl-Z).
+pub struct Timeout {
     limit: Duration,
-    spent: Duration,
+    elapsed: Duration,
 }
 
-impl Patience {
+impl Timeout {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, spent: Duration::ZERO }
+        Self { limit, elapsed: Duration::ZERO }
     }
 }
 
 /// Why no reply came.
-pub enum Silence {
+pub enum ReceiveError {
     Hung(Duration),
     Exited(ExitStatus),
-    Garbled(String),
+    Protocol(String),
 }
 
-impl Silence {
+impl ReceiveError {
+    /// Describes the failure. `setting` is the field of `environment` that sets the timeout.
     pub fn cause(&self, setting: &str) -> String {
         match self {
             Self::Hung(limit) => format!("hung: no answer within {} s (environment.{setting})", limit.as_secs_f64()),
@@ -54,7 +57,7 @@ impl Silence {
                 format!("was killed, perhaps for lack of memory ({status})")
             }
             Self::Exited(status) => format!("crashed ({status})"),
-            Self::Garbled(why) => format!("broke its connection to the actor: {why}"),
+            Self::Protocol(why) => format!("broke its connection to the actor: {why}"),
         }
     }
 }
@@ -63,91 +66,94 @@ pub struct Process {
     pub python: String,
     pub memory: File,
     child: Child,
-    signals: UnixStream,
-    lifeline: Option<PipeWriter>,
+    socket: UnixStream,
+    liveness_pipe: Option<PipeWriter>,
     output: mpsc::Receiver<()>,
-    /// Until when it may tidy up, once it has been dismissed.
-    leaves_by: Option<Instant>,
+    /// The deadline for exiting, once the worker has been asked to exit.
+    exit_deadline: Option<Instant>,
 }
 
 impl Process {
-    pub fn spawn(recipe: &EnvConfig, seeds: &[u32]) -> io::Result<Self> {
-        let Launched { python, child, signals, memory, lifeline, output } = launch(recipe, seeds)?;
-        signals.set_read_timeout(Some(TICK))?;
-        let output = output::forward(output, recipe.name().into())?;
-        Ok(Self { python, memory, child, signals, lifeline: Some(lifeline), output, leaves_by: None })
+    pub fn spawn(config: &EnvConfig, seeds: &[u32]) -> io::Result<Self> {
+        let Launched { python, child, socket, memory, liveness_pipe, output } = launch(config, seeds)?;
+        socket.set_read_timeout(Some(POLL_INTERVAL))?;
+        let output = output::forward(output, config.name().into())?;
+        Ok(Self { python, memory, child, socket, liveness_pipe: Some(liveness_pipe), output, exit_deadline: None })
     }
 
-    /// An empty range asks for a reset of all. If the worker has gone, [`receive`](Self::receive) finds out how.
+    /// Asks for a step of `environments`, or for a reset of all if the range is empty. If the worker has died,
+    /// [`receive`](Self::receive) reports how.
     pub fn request_step(&mut self, environments: &Range<usize>, env_steps: u64) {
         let range = environments.start as u64 | (environments.end as u64) << 32;
-        self.signals.write_all([range, env_steps].map(u64::to_le_bytes).as_flattened()).ok();
+        self.socket.write_all([range, env_steps].map(u64::to_le_bytes).as_flattened()).ok();
     }
 
-    pub fn receive(&mut self, patience: &mut Patience) -> Result<Reply, Silence> {
+    pub fn receive(&mut self, timeout: &mut Timeout) -> Result<Reply, ReceiveError> {
         let mut length = [0; 4];
-        self.fill(&mut length, patience)?;
+        self.read_exact(&mut length, timeout)?;
         match u32::from_le_bytes(length) as usize {
             0 => Ok(Reply::Stepped(Stepped::default())),
             length @ ..MAX_REPLY_BYTES => {
                 let mut text = vec![0; length];
-                self.fill(&mut text, patience)?;
-                serde_json::from_slice(&text).map_err(|error| Silence::Garbled(error.to_string()))
+                self.read_exact(&mut text, timeout)?;
+                serde_json::from_slice(&text).map_err(|error| ReceiveError::Protocol(error.to_string()))
             }
-            length => Err(Silence::Garbled(format!("a message of {length} bytes"))),
+            length => Err(ReceiveError::Protocol(format!("a message of {length} bytes"))),
         }
     }
 
-    fn fill(&mut self, mut buffer: &mut [u8], patience: &mut Patience) -> Result<(), Silence> {
+    fn read_exact(&mut self, mut buffer: &mut [u8], timeout: &mut Timeout) -> Result<(), ReceiveError> {
         let mut exited = None;
         while !buffer.is_empty() {
-            match self.signals.read(buffer) {
+            match self.socket.read(buffer) {
                 Ok(bytes @ 1..) => buffer = &mut buffer[bytes..],
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     if let Some(status) = exited {
-                        return Err(Silence::Exited(status));
+                        return Err(ReceiveError::Exited(status));
                     }
-                    // One more read follows an exit, for last words written just before it.
+                    // One more read follows an exit, to get a reply that was written just before it.
                     exited = self.child.try_wait().ok().flatten();
-                    patience.spent += TICK;
-                    if exited.is_none() && patience.spent >= patience.limit {
-                        // The worker writes where it is stuck, and ends.
+                    timeout.elapsed += POLL_INTERVAL;
+                    if exited.is_none() && timeout.elapsed >= timeout.limit {
+                        // On SIGUSR1 the worker prints its stack and exits.
                         kill_process(Pid::from_child(&self.child), Signal::USR1).ok();
-                        self.dismiss(GRACE);
-                        return Err(Silence::Hung(patience.limit));
+                        self.request_exit(GRACE_PERIOD);
+                        return Err(ReceiveError::Hung(timeout.limit));
                     }
                 }
                 Ok(0) | Err(_) => {
-                    let status = self.wait_until(Instant::now() + GRACE);
-                    return Err(status.map_or_else(|| Silence::Garbled("it was closed".into()), Silence::Exited));
+                    let status = self.wait_until(Instant::now() + GRACE_PERIOD);
+                    return Err(
+                        status.map_or_else(|| ReceiveError::Protocol("it was closed".into()), ReceiveError::Exited)
+                    );
                 }
             }
         }
         Ok(())
     }
 
-    /// Asks the worker to close its environments and exit within this time.
-    pub fn dismiss(&mut self, patience: Duration) {
-        self.signals.shutdown(Shutdown::Write).ok();
-        self.leaves_by.get_or_insert_with(|| Instant::now() + patience);
+    /// Asks the worker to close its environments and exit within `timeout`.
+    pub fn request_exit(&mut self, timeout: Duration) {
+        self.socket.shutdown(Shutdown::Write).ok();
+        self.exit_deadline.get_or_insert_with(|| Instant::now() + timeout);
     }
 
-    /// Returns once the worker has gone, with every process that it started.
+    /// Returns once the worker and every process that it started have exited or been killed.
     pub fn end(&mut self) {
-        if self.lifeline.is_none() {
+        if self.liveness_pipe.is_none() {
             return;
         }
-        self.dismiss(GRACE);
-        if self.leaves_by.and_then(|deadline| self.wait_until(deadline)).is_none() {
+        self.request_exit(GRACE_PERIOD);
+        if self.exit_deadline.and_then(|deadline| self.wait_until(deadline)).is_none() {
             eprintln!("a worker has not closed its environments in time, and is killed");
         }
-        self.lifeline = None;
-        // A process that is stuck in a driver cannot even be killed.
-        self.wait_until(Instant::now() + GRACE);
-        // This is for what is left if the worker's reaper has itself been killed.
+        self.liveness_pipe = None;
+        // The wait is bounded, because a process that is stuck in a driver cannot be killed.
+        self.wait_until(Instant::now() + GRACE_PERIOD);
+        // Kill whatever remains if the worker's reaper has itself been killed.
         kill_process_group(Pid::from_child(&self.child), Signal::KILL).ok();
-        self.output.recv_timeout(TICK).ok();
+        self.output.recv_timeout(POLL_INTERVAL).ok();
     }
 
     fn wait_until(&mut self, deadline: Instant) -> Option<ExitStatus> {

@@ -1,4 +1,4 @@
-//! What a worker is told when it starts, and what it can answer.
+//! The request that a worker receives when it starts, and the replies that it can send.
 
 use std::{collections::BTreeMap, os::fd::RawFd};
 
@@ -6,7 +6,7 @@ use rljob_core::space::{Dtype, Space, Spaces};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::EnvConfig;
+use super::config::EnvConfig;
 
 macro_rules! source {
     ($name:literal) => {
@@ -22,94 +22,81 @@ macro_rules! modules {
 
 pub const BOOT: &str = source!("boot");
 const MODULES: &[(&str, &str)] = modules!(
-    "actions" "agents" "atari" "board" "copies" "engines" "episodes" "faults" "film" "folders" "gym" "interface"
-    "layers" "masks" "normalizers" "notices" "observations" "padding" "pixels" "pool" "reaper" "recipe" "score"
-    "screens" "seeding" "serve" "single" "spaces" "tallies" "vector" "vector_score" "zoo" "zoo_score"
+    "actions" "atari" "config" "env_set" "envpool_provider" "episodes" "faults" "gymnasium_provider" "info_stats"
+    "interface" "layers" "masks" "multi_agent" "native" "normalizers" "observations" "padding" "pettingzoo_provider"
+    "pettingzoo_returns" "pixels" "reaper" "results" "returns" "screens" "seeding" "serve" "shared_buffer" "single"
+    "spaces" "user_warnings" "vector" "vector_patches" "vector_returns" "video" "workdir"
 );
 
-/// `descriptors` are those of the socket, the shared memory and the lifeline.
-pub fn request(recipe: &EnvConfig, seeds: &[u32], descriptors: [RawFd; 3]) -> String {
+/// Returns the start request as JSON. `descriptors` are the socket, the shared memory and the liveness pipe.
+pub fn request(config: &EnvConfig, seeds: &[u32], descriptors: [RawFd; 3]) -> String {
     let sources: BTreeMap<_, _> = MODULES.iter().copied().collect();
-    let (env_steps, recipe) = (recipe.env_steps, recipe.to_json());
-    json!({"sources": sources, "descriptors": descriptors, "seeds": seeds, "env_steps": env_steps, "recipe": recipe})
-        .to_string()
-}
-
-impl EnvConfig {
-    /// The fields of `EnvConfig` in `rljob/worker/recipe.py`.
-    pub fn to_json(&self) -> Value {
-        let absolute = self.paths.iter().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
-        json!({
-            "provider": self.provider,
-            "id": self.id,
-            "factory": self.factory,
-            "kwargs": self.kwargs,
-            "wrappers": self.wrappers,
-            "atari_preprocessing": self.atari_preprocessing,
-            "pixels": self.pixels,
-            "info_keys": self.info_keys,
-            "video": self.video,
-            "paths": absolute.map(|path| path.to_string_lossy().into_owned()).collect::<Vec<_>>(),
-            "expects_atari": self.expects_atari,
-            "normalizes_observations": self.normalizes_observations,
-            "normalizes_returns": self.normalizes_returns,
-            "first_release": self.first_release,
-        })
-    }
+    json!({
+        "sources": sources,
+        "descriptors": descriptors,
+        "seeds": seeds,
+        "env_steps": config.env_steps,
+        "config": config.to_json(),
+    })
+    .to_string()
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
-    /// The interpreter runs our code. None of the user's has run yet.
+    /// The interpreter is running the worker's code. None of the user's code has run yet.
     Hello,
-    /// The first observations are on the board.
+    /// The first observations are in the shared buffer.
     Ready(Box<Ready>),
-    /// Sent as an empty message if there is nothing to report.
+    /// A step is done. The worker sends an empty message if there is nothing to report.
     Stepped(Stepped),
-    BoxError(String),
+    /// The worker has failed, and a restart may help.
+    Fault(String),
+    /// The environment cannot work as it is configured.
     Unusable(String),
 }
 
 #[derive(Debug, Default, Deserialize)]
 pub struct Stepped {
-    pub episodes: Vec<Ended>,
+    pub episodes: Vec<FinishedEpisode>,
     pub warnings: BTreeMap<String, String>,
 }
 
-/// An episode: its member, its return, its length, whether its environment was reset, and the tallies of its info.
-pub type Ended = (usize, f64, u64, bool, Vec<(f64, u64)>);
+/// A finished episode: its member, return and length, whether its environment was reset, and a sum and count for each
+/// info key.
+pub type FinishedEpisode = (usize, f64, u64, bool, Vec<(f64, u64)>);
 
 #[derive(Debug, Deserialize)]
 pub struct Ready {
     #[serde(flatten)]
-    facts: Facts,
-    observation: Described,
-    action: Described,
+    properties: EnvProperties,
+    observation: SpaceDescription,
+    action: SpaceDescription,
     interface: Value,
     observation_bounds: Option<String>,
     pub warnings: BTreeMap<String, String>,
 }
 
-/// The methods of [`Env`](rljob_core::env::Env) say what each means.
+/// The properties of an environment, which the methods of [`Env`](rljob_core::env::Env) explain. A worker leaves out
+/// any that have their default.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Facts {
+pub struct EnvProperties {
     pub agents: usize,
     pub agent_names: Vec<String>,
     pub frames: u32,
-    pub alone: bool,
+    pub independent_members: bool,
     pub takes_turns: bool,
     pub follows_progress: bool,
 }
 
-impl Default for Facts {
+impl Default for EnvProperties {
     fn default() -> Self {
         Self {
             agents: 1,
             agent_names: Vec::new(),
             frames: 1,
-            alone: false,
+            independent_members: false,
             takes_turns: false,
             follows_progress: false,
         }
@@ -120,17 +107,17 @@ impl Default for Facts {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Signature {
     pub spaces: Spaces,
-    pub facts: Facts,
+    pub properties: EnvProperties,
 }
 
 impl Ready {
     pub fn signature(self) -> Result<Signature, String> {
-        let sound = |described: Described, role: &str| {
-            let space = described.space().and_then(|space| space.check().map(|()| space));
+        let validate = |description: SpaceDescription, role: &str| {
+            let space = description.space().and_then(|space| space.check().map(|()| space));
             space.map_err(|why| format!("its {role} space is not supported: {why}"))
         };
-        let (observation, action) = (sound(self.observation, "observation")?, sound(self.action, "action")?);
-        if self.facts.agents == 0 {
+        let (observation, action) = (validate(self.observation, "observation")?, validate(self.action, "action")?);
+        if self.properties.agents == 0 {
             return Err("it holds no environments or agents".into());
         }
         let spaces = Spaces {
@@ -139,13 +126,14 @@ impl Ready {
             interface: Some(self.interface.to_string()),
             observation_bounds: self.observation_bounds,
         };
-        Ok(Signature { spaces, facts: self.facts })
+        Ok(Signature { spaces, properties: self.properties })
     }
 }
 
+/// A space as `describe` in `rljob/worker/spaces.py` writes it.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Described {
+enum SpaceDescription {
     /// A bound of `None` is infinite.
     Box {
         dtype: String,
@@ -156,13 +144,14 @@ enum Described {
     Discrete(usize),
     MultiDiscrete(Vec<usize>),
     MultiBinary(usize),
-    Tuple(Vec<Described>),
-    Dict(Vec<(String, Described)>),
+    Tuple(Vec<SpaceDescription>),
+    Dict(Vec<(String, SpaceDescription)>),
 }
 
-impl Described {
+impl SpaceDescription {
     fn space(self) -> Result<Space, String> {
-        let bounds = |given: Vec<Option<f64>>, none| given.into_iter().map(|bound| bound.unwrap_or(none)).collect();
+        let bounds =
+            |given: Vec<Option<f64>>, infinite| given.into_iter().map(|bound| bound.unwrap_or(infinite)).collect();
         Ok(match self {
             Self::Box { dtype, shape, low, high } => Space::Box {
                 dtype: Dtype::named(&dtype).ok_or_else(|| format!("a Box of {dtype}; use float32 or float64"))?,

@@ -1,4 +1,4 @@
-//! Closing environments, and the processes that they start.
+//! Tests that environments are closed, and that the processes which they start are ended.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ fn is_alive(id: impl std::fmt::Display) -> bool {
 
 #[test]
 fn workers_end_with_their_group() {
-    let env = start(&recipe("specimens:Counter", json!({})), 2, 2);
+    let env = start(&env_config("test_envs:Counter", json!({})), 2, 2);
     let processes = column(&observe(&*env), PROCESS);
     let alive = || processes.iter().filter(|&id| is_alive(id)).count();
     assert_eq!(alive(), 2);
@@ -25,9 +25,12 @@ fn workers_end_with_their_group() {
 fn every_environment_is_closed_and_its_daemons_end_however_its_worker_does() {
     let notes = tempfile::NamedTempFile::new().unwrap();
     let lines = || fs::read_to_string(notes.path()).unwrap().lines().map(String::from).collect::<Vec<_>>();
-    let mut env =
-        start(&EnvConfig { max_restarts: 1, ..recipe("specimens:Owner", json!({"notes": notes.path()})) }, 2, 1);
-    // SIGINT and SIGQUIT end a child.
+    let mut env = start(
+        &EnvConfig { max_restarts: 1, ..env_config("test_envs:DaemonStarter", json!({"notes": notes.path()})) },
+        2,
+        1,
+    );
+    // The actions are SIGINT and SIGQUIT. Each must end a child, so neither may be ignored.
     assert_eq!(step(&mut *env, &[2., 3.]).rewards, [2., 3.]);
     assert_eq!(lines().into_iter().map(is_alive).collect::<Vec<_>>(), [true; 2]);
 

@@ -1,4 +1,4 @@
-//! The bridge, with real Python workers and the real packages of `requirements/test.txt`.
+//! Tests of the bridge, with real Python workers and the real packages of `requirements/test.txt`.
 
 mod atari;
 mod faults;
@@ -19,8 +19,8 @@ use rljob_core::{
 use rljob_envs::bridge::{self, EnvConfig, Provider, Wrapper};
 use serde_json::Value;
 
-/// `name` is a factory if it has a module and no version.
-fn recipe(name: &str, kwargs: Value) -> EnvConfig {
+/// Returns a Gymnasium configuration. `name` is a factory if it has a module and no version, and otherwise an id.
+fn env_config(name: &str, kwargs: Value) -> EnvConfig {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let factory = name.contains(':') && !name.ends_with("-v0");
     EnvConfig {
@@ -50,13 +50,13 @@ fn wrapper(name: &str, kwargs: Value) -> Wrapper {
     Wrapper { name: name.into(), kwargs: kwargs.as_object().expect("a map").clone() }
 }
 
-fn try_start(recipe: &EnvConfig, environments: u64, workers: usize) -> Result<Box<dyn Env>, EnvError> {
-    bridge::start(recipe, &(0..environments).map(Key).collect::<Vec<_>>(), workers)
+fn try_start(config: &EnvConfig, environments: u64, workers: usize) -> Result<Box<dyn Env>, EnvError> {
+    bridge::start(config, &(0..environments).map(Key).collect::<Vec<_>>(), workers)
 }
 
 #[track_caller]
-fn start(recipe: &EnvConfig, environments: u64, workers: usize) -> Box<dyn Env> {
-    try_start(recipe, environments, workers).unwrap()
+fn start(config: &EnvConfig, environments: u64, workers: usize) -> Box<dyn Env> {
+    try_start(config, environments, workers).unwrap()
 }
 
 fn try_step(env: &mut dyn Env, actions: &[f32]) -> Result<Transitions, EnvError> {
@@ -75,11 +75,12 @@ fn observe(env: &dyn Env) -> Vec<u8> {
     observations
 }
 
+// The columns of a `Counter`'s observation.
 const STEPS: usize = 0;
 const SEED: usize = 1;
 const PROCESS: usize = 2;
 
-/// One of the numbers that each `Counter` observes.
+/// Returns one column of the observations of several `Counter` environments.
 fn column(observations: &[u8], index: usize) -> Vec<f32> {
     pod_collect_to_vec::<u8, f32>(observations).into_iter().skip(index).step_by(3).collect()
 }

@@ -1,4 +1,4 @@
-"""One mask in each of the forms that users give it in. The reward is the action's digits."""
+"""One action mask in each supported form. The reward is the action's values, read as the digits of a number."""
 
 import gymnasium as gym
 import numpy as np

@@ -1,4 +1,4 @@
-//! PettingZoo.
+//! Tests of PettingZoo environments.
 
 use rljob_core::env::Ending::{Absent, Continues, Pending, Terminated, Truncated};
 use serde_json::json;
@@ -7,7 +7,8 @@ use super::*;
 
 #[test]
 fn agents_join_and_leave_within_an_episode_and_share_padded_spaces() {
-    let env = &mut *start(&EnvConfig { provider: Provider::PettingZoo, ..recipe("shifts", json!({})) }, 1, 1);
+    let env =
+        &mut *start(&EnvConfig { provider: Provider::PettingZoo, ..env_config("parallel_envs", json!({})) }, 1, 1);
     let row = |mask: [u8; 3], values: [f32; 2]| [&mask[..], values.map(f32::to_le_bytes).as_flattened()].concat();
     assert_eq!((env.count(), env.agents()), (2, 2));
     for _ in 0..2 {
@@ -30,7 +31,7 @@ fn agents_join_and_leave_within_an_episode_and_share_padded_spaces() {
 
 #[test]
 fn a_published_task_takes_its_arguments_and_reports_each_agents_return() {
-    let spread = recipe("mpe2.simple_spread_v4", json!({"N": 4, "max_cycles": 5}));
+    let spread = env_config("mpe2.simple_spread_v4", json!({"N": 4, "max_cycles": 5}));
     let env = &mut *start(&EnvConfig { provider: Provider::PettingZoo, ..spread }, 2, 2);
     let steps: Vec<_> = (0..5).map(|_| step(env, &[1.; 8])).collect();
     assert_eq!(steps[4].endings, [Truncated; 8]);
@@ -42,21 +43,25 @@ fn a_published_task_takes_its_arguments_and_reports_each_agents_return() {
 
 #[test]
 fn returns_are_counted_beneath_the_wrappers() {
-    let wrappers = vec![wrapper("shifts:Unpaid", json!({}))];
-    let env = &mut *start(&EnvConfig { provider: Provider::PettingZoo, wrappers, ..recipe("shifts", json!({})) }, 1, 1);
+    let wrappers = vec![wrapper("parallel_envs:ZeroRewards", json!({}))];
+    let env = &mut *start(
+        &EnvConfig { provider: Provider::PettingZoo, wrappers, ..env_config("parallel_envs", json!({})) },
+        1,
+        1,
+    );
     let steps: Vec<_> = (0..6).map(|_| step(env, &[1., 2.])).collect();
     assert!(steps.iter().all(|step| step.rewards == [0., 0.]));
     let returns = steps.iter().flat_map(|step| step.returns());
     assert_eq!(returns.collect::<Vec<_>>(), [2., 4., 2., 4.]);
 }
 
-fn zoo(name: &str, kwargs: Value) -> EnvConfig {
-    EnvConfig { provider: Provider::PettingZoo, ..recipe(name, kwargs) }
+fn pettingzoo_config(name: &str, kwargs: Value) -> EnvConfig {
+    EnvConfig { provider: Provider::PettingZoo, ..env_config(name, kwargs) }
 }
 
 #[test]
 fn a_reward_for_an_agent_that_has_left_counts_in_its_return_with_a_warning() {
-    let env = &mut *start(&zoo("shifts:Bonus", json!({})), 1, 1);
+    let env = &mut *start(&pettingzoo_config("parallel_envs:LateReward", json!({})), 1, 1);
     assert_eq!((0..3).flat_map(|_| step(env, &[1., 2.]).returns()).collect::<Vec<_>>(), [12., 4.]);
     assert!(env.take_warnings()["rewards"].starts_with("early is paid after it has left"));
 }
@@ -64,7 +69,7 @@ fn a_reward_for_an_agent_that_has_left_counts_in_its_return_with_a_warning() {
 #[test]
 fn in_a_turn_based_game_only_the_mover_steps_and_its_move_takes_the_rewards_until_its_next_turn() {
     let convert = vec![wrapper("pettingzoo.utils.conversions:turn_based_aec_to_parallel", json!({}))];
-    let sticks = EnvConfig { info_keys: vec!["moved".into()], ..zoo("sticks:Sticks", json!({})) };
+    let sticks = EnvConfig { info_keys: vec!["moved".into()], ..pettingzoo_config("sticks:Sticks", json!({})) };
     let converted = EnvConfig { factory: Some("sticks:converted".into()), ..sticks.clone() };
     for game in [EnvConfig { wrappers: convert, ..sticks.clone() }, converted, sticks] {
         let env = &mut *start(&game, 1, 1);
@@ -76,8 +81,11 @@ fn in_a_turn_based_game_only_the_mover_steps_and_its_move_takes_the_rewards_unti
             assert_eq!((second.rewards, second.endings, left(env, 0)), (vec![1., 0.], vec![Continues, Pending], 2));
             let third = step(env, &[1., 2.]);
             assert_eq!((third.rewards, third.endings), (vec![2., -1.], vec![Terminated; 2]));
-            let episodes: Vec<_> =
-                third.episodes.iter().map(|it| (it.agent, it.total, it.length, it.info[0].sum)).collect();
+            let episodes: Vec<_> = third
+                .episodes
+                .iter()
+                .map(|episode| (episode.agent, episode.total, episode.length, episode.info[0].sum))
+                .collect();
             assert_eq!(episodes, [(0, 3., 2, 2.), (1, -3., 1, 1.)]);
         }
     }
@@ -88,7 +96,7 @@ fn registry_ids_and_turn_based_modules_are_made() {
     for (id, takes_turns) in
         [("classic/rps-v2", false), ("classic/tictactoe-v3", true), ("pettingzoo.classic.tictactoe_v3", true)]
     {
-        let env = &mut *start(&zoo(id, json!({})), 1, 1);
+        let env = &mut *start(&pettingzoo_config(id, json!({})), 1, 1);
         assert_eq!(
             (env.takes_turns(), env.agent_names().len(), step(env, &[0., 0.]).rewards),
             (takes_turns, 2, vec![0.; 2])
@@ -98,7 +106,7 @@ fn registry_ids_and_turn_based_modules_are_made() {
 
 #[test]
 fn agents_with_unequal_boxes_each_get_actions_within_their_own_bounds() {
-    let env = &mut *start(&zoo("shifts:Levers", json!({})), 1, 1);
+    let env = &mut *start(&pettingzoo_config("parallel_envs:UnequalBoxes", json!({})), 1, 1);
     assert_eq!(env.spaces().to_string(), "observations Box([2], float32) and actions Box([4], float32)");
     step(env, &[0.; 8]);
     assert_eq!(step(env, &[0.5, 9., 9., 9., -1., 1., 1., 1.]).rewards, [75., 2.]);

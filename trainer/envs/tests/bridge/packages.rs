@@ -1,4 +1,4 @@
-//! EnvPool, MuJoCo and the DeepMind Control Suite.
+//! Tests of EnvPool, MuJoCo and the DeepMind Control Suite.
 
 use rljob_core::{
     actions::ActionLayout,
@@ -10,14 +10,14 @@ use serde_json::json;
 
 use super::*;
 
-pub fn form(env: &dyn Env) -> (Dtype, Vec<usize>) {
+pub fn dtype_and_shape(env: &dyn Env) -> (Dtype, Vec<usize>) {
     let Space::Box { dtype, shape, .. } = &env.spaces().observation else { panic!("{}", env.spaces()) };
     (*dtype, shape.clone())
 }
 
 #[test]
 fn envpool_keeps_the_final_observation_and_spends_no_step_on_a_reset() {
-    let pool = EnvConfig { provider: Provider::EnvPool, ..recipe("CartPole-v1", json!({"max_episode_steps": 5})) };
+    let pool = EnvConfig { provider: Provider::EnvPool, ..env_config("CartPole-v1", json!({"max_episode_steps": 5})) };
     let env = &mut *start(&pool, 3, 2);
     // Five pushes to the right give a speed near 1, and an episode begins below 0.05.
     let speeds = |bytes: &[u8]| pod_collect_to_vec::<u8, f32>(bytes).into_iter().skip(1).step_by(4).collect::<Vec<_>>();
@@ -29,7 +29,7 @@ fn envpool_keeps_the_final_observation_and_spends_no_step_on_a_reset() {
     }
 }
 
-/// What two copies observe after three steps.
+/// Returns what each of two copies observes after three steps.
 fn after_three_steps(env: &mut dyn Env) -> Vec<Vec<u8>> {
     let actions = vec![1.; 2 * ActionLayout::new(&env.spaces().action).width()];
     let first = observe(env);
@@ -47,7 +47,7 @@ fn control_tasks_are_seeded_and_observed_from_state() {
         (Provider::EnvPool, "WalkerWalk-v1", 24),
     ];
     for (provider, id, numbers) in tasks {
-        let task = EnvConfig { provider, ..recipe(id, json!({})) };
+        let task = EnvConfig { provider, ..env_config(id, json!({})) };
         let [once, again] = [0, 1].map(|_| after_three_steps(&mut *start(&task, 2, 1)));
         assert!(once == again && once[0] != once[1] && once[0].len() == 8 * numbers, "{id}");
     }
@@ -56,10 +56,10 @@ fn control_tasks_are_seeded_and_observed_from_state() {
 #[test]
 fn control_tasks_are_observed_from_pixels_where_a_renderer_exists() {
     for id in ["CartPole-v1", "HalfCheetah-v5", "dm_control/walker-walk-v0"] {
-        let task = EnvConfig { pixels: Some(Pixels { width: 96, height: 64 }), ..recipe(id, json!({})) };
+        let task = EnvConfig { pixels: Some(Pixels { width: 96, height: 64 }), ..env_config(id, json!({})) };
         match try_start(&task, 2, 1) {
             Ok(mut env) => {
-                assert_eq!(form(&*env), (Dtype::U8, vec![64, 96, 3]));
+                assert_eq!(dtype_and_shape(&*env), (Dtype::U8, vec![64, 96, 3]));
                 let frames = after_three_steps(&mut *env);
                 assert_ne!(frames[0], frames[1], "{id}");
             }

@@ -1,4 +1,4 @@
-"""Two players take 1 to 3 of five sticks in turn. The other one pays for each stick."""
+"""Two players take 1 to 3 of five sticks in turn. Each stick earns its taker 1 and costs the opponent 1."""
 
 from gymnasium.spaces import Discrete
 from pettingzoo import AECEnv

@@ -1,4 +1,4 @@
-"""Turns rows of float32 into values of an action space."""
+"""Decodes the model's actions, which are rows of float32, into values of an action space."""
 
 import math
 from typing import Any
@@ -8,37 +8,43 @@ from gymnasium import spaces
 
 from .spaces import Array, Path, Space, parts, size, sizes_of, start_of
 
-# `rljob_core::actions` scales a Box itself up to this range, in float32.
-WIDEST_RANGE = 1e6
-# Larger bounds only stand in for infinity, as do the limits of the wide integer types and MuJoCo's largest value.
-LARGEST_BOUND = 1e30
-STAND_INS = (2.0**31 - 1, 2.0**31, 2.0**32 - 1, 2.0**63, 2.0**64)
+# `rljob_core::actions` scales Box actions in float32, for ranges up to this width.
+MAX_RANGE = 1e6
+# Bounds from this size on are placeholders for infinity. So are the limits of the wide integer types, and MuJoCo's
+# largest value.
+MAX_BOUND = 1e30
+INTEGER_LIMITS = (2.0**31 - 1, 2.0**31, 2.0**32 - 1, 2.0**63, 2.0**64)
 MUJOCO_LIMIT = 1e10
 
 
 def bounds_of(box: spaces.Box) -> tuple[Array, Array, Array]:
-    """The centre and radius of each element, and whether it is bounded. One that is not has its origin and 1."""
+    """Returns the center and radius of each element, and whether the element is bounded.
+
+    An unbounded element has a radius of 1, and its center is the allowed value closest to 0.
+    """
     low, high = box.low.astype(np.float64), box.high.astype(np.float64)
     magnitudes = np.abs([low, high])
-    bounded = np.asarray(((magnitudes < LARGEST_BOUND) & ~np.isin(magnitudes, STAND_INS)).all(axis=0))
+    bounded = np.asarray(((magnitudes < MAX_BOUND) & ~np.isin(magnitudes, INTEGER_LIMITS)).all(axis=0))
     bounded &= (low != -MUJOCO_LIMIT) | (high != MUJOCO_LIMIT)
     lowest, highest = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
     return np.where(bounded, (lowest + highest) / 2, np.clip(0.0, low, high)), (highest - lowest) / 2, bounded
 
 
 def needs_scaling(leaf: Space) -> bool:
-    """Whether the bounds are too wide for the trainer's own scaling, or too narrow for float32 where they lie."""
+    """Returns whether a Box is too wide for the trainer's scaling, or too narrow for float32 to resolve."""
     if not isinstance(leaf, spaces.Box):
         return False
-    centre, radius, bounded = bounds_of(leaf)
-    is_blurred = (radius > 0) & (radius < 1e-4 * np.abs(centre)) & (leaf.dtype != np.float32)
-    return bool((bounded & ((2 * radius > WIDEST_RANGE) | is_blurred)).any())
+    center, radius, bounded = bounds_of(leaf)
+    loses_precision = (radius > 0) & (radius < 1e-4 * np.abs(center)) & (leaf.dtype != np.float32)
+    return bool((bounded & ((2 * radius > MAX_RANGE) | loses_precision)).any())
 
 
 class Decoder:
-    """Its results share no memory with the rows, so an environment may keep or change them.
+    """Decodes rows of float32 into actions of `space`.
 
-    `encodings` names the leaves that the model chooses in another form:
+    The results share no memory with the rows, so an environment may keep or change them.
+
+    `encodings` maps the path of each leaf that the model chooses in another form to the name of that form:
 
     | Encoding | The model chooses                                           |
     |----------|-------------------------------------------------------------|
@@ -58,7 +64,8 @@ class Decoder:
                 self.end = self.parts[key].end
         self.columns = slice(offset, self.end)
         # A value is `start + scale * choice`.
-        self.start, self.scale, self.bounds = start_of(space), None, None
+        self.start = start_of(space)
+        self.scale, self.bounds = None, None
         if isinstance(space, spaces.Box):
             if self.encoding == "scaled":
                 self.start, self.scale, _ = bounds_of(space)
@@ -70,10 +77,11 @@ class Decoder:
         self.scalar_box = isinstance(space, spaces.Box) and not space.shape
 
     def batch(self, rows: Array) -> Any:
-        """As a vector environment takes them."""
+        """Returns the actions as one batch, in the form that a vector environment takes."""
         if self.parts is not None:
             return self.join([part.batch(rows) for part in self.parts.values()])
-        values, shape = rows[:, self.columns], (len(rows), *(self.space.shape or ()))
+        values = rows[:, self.columns]
+        shape = (len(rows), *(self.space.shape or ()))
         if self.encoding == "joint":
             values = np.stack(np.unravel_index(values[:, 0].astype(np.int64), sizes_of(self.space)), axis=1)
         if self.scale is not None:
@@ -86,7 +94,7 @@ class Decoder:
         return values if self.bounds is None else values.clip(*self.bounds)
 
     def each(self, rows: Array) -> list[Any]:
-        """One action for each row."""
+        """Returns one action for each row."""
         if self.parts is not None:
             columns = [part.each(rows) for part in self.parts.values()]
             return [self.join([column[index] for column in columns]) for index in range(len(rows))]
@@ -94,11 +102,13 @@ class Decoder:
         return [np.asarray(value) for value in values] if self.scalar_box else list(values)
 
     def join(self, values: list[Any]) -> Any:
-        return (
-            tuple(values) if isinstance(self.space, spaces.Tuple) else dict(zip(self.parts or (), values, strict=True))
-        )
+        """Combines one value for each part into a tuple or a dictionary, as the space requires."""
+        if isinstance(self.space, spaces.Tuple):
+            return tuple(values)
+        return dict(zip(self.parts or (), values, strict=True))
 
     def model_space(self) -> Space:
+        """Returns the action space as the model sees it, after the encodings."""
         space = self.space
         if self.parts is not None:
             inner = [(key, part.model_space()) for key, part in self.parts.items()]
@@ -111,9 +121,9 @@ class Decoder:
         return spaces.MultiDiscrete(sizes_of(space)) if self.encoding else space
 
     def describe(self) -> list[dict[str, Any]]:
-        """What `batch` does to each leaf that is not empty, for `rljob/export/actions.py`."""
+        """Describes what `batch` does to each non-empty leaf, so that `rljob/export` can do the same."""
         if self.parts is not None:
             return [leaf for part in self.parts.values() for leaf in part.describe()]
-        start, scale = (None if it is None else np.ravel(it).tolist() for it in (self.start, self.scale))
+        start, scale = (None if values is None else np.ravel(values).tolist() for values in (self.start, self.scale))
         radices = sizes_of(self.space) if self.encoding == "joint" else None
         return [{"start": start, "scale": scale, "radices": radices}] if size(self.space) else []

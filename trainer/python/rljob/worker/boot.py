@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-# The current folder must not shadow the standard library. The request says whether it is on the path at all.
+# The current directory must not shadow the standard library. The request says whether to put it on the path.
 sys.path[:] = [entry for entry in sys.path if entry]
 
 import json  # noqa: E402
@@ -14,7 +14,9 @@ from types import CodeType  # noqa: E402
 PACKAGE = "_rljob_worker"
 
 
-class Embedded(MetaPathFinder, InspectLoader):
+class EmbeddedImporter(MetaPathFinder, InspectLoader):
+    """Imports the worker's modules from the sources in the request."""
+
     def __init__(self, sources: dict[str, str]) -> None:
         self.sources = {PACKAGE: "", **{f"{PACKAGE}.{name}": text for name, text in sources.items()}}
 
@@ -30,5 +32,5 @@ class Embedded(MetaPathFinder, InspectLoader):
 
 if __name__ == "__main__":
     request = json.loads(sys.stdin.buffer.read())
-    sys.meta_path.insert(0, Embedded(request["sources"]))
+    sys.meta_path.insert(0, EmbeddedImporter(request["sources"]))
     importlib.import_module(f"{PACKAGE}.serve").main(request)

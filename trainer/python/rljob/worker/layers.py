@@ -1,4 +1,4 @@
-"""Reaches into a stack of wrappers."""
+"""Walks and edits a stack of wrappers."""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ Wrapper: TypeAlias = gymnasium.Wrapper[Any, Any, Any, Any]
 
 
 def wrappers(env: Any) -> Iterator[Any]:
-    """Gymnasium's, for single or vector environments. Outermost first."""
+    """Yields the Gymnasium wrappers of a single or vector environment, outermost first."""
     while isinstance(env, gymnasium.Wrapper | VectorWrapper):
         yield env
         env = env.env
@@ -26,27 +26,27 @@ def replace(stack: Any, layer: Any, replacement: Any) -> Any:
     return replacement
 
 
-def beneath(layer: Any) -> list[Any]:
-    """What a wrapper of Gymnasium, PettingZoo or SuperSuit wraps, or the parts of a `SyncVectorEnv`."""
+def inner_layers(layer: Any) -> list[Any]:
+    """Returns what a Gymnasium, PettingZoo or SuperSuit wrapper wraps, or a `SyncVectorEnv`'s sub-environments."""
     if isinstance(layer, SyncVectorEnv):
         return list(layer.envs)
-    own = getattr(layer, "__dict__", {})
-    return [own[name] for name in ("env", "aec_env", "par_env") if hasattr(own.get(name), "step")][:1]
+    attributes = getattr(layer, "__dict__", {})
+    return [attributes[name] for name in ("env", "aec_env", "par_env") if hasattr(attributes.get(name), "step")][:1]
 
 
 def all_layers(env: Any) -> Iterator[Any]:
-    """Every layer that is in this process, outermost first."""
+    """Yields every layer of `env` that lives in this process, outermost first."""
     yield env
-    for inner in beneath(env):
+    for inner in inner_layers(env):
         if inner is not env:
             yield from all_layers(inner)
 
 
-def parts_have(layer: Any, name: str) -> bool:
-    """Whether this is one of Gymnasium's own vector environments, and its parts all have the attribute."""
+def sub_envs_have(layer: Any, name: str) -> bool:
+    """Returns whether `layer` is a sync or async vector environment whose sub-environments all have the attribute."""
     return isinstance(layer, SyncVectorEnv | AsyncVectorEnv) and all(layer.call("has_wrapper_attr", name))
 
 
 def in_subprocesses(layer: Any, name: str) -> bool:
-    """The same, for parts that `all_layers` cannot reach."""
-    return isinstance(layer, AsyncVectorEnv) and parts_have(layer, name)
+    """Like `sub_envs_have`, but only for sub-environments in subprocesses, which `all_layers` cannot reach."""
+    return isinstance(layer, AsyncVectorEnv) and sub_envs_have(layer, name)

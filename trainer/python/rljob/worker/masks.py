@@ -1,6 +1,6 @@
 """Reads action masks in the forms that Gymnasium, PettingZoo, EnvPool and sb3-contrib use.
 
-The model takes one value for each discrete choice. A `Layout` says where those lie in the environment's own mask.
+The model takes one value for each discrete choice. A `Layout` says where each lies in the environment's mask.
 """
 
 import math
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from . import notices
-from .recipe import UnusableError
+from . import user_warnings
+from .config import UnusableError
 from .spaces import Array, Path, Space, choices, leaves, parts, size, sizes_of
 
 KEY = "action_mask"
@@ -21,7 +21,7 @@ METHOD = "action_masks"
 
 
 def in_info(info: Any) -> Any:
-    """The mask, or None."""
+    """Returns the action mask in `info`, or None."""
     if info and isinstance(info, Mapping):
         for key in INFO_KEYS:
             if (mask := info.get(key)) is not None:
@@ -30,7 +30,7 @@ def in_info(info: Any) -> Any:
 
 
 def warn_of_first_release() -> None:
-    notices.warn(
+    user_warnings.warn(
         "action mask", "it is ignored, since this model began under the first release, which could not read it"
     )
 
@@ -42,36 +42,40 @@ def is_nested(mask: Any) -> bool:
 
 
 def pieces(mask: Any, action: Space, path: Path = ()) -> Iterator[tuple[Path, Space, Any]]:
-    """Gymnasium gives a tuple or dictionary of masks for an action that has parts."""
+    """Yields the path, space and mask of each part of the action that has a separate mask.
+
+    Gymnasium uses a tuple or dictionary of masks for an action that has parts.
+    """
     if not (isinstance(action, spaces.Dict | spaces.Tuple) and is_nested(mask)):
         yield path, action, mask
         return
     keys = [key for key, _ in parts(action)]
     given = mask if isinstance(mask, Mapping) else dict(zip(keys, mask, strict=False))
     if len(mask) > len(keys) or not set(given) <= set(keys):
-        raise misfit(f"has other parts than the action's {keys}", action)
+        raise mismatch_error(f"has other parts than the action's {keys}", action)
     for key, part in parts(action):
         yield from pieces(given.get(key), part, (*path, key))
 
 
 def values_of(mask: Any, action: Space) -> Array:
-    """As one row of int8, in which 0 forbids."""
+    """Returns the mask as one row of int8, in which 0 forbids a choice."""
     if is_nested(mask):
         return np.concatenate(
             [values_of(part, action) for part in (mask.values() if isinstance(mask, Mapping) else mask)]
         )
     values = np.asarray(mask).ravel()
     if values.dtype.kind == "f":
-        # A mask that is meant to be added to logits has 0 for what is allowed. Only bits can all be forbidden at once.
+        # An additive mask, which is meant to be added to logits, has 0 for an allowed choice. So a mask of all zeros
+        # counts as additive, except for MultiBinary actions, whose bits can all be forbidden at once.
         has_bits = any(isinstance(leaf, spaces.MultiBinary) for _, leaf in leaves(action))
-        is_added = (values <= 0).all() and (values.any() or not has_bits)
-        values = values >= 0 if is_added else values > 0
+        is_additive = (values <= 0).all() and (values.any() or not has_bits)
+        values = values >= 0 if is_additive else values > 0
     elif values.dtype.kind not in "biu":
         raise UnusableError(f"the action mask is not numeric: {mask!r:.60}; give an array of 0 and 1")
     return values.astype(np.int8)
 
 
-def misfit(cause: str, action: Space) -> UnusableError:
+def mismatch_error(cause: str, action: Space) -> UnusableError:
     if count := choices(action):
         fix = f"give one value for each of its {count} choices"
     else:
@@ -85,7 +89,7 @@ def misfit(cause: str, action: Space) -> UnusableError:
 class Layout:
     """Choice `i` is allowed unless value `index[i]` of the flattened mask equals `forbidding[i]`."""
 
-    # The path of each part of the action that has a mask of its own, and how many values that has.
+    # The path of each part of the action that has a separate mask, and the number of values in that mask.
     parts: list[tuple[Path, int]] = field(default_factory=list)
     index: list[int] = field(default_factory=list)
     forbidding: list[int] = field(default_factory=list)
@@ -101,8 +105,11 @@ class Layout:
         return layout
 
     def add(self, path: Path, part: Space, mask: Any) -> None:
+        """Appends one part of the action, inferring the form of its mask from the mask's size and values."""
         values = np.ones(choices(part), np.int8) if mask is None else values_of(mask, part)
-        (inner, leaf), *others = list(leaves(part)) or [((), part)]
+        part_leaves = list(leaves(part)) or [((), part)]
+        inner, leaf = part_leaves[0]
+        others = part_leaves[1:]
         is_binary = isinstance(leaf, spaces.MultiBinary) and not others
         index, forbidding, encoding = np.arange(values.size), np.zeros(values.size, int), None
         if is_binary and values.size == size(leaf) and (values == 2).any():
@@ -111,7 +118,7 @@ class Layout:
         elif values.size == choices(part):
             pass
         elif others or not (sizes := sizes_of(leaf)):
-            raise misfit(f"has {values.size} values", part)
+            raise mismatch_error(f"has {values.size} values", part)
         elif values.size == sum(sizes):
             encoding = "choices"
         elif (used := unpadded(sizes, values)) is not None:
@@ -119,7 +126,7 @@ class Layout:
         elif values.size == math.prod(sizes) and (is_nested(mask) or np.shape(mask) in (tuple(sizes), values.shape)):
             encoding = "joint"
         else:
-            raise misfit(f"has {values.size} values", part)
+            raise mismatch_error(f"has {values.size} values", part)
         self.index += (index + self.size).tolist()
         self.forbidding += forbidding.tolist()
         self.parts.append((path, values.size))
@@ -132,7 +139,7 @@ class Layout:
 
 
 def unpadded(sizes: list[int], values: Array) -> Array | None:
-    """Where the choices lie, if `values` has a row for each of `sizes` that is padded with zeros to the longest."""
+    """Returns the indices of the choices, if `values` has a zero-padded row for each of `sizes`, and else None."""
     if values.size != len(sizes) * max(sizes):
         return None
     used = (np.arange(max(sizes)) < np.array(sizes)[:, None]).ravel()
@@ -140,6 +147,8 @@ def unpadded(sizes: list[int], values: Array) -> Array | None:
 
 
 class Reader:
+    """Converts an environment's masks, which follow `layout`, into the model's form."""
+
     def __init__(self, layout: Layout, action: Space) -> None:
         self.action, self.sizes = action, {tuple(path): count for path, count in layout.parts}
         self.index, self.forbidding = np.array(layout.index), np.array(layout.forbidding, np.int8)
@@ -147,7 +156,7 @@ class Reader:
         self.padding = np.setdiff1d(np.arange(self.size), self.index)
 
     def flatten(self, mask: Any) -> Array:
-        """What has no mask is filled with 2, which forbids nothing in any form."""
+        """Returns the mask as one row. Parts without a mask are filled with 2, which forbids nothing in any form."""
         if mask is None:
             return np.full(self.size, 2, np.int8)
         rows = [
@@ -160,7 +169,7 @@ class Reader:
                 f"the action mask has {values.size} values, and had {self.size}; keep its size the same"
             )
         if self.padding.size and (values[self.padding] == 1).any():
-            raise misfit("allows a choice in what was the padding of its rows", self.action)
+            raise mismatch_error("allows a choice in what was the padding of its rows", self.action)
         return values
 
     def allowed(self, mask: Any) -> Array:

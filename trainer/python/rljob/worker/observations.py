@@ -1,4 +1,4 @@
-"""Packs observations into shared memory, refusing those of the wrong shape or type.
+"""Packs observations into shared memory, and rejects any of the wrong shape or type.
 
 The actor checks the values: that they are finite, and within a discrete space.
 """
@@ -61,16 +61,18 @@ class Column:
 
 
 class Observations:
-    """A packed observation for each member, from `offset` on."""
+    """A packed observation for each member, starting at byte `offset` of `memory`."""
 
     def __init__(self, space: Space, memory: mmap, offset: int, members: int) -> None:
         stride = packed_bytes(space)
         self.columns = []
         for path, leaf in leaves(space):
-            one = np.empty(leaf.shape or (), packed_dtype(leaf))
-            view: Array = np.ndarray((members, *one.shape), one.dtype, memory, offset, (stride, *one.strides))
+            template = np.empty(leaf.shape or (), packed_dtype(leaf))
+            view: Array = np.ndarray(
+                (members, *template.shape), template.dtype, memory, offset, (stride, *template.strides)
+            )
             self.columns.append(Column(path, leaf, view))
-            offset += one.nbytes
+            offset += template.nbytes
 
     def write(self, member: int, observation: Any) -> None:
         for column in self.columns:

@@ -1,4 +1,4 @@
-"""Gives agents whose spaces differ one pair of spaces, so that they can share a policy."""
+"""Pads the differing spaces of agents to one observation space and one action space, so they can share a policy."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -8,19 +8,22 @@ from gymnasium import spaces
 
 from . import masks
 from .actions import bounds_of
+from .config import UnusableError
 from .faults import BadDataError
-from .recipe import UnusableError
 from .spaces import Space, parts, same, size
 
 ARRAYS = (spaces.Box, spaces.MultiBinary)
 
 
 class ScaledBox(spaces.Box):
-    """Holds the actions of agents whose Boxes differ, flattened, and with each one's bounds at -1 and 1."""
+    """The shared action space of agents whose Boxes differ: flattened, with each agent's bounds scaled to -1 and 1."""
 
 
 class Padding:
-    """Smaller arrays end in zeros, the choices that an agent lacks are masked, and its surplus numbers are dropped."""
+    """Converts between each agent's spaces and the shared spaces.
+
+    Smaller arrays are padded with zeros, choices that an agent lacks are masked, and surplus action values are dropped.
+    """
 
     def __init__(self, observations: dict[Hashable, Space], actions: dict[Hashable, Space]) -> None:
         self.observations, self.actions = observations, actions
@@ -31,33 +34,40 @@ class Padding:
         self.adds_mask = self.pads_actions and isinstance(self.action, spaces.Discrete) and not has_mask
 
     def observation_of(self, agent: Hashable, observation: Any) -> Any:
-        return pad(observation, self.observations[agent], self.observation) if self.pads_observations else observation
+        if not self.pads_observations:
+            return observation
+        return pad_observation(observation, self.observations[agent], self.observation)
 
     def info_of(self, agent: Hashable, info: Any) -> Any:
-        own = self.actions[agent]
-        if not (self.adds_mask and isinstance(own, spaces.Discrete) and isinstance(self.action, spaces.Discrete)):
+        """Returns `info` with a mask that forbids the choices which the agent lacks, if such a mask is needed."""
+        space = self.actions[agent]
+        if not (self.adds_mask and isinstance(space, spaces.Discrete) and isinstance(self.action, spaces.Discrete)):
             return info
         given, mask = masks.in_info(info), np.zeros(self.action.n, np.int8)
-        values = np.ones(own.n, np.int8) if given is None else masks.values_of(given, own)
-        if values.size != own.n:
-            raise masks.misfit(f"of {agent} has {values.size} values", own)
-        mask[: own.n] = values
+        values = np.ones(space.n, np.int8) if given is None else masks.values_of(given, space)
+        if values.size != space.n:
+            raise masks.mismatch_error(f"of {agent} has {values.size} values", space)
+        mask[: space.n] = values
         return {**(info or {}), masks.KEY: mask}
 
     def action_of(self, agent: Hashable, action: Any) -> Any:
-        return narrow(action, self.actions[agent], self.action) if self.pads_actions else action
+        return unpad_action(action, self.actions[agent], self.action) if self.pads_actions else action
 
 
-def common(kind: str, own: dict[Hashable, Space], is_part: bool = False) -> Space:
-    """The space that holds each agent's own."""
-    first, *others = each = list(own.values())
+def common(kind: str, agent_spaces: dict[Hashable, Space], is_part: bool = False) -> Space:
+    """Returns a space that holds every agent's space. `kind` is "observation" or "action"."""
+    each = list(agent_spaces.values())
+    first, *others = each
     if same(each, observed=kind == "observation"):
         return first
     if isinstance(first, spaces.Dict | spaces.Tuple) and all(type(other) is type(first) for other in others):
-        children = {agent: dict(parts(space)) for agent, space in own.items()}
+        children = {agent: dict(parts(space)) for agent, space in agent_spaces.items()}
         keys = [key for key, _ in parts(first)]
         if all(set(child) == set(keys) for child in children.values()):
-            inner = [(key, common(kind, {it: child[key] for it, child in children.items()}, True)) for key in keys]
+            inner = []
+            for key in keys:
+                by_agent = {agent: child[key] for agent, child in children.items()}
+                inner.append((key, common(kind, by_agent, is_part=True)))
             return spaces.Dict(inner) if isinstance(first, spaces.Dict) else spaces.Tuple(part for _, part in inner)
     counts = [int(space.n) for space in each if isinstance(space, spaces.Discrete)]
     if len(counts) == len(each) and (kind == "observation" or not is_part):
@@ -70,51 +80,66 @@ def common(kind: str, own: dict[Hashable, Space], is_part: bool = False) -> Spac
             limit[: size(box)][~bounds_of(box)[2].ravel()] = np.inf
         return ScaledBox(-limit, limit)
 
-    agent, second = next((agent, space) for agent, space in own.items() if not same([first, space], kind != "action"))
+    first_agent = next(iter(agent_spaces))
+    agent, second = next(
+        (agent, space) for agent, space in agent_spaces.items() if not same([first, space], kind != "action")
+    )
     raise UnusableError(
         f"agents share one policy, so their {kind} spaces must differ only in the sizes and bounds of Boxes, or be "
-        f"Discrete; add a wrapper that makes them so. {next(iter(own))} has {first!s:.80} and {agent} {second!s:.80}"
+        f"Discrete; add a wrapper that makes them so. {first_agent} has {first!s:.80} and {agent} {second!s:.80}"
     )
 
 
 def common_array(each: list[Any]) -> spaces.Box:
-    """Arrays with different numbers of axes are flattened."""
+    """Returns a Box that holds each of the array spaces. They are flattened if their numbers of axes differ."""
     shapes = [space.shape for space in each]
     shape = tuple(np.max(shapes, axis=0)) if len(set(map(len, shapes))) == 1 else (max(map(size, each)),)
     dtype = np.result_type(*(space.dtype for space in each))
-    low, high = (
-        [fit(np.broadcast_to(getattr(space, name, binary), space.shape), shape, dtype) for space in each]
-        for name, binary in (("low", 0), ("high", 1))
-    )
-    return spaces.Box(np.min(low, axis=0), np.max(high, axis=0), dtype=dtype.type)
+
+    def padded_bounds(name: str, multi_binary_bound: int) -> list[Any]:
+        bounds = (np.broadcast_to(getattr(space, name, multi_binary_bound), space.shape) for space in each)
+        return [pad_array(bound, shape, dtype) for bound in bounds]
+
+    low = np.min(padded_bounds("low", 0), axis=0)
+    high = np.max(padded_bounds("high", 1), axis=0)
+    return spaces.Box(low, high, dtype=dtype.type)
 
 
-def fit(values: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-    values, padded = values if np.ndim(values) == len(shape) else np.ravel(values), np.zeros(shape, dtype)
+def pad_array(values: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    """Returns `values` padded with zeros to `shape`, after flattening them if the numbers of axes differ."""
+    if np.ndim(values) != len(shape):
+        values = np.ravel(values)
+    padded = np.zeros(shape, dtype)
     padded[tuple(map(slice, np.shape(values)))] = values
     return padded
 
 
-def pad(value: Any, own: Any, shared: Any) -> Any:
-    if isinstance(own, spaces.Dict | spaces.Tuple):
-        inner = {key: pad(value[key], part, shared[key]) for key, part in parts(own)}
-        return inner if isinstance(own, spaces.Dict) else tuple(inner.values())
-    if isinstance(own, spaces.Discrete):
-        return value - own.start + shared.start
-    if np.shape(value) != own.shape:
-        raise BadDataError(f"an observation of shape {np.shape(value)}, where its agent's space has {own.shape}")
-    return fit(value, shared.shape, shared.dtype)
+def pad_observation(value: Any, agent_space: Any, shared: Any) -> Any:
+    """Converts an observation from an agent's space to the shared space."""
+    if isinstance(agent_space, spaces.Dict | spaces.Tuple):
+        inner = {key: pad_observation(value[key], part, shared[key]) for key, part in parts(agent_space)}
+        return inner if isinstance(agent_space, spaces.Dict) else tuple(inner.values())
+    if isinstance(agent_space, spaces.Discrete):
+        return value - agent_space.start + shared.start
+    if np.shape(value) != agent_space.shape:
+        raise BadDataError(
+            f"an observation of shape {np.shape(value)}, where its agent's space has {agent_space.shape}"
+        )
+    return pad_array(value, shared.shape, shared.dtype)
 
 
-def narrow(action: Any, own: Any, shared: Any) -> Any:
-    if isinstance(own, spaces.Dict | spaces.Tuple):
-        inner = {key: narrow(action[key], part, shared[key]) for key, part in parts(own)}
-        return inner if isinstance(own, spaces.Dict) else tuple(inner.values())
-    if isinstance(own, spaces.Discrete):
-        # A policy draws from all choices when the mask leaves it none.
-        return (action - shared.start) % own.n + own.start
+def unpad_action(action: Any, agent_space: Any, shared: Any) -> Any:
+    """Converts an action from the shared space to an agent's space."""
+    if isinstance(agent_space, spaces.Dict | spaces.Tuple):
+        inner = {key: unpad_action(action[key], part, shared[key]) for key, part in parts(agent_space)}
+        return inner if isinstance(agent_space, spaces.Dict) else tuple(inner.values())
+    if isinstance(agent_space, spaces.Discrete):
+        # The modulo is for a mask that allows nothing, in which case the policy draws from all choices.
+        return (action - shared.start) % agent_space.n + agent_space.start
     if not isinstance(shared, ScaledBox):
         return action
-    centre, radius, _ = bounds_of(own)
-    values = centre + radius * action[: size(own)].reshape(own.shape)
-    return np.asarray((values if own.dtype.kind == "f" else values.round()).astype(own.dtype).clip(own.low, own.high))
+    center, radius, _ = bounds_of(agent_space)
+    values = center + radius * action[: size(agent_space)].reshape(agent_space.shape)
+    if agent_space.dtype.kind != "f":
+        values = values.round()
+    return np.asarray(values.astype(agent_space.dtype).clip(agent_space.low, agent_space.high))

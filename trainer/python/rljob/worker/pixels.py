@@ -1,4 +1,4 @@
-"""Observes rendered frames, on machines without a display too."""
+"""Uses rendered frames as observations, also on machines without a display."""
 
 import ctypes
 import os
@@ -9,19 +9,19 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from .config import Size, UnusableError
 from .faults import BadDataError, missing_module
 from .layers import Env
-from .recipe import Size, UnusableError
 
 
 def choose_renderer() -> None:
-    """MuJoCo reads MUJOCO_GL when it is imported, and would otherwise look for a window."""
+    """Sets MUJOCO_GL unless it is set. MuJoCo reads it on import, and would otherwise look for a window."""
     if "MUJOCO_GL" not in os.environ:
         fallback = "glfw" if os.environ.get("DISPLAY") else "disable"
-        os.environ["MUJOCO_GL"] = "egl" if has_egl() else "osmesa" if library("libOSMesa.so.8") else fallback
+        os.environ["MUJOCO_GL"] = "egl" if has_egl() else "osmesa" if load_library("libOSMesa.so.8") else fallback
 
 
-def library(name: str) -> ctypes.CDLL | None:
+def load_library(name: str) -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL(name)
     except OSError:
@@ -29,8 +29,8 @@ def library(name: str) -> ctypes.CDLL | None:
 
 
 def has_egl() -> bool:
-    """The library alone is not enough: it needs a driver that offers a device."""
-    if (egl := library("libEGL.so.1")) is None:
+    """Returns whether the EGL library is present and has a driver that offers a device."""
+    if (egl := load_library("libEGL.so.1")) is None:
         return False
     egl.eglGetProcAddress.restype = ctypes.c_void_p
     if not (address := egl.eglGetProcAddress(b"eglQueryDevicesEXT")):
@@ -41,7 +41,7 @@ def has_egl() -> bool:
 
 
 def arguments(spec: EnvSpec, size: Size) -> dict[str, Any]:
-    """MuJoCo tasks draw at the wanted size. Others' frames are resized."""
+    """Returns the arguments that make a task render. MuJoCo tasks render at `size`, and other frames are resized."""
     if spec.namespace == "dm_control":
         return {"render_mode": "rgb_array", "render_kwargs": {"camera_id": 0, **size}}
     if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
@@ -49,7 +49,7 @@ def arguments(spec: EnvSpec, size: Size) -> dict[str, Any]:
     return {"render_mode": "rgb_array"}
 
 
-class Pixels(gymnasium.ObservationWrapper[Any, Any, Any]):
+class PixelObservation(gymnasium.ObservationWrapper[Any, Any, Any]):
     def __init__(self, env: Env, size: Size) -> None:
         super().__init__(env)
         if env.render_mode != "rgb_array":
@@ -70,6 +70,8 @@ class Pixels(gymnasium.ObservationWrapper[Any, Any, Any]):
 
 
 class Camera:
+    """Renders an environment, and explains what to install if MuJoCo's first frame fails."""
+
     def __init__(self, env: Env) -> None:
         self.env, self.has_rendered = env, False
 

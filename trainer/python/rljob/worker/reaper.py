@@ -1,7 +1,7 @@
 """Ends every process that a worker's environments started, however the worker or its actor ends.
 
 The interpreter forks, and the child becomes the worker. The parent runs none of the user's code. It is a subreaper, so
-the worker's descendants become its children when their own parents go, even those in sessions of their own.
+the worker's descendants become its children when their parents exit, even if they run in other sessions.
 """
 
 import ctypes
@@ -14,26 +14,27 @@ from pathlib import Path
 from typing import NoReturn
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
-# The kernel sends this when the actor's end of the lifeline closes.
+# The kernel sends this signal when the actor closes its end of the liveness pipe.
 ACTOR_GONE = signal.SIGUSR2
 FORWARDED = {signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
-def fork_worker(lifeline: int, worker_only: list[int]) -> None:
-    """Returns in the worker. The parent closes the descriptors `worker_only`, and ends as the worker does."""
-    prctl, awaited = ctypes.CDLL(None).prctl, FORWARDED | {ACTOR_GONE, signal.SIGCHLD}
+def fork_worker(liveness_pipe: int, worker_only: list[int]) -> None:
+    """Forks, and returns only in the worker. The parent closes `worker_only`, and exits as the worker does."""
+    prctl = ctypes.CDLL(None).prctl
+    awaited = FORWARDED | {ACTOR_GONE, signal.SIGCHLD}
     prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
     # Children would inherit a signal that a shell or `nohup` had ignored.
     for number in awaited | {signal.SIGQUIT}:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, awaited)
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, ACTOR_GONE)
-    # So far the owner may have been a launcher script.
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(liveness_pipe, fcntl.F_SETSIG, ACTOR_GONE)
+    # Direct the pipe's signal to this process. Its owner so far may have been a launcher script.
+    fcntl.fcntl(liveness_pipe, fcntl.F_SETOWN, os.getpid())
 
     if (worker := os.fork()) == 0:
         prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-        os.close(lifeline)
+        os.close(liveness_pipe)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         return
@@ -48,7 +49,7 @@ def fork_worker(lifeline: int, worker_only: list[int]) -> None:
 
 
 def reap(worker: int) -> int | None:
-    """Collects the children that have ended. Gives the worker's exit code if it is among them."""
+    """Reaps the children that have exited, and returns the worker's exit code if the worker is among them."""
     while (ended := os.waitpid(-1, os.WNOHANG))[0]:
         if ended[0] == worker:
             return os.waitstatus_to_exitcode(ended[1])
@@ -56,7 +57,7 @@ def reap(worker: int) -> int | None:
 
 
 def kill_descendants() -> None:
-    """Each round makes the children of the last round's processes ours."""
+    """Kills all descendants. Each round of kills reparents the next generation to this process."""
     with suppress(ChildProcessError):
         while True:
             os.waitpid(-1, os.WNOHANG)
@@ -78,7 +79,7 @@ def children() -> list[int]:
 
 
 def exit_with(code: int) -> NoReturn:
-    """A negative code is a signal."""
+    """Exits with `code`, or dies of the signal `-code` if `code` is negative."""
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 
-class SeedsTorch(MetaPathFinder):
-    """Importing torch takes seconds, so it is seeded only if and when an environment does that."""
+class TorchSeeder(MetaPathFinder):
+    """An import hook that seeds torch if an environment imports it. Importing torch up front would take seconds."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -32,4 +32,4 @@ class SeedsTorch(MetaPathFinder):
 def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
-    sys.meta_path.insert(0, SeedsTorch(seed))
+    sys.meta_path.insert(0, TorchSeeder(seed))

@@ -1,4 +1,4 @@
-"""Gymnasium's spaces, as `rljob_core::space` knows them."""
+"""Walks, compares and serializes Gymnasium's spaces, in the forms that `rljob_core::space` and exports use."""
 
 import math
 import zlib
@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from .recipe import UnusableError
+from .config import UnusableError
 
 Space: TypeAlias = spaces.Space[Any]
 Array: TypeAlias = NDArray[Any]
@@ -21,17 +21,17 @@ def size(space: Space) -> int:
 
 
 def parts(space: Any) -> list[tuple[Any, Space]]:
-    """Those of a Dict or Tuple, each with its key."""
+    """Returns the parts of a Dict or Tuple, each with its key."""
     return list(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
 
 
 def children(space: Space) -> list[tuple[Any, Space]]:
-    """Without empty arrays, of which some DeepMind Control tasks have a few."""
+    """Like `parts`, but without empty arrays, which some DeepMind Control tasks have."""
     return [(key, child) for key, child in parts(space) if size(child)]
 
 
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
-    """Depth first, each with the keys that lead to it."""
+    """Yields the leaves depth first, each with the keys that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in children(space):
             yield from leaves(child, (*path, key))
@@ -40,7 +40,11 @@ def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
 
 
 def describe(space: Space, observed: bool = False) -> dict[str, Any]:
-    """Of an observation's bounds the model uses only those of bytes. The rest may differ, as when data sets them."""
+    """Serializes a space as the model sees it.
+
+    The model uses an observation's bounds only for uint8. Other bounds are left out, so they may differ between copies,
+    as when data sets them.
+    """
     if isinstance(space, spaces.Dict):
         return {"dict": [[str(key), describe(child, observed)] for key, child in children(space)]}
     if isinstance(space, spaces.Tuple):
@@ -61,13 +65,13 @@ def describe(space: Space, observed: bool = False) -> dict[str, Any]:
     )
 
 
-def outline(space: Space, observed: bool = False) -> dict[str, Any]:
-    """A space exactly as the environment has it, but for an observation's bounds. `from_outline` reads it."""
+def serialize(space: Space, observed: bool = False) -> dict[str, Any]:
+    """Serializes a space exactly as the environment has it, except for an observation's bounds."""
     if isinstance(space, spaces.Dict):
         keys = [key if type(key) is int else str(key) for key, _ in parts(space)]
-        return {"dict": [[key, outline(part, observed)] for key, part in zip(keys, space.values(), strict=True)]}
+        return {"dict": [[key, serialize(part, observed)] for key, part in zip(keys, space.values(), strict=True)]}
     if isinstance(space, spaces.Tuple):
-        return {"tuple": [outline(part, observed) for part in space.spaces]}
+        return {"tuple": [serialize(part, observed) for part in space.spaces]}
     leaf: dict[str, Any] = {"shape": list(map(int, space.shape or ())), "dtype": np.dtype(space.dtype).name}
     if isinstance(space, spaces.Box):
         bounds = {} if observed or not size(space) else {"low": bound(space.low), "high": bound(space.high)}
@@ -78,72 +82,77 @@ def outline(space: Space, observed: bool = False) -> dict[str, Any]:
     return {"kind": kind, **leaf, "sizes": sizes_of(space), "start": np.ravel(getattr(space, "start", 0)).tolist()}
 
 
-def from_outline(outlined: dict[str, Any]) -> Space:
-    if "dict" in outlined:
-        return spaces.Dict([(key, from_outline(part)) for key, part in outlined["dict"]])
-    if "tuple" in outlined:
-        return spaces.Tuple(map(from_outline, outlined["tuple"]))
-    kind, shape, dtype = outlined["kind"], tuple(outlined["shape"]), np.dtype(outlined["dtype"])
+def deserialize(serialized: dict[str, Any]) -> Space:
+    """Rebuilds the space that `serialize` wrote."""
+    if "dict" in serialized:
+        return spaces.Dict([(key, deserialize(part)) for key, part in serialized["dict"]])
+    if "tuple" in serialized:
+        return spaces.Tuple(map(deserialize, serialized["tuple"]))
+    kind, shape, dtype = serialized["kind"], tuple(serialized["shape"]), np.dtype(serialized["dtype"])
     if kind == "MultiBinary":
         return spaces.MultiBinary(shape)
     if kind == "Discrete":
-        return spaces.Discrete(outlined["sizes"][0], start=outlined["start"][0])
+        return spaces.Discrete(serialized["sizes"][0], start=serialized["start"][0])
     if kind == "MultiDiscrete":
-        sizes, start = (np.reshape(outlined[name], shape) for name in ("sizes", "start"))
+        sizes, start = (np.reshape(serialized[name], shape) for name in ("sizes", "start"))
         return spaces.MultiDiscrete(sizes, dtype.type, start=start)
     limits = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
     if dtype.kind in "iu":
         limits = (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    low, high = (
-        np.resize(np.array([limit if it is None or it == float(limit) else it for it in given], dtype), shape)
-        for given, limit in zip((outlined.get("low", [None]), outlined.get("high", [None])), limits, strict=True)
-    )
-    return spaces.Box(low, high, shape, dtype.type)
+
+    def read_bound(name: str, limit: Any) -> Array:
+        given = serialized.get(name, [None])
+        values = [limit if value is None or value == float(limit) else value for value in given]
+        return np.resize(np.array(values, dtype), shape)
+
+    return spaces.Box(read_bound("low", limits[0]), read_bound("high", limits[1]), shape, dtype.type)
 
 
 def bound(values: Array) -> list[float | None]:
-    """One for all elements if that will do. JSON has no infinity, so None stands for it."""
+    """Returns a bound as a list, with one entry if all elements are equal. None means infinity, which JSON lacks."""
     flat = values.ravel().astype(np.float64)
     distinct = flat[:1] if (flat == flat[:1]).all() else flat
     return [value if math.isfinite(value) else None for value in distinct.tolist()]
 
 
 def same(candidates: Sequence[Space], observed: bool = False) -> bool:
-    def facts(space: Space) -> object:
+    """Returns whether the spaces look the same to the model, and their discrete values start at the same numbers."""
+
+    def signature(space: Space) -> object:
         return describe(space, observed), [np.asarray(start_of(leaf)).tolist() for _, leaf in leaves(space)]
 
-    first = facts(candidates[0])
-    return all(facts(other) == first for other in candidates[1:])
+    first = signature(candidates[0])
+    return all(signature(other) == first for other in candidates[1:])
 
 
 def shared(candidates: Sequence[Space], observed: bool = False) -> Space:
-    """The space that all copies of an environment have."""
+    """Returns the space that all copies of an environment have, and raises `UnusableError` if they differ."""
     for other in candidates[1:]:
         if not same([candidates[0], other], observed):
             raise UnusableError(f"its copies must have one space, but have {candidates[0]!s:.200} and {other!s:.200}")
     return candidates[0]
 
 
-def agreed_bounds(copies: Iterable[Iterable[Space]]) -> str | None:
-    """The bounds of each copy's observation spaces as short text, or None if the copies differ in them."""
+def agreed_bounds(spaces_by_copy: Iterable[Iterable[Space]]) -> str | None:
+    """Returns the bounds of the copies' observation spaces as short text, or None if the copies' bounds differ."""
 
-    def text_of(own: Iterable[Space]) -> str:
-        boxes = [leaf for space in own for _, leaf in leaves(space) if isinstance(leaf, spaces.Box)]
+    def text_of(copy_spaces: Iterable[Space]) -> str:
+        boxes = [leaf for space in copy_spaces for _, leaf in leaves(space) if isinstance(leaf, spaces.Box)]
         text = "; ".join(f"{bound(box.low)} to {bound(box.high)}" for box in boxes).replace("None", "unbounded")
         return text if len(text) < 2000 else f"{text[:1000]}... (checksum {zlib.crc32(text.encode()):08x})"
 
-    first, *others = map(text_of, copies)
+    first, *others = map(text_of, spaces_by_copy)
     return first if all(other == first for other in others) else None
 
 
 def start_of(leaf: Space) -> Any:
-    """A discrete space's first value, or None if that is 0."""
+    """Returns a discrete space's first value, or None if that is 0."""
     start = getattr(leaf, "start", 0)
     return start if np.any(start) else None
 
 
 def sizes_of(leaf: Space) -> list[int]:
-    """How many values each element can take. It is empty for real numbers, and for integers without bounds."""
+    """Returns how many values each element can take. The list is empty for real numbers and unbounded integers."""
     if isinstance(leaf, spaces.Discrete):
         return [int(leaf.n)]
     if isinstance(leaf, spaces.MultiDiscrete):
@@ -156,7 +165,7 @@ def sizes_of(leaf: Space) -> list[int]:
 
 
 def choices(action: Space) -> int:
-    """How many values an action mask has."""
+    """Returns the number of discrete choices in an action, which is the length of the model's action mask."""
     total = 0
     for _, leaf in leaves(action):
         if isinstance(leaf, spaces.Discrete):
@@ -169,7 +178,7 @@ def choices(action: Space) -> int:
 
 
 def row(batch: Any, index: int) -> Any:
-    """One environment's part of a batch of observations."""
+    """Returns one environment's entry in a batch of observations."""
     if isinstance(batch, dict):
         return {key: row(value, index) for key, value in batch.items()}
     if isinstance(batch, tuple):

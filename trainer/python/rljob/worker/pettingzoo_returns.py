@@ -1,4 +1,4 @@
-"""Sums each agent's rewards beneath the user's wrappers."""
+"""Sums each PettingZoo agent's rewards beneath the user's wrappers."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -6,19 +6,21 @@ from typing import Any
 from pettingzoo.utils.wrappers.base import BaseWrapper
 from pettingzoo.utils.wrappers.base_parallel import BaseParallelWrapper
 
-from .board import unpack
 from .faults import BadDataError
-from .tallies import as_number
+from .results import as_number, unpack
 
 
 def by_agent(result: Any, count: int, method: str) -> Any:
+    """Checks that the result of a reset or step holds `count` dictionaries keyed by agent, and returns it."""
     for part in unpack(result, count, method):
         if not isinstance(part, Mapping):
             raise BadDataError(f"a {type(part).__name__} from {method}, where each value is a dictionary by agent")
     return result
 
 
-class Totals:
+class AgentReturnTracker:
+    """The part that the trackers for both PettingZoo APIs share."""
+
     env: Any
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
@@ -32,7 +34,7 @@ class Totals:
                 self.running[agent] = self.running.get(agent, 0.0) + reward
 
 
-class ParallelTotals(Totals, BaseParallelWrapper[Any, Any, Any]):
+class ParallelReturnTracker(AgentReturnTracker, BaseParallelWrapper[Any, Any, Any]):
     def step(self, actions: Any) -> Any:
         result = by_agent(self.env.step(actions), 5, "step")
         for agent in actions:
@@ -41,7 +43,7 @@ class ParallelTotals(Totals, BaseParallelWrapper[Any, Any, Any]):
         return result
 
 
-class TurnTotals(Totals, BaseWrapper[Any, Any, Any]):
+class AecReturnTracker(AgentReturnTracker, BaseWrapper[Any, Any, Any]):
     def step(self, action: Any) -> None:
         self.env.step(action)
         # A step with no action only removes an agent that has ended.

@@ -1,4 +1,4 @@
-"""Makes Gymnasium environments from an id or a factory."""
+"""The Gymnasium provider, which makes environments from an id or a factory."""
 
 import copy
 import importlib
@@ -10,53 +10,57 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from . import atari, engines, film, masks, normalizers, notices, pixels, score, vector_score
-from .board import unpack
-from .copies import Copies, progress_hooks
+from . import atari, masks, normalizers, pixels, returns, user_warnings, vector_patches, vector_returns, video
+from .config import EnvConfig, UnusableError, Wrapper, load, load_module
+from .env_set import EnvSet, progress_hooks
 from .layers import Env
-from .recipe import Recipe, UnusableError, Wrapper, load, load_module
-from .single import Singles
-from .vector import Vectors
+from .results import unpack
+from .single import SingleEnvRunner
+from .vector import VectorEnvRunner
 
 
-def make(copies: Copies) -> Singles | Vectors:
-    recipe = copies.recipe
+def make(env_set: EnvSet) -> SingleEnvRunner | VectorEnvRunner:
+    config = env_set.config
     if int(gymnasium.__version__.partition(".")[0]) < 1:
         raise UnusableError(f"Gymnasium {gymnasium.__version__} is too old; install gymnasium>=1")
-    if recipe.pixels or recipe.video or "dm_control/" in (recipe.id or ""):
+    if config.pixels or config.video or "dm_control/" in (config.id or ""):
         pixels.choose_renderer()
-    factory = load(recipe.factory) if recipe.factory else registered(recipe)
-    if recipe.video:
-        factory = film.rendering(factory)
+    factory = load(config.factory) if config.factory else registered(config)
+    if config.video:
+        factory = video.with_rgb_rendering(factory)
 
     def create(seed: int) -> Any:
-        return engines.create(lambda: factory(**copy.deepcopy(recipe.kwargs)), seed)
+        return vector_patches.create(lambda: factory(**copy.deepcopy(config.kwargs)), seed)
 
-    first = create(copies.seeds[0])
-    is_vector, skipping = isinstance(first, VectorEnv), atari.Skipping()
-    if atari.is_game(first) and (recipe.factory or recipe.wrappers):
-        skipping = atari.measure_skipping(first, recipe, partial(wrap_spare, copies.env_steps))
-        first = create(copies.seeds[0])
+    first = create(env_set.seeds[0])
+    is_vector = isinstance(first, VectorEnv)
+    frame_skip = atari.FrameSkip()
+    if atari.is_game(first) and (config.factory or config.wrappers):
+        frame_skip = atari.measure_frame_skip(first, config, partial(wrap_spare, env_set.env_steps))
+        first = create(env_set.seeds[0])
     elif atari.is_game(first):
-        skipping = atari.plain_skipping(first, recipe)
-    if recipe.expects_atari and not skipping.is_preprocessed:
-        notices.warn("environment.atariPreprocessing", "it has no effect, since it applies only to a raw Atari screen")
+        frame_skip = atari.plain_frame_skip(first, config)
+    if config.expects_atari and not frame_skip.is_preprocessed:
+        user_warnings.warn(
+            "environment.atariPreprocessing", "it has no effect, since it applies only to a raw Atari screen"
+        )
 
-    prepare = partial(prepare_vector, recipe) if is_vector else partial(prepare_single, recipe, skipping)
-    for index, seed in enumerate(copies.seeds):
-        copies.add(create(seed) if index else first, prepare)
-        normalizers.adopt(copies.envs[-1], recipe)
-    return Vectors(copies) if is_vector else Singles(copies, skipping)
+    prepare = partial(prepare_vector, config) if is_vector else partial(prepare_single, config, frame_skip)
+    for index, seed in enumerate(env_set.seeds):
+        env_set.add(create(seed) if index else first, prepare)
+        normalizers.replace_wrappers(env_set.envs[-1], config)
+    return VectorEnvRunner(env_set) if is_vector else SingleEnvRunner(env_set, frame_skip)
 
 
-def registered(recipe: Recipe) -> Callable[..., Env]:
-    module, _, name = (recipe.id or "").rpartition(":")
+def registered(config: EnvConfig) -> Callable[..., Env]:
+    """Returns a factory for the registered id, after importing the module that registers it."""
+    module, _, name = (config.id or "").rpartition(":")
     if module:
         load_module(module)
     if name not in gymnasium.registry:
         import_family(name)
     spec = gymnasium.registry.get(name)
-    defaults = pixels.arguments(spec, recipe.pixels) if spec and recipe.pixels else {}
+    defaults = pixels.arguments(spec, config.pixels) if spec and config.pixels else {}
 
     def create(**kwargs: Any) -> Env:
         if "render_kwargs" in defaults:
@@ -85,49 +89,50 @@ def import_family(name: str) -> None:
             importlib.import_module("ale_py")
 
 
-def prepare_vector(recipe: Recipe, env: Any) -> Any:
-    if recipe.pixels:
+def prepare_vector(config: EnvConfig, env: Any) -> Any:
+    if config.pixels:
         raise UnusableError("environment.pixels does not apply to a VectorEnv; render in the factory")
-    if recipe.video:
+    if config.video:
         raise UnusableError("--video does not apply to a VectorEnv")
-    return wrap(vector_score.keep(env), recipe.wrappers, "gymnasium.wrappers.vector")
+    return wrap(vector_returns.insert_tracker(env), config.wrappers, "gymnasium.wrappers.vector")
 
 
-def prepare_single(recipe: Recipe, skipping: atari.Skipping, env: Any) -> Env:
+def prepare_single(config: EnvConfig, frame_skip: atari.FrameSkip, env: Any) -> Env:
     if not isinstance(env, gymnasium.Env):
         hint = "; set environment.provider to pettingzoo" if hasattr(env, "possible_agents") else ""
         raise UnusableError(f"the factory returned a {type(env).__name__}, not a Gymnasium Env or VectorEnv{hint}")
-    if recipe.pixels:
-        env = pixels.Pixels(env, recipe.pixels)
-    elif skipping.is_by_user:
-        env = atari.Screens(wrap(env, recipe.wrappers[: skipping.earlier_wrappers]), skipping.frames)
-    elif skipping.is_preprocessed:
-        env = atari.preprocess(env, recipe)
-    if recipe.video:
-        env = film.Filmed(env, recipe.video)
-    env = wrap(score.keep(env, bool(recipe.wrappers)), recipe.wrappers[skipping.earlier_wrappers :])
+    if config.pixels:
+        env = pixels.PixelObservation(env, config.pixels)
+    elif frame_skip.user_skips:
+        env = atari.ScreenPreprocessing(wrap(env, config.wrappers[: frame_skip.earlier_wrappers]), frame_skip.frames)
+    elif frame_skip.is_preprocessed:
+        env = atari.preprocess(env, config)
+    if config.video:
+        env = video.RecordVideo(env, config.video)
+    env = wrap(returns.insert_tracker(env, bool(config.wrappers)), config.wrappers[frame_skip.earlier_wrappers :])
     if not isinstance(env, gymnasium.Env):
         raise UnusableError(f"the wrappers returned a {type(env).__name__}, not a Gymnasium Env")
-    if env.has_wrapper_attr(masks.METHOD) and recipe.first_release:
+    if env.has_wrapper_attr(masks.METHOD) and config.first_release:
         masks.warn_of_first_release()
     elif env.has_wrapper_attr(masks.METHOD):
         return MaskInInfo(env)
     return env
 
 
-def wrap(env: Any, wrappers: list[Wrapper], home: str = "gymnasium.wrappers") -> Any:
+def wrap(env: Any, wrappers: list[Wrapper], default_module: str = "gymnasium.wrappers") -> Any:
+    """Applies the manifest's wrappers, innermost first. A name without a module is looked up in `default_module`."""
     for wrapper in wrappers:
         name, kwargs = wrapper["name"], copy.deepcopy(wrapper["kwargs"])
         if ":" not in name:
-            # Gymnasium's own insist on tuples, which YAML does not have.
+            # Gymnasium's wrappers require tuples, which YAML does not have.
             kwargs = {key: tuple(value) if isinstance(value, list) else value for key, value in kwargs.items()}
-            name = f"{home}:{name}"
+            name = f"{default_module}:{name}"
         env = load(name)(env, **kwargs)
     return env
 
 
 def wrap_spare(env_steps: int, env: Any, wrappers: list[Wrapper]) -> Any:
-    """For a copy that is played only to be measured."""
+    """Wraps the spare copy on which the frame skip is measured, and calls its progress hooks."""
     env = wrap(env, wrappers)
     for hook in progress_hooks(env):
         hook(env_steps)
@@ -135,7 +140,7 @@ def wrap_spare(env_steps: int, env: Any, wrappers: list[Wrapper]) -> Any:
 
 
 class MaskInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """For an environment that gives its mask by `action_masks()`, as sb3-contrib asks for it."""
+    """Copies the result of `action_masks()`, which is sb3-contrib's convention, into `info`."""
 
     def reset(self, **kwargs: Any) -> Any:
         observation, info = unpack(self.env.reset(**kwargs), 2, "reset")

@@ -1,4 +1,4 @@
-"""Makes PettingZoo environments, from a registry id, a module or a factory. All end up with the parallel API."""
+"""The PettingZoo provider, which makes environments with the parallel API from a registry id, module or factory."""
 
 import copy
 import re
@@ -11,27 +11,28 @@ from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import aec_to_parallel, turn_based_aec_to_parallel
 from pettingzoo.utils.wrappers.base_parallel import BaseParallelWrapper
 
-from . import film
-from .agents import Agents
-from .copies import Copies
+from . import video
+from .config import EnvConfig, UnusableError, load, load_module
+from .env_set import EnvSet
 from .faults import missing_module
-from .recipe import Recipe, UnusableError, load, load_module
-from .zoo_score import ParallelTotals, TurnTotals
+from .multi_agent import MultiAgentRunner
+from .pettingzoo_returns import AecReturnTracker, ParallelReturnTracker
 
 
-def make(copies: Copies) -> Agents:
-    recipe = copies.recipe
-    if recipe.pixels:
+def make(env_set: EnvSet) -> MultiAgentRunner:
+    config = env_set.config
+    if config.pixels:
         raise UnusableError("environment.pixels does not apply to PettingZoo, where each agent has its own view")
-    create = load(recipe.factory) if recipe.factory else named(recipe.id or "")
-    if recipe.video:
-        create = film.rendering(create)
-    for _ in copies.seeds:
-        copies.add(create(**copy.deepcopy(recipe.kwargs)), partial(prepare, recipe))
-    return Agents(copies)
+    create = load(config.factory) if config.factory else factory_for(config.id or "")
+    if config.video:
+        create = video.with_rgb_rendering(create)
+    for _ in env_set.seeds:
+        env_set.add(create(**copy.deepcopy(config.kwargs)), partial(prepare, config))
+    return MultiAgentRunner(env_set)
 
 
-def named(name: str) -> Callable[..., Any]:
+def factory_for(name: str) -> Callable[..., Any]:
+    """Returns the factory for a registry id or for a task's module."""
     if re.search(r"[/:]|-v\d+$", name):
         return registered(name)
     module = load_module(name)
@@ -65,35 +66,38 @@ def registered(name: str) -> Callable[..., Any]:
     return create
 
 
-def prepare(recipe: Recipe, env: Any) -> Any:
-    """The listed wrappers get a turn-based game as an `AECEnv`, and any other as a `ParallelEnv`."""
+def prepare(config: EnvConfig, env: Any) -> Any:
+    """Applies the manifest's wrappers, and converts the result to the parallel API.
+
+    The wrappers receive a turn-based game as an `AECEnv`, and any other game as a `ParallelEnv`.
+    """
     if isinstance(env, AECEnv) and getattr(env, "metadata", {}).get("is_parallelizable"):
         env = aec_to_parallel(env)
     if not getattr(env, "possible_agents", None):
         raise UnusableError(f"a {type(env).__name__} has no possible_agents; use an environment that lists them all")
-    if recipe.wrappers:
-        env = TurnTotals(env) if isinstance(env, AECEnv) else ParallelTotals(env)
-    for wrapper in recipe.wrappers:
+    if config.wrappers:
+        env = AecReturnTracker(env) if isinstance(env, AECEnv) else ParallelReturnTracker(env)
+    for wrapper in config.wrappers:
         env = load(wrapper["name"])(env, **copy.deepcopy(wrapper["kwargs"]))
     if isinstance(env, AECEnv):
-        # PettingZoo's conversion reads it, though the API does not ask for it.
+        # PettingZoo's conversion reads `metadata`, though the API does not require it.
         if not hasattr(env, "metadata"):
             env.metadata = {}
         env = turn_based_aec_to_parallel(env)
-    return Filmed(env, recipe.video) if recipe.video else env
+    return RecordVideo(env, config.video) if config.video else env
 
 
-class Filmed(BaseParallelWrapper[Any, Any, Any]):
+class RecordVideo(BaseParallelWrapper[Any, Any, Any]):
     def __init__(self, env: Any, path: str) -> None:
         super().__init__(env)
-        self.film = film.Film(path, env.render, env.metadata)
+        self.recorder = video.VideoRecorder(path, env.render, env.metadata)
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
         result = self.env.reset(*args, **kwargs)
-        self.film.begin()
+        self.recorder.begin()
         return result
 
     def step(self, actions: Any) -> Any:
         result = self.env.step(actions)
-        self.film.shoot()
+        self.recorder.capture_frame()
         return result

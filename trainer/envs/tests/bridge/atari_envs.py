@@ -1,4 +1,4 @@
-"""Atari, as users make it themselves."""
+"""Atari environments that are built in the ways that users build them."""
 
 import gymnasium as gym
 

@@ -5,27 +5,17 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from . import user_warnings
+from .results import as_number
 
-from . import notices
-
-# A key is missed when an episode has ended without it, or after this many steps.
-PATIENCE = 5000
+# A key is reported as missing when an episode has ended without it, or after this many steps.
+MISSING_KEY_STEPS = 5000
 # By the convention of Gymnasium-Robotics and Stable-Baselines3, only an episode's last value of this key counts.
 SUCCESS = "is_success"
 
 
-def as_number(value: Any) -> float | None:
-    if isinstance(value, int | float):
-        return float(value)
-    if value is None or isinstance(value, str | Mapping | list | tuple):
-        return None
-    array = np.asarray(value)
-    return float(array.item()) if array.size == 1 and array.dtype.kind in "biuf" else None
-
-
 def look_up(info: Any, key: str) -> Any:
-    """A key that is not there as it stands may be a path with dots, such as `episode.r`."""
+    """Returns the value of `key`, or None. A key that `info` lacks is tried as a dotted path, such as `episode.r`."""
     if not isinstance(info, Mapping):
         return None
     if key in info:
@@ -35,6 +25,7 @@ def look_up(info: Any, key: str) -> Any:
 
 
 def paths_in(info: Any, depth: int = 3) -> list[str]:
+    """Returns the dotted paths of the values in `info`."""
     paths = []
     for key, value in info.items() if isinstance(info, Mapping) and depth else ():
         paths += [f"{key}.{path}" for path in paths_in(value, depth - 1)] or [str(key)]
@@ -42,16 +33,22 @@ def paths_in(info: Any, depth: int = 3) -> list[str]:
 
 
 def subject(key: str) -> str:
-    """A learner drops the warning under this subject once the key has a mean."""
+    """Returns the subject of warnings about `key`. A learner drops such a warning once the key has a mean."""
     return f"environment.infoKeys[{key}]"
 
 
-class Tallies:
-    """`cells` holds a sum and a count for each key that comes in the middle of episodes."""
+class InfoStats:
+    """The sums and counts of the info keys.
+
+    `cells` lies in shared memory, and holds the current step's sum and count for each key that appears in the middle of
+    episodes.
+    """
 
     def __init__(self, keys: list[str], cells: "memoryview[float]", members: int) -> None:
         self.keys, self.cells = keys, cells
+        # The keys that any step has given.
         self.in_steps: set[str] = set()
+        # The keys that a step other than an episode's last has given.
         self.mid_episode: set[str] = set()
         self.steps = 0
         self.episodes = [self.empty() for _ in range(members)]
@@ -69,11 +66,11 @@ class Tallies:
             return None
         if (number := as_number(value)) is not None and math.isfinite(number):
             return number
-        notices.warn(subject(key), f"its value is not one finite number, but a {type(value).__name__}")
+        user_warnings.warn(subject(key), f"its value is not one finite number, but a {type(value).__name__}")
         return None
 
     def begin(self, member: int, info: Any) -> None:
-        """Takes the `info` of a reset. It counts only for a key that steps do not give."""
+        """Records the `info` of a reset, which counts only for keys that steps do not give."""
         self.at_reset[member] = [None if key in self.in_steps else self.number(info, key) for key in self.keys]
 
     def add(self, member: int, info: Any, is_last: bool) -> None:
@@ -92,11 +89,11 @@ class Tallies:
                 self.cells[2 * index] += number
                 self.cells[2 * index + 1] += 1
         self.steps += 1
-        if self.steps <= PATIENCE and (is_last or self.steps == PATIENCE):
+        if self.steps <= MISSING_KEY_STEPS and (is_last or self.steps == MISSING_KEY_STEPS):
             self.report_missing(member, info)
 
     def report_missing(self, member: int, info: Any) -> None:
-        self.steps = PATIENCE
+        self.steps = MISSING_KEY_STEPS
         for key, at_reset in zip(self.keys, self.at_reset[member], strict=True):
             if key not in self.in_steps and at_reset is None:
                 known = paths_in(info)
@@ -104,12 +101,12 @@ class Tallies:
                 hint = (
                     f"did you mean {close[0]}?" if close else f"a step's info has {', '.join(known[:12]) or 'no keys'}"
                 )
-                notices.warn(subject(key), f"the environment has not given this key; {hint}")
+                user_warnings.warn(subject(key), f"the environment has not given this key; {hint}")
 
     def take(self, member: int) -> list[tuple[float, int]]:
-        """A sum and a count for each key, over the episode that has ended."""
+        """Returns and clears each key's sum and count over the member's finished episode."""
         episode, self.episodes[member] = self.episodes[member], self.empty()
         return [
-            tally if key in self.in_steps or at_reset is None else (at_reset, 1)
-            for key, tally, at_reset in zip(self.keys, episode, self.at_reset[member], strict=True)
+            totals if key in self.in_steps or at_reset is None else (at_reset, 1)
+            for key, totals, at_reset in zip(self.keys, episode, self.at_reset[member], strict=True)
         ]

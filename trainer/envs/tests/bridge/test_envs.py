@@ -14,7 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 
 class Counter(gym.Env):
-    """Observes the steps taken, its seed's last digits and its process. Each step pays its action."""
+    """Observes the steps taken, its seed's last digits and its process id. The reward is the action."""
 
     observation_space = spaces.Box(0, 2**24, (3,), np.float32)
     action_space = spaces.Discrete(5)
@@ -59,7 +59,7 @@ class Echo(gym.Env):
         return action, action["a"] + action["b"][0][0], False, False, {}
 
 
-class Wordy(Counter):
+class TextObservation(Counter):
     observation_space = spaces.Text(5)
 
     def observe(self):
@@ -75,7 +75,7 @@ class Masked(Counter):
 
 
 class Faulty(Counter):
-    """Goes wrong at step `at`: each time, or only until the file `once` exists."""
+    """Fails at step `at` of every episode, or only once if `once` names a file in which to record the failure."""
 
     def __init__(self, fault, once=None, at=2):
         super().__init__()
@@ -125,12 +125,12 @@ class Planner(Counter):
 
         super().__init__()
         self.observation_space = spaces.Box(0, 2**24 + 100 * torch.rand(()).item(), (3,), np.float32)
-        self.wage = torch.rand(()).item()
+        self.reward = torch.rand(()).item()
 
     def step(self, action, imagined=False):
         if not imagined:
             copy.copy(self).step(action, imagined=True)
-        return super().step(self.wage)
+        return super().step(self.reward)
 
 
 class Shorter(gym.Wrapper):
@@ -142,7 +142,7 @@ class Shorter(gym.Wrapper):
 
 
 def vector(mode, kind="sync"):
-    """The first part ends after two steps, and the second is cut off after three."""
+    """The first sub-environment terminates after two steps, and the second is truncated after three."""
     parts, mode = [lambda: Counter(2), lambda: Counter(3, True)], AutoresetMode(mode)
     if kind in ("shared", "piped"):
         return AsyncVectorEnv(parts, shared_memory=kind == "shared", autoreset_mode=mode)
@@ -164,7 +164,7 @@ def pool(**options):
 
 
 class Curriculum(gym.Wrapper):
-    """Pays the job's count of steps."""
+    """The reward is the job's step count."""
 
     def set_training_progress(self, env_steps):
         self.env_steps = env_steps
@@ -183,18 +183,18 @@ def curricula(asynchronous):
 
 
 class Reader(Counter):
-    """Pays the number in a file."""
+    """The reward is the number in the file `data/reward`."""
 
     def step(self, action):
-        return super().step(self.wage)
+        return super().step(self.reward)
 
     def reset(self, **options):
-        self.wage = float(Path("data/wage").read_text())
+        self.reward = float(Path("data/reward").read_text())
         return super().reset(**options)
 
 
-class Owner(Counter):
-    """Starts a daemon, which writes its id to the file `notes`, and takes a while to close."""
+class DaemonStarter(Counter):
+    """Starts a daemon, appends the daemon's process id to the file `notes`, and is slow to close."""
 
     def __init__(self, notes):
         super().__init__()
@@ -202,7 +202,7 @@ class Owner(Counter):
         subprocess.run(f"sleep 600 >/dev/null 2>&1 & echo $! >>{notes}", shell=True, start_new_session=True, check=True)
 
     def step(self, action):
-        """Pays the signal that has ended a child."""
+        """Sends the signal `action` to a new child. The reward is the signal that ended the child."""
         child = subprocess.Popen(["sleep", "600"])
         child.send_signal(int(action))
         return super().step(-child.wait(60))

@@ -11,10 +11,17 @@ enum Rule {
     Binary,
 }
 
-/// A rule for each leaf that can hold a bad value, with the leaf's path and bytes.
-pub struct Checks(Vec<(String, Range<usize>, Rule)>);
+/// The rule for one leaf of the observation space.
+struct LeafRule {
+    path: String,
+    bytes: Range<usize>,
+    rule: Rule,
+}
 
-impl Checks {
+/// Validates packed observations, with a rule for each leaf that can hold a bad value.
+pub struct Validator(Vec<LeafRule>);
+
+impl Validator {
     pub fn new(space: &Space) -> Self {
         let rules = space.leaves().into_iter().filter_map(|leaf| {
             let rule = match leaf.space {
@@ -25,16 +32,14 @@ impl Checks {
                 _ => return None,
             };
             let bytes = leaf.offset..leaf.offset + leaf.bytes();
-            Some((leaf.path, bytes, rule))
+            Some(LeafRule { path: leaf.path, bytes, rule })
         });
         Self(rules.collect())
     }
 
     pub fn check(&self, observation: &[u8]) -> Result<(), String> {
-        let Some((path, _, rule)) = self.0.iter().find(|(_, bytes, rule)| !rule.holds(&observation[bytes.clone()]))
-        else {
-            return Ok(());
-        };
+        let broken = self.0.iter().find(|leaf| !leaf.rule.holds(&observation[leaf.bytes.clone()]));
+        let Some(LeafRule { path, rule, .. }) = broken else { return Ok(()) };
         let what = match rule {
             Rule::Finite(_) => "NaN or infinity",
             Rule::Below(_) | Rule::Binary => "a value outside its space",
@@ -59,9 +64,9 @@ impl Rule {
     }
 }
 
-/// It does not stop at the first failure, so that it can be vectorised.
-fn all<const N: usize>(bytes: &[u8], sound: impl Fn([u8; N]) -> bool) -> bool {
-    bytes.as_chunks().0.iter().fold(true, |so_far, value| so_far & sound(*value))
+/// Returns whether every `N`-byte value is valid. It does not stop at the first failure, so that it can be vectorized.
+fn all<const N: usize>(bytes: &[u8], is_valid: impl Fn([u8; N]) -> bool) -> bool {
+    bytes.as_chunks().0.iter().fold(true, |so_far, value| so_far & is_valid(*value))
 }
 
 #[cfg(test)]
@@ -81,9 +86,10 @@ mod tests {
             (Space::MultiBinary(2), vec![0, 1], vec![0, 2]),
         ];
         for (space, good, bad) in cases {
-            let checks = Checks::new(&Space::Dict(vec![("a".into(), Space::MultiBinary(1)), ("b".into(), space)]));
-            assert_eq!(checks.check(&[vec![1], good].concat()), Ok(()));
-            assert!(checks.check(&[vec![1], bad].concat()).unwrap_err().ends_with(" in b"));
+            let validator =
+                Validator::new(&Space::Dict(vec![("a".into(), Space::MultiBinary(1)), ("b".into(), space)]));
+            assert_eq!(validator.check(&[vec![1], good].concat()), Ok(()));
+            assert!(validator.check(&[vec![1], bad].concat()).unwrap_err().ends_with(" in b"));
         }
     }
 }

@@ -1,4 +1,4 @@
-"""The environments that a worker has made, and what they need whichever provider they come from."""
+"""The environments that a worker has made, with the progress hooks and closing that all providers need."""
 
 import inspect
 import traceback
@@ -6,16 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from .config import EnvConfig
 from .layers import all_layers, in_subprocesses
-from .recipe import Recipe
 
 PROGRESS_METHOD = "set_training_progress"
 
 
 def progress_hooks(env: Any) -> list[Callable[[int], object]]:
+    """Returns the `set_training_progress` method of each layer of `env` that defines one."""
     hooks = []
     for layer in all_layers(env):
-        # A wrapper that forwards unknown attributes must not count as one more.
+        # The static lookup skips a wrapper that only forwards unknown attributes, which would repeat a hook.
         if inspect.getattr_static(layer, PROGRESS_METHOD, None):
             hooks.append(getattr(layer, PROGRESS_METHOD))
         elif in_subprocesses(layer, PROGRESS_METHOD):
@@ -23,12 +24,12 @@ def progress_hooks(env: Any) -> list[Callable[[int], object]]:
     return hooks
 
 
-class Copies:
-    """There is to be one for each seed. `env_steps` is the job's count."""
+class EnvSet:
+    """A worker's environments. A provider adds one for each seed. `env_steps` is the job's step count."""
 
-    def __init__(self, recipe: Recipe, seeds: list[int], env_steps: int) -> None:
-        self.recipe, self.seeds, self.env_steps = recipe, seeds, env_steps
-        # The outermost layer of each so far, so that a failure in a wrapper still closes what is beneath.
+    def __init__(self, config: EnvConfig, seeds: list[int], env_steps: int) -> None:
+        self.config, self.seeds, self.env_steps = config, seeds, env_steps
+        # Holds an environment before it is wrapped too, so that it is closed even if a wrapper fails.
         self.envs: list[Any] = []
         self.hooks: list[Callable[[int], object]] = []
 
@@ -39,14 +40,14 @@ class Copies:
             hook(self.env_steps)
             self.hooks.append(hook)
 
-    def tell_progress(self, env_steps: int) -> None:
+    def set_progress(self, env_steps: int) -> None:
         if env_steps != self.env_steps:
             self.env_steps = env_steps
             for hook in self.hooks:
                 hook(env_steps)
 
     def close(self) -> None:
-        """One that fails to close does not keep the others open."""
+        """Closes every environment, even if closing one of them fails."""
         for env in self.envs:
             try:
                 getattr(env, "close", lambda: None)()

@@ -2,14 +2,15 @@
 
 import sys
 
-# By subject, which is usually a field of the manifest. Each subject is reported once.
-_given: set[str] = set()
+# The subjects that have been reported, each of which is reported once. A subject is usually a field of the manifest.
+_reported: set[str] = set()
+# The messages that the actor has not received yet, by subject.
 unsent: dict[str, str] = {}
 
 
 def warn(subject: str, message: str) -> None:
-    if subject not in _given:
-        _given.add(subject)
+    if subject not in _reported:
+        _reported.add(subject)
         unsent[subject] = message
         print(f"warning: {subject}: {message}", file=sys.stderr)
 

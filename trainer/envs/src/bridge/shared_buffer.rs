@@ -1,6 +1,7 @@
-//! Our checked copy of the memory that a worker shares. `rljob/worker/board.py` describes the layout.
+//! The actor's validated copy of the memory that it shares with a worker. `rljob/worker/shared_buffer.py` describes the
+//! layout.
 //!
-//! The worker maps the memory and we copy from it, so nothing that a worker does can change what has been checked.
+//! The worker maps the memory and the actor copies from it, so a worker cannot change what has been validated.
 
 use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
@@ -12,55 +13,59 @@ use rljob_core::{
 };
 
 use super::{
-    checks::Checks,
-    protocol::{Ended, Signature},
+    protocol::{FinishedEpisode, Signature},
+    validator::Validator,
 };
 
-/// Its methods count in the worker's own environments.
-pub struct Board {
+/// The buffer of one worker. Its methods take indices into that worker's environments.
+pub struct SharedBuffer {
     agents: usize,
-    checks: Checks,
-    /// Of one member.
+    validator: Validator,
+    /// The size of one member's observation.
     observation_bytes: usize,
     action_width: usize,
     info_keys: usize,
-    first_observation: usize,
+    /// The byte offset of the first observation.
+    observation_offset: usize,
     /// A sum and a count for each info key, then a reward and an ending for each member.
     numbers: Vec<f64>,
     endings: Vec<Ending>,
     actions: Vec<f32>,
     observations: Vec<u8>,
-    finals: Vec<u8>,
-    /// Those of the last step. Their rows are the worker's members.
+    final_observations: Vec<u8>,
+    /// The episodes that ended in the last step. Their rows index the worker's members.
     episodes: Vec<Episode>,
 }
 
-fn unreadable(error: io::Error) -> String {
+fn io_failure(error: io::Error) -> String {
     format!("its shared memory failed: {error}")
 }
 
-impl Board {
+impl SharedBuffer {
     pub fn new(signature: &Signature, environments: usize, info_keys: usize) -> Self {
-        let (spaces, agents) = (&signature.spaces, signature.facts.agents);
-        let (members, observation_bytes) = (environments * agents, spaces.observation.bytes());
-        let (action_width, numbers) = (ActionLayout::new(&spaces.action).width(), 2 * info_keys + 2 * members);
+        let agents = signature.properties.agents;
+        let members = environments * agents;
+        let spaces = &signature.spaces;
+        let observation_bytes = spaces.observation.bytes();
+        let action_width = ActionLayout::new(&spaces.action).width();
+        let numbers = 2 * info_keys + 2 * members;
         Self {
             agents,
-            checks: Checks::new(&spaces.observation),
+            validator: Validator::new(&spaces.observation),
             observation_bytes,
             action_width,
             info_keys,
-            first_observation: (8 * numbers + 4 * members * action_width).next_multiple_of(64),
+            observation_offset: (8 * numbers + 4 * members * action_width).next_multiple_of(64),
             numbers: vec![0.; numbers],
             endings: vec![Ending::Continues; members],
             actions: vec![0.; members * action_width],
             observations: vec![0; members * observation_bytes],
-            finals: vec![0; members * observation_bytes],
+            final_observations: vec![0; members * observation_bytes],
             episodes: Vec::new(),
         }
     }
 
-    /// Where some environments lie in an array that has `width` values for each member.
+    /// Returns the range that `environments` occupy in an array that has `width` values for each member.
     fn span(&self, environments: &Range<usize>, width: usize) -> Range<usize> {
         environments.start * self.agents * width..environments.end * self.agents * width
     }
@@ -73,21 +78,22 @@ impl Board {
     pub fn write_actions(&self, memory: &File, environments: &Range<usize>) -> Result<(), String> {
         let span = self.span(environments, self.action_width);
         let offset = 8 * self.numbers.len() + 4 * span.start;
-        memory.write_all_at(cast_slice(&self.actions[span]), offset as u64).map_err(unreadable)
+        memory.write_all_at(cast_slice(&self.actions[span]), offset as u64).map_err(io_failure)
     }
 
-    /// On an error, these environments' observations are zeros.
+    /// Copies and validates the observations of `environments`. On an error they are set to zero.
     pub fn read_observations(&mut self, memory: &File, environments: &Range<usize>) -> Result<(), String> {
         let span = self.span(environments, self.observation_bytes);
-        let offset = (self.first_observation + span.start) as u64;
+        let offset = (self.observation_offset + span.start) as u64;
         let rows = &mut self.observations[span];
-        let read = memory.read_exact_at(rows, offset).map_err(unreadable);
-        read.and_then(|()| rows.chunks_exact(self.observation_bytes).try_for_each(|row| self.checks.check(row)))
+        let read = memory.read_exact_at(rows, offset).map_err(io_failure);
+        read.and_then(|()| rows.chunks_exact(self.observation_bytes).try_for_each(|row| self.validator.check(row)))
             .inspect_err(|_| rows.fill(0))
     }
 
+    /// Copies and validates the rewards, endings and observations that a step of `environments` wrote.
     pub fn read_step(&mut self, memory: &File, environments: &Range<usize>) -> Result<(), String> {
-        memory.read_exact_at(cast_slice_mut(&mut self.numbers), 0).map_err(unreadable)?;
+        memory.read_exact_at(cast_slice_mut(&mut self.numbers), 0).map_err(io_failure)?;
         for member in self.span(environments, 1) {
             let [reward, ending] = self.outcome(member);
             if !(reward as f32).is_finite() {
@@ -95,25 +101,25 @@ impl Board {
             }
             self.endings[member] = Ending::from_byte(ending as u8).ok_or("overwrote its shared memory")?;
             if self.endings[member] == Ending::Truncated {
-                let offset = self.first_observation + self.observations.len() + member * self.observation_bytes;
-                let row = &mut self.finals[member * self.observation_bytes..][..self.observation_bytes];
-                memory.read_exact_at(row, offset as u64).map_err(unreadable)?;
-                self.checks.check(row)?;
+                let offset = self.observation_offset + self.observations.len() + member * self.observation_bytes;
+                let row = &mut self.final_observations[member * self.observation_bytes..][..self.observation_bytes];
+                memory.read_exact_at(row, offset as u64).map_err(io_failure)?;
+                self.validator.check(row)?;
             }
         }
         self.read_observations(memory, environments)
     }
 
-    /// Takes the episodes that a worker has reported with a step.
-    pub fn set_episodes(&mut self, ended: Vec<Ended>) {
-        let episode = |(row, total, length, ends_game, info): Ended| {
+    /// Stores the episodes that the worker reported with a step.
+    pub fn set_episodes(&mut self, finished: Vec<FinishedEpisode>) {
+        let episode = |(row, total, length, ends_game, info): FinishedEpisode| {
             let info = info.into_iter().map(|(sum, count)| RunningMean { sum, count }).collect();
             Episode { row, step: 0, agent: (row % self.agents) as u32, total, length, info, game_goes_on: !ends_game }
         };
-        self.episodes = ended.into_iter().map(episode).collect();
+        self.episodes = finished.into_iter().map(episode).collect();
     }
 
-    /// After all the worker's environments have been reset.
+    /// Reads the observations after all the worker's environments have been reset.
     pub fn read_reset(&mut self, memory: &File) -> Result<(), String> {
         self.endings.fill(Ending::Continues);
         self.read_observations(memory, &(0..self.endings.len() / self.agents))
@@ -123,12 +129,13 @@ impl Board {
         self.endings[environment * self.agents + agent] == Ending::Pending
     }
 
-    /// Those of one environment in the last step, with rows that count from `first_row`.
+    /// Returns one environment's episodes that ended in the last step, with rows that count from `first_row`.
     pub fn episodes(&self, environment: usize, first_row: usize) -> impl Iterator<Item = Episode> {
-        let own = self.episodes.iter().filter(move |episode| episode.row / self.agents == environment);
-        own.map(move |episode| Episode { row: first_row + episode.agent as usize, ..episode.clone() })
+        let matching = self.episodes.iter().filter(move |episode| episode.row / self.agents == environment);
+        matching.map(move |episode| Episode { row: first_row + episode.agent as usize, ..episode.clone() })
     }
 
+    /// Returns a member's reward and ending.
     fn outcome(&self, member: usize) -> [f64; 2] {
         self.numbers[2 * self.info_keys..].as_chunks().0[member]
     }
@@ -137,7 +144,7 @@ impl Board {
         &self.observations[self.span(&(environment..environment + 1), self.observation_bytes)]
     }
 
-    /// Appends what the last step of an environment led to.
+    /// Appends the results of an environment's last step to `transitions`.
     pub fn append(&self, environment: usize, transitions: &mut Transitions) {
         transitions.episodes.extend(self.episodes(environment, transitions.rewards.len()));
         for member in self.span(&(environment..environment + 1), 1) {
@@ -145,14 +152,14 @@ impl Board {
             transitions.rewards.push(reward as f32);
             transitions.endings.push(ending);
             if ending == Ending::Truncated {
-                let row = &self.finals[member * self.observation_bytes..][..self.observation_bytes];
+                let row = &self.final_observations[member * self.observation_bytes..][..self.observation_bytes];
                 transitions.final_observations.extend_from_slice(row);
             }
         }
     }
 
-    /// Those of the last step, in the order of the info keys.
-    pub fn tallies(&self) -> impl Iterator<Item = RunningMean> {
+    /// Returns the last step's info statistics, in the order of the info keys.
+    pub fn info_stats(&self) -> impl Iterator<Item = RunningMean> {
         self.numbers[..2 * self.info_keys]
             .as_chunks()
             .0

@@ -1,4 +1,4 @@
-"""Makes a job's environment in the user's own process, as its workers did."""
+"""Makes a job's environment in the user's process, in the same way as the job's workers did."""
 
 import importlib
 import json
@@ -9,46 +9,51 @@ from typing import Any
 
 import gymnasium
 
-from .worker.copies import Copies
-from .worker.folders import in_first_that_works
+from .worker.config import PROVIDERS, EnvConfig, UnusableError
+from .worker.env_set import EnvSet
 from .worker.layers import all_layers
-from .worker.recipe import PROVIDERS, Recipe, UnusableError
 from .worker.spaces import row
-from .worker.vector_score import info_of
+from .worker.vector_returns import info_of
+from .worker.workdir import run_in_first_usable
 
 # What `rljob export` writes in place of a value that may be a credential.
 HIDDEN = "(hidden)"
 
 
-def remake(stored: dict[str, Any], env_steps: int, files: str | os.PathLike[str] | None, kwargs: dict[str, Any]) -> Any:
+def make_env(
+    stored: dict[str, Any], env_steps: int, files: str | os.PathLike[str] | None, kwargs: dict[str, Any]
+) -> Any:
+    """Makes one environment from the configuration that policy.json stores."""
     folders = [os.path.abspath(files)] if files else []
     folders += [folder for folder in stored["paths"] if os.path.isdir(folder)] + [os.getcwd()]
-    recipe = replace(Recipe(**stored), paths=folders, kwargs=stored["kwargs"] | kwargs)
-    if HIDDEN in json.dumps(recipe.wrappers):
+    config = replace(EnvConfig(**stored), paths=folders, kwargs=stored["kwargs"] | kwargs)
+    if HIDDEN in json.dumps(config.wrappers):
         raise ValueError("a wrapper's argument may be a credential and was not exported; write it into policy.json")
-    if hidden := [
-        name for name in stored["kwargs"] if name not in kwargs and HIDDEN in json.dumps(recipe.kwargs[name])
-    ]:
+    inherited = [name for name in stored["kwargs"] if name not in kwargs]
+    if hidden := [name for name in inherited if HIDDEN in json.dumps(config.kwargs[name])]:
         raise ValueError(f"{hidden[0]} may be a credential and was not exported; pass it to make_env")
     sys.path[:0] = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
 
-    copies, current = Copies(recipe, [0], env_steps), os.getcwd()
-    provider = importlib.import_module(f".worker.{PROVIDERS[recipe.provider]}", __package__)
+    env_set, current = EnvSet(config, [0], env_steps), os.getcwd()
+    provider = importlib.import_module(f".worker.{PROVIDERS[config.provider]}", __package__)
     try:
-        in_first_that_works(folders, lambda: provider.make(copies), copies.close)
+        run_in_first_usable(folders, lambda: provider.make(env_set), env_set.close)
     except UnusableError as error:
         raise ValueError(str(error)) from error
     finally:
         os.chdir(current)
 
-    env = copies.envs[-1]
-    if recipe.provider == "envpool":
-        return OneOfPool(env)
-    turn_based = (it.aec_env for it in all_layers(env) if type(it).__name__ == "turn_based_aec_to_parallel_wrapper")
-    return next(turn_based, env)
+    env = env_set.envs[-1]
+    if config.provider == "envpool":
+        return SingleEnvPool(env)
+    # A turn-based game is returned with its AEC API. Matching by name avoids importing PettingZoo.
+    for layer in all_layers(env):
+        if type(layer).__name__ == "turn_based_aec_to_parallel_wrapper":
+            return layer.aec_env
+    return env
 
 
-class OneOfPool(gymnasium.Env[Any, Any]):
+class SingleEnvPool(gymnasium.Env[Any, Any]):
     """An EnvPool of one environment, with the API of a single one. Its seed is fixed when it is made."""
 
     def __init__(self, pool: Any) -> None:

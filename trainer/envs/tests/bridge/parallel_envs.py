@@ -8,7 +8,7 @@ from pettingzoo.utils import BaseParallelWrapper
 SIZES = {"early": 1, "late": 2}
 
 
-class Shifts(ParallelEnv):
+class JoinAndLeave(ParallelEnv):
     def __init__(self):
         self.possible_agents = list(SIZES)
 
@@ -29,19 +29,25 @@ class Shifts(ParallelEnv):
         assert list(actions) == self.agents, actions
         self.steps += 1
         self.agents = {1: ["early", "late"], 2: ["late"], 3: []}[self.steps]
-        seen = self.observe({*actions, *self.agents})
+        observations = self.observe({*actions, *self.agents})
         rewards = {agent: float(action) for agent, action in actions.items()}
-        return seen, rewards, {"early": self.steps == 2}, {"late": self.steps == 3}, {agent: {} for agent in seen}
+        return (
+            observations,
+            rewards,
+            {"early": self.steps == 2},
+            {"late": self.steps == 3},
+            {agent: {} for agent in observations},
+        )
 
 
-class Bonus(Shifts):
+class LateReward(JoinAndLeave):
     def step(self, actions):
-        seen, rewards, *rest = super().step(actions)
-        return seen, rewards | ({} if self.agents else {"early": 10.0}), *rest
+        observations, rewards, *rest = super().step(actions)
+        return observations, rewards | ({} if self.agents else {"early": 10.0}), *rest
 
 
-class Levers(Shifts):
-    """Each is paid the sum of its action."""
+class UnequalBoxes(JoinAndLeave):
+    """Each agent's reward is the sum of its action."""
 
     def action_space(self, agent):
         return spaces.Box(0, 100, (1,), np.float64) if agent == "early" else spaces.Box(-1, 1, (2, 2))
@@ -51,10 +57,10 @@ class Levers(Shifts):
         return super().step({agent: action.sum() for agent, action in actions.items()})
 
 
-class Unpaid(BaseParallelWrapper):
+class ZeroRewards(BaseParallelWrapper):
     def step(self, actions):
-        seen, rewards, *rest = self.env.step(actions)
-        return seen, dict.fromkeys(rewards, 0.0), *rest
+        observations, rewards, *rest = self.env.step(actions)
+        return observations, dict.fromkeys(rewards, 0.0), *rest
 
 
-parallel_env = Shifts
+parallel_env = JoinAndLeave

@@ -1,4 +1,4 @@
-"""What the user asked for, and finding the code that it names."""
+"""The environment's configuration, and loading the code that it names."""
 
 import difflib
 import importlib
@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, TypedDict
 
 # The module of this package that makes each provider's environments.
-PROVIDERS = {"gymnasium": "gym", "envpool": "pool", "pettingzoo": "zoo"}
+PROVIDERS = {"gymnasium": "gymnasium_provider", "envpool": "envpool_provider", "pettingzoo": "pettingzoo_provider"}
 
 
 class UnusableError(Exception):
@@ -26,7 +26,12 @@ class Size(TypedDict):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvConfig:
+    """How to make an environment.
+
+    `EnvConfig::to_json` in the bridge writes these fields, and policy.json stores them.
+    """
+
     provider: str
     id: str | None
     factory: str | None
@@ -40,16 +45,16 @@ class Recipe:
     paths: list[str]
     # Whether the manifest sets `atariPreprocessing: true` itself.
     expects_atari: bool = False
-    # Whether the trainer's own normalisers are on.
+    # Whether the trainer's normalizers are on.
     normalizes_observations: bool = True
     normalizes_returns: bool = True
-    # Whether the run began under the first release, whose models know only the environment as that presented it.
+    # Whether the run began under the first release. Its model needs the environment as that release presented it.
     first_release: bool = False
 
 
 def load_module(name: str) -> ModuleType:
-    # A built-in task's twin lies in this package, which has another name in a worker.
-    if name == ".film":
+    # Python versions of native tasks are in this package, which has another name in a worker.
+    if name == ".native":
         return importlib.import_module(name, __package__)
     if not all(part.isidentifier() for part in name.replace("-", "_").split(".")):
         raise UnusableError(f"{name!r} is not the name of a Python module, such as package.module")
@@ -57,7 +62,7 @@ def load_module(name: str) -> ModuleType:
 
 
 def load(reference: str) -> Callable[..., Any]:
-    """The function or class that `module:name` names."""
+    """Returns the function or class that `module:name` names."""
     module, _, path = reference.partition(":")
     if not path:
         raise UnusableError(f"{reference!r} must have the form module:name")

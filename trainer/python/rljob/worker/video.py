@@ -9,16 +9,19 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from .config import UnusableError
 from .layers import Env
 from .pixels import Camera
-from .recipe import UnusableError
 
-FRAME_RATE = 30
+DEFAULT_FPS = 30
 NO_FRAMES = "--video needs an environment that renders: with render_mode='rgb_array', render() gives an RGB array"
 
 
-def rendering(create: Callable[..., Any]) -> Callable[..., Any]:
-    """A factory that takes no such argument may still choose that mode itself."""
+def with_rgb_rendering(create: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a factory that passes `render_mode="rgb_array"` to `create`.
+
+    A factory without that parameter is returned unchanged, since it may choose the mode itself.
+    """
     # pygame would look for a display, which drawing into an array does not need.
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     parameters = inspect.signature(create).parameters.values()
@@ -36,17 +39,20 @@ def _create_rendering(create: Callable[..., Any], **kwargs: Any) -> Any:
         raise UnusableError(NO_FRAMES) from None
 
 
-class Film:
+class VideoRecorder:
+    """Encodes the frames of the first episode into the file at `path`."""
+
     def __init__(self, path: str, render: Callable[[], Any], metadata: Mapping[str, Any]) -> None:
-        self.path, self.render, self.rate = path, render, metadata.get("render_fps") or FRAME_RATE
+        self.path, self.render = path, render
+        self.fps = metadata.get("render_fps") or DEFAULT_FPS
         self.encoder: Generator[None, Any, None] | None = None
-        self.has_begun = False
+        self.has_started = False
 
     def begin(self) -> None:
-        """After each reset. The second one ends the video."""
-        if self.has_begun:
+        """Starts the video at the first reset, and ends it at the second."""
+        if self.has_started:
             return self.end()
-        self.has_begun = True
+        self.has_started = True
         try:
             frame = self.render()
         except NotImplementedError:
@@ -58,14 +64,14 @@ class Film:
         # H.264 needs sides of even length. A GIF needs a palette, and viewers slow down one of over 50 frames a second.
         options: dict[str, Any] = {"macro_block_size": 2}
         if self.path.endswith(".gif"):
-            filters = f"fps={min(self.rate, 50)},split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
+            filters = f"fps={min(self.fps, 50)},split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
             options = {"macro_block_size": 1, "codec": "gif", "pix_fmt_out": "pal8", "output_params": ["-vf", filters]}
         size = (frame.shape[1], frame.shape[0])
-        self.encoder = imageio_ffmpeg.write_frames(self.path, size, fps=self.rate, ffmpeg_log_level="error", **options)
+        self.encoder = imageio_ffmpeg.write_frames(self.path, size, fps=self.fps, ffmpeg_log_level="error", **options)
         self.encoder.send(None)
-        self.shoot()
+        self.capture_frame()
 
-    def shoot(self) -> None:
+    def capture_frame(self) -> None:
         if self.encoder:
             self.encoder.send(np.ascontiguousarray(self.render(), np.uint8))
 
@@ -75,25 +81,17 @@ class Film:
         self.encoder = None
 
 
-class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
+class RecordVideo(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, path: str) -> None:
         super().__init__(env)
-        self.film = Film(path, Camera(env), env.metadata)
+        self.recorder = VideoRecorder(path, Camera(env), env.metadata)
 
     def reset(self, **kwargs: Any) -> Any:
         result = self.env.reset(**kwargs)
-        self.film.begin()
+        self.recorder.begin()
         return result
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self.film.shoot()
+        self.recorder.capture_frame()
         return result
-
-
-def cartpole_without_velocity(render_mode: str | None = None) -> Env:
-    """The native CartPoleNoVelocity-v1 in Python, for videos and exported policies."""
-    env = gymnasium.make("CartPole-v1", render_mode=render_mode)
-    whole: Any = env.observation_space
-    seen = gymnasium.spaces.Box(whole.low[::2], whole.high[::2])
-    return gymnasium.wrappers.TransformObservation(env, lambda state: state[::2], seen)
