@@ -23,7 +23,7 @@ pub fn python_env_config(settings: &Settings, env_steps: u64) -> Option<EnvConfi
     let (id, factory) = match settings.environment.id.as_str() {
         _ if settings.environment.python.is_some() => return environments::env_config(settings, env_steps),
         SYNTHETIC => return None,
-        "CartPoleNoVelocity-v1" => (".film:cartpole_without_velocity", true),
+        "CartPoleNoVelocity-v1" => (".native:cartpole_without_velocity", true),
         id => (id, false),
     };
     let python = PythonEnvironment { factory, ..PythonEnvironment::new(PythonProvider::Gymnasium) };
