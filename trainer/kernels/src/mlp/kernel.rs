@@ -1,301 +1,235 @@
-//! One dense layer and its gradient, written once over any [`Lanes`].
+//! The forward and backward passes of one dense layer, for any instruction set that pulp supports.
+//!
+//! Each SIMD lane holds a different output, and every sum is accumulated in order. Results therefore do not depend on
+//! the width of the vectors. They differ only on a processor without FMA, which rounds each product before adding it.
+//!
+//! pulp enables target features only for code that is inlined into `with_simd`. Every function that takes a `Simd` must
+//! therefore be `#[inline(always)]`, and must not use it inside a closure.
 
 use std::ops::Range;
 
+use pulp::{Arch, Simd, WithSimd};
+
 use super::{
-    Activation,
-    lanes::{LANES, Lanes, Portable},
+    layer::{AlignedBlock, BLOCK_WIDTH, Block, Layer},
+    rows::Rows,
 };
 
-/// A tile of this many rows and vectors keeps twelve sums in registers, enough to hide the latency of FMA. What is
-/// left over goes in tiles of four rows, and then singly.
-const TILE_ROWS: usize = 6;
-const TILE_VECTORS: usize = 2;
-const TILE_WIDTH: usize = TILE_VECTORS * LANES;
-
-type Strip = [[f32; LANES]; TILE_VECTORS];
-
-/// A strip that fills one line of the cache, and so is never loaded from two.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(align(64))]
-struct Line(Strip);
-
-/// Where the tiles of six, of four and of one begin.
-fn tiers(count: usize) -> [Range<usize>; 3] {
-    // Two tiles of four are faster than one of six and two of one.
-    let spared = if count % TILE_ROWS == 2 && count > TILE_ROWS { 8 } else { count % TILE_ROWS };
-    let (sixes, fours) = (count - spared, count - spared % 4);
-    [0..sixes, sixes..fours, fours..count]
-}
-
-/// A layer's rows of inputs, where they lie. They may be the overlapping patches of an image.
+/// The passes of a layer on one instruction set. Rows of outputs, and of their gradient, are [`Layer::stride`] apart.
 #[derive(Clone, Copy, Debug)]
-pub struct Rows<'a> {
-    pub values: &'a [f32],
-    /// They form a grid. For each of its axes, slowest first: how many there are, and how far apart they start.
-    pub grid: [(usize, usize); 2],
-    /// A row comes in so many equal lines, which start so far apart.
-    pub lines: (usize, usize),
+pub struct Kernel(Arch);
+
+impl Kernel {
+    /// The kernel that uses no processor-specific instructions.
+    #[cfg(test)]
+    pub const PORTABLE: Self = Self(Arch::Scalar);
+
+    /// Returns the fastest kernel for this processor: AVX2 with FMA, NEON, or portable code.
+    pub fn detect() -> Self {
+        Self(Arch::new())
+    }
+
+    /// Writes a row of `outputs` for each row of `inputs`.
+    pub fn forward(self, layer: &Layer, inputs: Rows<'_>, outputs: &mut [f32]) {
+        self.0.dispatch(Forward { layer, inputs, outputs });
+    }
+
+    /// Backpropagates `gradient` in place through the activation that produced `outputs`, and then adds the gradient of
+    /// the layer's parameters to `parameter_gradient`.
+    pub fn backward(self, parameter_gradient: &mut Layer, inputs: Rows<'_>, outputs: &[f32], gradient: &mut [f32]) {
+        self.0.dispatch(Backward { parameter_gradient, inputs, outputs, gradient });
+    }
 }
 
-impl<'a> Rows<'a> {
-    /// One after another, `stride` apart.
-    pub fn plain(values: &'a [f32], stride: usize) -> Self {
-        Self { values, grid: [(1, 0), (values.len() / stride, stride)], lines: (1, 0) }
-    }
+/// A tile is the part of a matrix product that is accumulated in registers, and is one block wide. Six blocks take
+/// twelve AVX2 registers, which is enough to hide the latency of FMA.
+const LARGE_TILE: usize = 6;
+const SMALL_TILE: usize = 4;
 
-    pub fn count(&self) -> usize {
-        self.grid[0].0 * self.grid[1].0
+/// A division of a range of indices into large tiles, then small tiles, then single indices.
+struct Tiling {
+    large: Range<usize>,
+    small: Range<usize>,
+    single: Range<usize>,
+}
+
+impl Tiling {
+    fn new(count: usize) -> Self {
+        let mut remainder = count % LARGE_TILE;
+        // Two small tiles are faster than one large tile and two single indices.
+        if remainder == 2 && count > LARGE_TILE {
+            remainder = 2 * SMALL_TILE;
+        }
+        let small_start = count - remainder;
+        let single_start = count - remainder % SMALL_TILE;
+        Self { large: 0..small_start, small: small_start..single_start, single: single_start..count }
     }
+}
+
+/// The arguments of [`Kernel::forward`].
+struct Forward<'a> {
+    layer: &'a Layer,
+    inputs: Rows<'a>,
+    outputs: &'a mut [f32],
+}
+
+impl WithSimd for Forward<'_> {
+    type Output = ();
 
     #[inline(always)]
-    pub fn start(&self, row: usize) -> usize {
-        let [(_, pitch), (columns, step)] = self.grid;
-        if row < columns { row * step } else { row / columns * pitch + row % columns * step }
-    }
-}
-
-/// The two passes over a layer, for one kind of processor. Outputs and their gradients are rows that are
-/// [`Layer::stride`] apart.
-#[derive(Clone, Copy, Debug)]
-pub struct Kernel {
-    pub apply: fn(layer: &Layer, inputs: Rows<'_>, outputs: &mut [f32]),
-    /// Takes `deltas` back through the activation that gave `outputs`, and adds the parameters' gradient to `sums`.
-    pub differentiate: fn(sums: &mut Layer, inputs: Rows<'_>, outputs: &[f32], deltas: &mut [f32]),
-}
-
-pub const PORTABLE: Kernel = Kernel { apply: dense::<Portable>, differentiate: differentiate::<Portable> };
-
-#[derive(Clone, Debug)]
-pub struct Layer {
-    pub inputs: usize,
-    pub outputs: usize,
-    activation: Activation,
-    /// For each tile's worth of outputs: the biases, then each input's weights. The last is padded with zeros.
-    panels: Vec<Line>,
-}
-
-impl Layer {
-    pub fn new(inputs: usize, outputs: usize, activation: Activation) -> Self {
-        Self { inputs, outputs, activation, panels: vec![Line::default(); outputs.div_ceil(TILE_WIDTH) * (inputs + 1)] }
-    }
-
-    pub fn stride(&self) -> usize {
-        self.outputs.next_multiple_of(TILE_WIDTH)
-    }
-
-    /// Calls `visit` with each parameter of some outputs from `first` on, and its twin among `rows`: for each output, a bias
-    /// and its weights.
-    pub fn zip<W: Iterator>(
-        &mut self,
-        first: usize,
-        rows: impl Iterator<Item = (W::Item, W)>,
-        mut visit: impl FnMut(&mut f32, W::Item),
-    ) {
-        for (output, (bias, weights)) in (first..self.outputs).zip(rows) {
-            let (panel, lane) = (&mut self.panels[output / TILE_WIDTH * (self.inputs + 1)..], output % TILE_WIDTH);
-            visit(&mut panel[0].0.as_flattened_mut()[lane], bias);
-            panel[1..=self.inputs]
-                .iter_mut()
-                .zip(weights)
-                .for_each(|(strip, it)| visit(&mut strip.0.as_flattened_mut()[lane], it));
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { layer, inputs, outputs } = self;
+        let tiling = Tiling::new(inputs.count());
+        for row in tiling.large.step_by(LARGE_TILE) {
+            affine_rows::<S, LARGE_TILE>(simd, layer, inputs, row, outputs);
         }
-    }
-
-    /// Sets the outputs from `first` on. `weight` is `[outputs, inputs]`.
-    pub fn load(&mut self, first: usize, weight: &[f32], bias: &[f32]) {
-        assert!(weight.len() == bias.len() * self.inputs && first + bias.len() <= self.outputs, "the layer's sizes");
-        let rows = bias.iter().zip(weight.chunks(self.inputs).map(<[f32]>::iter));
-        self.zip(first, rows, |own, given| *own = *given);
-    }
-
-    /// The same for a layer that runs the other way, so that `first` counts its inputs. It has no biases.
-    pub fn load_transposed(&mut self, first: usize, weight: &[f32]) {
-        for (input, row) in (first..).zip(weight.chunks(self.outputs)) {
-            for (panel, values) in self.panels.chunks_exact_mut(self.inputs + 1).zip(row.chunks(TILE_WIDTH)) {
-                panel[1 + input].0.as_flattened_mut()[..values.len()].copy_from_slice(values);
-            }
+        for row in tiling.small.step_by(SMALL_TILE) {
+            affine_rows::<S, SMALL_TILE>(simd, layer, inputs, row, outputs);
         }
-    }
-
-    pub fn clear(&mut self) {
-        self.panels.fill(Line::default());
+        for row in tiling.single {
+            affine_rows::<S, 1>(simd, layer, inputs, row, outputs);
+        }
+        layer.activation.forward(simd, &mut outputs[..inputs.count() * layer.stride()]);
     }
 }
 
-pub fn fastest() -> Kernel {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(kernel) = super::lanes::avx2::kernel() {
-        return kernel;
-    }
-    PORTABLE
-}
-
-// No closures from here on: they would be compiled without the caller's target features.
+/// Computes the layer's affine map for `ROWS` rows, starting at `first_row`.
 #[inline(always)]
-pub fn dense<V: Lanes>(layer: &Layer, inputs: Rows<'_>, outputs: &mut [f32]) {
-    let rows = inputs.count();
-    let [sixes, fours, ones] = tiers(rows);
-    for row in sixes.step_by(TILE_ROWS) {
-        tile::<V, TILE_ROWS>(layer, inputs, row, &mut outputs[row * layer.stride()..]);
+fn affine_rows<S: Simd, const ROWS: usize>(
+    simd: S,
+    layer: &Layer,
+    inputs: Rows<'_>,
+    first_row: usize,
+    outputs: &mut [f32],
+) {
+    let stride = layer.stride();
+    let outputs = &mut outputs[first_row * stride..];
+    let segment_len = layer.inputs / inputs.segments.count;
+    let mut offsets = [0; ROWS];
+    for (row, offset) in offsets.iter_mut().enumerate() {
+        *offset = inputs.offset(first_row + row);
     }
-    for row in fours.step_by(4) {
-        tile::<V, 4>(layer, inputs, row, &mut outputs[row * layer.stride()..]);
-    }
-    for row in ones {
-        tile::<V, 1>(layer, inputs, row, &mut outputs[row * layer.stride()..]);
-    }
-    let vectors = outputs[..rows * layer.stride()].as_chunks_mut::<LANES>().0;
-    for vector in vectors {
-        *vector = match layer.activation {
-            Activation::Identity => return,
-            Activation::Tanh => tanh(V::load(vector)).store(),
-            Activation::Relu => V::load(vector).clamp(0., f32::INFINITY).store(),
-        };
-    }
-}
-
-#[inline(always)]
-fn tile<V: Lanes, const ROWS: usize>(layer: &Layer, inputs: Rows<'_>, first: usize, outputs: &mut [f32]) {
-    let (mut starts, length) = ([0; ROWS], layer.inputs / inputs.lines.0);
-    for (index, start) in starts.iter_mut().enumerate() {
-        *start = inputs.start(first + index);
-    }
-    for (index, panel) in layer.panels.chunks_exact(layer.inputs + 1).enumerate() {
-        let mut sums = [[V::load(&panel[0].0[0]), V::load(&panel[0].0[1])]; ROWS];
-        for line in 0..inputs.lines.0 {
-            let (mut rows, strips) = ([inputs.values; ROWS], &panel[1 + line * length..][..length]);
-            for (row, start) in rows.iter_mut().zip(starts) {
-                *row = &inputs.values[start + line * inputs.lines.1..][..length];
+    for (panel_index, panel) in layer.blocks.chunks_exact(layer.panel_len()).enumerate() {
+        let AlignedBlock(bias) = panel[0];
+        let mut sums = [bias; ROWS];
+        for segment in 0..inputs.segments.count {
+            let weights = &panel[1 + segment * segment_len..][..segment_len];
+            let mut rows = [inputs.values; ROWS];
+            for (row, offset) in rows.iter_mut().zip(offsets) {
+                *row = &inputs.values[offset + segment * inputs.segments.stride..][..segment_len];
             }
-            // In this form the compiler keeps the sums in registers. With `strips[input]` it spills them.
-            for (input, Line(strip)) in strips.iter().enumerate() {
-                let weights = [V::load(&strip[0]), V::load(&strip[1])];
+            // In this form the compiler keeps the sums in registers. With `weights[input]` it spills them.
+            for (input, AlignedBlock(weight)) in weights.iter().enumerate() {
                 for (sum, row) in sums.iter_mut().zip(rows) {
-                    let value = V::splat(row[input]);
-                    *sum = [value.mul_add(weights[0], sum[0]), value.mul_add(weights[1], sum[1])];
+                    add_scaled(simd, sum, row[input], weight);
                 }
             }
         }
         for (row, sum) in sums.iter().enumerate() {
-            let place = &mut outputs[row * layer.stride() + index * TILE_WIDTH..][..TILE_WIDTH];
-            place.copy_from_slice([sum[0].store(), sum[1].store()].as_flattened());
+            outputs[row * stride + panel_index * BLOCK_WIDTH..][..BLOCK_WIDTH].copy_from_slice(sum);
         }
     }
 }
 
-#[inline(always)]
-pub fn differentiate<V: Lanes>(sums: &mut Layer, inputs: Rows<'_>, outputs: &[f32], deltas: &mut [f32]) {
-    match sums.activation {
-        Activation::Identity => {}
-        Activation::Tanh => {
-            for (delta, output) in deltas.iter_mut().zip(outputs) {
-                *delta *= 1. - output * output;
+/// The arguments of [`Kernel::backward`].
+struct Backward<'a> {
+    parameter_gradient: &'a mut Layer,
+    inputs: Rows<'a>,
+    outputs: &'a [f32],
+    gradient: &'a mut [f32],
+}
+
+impl WithSimd for Backward<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { parameter_gradient, inputs, outputs, gradient } = self;
+        parameter_gradient.activation.backward(outputs, gradient);
+        let (gradient, _) = gradient.as_chunks::<BLOCK_WIDTH>();
+        let panels = parameter_gradient.stride() / BLOCK_WIDTH;
+        let panel_len = parameter_gradient.panel_len();
+        let segment_len = parameter_gradient.inputs / inputs.segments.count;
+        for (panel_index, panel) in parameter_gradient.blocks.chunks_exact_mut(panel_len).enumerate() {
+            let mut bias_sum = panel[0].0;
+            for row in gradient.chunks_exact(panels) {
+                for (sum, value) in bias_sum.iter_mut().zip(&row[panel_index]) {
+                    *sum += value;
+                }
             }
-        }
-        Activation::Relu => {
-            for (delta, &output) in deltas.iter_mut().zip(outputs) {
-                *delta = if output <= 0. { 0. } else { *delta };
-            }
-        }
-    }
-    let (count, strips) = (sums.inputs, sums.stride() / TILE_WIDTH);
-    let deltas: &[Strip] = bytemuck::cast_slice(deltas);
-    for (index, panel) in sums.panels.chunks_exact_mut(count + 1).enumerate() {
-        let (bias, weights) = panel.split_at_mut(1);
-        let mut bias_sum = bias[0].0;
-        for row in deltas.chunks_exact(strips) {
-            for (sum, delta) in bias_sum.as_flattened_mut().iter_mut().zip(row[index].as_flattened()) {
-                *sum += delta;
-            }
-        }
-        bias[0].0 = bias_sum;
-        let length = count / inputs.lines.0;
-        for (line, weights) in weights.chunks_exact_mut(length).enumerate() {
-            let ([sixes, fours, ones], start) = (tiers(length), line * inputs.lines.1);
-            for input in sixes.step_by(TILE_ROWS) {
-                outer::<V, TILE_ROWS>(&mut weights[input..], inputs, start + input, &deltas[index..], strips);
-            }
-            for input in fours.step_by(4) {
-                outer::<V, 4>(&mut weights[input..], inputs, start + input, &deltas[index..], strips);
-            }
-            for input in ones {
-                outer::<V, 1>(&mut weights[input..], inputs, start + input, &deltas[index..], strips);
+            panel[0].0 = bias_sum;
+
+            let gradient = &gradient[panel_index..];
+            for (segment, sums) in panel[1..].chunks_exact_mut(segment_len).enumerate() {
+                let start = segment * inputs.segments.stride;
+                let tiling = Tiling::new(segment_len);
+                for input in tiling.large.step_by(LARGE_TILE) {
+                    add_outer_products::<S, LARGE_TILE>(
+                        simd,
+                        &mut sums[input..],
+                        inputs,
+                        start + input,
+                        gradient,
+                        panels,
+                    );
+                }
+                for input in tiling.small.step_by(SMALL_TILE) {
+                    add_outer_products::<S, SMALL_TILE>(
+                        simd,
+                        &mut sums[input..],
+                        inputs,
+                        start + input,
+                        gradient,
+                        panels,
+                    );
+                }
+                for input in tiling.single {
+                    add_outer_products::<S, 1>(simd, &mut sums[input..], inputs, start + input, gradient, panels);
+                }
             }
         }
     }
 }
 
-/// Adds, for each row, the products of `INPUTS` of its values from `first` on with its first strip of deltas.
+/// Adds one outer product for each row to the first `INPUTS` blocks of `weight_gradient`.
+///
+/// The factors are `INPUTS` adjacent values, `offset` from the start of the row, and the row's block of `gradient`. The
+/// blocks of consecutive rows are `gradient_stride` apart.
 #[inline(always)]
-fn outer<V: Lanes, const INPUTS: usize>(
-    weights: &mut [Line],
+fn add_outer_products<S: Simd, const INPUTS: usize>(
+    simd: S,
+    weight_gradient: &mut [AlignedBlock],
     inputs: Rows<'_>,
-    first: usize,
-    deltas: &[Strip],
-    strips: usize,
+    offset: usize,
+    gradient: &[Block],
+    gradient_stride: usize,
 ) {
-    let (mut sums, [(bands, pitch), (columns, step)]) = ([[V::splat(0.); TILE_VECTORS]; INPUTS], inputs.grid);
-    for (sum, Line(strip)) in sums.iter_mut().zip(&weights[..INPUTS]) {
-        *sum = [V::load(&strip[0]), V::load(&strip[1])];
+    let Rows { values, outer, inner, .. } = inputs;
+    let mut sums = [[0.; BLOCK_WIDTH]; INPUTS];
+    for (sum, block) in sums.iter_mut().zip(&weight_gradient[..INPUTS]) {
+        *sum = block.0;
     }
-    for band in 0..bands {
-        for column in 0..columns {
-            let values = &inputs.values[first + band * pitch + column * step..][..INPUTS];
-            let strip = &deltas[(band * columns + column) * strips];
-            let delta = [V::load(&strip[0]), V::load(&strip[1])];
-            for (sum, &value) in sums.iter_mut().zip(values) {
-                let value = V::splat(value);
-                *sum = [value.mul_add(delta[0], sum[0]), value.mul_add(delta[1], sum[1])];
+    for y in 0..outer.count {
+        for x in 0..inner.count {
+            let row = &values[offset + y * outer.stride + x * inner.stride..][..INPUTS];
+            let row_gradient = &gradient[(y * inner.count + x) * gradient_stride];
+            for (sum, &value) in sums.iter_mut().zip(row) {
+                add_scaled(simd, sum, value, row_gradient);
             }
         }
     }
-    for (sum, Line(strip)) in sums.iter().zip(&mut weights[..INPUTS]) {
-        *strip = [sum[0].store(), sum[1].store()];
+    for (sum, block) in sums.iter().zip(&mut weight_gradient[..INPUTS]) {
+        block.0 = *sum;
     }
 }
 
-/// Lambert's continued fraction for tanh, cut after 14 terms and multiplied out: `x P(x²) / Q(x²)`.
-const FRACTION: ([f32; 7], [f32; 8]) = {
-    // Numerator and denominator both follow `next = (2k - 1) last + x² before`.
-    let mut before = [[0f64; 8], [1., 0., 0., 0., 0., 0., 0., 0.]];
-    let mut last = [before[1]; 2];
-    let mut term = 2;
-    while term <= 14 {
-        let mut next = [[0.; 8]; 2];
-        let mut index = 0;
-        while index < 16 {
-            let (side, power) = (index / 8, index % 8);
-            let shifted = if power == 0 { 0. } else { before[side][power - 1] };
-            next[side][power] = (2 * term - 1) as f64 * last[side][power] + shifted;
-            index += 1;
-        }
-        (before, last, term) = (last, next, term + 1);
-    }
-    let (mut p, mut q, mut power) = ([0.; 7], [0.; 8], 0);
-    while power < 8 {
-        if power < 7 {
-            p[power] = (last[0][power] / last[1][0]) as f32;
-        }
-        q[power] = (last[1][power] / last[1][0]) as f32;
-        power += 1;
-    }
-    (p, q)
-};
-
-/// Beyond 8.5, tanh is within a rounding error of 1.
+/// Computes `sum += scale * block`, with FMA if the instruction set has it.
 #[inline(always)]
-fn tanh<V: Lanes>(x: V) -> V {
-    let x = x.clamp(-8.5, 8.5);
-    let square = x.mul(x);
-    x.mul(polynomial(&FRACTION.0, square)).div(polynomial(&FRACTION.1, square))
-}
-
-#[inline(always)]
-fn polynomial<V: Lanes, const N: usize>(coefficients: &[f32; N], x: V) -> V {
-    let mut sum = V::splat(coefficients[N - 1]);
-    for &coefficient in coefficients[..N - 1].iter().rev() {
-        sum = sum.mul_add(x, V::splat(coefficient));
+fn add_scaled<S: Simd>(simd: S, sum: &mut Block, scale: f32, block: &Block) {
+    let scale = simd.splat_f32s(scale);
+    let (sums, _) = S::as_mut_simd_f32s(sum);
+    let (vectors, _) = S::as_simd_f32s(block);
+    for (sum, &vector) in sums.iter_mut().zip(vectors) {
+        *sum = simd.mul_add_e_f32s(scale, vector, *sum);
     }
-    sum
 }
