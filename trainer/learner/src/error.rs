@@ -1,4 +1,4 @@
-//! Why a learner stops early, and how its runner hears of it.
+//! The errors that stop a learner, and the outcomes that report them to its runner.
 
 use std::fmt::Display;
 
@@ -32,7 +32,7 @@ pub enum LearnerError {
          rewards with training.rewardClip or training.rewardScale"
     )]
     NonFinite { count: u32, cause: String },
-    /// The ranks re-form, which starts the timetable again.
+    /// The ranks form a new generation, which restarts the lockstep schedule.
     #[error("actor {0} was lost, so from here this run cannot be repeated exactly")]
     LockstepActorLost(u32),
     #[error("stopped by a signal")]
@@ -42,21 +42,21 @@ pub enum LearnerError {
     #[error("{0}")]
     Storage(String),
     #[error("no checkpoint is whole: {0}. Restore one, or remove them all to start again")]
-    Damaged(String),
+    CheckpointsDamaged(String),
     #[error("{0}")]
-    Foreign(String),
+    CheckpointMismatch(String),
     #[error(
         "{0}, and is left as it is. Give this job a folder of its own with storage.folder. To start from the weights \
          there, also name that folder in model.initFrom. If its owner is gone for good and this job is to carry on \
          its work, delete owner.json there"
     )]
-    Owned(String),
+    FolderOwned(String),
     #[error("the last checkpoint could not be written: {0}")]
-    Unsaved(String),
-    /// One of this learner's further ranks failed, in its own words.
+    CheckpointFailed(String),
+    /// A rank in a child process failed with this outcome.
     #[error("{}", .0.message)]
     Child(Box<Outcome>),
-    /// The serving thread's own error is the cause.
+    /// The serving thread has ended. It returns the underlying error itself.
     #[error("the learner stopped serving actors")]
     ServingStopped,
     #[error("could not {action}: {cause}")]
@@ -68,35 +68,36 @@ impl LearnerError {
         Self::System { action, cause: cause.to_string() }
     }
 
-    pub(crate) fn dissolved() -> Self {
+    pub(crate) fn generation_ended() -> Self {
         CollectiveError::dissolved().into()
     }
 
-    /// Whether the rank's last state is sound, and still the job's.
-    pub(crate) fn spares_the_state(&self) -> bool {
+    /// Returns true if the rank's last state may be saved after this error: the state is intact, and this learner has
+    /// not been replaced.
+    pub(crate) fn leaves_state_valid(&self) -> bool {
         use LearnerError::*;
         matches!(self, PeerLost(_) | LockstepActorLost(_) | Interrupted | ServingStopped)
     }
 
-    pub(crate) fn inference(fault: BoxError) -> Self {
-        match fault.downcast_ref() {
+    pub(crate) fn inference(error: BoxError) -> Self {
+        match error.downcast_ref() {
             Some(AgentError::OutOfMemory(cause)) => Self::OutOfMemory(format!(
                 "inference ran out of memory; raise actors.groups or learners.gpuMemoryFraction, or give it a GPU of \
                  its own. {cause}"
             )),
-            _ => Self::Inference(fault),
+            _ => Self::Inference(error),
         }
     }
 
     pub fn outcome(&self) -> Outcome {
-        // A GPU can fail for reasons of its own, which another start may escape.
-        let is_the_device = self.to_string().contains("CUDA error");
+        // A fault of the GPU itself may not recur after a restart.
+        let is_device_error = self.to_string().contains("CUDA error");
         let (reason, retryable) = match self {
             Self::NoGpu(_) => ("NoGpu", false),
             Self::GpuFailed(failure) => return failure.outcome(),
             Self::Model(_) => ("ModelMismatch", false),
-            Self::Inference(_) => ("InferenceFailed", is_the_device),
-            Self::Update(_) => ("UpdateFailed", is_the_device),
+            Self::Inference(_) => ("InferenceFailed", is_device_error),
+            Self::Update(_) => ("UpdateFailed", is_device_error),
             Self::PeerLost(_) => (Outcome::PEER_LOST, true),
             Self::PeerUnreachable(_) => ("PeerUnreachable", true),
             Self::OutOfMemory(_) => ("OutOfMemory", false),
@@ -106,10 +107,10 @@ impl LearnerError {
             Self::Interrupted => (Outcome::INTERRUPTED, true),
             Self::Superseded(_) => ("Superseded", false),
             Self::Storage(_) => ("StorageRefused", false),
-            Self::Damaged(_) => ("CheckpointsDamaged", false),
-            Self::Foreign(_) => (Outcome::CHECKPOINT_MISMATCH, false),
-            Self::Owned(_) => (Outcome::FOLDER_OWNED, false),
-            Self::Unsaved(_) => ("CheckpointFailed", true),
+            Self::CheckpointsDamaged(_) => ("CheckpointsDamaged", false),
+            Self::CheckpointMismatch(_) => (Outcome::CHECKPOINT_MISMATCH, false),
+            Self::FolderOwned(_) => (Outcome::FOLDER_OWNED, false),
+            Self::CheckpointFailed(_) => ("CheckpointFailed", true),
             Self::Child(outcome) => (outcome.reason.as_str(), outcome.retryable),
             Self::ServingStopped | Self::System { .. } => ("SystemError", true),
         };
@@ -142,9 +143,9 @@ impl From<AgentError> for LearnerError {
 impl From<rljob_checkpoint::Error> for LearnerError {
     fn from(error: rljob_checkpoint::Error) -> Self {
         match error {
-            rljob_checkpoint::Error::Damaged(causes) => Self::Damaged(causes),
+            rljob_checkpoint::Error::Damaged(causes) => Self::CheckpointsDamaged(causes),
             rljob_checkpoint::Error::Superseded => Self::Superseded(error.to_string()),
-            rljob_checkpoint::Error::Owned { .. } => Self::Owned(error.to_string()),
+            rljob_checkpoint::Error::Owned { .. } => Self::FolderOwned(error.to_string()),
             other => Self::Storage(other.to_string()),
         }
     }

@@ -1,11 +1,9 @@
-//! Turns each actor's stream into events for the serving thread, and answers its other calls from the board.
+//! The `Acting` gRPC service. It turns each actor's stream into events for the serving thread, and answers the
+//! actors' other calls from the learner's status.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Instant,
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
 };
 
 use flume::{SendError, Sender};
@@ -24,36 +22,36 @@ use rljob_proto::{
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::{
-    LearnerStatus,
     serving::{Event, Outbox, SessionId},
+    status::LearnerStatus,
 };
 
-pub struct Service {
-    board: Arc<LearnerStatus>,
+pub struct ActingService {
+    status: Arc<LearnerStatus>,
     events: Sender<Event>,
-    sessions: AtomicU64,
+    next_session_id: AtomicU64,
     attempt: u32,
 }
 
-impl Service {
-    pub fn new(board: Arc<LearnerStatus>, events: Sender<Event>, attempt: u32) -> Self {
-        Self { board, events, sessions: AtomicU64::new(0), attempt }
+impl ActingService {
+    pub fn new(status: Arc<LearnerStatus>, events: Sender<Event>, attempt: u32) -> Self {
+        Self { status, events, next_session_id: AtomicU64::new(0), attempt }
     }
 }
 
 #[tonic::async_trait]
-impl Acting for Service {
+impl Acting for ActingService {
     type SessionStream = BoxStream<'static, Result<FromLearner, Status>>;
     type GetWeightsStream = BoxStream<'static, Result<Chunk, Status>>;
 
     async fn get_origin(&self, _: Request<GetOriginRequest>) -> Result<Response<Origin>, Status> {
-        Ok(Response::new(self.board.origin().await))
+        Ok(Response::new(self.status.await_origin().await))
     }
 
     async fn session(&self, request: Request<Streaming<FromActor>>) -> Result<Response<Self::SessionStream>, Status> {
-        let session = SessionId(self.sessions.fetch_add(1, Ordering::Relaxed));
+        let session = SessionId(self.next_session_id.fetch_add(1, Ordering::Relaxed));
         let (outbox, outgoing) = Outbox::new();
-        tokio::spawn(relay(session, request.into_inner(), outbox, self.events.clone()));
+        tokio::spawn(forward_messages(session, request.into_inner(), outbox, self.events.clone()));
         let messages = outgoing.into_stream().flat_map(stream::iter);
         let messages = messages.map(|message| message.map(|inner| FromLearner { message: Some(inner) }));
         let mut response = Response::new(messages.boxed());
@@ -62,8 +60,8 @@ impl Acting for Service {
     }
 
     async fn send_report(&self, request: Request<ActorReport>) -> Result<Response<SendReportResponse>, Status> {
-        self.board.note_score(request.get_ref().evaluation.clone().map(Into::into));
-        self.board.notes().digest.read(request.into_inner(), Instant::now());
+        self.status.record_score(request.get_ref().evaluation.clone().map(Into::into));
+        self.status.record_actor_report(request.into_inner());
         Ok(Response::new(SendReportResponse {}))
     }
 
@@ -71,41 +69,41 @@ impl Acting for Service {
         &self,
         request: Request<GetWeightsRequest>,
     ) -> Result<Response<Self::GetWeightsStream>, Status> {
-        self.board.note_score(request.get_ref().last_score.clone().map(Into::into));
-        let weights = self.board.weights_to_evaluate().await;
+        self.status.record_score(request.get_ref().last_score.clone().map(Into::into));
+        let weights = self.status.request_evaluation_weights().await;
         let weights = weights.ok_or_else(|| Status::failed_precondition("this learner has no weights to evaluate"))?;
-        let is_known = request.get_ref().unless_version == Some(weights.version);
-        let chunks = if is_known { Ok(Vec::new()) } else { weights.chunks() };
+        let is_unchanged = request.get_ref().unless_version == Some(weights.version);
+        let chunks = if is_unchanged { Ok(Vec::new()) } else { weights.chunks() };
         let chunks = chunks.map_err(|error| Status::internal(error.to_string()))?;
         Ok(Response::new(stream::iter(chunks).map(Ok).boxed()))
     }
 }
 
-/// Fails only when the serving thread has stopped.
-async fn relay(
+/// Forwards a session's messages to the serving thread. Fails only if that thread has stopped.
+async fn forward_messages(
     session: SessionId,
     mut incoming: Streaming<FromActor>,
     outbox: Outbox,
     events: Sender<Event>,
 ) -> Result<(), SendError<Event>> {
     events.send_async(Event::Opened { session, outbox }).await?;
-    let mut stacker = FrameDecoder::default();
-    let refusal = loop {
+    let mut frame_decoder = FrameDecoder::default();
+    let rejection = loop {
         match incoming.message().await {
             Ok(Some(FromActor { message: Some(mut message) })) => {
                 if let Message::Step(step) = &mut message
-                    && let Err(error) = stacker.stack(step)
+                    && let Err(error) = frame_decoder.stack(step)
                 {
                     break Some(Status::invalid_argument(error.0));
                 }
                 events.send_async(Event::Message { session, message }).await?;
             }
-            // A kind of message from a later release.
+            // Ignore a kind of message that a later release has added.
             Ok(Some(_)) => {}
             Ok(None) => break None,
-            // It is too large, or does not decode.
+            // These two codes mean that a message was too large or could not be decoded, which the actor is told.
             Err(status) => break matches!(status.code(), Code::OutOfRange | Code::Internal).then_some(status),
         }
     };
-    events.send_async(Event::Closed { session, refusal }).await
+    events.send_async(Event::Closed { session, rejection }).await
 }

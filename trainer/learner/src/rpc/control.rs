@@ -1,4 +1,4 @@
-//! Progress out, limits in.
+//! The `Control` gRPC service, through which the runner reads progress and changes the stop conditions.
 
 use std::{sync::Arc, time::Instant};
 
@@ -6,23 +6,22 @@ use rljob_proto::v1::{GetProgressRequest, Limits, Report, SetLimitsResponse, con
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
-use super::lobby::Lobby;
-use crate::LearnerStatus;
+use crate::{rendezvous::RendezvousServer, status::LearnerStatus};
 
-pub struct Service {
-    pub board: Arc<LearnerStatus>,
-    pub lobby: Arc<watch::Sender<Lobby>>,
+pub struct ControlService {
+    pub status: Arc<LearnerStatus>,
+    pub rendezvous: Arc<watch::Sender<RendezvousServer>>,
 }
 
 #[tonic::async_trait]
-impl Control for Service {
+impl Control for ControlService {
     async fn get_progress(&self, _: Request<GetProgressRequest>) -> Result<Response<Report>, Status> {
-        let laggard = self.lobby.borrow().hold(Instant::now());
-        Ok(Response::new(self.board.report(laggard)))
+        let straggler = self.rendezvous.borrow().wait_reason(Instant::now());
+        Ok(Response::new(self.status.report(straggler)))
     }
 
     async fn set_limits(&self, request: Request<Limits>) -> Result<Response<SetLimitsResponse>, Status> {
-        self.board.set_limits(request.into_inner().into());
+        self.status.update_limits(request.into_inner().into());
         Ok(Response::new(SetLimitsResponse {}))
     }
 }

@@ -2,17 +2,16 @@
 
 mod acting;
 mod control;
-pub mod lobby;
 mod rendezvous;
 
-use std::{io, net::TcpListener, os::fd::AsFd, sync::Arc, time::Duration};
+use std::{io, net::TcpListener, os::fd::AsFd, sync::Arc};
 
 use futures::TryFutureExt;
 use rljob_config::worker::Listen;
 use rljob_proto::{
     MAX_MESSAGE_BYTES,
     auth::{KEEP_ALIVE, WINDOW_BYTES},
-    v1::{acting_server::ActingServer, control_server::ControlServer, rendezvous_server::RendezvousServer},
+    v1::{acting_server::ActingServer, control_server::ControlServer, rendezvous_server},
 };
 use tokio::sync::watch;
 use tonic::{
@@ -20,22 +19,22 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 
-use crate::{Learner, LearnerError, LearnerStatus, serving::Event};
+use self::{acting::ActingService, control::ControlService, rendezvous::RendezvousService};
+use crate::{
+    config::LearnerConfig, error::LearnerError, rendezvous::RendezvousServer, serving::Event, status::LearnerStatus,
+};
 
-/// How long actors have to hear that the job is over.
-pub const FAREWELL: Duration = Duration::from_secs(1);
-
-/// Listens at once. The future serves until `closed`, and then until every client has gone.
+/// Starts listening at once. The returned future serves until `shutdown` resolves and every client has disconnected.
 pub fn serve<F: Future<Output = ()>>(
-    learner: &Learner,
-    board: Arc<LearnerStatus>,
+    learner: &LearnerConfig,
+    status: Arc<LearnerStatus>,
     events: flume::Sender<Event>,
-    closed: F,
+    shutdown: F,
 ) -> Result<impl Future<Output = Result<(), LearnerError>> + use<F>, LearnerError> {
     let listener = listen(learner).map_err(|error| LearnerError::system("listen for actors", error))?;
-    let acting = ActingServer::new(acting::Service::new(board.clone(), events, learner.attempt));
-    let lobby = lobby::Lobby::new(learner.learners.len(), learner.plan.world_size as usize);
-    let lobby = Arc::new(watch::Sender::new(lobby));
+    let acting = ActingServer::new(ActingService::new(status.clone(), events, learner.attempt));
+    let rendezvous = RendezvousServer::new(learner.learners.len(), learner.plan.world_size as usize);
+    let rendezvous = Arc::new(watch::Sender::new(rendezvous));
     let serving = Server::builder()
         .http2_keepalive_interval(Some(KEEP_ALIVE.0))
         .http2_keepalive_timeout(Some(KEEP_ALIVE.1))
@@ -43,13 +42,13 @@ pub fn serve<F: Future<Output = ()>>(
         .initial_connection_window_size(WINDOW_BYTES)
         .layer(InterceptorLayer::new(learner.token.guard()))
         .add_service(acting.max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(ControlServer::new(control::Service { board, lobby: lobby.clone() }))
-        .add_service(RendezvousServer::new(rendezvous::Service(lobby)))
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), closed);
+        .add_service(ControlServer::new(ControlService { status, rendezvous: rendezvous.clone() }))
+        .add_service(rendezvous_server::RendezvousServer::new(RendezvousService { server: rendezvous }))
+        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown);
     Ok(serving.map_err(|error| LearnerError::system("serve", error)))
 }
 
-fn listen(learner: &Learner) -> io::Result<tokio::net::TcpListener> {
+fn listen(learner: &LearnerConfig) -> io::Result<tokio::net::TcpListener> {
     let listener = match learner.plan.listen {
         Listen::Port(port) => TcpListener::bind((learner.address, port))?,
         Listen::Stdin => io::stdin().as_fd().try_clone_to_owned()?.into(),

@@ -1,50 +1,56 @@
-//! Serves the lobby.
+//! The `Rendezvous` gRPC service, which exposes the [`RendezvousServer`] with long polling.
 
 use std::{sync::Arc, time::Instant};
 
 use rljob_proto::v1::{
-    Attendance, GetRequest, GetResponse, Roll, SetRequest, SetResponse, attendance::Standing,
+    GetRequest, GetResponse, Heartbeat, RendezvousState, SetRequest, SetResponse, heartbeat::Phase,
     rendezvous_server::Rendezvous,
 };
 use tokio::{sync::watch, time::timeout};
 use tonic::{Request, Response, Status};
 
-use super::lobby::{Lobby, PULSE};
+use crate::rendezvous::{LONG_POLL_TIMEOUT, RendezvousServer};
 
-#[derive(Clone)]
-pub struct Service(pub Arc<watch::Sender<Lobby>>);
+pub struct RendezvousService {
+    pub server: Arc<watch::Sender<RendezvousServer>>,
+}
 
-impl Service {
-    async fn await_news(&self, is_news: impl FnMut(&Lobby) -> bool) {
-        timeout(PULSE, self.0.subscribe().wait_for(is_news)).await.ok();
+impl RendezvousService {
+    /// Waits until `condition` holds, for at most [`LONG_POLL_TIMEOUT`].
+    async fn long_poll(&self, condition: impl FnMut(&RendezvousServer) -> bool) {
+        timeout(LONG_POLL_TIMEOUT, self.server.subscribe().wait_for(condition)).await.ok();
     }
 }
 
 #[tonic::async_trait]
-impl Rendezvous for Service {
-    async fn attend(&self, request: Request<Attendance>) -> Result<Response<Roll>, Status> {
-        let (attendance, mut admitted) = (request.into_inner(), Ok(()));
-        // Signs of life alone wake nobody.
-        self.0.send_if_modified(|lobby| {
-            let before = lobby.generation();
-            admitted = lobby.attend(&attendance, Instant::now());
-            lobby.generation() != before
+impl Rendezvous for RendezvousService {
+    async fn send_heartbeat(&self, request: Request<Heartbeat>) -> Result<Response<RendezvousState>, Status> {
+        let heartbeat = request.into_inner();
+        let mut result = Ok(());
+        // A heartbeat wakes the other waiting calls only if it changes the generation.
+        self.server.send_if_modified(|server| {
+            let before = server.generation();
+            result = server.record_heartbeat(&heartbeat, Instant::now());
+            server.generation() != before
         });
-        admitted?;
-        let (known, waiting) = (attendance.generation, attendance.standing() == Standing::Waiting);
-        self.await_news(|lobby| if waiting { lobby.generation() > known } else { lobby.generation() != known }).await;
-        Ok(Response::new(self.0.borrow().roll(waiting)))
+        result?;
+        let known = heartbeat.generation;
+        let is_waiting = heartbeat.phase() == Phase::Waiting;
+        self.long_poll(|server| if is_waiting { server.generation() > known } else { server.generation() != known })
+            .await;
+        Ok(Response::new(self.server.borrow().state(is_waiting)))
     }
 
     async fn set(&self, request: Request<SetRequest>) -> Result<Response<SetResponse>, Status> {
-        let (SetRequest { key, value, generation }, mut stored) = (request.into_inner(), Ok(()));
-        self.0.send_modify(|lobby| stored = lobby.set(generation, key, value));
-        stored.map(|()| Response::new(SetResponse {}))
+        let SetRequest { key, value, generation } = request.into_inner();
+        let mut result = Ok(());
+        self.server.send_modify(|server| result = server.set(generation, key, value));
+        result.map(|()| Response::new(SetResponse {}))
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Result<Response<GetResponse>, Status> {
         let GetRequest { key, generation } = request.into_inner();
-        self.await_news(|lobby| !matches!(lobby.get(generation, &key), Ok(None))).await;
-        Ok(Response::new(GetResponse { value: self.0.borrow().get(generation, &key)? }))
+        self.long_poll(|server| !matches!(server.get(generation, &key), Ok(None))).await;
+        Ok(Response::new(GetResponse { value: self.server.borrow().get(generation, &key)? }))
     }
 }

@@ -1,15 +1,18 @@
-//! How many unrolls a learner may ask for.
+//! Credit-based flow control, which limits how many unrolls a learner may ask for.
 //!
-//! A credit is taken when an unroll is granted, and comes back when the weights that it trained are published.
-//! With `K + 1` batches of credit, an unroll sees on average at most `K` updates go by before its own (Little's
-//! law), however many actors there are. With one batch, every sample comes from the weights that train on it.
+//! Granting an unroll takes a credit. The credit comes back when the weights that were trained on that unroll are
+//! published. With `K + 1` batches of credit, on average at most `K` updates happen between an unroll's grant and the
+//! update that uses it (Little's law), however many actors there are. With one batch of credit, every sample comes
+//! from the same weights that it trains.
 
 #[derive(Debug)]
 pub struct Credits {
-    /// This learner's unrolls in each batch.
+    /// The number of unrolls that this learner contributes to each batch.
     share: u64,
     max_lag: u64,
+    /// The version of the published weights, which is the number of batches whose credits have come back.
     version: u64,
+    /// The number of unrolls granted since version 0, less refunds.
     granted: u64,
 }
 
@@ -18,23 +21,25 @@ impl Credits {
         Self { share: share as u64, max_lag: max_lag.into(), version, granted: version * share as u64 }
     }
 
+    /// Takes back the credits of all batches that the weights of `version` were trained on.
     pub fn publish(&mut self, version: u64) {
         self.version = version;
     }
 
-    /// For a grant that will never be filled.
+    /// Takes back the credits of a grant that will never be filled.
     pub fn refund(&mut self, unrolls: usize) {
         self.granted -= unrolls as u64;
     }
 
-    /// Up to `wanted` unrolls, given that the actors can have `capacity` under way at once.
+    /// Takes credits for up to `wanted` unrolls and returns their number, or `None` if no grant should be made now.
+    /// `capacity` is the number of unrolls that all actors together can work on at once.
     pub fn take(&mut self, wanted: usize, capacity: usize) -> Option<usize> {
         // Once every actor is busy and two batches are waiting, more credit would add lag and no speed.
         let window = ((self.max_lag + 1) * self.share).min(capacity as u64 + 2 * self.share);
-        let open = self.granted - self.version * self.share;
-        let count = window.saturating_sub(open).min(wanted as u64);
+        let outstanding = self.granted - self.version * self.share;
+        let count = window.saturating_sub(outstanding).min(wanted as u64);
         // A small grant costs as many messages as a full one, so it is made only to keep training going.
-        let worthwhile = count == wanted as u64 || 2 * count >= window || open < self.share;
+        let worthwhile = count == wanted as u64 || 2 * count >= window || outstanding < self.share;
         (count > 0 && worthwhile).then(|| {
             self.granted += count;
             count as usize
@@ -48,7 +53,8 @@ mod tests {
 
     use super::*;
 
-    /// Grants finish, are lost and are trained on in a random order. Returns the updates made and the mean lag.
+    /// Simulates grants that finish, get lost and are trained on in a random order. Returns the number of updates and
+    /// the mean policy lag.
     fn simulate(seed: u64, share: usize, max_lag: u32, group: usize, slots: usize) -> (u64, f64) {
         let (mut rng, mut credits) = (Key(seed).rng(), Credits::new(share, max_lag, 0));
         let (mut open, mut queue, mut version, mut lag) = (Vec::new(), Vec::new(), 0, 0);

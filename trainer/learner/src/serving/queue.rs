@@ -5,52 +5,60 @@ use std::collections::BTreeMap;
 use rljob_core::unrolls::{Shape, Unrolls};
 
 #[derive(Debug)]
-pub struct Queue {
+pub struct UnrollQueue {
+    /// The number of unrolls that this learner contributes to each batch.
     share: usize,
-    filling: Unrolls,
-    /// In lockstep: the next ticket in order, and unrolls that have overtaken it.
-    order: Option<(u64, BTreeMap<u64, Unrolls>)>,
+    /// The unrolls of the share that is not complete yet.
+    partial: Unrolls,
+    /// In deterministic mode: the next ticket in order, and the unrolls of later tickets that have arrived early.
+    reorder_buffer: Option<(u64, BTreeMap<u64, Unrolls>)>,
 }
 
-impl Queue {
-    /// With a `first_ticket`, unrolls keep the order of their tickets.
+impl UnrollQueue {
+    /// With a `first_ticket`, unrolls are queued in the order of their tickets. Without one, they are queued in order
+    /// of arrival.
     pub fn new(shape: Shape, share: usize, first_ticket: Option<u64>) -> Self {
-        Self { share, filling: Unrolls::empty(shape), order: first_ticket.map(|first| (first, BTreeMap::new())) }
+        Self {
+            share,
+            partial: Unrolls::empty(shape),
+            reorder_buffer: first_ticket.map(|first| (first, BTreeMap::new())),
+        }
     }
 
-    /// Returns the shares that these unrolls complete.
+    /// Adds the unrolls of the grant with `ticket`, and returns the shares that they complete.
     pub fn push(&mut self, ticket: u64, unrolls: Unrolls) -> Vec<Unrolls> {
-        let mut due = Vec::new();
-        if let Some((next, early)) = &mut self.order {
+        let mut ready = Vec::new();
+        if let Some((next, early)) = &mut self.reorder_buffer {
             early.insert(ticket, unrolls);
             while let Some(unrolls) = early.remove(next) {
-                due.push(unrolls);
+                ready.push(unrolls);
                 *next += 1;
             }
         } else {
-            due.push(unrolls);
+            ready.push(unrolls);
         }
 
-        let mut full = Vec::new();
-        for unrolls in due {
-            if self.filling.count() == 0 && unrolls.count() == self.share {
-                full.push(unrolls);
+        let mut shares = Vec::new();
+        for unrolls in ready {
+            if self.partial.count() == 0 && unrolls.count() == self.share {
+                shares.push(unrolls);
                 continue;
             }
             let mut first = 0;
             while first < unrolls.count() {
-                let end = unrolls.count().min(first + self.share - self.filling.count());
-                // Frames would otherwise be copied again each time that the share outgrows its memory.
-                let room = (self.share - self.filling.count()) * (unrolls.observations.len() / unrolls.count());
-                self.filling.observations.reserve_exact(room);
-                self.filling.extend(&unrolls, first..end);
+                let end = unrolls.count().min(first + self.share - self.partial.count());
+                // Reserve the whole share now, so that observations are not copied again whenever the vector grows.
+                let remaining_bytes =
+                    (self.share - self.partial.count()) * (unrolls.observations.len() / unrolls.count());
+                self.partial.observations.reserve_exact(remaining_bytes);
+                self.partial.extend(&unrolls, first..end);
                 first = end;
-                if self.filling.count() == self.share {
-                    full.push(std::mem::replace(&mut self.filling, Unrolls::empty(unrolls.shape)));
+                if self.partial.count() == self.share {
+                    shares.push(std::mem::replace(&mut self.partial, Unrolls::empty(unrolls.shape)));
                 }
             }
         }
-        full
+        shares
     }
 }
 
@@ -62,7 +70,7 @@ mod tests {
     fn unrolls_spill_across_shares_in_order_of_arrival_or_of_ticket() {
         let shape = Shape { length: 1, observation_bytes: 1, action_width: 1, state_size: 0 };
         let cut = |first_ticket| {
-            let mut queue = Queue::new(shape, 2, first_ticket);
+            let mut queue = UnrollQueue::new(shape, 2, first_ticket);
             let push = |(ticket, rewards): (u64, Vec<f32>)| {
                 let blank = Unrolls::zeroed(shape, rewards.len());
                 queue.push(ticket, Unrolls { rewards, ..blank })

@@ -1,0 +1,33 @@
+//! The tasks that the checkpoint thread receives, and the checkpoints that they carry.
+
+use flume::Sender;
+use rljob_checkpoint::{Checkpoint, Counters, State};
+use rljob_config::Settings;
+use rljob_core::{arrays::StateDict, space::Spaces};
+use tokio::runtime::Runtime;
+
+use crate::config::with_task_defaults;
+
+pub enum Task {
+    /// Runs a storage request, which sends its result back itself.
+    Request(Box<dyn FnOnce(&Runtime) + Send>),
+    Save(Box<DeviceCheckpoint>),
+    /// Adds a state that may be the run's best. Without a mean return, the state waits for its evaluation score.
+    AddBestCandidate(Box<DeviceCheckpoint>, Option<f64>),
+    /// Writes the best state without delay. The sender is dropped once nothing is left to write.
+    Flush(Sender<()>),
+}
+
+/// A checkpoint whose tensors are still on the training device.
+pub struct DeviceCheckpoint {
+    pub agent_state: rljob_agent::State,
+    pub counters: Counters,
+    pub spaces: Spaces,
+}
+
+pub fn build_checkpoint(settings: &Settings, counters: Counters, spaces: &Spaces, state_dict: StateDict) -> Checkpoint {
+    Checkpoint {
+        state: State { counters, spaces: spaces.clone(), settings: with_task_defaults(settings, spaces) },
+        learnt: state_dict,
+    }
+}

@@ -1,0 +1,139 @@
+//! The checkpoint thread, which runs queued tasks and retries writes while the storage fails.
+
+use std::{sync::Arc, time::Instant};
+
+use flume::{Receiver, RecvTimeoutError, Sender};
+use rljob_checkpoint::{Checkpoint, CheckpointManager, Error};
+use tokio::runtime::Runtime;
+
+use super::{
+    backoff::{MAX_RETRY_DELAY, retry_delays},
+    best::{BestCandidates, evaluation_protocol},
+    task::{DeviceCheckpoint, Task, build_checkpoint},
+};
+use crate::{config::LearnerConfig, status::LearnerStatus};
+
+pub struct CheckpointWriter {
+    folder: Option<CheckpointManager>,
+    learner: LearnerConfig,
+    status: Arc<LearnerStatus>,
+    /// The checkpoint to write. It stays here until the write succeeds or a newer checkpoint replaces it.
+    unsaved: Option<Checkpoint>,
+    candidates: BestCandidates,
+    /// The sender of a [`Task::Flush`] that has not completed yet.
+    pending_flush: Option<Sender<()>>,
+}
+
+impl CheckpointWriter {
+    pub fn new(folder: Option<CheckpointManager>, learner: LearnerConfig, status: Arc<LearnerStatus>) -> Self {
+        Self { folder, learner, status, unsaved: None, candidates: BestCandidates::default(), pending_flush: None }
+    }
+
+    /// Runs until the handle is dropped, or until the storage shows that this learner has been replaced.
+    pub fn run(mut self, runtime: &Runtime, tasks: &Receiver<Task>) {
+        let mut delays = retry_delays();
+        loop {
+            // While there is work left, the thread also wakes without a task, to retry a write or look for scores.
+            let delay = delays.next().unwrap_or(MAX_RETRY_DELAY);
+            let is_idle = self.unsaved.is_none() && self.candidates.is_empty();
+            let task = if is_idle { tasks.recv().map_err(Into::into) } else { tasks.recv_timeout(delay) };
+            // Apply scores first, because a new candidate can evict the state that a score belongs to. The evaluator
+            // sends a score before it requests new weights, so the score is always here in time.
+            for score in self.status.take_scores() {
+                self.candidates.apply_score(score);
+            }
+            match task {
+                Ok(task) => self.handle(task, runtime),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            match runtime.block_on(self.write_due()) {
+                Ok(()) => {
+                    self.pending_flush = None;
+                    delays = retry_delays();
+                }
+                Err(error @ Error::Superseded) => return self.status.mark_superseded(error.to_string()),
+                Err(error) => self.status.record_storage_error(error.to_string()),
+            }
+        }
+    }
+
+    fn handle(&mut self, task: Task, runtime: &Runtime) {
+        match task {
+            Task::Request(request) => request(runtime),
+            Task::Save(checkpoint) => {
+                if let Some(checkpoint) = self.copy_to_host(*checkpoint) {
+                    self.unsaved = Some(checkpoint);
+                }
+            }
+            Task::AddBestCandidate(checkpoint, mean_return) => {
+                if let Some(checkpoint) = self.copy_to_host(*checkpoint) {
+                    self.candidates.add(checkpoint, mean_return);
+                }
+            }
+            Task::Flush(sender) => self.pending_flush = Some(sender),
+        }
+    }
+
+    /// Returns `None` if the copy fails, after recording the error in the status.
+    fn copy_to_host(&self, checkpoint: DeviceCheckpoint) -> Option<Checkpoint> {
+        let DeviceCheckpoint { agent_state, counters, spaces } = checkpoint;
+        let state_dict =
+            agent_state.read().map_err(|error| self.status.record_storage_error(error.to_string())).ok()?;
+        let settings = self.status.with_run_defaults(self.learner.settings.clone());
+        Some(build_checkpoint(&settings, counters, &spaces, state_dict))
+    }
+
+    /// If any write is due, writes the unsaved checkpoint and the best state.
+    async fn write_due(&mut self) -> Result<(), Error> {
+        let is_due = self.unsaved.is_some()
+            || self.candidates.is_write_due()
+            || (self.pending_flush.is_some() && self.candidates.unwritten.is_some());
+        let Some(folder) = self.folder.clone().filter(|_| is_due) else { return Ok(()) };
+        let mut written = Vec::new();
+        if let Some(checkpoint) = &self.unsaved {
+            let (location, updates) = folder.write(checkpoint, self.learner.index()).await?;
+            folder.record_changes(&checkpoint.state.counters.changes).await?;
+            tracing::info!(updates, "the newest checkpoint is {location}");
+            written.push((location, updates));
+            self.unsaved = None;
+        }
+        let best_result = self.write_best(&folder).await.map(|best| written.extend(best));
+        // Prune first: the process may exit once success is reported.
+        if let Err(error) = folder.thin_out(self.learner.settings.storage.keep_last as usize).await {
+            tracing::warn!("old checkpoints could not be removed: {error}");
+        }
+        self.status.record_checkpoints(written, best_result.is_ok());
+        best_result
+    }
+
+    /// Writes the best state, and returns its location and update count. Returns `None` if there is no such state, or
+    /// if an earlier attempt has written a better one.
+    async fn write_best(&mut self, folder: &CheckpointManager) -> Result<Option<(String, u64)>, Error> {
+        let Some((mean_return, checkpoint)) = &self.candidates.unwritten else { return Ok(None) };
+        let start = Instant::now();
+        let result = self.write_if_better(folder, checkpoint, *mean_return).await;
+        self.candidates.postpone_next_write(start.elapsed());
+        if result.is_ok() {
+            self.candidates.unwritten = None;
+        }
+        result
+    }
+
+    async fn write_if_better(
+        &self,
+        folder: &CheckpointManager,
+        checkpoint: &Checkpoint,
+        mean_return: f64,
+    ) -> Result<Option<(String, u64)>, Error> {
+        let protocol = evaluation_protocol(&self.learner.settings);
+        let updates = checkpoint.state.counters.updates;
+        let stored = folder.best_so_far().await?;
+        if stored.is_some_and(|best| best.evaluation == protocol && !best.yields_to(mean_return, updates)) {
+            return Ok(None);
+        }
+        let location = folder.write_best(checkpoint, self.learner.index(), mean_return, &protocol).await?;
+        tracing::info!(updates, mean_return, "the best checkpoint is {location}");
+        Ok(Some((location, updates)))
+    }
+}

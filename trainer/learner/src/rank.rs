@@ -1,0 +1,174 @@
+//! A rank's top-level loop, which trains in one generation of the job's collective after another.
+//!
+//! ```text
+//! join a generation ─► connect the collective ─► synchronize the state ─► train ─► finish
+//!         ▲                                                                 │
+//!         └──────────── a peer is lost: keep the recovery state ────────────┘
+//! ```
+//!
+//! This loop is how a job heals. When a learner is lost, the runner starts a replacement. The replacement's first
+//! heartbeat ends the current generation, which makes the surviving ranks' collective operations fail. Each survivor
+//! still holds a [`RecoveryState`]: a copy of its state after the last confirmed update. All ranks then join the next
+//! generation, load the newest of those copies, and continue. If no rank has a copy, they load the newest checkpoint.
+
+use std::{sync::Arc, thread, time::Duration};
+
+use rljob_agent::AgentError;
+use rljob_config::{outcome::Outcome, worker::Device};
+use rljob_torch::{
+    check_gpu,
+    device::{Work, take_stream},
+};
+
+use crate::{
+    checkpointer::Checkpointer,
+    config::LearnerConfig,
+    context::RankContext,
+    error::LearnerError,
+    rendezvous::{Connector, Membership, TimedCollective},
+    status::LearnerStatus,
+    training::{BatchSource, BestStateSelector, MemoryTrial, RecoveryState, StateSync, TrainingLoop},
+};
+
+/// A rank that has no state gives up after this many generations in a row have failed before training began.
+const MAX_FAILED_STARTS: u32 = 5;
+/// The delay before a rank joins again grows by this much with each failed start after the first.
+const REJOIN_DELAY_STEP: Duration = Duration::from_millis(250);
+
+/// The parts of a rank that outlive a generation.
+pub struct Rank {
+    context: RankContext,
+    connector: Connector,
+    /// Only a learner's first rank has a checkpointer, and only if the job reads or writes checkpoints.
+    checkpointer: Option<Arc<Checkpointer>>,
+    memory_trial: MemoryTrial,
+    best_state: BestStateSelector,
+    /// The state after the last update that all ranks confirmed.
+    recovery: Option<RecoveryState>,
+    failed_starts: FailedStarts,
+}
+
+impl Rank {
+    /// Starts the rank's heartbeats. Call it inside the Tokio runtime.
+    pub fn new(
+        learner: &LearnerConfig,
+        local_rank: usize,
+        status: Arc<LearnerStatus>,
+        checkpointer: Option<Arc<Checkpointer>>,
+    ) -> Result<Self, LearnerError> {
+        let context = RankContext { learner: learner.clone(), plan: learner.plan.ranks[local_rank].clone(), status };
+        Ok(Self {
+            connector: Connector::start(&context)?,
+            context,
+            checkpointer,
+            memory_trial: MemoryTrial::default(),
+            best_state: BestStateSelector::default(),
+            recovery: None,
+            failed_starts: FailedStarts::default(),
+        })
+    }
+
+    /// Trains until the job reaches a stop condition, or until an error occurs that a new generation cannot fix.
+    pub fn run(mut self, mut source: impl BatchSource) -> Result<Outcome, LearnerError> {
+        take_stream(self.context.device(), Work::Training).map_err(AgentError::from)?;
+        loop {
+            let error = match self.run_generation(&mut source) {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) => error,
+            };
+            self.connector.leave();
+            self.context.status.mark_paused();
+            // A failed GPU first shows up as a failed collective, which a new generation would not fix.
+            if let Device::Cuda(index) = self.context.plan.device {
+                check_gpu(index)?;
+            }
+            // A shutdown or a replacement of this learner is the real cause of any error that followed it.
+            let error = self.context.status.ensure_active().err().unwrap_or(error);
+            if !self.should_rejoin(&error) {
+                self.save_before_exit(&error);
+                return Err(error);
+            }
+            tracing::warn!(rank = self.context.plan.rank, "re-forming: {error}");
+            thread::sleep(self.failed_starts.rejoin_delay());
+        }
+    }
+
+    fn run_generation(&mut self, source: &mut dyn BatchSource) -> Result<Outcome, LearnerError> {
+        let membership = Arc::new(self.connector.join(&self.context)?);
+        self.failed_starts.begin(membership.restarts());
+        let mut ranks = self.connector.connect(&self.context, &membership, self.recovery.is_some())?;
+        // After a failure, leave before `ranks` is dropped. Dropping it aborts the collective, which can be slow, and
+        // the other ranks should not wait for that.
+        self.sync_and_train(&membership, source, &mut ranks).inspect_err(|_| self.connector.leave())
+    }
+
+    fn sync_and_train(
+        &mut self,
+        membership: &Arc<Membership>,
+        source: &mut dyn BatchSource,
+        ranks: &mut TimedCollective,
+    ) -> Result<Outcome, LearnerError> {
+        source.begin_generation(membership.generation, membership.clone());
+        let state_sync = StateSync {
+            context: &mut self.context,
+            ranks,
+            checkpointer: self.checkpointer.as_deref(),
+            memory_trial: &mut self.memory_trial,
+            recovery: &mut self.recovery,
+            restarts: membership.restarts(),
+        };
+        let state = state_sync.sync_state(source)?;
+        self.connector.mark_synced(membership);
+        self.failed_starts.reset();
+
+        let training_loop = TrainingLoop {
+            context: &self.context,
+            ranks,
+            source,
+            checkpointer: self.checkpointer.as_deref().filter(|_| self.context.is_rank_zero()),
+            best_state: &mut self.best_state,
+            recovery: &mut self.recovery,
+            state,
+        };
+        training_loop.run()
+    }
+
+    /// A rank that has a state never gives up on its peers, because it may hold the only copy.
+    fn should_rejoin(&self, error: &LearnerError) -> bool {
+        matches!(error, LearnerError::PeerLost(_) | LearnerError::LockstepActorLost(_))
+            && (self.recovery.is_some() || self.failed_starts.count < MAX_FAILED_STARTS)
+    }
+
+    fn save_before_exit(&mut self, error: &LearnerError) {
+        if error.leaves_state_valid()
+            && let Some(checkpointer) = &self.checkpointer
+            && let Some(recovery) = self.recovery.take()
+        {
+            checkpointer.save_before_exit(recovery.into_checkpoint(&self.context.status));
+        }
+    }
+}
+
+/// Counts the consecutive generations that have not reached training. The count restarts when a learner is replaced.
+#[derive(Default)]
+struct FailedStarts {
+    /// The number of learner restarts in the last generation.
+    restarts: u64,
+    count: u32,
+}
+
+impl FailedStarts {
+    /// Counts a new generation as failed until [`reset`](Self::reset) is called.
+    fn begin(&mut self, restarts: u64) {
+        self.count = if restarts == self.restarts { self.count + 1 } else { 1 };
+        self.restarts = restarts;
+    }
+
+    fn reset(&mut self) {
+        self.count = 0;
+    }
+
+    fn rejoin_delay(&self) -> Duration {
+        REJOIN_DELAY_STEP * self.count.saturating_sub(1).min(MAX_FAILED_STARTS)
+    }
+}

@@ -1,0 +1,41 @@
+//! The events that other threads send to the serving thread.
+
+use rljob_agent::Position;
+use rljob_core::{BoxError, recorder::Recorder, unrolls::Shape};
+use rljob_proto::v1::from_actor::Message;
+use tonic::Status;
+
+use super::actor_registry::{Outbox, SessionId};
+use crate::weights::PublishedWeights;
+
+/// When this many events are queued, the gRPC server stops reading from actors.
+pub const EVENT_QUEUE_CAPACITY: usize = 1024;
+
+#[derive(Debug)]
+pub enum Event {
+    /// An actor has opened a session.
+    Opened { session: SessionId, outbox: Outbox },
+    /// An actor has sent a message.
+    Message { session: SessionId, message: Message },
+    /// A session has ended. `rejection` is the error to send to the actor, in case it is still listening.
+    Closed { session: SessionId, rejection: Option<Status> },
+    /// The first rank has published new weights.
+    WeightsPublished { weights: PublishedWeights, position: Position, sizes: ModelSizes },
+    /// An inference thread has finished a batch.
+    InferenceDone(Result<InferenceBatch, BoxError>),
+    /// Training is over and the final weights are published, so actors should send their final reports and evaluate.
+    Evaluate,
+    /// The job is over, so actors should exit.
+    Finish,
+}
+
+/// The sizes of the data that the model expects from actors.
+#[derive(Clone, Copy, Debug)]
+pub struct ModelSizes {
+    pub shape: Shape,
+    /// The number of values and the number of statistics in a gradient.
+    pub gradient: (usize, usize),
+}
+
+/// The groups of environments that get their actions in one inference call, each with the ticket of its grant.
+pub type InferenceBatch = Vec<(u64, Recorder)>;

@@ -1,0 +1,523 @@
+//! The status that a learner's threads share with each other and report to the runner. No training data passes here.
+
+mod actor_stats;
+
+use std::{
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use rljob_checkpoint::Counters;
+use rljob_config::{
+    Settings,
+    folder::Change,
+    outcome::{CheckpointStatus, Outcome, Progress, Score},
+    wait::{Stage, WaitReason},
+    worker::Limits,
+};
+use rljob_proto::v1::{ActorHealth, ActorReport, Origin, Report};
+
+use self::actor_stats::ActorStats;
+use crate::{error::LearnerError, weights::PublishedWeights};
+
+/// Longer waits are reported.
+pub const LONG_WAIT: Duration = Duration::from_secs(3);
+/// The number of evaluation scores that are kept until the checkpoint thread takes them.
+const MAX_PENDING_SCORES: usize = 4;
+
+#[derive(Debug)]
+pub struct LearnerStatus {
+    state: Mutex<State>,
+    inference_nanos: AtomicU64,
+    shutdown_requested: AtomicBool,
+    learner_index: u32,
+}
+
+/// A copy of a learner's progress and metrics at one moment.
+pub struct StatusSnapshot {
+    pub progress: Option<Progress>,
+    pub actors: usize,
+    pub saving: Option<CheckpointStatus>,
+    pub metrics: Vec<(&'static str, f64)>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    limits: Limits,
+    /// The defaults version and step count that the run starts from. It is set once the job's newest state has been
+    /// found, which is before any actor joins.
+    origin: Option<Origin>,
+    /// The evidence that a later attempt has replaced this learner.
+    superseded: Option<String>,
+    /// Whether training is over, after which no stall is reported.
+    finished: bool,
+
+    progress: Option<Progress>,
+    /// The metrics of the last update.
+    metrics: Vec<(&'static str, f64)>,
+    parameter_count: Option<u64>,
+    /// What the learner is waiting for, if it is not training.
+    waiting: Option<WaitReason>,
+    /// When the rank began computing. It is `None` while the rank waits for other ranks.
+    busy_since: Option<Instant>,
+
+    connected_actors: usize,
+    /// Whether actor 0 is connected. It is the only actor that evaluates.
+    has_evaluator: bool,
+    /// The actors from which this learner is waiting for unrolls.
+    pending_actors: Vec<u32>,
+    actor_health: Option<ActorHealth>,
+    actor_stats: ActorStats,
+    /// When inference was last seen to be responding.
+    inference_responded_at: Option<Instant>,
+
+    checkpoint: Option<CheckpointStatus>,
+    /// The weights that rank 0 last provided for evaluation.
+    evaluation_weights: Option<PublishedWeights>,
+    /// Whether the evaluator is waiting for newer weights.
+    evaluation_requested: bool,
+    /// The latest evaluation scores that the checkpoint thread has not taken yet.
+    pending_scores: Vec<Score>,
+
+    /// The bandwidth that was measured when the collective connected.
+    all_reduce_bytes_per_second: Option<u64>,
+    /// The micro-batch size, if the memory trial had to reduce it.
+    micro_batch_size: Option<u32>,
+    /// The largest inference batch that fits beside an update, if one process does both on one GPU.
+    max_inference_rows: Option<usize>,
+}
+
+impl State {
+    fn named_metrics<T: FromIterator<(String, f64)>>(&self) -> T {
+        self.metrics.iter().map(|&(name, value)| (name.into(), value)).collect()
+    }
+
+    /// Returns the rank's progress, together with the actors' statistics and the results of the start-up checks.
+    fn full_progress(&self) -> Option<Progress> {
+        Some(Progress {
+            all_reduce_bytes_per_second: self.all_reduce_bytes_per_second,
+            micro_batch_size: self.micro_batch_size,
+            ..self.actor_stats.add_to_progress(self.progress.clone()?, self.finished)
+        })
+    }
+
+    /// Returns the origin, with the current step count once training has begun.
+    fn current_origin(&self) -> Option<Origin> {
+        let origin = self.origin?;
+        let env_steps = self.progress.as_ref().map_or(origin.env_steps, |progress| progress.env_steps);
+        Some(Origin { env_steps, ..origin })
+    }
+
+    /// Returns what the next update of the learner with index `learner` is waiting for.
+    fn wait_reason(&self, learner: u32) -> WaitReason {
+        let is_long_ago = |time: Option<Instant>| time.is_some_and(|time| time.elapsed() > LONG_WAIT);
+        let on_this_learner = |stage, what: &str| WaitReason {
+            stage,
+            what: format!("{what} learner {learner}"),
+            learners: vec![learner],
+            actors: Vec::new(),
+        };
+        if is_long_ago(self.busy_since) {
+            return on_this_learner(Stage::Training, "the computation of the first rank of");
+        }
+        if is_long_ago(self.inference_responded_at) {
+            return on_this_learner(Stage::Inference, "inference on");
+        }
+        match self.waiting.clone() {
+            Some(reason) if reason.stage == Stage::Actors && !self.pending_actors.is_empty() => {
+                let named: Vec<_> = self.pending_actors.iter().take(10).map(u32::to_string).collect();
+                let more = if self.pending_actors.len() > named.len() { " and others" } else { "" };
+                let what = format!("unrolls from actor {}{more}", named.join(", "));
+                WaitReason { what, actors: self.pending_actors.clone(), ..reason }
+            }
+            Some(reason) => reason,
+            None => on_this_learner(Stage::AllReduce, "an all-reduce on"),
+        }
+    }
+}
+
+impl LearnerStatus {
+    pub fn new(learner_index: u32, limits: Limits) -> Self {
+        Self {
+            state: Mutex::new(State { limits, ..State::default() }),
+            inference_nanos: AtomicU64::new(0),
+            shutdown_requested: AtomicBool::new(false),
+            learner_index,
+        }
+    }
+
+    /// Ignores poisoning, because the last progress is still reported after a panic.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn poll_while(&self, interval: Duration, condition: impl Fn(&State) -> bool) {
+        while condition(&self.lock()) {
+            tokio::time::sleep(interval).await;
+        }
+    }
+}
+
+/// Reports.
+impl LearnerStatus {
+    /// Returns the response to the runner's poll. `straggler` describes a rank that keeps the others waiting, if
+    /// learner 0 knows of one.
+    pub(crate) fn report(&self, straggler: Option<WaitReason>) -> Report {
+        let state = self.lock();
+        let waiting = match &state.waiting {
+            Some(reason) => format!("waiting for {}", reason.what),
+            None if state.progress.is_none() => "starting".into(),
+            None => String::new(),
+        };
+        Report {
+            progress: state.full_progress().map(Into::into),
+            waiting,
+            hold: (!state.finished).then(|| straggler.unwrap_or_else(|| state.wait_reason(self.learner_index)).into()),
+            saving: state.checkpoint.clone().map(Into::into),
+            actors: state.connected_actors as u32,
+            actor_health: state.actor_health.clone().filter(|_| !state.finished),
+            actor_steps: state.actor_stats.steps,
+            parameters: state.parameter_count.unwrap_or_default(),
+            metrics: state.named_metrics(),
+            limits_revision: state.limits.revision,
+        }
+    }
+
+    pub fn snapshot(&self) -> StatusSnapshot {
+        let state = self.lock();
+        StatusSnapshot {
+            progress: state.full_progress(),
+            actors: state.connected_actors,
+            saving: state.checkpoint.clone(),
+            metrics: state.metrics.clone(),
+        }
+    }
+
+    /// Adds the last known progress, metrics and checkpoint status to `outcome`.
+    pub fn annotate(&self, outcome: Outcome) -> Outcome {
+        let state = self.lock();
+        Outcome {
+            progress: state.full_progress(),
+            parameters: state.parameter_count,
+            saving: state.checkpoint.clone(),
+            metrics: state.named_metrics(),
+            ..outcome
+        }
+    }
+}
+
+/// Starting and stopping.
+impl LearnerStatus {
+    pub(crate) fn set_origin(&self, origin: Origin) {
+        self.lock().origin = Some(origin);
+    }
+
+    /// Waits until the origin is known, and returns it with the current step count.
+    pub(crate) async fn await_origin(&self) -> Origin {
+        loop {
+            if let Some(origin) = self.lock().current_origin() {
+                return origin;
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    /// Returns `settings` with the defaults of the release that began the run.
+    pub(crate) fn with_run_defaults(&self, settings: Settings) -> Settings {
+        let version = self.lock().origin.map_or(settings.defaults_version, |origin| origin.defaults_version);
+        settings.with_defaults_of(version)
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.lock().limits
+    }
+
+    /// Replaces the stop conditions, unless the current ones have the same or a later revision.
+    pub(crate) fn update_limits(&self, limits: Limits) {
+        let mut state = self.lock();
+        if limits.revision > state.limits.revision {
+            state.limits = limits;
+        }
+    }
+
+    /// Asks the rank to stop as soon as it safely can.
+    pub(crate) fn request_shutdown(&self) {
+        self.shutdown_requested.store(true, Ordering::Relaxed);
+    }
+
+    /// Records that a later attempt has replaced this learner, which makes the rank stop.
+    pub(crate) fn mark_superseded(&self, cause: String) {
+        self.lock().superseded = Some(cause);
+    }
+
+    pub(crate) fn is_superseded(&self) -> bool {
+        self.lock().superseded.is_some()
+    }
+
+    /// Fails if this learner has been replaced or asked to shut down.
+    pub(crate) fn ensure_active(&self) -> Result<(), LearnerError> {
+        match self.lock().superseded.clone() {
+            Some(cause) => Err(LearnerError::Superseded(cause)),
+            None if self.shutdown_requested.load(Ordering::Relaxed) => Err(LearnerError::Interrupted),
+            None => Ok(()),
+        }
+    }
+
+    /// Records that training is over, with its final progress.
+    pub(crate) fn mark_finished(&self, progress: Progress) {
+        let mut state = self.lock();
+        state.progress = Some(progress);
+        state.waiting = None;
+        state.finished = true;
+    }
+}
+
+/// Training.
+impl LearnerStatus {
+    pub(crate) fn set_progress(&self, progress: Progress) {
+        self.lock().progress = Some(progress);
+    }
+
+    pub(crate) fn set_metrics(&self, metrics: Vec<(&'static str, f64)>) {
+        self.lock().metrics = metrics;
+    }
+
+    pub(crate) fn set_parameter_count(&self, count: u64) {
+        self.lock().parameter_count = Some(count);
+    }
+
+    pub(crate) fn set_all_reduce_bandwidth(&self, bytes_per_second: u64) {
+        self.lock().all_reduce_bytes_per_second = Some(bytes_per_second);
+    }
+
+    pub(crate) fn set_micro_batch_size(&self, steps: Option<u32>) {
+        self.lock().micro_batch_size = steps;
+    }
+
+    /// Sets the reported rate to zero, because training has been interrupted.
+    pub(crate) fn mark_paused(&self) {
+        if let Some(progress) = &mut self.lock().progress {
+            progress.steps_per_second = 0.;
+        }
+    }
+
+    /// Adds a warning to the job's progress. Only the first message on each subject is kept.
+    pub(crate) fn warn(&self, subject: &str, message: &str) {
+        self.lock().actor_stats.warn(subject.into(), message.into());
+    }
+
+    /// Records whether the rank is computing, as opposed to waiting for other ranks.
+    pub(crate) fn set_busy(&self, busy: bool) {
+        self.lock().busy_since = busy.then(Instant::now);
+    }
+
+    pub(crate) fn busy_seconds(&self) -> f64 {
+        self.lock().busy_since.map_or(0., |since| since.elapsed().as_secs_f64())
+    }
+
+    /// Records what the rank is waiting for. The runner restarts the learner `suspect` if the wait never ends.
+    pub(crate) fn set_waiting(&self, stage: Stage, what: impl Into<String>, suspect: Option<u32>) {
+        let what = what.into();
+        let mut state = self.lock();
+        if state.waiting.as_ref().is_none_or(|reason| reason.what != what) {
+            tracing::info!("waiting for {what}");
+        }
+        state.waiting = Some(WaitReason { stage, what, learners: suspect.into_iter().collect(), actors: Vec::new() });
+    }
+
+    /// Records that the rank is waiting for the storage, and names the storage's last error if there is one.
+    pub(crate) fn set_waiting_for_storage(&self, what: &str) {
+        let what = self.storage_error().map_or(what.into(), |cause| format!("{what} ({cause})"));
+        self.set_waiting(Stage::Storage, what, None);
+    }
+
+    pub(crate) fn clear_waiting(&self) {
+        self.lock().waiting = None;
+    }
+}
+
+/// Actors and inference.
+impl LearnerStatus {
+    pub(crate) fn connected_actors(&self) -> usize {
+        self.lock().connected_actors
+    }
+
+    pub(crate) fn set_connected_actors(&self, count: usize, has_evaluator: bool) {
+        let mut state = self.lock();
+        state.connected_actors = count;
+        state.has_evaluator = has_evaluator;
+    }
+
+    /// Records what the serving thread found in its periodic check of actors and inference.
+    pub(crate) fn set_serving_health(
+        &self,
+        pending_actors: Vec<u32>,
+        actor_health: Option<ActorHealth>,
+        inference_is_responsive: bool,
+    ) {
+        let mut state = self.lock();
+        state.pending_actors = pending_actors;
+        state.actor_health = actor_health;
+        if inference_is_responsive {
+            state.inference_responded_at = Some(Instant::now());
+        }
+    }
+
+    pub(crate) fn agent_names(&self) -> Vec<String> {
+        self.lock().actor_stats.agent_names.clone()
+    }
+
+    pub(crate) fn set_agent_names(&self, names: Vec<String>) {
+        self.lock().actor_stats.agent_names = names;
+    }
+
+    pub(crate) fn set_frames_per_step(&self, frames: u32) {
+        self.lock().actor_stats.frames_per_step = frames;
+    }
+
+    pub(crate) fn record_actor_report(&self, report: ActorReport) {
+        self.lock().actor_stats.record(report, Instant::now());
+    }
+
+    /// Waits until every connected actor has sent the report that follows the end of training.
+    pub(crate) async fn await_final_actor_reports(&self) {
+        let is_pending = |state: &State| state.actor_stats.finished_actors.len() < state.connected_actors;
+        self.poll_while(Duration::from_millis(2), is_pending).await;
+    }
+
+    /// Restores the actors' statistics that were saved in `counters`.
+    pub(crate) fn restore_actor_stats(&self, counters: &Counters) {
+        self.lock().actor_stats.restore(counters);
+    }
+
+    /// Returns `counters` with the actors' statistics that a checkpoint saves.
+    pub(crate) fn add_actor_stats(&self, counters: Counters) -> Counters {
+        self.lock().actor_stats.add_to_counters(counters)
+    }
+
+    pub(crate) fn max_inference_rows(&self) -> Option<usize> {
+        self.lock().max_inference_rows
+    }
+
+    pub(crate) fn set_max_inference_rows(&self, rows: usize) {
+        self.lock().max_inference_rows = Some(rows);
+    }
+
+    pub(crate) fn add_inference_time(&self, time: Duration) {
+        self.inference_nanos.fetch_add(time.as_nanos() as u64, Ordering::Relaxed);
+    }
+
+    /// Returns the time spent on inference since the last call.
+    pub(crate) fn take_inference_time(&self) -> Duration {
+        Duration::from_nanos(self.inference_nanos.swap(0, Ordering::Relaxed))
+    }
+}
+
+/// Checkpoints.
+impl LearnerStatus {
+    pub(crate) fn set_checkpoint_status(&self, checkpoint: CheckpointStatus) {
+        self.lock().checkpoint = Some(checkpoint);
+    }
+
+    /// Makes reports include a checkpoint status, even before the first checkpoint is written.
+    pub(crate) fn init_checkpoint_status(&self) {
+        self.lock().checkpoint.get_or_insert_default();
+    }
+
+    /// Returns the number of updates in the newest checkpoint.
+    pub(crate) fn saved_updates(&self) -> Option<u64> {
+        self.lock().checkpoint.as_ref()?.updates
+    }
+
+    /// Records the location and update count of each checkpoint in `written`. If `all_succeeded`, also clears the
+    /// storage error.
+    pub(crate) fn record_checkpoints(&self, written: Vec<(String, u64)>, all_succeeded: bool) {
+        let mut state = self.lock();
+        let checkpoint = state.checkpoint.get_or_insert_default();
+        for (location, updates) in written {
+            if checkpoint.updates <= Some(updates) {
+                checkpoint.latest = Some(location);
+                checkpoint.updates = Some(updates);
+            }
+        }
+        if all_succeeded {
+            checkpoint.error = None;
+        }
+    }
+
+    pub(crate) fn record_settings_change(&self, change: Change) {
+        self.lock().checkpoint.get_or_insert_default().last_change = Some(change);
+    }
+
+    pub(crate) fn storage_error(&self) -> Option<String> {
+        self.lock().checkpoint.as_ref()?.error.clone()
+    }
+
+    /// Records a failure of the storage, and logs it unless it repeats the previous one.
+    pub(crate) fn record_storage_error(&self, cause: String) {
+        let previous = self.lock().checkpoint.get_or_insert_default().error.replace(cause.clone());
+        if previous.as_ref() != Some(&cause) {
+            tracing::warn!("the job's storage failed, and is being tried again: {cause}");
+        }
+    }
+
+    pub(crate) fn clear_storage_error(&self) {
+        if let Some(checkpoint) = &mut self.lock().checkpoint {
+            checkpoint.error = None;
+        }
+    }
+}
+
+/// Evaluation.
+impl LearnerStatus {
+    /// Asks rank 0 for its newest weights, and waits for them. The rank also sends its whole state to the
+    /// checkpointer, where it becomes the best checkpoint if these weights score highest.
+    pub(crate) async fn request_evaluation_weights(&self) -> Option<PublishedWeights> {
+        self.lock().evaluation_requested = true;
+        self.poll_while(Duration::from_millis(5), |state| state.evaluation_requested && !state.finished).await;
+        self.lock().evaluation_weights.clone()
+    }
+
+    pub(crate) fn is_evaluation_requested(&self) -> bool {
+        self.lock().evaluation_requested
+    }
+
+    pub(crate) fn evaluation_weights_version(&self) -> Option<u64> {
+        self.lock().evaluation_weights.as_ref().map(|weights| weights.version)
+    }
+
+    pub(crate) fn set_evaluation_weights(&self, weights: PublishedWeights) {
+        self.lock().evaluation_weights = Some(weights);
+    }
+
+    /// Lets [`request_evaluation_weights`](Self::request_evaluation_weights) return.
+    pub(crate) fn complete_evaluation_request(&self) {
+        self.lock().evaluation_requested = false;
+    }
+
+    /// Queues a score for the checkpoint thread, unless it is not finite or is already queued.
+    pub(crate) fn record_score(&self, score: Option<Score>) {
+        let scores = &mut self.lock().pending_scores;
+        if let Some(score) = score.filter(|score| score.mean_return.is_finite() && !scores.contains(score)) {
+            scores.push(score);
+            scores.drain(..scores.len().saturating_sub(MAX_PENDING_SCORES));
+        }
+    }
+
+    pub(crate) fn take_scores(&self) -> Vec<Score> {
+        std::mem::take(&mut self.lock().pending_scores)
+    }
+
+    /// Waits until the newest weights have been evaluated, or until the evaluator has disconnected.
+    pub(crate) async fn await_final_evaluation(&self) {
+        self.set_waiting(Stage::Actors, "the final evaluation", None);
+        let is_pending = |state: &State| {
+            let progress = state.full_progress().unwrap_or_default();
+            state.has_evaluator && progress.evaluation.is_none_or(|score| score.updates < progress.updates)
+        };
+        self.poll_while(Duration::from_millis(20), is_pending).await;
+    }
+}

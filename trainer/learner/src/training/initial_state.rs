@@ -1,0 +1,96 @@
+//! The state that training starts from when no rank has one: the job's newest checkpoint, or else another job's
+//! weights, or else new weights from the seed.
+
+use flume::{Receiver, RecvTimeoutError};
+use rljob_agent::Agent;
+use rljob_checkpoint::{Checkpoint, Counters, Found};
+use rljob_config::Settings;
+use rljob_core::space::Spaces;
+use rljob_torch::Collective;
+
+use super::{
+    resume::{load_initial_weights, resume},
+    sync_step::{SYNC_INTERVAL, all_ready},
+};
+use crate::{
+    checkpointer::{Checkpointer, build_checkpoint},
+    context::RankContext,
+    error::LearnerError,
+};
+
+/// What rank 0 found in storage.
+pub enum StoredState {
+    Nothing,
+    /// The newest checkpoint in this job's folder.
+    JobCheckpoint(Found),
+    /// The checkpoint that `model.initFrom` names.
+    InitialWeights(Found),
+}
+
+/// Finds and loads the initial state on rank 0, while the other ranks wait in `all_ready`.
+pub struct InitialStateLoader<'a> {
+    pub context: &'a RankContext,
+    pub ranks: &'a mut dyn Collective,
+    pub checkpointer: Option<&'a Checkpointer>,
+}
+
+impl InitialStateLoader<'_> {
+    pub fn find(&mut self) -> Result<StoredState, LearnerError> {
+        let Some(checkpointer) = self.checkpointer else { return Ok(StoredState::Nothing) };
+        if let Some(found) = self.await_storage(checkpointer.read_newest())? {
+            return Ok(StoredState::JobCheckpoint(found));
+        }
+        let found = self.await_storage(checkpointer.read_initial_weights())?;
+        Ok(found.map_or(StoredState::Nothing, StoredState::InitialWeights))
+    }
+
+    /// Builds the initial state from `stored`, and claims the job's folder. Nothing is written to the folder until
+    /// `stored` has been found compatible with the job.
+    pub fn load(
+        &mut self,
+        settings: &Settings,
+        spaces: &Spaces,
+        stored: StoredState,
+        restarts: u64,
+    ) -> Result<Checkpoint, LearnerError> {
+        let mut agent = Agent::new(settings, spaces, self.context.device())?;
+        let mut counters = Counters::default();
+        if let Some(checkpointer) = self.checkpointer {
+            let mut old_settings_checkpoint = None;
+            match stored {
+                StoredState::JobCheckpoint(found) => {
+                    let resumed = resume(&mut agent, &found, settings, spaces, &self.context.status.limits())?;
+                    checkpointer.report_resumed(&found);
+                    counters = resumed.counters;
+                    old_settings_checkpoint = resumed.has_new_settings.then_some(found.location);
+                }
+                StoredState::InitialWeights(found) => {
+                    load_initial_weights(&mut agent, &found, settings, spaces)?;
+                    for damage in &found.damaged {
+                        tracing::warn!("{damage}");
+                    }
+                    tracing::info!("starting from the weights in {}", found.location);
+                }
+                StoredState::Nothing => {}
+            }
+            let claim = checkpointer.claim_folder(restarts, counters.changes, old_settings_checkpoint);
+            let (fencing_epoch, changes) = self.await_storage(claim)?;
+            counters.lineage = fencing_epoch;
+            counters.changes = changes;
+        }
+        Ok(build_checkpoint(settings, counters, spaces, agent.state()?.read()?))
+    }
+
+    /// Waits for the checkpoint thread's `response`. Meanwhile it keeps telling the other ranks that rank 0 is not
+    /// ready, so that no collective operation times out however long the storage takes.
+    fn await_storage<T>(&mut self, response: Receiver<Result<T, LearnerError>>) -> Result<T, LearnerError> {
+        loop {
+            match response.recv_timeout(SYNC_INTERVAL) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) => self.context.status.set_waiting_for_storage("the job's storage"),
+                Err(error) => return Err(LearnerError::system("use the job's storage", error)),
+            }
+            all_ready(self.context, self.ranks, false)?;
+        }
+    }
+}

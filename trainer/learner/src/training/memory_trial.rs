@@ -1,0 +1,142 @@
+//! The trial update before training. It finds a micro-batch size that fits in every rank's memory, and an inference
+//! batch size that fits beside it.
+
+use rljob_agent::{AgentError, trial_update};
+use rljob_config::{
+    Settings,
+    settings::Algorithm,
+    wait::Stage,
+    worker::{Budget, RankPlan},
+};
+use rljob_core::{BoxError, space::Spaces};
+use rljob_torch::{Collective, limit_memory, take_peak_memory};
+
+use crate::{context::RankContext, error::LearnerError, serving::max_batch_rows};
+
+/// The fraction of a GPU's memory budget that the trial may use. The rest is for inference on the same GPU, and for
+/// batches that need more memory than the trial's.
+const TRIAL_BUDGET_FRACTION: f64 = 0.85;
+/// Inference on the training GPU leaves training this many times the peak memory of the trial.
+const TRAINING_MARGIN: f64 = 1.05;
+
+/// The result of this rank's trial, which runs once and is reused in later generations.
+#[derive(Default)]
+pub struct MemoryTrial {
+    has_run: bool,
+    /// The micro-batch size in steps, if the configured size did not fit.
+    reduced_size: Option<u32>,
+}
+
+impl MemoryTrial {
+    /// Returns the job's settings, with a smaller micro-batch size if any rank needs one. All ranks must call it
+    /// together.
+    pub fn fit_settings(
+        &mut self,
+        context: &RankContext,
+        spaces: &Spaces,
+        ranks: &mut dyn Collective,
+    ) -> Result<Settings, LearnerError> {
+        if !self.has_run {
+            context.status.set_waiting(Stage::AllReduce, "a trial update", None);
+            let result = find_reduced_size(context, spaces);
+            // Restore the full budget, even if the trial failed.
+            set_gpu_memory_limit(&context.plan, |budget| budget)?;
+            self.reduced_size = result?;
+            self.has_run = true;
+        }
+        // A rank that needs no reduction sends 0.
+        let sizes = ranks.gather(self.reduced_size.unwrap_or(0).into())?;
+        let smallest = sizes.into_iter().filter(|&steps| steps > 0).min().map(|steps| steps as u32);
+        context.status.set_micro_batch_size(smallest);
+        let mut settings = context.settings().clone();
+        if let Some(steps) = smallest {
+            tracing::warn!("a rank ran out of memory in the trial update, so training.microBatchSize is now {steps}");
+            settings.training.micro_batch_size = Some(steps);
+        }
+        Ok(settings)
+    }
+}
+
+/// Halves the micro-batch until an update fits in memory. Returns its size in steps, or `None` if the configured size
+/// fits.
+fn find_reduced_size(context: &RankContext, spaces: &Spaces) -> Result<Option<u32>, LearnerError> {
+    let settings = context.settings();
+    let (unroll_length, batch_size) = (settings.training.unroll_length, context.plan.batch_size);
+    // In A3C the actors compute the gradients, so the learner needs no trial.
+    if batch_size == 0 || matches!(settings.algorithm, Algorithm::A3c(_)) {
+        return Ok(None);
+    }
+    let configured_steps = settings.training.micro_batch_size.map_or(batch_size, |steps| steps.min(batch_size));
+    let configured_unrolls = configured_steps / unroll_length;
+    let mut unrolls = configured_unrolls;
+    loop {
+        set_gpu_memory_limit(&context.plan, |budget| budget * TRIAL_BUDGET_FRACTION)?;
+        match try_update(context, spaces, unrolls).and_then(|peak| try_inference(context, spaces, peak)) {
+            Ok(()) => return Ok((unrolls < configured_unrolls).then_some(unrolls * unroll_length)),
+            Err(LearnerError::OutOfMemory(cause)) if unrolls == 1 => {
+                return Err(nothing_fits_error(context, spaces, &cause));
+            }
+            Err(LearnerError::OutOfMemory(_)) => unrolls = unrolls.div_ceil(2),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Returns the peak fraction of the GPU's memory that an update uses, with `micro_batch_unrolls` unrolls in each pass.
+fn try_update(context: &RankContext, spaces: &Spaces, micro_batch_unrolls: u32) -> Result<f64, LearnerError> {
+    let settings = context.settings();
+    let unrolls = context.plan.batch_size / settings.training.unroll_length;
+    take_gpu_peak(&context.plan)?;
+    trial_update(settings, spaces, context.device(), unrolls as usize, micro_batch_unrolls as usize)
+        .map_err(without_advice)?;
+    take_gpu_peak(&context.plan)
+}
+
+/// If this process also runs inference on its training GPU, both can peak at the same time. This finds the largest
+/// inference batch that fits in the memory that training leaves, and records it in the status.
+fn try_inference(context: &RankContext, spaces: &Spaces, training_peak: f64) -> Result<(), LearnerError> {
+    let RankContext { learner, plan, status } = context;
+    let device = context.device();
+    if !device.is_cuda() || !context.is_first_local_rank() || !learner.plan.inference.contains(&plan.device) {
+        return Ok(());
+    }
+    set_gpu_memory_limit(plan, |budget| budget - training_peak * TRAINING_MARGIN)?;
+    let mut policy = rljob_agent::policy(&learner.settings, spaces, device).map_err(without_advice)?;
+    let convert =
+        |error: BoxError| error.downcast().map_or_else(LearnerError::Inference, |error| without_advice(*error));
+    let rows = max_batch_rows(policy.as_mut(), spaces.observation.bytes(), None).map_err(convert)?;
+    status.set_max_inference_rows(rows);
+    drop(policy);
+    take_gpu_peak(plan).map(drop)
+}
+
+/// Sets the memory limit of this rank's GPU to a function of its budget. Both are fractions of the GPU's memory.
+fn set_gpu_memory_limit(plan: &RankPlan, limit: impl Fn(f64) -> f64) -> Result<(), LearnerError> {
+    let Some(&budget) = plan.gpu_memory.first() else { return Ok(()) };
+    Ok(limit_memory(Budget { fraction: limit(budget.fraction), ..budget })?)
+}
+
+/// Returns the peak fraction of the GPU's memory that was in use since the last call, or 0 without a GPU.
+fn take_gpu_peak(plan: &RankPlan) -> Result<f64, LearnerError> {
+    Ok(plan.gpu_memory.first().map_or(Ok(0.), |budget| take_peak_memory(budget.index))?)
+}
+
+fn nothing_fits_error(context: &RankContext, spaces: &Spaces, cause: &str) -> LearnerError {
+    let RankPlan { rank, device, batch_size, gpu_memory, .. } = &context.plan;
+    let unroll_length = context.settings().training.unroll_length;
+    let observation_bytes = spaces.observation.bytes();
+    let memory = if gpu_memory.is_empty() { "the learner's memory" } else { "learners.gpuMemoryFraction" };
+    LearnerError::OutOfMemory(format!(
+        "rank {rank} cannot train on even one unroll of {unroll_length} steps on {device}, with {batch_size} steps in \
+         its share and {observation_bytes} bytes in an observation; lower training.unrollLength or \
+         training.batchSize, shrink the model, or raise {memory}. {cause}"
+    ))
+}
+
+/// Converts an error without the usual advice to lower the micro-batch size, which the trial does by itself.
+fn without_advice(error: AgentError) -> LearnerError {
+    match error {
+        AgentError::OutOfMemory(cause) => LearnerError::OutOfMemory(cause),
+        other => other.into(),
+    }
+}

@@ -1,0 +1,124 @@
+//! The batch source of a learner's first rank, which scatters each batch among the learner's ranks.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use flume::{Receiver, RecvTimeoutError, Sender};
+use rljob_agent::{Agent, Position};
+use rljob_config::settings::Training;
+use rljob_core::space::Spaces;
+use rljob_torch::Store;
+
+use super::{batch_source::BatchSource, shared_memory::SharedMemoryWriter};
+use crate::{
+    batch::{Batch, RankMessage},
+    config::LearnerConfig,
+    error::LearnerError,
+    serving::{Event, ModelSizes},
+    weights::PublishedWeights,
+};
+
+pub struct BatchScatter {
+    from_serving: Receiver<RankMessage>,
+    to_serving: Sender<Event>,
+    training: Training,
+    /// The number of unrolls that the first rank keeps from each batch.
+    first_rank_share: usize,
+    /// The other ranks in order, each with its number of unrolls.
+    children: Vec<(SharedMemoryWriter, usize)>,
+    spaces: Option<Spaces>,
+    generation: u64,
+}
+
+impl BatchScatter {
+    pub fn new(
+        learner: &LearnerConfig,
+        from_serving: Receiver<RankMessage>,
+        to_serving: Sender<Event>,
+        children: Vec<SharedMemoryWriter>,
+    ) -> Self {
+        let unroll_length = learner.settings.training.unroll_length;
+        let mut shares = learner.plan.ranks.iter().map(|rank| (rank.batch_size / unroll_length) as usize);
+        let first_rank_share = shares.next().unwrap_or(0);
+        Self {
+            from_serving,
+            to_serving,
+            training: learner.settings.training.clone(),
+            first_rank_share,
+            children: children.into_iter().zip(shares).collect(),
+            spaces: None,
+            generation: 0,
+        }
+    }
+
+    /// Receives one message, skipping any that are for an earlier generation. Returns `None` after a timeout, or if
+    /// the message held the spaces.
+    fn receive(&mut self, timeout: Duration) -> Result<Option<Batch>, LearnerError> {
+        let deadline = Instant::now() + timeout;
+        loop {
+            match self.from_serving.recv_deadline(deadline) {
+                Ok(RankMessage::Spaces(spaces)) => {
+                    self.spaces = Some(spaces);
+                    return Ok(None);
+                }
+                Ok(RankMessage::Batch { generation, batch }) if generation == self.generation => {
+                    return Ok(Some(batch));
+                }
+                Ok(RankMessage::ActorLost { generation, actor }) if generation == self.generation => {
+                    return Err(LearnerError::LockstepActorLost(actor));
+                }
+                Ok(_) => {}
+                Err(RecvTimeoutError::Timeout) => return Ok(None),
+                Err(RecvTimeoutError::Disconnected) => return Err(LearnerError::ServingStopped),
+            }
+        }
+    }
+}
+
+impl BatchSource for BatchScatter {
+    fn begin_generation(&mut self, generation: u64, _: Arc<dyn Store>) {
+        self.generation = generation;
+        for (child, _) in &mut self.children {
+            child.generation = generation;
+        }
+    }
+
+    fn spaces(&mut self, timeout: Duration) -> Result<Option<Spaces>, LearnerError> {
+        if self.spaces.is_none() {
+            self.receive(timeout)?;
+        }
+        for (child, _) in &mut self.children {
+            child.send_spaces(self.spaces.as_ref())?;
+        }
+        Ok(self.spaces.clone())
+    }
+
+    fn next_batch(&mut self, timeout: Duration) -> Result<Option<Batch>, LearnerError> {
+        let mut batch = self.receive(timeout)?;
+        let mut start = self.first_rank_share;
+        for (child, share) in &mut self.children {
+            match &batch {
+                Some(Batch::Unrolls(unrolls)) => child.send_unrolls(&unrolls.slice(start..start + *share))?,
+                Some(Batch::Gradient { .. }) => unreachable!("A3C has one rank"),
+                None => child.send_none()?,
+            }
+            start += *share;
+        }
+        if let Some(Batch::Unrolls(unrolls)) = &mut batch
+            && unrolls.count() > self.first_rank_share
+        {
+            *unrolls = unrolls.slice(0..self.first_rank_share);
+        }
+        Ok(batch)
+    }
+
+    fn publish_weights(&mut self, position: Position, agent: &mut Agent) -> Result<(), LearnerError> {
+        let snapshot = Arc::new(agent.snapshot()?);
+        let weights = PublishedWeights { generation: self.generation, version: position.updates, snapshot };
+        let sizes = ModelSizes { shape: agent.shape(&self.training), gradient: agent.gradient_size() };
+        let event = Event::WeightsPublished { weights, position, sizes };
+        self.to_serving.send(event).map_err(|_| LearnerError::ServingStopped)
+    }
+}

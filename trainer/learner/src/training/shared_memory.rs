@@ -1,0 +1,218 @@
+//! Sends batches from a learner's first rank to a rank in a child process. The data is written to a memory file, and
+//! a notification on a socket says that it is ready.
+//!
+//! One file is enough. The writer sends its next message only after a `sync_step`, which the reader enters only after
+//! it has read the previous message.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, Write},
+    os::unix::net::UnixStream,
+    sync::Arc,
+    time::Duration,
+};
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use prost::Message;
+use rljob_agent::{Agent, Position};
+use rljob_core::{
+    space::Spaces,
+    unrolls::{Shape, Unrolls},
+};
+use rljob_proto::{
+    packing::{pack_endings, pack_episodes, unpack_endings, unpack_episodes},
+    v1,
+};
+use rljob_torch::{CollectiveError, Store};
+
+use super::batch_source::BatchSource;
+use crate::{batch::Batch, error::LearnerError};
+
+/// How often a waiting reader checks whether its generation has ended.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A generation, then 1 if the memory file holds data for that generation or 0 if the writer has none.
+type Notification = [u64; 2];
+
+pub struct SharedMemoryWriter {
+    memory: File,
+    socket: UnixStream,
+    /// The generation that messages are sent for.
+    pub generation: u64,
+}
+
+pub struct SharedMemoryReader {
+    memory: File,
+    socket: UnixStream,
+    /// The current generation, and the store that closes when it ends.
+    generation: Option<(u64, Arc<dyn Store>)>,
+}
+
+fn peer_lost(error: io::Error) -> LearnerError {
+    CollectiveError(format!("the link between this learner's ranks broke: {error}")).into()
+}
+
+impl SharedMemoryWriter {
+    pub fn new(memory: File, socket: UnixStream) -> Self {
+        Self { memory, socket, generation: 0 }
+    }
+
+    /// Tells the reader that no data is ready yet.
+    pub fn send_none(&mut self) -> Result<(), LearnerError> {
+        self.send(&[])
+    }
+
+    pub fn send_spaces(&mut self, spaces: Option<&Spaces>) -> Result<(), LearnerError> {
+        match spaces {
+            Some(spaces) => self.send(&[&v1::Spaces::from(spaces).encode_to_vec()]),
+            None => self.send_none(),
+        }
+    }
+
+    pub fn send_unrolls(&mut self, unrolls: &Unrolls) -> Result<(), LearnerError> {
+        let Shape { length, observation_bytes, action_width, state_size } = unrolls.shape;
+        let shape = [length, observation_bytes, action_width, state_size];
+        let arrays = [
+            cast_slice(&shape),
+            &unrolls.observations[..],
+            cast_slice(&unrolls.actions),
+            cast_slice(&unrolls.log_probs),
+            cast_slice(&unrolls.rewards),
+            &pack_endings(&unrolls.endings),
+            cast_slice(&unrolls.versions),
+            cast_slice(&unrolls.state),
+            &unrolls.final_observations,
+            &v1::Unrolls { episodes: pack_episodes(&unrolls.episodes), ..v1::Unrolls::default() }.encode_to_vec(),
+        ];
+        self.send(&arrays)
+    }
+
+    /// Writes each array after its length in bytes, and then notifies the reader.
+    fn send(&mut self, arrays: &[&[u8]]) -> Result<(), LearnerError> {
+        let mut write = || {
+            self.memory.rewind()?;
+            for array in arrays {
+                self.memory.write_all(&array.len().to_ne_bytes())?;
+                self.memory.write_all(array)?;
+            }
+            io::Result::Ok(())
+        };
+        write().map_err(|error| LearnerError::system("write a batch to shared memory", error))?;
+        let notification: Notification = [self.generation, (!arrays.is_empty()).into()];
+        self.socket.write_all(cast_slice(&notification)).map_err(peer_lost)
+    }
+}
+
+impl SharedMemoryReader {
+    pub fn new(memory: File, socket: UnixStream) -> io::Result<Self> {
+        socket.set_read_timeout(Some(POLL_INTERVAL))?;
+        Ok(Self { memory, socket, generation: None })
+    }
+
+    fn read_array<T: Pod>(&mut self) -> io::Result<Vec<T>> {
+        let mut bytes = [0; size_of::<usize>()];
+        self.memory.read_exact(&mut bytes)?;
+        let mut values = vec![T::zeroed(); usize::from_ne_bytes(bytes) / size_of::<T>()];
+        self.memory.read_exact(cast_slice_mut(&mut values))?;
+        Ok(values)
+    }
+
+    fn read_unrolls(&mut self) -> io::Result<Unrolls> {
+        let [length, observation_bytes, action_width, state_size] = self.read_array()?[..] else {
+            return Err(io::ErrorKind::InvalidData.into());
+        };
+        Ok(Unrolls {
+            shape: Shape { length, observation_bytes, action_width, state_size },
+            observations: self.read_array()?,
+            actions: self.read_array()?,
+            log_probs: self.read_array()?,
+            rewards: self.read_array()?,
+            endings: unpack_endings(&self.read_array()?).map_err(io::Error::other)?,
+            versions: self.read_array()?,
+            state: self.read_array()?,
+            final_observations: self.read_array()?,
+            episodes: unpack_episodes(v1::Unrolls::decode(&self.read_array::<u8>()?[..])?.episodes)
+                .map_err(io::Error::other)?,
+        })
+    }
+
+    /// Waits for a notification of the current generation, skipping any earlier ones. If it announces data, returns
+    /// the result of `read`.
+    fn receive<T>(&mut self, read: impl FnOnce(&mut Self) -> io::Result<T>) -> Result<Option<T>, LearnerError> {
+        let (generation, store) = self.generation.clone().expect("a generation has begun");
+        let mut notification = Notification::default();
+        while notification[0] != generation {
+            // A notification is sent in a single write, so a timeout never leaves one partly read.
+            match self.socket.read_exact(cast_slice_mut(&mut notification)) {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(peer_lost(error)),
+                Err(_) if store.is_closed() => return Err(LearnerError::generation_ended()),
+                _ => {}
+            }
+        }
+        self.memory.rewind().map_err(peer_lost)?;
+        let has_data = notification[1] > 0;
+        has_data.then(|| read(self)).transpose().map_err(peer_lost)
+    }
+}
+
+impl BatchSource for SharedMemoryReader {
+    fn begin_generation(&mut self, generation: u64, store: Arc<dyn Store>) {
+        self.generation = Some((generation, store));
+    }
+
+    fn spaces(&mut self, _: Duration) -> Result<Option<Spaces>, LearnerError> {
+        self.receive(|reader| v1::Spaces::decode(&reader.read_array::<u8>()?[..])?.try_into().map_err(io::Error::other))
+    }
+
+    fn next_batch(&mut self, _: Duration) -> Result<Option<Batch>, LearnerError> {
+        self.receive(|reader| reader.read_unrolls().map(Batch::Unrolls))
+    }
+
+    /// Does nothing, because the first rank has the same weights and publishes them.
+    fn publish_weights(&mut self, _: Position, _: &mut Agent) -> Result<(), LearnerError> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use rljob_core::{env::Ending, episodes::Episode};
+    use rustix::fs::{MemfdFlags, memfd_create};
+
+    use super::*;
+
+    #[test]
+    fn a_batch_and_then_a_smaller_one_arrive_intact_after_a_message_of_an_earlier_generation() {
+        let memory = File::from(memfd_create("test", MemfdFlags::CLOEXEC).unwrap());
+        let (writer_socket, reader_socket) = UnixStream::pair().unwrap();
+        let reopened = File::open(format!("/proc/self/fd/{}", memory.as_raw_fd())).unwrap();
+        let (mut writer, mut reader) =
+            (SharedMemoryWriter::new(memory, writer_socket), SharedMemoryReader::new(reopened, reader_socket).unwrap());
+        writer.send_none().unwrap();
+        writer.generation = 2;
+        reader.begin_generation(2, Arc::new(rljob_torch::MemoryStore::default()));
+        let shape = Shape { length: 1, observation_bytes: 2, action_width: 3, state_size: 4 };
+        let full = Unrolls {
+            shape,
+            observations: vec![1, 2, 3, 4],
+            actions: vec![5., 6., 7.],
+            log_probs: vec![8.],
+            rewards: vec![9.],
+            endings: vec![Ending::Truncated],
+            versions: vec![10],
+            state: vec![11.; 4],
+            final_observations: vec![12, 13],
+            episodes: vec![Episode { total: 14., length: 15, ..Episode::default() }],
+        };
+        for sent in [full, Unrolls::empty(shape)] {
+            writer.send_unrolls(&sent).unwrap();
+            assert!(
+                matches!(reader.next_batch(Duration::ZERO), Ok(Some(Batch::Unrolls(received))) if received == sent)
+            );
+        }
+        drop(writer);
+        assert!(matches!(reader.next_batch(Duration::ZERO), Err(LearnerError::PeerLost(_))));
+    }
+}
