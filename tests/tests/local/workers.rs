@@ -3,8 +3,8 @@
 use futures::{StreamExt, stream};
 use rljob_config::worker::{Device, Role};
 use rljob_proto::v1::{
-    ActorReport, Attendance, FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Hello, Limits, SetRequest,
-    Step, acting_client::ActingClient, attendance::Standing, control_client::ControlClient, from_actor::Message,
+    ActorReport, FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Heartbeat, Hello, Limits, SetRequest,
+    Step, acting_client::ActingClient, control_client::ControlClient, from_actor::Message, heartbeat::Phase,
     rendezvous_client::RendezvousClient,
 };
 use rljob_tests::workers::{TOKEN, TestWorkers};
@@ -86,7 +86,7 @@ fn every_service_refuses_another_jobs_token() {
         [
             ControlClient::new(other()).get_progress(GetProgressRequest {}).await.err(),
             ControlClient::new(other()).set_limits(Limits::default()).await.err(),
-            RendezvousClient::new(other()).attend(Attendance::default()).await.err(),
+            RendezvousClient::new(other()).send_heartbeat(Heartbeat::default()).await.err(),
             RendezvousClient::new(other()).set(SetRequest::default()).await.err(),
             ActingClient::new(other()).send_report(ActorReport::default()).await.err(),
             RendezvousClient::new(other()).get(GetRequest::default()).await.err(),
@@ -139,7 +139,7 @@ fn oversized_and_malformed_messages_get_an_error_and_training_goes_on() {
         [
             session.await.err(),
             rendezvous.set(SetRequest { value: vec![0; 5 << 20].into(), ..SetRequest::default() }).await.err(),
-            rendezvous.attend(Attendance { rank: u32::MAX, ..Attendance::default() }).await.err(),
+            rendezvous.send_heartbeat(Heartbeat { rank: u32::MAX, ..Heartbeat::default() }).await.err(),
             raw.unary(wrong_type, path, codec).await.err(),
         ]
     });
@@ -220,9 +220,9 @@ fn a_peer_that_has_joined_but_cannot_be_reached_is_named() {
     let mut workers = TestWorkers::new(&["learners.replicas=2"]);
     workers.start("learner-0");
     // The second learner's socket refuses connections until that learner starts.
-    let (door, standing) = (workers.address(1).to_owned(), Standing::Waiting.into());
-    let heartbeat = Attendance { rank: 1, attempts: vec![0, 0], standing, door, ..Attendance::default() };
-    workers.runtime.block_on(RendezvousClient::new(workers.connect(TOKEN)).attend(heartbeat)).unwrap();
+    let (probe_address, phase) = (workers.address(1).to_owned(), Phase::Waiting.into());
+    let heartbeat = Heartbeat { rank: 1, attempts: vec![0, 0], phase, probe_address, ..Heartbeat::default() };
+    workers.runtime.block_on(RendezvousClient::new(workers.connect(TOKEN)).send_heartbeat(heartbeat)).unwrap();
     workers.await_report("a report of the unreachable peer", |report| {
         report.waiting.contains("a connection to learner 1")
     });

@@ -7,7 +7,7 @@ use rljob_config::{
     outcome::Outcome,
     worker::{ADDRESS_VAR, Role},
 };
-use rljob_learner::{Learner, LearnerError, LearnerStatus, Link};
+use rljob_learner::{LearnerConfig, LearnerError, LearnerStatus, ParentLink};
 use tokio::process::Command;
 
 use crate::{
@@ -16,36 +16,36 @@ use crate::{
 };
 
 /// `link` connects a child rank to its parent. It is `None` in a learner's first process.
-pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<Link>) -> Result<Outcome> {
+pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<ParentLink>) -> Result<Outcome> {
     let Role::Learner(plan) = config.role else { bail!("this learner was given an actor's configuration") };
     let address =
         required_variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
     let status = Arc::new(LearnerStatus::new(config.index, plan.limits));
     let settings = files::resolve_encoder_path(config.settings)?;
     let (uid, attempt) = (config.uid, config.attempt);
-    let learner = Learner { uid, attempt, plan, settings, learners: config.learners.list(), address, token };
+    let learner = LearnerConfig { uid, attempt, plan, settings, learners: config.learners.list(), address, token };
     if let Some(folder) = learner.plan.folder.as_ref().filter(|_| learner.plan.keeps_records && link.is_none()) {
         records::start(learner.storage_server(), folder, config.index, status.clone());
     }
-    if let Err(error) = learner.claim_devices(link.map_or(0, |link| link.place)) {
+    if let Err(error) = learner.claim_devices(link.map_or(0, |link| link.local_rank)) {
         return Ok(Outcome { retryable: error.may_pass(attempt), ..LearnerError::from(error).outcome() });
     }
 
     let program = env::current_exe()?;
-    let rank_command = |Link { place, parent, memory }: &Link| {
+    let rank_command = |ParentLink { local_rank, parent_pid, memory_fd }: &ParentLink| {
         let mut command = Command::new(&program);
-        command.args(["rank", &place.to_string(), &parent.to_string(), &memory.to_string()]);
+        command.args(["rank", &local_rank.to_string(), &parent_pid.to_string(), &memory_fd.to_string()]);
         command
     };
     let outcome = exit::run_with_shutdown(async |shutdown| {
         let result = match link {
             Some(link) => tokio::select! {
-                result = learner.run_child(link) => result,
+                result = rljob_learner::run_child(learner, link) => result,
                 _ = shutdown.wait() => Err(LearnerError::Interrupted),
             },
             None => {
                 metrics::serve_learner(status.clone());
-                learner.run(status.clone(), shutdown, rank_command).await
+                rljob_learner::run(learner, status.clone(), shutdown, rank_command).await
             }
         };
         result.unwrap_or_else(|error| error.outcome())

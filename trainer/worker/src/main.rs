@@ -17,7 +17,7 @@ use std::io::{self, IsTerminal};
 
 use clap::{Parser, Subcommand};
 use rljob_config::worker::LOG_FORMAT_VAR;
-use rljob_learner::Link;
+use rljob_learner::ParentLink;
 use rljob_telemetry::logs;
 use serde_json::json;
 
@@ -62,7 +62,7 @@ enum Role {
     Archive { location: String },
     /// Run a child rank. A learner starts one for each of its devices after the first.
     #[command(hide = true)]
-    Rank { place: usize, parent: u32, memory: i32 },
+    Rank { local_rank: usize, parent_pid: u32, memory_fd: i32 },
 }
 
 fn main() {
@@ -73,8 +73,8 @@ fn main() {
 
     let outcome = match role {
         Role::Learner => WorkerContext::from_environment().and_then(|context| learner::run(context, None)),
-        Role::Rank { place, parent, memory } => WorkerContext::from_environment()
-            .and_then(|context| learner::run(context, Some(Link { place, parent, memory }))),
+        Role::Rank { local_rank, parent_pid, memory_fd } => WorkerContext::from_environment()
+            .and_then(|context| learner::run(context, Some(ParentLink { local_rank, parent_pid, memory_fd }))),
         Role::Actor => WorkerContext::from_environment().and_then(actor::run),
         Role::Probe => config::read().map(actor::probe),
         Role::Evaluate { request } => {

@@ -33,7 +33,7 @@ pub fn serve_actor(timer: Arc<StageTimer>) {
 /// Serves a learner's metrics. Every learner reports the progress of the whole job.
 pub fn serve_learner(status: Arc<LearnerStatus>) {
     serve(move || {
-        let snapshot = status.glance();
+        let snapshot = status.snapshot();
         let mut metrics = vec![
             Metric::gauge("actors", "Actors connected to this learner.").of(snapshot.actors as f64),
             Metric::gauge("algorithm", "The algorithm's metrics from the last update.").by("name", snapshot.metrics),

@@ -63,7 +63,7 @@ pub fn start(server: Option<Server>, folder: &str, learner: u32, status: Arc<Lea
             let is_final = finish_request.is_ok();
             writer.sample(&status, is_final);
             // Nothing is written until the learner has its training state, since the folder may belong to another job.
-            if (is_final || last_flush.elapsed() >= FLUSH_INTERVAL) && status.glance().progress.is_some() {
+            if (is_final || last_flush.elapsed() >= FLUSH_INTERVAL) && status.snapshot().progress.is_some() {
                 runtime.block_on(writer.flush());
                 last_flush = Instant::now();
             }
@@ -108,7 +108,7 @@ impl RecordWriter {
     fn sample(&mut self, status: &LearnerStatus, is_final: bool) {
         self.log.add(&mem::take(&mut *log_buffer()));
         let Some([lines, events]) = &mut self.metrics else { return };
-        let snapshot = status.glance();
+        let snapshot = status.snapshot();
         self.actors = (snapshot.actors as u32).max(if is_final { self.actors } else { 0 });
         if let Some(progress) = snapshot.progress.filter(|progress| progress.updates > 0) {
             let metrics = snapshot.metrics.into_iter().map(|(name, value)| (name.into(), value)).collect();
