@@ -2,10 +2,11 @@
 
 use crate::settings::ValueNetwork;
 
-/// Counts the changes of defaults that affect what is learnt. A run keeps those that it began with.
+/// The version of the defaults, which rises with each change that affects learning. A run keeps the defaults that it
+/// began with.
 pub const VERSION: u32 = 2;
 
-/// The defaults that follow the algorithm.
+/// The defaults that depend on the algorithm.
 #[derive(Clone, Copy, Debug)]
 pub struct Defaults {
     /// The algorithm's key in the spec.
@@ -13,12 +14,12 @@ pub struct Defaults {
     pub discount: f64,
     pub value_cost: f64,
     pub entropy_cost: f64,
-    /// Whether [`entropy_cost`] adapts that to the task.
+    /// Whether [`entropy_cost`] adapts the default entropy cost to the task.
     pub entropy_follows_task: bool,
     pub lambda: f64,
     pub max_policy_lag: u32,
     pub unroll_length: u32,
-    /// Rounded up to whole unrolls.
+    /// The batch size before it is rounded up to whole unrolls.
     pub batch_size: u32,
     pub learning_rate: f64,
     pub max_grad_norm: f64,
@@ -59,7 +60,7 @@ pub const PPO: Defaults = Defaults {
     ..IMPALA
 };
 
-/// Version 1 differs in these, and normalises observations only when asked to.
+/// PPO's defaults in version 1. That version also normalizes observations only when the manifest asks for it.
 pub const FIRST_PPO: Defaults = Defaults { discount: 0.99, entropy_cost: 0.0, entropy_follows_task: false, ..PPO };
 
 /// A2C is synchronous by definition, so its lag is not a setting.
@@ -74,7 +75,7 @@ pub const A2C: Defaults = Defaults {
     ..IMPALA
 };
 
-/// A3C refuses `normalize_returns`.
+/// Validation rejects `normalize_returns` for A3C.
 pub const A3C: Defaults = Defaults {
     algorithm: "a3c",
     max_policy_lag: 4,
@@ -84,13 +85,14 @@ pub const A3C: Defaults = Defaults {
     ..A2C
 };
 
-/// The first is the default algorithm.
+/// The defaults of every algorithm. The first entry is the default algorithm.
 pub const ALGORITHMS: [Defaults; 4] = [IMPALA, PPO, A2C, A3C];
 
-/// Self-play with less keeps to a few lines of play, and loses to an opponent that leaves them.
+/// With a lower entropy cost, self-play keeps to a few lines of play and loses to an opponent that leaves them.
 pub const TURN_BASED_ENTROPY_COST: f64 = 0.1;
 
-/// The entropy of Box actions has no upper limit and grows with their number, so it is counted for each number.
+/// Returns the default entropy cost for a task. The entropy of Box actions has no upper limit and grows with their
+/// dimension, so the cost is divided by that dimension.
 pub fn entropy_cost(usual: f64, box_actions: usize, takes_turns: bool) -> f64 {
     match box_actions {
         0 if takes_turns => TURN_BASED_ENTROPY_COST,
@@ -103,9 +105,9 @@ pub const C_CLIP: f64 = 1.0;
 
 pub const PPO_CLIP: f64 = 0.2;
 pub const PPO_EPOCHS: u32 = 4;
-/// With fewer, a Gaussian policy is slow to leave an early optimum such as standing still.
+/// With fewer epochs, a Gaussian policy is slow to leave an early optimum such as standing still.
 pub const PPO_EPOCHS_WITH_BOX_ACTIONS: u32 = 8;
-/// Fewer if the batch has fewer parts to draw.
+/// The default is lower if the batch has fewer samples or unrolls than this.
 pub const PPO_MINIBATCHES: u32 = 8;
 pub const PPO_NORMALIZE_ADVANTAGES: bool = true;
 pub const KL_TARGET: f64 = 0.01;
@@ -130,14 +132,14 @@ pub const EVALUATION_INTERVAL_SECONDS: f64 = 30.;
 pub const EVALUATION_FINAL_TIMEOUT_SECONDS: f64 = 120.;
 
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
-/// The rest is for CUDA's contexts and NCCL's buffers, which libtorch's allocator does not count.
+/// The remaining memory is for CUDA's contexts and NCCL's buffers, which libtorch's allocator does not count.
 pub const GPU_MEMORY_FRACTION: f64 = 0.9;
 
 pub const CHECKPOINT_SECONDS: f64 = 300.;
 pub const KEEP_LAST: u32 = 3;
 
 pub const BACKOFF_LIMIT: u32 = 6;
-/// Twice the time that environments have to start.
+/// The deadline is twice [`START_TIMEOUT_SECONDS`].
 pub const PROGRESS_DEADLINE_SECONDS: u32 = 600;
 
 pub const MEMORY_SIZE: u32 = 64;
@@ -145,9 +147,10 @@ pub const SEED: u64 = 1;
 
 /// The one default that the CRD stores, because `/scale` needs the field to exist.
 pub const ACTORS: u32 = 2;
-/// A message to a learner costs as much as hundreds of steps of a classic native task. So unless the job is
-/// synchronous, actors of one get enough environments for this many batches between them, up to this many each.
+/// The number of batches that the environments of a classic native task should fill at once, over all actors. It does
+/// not apply to a synchronous job.
 pub const NATIVE_BATCHES: u32 = 8;
+/// The most environments that one actor gets in order to fill [`NATIVE_BATCHES`].
 pub const NATIVE_ENVS_PER_ACTOR: u32 = 2048;
-/// Fewer if an actor has fewer environments.
+/// The default is lower if an actor has fewer environments than this.
 pub const GROUPS: u32 = 2;

@@ -1,4 +1,4 @@
-//! Which of one machine's GPUs each worker of a local run is shown. On a cluster, the device plugin decides that.
+//! Assigns one machine's GPUs to the workers of a local run. On a cluster, the device plugin does that.
 
 use serde::Serialize;
 
@@ -8,22 +8,22 @@ use crate::{
     worker::{Device, LearnerPlan},
 };
 
-/// Shares such as 0.1 do not add up exactly.
+/// The rounding error allowed in a sum of shares, since shares such as 0.1 do not add up exactly.
 const SLACK: f64 = 1e-9;
 
-/// GPUs are numbered as `rljob` itself sees them.
+/// The GPUs of every worker, numbered as the `rljob` process sees them.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LocalGpus {
-    /// Each learner's, in the order in which it numbers them.
+    /// The GPUs of each learner, in the order in which that learner numbers them.
     pub learners: Vec<Vec<u32>>,
-    /// Each actor's. Empty if they have none.
+    /// The GPU of each actor. The list is empty if actors use no GPU.
     pub actors: Vec<u32>,
     #[serde(skip)]
     actor_share: f64,
 }
 
 impl LocalGpus {
-    /// An error names the field and the fix.
+    /// Assigns GPUs to the learners and to `actors` actors. An error names the field and the fix.
     pub fn new(settings: &Settings, actors: u32) -> Result<Self, String> {
         let (replicas, each) = (settings.learners.replicas, settings.learners.gpu_count());
         let learners = (0..replicas).map(|learner| (learner * each..(learner + 1) * each).collect()).collect();
@@ -48,24 +48,24 @@ impl LocalGpus {
         Ok(local)
     }
 
-    /// The actors' share of a GPU.
+    /// Returns the share of GPU `index` that all actors take together.
     pub fn taken(&self, index: u32) -> f64 {
         self.actors.iter().filter(|&&own| own == index).count() as f64 * self.actor_share
     }
 
-    /// How many GPUs the machine must have.
+    /// Returns how many GPUs the machine must have.
     pub fn needed(&self) -> u32 {
         self.learners.iter().flatten().chain(&self.actors).max().map_or(0, |last| last + 1)
     }
 
-    /// The GPUs that libtorch computes on. Those that only environments use are left out.
+    /// Returns the GPUs that libtorch computes on, which leaves out GPUs that only environments use.
     pub fn computing(&self, settings: &Settings) -> impl Iterator<Item = u32> {
         let learners = self.learners.iter().flat_map(|gpus| (0..).zip(gpus).filter(|(own, _)| uses(settings, *own)));
         let actors_infer = settings.inference_devices(Location::Actor).iter().any(|device| *device != Device::Cpu);
         learners.map(|(_, index)| index).chain(self.actors.iter().filter(move |_| actors_infer)).copied()
     }
 
-    /// Shrinks a learner's budgets to what actors leave of its GPUs.
+    /// Shrinks a learner's memory budgets to the share of each GPU that actors leave free.
     pub fn make_room(&self, plan: &mut LearnerPlan) {
         for rank in &mut plan.ranks {
             for budget in &mut rank.gpu_memory {
@@ -75,7 +75,7 @@ impl LocalGpus {
     }
 }
 
-/// Whether a learner trains or infers on this one of its GPUs.
+/// Returns whether a learner trains or infers on its GPU `index`.
 fn uses(settings: &Settings, index: u32) -> bool {
     let trains = settings.learners.gpus.as_ref().is_some_and(|gpus| gpus.training.contains(&index));
     trains || settings.inference_devices(Location::Learner).contains(&Device::Cuda(index))

@@ -1,4 +1,4 @@
-//! What `rljob-trainer inspect` prints, for `rljob`.
+//! The description of a machine that `rljob-trainer inspect` prints and `rljob` reads.
 
 use std::fmt;
 
@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct Machine {
     pub gpus: Gpus,
-    /// The release that the trainer was built for, and the file that it has loaded.
+    /// The libtorch release that the trainer was built for, and the library file that it has loaded.
     pub libtorch: String,
-    /// NCCL's version, or why libtorch's CUDA half does not load. Absent unless it was asked for.
+    /// NCCL's version, or the reason that libtorch's CUDA library does not load. `None` unless CUDA was requested.
     pub nccl: Option<Result<String, String>>,
-    /// Absent unless libtorch's CUDA half was asked for, and loads.
+    /// `None` unless libtorch's CUDA library was requested and loads.
     pub cuda_support: Option<CudaSupport>,
     /// The free space in `/dev/shm`.
     pub shared_memory_bytes: Option<u64>,
-    /// Within the CPU quota and affinity.
+    /// The number of cores within the process's CPU quota and affinity.
     pub cores: usize,
 }
 
@@ -24,9 +24,9 @@ pub struct Machine {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Gpus {
-    /// The newest CUDA that the driver supports, or why there is no driver to ask.
+    /// The newest CUDA version that the driver supports, or the reason that no driver is available.
     pub driver: Result<Version, String>,
-    /// `CUDA_VISIBLE_DEVICES`.
+    /// The value of `CUDA_VISIBLE_DEVICES`.
     pub visible: Option<String>,
     pub devices: Vec<Gpu>,
 }
@@ -48,26 +48,27 @@ pub struct Version {
 }
 
 impl Version {
-    /// From CUDA's own encoding, in which 13010 is 13.1.
+    /// Decodes CUDA's integer form of a version, in which 13010 is 13.1.
     pub fn of_cuda(number: u32) -> Self {
         Self { major: number / 1000, minor: number % 1000 / 10 }
     }
 }
 
-/// What a build of libtorch can run on.
+/// The drivers and GPUs that a build of libtorch can run on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CudaSupport {
-    /// The version that it was built with. A driver for any version with this major number, or a higher one, serves.
+    /// The CUDA version that libtorch was built with. The driver must support the same major version or a higher one.
     pub cuda: Version,
-    /// The capabilities that it has machine code for. Each serves GPUs with its major number and no lower a minor one.
+    /// The compute capabilities that libtorch has machine code for. Each runs on GPUs with the same major version and
+    /// an equal or higher minor version.
     pub compiled: Vec<Version>,
-    /// The capabilities that it has PTX for, which the driver compiles for any later GPU.
+    /// The compute capabilities that libtorch has PTX for, which the driver compiles for any later GPU.
     pub portable: Vec<Version>,
 }
 
 impl CudaSupport {
-    /// `description` holds nvcc's flags, as in `-gencode;arch=compute_75,code=sm_75`.
+    /// Parses the nvcc flags in `description`, such as `-gencode;arch=compute_75,code=sm_75`.
     pub fn new(cuda: Version, description: &str) -> Self {
         let targets = |prefix| {
             let numbers =
@@ -78,7 +79,7 @@ impl CudaSupport {
         Self { cuda, compiled: targets("code=sm_"), portable: targets("code=compute_") }
     }
 
-    /// An error says why libtorch cannot compute on `cuda:{index}`, which must exist, and what would serve.
+    /// Checks that libtorch can compute on `cuda:{index}`, which must exist. An error states the cause and the fix.
     pub fn check(&self, gpus: &Gpus, index: u32) -> Result<(), String> {
         let (driver, Gpu { name, capability, .. }) = (gpus.driver.clone()?, &gpus.devices[index as usize]);
         if driver.major < self.cuda.major {
@@ -88,7 +89,7 @@ impl CudaSupport {
             ));
         }
         let compiled = self.compiled.iter().any(|target| target.major == capability.major && target <= capability);
-        // libtorch lists no kernels if it cannot open a GPU. Its first use of one then gives the cause.
+        // libtorch lists no kernels if it cannot open a GPU. The first use of the GPU then reports the cause.
         let unknown = self.compiled.is_empty() && self.portable.is_empty();
         if unknown || compiled || self.portable.iter().any(|target| target <= capability) {
             return Ok(());
@@ -103,7 +104,7 @@ impl CudaSupport {
 }
 
 impl Gpus {
-    /// An error says what was found instead.
+    /// Checks that at least `count` GPUs are visible. An error lists the GPUs that were found.
     pub fn require(&self, count: u32) -> Result<(), String> {
         let wanted = if count == 1 { "1 GPU is".into() } else { format!("{count} GPUs are") };
         if self.devices.len() >= count as usize { Ok(()) } else { Err(format!("{wanted} needed, but {self}")) }

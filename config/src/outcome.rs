@@ -1,4 +1,4 @@
-//! A worker's last word.
+//! The result that a worker writes on exit.
 
 use std::collections::BTreeMap;
 
@@ -11,26 +11,26 @@ pub const OUTCOME_VERSION: u32 = 1;
 /// Kubernetes keeps this many bytes of a termination message.
 pub const MAX_OUTCOME_BYTES: usize = 4096;
 
-/// What a worker writes as it exits. It exits 0 exactly when `success` is set. The fields that matter most come first,
-/// since Kubernetes may keep only the start.
+/// The result that a worker writes on exit. The exit code is 0 exactly when `success` is set. The most important fields
+/// come first, since Kubernetes may truncate the message.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Outcome {
     pub version: u32,
     pub success: bool,
-    /// One CamelCase word, fit for a condition: `MeanReturnReached`, `NoGpu`, `PeerLost`.
+    /// One CamelCase word that can be a condition's reason, such as `MeanReturnReached`, `NoGpu` or `PeerLost`.
     pub reason: String,
     /// Whether starting the worker again could help.
     pub retryable: bool,
     pub message: String,
     pub progress: Option<Progress>,
     pub parameters: Option<u64>,
-    /// Of a learner that has used the job's storage.
+    /// The state of the checkpoints, from a learner that has used the job's storage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saving: Option<CheckpointStatus>,
-    /// Of this learner's ranks, in order.
+    /// The checksum of the weights of each of this learner's ranks, in rank order.
     pub weight_checksums: Vec<String>,
-    /// The algorithm's figures from the last update, all finite.
+    /// The algorithm's metrics from the last update. All are finite.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,
 }
@@ -44,16 +44,16 @@ impl Outcome {
     pub const SUSPENDED: &str = "Suspended";
     /// The reason of a job whose worker has used up its retries.
     pub const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
-    /// The reason of a job whose folder belongs to another.
+    /// The reason of a job whose folder belongs to another job.
     pub const FOLDER_OWNED: &str = "FolderOwned";
     /// The reason of a job whose folder holds a checkpoint of other settings.
     pub const CHECKPOINT_MISMATCH: &str = "CheckpointMismatch";
-    /// The reason of an actor that its learners have told of their success.
+    /// The reason of an actor that exits because the learners reported success.
     pub const JOB_FINISHED: &str = "JobFinished";
     pub const MEAN_RETURN_REACHED: &str = "MeanReturnReached";
     pub const ENV_STEPS_REACHED: &str = "EnvStepsReached";
     pub const SECONDS_REACHED: &str = "SecondsReached";
-    /// The reason of a job whose own trainer has exited with code 0.
+    /// The reason of a job whose user-supplied trainer exited with code 0.
     pub const LEARNERS_SUCCEEDED: &str = "LearnersSucceeded";
     /// Every reason of a job that completes.
     pub const COMPLETIONS: [&str; 4] =
@@ -71,7 +71,8 @@ impl Outcome {
         Self { version: OUTCOME_VERSION, reason: reason.into(), message: message.into(), retryable, ..Self::default() }
     }
 
-    /// JSON that fits a termination message. The metrics go first, then any lists, and then the end of the message.
+    /// Returns JSON that fits in a termination message. To make it fit, the metrics are dropped first, then any lists,
+    /// and then the end of the message.
     pub fn to_json(&self) -> String {
         let mut outcome = self.clone();
         loop {
@@ -95,24 +96,25 @@ impl Outcome {
         }
     }
 
-    /// `None` for anything else, such as the log tail that Kubernetes substitutes after a crash.
+    /// Parses an outcome. Returns `None` for any other text, such as the log tail that Kubernetes substitutes after a
+    /// crash.
     ///
-    /// A pod's containers share 12 KiB for their messages, so with many of them this one is cut short. The fields that
-    /// are left are then read, and so is the start of a `message`.
+    /// A pod's containers share 12 KiB for their messages, so the outcome is truncated in a pod with many containers.
+    /// The remaining fields are then read, including the start of a truncated `message`.
     pub fn from_json(text: &str) -> Option<Self> {
         let cuts = text.rmatch_indices(',').map(|(at, _)| format!("{}}}", &text[..at]));
         let in_message = format!("{}\"}}", text.trim_end_matches('\\'));
         let mended = [text.into(), in_message].into_iter().chain(cuts.filter(|_| text.starts_with("{\"version\":")));
         let outcome = mended.into_iter().find_map(|json| serde_json::from_str::<Self>(&json).ok())?;
-        // The first release wrote `retryable` after the message.
+        // The first release wrote `retryable` after the message, where truncation can remove it.
         let retryable = outcome.retryable || (!outcome.success && !text.contains("\"retryable\":"));
         Some(Self { retryable, ..outcome }).filter(|outcome| outcome.version > 0 && !outcome.reason.is_empty())
     }
 }
 
-/// Gives whether there was one to drop.
+/// Empties the warnings, or else the longest map. Returns whether anything was removed.
 fn drop_longest_list(progress: &mut Progress) -> bool {
-    // The operator keeps the warnings that it has polled.
+    // The warnings go first, since the operator keeps the ones that it has polled.
     if !std::mem::take(&mut progress.warnings).is_empty() {
         return true;
     }
@@ -122,7 +124,7 @@ fn drop_longest_list(progress: &mut Progress) -> bool {
     longest.is_some_and(|list| !std::mem::take(list).is_empty())
 }
 
-/// The message that goes with [`Outcome::BACKOFF_LIMIT_EXCEEDED`].
+/// Returns the message that goes with [`Outcome::BACKOFF_LIMIT_EXCEEDED`].
 pub fn beyond_the_limit(failures: u32, last: &str) -> String {
     format!("failure {failures} in a row, which is more than backoffLimit allows: {last}")
 }

@@ -1,4 +1,5 @@
-//! Which rank trains where, on how much of the batch. The operator and `rljob run` both start workers from this.
+//! Assigns each rank its device and its share of the batch. The operator and `rljob run` both start workers from this
+//! plan.
 
 use serde::Serialize;
 
@@ -9,16 +10,16 @@ use crate::{
     worker::{Addresses, Budget, CONFIG_VERSION, Device, LearnerPlan, Limits, Listen, RankPlan, Role, WorkerConfig},
 };
 
-/// Of a learner's budget on a GPU that infers for one process and trains for another.
+/// The share of a learner's memory budget that inference gets on a GPU where another process trains.
 const INFERENCE_SHARE: f64 = 0.25;
 
-/// Serialises as `rljob plan --json` prints it.
+/// The placement of a job's ranks and inference. Its JSON is the output of `rljob plan --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
-    /// In order of rank, and so of learner.
+    /// All ranks in rank order, which groups them by learner.
     pub ranks: Vec<RankPlan>,
-    /// One for each learner, in order.
+    /// One entry for each learner, in index order.
     pub inference: Vec<InferencePlan>,
     pub settings: Settings,
 }
@@ -27,7 +28,7 @@ pub struct Plan {
 #[serde(rename_all = "camelCase")]
 pub struct InferencePlan {
     pub learner: u32,
-    /// Empty when actors infer.
+    /// The devices that the learner infers on. The list is empty when actors infer.
     pub devices: Vec<Device>,
 }
 
@@ -36,12 +37,12 @@ pub struct InferencePlan {
 pub struct Launch<'a> {
     pub job: &'a str,
     pub uid: &'a str,
-    /// A local run's folder.
+    /// The output folder of a local run.
     pub output: Option<&'a str>,
     pub learners: Addresses,
     pub index: u32,
     pub attempt: u32,
-    /// These three are as in [`LearnerPlan`].
+    /// This field and the next two are copied to the [`LearnerPlan`].
     pub owner: Option<&'a Owner>,
     pub storage_server: Option<&'a str>,
     pub resumed_starts: u64,
@@ -61,7 +62,7 @@ impl Plan {
         let mut first_unroll = 0;
         for learner in 0..learners.replicas {
             for (slot, &device) in (0..).zip(&devices) {
-                // Left-over unrolls go round the learners, so that hosts get equal traffic too.
+                // Leftover unrolls are assigned to the learners round-robin, so that hosts also get equal traffic.
                 let turn = slot * learners.replicas + learner;
                 let share = unrolls / world_size + u32::from(turn < unrolls % world_size);
                 let batch_size = share * training.unroll_length;
@@ -76,8 +77,8 @@ impl Plan {
         Self { ranks, inference: inference.collect(), settings: settings.clone() }
     }
 
-    /// A learner's configuration. One that listens on [`Listen::Stdin`] was started beside all the others, and
-    /// shares their CPUs; one with a port has a pod to itself.
+    /// Returns a learner's configuration. A learner that listens on [`Listen::Stdin`] is part of a local run and shares
+    /// its CPUs with all other learners. A learner that listens on a port has a pod to itself.
     pub fn learner(&self, launch: Launch, listen: Listen, limits: Limits) -> WorkerConfig {
         let ranks: Vec<RankPlan> = self.ranks.iter().filter(|rank| rank.learner == launch.index).cloned().collect();
         let world_size = self.ranks.len() as u32;
@@ -122,7 +123,7 @@ impl Plan {
 }
 
 impl Settings {
-    /// Where a worker of this kind infers. Empty if it does not.
+    /// Returns the devices that a worker at `location` infers on. The list is empty if such workers do not infer.
     pub fn inference_devices(&self, on: Location) -> Vec<Device> {
         match &self.inference.gpus[..] {
             _ if self.inference.location != on => Vec::new(),
@@ -131,13 +132,13 @@ impl Settings {
         }
     }
 
-    /// An actor's, if it has a GPU.
+    /// Returns an actor's GPU memory budget, if actors have a GPU.
     pub fn actor_budget(&self) -> Option<Budget> {
         self.actors.gpu.as_ref().map(|gpu| Budget { index: 0, fraction: gpu.share * GPU_MEMORY_FRACTION })
     }
 }
 
-/// Those of the process of a learner's rank `slot`.
+/// Returns the GPU memory budgets of the process that runs a learner's `local_rank`.
 fn budgets(settings: &Settings, slot: usize) -> Vec<Budget> {
     let Some(gpus) = &settings.learners.gpus else { return Vec::new() };
     let inferring = if settings.inference.location == Location::Learner { &settings.inference.gpus[..] } else { &[] };

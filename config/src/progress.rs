@@ -1,4 +1,5 @@
-//! How far a job is.
+//! The training progress, evaluation score and checkpoint state that learners report. Doc comments on fields are also
+//! the CRD's help.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::folder::Change;
 
-/// The mean return is over this many episodes.
+/// The number of recent episodes that the mean return covers.
 pub const RETURN_WINDOW: usize = 100;
 /// The most warnings that a job reports.
 pub const MAX_WARNINGS: usize = 20;
@@ -18,7 +19,8 @@ pub const MAX_WARNINGS: usize = 20;
 pub struct Progress {
     /// Agent steps trained on, each counted once.
     pub env_steps: u64,
-    /// The frames behind those steps: more of them where an Atari game skips frames, and otherwise as many.
+    /// The environment frames in those steps. This exceeds envSteps if an Atari game skips frames, and otherwise equals
+    /// it.
     #[serde(default)]
     pub frames: u64,
     /// Batches trained on.
@@ -27,10 +29,11 @@ pub struct Progress {
     pub steps_per_second: f64,
     /// The mean return of the last 100 episodes. Absent until one has ended.
     pub mean_return: Option<f64>,
-    /// The mean number of steps in those episodes. With several agents, each counts its own.
+    /// The mean number of steps in the episodes of meanReturn. With several agents, each agent's steps count
+    /// separately.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episode_length: Option<f64>,
-    /// The mean return of each agent's episodes among those, by its name.
+    /// The mean return of each agent over the episodes of meanReturn, by the agent's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub agent_returns: BTreeMap<String, f64>,
     /// The mean, over samples, of the updates between choosing an action and training on it.
@@ -49,10 +52,10 @@ pub struct Progress {
     /// How often a Python environment has failed and been restarted.
     #[serde(default)]
     pub environment_restarts: u64,
-    /// The cause of the latest of those restarts. The actor's log has the traceback.
+    /// The cause of the latest environment restart. The actor's log has the traceback.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_environment_error: Option<String>,
-    /// What does not stop the job and may not be as intended, such as an info key that never comes.
+    /// Problems that do not stop the job but may be unintended, such as an info key that never appears.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// The mean of each of environment.infoKeys: over the episodes of meanReturn if it comes once in an episode, at its
@@ -85,7 +88,7 @@ pub struct LearnerTime {
     pub training: f64,
     /// In the collective, apart from waiting there for another learner's data.
     pub all_reduce: f64,
-    /// Choosing actions, which runs beside the other three.
+    /// Choosing actions, which runs in parallel with the other three.
     pub inference: f64,
 }
 
@@ -98,7 +101,7 @@ pub struct ActorTime {
     pub transport: f64,
     /// Running the actor's own model.
     pub inference: f64,
-    /// Held back, since the learners want no more data yet.
+    /// Paused, since the learners want no more data yet.
     pub idle: f64,
 }
 
@@ -130,20 +133,20 @@ impl ActorTime {
 }
 
 impl Progress {
-    /// Grows with time, even when a job goes back to a checkpoint.
+    /// Returns a key that orders reports by time, even when a job goes back to a checkpoint.
     pub fn recency(&self) -> (u64, u64) {
         (self.learner_restarts, self.updates)
     }
 }
 
-/// How a job's checkpoints are doing.
+/// The state of a job's checkpoints.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckpointStatus {
     /// The folder or URI of the newest checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latest: Option<String>,
-    /// The updates behind that checkpoint.
+    /// The number of updates in the newest checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub updates: Option<u64>,
     /// Why the last write failed, until one succeeds.
@@ -152,7 +155,7 @@ pub struct CheckpointStatus {
     /// The checkpoint that training last resumed from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed_from: Option<String>,
-    /// What was wrong with the newer ones that it passed over.
+    /// What was wrong with the newer checkpoints that were skipped when training resumed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub damaged: Option<String>,
     /// The latest change of settings or of a schedule's end. The job's folder lists all of them in changes.json.
@@ -163,22 +166,22 @@ pub struct CheckpointStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Score {
-    /// The mean return of its episodes.
+    /// The mean return of the evaluation's episodes.
     pub mean_return: f64,
-    /// How many episodes it played.
+    /// How many episodes the evaluation played.
     pub episodes: u64,
-    /// The updates behind the weights that it played.
+    /// The number of updates in the evaluated weights.
     pub updates: u64,
-    /// The mean number of steps in its episodes.
+    /// The mean number of steps in the evaluation's episodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episode_length: Option<f64>,
     /// The mean return of each agent, by its name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub agent_returns: BTreeMap<String, f64>,
-    /// The mean of each of environment.infoKeys over its episodes.
+    /// The mean of each of environment.infoKeys over the evaluation's episodes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub info: BTreeMap<String, f64>,
-    /// How many of its episodes were cut off at evaluation.maxSteps. They count with the return that they had then.
+    /// How many episodes were cut off at evaluation.maxSteps. Each counts with the return that it had at that step.
     #[serde(default)]
     pub unfinished: u64,
 }

@@ -1,12 +1,12 @@
-//! Takes what may be a credential out of a job's settings, for text that is passed on.
+//! Prepares a user's text for messages: hides possible credentials and shortens long values.
 
 use serde_json::Value;
 
 const HIDDEN: &str = "(hidden)";
 const TELLING_WORDS: [&str; 7] = ["password", "passwd", "secret", "token", "credential", "apikey", "accesskey"];
 
-/// Hides the values of containers' variables, their commands and arguments, text under a name such as `api_key`, and
-/// URLs that have a login. `name` is that of the field that holds `value`.
+/// Hides the values of containers' environment variables, their commands and arguments, strings under a name such as
+/// `api_key`, and URLs that contain a login. `name` is the name of the field that holds `value`.
 pub fn hide_secrets(name: &str, value: &mut Value) {
     let plain = name.to_lowercase().replace(['_', '-'], "");
     let is_telling = name != "secretName" && TELLING_WORDS.iter().any(|word| plain.contains(word));
@@ -32,7 +32,7 @@ pub fn hide_secrets(name: &str, value: &mut Value) {
 /// Messages quote at most this many characters of a user's text.
 const QUOTED_CHARS: usize = 80;
 
-/// Cuts long text short for a message.
+/// Truncates long text so that a message can quote it.
 pub fn shorten(text: &str) -> String {
     match text.char_indices().nth(QUOTED_CHARS) {
         Some((end, _)) => format!("{}...", &text[..end]),

@@ -1,20 +1,21 @@
-//! What `rljob eval` and `rljob export` ask of the trainer. It answers on standard output, with a `Result` as JSON.
+//! The requests that `rljob eval` and `rljob export` send to the trainer, and its responses. The trainer writes a
+//! `Result` as JSON to standard output.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// A checkpoint, and how to act with it.
+/// The checkpoint to load, and how its policy chooses actions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Subject {
     /// The folder or URI of a run, or of one checkpoint.
     pub location: String,
-    /// The one with the best mean return, in place of the newest.
+    /// Whether to load the checkpoint with the best mean return instead of the newest.
     pub best: bool,
-    /// Draws actions as in training, in place of taking the likeliest.
+    /// Whether to sample actions as in training instead of taking the most likely action.
     pub sample: bool,
-    /// In place of the interpreter that the job named.
+    /// The Python interpreter to use instead of the one that the job named.
     pub python: Option<String>,
 }
 
@@ -24,7 +25,7 @@ pub struct Evaluate {
     pub subject: Subject,
     pub episodes: u32,
     pub seed: u64,
-    /// For each episode.
+    /// The step limit of each episode.
     pub most_steps: u64,
     pub video: Option<PathBuf>,
 }
@@ -51,9 +52,9 @@ pub struct Origin {
 pub struct Evaluated {
     #[serde(flatten)]
     pub origin: Origin,
-    /// With several agents, each one's.
+    /// The return of each episode. With several agents, each agent's episode has an entry.
     pub returns: Vec<f64>,
-    /// These three are means over the same episodes.
+    /// This field and the next two are means over the same episodes as `returns`.
     pub episode_length: Option<f64>,
     pub agent_returns: BTreeMap<String, f64>,
     pub info: BTreeMap<String, f64>,

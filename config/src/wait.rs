@@ -1,17 +1,19 @@
 //! Why a job is not making updates, as its learners report it.
 
-/// What keeps a job from its next update.
+/// The reason that a job's next update is delayed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WaitReason {
     pub stage: Stage,
-    /// It goes on from "waiting for".
+    /// A phrase that completes the words "waiting for".
     pub what: String,
-    /// Those that the others wait for.
+    /// The learners that the other learners are waiting for.
     pub learners: Vec<u32>,
+    /// The actors that the learners are waiting for.
     pub actors: Vec<u32>,
 }
 
-/// In order of how well each explains a hold: a stage also holds up those that are listed before it.
+/// The stage that a learner waits for. A delay in one stage also delays the stages listed before it, so the greatest
+/// stage is the best explanation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     AllReduce,
@@ -26,7 +28,7 @@ impl Stage {
     const ALL: [Self; 6] =
         [Self::AllReduce, Self::Actors, Self::Joining, Self::Inference, Self::Training, Self::Storage];
 
-    /// Fit for a condition's reason.
+    /// Returns the stage's name, which can be a condition's reason.
     pub fn name(self) -> String {
         format!("{self:?}")
     }

@@ -1,4 +1,4 @@
-//! What a runner hands to one worker process.
+//! The configuration and environment variables that a runner passes to one worker process.
 
 use std::{fmt, str::FromStr};
 
@@ -18,14 +18,15 @@ pub const OUTCOME_VAR: &str = "RLJOB_OUTCOME_FILE";
 pub const FILES_VAR: &str = "RLJOB_FILES";
 /// The variable that holds how many whole cores an actor may use. Without it, an actor follows its CPU quota.
 pub const CPUS_VAR: &str = "RLJOB_CPUS";
-/// The variable that names the Python interpreter, where a job names none. Without it, that is the one on `PATH`.
+/// The variable that names the Python interpreter for a job that names none. If it is unset, the interpreter on `PATH`
+/// is used.
 pub const PYTHON_VAR: &str = "RLJOB_PYTHON";
-/// The variable that holds the port on which a worker serves Prometheus metrics. Without it, it serves none.
+/// The variable that holds the port on which a worker serves Prometheus metrics. If it is unset, no metrics are served.
 pub const METRICS_PORT_VAR: &str = "RLJOB_METRICS_PORT";
-/// The variable that is `json` for logs in that format.
+/// The variable that selects JSON logs when it is `json`.
 pub const LOG_FORMAT_VAR: &str = "RLJOB_LOG_FORMAT";
-/// The version of [`WorkerConfig`] that this release writes. It also reads version 1, which a job that the first
-/// release started goes on getting.
+/// The version of [`WorkerConfig`] that this release writes. It also reads version 1, which is still written for jobs
+/// that the first release started.
 pub const CONFIG_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,13 +34,13 @@ pub const CONFIG_VERSION: u32 = 2;
 pub struct WorkerConfig {
     pub version: u32,
     pub job: String,
-    /// Tells the job from others of its name, before or after it.
+    /// Distinguishes the job from earlier and later jobs of the same name.
     pub uid: String,
     pub index: u32,
-    /// Counts the starts of this worker, from 0.
+    /// The number of earlier starts of this worker.
     pub attempt: u32,
     pub role: Role,
-    /// Rendezvous is at the first.
+    /// The learners' addresses. The first learner hosts the rendezvous.
     pub learners: Addresses,
     pub settings: Settings,
 }
@@ -48,8 +49,8 @@ pub struct WorkerConfig {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, rename_all_fields = "camelCase")]
 pub enum Addresses {
-    /// Its size does not depend on their number. A learner's index takes the place of `{}` in the host, and its port is
-    /// `port` plus `port_step` times its index.
+    /// A pattern whose size does not depend on the number of learners. A learner's index replaces `{}` in `host`, and
+    /// its port is `port` plus `port_step` times its index.
     Numbered {
         count: u32,
         host: String,
@@ -66,7 +67,7 @@ impl Default for Addresses {
 }
 
 impl Addresses {
-    /// By index.
+    /// Returns the addresses in index order.
     pub fn list(&self) -> Vec<String> {
         match self {
             Self::Listed(addresses) => addresses.clone(),
@@ -90,24 +91,25 @@ pub enum Role {
 #[serde(rename_all = "camelCase")]
 pub struct LearnerPlan {
     pub listen: Listen,
-    /// The ranks of the whole job.
+    /// The number of ranks in the whole job.
     pub world_size: u32,
     /// This learner's ranks, in order. The first runs in the learner's own process.
     pub ranks: Vec<RankPlan>,
-    /// How many ranks share this learner's CPU allowance: its own in a pod, the whole job's locally.
+    /// The number of ranks that share this learner's CPUs: this learner's ranks in a pod, and all ranks in a local run.
     pub ranks_on_host: u32,
-    /// Where this learner runs inference. Empty when actors do.
+    /// The devices that this learner infers on. The list is empty when actors infer.
     pub inference: Vec<Device>,
     /// The limits at launch. A runner sends later edits over gRPC.
     pub limits: Limits,
     /// The folder or URI that holds the job's checkpoints, if it has storage.
     pub folder: Option<String>,
-    /// The folder or URI that `model.initFrom` stands for.
+    /// The folder or URI that `model.initFrom` refers to.
     pub first_weights: Option<String>,
-    /// Whether the learner also writes its log and the job's metrics to `folder`. `rljob run` does that itself.
+    /// Whether the learner also writes its log and the job's metrics to `folder`. In a local run, `rljob run` writes
+    /// them.
     #[serde(default)]
     pub keeps_records: bool,
-    /// Whose `folder` must be.
+    /// The owner that `folder` must have.
     pub owner: Option<Owner>,
     /// The `host:port` of the pod that serves the job's volume, if learners do not mount it.
     pub storage_server: Option<String>,
@@ -119,9 +121,9 @@ pub struct LearnerPlan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Listen {
-    /// This port, on the learner's own address.
+    /// The learner binds this port on its own address.
     Port(u16),
-    /// The runner has bound the socket and passes it as standard input, so no port can be taken in between.
+    /// The runner has bound the socket and passes it as standard input, so no other process can take the port first.
     Stdin,
 }
 
@@ -131,11 +133,12 @@ pub struct RankPlan {
     pub rank: u32,
     pub learner: u32,
     pub device: Device,
-    /// This rank's steps of each batch: a whole number of unrolls, possibly none.
+    /// This rank's steps in each batch: a whole number of unrolls, possibly zero.
     pub batch_size: u32,
-    /// Where this rank's unrolls start in the job's batch.
+    /// The index of this rank's first unroll in the job's batch.
     pub first_unroll: u32,
-    /// The GPUs that this rank's process uses. A learner's first also has those that infer.
+    /// The memory budget on each GPU that this rank's process uses. A learner's first rank also uses the inference
+    /// GPUs.
     pub gpu_memory: Vec<Budget>,
 }
 
@@ -147,22 +150,22 @@ pub struct Budget {
     pub fraction: f64,
 }
 
-/// The first limit that is reached completes the job.
+/// A job's stop conditions. The first limit that is reached completes the job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Limits {
-    /// The generation of the spec that these came from. A learner keeps the highest.
+    /// The generation of the spec that the limits came from. A learner keeps the limits with the highest revision.
     pub revision: u64,
     pub env_steps: Option<u64>,
     pub mean_return: Option<f64>,
     pub seconds: Option<f64>,
-    /// Learners stop as they do at a limit, but the job is not over.
+    /// Whether learners should stop as they do at a limit, without completing the job.
     pub suspend: bool,
 }
 
 impl Limits {
-    /// The field of the first limit that these figures reach. `full_window_return` is the mean return, once that covers
-    /// a full window of episodes.
+    /// Returns the field name of the first limit that is reached. `full_window_return` is the mean return, once that
+    /// covers a full window of episodes.
     pub fn reached(&self, env_steps: u64, seconds: f64, full_window_return: Option<f64>) -> Option<&'static str> {
         let limits = [
             ("meanReturn", self.mean_return.zip(full_window_return).is_some_and(|(goal, mean)| mean >= goal)),
@@ -173,7 +176,7 @@ impl Limits {
     }
 }
 
-/// A device, numbered as the process sees it, and spelt `cpu` or `cuda:N`.
+/// A device, numbered as the process sees it, and written as `cpu` or `cuda:N`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Device {

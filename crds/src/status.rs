@@ -1,4 +1,5 @@
-//! What the operator reports about a job. It is also all that the operator remembers of one.
+//! The status of an RLJob, which is also the operator's only persistent state. Doc comments on fields are the CRD's
+//! help.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
@@ -7,13 +8,13 @@ use serde_json::Value;
 
 use rljob_config::outcome::{CheckpointStatus, Progress};
 
-/// The types of the conditions that the command line reads too.
+/// This constant and the next four are the condition types that the command line also reads.
 pub const WORKERS_READY: &str = "WorkersReady";
 pub const STALLED: &str = "Stalled";
 pub const SUSPENDED: &str = "Suspended";
 pub const CHECKPOINTED: &str = "Checkpointed";
 pub const STORAGE_READY: &str = "StorageReady";
-/// The reason of a job that has storage, and no checkpoint in it so far.
+/// The reason of the `Checkpointed` condition of a job that has storage but no checkpoint yet.
 pub const NOT_YET: &str = "NotYet";
 
 /// How far the job is and, when it waits or fails, why.
@@ -33,7 +34,8 @@ pub struct RLJobStatus {
     pub completion_time: Option<Time>,
     /// How far training is. Absent until it begins.
     pub progress: Option<Progress>,
-    /// When an update was last seen or a worker restarted for lack of one. progressDeadlineSeconds counts from here.
+    /// When an update was last seen, or a worker was last restarted for lack of one. progressDeadlineSeconds counts
+    /// from this time.
     pub quiet_since: Option<Time>,
     /// The job's checkpoints. Absent until it has used its storage.
     pub checkpoint: Option<CheckpointStatus>,
@@ -41,7 +43,7 @@ pub struct RLJobStatus {
     pub storage: Option<StoragePodStatus>,
     /// How many trainable parameters the model has.
     pub parameters: Option<u64>,
-    /// Of each rank's final weights, in order of rank.
+    /// The checksum of each rank's final weights, in rank order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub weight_checksums: Vec<String>,
     /// The pod that failed the job. If it ran, it is kept for its logs.
@@ -50,7 +52,7 @@ pub struct RLJobStatus {
     pub learners: WorkersStatus,
     /// The job's actor pods.
     pub actors: WorkersStatus,
-    /// The autoscaler's target, and what it has learnt. Absent without actors.autoscaling.
+    /// The autoscaler's target and state. Absent without actors.autoscaling.
     pub autoscaling: Option<Autoscaler>,
     /// What was fixed when the job started, so that upgrading the operator does not change it.
     pub pinned: Option<Pinned>,
@@ -75,22 +77,22 @@ impl Phase {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkersStatus {
-    /// How many of them the job should have.
+    /// How many of these workers the job should have.
     pub desired: u32,
-    /// How many are running and ready.
+    /// How many of these workers are running and ready.
     pub ready: u32,
-    /// The label selector of their pods.
+    /// The label selector of these workers' pods.
     pub selector: String,
-    /// How many pods each has had, by index. This is the attempt number of its next pod.
+    /// How many pods each worker has had, by index. This is also the attempt number of the worker's next pod.
     pub starts: Vec<u32>,
-    /// How many of those starts follow a suspension, and so are not restarts.
+    /// How many starts followed a suspension, and so are not restarts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed_starts: Option<u64>,
-    /// How many of their pods have failed or stalled. Evictions, preemptions and deletions do not count.
+    /// How many of these workers' pods have failed or stalled. Evictions, preemptions and deletions do not count.
     pub failures: u32,
-    /// The cause of the latest of those failures.
+    /// The cause of the latest failure.
     pub last_failure: Option<String>,
-    /// Those that have failed and not yet proved sound since.
+    /// The workers that have failed and have not yet run successfully since.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub retries: Vec<Retry>,
 }
@@ -98,9 +100,10 @@ pub struct WorkersStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct StoragePodStatus {
-    /// The PersistentVolumeClaim that it mounts. Absent if it uses its node's disk, whose files end with the pod.
+    /// The PersistentVolumeClaim that the pod mounts. Absent if the pod uses its node's disk, whose files are lost with
+    /// the pod.
     pub claim_name: Option<String>,
-    /// How many such pods the job has had.
+    /// How many storage pods the job has had.
     pub starts: u32,
     /// The newest checkpoint that was lost with a node's disk.
     pub lost: Option<String>,
@@ -111,14 +114,15 @@ pub struct StoragePodStatus {
 pub struct Retry {
     /// The worker's index.
     pub index: u32,
-    /// Its latest attempt that failed.
+    /// The worker's latest failed attempt.
     pub attempt: u32,
-    /// Its failures in a row.
+    /// How many times in a row the worker has failed.
     pub failures: u32,
-    /// The most updates that the job had made at any of them. A learner's count starts again beyond this.
+    /// The most updates that the job had made at any of these failures. A learner's count of failures is reset once the
+    /// job exceeds this.
     #[serde(default)]
     pub updates: u64,
-    /// When it may start again.
+    /// When the worker may start again.
     pub not_before: Time,
 }
 
@@ -137,13 +141,13 @@ pub struct Pinned {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Images {
-    /// For pods that ask for no GPU.
+    /// The image of pods that request no GPU.
     pub cpu: String,
-    /// For pods that ask for a GPU.
+    /// The image of pods that request a GPU.
     pub cuda: String,
-    /// The imagePullPolicy of both.
+    /// The imagePullPolicy of both images.
     pub pull_policy: String,
-    /// The Secrets in the job's namespace with which they are pulled.
+    /// The Secrets in the job's namespace with which the images are pulled.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pull_secrets: Vec<String>,
     /// The format of the workers' logs, if it is not text.
@@ -156,18 +160,18 @@ pub struct Images {
 pub struct Autoscaler {
     /// How many actors the job should have.
     pub target: u32,
-    /// The spec's actors.replicas when it was last seen. An edit of that becomes the target.
+    /// The last observed value of actors.replicas. An edit of actors.replicas becomes the new target.
     pub replicas: u32,
     /// The latest decision, with its numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_decision: Option<String>,
-    /// How the job did before a growth that has yet to be judged.
+    /// The job's throughput before a scale-up whose effect has yet to be measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<Baseline>,
     /// Fewer actors than this have starved the learners.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub floor: Option<Bound>,
-    /// More actors than this have bought no throughput, or too much policy lag.
+    /// More actors than this have added no throughput, or have caused too much policy lag.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ceiling: Option<Bound>,
 }
@@ -175,11 +179,11 @@ pub struct Autoscaler {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Baseline {
-    /// How many actors it had.
+    /// How many actors the job had.
     pub actors: u32,
-    /// Its throughput with them.
+    /// The job's throughput with that many actors.
     pub steps_per_second: f64,
-    /// What they supplied, in steps for each second of collecting.
+    /// The steps that the actors supplied per second of collection.
     pub supply: f64,
 }
 
@@ -188,6 +192,6 @@ pub struct Baseline {
 pub struct Bound {
     /// A number of actors.
     pub actors: u32,
-    /// It is forgotten when progress.seconds reaches this.
+    /// The bound expires when progress.seconds reaches this value.
     pub until: f64,
 }

@@ -1,4 +1,4 @@
-//! Every placement that validation lets through, on machines of up to 8 GPUs a learner.
+//! Property tests of every placement that validation accepts, with up to 8 GPUs for each learner.
 
 use proptest::{
     option,
@@ -16,7 +16,7 @@ use rljob_crds::{RLJob, validate};
 use serde_json::{Value, json};
 
 fn indices(gpus: u32) -> impl Strategy<Value = Option<Vec<u32>>> {
-    // One beyond the last, which validation must catch.
+    // The range includes one index beyond the last GPU, which validation must reject.
     let all: Vec<u32> = (0..=gpus).collect();
     option::weighted(0.4, subsequence(all, 1..=gpus.max(1) as usize).prop_shuffle())
 }

@@ -1,4 +1,4 @@
-//! From a spec to each worker's configuration.
+//! Tests of the way from a spec to each worker's configuration.
 
 use proptest::{
     prelude::*,
@@ -14,7 +14,7 @@ use rljob_config::{
 use rljob_crds::{RLJob, validate};
 use serde_json::{Value, json};
 
-/// `None` if the spec is refused.
+/// Returns the plan, or `None` if the spec is rejected.
 fn try_plan(mut spec: Value) -> Option<Plan> {
     spec["environment"] = json!({"id": "CartPole-v1"});
     spec["stop"] = json!({"envSteps": 1000});
@@ -96,7 +96,7 @@ proptest! {
         prop_assert_eq!(ranks, plan.ranks);
     }
 
-    /// The rules work out the default batch in CEL, and `resolve` does in Rust.
+    /// The rules compute the default batch size in CEL, and `resolve` computes it in Rust.
     #[test]
     fn the_rules_and_the_plan_agree_on_the_default_batch(
         algorithm in one_of(&ALGORITHMS.map(|defaults| defaults.algorithm)),

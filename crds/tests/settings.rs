@@ -1,4 +1,4 @@
-//! How the settings of two specs compare, and which defaults a resumed run gets.
+//! Tests of how two specs' settings compare, and of which defaults a resumed run gets.
 
 use rljob_config::settings::{Algorithm, Difference, Task};
 use serde_json::{Value, json};

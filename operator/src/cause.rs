@@ -1,4 +1,4 @@
-//! A reason and a message, fit for a condition or an Event.
+//! The reason and message of a condition or an Event.
 
 const MAX_REASON_BYTES: usize = 64;
 const MAX_MESSAGE_BYTES: usize = 2500;
@@ -10,7 +10,7 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// Either part may come from a worker, so both are bounded, and neither can steer a terminal.
+    /// Either argument may come from a worker, so both are limited in length and cleared of control characters.
     pub fn new(reason: &str, message: impl AsRef<str>) -> Self {
         let is_word = reason.len() <= MAX_REASON_BYTES
             && reason.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -18,13 +18,13 @@ impl Cause {
         Self { reason: if is_word { reason } else { "Unknown" }.into(), message: inert(message.as_ref()) }
     }
 
-    /// The same cause, saying whose it is.
+    /// Returns the same cause with `subject` before its message.
     pub fn of(&self, subject: &str) -> Self {
         Self::new(&self.reason, format!("{subject}: {}", self.message))
     }
 }
 
-/// A worker's words, cut to length and without control characters.
+/// Truncates a worker's text and replaces its control characters.
 pub fn inert(text: &str) -> String {
     let mut text = text.trim().replace(|c: char| c.is_control() && c != '\n', " ");
     if text.len() > MAX_MESSAGE_BYTES {

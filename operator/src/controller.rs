@@ -49,7 +49,7 @@ pub enum Error {
     Ended(&'static str),
 }
 
-/// Runs until SIGTERM or SIGINT. Stopping at any point is safe, so nothing is drained.
+/// Runs the operator until SIGTERM or SIGINT. Stopping at any point is safe, so nothing is drained.
 pub async fn run(options: Options) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signal)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signal)?;
@@ -57,7 +57,8 @@ pub async fn run(options: Options) -> Result<(), Error> {
     let address = SocketAddr::new(options.health_address, options.health_port);
     let listener = TcpListener::bind(address).await.map_err(|error| Error::Health(address, error))?;
 
-    // A restarted container has the name of its pod, and must not take its predecessor's lease for its own.
+    // A restarted container keeps its pod's name. The timestamp stops it from mistaking its predecessor's lease for its
+    // own.
     let identity = format!("{}_{}", env::var("HOSTNAME").unwrap_or_default(), Timestamp::now().as_nanosecond());
     let mut election = options.lease.as_ref().map(|name| Election::new(client.clone(), name, identity));
     let (ready, metrics) = (Arc::new(OnceLock::new()), Arc::new(Metrics::default()));
@@ -99,7 +100,7 @@ async fn reconcile_all(client: Client, options: &Options, ready: &OnceLock<()>, 
     future::select_all(scopes.iter().map(serve)).await.0
 }
 
-/// `scope` is a namespace, or `None` for all.
+/// Reconciles the jobs in `scope`, which is a namespace, or `None` for all namespaces.
 async fn reconcile_scope(
     client: Client,
     scope: Option<String>,
@@ -162,7 +163,7 @@ async fn reconcile_scope(
     }
 }
 
-/// There is no finalizer, so no reconcile sees a job go.
+/// Periodically drops the in-memory state of deleted jobs. There is no finalizer, so no reconcile sees a deletion.
 async fn forget_deleted_jobs(jobs: &Store<DynamicObject>, reconciler: &Reconciler, listed: impl FnOnce()) {
     if jobs.wait_until_ready().await.is_ok() {
         listed();

@@ -10,7 +10,8 @@ use tokio::net::TcpListener;
 
 use crate::metrics::Metrics;
 
-/// Ready means that the operator has read the cluster, which a missing CRD or permission prevents, or stands by.
+/// Serves the endpoints. The operator is ready once it has listed the cluster's objects or is a standby replica. A
+/// missing CRD or permission prevents the listing.
 pub async fn serve(listener: TcpListener, ready: Arc<OnceLock<()>>, metrics: Arc<Metrics>) -> io::Result<()> {
     let readiness = async move || match ready.get() {
         Some(()) => (StatusCode::OK, "ok\n"),

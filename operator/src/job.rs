@@ -8,7 +8,7 @@ use rljob_crds::{RLJob, RLJobSpec, RLJobStatus};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Jobs are watched as plain JSON and read one by one, so that one which cannot be read stops no other.
+/// A parsed RLJob. Jobs are watched as plain JSON and parsed one by one, so that an unreadable job blocks no other job.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub namespace: String,
@@ -17,7 +17,7 @@ pub struct Job {
     pub resource_version: String,
     pub generation: i64,
     pub deleting: bool,
-    /// Or why it cannot be read.
+    /// The spec, or the reason that it cannot be parsed.
     pub spec: Result<RLJobSpec, String>,
     pub status: RLJobStatus,
 }
@@ -27,7 +27,7 @@ impl Job {
         ApiResource::erase::<RLJob>(&())
     }
 
-    /// Fails when the status cannot be read, without which no action is safe.
+    /// Parses a job. Fails if the status cannot be parsed, since no action is safe without the status.
     pub fn read(object: &DynamicObject) -> Result<Self, String> {
         Ok(Self {
             namespace: object.namespace().unwrap_or_default(),
@@ -42,7 +42,7 @@ impl Job {
     }
 }
 
-/// An error names the field, starting from `path`.
+/// Deserializes `value`. An error names the field, starting from `path`.
 pub fn parse<T: DeserializeOwned>(path: &str, value: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| match error.path().iter().next() {
         Some(_) => format!("{path}.{error}"),

@@ -1,7 +1,7 @@
-//! Leader election on a Lease, so that of several replicas only one acts.
+//! Leader election on a Lease, so that only one of several replicas acts.
 //!
-//! Every write names the version that it replaces. A follower trusts no clock but its own: it takes the lease once it
-//! has seen that version stand for the whole duration. The leader stops well before that.
+//! Every write names the resource version that it replaces. A follower trusts only its own clock: it takes the lease
+//! once it has seen the same resource version for the whole lease duration. The leader stops well before that.
 
 use std::time::Duration;
 
@@ -22,17 +22,18 @@ pub struct Election {
     leases: Api<Lease>,
     name: String,
     identity: String,
-    /// The version of the lease that was last seen, and since when.
+    /// The last observed resource version of the lease, and when it was first observed.
     seen: Option<(Option<String>, Instant)>,
 }
 
 impl Election {
-    /// The lease is in the operator's own namespace.
+    /// Creates an election on the Lease `name` in the operator's namespace.
     pub fn new(client: Client, name: &str, identity: String) -> Self {
         Self { leases: Api::default_namespaced(client), name: name.into(), identity, seen: None }
     }
 
-    /// Returns once this replica leads, with when it asked to. `standing_by` is called whenever another is seen to.
+    /// Waits until this replica leads, and returns the time of the successful request. `on_standby` is called whenever
+    /// another replica is seen to lead.
     pub async fn win(&mut self, standing_by: impl Fn()) -> Instant {
         loop {
             let asked = Instant::now();
@@ -49,7 +50,7 @@ impl Election {
         }
     }
 
-    /// Returns once this replica can no longer be sure that it leads.
+    /// Renews the lease, and returns once this replica can no longer be sure that it leads.
     pub async fn keep(&mut self, mut renewed: Instant) {
         loop {
             sleep(PERIOD).await;
@@ -62,7 +63,8 @@ impl Election {
         }
     }
 
-    /// Lets another replica take over at once. If that fails, it does so a little later.
+    /// Releases the lease, so that another replica can take over at once. If the release fails, the lease expires a
+    /// little later.
     pub async fn resign(&self) {
         let release = async {
             let mut lease = self.leases.get(&self.name).await?;
@@ -74,7 +76,7 @@ impl Election {
         timeout(PERIOD, release).await.ok();
     }
 
-    /// Takes or renews the lease, if it can be had.
+    /// Acquires or renews the lease. Returns false if another replica holds it.
     async fn hold(&mut self) -> kube::Result<bool> {
         let found = self.leases.get_opt(&self.name).await?;
         let (exists, mut lease) = (found.is_some(), found.unwrap_or_default());

@@ -1,3 +1,5 @@
+//! The `rljob-operator` binary.
+
 use std::io::{self, IsTerminal};
 
 use clap::Parser;

@@ -1,4 +1,4 @@
-//! What the operator tells Prometheus. No label names a job: the workers serve each job's own figures.
+//! The operator's Prometheus metrics. No label names a job, since each job's workers serve that job's metrics.
 
 use std::{
     sync::{Mutex, MutexGuard, PoisonError},
@@ -15,9 +15,9 @@ pub struct Metrics(Mutex<Counts>);
 
 #[derive(Default)]
 struct Counts {
-    /// One for each scope, once this replica leads.
+    /// The cache of jobs in each watched scope. The list is empty until this replica leads.
     jobs: Vec<Store<DynamicObject>>,
-    /// Those that went well, and the others.
+    /// The numbers of successful and of failed reconciles.
     passes: [f64; 2],
     seconds: f64,
 }

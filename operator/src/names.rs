@@ -6,10 +6,11 @@ pub use rljob_crds::pods::{
     ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, JOB_LABEL, ROLE_LABEL, Role, STORAGE_ROLE, UID_LABEL,
 };
 
-/// On a learner or a storage pod until it is to be replaced. Without it, a pod has no name in DNS.
+/// The label that a learner or storage pod carries until it is to be replaced. Only pods with this label have a DNS
+/// name.
 pub const SERVING_LABEL: &str = "rljob.dev/serving";
 
-/// On the pods of a job that has a trainer of its own. Exit codes speak for those.
+/// The label on the pods of a job with a user-supplied trainer. The exit codes of these pods decide their outcomes.
 pub const OWN_TRAINER_LABEL: &str = "rljob.dev/own-trainer";
 pub const KUEUE_GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
 
@@ -18,7 +19,7 @@ pub const STORAGE_PORT: u16 = 7352;
 pub const METRICS_PORT: u16 = 7351;
 pub const TOKEN_KEY: &str = "token";
 
-/// One start of one worker. A pod's name follows from it, so creating the same pod twice is a conflict.
+/// One attempt of one worker. The pod's name is derived from it, so creating the same pod twice is a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkerId {
     pub role: Role,
@@ -32,17 +33,17 @@ impl WorkerId {
     }
 }
 
-/// The same for every attempt.
+/// Returns a worker's host name, which is the same for every attempt.
 pub fn hostname(job: &str, role: Role, index: u32) -> String {
     format!("{job}-{role}-{index}")
 }
 
-/// A learner's stable name. The pod's search path supplies the cluster's domain.
+/// Returns a learner's stable DNS name. The pod's search path supplies the cluster's domain.
 pub fn learner_host(namespace: &str, job: &str, index: impl Display) -> String {
     format!("{job}-{}-{index}.{job}.{namespace}.svc", Role::Learner)
 }
 
-/// The host name of a job's storage pods, and the name of its own claim.
+/// Returns the host name of a job's storage pods, which is also the name of the claim that the operator creates.
 pub fn storage(job: &str) -> String {
     format!("{job}-{STORAGE_ROLE}")
 }

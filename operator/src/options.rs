@@ -18,10 +18,10 @@ pub struct Options {
     /// The image of workers that ask for a GPU.
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     trainer_cuda_image: String,
-    /// The imagePullPolicy of both.
+    /// The imagePullPolicy of both images.
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
     trainer_pull_policy: String,
-    /// A Secret, in each job's namespace, with which they are pulled. May be repeated.
+    /// A Secret, in each job's namespace, with which the images are pulled. May be repeated.
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     trainer_pull_secret: Vec<String>,
     /// Serves only this namespace, and needs no right outside it. May be repeated. Left out, it serves all.
@@ -45,7 +45,7 @@ pub struct Options {
     /// The address that serves /healthz, /readyz and /metrics.
     #[arg(long, default_value = "127.0.0.1")]
     pub(crate) health_address: IpAddr,
-    /// The port that serves them.
+    /// The port that serves /healthz, /readyz and /metrics.
     #[arg(long, default_value_t = 8081)]
     pub(crate) health_port: u16,
 }
@@ -56,7 +56,7 @@ impl Options {
             .then(|| Visitors { operator_namespace: namespace.into(), scrapers: self.metrics_namespace.clone() })
     }
 
-    /// Each is a namespace to watch, or `None` for all.
+    /// Returns the scopes to watch. Each is a namespace, or `None` for all namespaces.
     pub(crate) fn scopes(&self) -> BTreeSet<Option<&str>> {
         if self.namespaces.is_empty() { [None].into() } else { self.namespaces.iter().map(|it| Some(&**it)).collect() }
     }

@@ -1,4 +1,4 @@
-//! One pass over one job: observe, plan, apply.
+//! Reconciles one job: observe, plan, apply.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -24,7 +24,7 @@ use crate::{
     render::Visitors,
 };
 
-/// The least time between two writes of a job's status. Changes within it are gathered into one pass.
+/// The minimum time between two writes of a job's status. Changes within it are handled by one reconcile.
 const WRITE_SPACING: Duration = Duration::from_secs(1);
 const PASS_DEADLINE: Duration = Duration::from_secs(120);
 
@@ -38,10 +38,10 @@ pub enum Error {
     Deadline,
 }
 
-/// What is kept about a job between passes. Losing it costs only a few requests.
+/// The in-memory state of a job between reconciles. Losing it costs only a few requests.
 #[derive(Default)]
 struct Memory {
-    /// The time of the last status write, and the version of the job that it replaced, if it changed anything.
+    /// The time of the last status write, and the resource version that the write replaced, if it changed anything.
     written: Option<(Instant, Option<String>)>,
     warned_of_restarts: Option<Timestamp>,
     provisioner: Provisioner,
@@ -55,7 +55,7 @@ pub struct Reconciler {
     images: Images,
     visitors: Option<Visitors>,
     progress_interval: Duration,
-    /// By the job's UID.
+    /// The state of each job, by the job's UID.
     memories: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Memory>>>>,
 }
 
@@ -66,7 +66,8 @@ impl Reconciler {
         Self { client, children, wake, images, visitors, progress_interval, memories: Mutex::default() }
     }
 
-    /// Forgets every job but those with the given UIDs, which are asked for once no job can be added.
+    /// Drops the state of every job whose UID is not in `uids`. The closure runs under the lock, so no job can be added
+    /// in between.
     pub fn retain(&self, uids: impl FnOnce() -> HashSet<String>) {
         let mut memories = self.memories.lock().unwrap_or_else(PoisonError::into_inner);
         let uids = uids();
@@ -79,7 +80,7 @@ impl Reconciler {
             self.memories.lock().unwrap_or_else(PoisonError::into_inner).entry(job.uid.clone()).or_default().clone();
         let mut memory = memory.lock().await;
         if let Some((at, replaced)) = &memory.written {
-            // A cache that lacks the last write would undo its decisions.
+            // Planning from a cached job that lacks the last write would undo that write's decisions.
             if replaced.as_ref() == Some(&job.resource_version) {
                 return Ok(Action::requeue(WRITE_SPACING));
             }
@@ -106,7 +107,7 @@ impl Reconciler {
 
         let applier = Applier::new(self.client.clone(), job);
         if decision.status != job.status {
-            // The job has changed since it was cached, and the watch will bring the change.
+            // Without a new version, the job has changed since it was cached, and the watch will deliver the change.
             let Some(version) = applier.write_status(&decision.status).await? else {
                 return Ok(Action::requeue(WRITE_SPACING));
             };
@@ -120,7 +121,7 @@ impl Reconciler {
         let removed = applier.remove(&decision).await;
         let retry = memory.provisioner.provide(&applier, &decision, self.visitors.as_ref()).await;
 
-        // A reading as old as the deadline would make a healthy job look stalled.
+        // A poll result as old as the deadline would make a healthy job look stalled.
         let deadline = job.spec.as_ref().map_or(u32::MAX, |spec| spec.progress_deadline_seconds());
         let interval = self.progress_interval.min(Duration::from_secs(deadline.into()) / 4);
         match (decision.poll, memory.provisioner.token()) {

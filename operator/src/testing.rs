@@ -1,4 +1,5 @@
-//! A job and its pods, for tests of the pure parts. Pods are named without the job's prefix, as in `actor-1-0`.
+//! A fixture of a job and its pods, for tests of planning and rendering. Pods are named without the job's prefix, as in
+//! `actor-1-0`.
 
 use std::sync::Arc;
 
@@ -28,7 +29,7 @@ pub struct Scene {
 }
 
 impl Scene {
-    /// A new job of two learners, two actors and no storage, but for the sections of the spec in `sections`.
+    /// Creates a job with two learners, two actors and no storage. `sections` replaces sections of that spec.
     pub fn new(sections: Value) -> Self {
         let mut spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {"meanReturn": 475}});
         (spec["learners"], spec["actors"]) = (json!({"replicas": 2}), json!({"replicas": 2}));
@@ -47,7 +48,7 @@ impl Scene {
         Self { job, observed: Observed { images, ..Observed::default() }, now: START }
     }
 
-    /// A job whose pods all run, at its tenth update.
+    /// Creates a job at its tenth update, with all pods running.
     pub fn training() -> Self {
         Self::new(json!({})).trained()
     }
@@ -86,7 +87,7 @@ impl Scene {
         self.put(pod, json!({"creationTimestamp": Time(self.now)}), status);
     }
 
-    /// In place of any other storage pod.
+    /// Replaces all storage pods with one.
     pub fn set_storage(&mut self, attempt: u32, status: Value) {
         let labels = json!({ROLE_LABEL: "storage", ATTEMPT_LABEL: attempt.to_string(), SERVING_LABEL: "true"});
         let metadata = json!({"name": format!("job-storage-{attempt}"), "uid": "1", "labels": labels});
@@ -142,7 +143,7 @@ impl Decision {
         found.unwrap_or_else(|| panic!("no {kind} among {:?}", self.status.conditions))
     }
 
-    /// A condition's value and reason.
+    /// Returns a condition's status and reason.
     pub fn condition(&self, kind: &str) -> (&str, &str) {
         (&self.find(kind).status, &self.find(kind).reason)
     }

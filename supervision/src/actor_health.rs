@@ -1,4 +1,4 @@
-//! Follows, from one poll to the next, which actors contribute to training.
+//! Tracks across polls which actors contribute to training.
 
 use std::{collections::BTreeMap, time::Instant};
 
@@ -14,7 +14,8 @@ pub struct ActorWatch {
 }
 
 impl ActorWatch {
-    /// Takes every learner's account. Without them the watch starts again, since an actor may have come and gone.
+    /// Merges one report from every learner. Without reports the tracker is reset, since an actor may have connected
+    /// and disconnected unobserved.
     pub fn add(&mut self, accounts: Option<Vec<v1::ActorHealth>>, now: Instant) -> Option<ActorHealth> {
         let Some(accounts) = accounts.filter(|accounts| !accounts.is_empty()) else {
             *self = Self::default();

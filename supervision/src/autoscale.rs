@@ -1,7 +1,8 @@
-//! How many actors a job needs, from what its learners and actors do with their time.
+//! Computes how many actors a job needs from the utilization of its learners and actors.
 //!
-//! Learners that wait for a share `w` of their time could train on `1 / (1 - w)` times the data, and actors that work
-//! for a share `u` of theirs could be `u` times as many. Each growth is then judged by the throughput that it bought.
+//! Learners that wait for a share `w` of their time could train on `1 / (1 - w)` times the data. If actors work for a
+//! share `u` of their time, `u` times as many would be enough. Each scale-up is then checked against the throughput
+//! that it gained.
 
 use crate::rates::Rates;
 use rljob_config::Settings;
@@ -10,18 +11,14 @@ use rljob_crds::status::{Autoscaler, Baseline, Bound};
 
 /// Learners that wait for more than this share of their time are starved.
 const STARVED: f64 = 0.04;
-/// Actors that work for more than the first share limit the job, and for less than the second are too many.
 const BUSY: (f64, f64) = (0.9, 0.85);
 const HEADROOM: f64 = 1.1;
-/// An estimate from a nearly idle learner is only good for its order of magnitude.
+/// The largest factor of one scale-up. An estimate from a nearly idle learner is only good for its order of magnitude.
 const MOST_GROWTH: f64 = 12.;
-/// The least that a measure must cover: for the growth of a job that mostly waits, for a change of a third or more,
-/// and for a smaller one, which noise could otherwise cause.
 const SECONDS: (f64, f64, f64) = (8., 15., 60.);
 const UPDATES: u64 = 10;
-/// Growth has paid if the supply of data rose by this much of what the added actors should have given.
+/// A scale-up is kept if the supply of data rose by this fraction of what the added actors should have supplied.
 const PAID: f64 = 0.5;
-/// How long a count is remembered to have been too few, and to have been the most that is of use.
 const MEMORY_SECONDS: (f64, f64) = (600., 3600.);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,10 +27,10 @@ pub struct Decision {
     pub message: String,
 }
 
-/// What the policy needs to know of a job's settings.
+/// The limit that a job's settings put on the number of useful actors.
 #[derive(Clone, Copy, Debug)]
 pub struct ScalingLimit {
-    /// If acting and training take turns: the most actors that can have a part in one batch.
+    /// For a synchronous job, the most actors that can contribute to one batch.
     pub synchronous: Option<u32>,
 }
 
@@ -43,16 +40,16 @@ impl ScalingLimit {
         Self { synchronous: (training.max_policy_lag == 0).then_some(useful) }
     }
 
-    /// The steps that actors give in a second in which they are asked for some.
+    /// Returns the steps that actors supply per second of collection.
     fn supply(self, measure: &Rates) -> f64 {
         measure.steps_per_second / if self.synchronous.is_some() { measure.starved.max(1e-6) } else { 1. }
     }
 
-    /// By how much the actors should be multiplied, if the count is off by enough to act on.
+    /// Returns the factor to multiply the number of actors by, if the number is far enough off to act on.
     fn factor(self, &Rates { starved, busy, .. }: &Rates) -> Option<f64> {
         let odds = |share: f64| share / (1. - share).max(1e-6);
         match self.synchronous {
-            // Collecting never ends sooner than at once, so the aim is to make it a small part of the whole.
+            // Collection time never reaches zero, so the aim is to make it a small share of the total.
             Some(_) => Some(odds(starved) / odds(STARVED)).filter(|factor| !(BUSY.1..1.15).contains(factor)),
             None if busy < BUSY.1 => Some(busy * HEADROOM),
             None if starved > STARVED && busy > BUSY.0 => Some(HEADROOM / (1. - starved).max(1e-6)),
@@ -61,7 +58,8 @@ impl ScalingLimit {
     }
 }
 
-/// The state for this spec, given the state so far and the actors that the job has been given.
+/// Returns the autoscaler's state after any edits of the spec, or `None` if autoscaling is off. `current` is the number
+/// of actors that the job has been assigned.
 pub fn follow(state: Option<Autoscaler>, spec: &ActorsSpec, given: Option<u32>) -> Option<Autoscaler> {
     let (bounds, replicas) = (spec.autoscaling?, spec.replicas);
     let mut state = match state {
@@ -73,11 +71,11 @@ pub fn follow(state: Option<Autoscaler>, spec: &ActorsSpec, given: Option<u32>) 
     Some(state)
 }
 
-/// Gives a decision if the target has changed.
+/// Updates `state` from a measurement. Returns a decision if the target has changed.
 pub fn decide(state: &mut Autoscaler, spec: &ActorsSpec, demand: ScalingLimit, measure: &Rates) -> Option<Decision> {
     let bounds = spec.autoscaling?;
     let Rates { actors, at, seconds, updates, steps_per_second, starved, busy, policy_lag } = *measure;
-    // Actors that were removed are still draining.
+    // With more actors than the target, removed actors are still draining.
     if actors > state.target || seconds < SECONDS.0 {
         return None;
     }
@@ -100,7 +98,8 @@ pub fn decide(state: &mut Autoscaler, spec: &ActorsSpec, demand: ScalingLimit, m
             state.before = None;
             return decide(state, spec, demand, measure);
         }
-        // A job that mostly waits may take long over its updates, and its actors work all the while.
+        // A starved asynchronous job may make few updates, but its actors work throughout, so its rates are still
+        // reliable.
         (seconds >= SECONDS.2 && (updates >= UPDATES || demand.synchronous.is_none())).then_some(())?;
         let useful = if gain < HEADROOM { 1. } else { gain * HEADROOM.sqrt() };
         let why = format!(

@@ -1,4 +1,4 @@
-//! What a runner hears from a job's learners.
+//! The merged result of polling a job's learners.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,50 +8,52 @@ use rljob_config::{
     wait::WaitReason,
 };
 
-/// The answers of one round of polls.
+/// The result of one round of polls.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PollResult {
-    /// From the learner that is furthest. `None` until training begins.
+    /// The progress of the learner that is furthest ahead. `None` until training begins.
     pub progress: Option<Progress>,
     pub parameters: Option<u64>,
-    /// The algorithm's figures, from the same learner.
+    /// The algorithm's metrics, from the same learner as `progress`.
     pub metrics: Vec<(String, f64)>,
-    /// What some learner waits for, in its own words.
+    /// A learner's description of what it is waiting for.
     pub waiting: Option<String>,
-    /// From the first learner, which writes the checkpoints.
+    /// The state of the checkpoints, from learner 0, which writes them.
     pub saving: Option<CheckpointStatus>,
-    /// The best account that any learner gives of why there is no update.
+    /// The most informative reason that any learner reports for the lack of an update.
     pub hold: Option<WaitReason>,
-    /// The actors that are connected to every learner that answered.
+    /// The number of actors that are connected to every learner that answered.
     pub actors: u32,
     /// The job's rates since its workers last changed.
     pub measure: Option<Rates>,
     /// The learners that have stopped answering.
     pub silent: Vec<Unresponsive>,
-    /// `None` unless every learner has answered, and they are training.
+    /// The actors' health. `None` unless every learner has answered and the job is training.
     pub actor_health: Option<ActorHealth>,
 }
 
 /// Which actors contribute to training, by index. All times are in seconds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ActorHealth {
-    /// To any learner.
+    /// The actors that are connected to at least one learner.
     pub connected: BTreeSet<u32>,
-    /// Those that were connected, and for how long they have not been.
+    /// The time since each formerly connected actor was last seen.
     pub disconnected: BTreeMap<u32, f64>,
-    /// Those that have grants, and for how long they have sent nothing for them.
+    /// The time for which each actor with outstanding grants has sent no data.
     pub silent: BTreeMap<u32, f64>,
-    /// For how long all this has been watched.
+    /// The time for which the actors have been tracked.
     pub watched: f64,
 }
 
+/// A learner that has missed several polls in a row.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unresponsive {
     pub learner: u32,
-    /// With the learner's index and address.
+    /// The error, prefixed with the learner's index and address.
     pub message: String,
-    /// For how long its host has accepted connections that it does not serve. `None` if it cannot be reached.
+    /// The time for which the learner's host has accepted connections that the learner does not serve. `None` if the
+    /// host is unreachable.
     pub frozen_seconds: Option<f64>,
-    /// Until it has, it may only be slow to start.
+    /// Whether the learner has ever served. If it has not, it may only be slow to start.
     pub has_served: bool,
 }

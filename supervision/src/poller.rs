@@ -1,4 +1,4 @@
-//! A runner's side of the Control service: asks every learner how it is doing, and hands it edited limits.
+//! The client of the Control service, which polls every learner for its state and sends it edited limits.
 
 use std::{
     collections::HashMap,
@@ -23,20 +23,21 @@ use rljob_proto::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(3);
-/// A learner that has just exited misses a round or two before its runner knows.
+/// The missed polls in a row after which a learner is reported. A learner that has just exited misses a round or two
+/// before its runner notices.
 const MISSES_TO_REPORT: u32 = 3;
 
-/// One start of one learner.
+/// One attempt of one learner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     pub index: u32,
     pub attempt: u32,
     pub address: SocketAddr,
-    /// Whether the runner knows that it has got as far as serving.
+    /// Whether the runner knows that the learner has started serving.
     pub has_served: bool,
 }
 
-/// Whom to ask, and the limits that they should have.
+/// The learners to poll, and the limits that they should have.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Poll {
     pub learners: Vec<Target>,
@@ -56,8 +57,8 @@ struct Learner {
     client: Option<ControlClient<Connection>>,
     misses: u32,
     has_answered: bool,
-    /// Since when it has failed to answer while its host accepted connections. It stands until the learner answers,
-    /// since the host's queue of connections fills up.
+    /// When the learner first failed to answer while its host accepted connections. Only an answer clears this, since
+    /// the host's queue of connections eventually fills up.
     frozen: Option<Instant>,
 }
 
@@ -72,7 +73,8 @@ impl Poller {
         }
     }
 
-    /// Asks all at once. `None` when the round brought no news. The figures outlast rounds that bring none.
+    /// Polls all learners concurrently. Returns `None` if the round brought nothing new. The progress of an earlier
+    /// round is kept until a learner reports newer progress.
     pub async fn round(&mut self, poll: &Poll) -> Option<&PollResult> {
         let calls = poll.learners.iter().map(|&target| {
             let (mut learner, token) = (self.learners.remove(&target).unwrap_or_default(), &self.token);
@@ -147,7 +149,7 @@ impl Learner {
     }
 
     async fn ask(&mut self, token: &Token, address: SocketAddr, limits: Limits) -> Result<Report, Status> {
-        // After a failure the connection is made anew, since a dead peer's may look open.
+        // After a failure the client reconnects, since the connection to a dead peer may look open.
         let mut client = match self.client.take() {
             Some(client) => client,
             None => ControlClient::new(

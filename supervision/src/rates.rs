@@ -1,28 +1,29 @@
-//! Averages a job's figures over the time for which it has had the same workers.
+//! Averages a job's throughput and utilization over the time since its workers last changed.
 
 use std::collections::VecDeque;
 
 use rljob_config::outcome::Progress;
 
-/// The figures of the first seconds after a change still show the time before it.
+/// Reports are ignored for this long after the workers change, since they still reflect the time before the change.
 const SETTLING_SECONDS: f64 = 4.;
-/// Older samples are dropped while the rest cover this many seconds and updates.
+/// Older samples are dropped as long as the remaining samples cover this many seconds and [`WINDOW_UPDATES`] updates.
 const SPAN: (f64, u64) = (90., 50);
 const MAX_SAMPLES: usize = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rates {
     pub actors: u32,
-    /// The job's clock at its end.
+    /// The job's training time at the end of the window.
     pub at: f64,
-    /// What it covers.
+    /// The length of the window.
     pub seconds: f64,
     pub updates: u64,
-    /// That actors take. Those that are trained on come in whole batches, too coarse for a starved job.
+    /// The rate at which actors take steps. Trained steps arrive in whole batches, which is too coarse for a starved
+    /// job.
     pub steps_per_second: f64,
     /// The share of their time for which learners waited for data.
     pub starved: f64,
-    /// The share of their time for which actors were at work.
+    /// The share of their time for which actors were working.
     pub busy: f64,
     pub policy_lag: f64,
 }
@@ -32,20 +33,19 @@ struct Sample {
     seconds: f64,
     updates: u64,
     taken: u64,
-    /// Starved, busy and the lag.
     levels: [f64; 3],
 }
 
 #[derive(Debug, Default)]
 pub struct RateWindow {
-    /// The actors and the learners' restarts, and since when they have been so.
+    /// The current workers, and the job's training time when they last changed.
     crew: Option<((u32, u64), f64)>,
     samples: VecDeque<Sample>,
 }
 
 impl RateWindow {
-    /// With no `progress`, the job is not training as it should, and nothing before that counts. `taken` is a
-    /// running count of the actors' steps.
+    /// Adds a sample and returns the window's averages. `progress` is `None` if the job is not training normally, which
+    /// resets the window. `actor_steps` is the running total of the actors' steps.
     pub fn add(&mut self, progress: Option<&Progress>, actors: u32, taken: u64) -> Option<Rates> {
         let Some(progress) = progress.filter(|progress| progress.updates > 0 && actors > 0) else {
             *self = Self::default();
@@ -61,7 +61,7 @@ impl RateWindow {
             }
         };
         let levels = [progress.learner_time?.waiting, 1. - progress.actor_time?.idle, policy_lag];
-        // Learners' clocks differ a little.
+        // Samples must be half a second apart, since the learners' clocks differ a little.
         if seconds >= since + SETTLING_SECONDS && self.samples.back().is_none_or(|last| seconds >= last.seconds + 0.5) {
             self.samples.push_back(Sample { seconds, updates, taken, levels });
         }

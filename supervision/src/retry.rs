@@ -1,16 +1,17 @@
-//! How long a worker waits after failing, and when its failures are forgotten.
+//! The retry policy: how long a failed worker waits, and when its count of failures is reset.
 
 use std::time::Duration;
 
 use rljob_crds::pods::Role;
 
-/// The wait doubles with each failure in a row, from `first` up to `longest`.
+/// Returns the delay before a restart. It starts at `initial` and doubles with each failure in a row, up to `max`.
 pub fn wait(failures: u32, first: Duration, longest: Duration) -> Duration {
     longest.min(first * (1 << failures.saturating_sub(1).min(20)))
 }
 
-/// The job must have got further than it had at any of the failures, since a worker that fails at the same point again
-/// and again may run for long each time. Others may have got it there, so an actor must also have lasted.
+/// Returns whether a worker's count of failures is reset. The job must have made more progress than at any of the
+/// failures, since a worker that always fails at the same point may run for a long time in each attempt. Other actors
+/// may have caused that progress, so an actor must also have run stably.
 pub fn is_forgiven(role: Role, got_further: bool, has_lasted: impl FnOnce() -> bool) -> bool {
     got_further && (role == Role::Learner || has_lasted())
 }

@@ -1,16 +1,16 @@
-//! When a job has stalled, and what to restart.
+//! The stall policy: when a job has stalled, and which workers to restart.
 
 use crate::poll_result::{PollResult, Unresponsive};
 use rljob_config::wait::{Stage, WaitReason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stall {
-    /// The stage, or `NotAnswering`.
+    /// The name of the stage that is waited for, or `NotAnswering`.
     pub reason: String,
     pub message: String,
     pub learners: Vec<u32>,
     actors: Vec<u32>,
-    /// Whether the learners wait for actors and can name none, since none is connected.
+    /// Whether the learners are waiting for actors but name none, because no actor is connected.
     every_actor: bool,
 }
 
@@ -20,12 +20,13 @@ impl Stall {
     }
 }
 
-/// A learner answers polls whatever its ranks are doing, so silence is judged much sooner than slowness.
+/// Returns how long a learner may leave polls unanswered. A learner answers polls whatever its ranks are doing, so this
+/// is much shorter than the progress deadline.
 fn frozen_deadline(progress_deadline: f64) -> f64 {
     (progress_deadline / 10.).max(progress_deadline.min(10.))
 }
 
-/// The job has made no update for `quiet` seconds.
+/// Returns the stall, if any, of a job that has made no update for `since_update` seconds.
 pub fn judge(reading: &PollResult, quiet: f64, deadline: f64) -> Option<Stall> {
     let limit = |silence: &Unresponsive| if silence.has_served { frozen_deadline(deadline) } else { deadline };
     let frozen = reading.silent.iter().filter(|it| it.frozen_seconds >= Some(limit(it)) && quiet >= limit(it));
@@ -38,20 +39,21 @@ pub fn judge(reading: &PollResult, quiet: f64, deadline: f64) -> Option<Stall> {
             every_actor: false,
         });
     }
-    // Without an answer from anyone, the job may be training unseen.
+    // If no learner reports a wait, the job may be training unobserved.
     let WaitReason { stage, what, learners, actors } = reading.hold.as_ref().filter(|_| quiet >= deadline)?;
     Some(Stall {
         reason: stage.name(),
         message: format!("no update for {deadline} s (progressDeadlineSeconds): waiting for {what}"),
-        // One at a time, so that the others keep the state even if the wrong one is blamed.
+        // Restart one learner at a time, so that the others keep the training state even if the wrong one is blamed.
         learners: learners.iter().copied().take(1).collect(),
         actors: actors.clone(),
         every_actor: *stage == Stage::Actors && actors.is_empty(),
     })
 }
 
-/// Why an actor should be replaced although updates go on. It has run for `running` seconds, and its environments may
-/// take `start_timeout` to start. A job that has been `quiet` for long is left to [`judge`].
+/// Returns why an actor should be replaced although updates continue. The actor has run for `running` seconds, and its
+/// environments may take `start_timeout` seconds to start. A job that has made no update for a long time is left to
+/// [`judge`].
 pub fn judge_actor(
     reading: &PollResult,
     index: u32,
@@ -61,11 +63,11 @@ pub fn judge_actor(
     start_timeout: f64,
 ) -> Option<String> {
     let (health, stage) = (reading.actor_health.as_ref()?, reading.hold.as_ref()?.stage);
-    // An actor that waits for actions is silent through no fault of its own.
+    // An actor that is waiting for actions is not to blame for its silence.
     if quiet >= frozen_deadline(deadline) || stage == Stage::Inference {
         return None;
     }
-    // A longer time than the actor has run is that of an earlier attempt.
+    // A duration longer than the actor has run belongs to an earlier attempt.
     let own = |seconds: &&f64| **seconds < running;
     let (frozen, starting) = (frozen_deadline(deadline), deadline.max(2. * start_timeout));
     match (health.silent.get(&index).filter(own), health.disconnected.get(&index).filter(own)) {

@@ -1,4 +1,4 @@
-//! The autoscaler, against simulated jobs with noisy figures and actors that are slow to start.
+//! Tests the autoscaler against simulated jobs with noisy measurements and actors that are slow to start.
 
 use proptest::{prelude::*, test_runner::TestRng};
 use rljob_config::outcome::{ActorTime, LearnerTime, Progress};
@@ -9,18 +9,18 @@ use rljob_crds::{
 use rljob_supervision::autoscale;
 use rljob_supervision::{autoscale::ScalingLimit, rates::RateWindow};
 
-/// As the operator polls by default.
+/// The operator's default interval between polls, in seconds.
 const POLL: f64 = 5.;
 
-/// Rates are in what one actor supplies.
+/// A simulated job and cluster. The unit of each rate is the supply of one actor.
 #[derive(Clone, Copy, Debug)]
 struct World {
-    /// What the learners can train on.
+    /// The rate at which the learners can train.
     appetite: f64,
-    /// What inference or the network can carry.
+    /// The rate that inference or the network can carry.
     pipe: f64,
     synchronous: bool,
-    /// The actors that the cluster has room for.
+    /// The number of actors that the cluster can schedule.
     room: u32,
     start_seconds: f64,
     lag_bound: Option<f64>,
@@ -30,14 +30,14 @@ const PLAIN: World =
     World { appetite: 100., pipe: f64::INFINITY, synchronous: false, room: 1000, start_seconds: 30., lag_bound: None };
 
 impl World {
-    /// The rate, and the shares for which learners wait and actors work.
+    /// Returns the throughput, the share of time that learners wait, and the share of time that actors work.
     fn at(&self, actors: u32) -> [f64; 3] {
         let supply = self.pipe.min(actors.into());
         let rate = if self.synchronous { 1. / (1. / supply + 1. / self.appetite) } else { supply.min(self.appetite) };
         [rate, 1. - rate / self.appetite, rate / supply]
     }
 
-    /// The fewest actors that give this share of the best throughput.
+    /// Returns the fewest actors that reach this share of the best throughput.
     fn needed(&self, share: f64) -> u32 {
         (1..=1000).find(|&actors| self.at(actors)[0] >= share * self.at(1000)[0]).unwrap()
     }
@@ -51,7 +51,7 @@ struct Simulation {
     actors: u32,
     seconds: f64,
     steps: f64,
-    /// The actors that a synchronous batch has room for.
+    /// The most actors that can contribute to a synchronous batch.
     places: u32,
 }
 
@@ -64,15 +64,15 @@ impl Simulation {
         Self { spec, scaler, gauge: RateWindow::default(), rng, actors: replicas, seconds: 0., steps: 0., places: 1000 }
     }
 
-    /// Within 10% of 1.
+    /// Returns a random factor within 10% of 1.
     fn noise(&mut self) -> f64 {
         0.9 + 0.2 * f64::from(self.rng.next_u32()) / f64::from(u32::MAX)
     }
 
-    /// Fifty minutes. Gives each decision's reason and target.
+    /// Simulates fifty minutes. Returns each decision's reason and target.
     fn run(&mut self, world: World) -> Vec<(&'static str, u32)> {
         self.spec.autoscaling.as_mut().unwrap().max_policy_lag = world.lag_bound;
-        // A well-fed learner makes five updates a second.
+        // A learner that never waits makes five updates a second.
         let batch_size = (200. * world.appetite) as u32;
         let demand = ScalingLimit { synchronous: world.synchronous.then_some(self.places) };
         let (mut decisions, mut ready_at) = (Vec::new(), 0.);
@@ -104,12 +104,12 @@ impl Simulation {
         decisions
     }
 
-    /// Gives the decisions that it took.
+    /// Asserts that the autoscaler converges, and returns the number of its decisions.
     #[track_caller]
     fn settle(&mut self, world: World) -> usize {
         let (start, decisions) = (self.actors, self.run(world));
         let story = format!("{world:?} from {start}: {decisions:?}");
-        // One actor more is the least that can be added.
+        // The bound on the actors is rounded up, since at least one whole actor is added.
         let needed = if world.synchronous { world.needed(0.96) } else { world.needed(1.) };
         assert!(decisions.len() <= 5, "{story}");
         assert!(world.at(self.actors)[0] >= 0.95 * world.at(1000)[0], "too slow: {story}");

@@ -1,4 +1,4 @@
-//! How two jobs differ in what they learn.
+//! Compares two jobs' settings in everything that affects learning.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::{Optimizer, Schedule, Settings};
 use crate::redact::{hide_secrets, shorten};
 
-/// These decide where and how fast a job runs or what it reports, or only say where other values came from. Every other
-/// setting is compared, so a new one is too.
+/// JSON pointers to the settings that are not compared. They decide where and how fast a job runs or what it reports,
+/// or only record where other values came from. Every other setting is compared, including any new one.
 const FREE_TO_CHANGE: [&str; 18] = [
     "/actors",
     "/algorithm/ppo/epochsFollowTask",
@@ -46,7 +46,7 @@ impl Difference {
         Self { field, old: Some(old), new: Some(new) }
     }
 
-    /// Whether the weights of one job mean nothing to the other.
+    /// Returns whether this difference makes the weights of one job unusable in the other.
     pub fn changes_the_model(&self) -> bool {
         (self.field.starts_with("model.") && self.field != "model.initFrom")
             || self.field.starts_with("training.normalize")
@@ -56,7 +56,7 @@ impl Difference {
         self.field == "training.optimizer"
     }
 
-    /// At most 20 of them, and a count of the rest.
+    /// Formats at most 20 differences, followed by a count of the rest.
     pub fn list(differences: &[Self]) -> String {
         let mut listed: Vec<_> = differences.iter().take(20).map(Self::to_string).collect();
         listed.extend(differences.len().checked_sub(21).map(|more| format!("and {} more", more + 1)));
@@ -80,7 +80,7 @@ impl fmt::Display for Difference {
 }
 
 impl Settings {
-    /// How these differ from `earlier` ones in anything that affects what is learnt.
+    /// Returns how these settings differ from `earlier` in anything that affects learning.
     pub fn differences(&self, earlier: &Self) -> Vec<Difference> {
         // A schedule that ends at the limit moves with it, and the limit may change.
         let mut earlier = earlier.clone();
@@ -94,7 +94,7 @@ impl Settings {
         let fields: BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
         let pair = |field: String| Difference { old: old.remove(&field), new: new.remove(&field), field };
         let mut differences: Vec<_> = fields.into_iter().map(pair).filter(|it| it.old != it.new).collect();
-        // Another algorithm or optimiser has other settings, which need no listing.
+        // A change of algorithm or optimizer implies changes of its settings, so those are not listed.
         for choice in ["algorithm", "training.optimizer"] {
             if differences.iter().any(|difference| difference.field == choice) {
                 differences.retain(|difference| !difference.field.starts_with(&format!("{choice}.")));
@@ -103,7 +103,7 @@ impl Settings {
         differences
     }
 
-    /// The settings that affect learning, by their paths in a manifest of this `algorithm`.
+    /// Returns the settings that affect learning, keyed by their paths in a manifest that uses `algorithm`.
     fn fields(&self, algorithm: &str) -> BTreeMap<String, Value> {
         let mut all = json!(self);
         for pointer in FREE_TO_CHANGE {
@@ -112,7 +112,7 @@ impl Settings {
         let (training, model) = (&self.training, &self.model);
         let points = |schedule: &Schedule| json!(Some(&schedule.points).filter(|points| !points.is_empty()));
         let optimizer = if matches!(training.optimizer, Optimizer::Adam { .. }) { "adam" } else { "rmsProp" };
-        // Each of these has another name or form in a manifest.
+        // Each of the following settings has a different name or form in a manifest.
         all["training"]["learningRate"] = json!(training.learning_rate.start);
         all["training"]["learningRateSchedule"] = points(&training.learning_rate);
         all["loss"]["entropyCost"] = json!(self.loss.entropy_cost.start);
@@ -122,7 +122,7 @@ impl Settings {
         let is_separate = take(&mut all, "/model/separateValue") == true;
         all["model"]["valueNetwork"] = json!(if is_separate { "separate" } else { "shared" });
         all["model"]["initFrom"] = json!(self.storage.init_from);
-        // The file may move. The weights hold a checksum of its contents.
+        // The encoder file's path may change. The weights hold a checksum of its contents.
         all["model"]["encoderFile"] = json!(model.encoder_file.as_ref().map(|_| "given"));
 
         let mut fields = BTreeMap::from([
@@ -138,13 +138,14 @@ impl Settings {
     }
 }
 
-/// Removes the value at a JSON pointer. It is null if there is none.
+/// Removes and returns the value at a JSON pointer, or null if there is none.
 fn take(all: &mut Value, pointer: &str) -> Value {
     let (parent, name) = pointer.rsplit_once('/').expect("a pointer starts with a slash");
     all.pointer_mut(parent).and_then(|parent| parent.as_object_mut()?.remove(name)).unwrap_or_default()
 }
 
-/// A user's keyword argument is kept whole, since null and an empty mapping are values there.
+/// Adds the leaves of `value` to `fields` under dotted paths. A user's keyword argument is kept whole, since null and
+/// an empty mapping are meaningful values there.
 fn flatten(path: String, value: Value, fields: &mut BTreeMap<String, Value>) {
     match value {
         Value::Object(arguments) if path.ends_with(".kwargs") => {

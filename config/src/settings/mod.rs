@@ -33,22 +33,23 @@ pub struct Settings {
     pub evaluation: Option<Evaluation>,
     pub files: Option<Files>,
     pub storage: Storage,
-    /// The [version](crate::defaults::VERSION) of the defaults behind these.
+    /// The [version](crate::defaults::VERSION) of the defaults that these settings were resolved with.
     #[serde(default = "earlier::first_version")]
     pub defaults_version: u32,
-    /// What the manifest meant under version 1, until it is known which version the job's run began with.
+    /// The loss settings that the manifest resolves to under version 1 of the defaults. They are kept until
+    /// [`Self::with_defaults_of`] is told which version the run began with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_defaults: Option<FirstDefaults>,
-    /// What the defaults have been adapted to, once the environment is known.
+    /// The task that the defaults were adapted to, once the environment is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<Task>,
 }
 
-/// The facts about an environment that some defaults follow.
+/// The facts about an environment that some defaults depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
-    /// The count of numbers in an action's Boxes.
+    /// The total dimension of an action's Box spaces.
     pub box_actions: usize,
     pub takes_turns: bool,
 }
@@ -56,9 +57,9 @@ pub struct Task {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Environment {
-    /// The id, or else the factory's name.
+    /// The environment's id, or else the name of its factory.
     pub id: String,
-    /// Those of a native environment.
+    /// The keyword arguments of a native environment.
     #[serde(default, skip_serializing_if = "Kwargs::is_empty")]
     pub kwargs: Kwargs,
     /// `None` for a native environment.
@@ -80,12 +81,12 @@ pub struct PythonEnvironment {
     pub kwargs: Kwargs,
     pub wrappers: Vec<Wrapper>,
     pub atari_preprocessing: bool,
-    /// Whether the manifest asks for that itself.
+    /// Whether the manifest sets `atariPreprocessing: true` explicitly.
     #[serde(default)]
     pub expects_atari: bool,
     pub pixels: Option<Pixels>,
     pub info_keys: Vec<String>,
-    /// `None` is the one on `PATH`.
+    /// The Python interpreter. `None` selects the one on `PATH`.
     pub interpreter: Option<String>,
     pub step_timeout_seconds: f64,
     pub start_timeout_seconds: f64,
@@ -93,7 +94,7 @@ pub struct PythonEnvironment {
 }
 
 impl PythonEnvironment {
-    /// The default settings for an environment of `provider`.
+    /// Returns the default settings for an environment of `provider`.
     pub fn new(provider: PythonProvider) -> Self {
         Self {
             provider,
@@ -126,7 +127,7 @@ pub struct Wrapper {
     /// A class in gymnasium.wrappers, or any callable as `module:Name`. Its first argument is the environment.
     #[schemars(length(max = 253))]
     pub name: String,
-    /// Its further arguments.
+    /// The wrapper's other arguments.
     #[serde(default)]
     #[schemars(schema_with = "schemaless")]
     pub kwargs: Option<Kwargs>,
@@ -152,7 +153,7 @@ pub struct Evaluation {
     pub max_steps: u64,
     pub interval_seconds: f64,
     pub final_timeout_seconds: f64,
-    /// Laid over the environment's own.
+    /// Keyword arguments that override the environment's.
     pub kwargs: Kwargs,
 }
 
@@ -178,7 +179,7 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
-    /// The algorithm's key in the spec.
+    /// Returns the algorithm's key in the spec.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Impala(_) => crate::defaults::IMPALA.algorithm,
@@ -200,11 +201,11 @@ pub struct Impala {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ppo {
-    /// GAE's lambda. With GAE off this is 1: plain bootstrapped returns.
+    /// GAE's lambda. With GAE off it is 1, which yields plain bootstrapped returns.
     pub lambda: f64,
     pub clip: f64,
     pub epochs: u32,
-    /// Whether that is a default which [`Settings::for_task`] has yet to adapt.
+    /// Whether `epochs` is a default that [`Settings::for_task`](crate::Settings::for_task) has yet to adapt.
     #[serde(default)]
     pub epochs_follow_task: bool,
     pub minibatches: u32,
@@ -233,31 +234,32 @@ pub struct Loss {
     pub discount: f64,
     pub value_cost: f64,
     pub entropy_cost: Schedule,
-    /// Whether that starts from a default which [`Settings::for_task`] has yet to adapt.
+    /// Whether `entropy_cost` starts from a default that [`Settings::for_task`](crate::Settings::for_task) has yet to
+    /// adapt.
     #[serde(default)]
     pub entropy_follows_task: bool,
 }
 
-/// A value that moves linearly between `(environment steps, value)` points, and is level outside them.
+/// A value that is interpolated linearly between `(environment steps, value)` points, and is constant after the last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Schedule {
     /// The value at step 0.
     pub start: f64,
-    /// In order of steps.
+    /// The points in increasing order of steps.
     pub points: Vec<(u64, f64)>,
-    /// Whether its one point lies at `stop.envSteps`, and moves with that.
+    /// Whether the schedule's only point lies at `stop.envSteps`, and moves when that limit is edited.
     #[serde(default)]
     pub ends_at_limit: bool,
 }
 
 impl Settings {
-    /// These settings, with their defaults settled as they were for a checkpoint of the `trained` ones.
+    /// Returns these settings with the defaults version and the task of `trained`, the settings of a checkpoint.
     pub fn settled_as(self, trained: &Self) -> Self {
         self.with_defaults_of(trained.defaults_version).for_task(trained.task.unwrap_or_default())
     }
 
-    /// Fills in what depends on the environment.
+    /// Adapts the defaults that depend on the environment.
     pub fn for_task(mut self, task: Task) -> Self {
         let Task { box_actions, takes_turns } = *self.task.insert(task);
         if std::mem::take(&mut self.loss.entropy_follows_task) {
@@ -279,7 +281,7 @@ impl Settings {
 }
 
 impl Schedule {
-    /// `limit` is `stop.envSteps` as it is now, if that is known.
+    /// Returns the value after `env_steps` steps. `limit` is the current `stop.envSteps`, if it is known.
     pub fn at(&self, env_steps: u64, limit: Option<u64>) -> f64 {
         let (mut from_step, mut from) = (0, self.start);
         for &(step, value) in &self.points {
@@ -297,11 +299,12 @@ impl Schedule {
 #[serde(rename_all = "camelCase")]
 pub struct Model {
     pub encoder: Encoder,
-    /// A user's own encoder, which takes the place of `encoder`.
+    /// The file of a user-supplied encoder, which replaces `encoder`.
     pub encoder_file: Option<String>,
-    /// The widths of the layers after the encoder. `None` follows the encoder, once the spaces are known.
+    /// The widths of the layers after the encoder. With `None`, they are chosen for the encoder once the spaces are
+    /// known.
     pub hidden: Option<Vec<u32>>,
-    /// `None` follows the encoder.
+    /// The activation of the hidden layers. With `None`, it is chosen for the encoder.
     pub activation: Option<Activation>,
     pub memory: Memory,
     pub memory_size: u32,
@@ -340,21 +343,22 @@ pub struct Training {
     pub unroll_length: u32,
     /// Environment steps per update over all ranks: a multiple of `unroll_length`.
     pub batch_size: u32,
-    /// The most steps in one backward pass: a multiple of `unroll_length`. `None` is a rank's whole share.
+    /// The most steps in one backward pass: a multiple of `unroll_length`. With `None`, a rank takes its whole share of
+    /// the batch in one pass.
     pub micro_batch_size: Option<u32>,
     /// The bound on mean policy lag, in updates. 0 is synchronous: one batch per policy version.
     pub max_policy_lag: u32,
     pub learning_rate: Schedule,
     pub optimizer: Optimizer,
-    /// 0 turns clipping off.
+    /// The limit on the gradient's norm. 0 turns clipping off.
     pub max_grad_norm: f64,
-    /// Rewards are clipped to plus or minus this, and then scaled.
+    /// Rewards are clipped to plus or minus this value, and then scaled.
     pub reward_clip: Option<f64>,
     pub reward_scale: f64,
-    /// `None` decides for each part of an observation.
+    /// Whether to normalize observations. With `None`, this is decided for each part of an observation.
     pub normalize_observations: Option<bool>,
     pub normalize_returns: bool,
-    /// `None` follows the action space.
+    /// The first standard deviation of Box actions. With `None`, it is chosen for the action space.
     pub initial_action_std: Option<f64>,
     pub seed: u64,
     /// In deterministic mode, the fixed number of actors.
@@ -371,7 +375,7 @@ pub enum Precision {
 }
 
 impl Training {
-    /// The unrolls in one batch.
+    /// Returns the number of unrolls in one batch.
     pub fn unrolls(&self) -> usize {
         (self.batch_size / self.unroll_length) as usize
     }
@@ -384,7 +388,8 @@ pub enum Optimizer {
     RmsProp { decay: f64, momentum: f64, epsilon: f64 },
 }
 
-/// Any mapping. For a pod template, the full schema would make the CRD too large for `kubectl apply`.
+/// Returns a schema that accepts any mapping. For a pod template, the full schema would make the CRD too large for
+/// `kubectl apply`.
 pub fn schemaless(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Where a pod mounts the job's claim, or its own volume.
+/// The path at which a pod mounts the job's volume.
 pub const CLAIM_FOLDER: &str = "/var/lib/rljob";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -10,33 +10,35 @@ pub const CLAIM_FOLDER: &str = "/var/lib/rljob";
 pub struct Storage {
     pub claim_name: Option<String>,
     pub uri: Option<String>,
-    /// Set if a cluster gives the job a volume of its own.
+    /// The size of the volume that the operator creates for the job, if it creates one.
     pub own_volume_size: Option<String>,
-    /// `None` is the job's name.
+    /// The job's folder below the claim or the URI. With `None`, it is the job's name.
     pub folder: Option<String>,
     #[serde(default)]
     pub allow_changes: bool,
     pub secret_name: Option<String>,
     pub checkpoint_seconds: f64,
     pub keep_last: u32,
-    /// `model.initFrom`, as it was written.
+    /// `model.initFrom`, as written in the manifest.
     pub init_from: Option<String>,
 }
 
 impl Storage {
-    /// The folder or URI that holds a folder for each job. A local run has an `output` folder, and mounts no claim.
+    /// Returns the folder or URI that holds one folder for each job. A local run has an `output` folder and mounts no
+    /// claim.
     fn root(&self, output: Option<&str>) -> Option<&str> {
         let claim = self.claim_name.as_ref().filter(|_| output.is_none()).map(|_| CLAIM_FOLDER);
         self.uri.as_deref().map(|uri| uri.trim_end_matches('/')).or(claim)
     }
 
-    /// `None` for a job whose result ends with its pods.
+    /// Returns the folder or URI of the job's results, or `None` if they are lost with the job's pods.
     pub fn folder(&self, job: &str, output: Option<&str>) -> Option<String> {
         let own_volume = self.own_volume_size.as_ref().filter(|_| output.is_none()).map(|_| CLAIM_FOLDER);
         let name = self.folder.as_deref().unwrap_or(job);
         self.root(output).or(own_volume).map(|root| format!("{root}/{name}")).or(output.map(String::from))
     }
 
+    /// Returns the folder or URI that `model.initFrom` refers to.
     pub fn first_weights(&self, output: Option<&str>) -> Option<String> {
         let from = self.init_from.as_ref()?;
         let root = self.root(output).filter(|_| !from.contains("://") && !from.starts_with(['/', '.']));

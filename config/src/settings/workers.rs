@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct Learners {
     pub replicas: u32,
-    /// `None` trains on the CPU.
+    /// The GPUs of each learner. With `None`, learners train on the CPU.
     pub gpus: Option<LearnerGpus>,
     pub cpu_ranks: u32,
     pub host_network: bool,
@@ -19,7 +19,7 @@ pub struct Learners {
 #[serde(rename_all = "camelCase")]
 pub struct LearnerGpus {
     pub count: u32,
-    /// A rank's for each, in order.
+    /// The GPU of each of a learner's ranks, in rank order.
     pub training: Vec<u32>,
     pub resource: String,
     pub memory_fraction: f64,
@@ -39,7 +39,7 @@ pub struct Rdma {
     /// The device plugin's resource, such as rdma/hca.
     #[schemars(length(max = 253))]
     pub resource: String,
-    /// How many each learner asks for.
+    /// How many of the resource each learner requests.
     #[schemars(range(min = 1, max = 1024))]
     pub count: u32,
 }
@@ -48,7 +48,7 @@ pub struct Rdma {
 #[serde(rename_all = "camelCase")]
 pub struct Inference {
     pub location: Location,
-    /// As the worker that infers numbers them. With none, it uses its CPU.
+    /// The GPUs that infer, numbered as the inferring worker sees them. If the list is empty, the worker uses its CPU.
     pub gpus: Vec<u32>,
 }
 
@@ -63,12 +63,13 @@ pub enum Location {
 #[serde(rename_all = "camelCase")]
 pub struct Actors {
     pub envs_per_actor: u32,
-    /// How many groups share an actor's environments, as evenly as they can: 1 to `envs_per_actor`.
+    /// The number of groups that an actor's environments are divided into, as evenly as possible: 1 to
+    /// `envs_per_actor`.
     pub groups: u32,
     pub gpu: Option<ActorGpu>,
 }
 
-/// An actor sees one GPU, as `cuda:0`.
+/// The share of a GPU that each actor gets. An actor sees its one GPU as `cuda:0`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ActorGpu {
@@ -79,7 +80,7 @@ pub struct ActorGpu {
 }
 
 impl Actors {
-    /// Which of an actor's environments each group holds.
+    /// Returns the range of an actor's environments that each group holds.
     pub fn group_members(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let (envs, groups) = (self.envs_per_actor as usize, self.groups as usize);
         (0..groups).map(move |group| group * envs / groups..(group + 1) * envs / groups)

@@ -1,4 +1,4 @@
-//! Writes the files that follow from the API's types. With `--check`, only reports those that are stale.
+//! Writes the files that are generated from the API's types. With `--check`, it only reports the stale ones.
 
 use std::{env, fs, path::Path, process::ExitCode};
 

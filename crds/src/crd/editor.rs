@@ -18,7 +18,7 @@ pub fn json_schema() -> String {
     format!("{schema:#}\n")
 }
 
-/// From Kubernetes' dialect of OpenAPI.
+/// Translates a schema from Kubernetes' dialect of OpenAPI to JSON Schema.
 fn translate(schema: &mut Value) {
     let Some(node) = schema.as_object_mut() else { return };
     if node.contains_key("properties") {

@@ -1,11 +1,11 @@
-//! The sentences that the help takes from the code, so that they cannot go stale.
+//! The sentences of the CRD's help that state defaults. They are generated from the code, so they cannot go stale.
 
 use serde_json::{Value, json};
 
 use crate::spec::NATIVE_ENVIRONMENTS;
 use rljob_config::defaults::{self, ALGORITHMS, Defaults};
 
-/// A sentence to append to each field's help, by its path below `spec`.
+/// Returns a sentence to append to each field's help, with the field's path below `spec`.
 pub fn additions() -> Vec<(String, String)> {
     let mut sentences = vec![
         ("environment.id".into(), format!("Built in: {}.", NATIVE_ENVIRONMENTS.join(", "))),
@@ -43,7 +43,7 @@ pub fn additions() -> Vec<(String, String)> {
     sentences
 }
 
-/// A value under the default algorithm, with the exceptions: `32 (ppo: 64, a2c: 8)`.
+/// Formats a value under the default algorithm, followed by the exceptions: `32 (ppo: 64, a2c: 8)`.
 pub fn by_algorithm(value: impl Fn(&Defaults) -> Value) -> String {
     let usual = value(&ALGORITHMS[0]);
     let exceptions: Vec<String> = (ALGORITHMS.iter().filter(|defaults| value(defaults) != usual))
@@ -60,7 +60,7 @@ fn plain(value: &Value) -> String {
     }
 }
 
-/// The defaults of the fields that only this algorithm's key holds.
+/// Returns the defaults of the fields below one algorithm's key.
 fn own(d: &Defaults) -> Vec<(String, Value)> {
     let mut fields = vec![
         ("discount", json!(d.discount)),
@@ -74,7 +74,7 @@ fn own(d: &Defaults) -> Vec<(String, Value)> {
     fields.into_iter().map(|(name, value)| (format!("algorithm.{}.{name}", d.algorithm), value)).collect()
 }
 
-/// The defaults of all other fields, under one algorithm.
+/// Returns the defaults that one algorithm implies for the fields outside `algorithm`.
 fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
     vec![
         ("environment.atariPreprocessing", json!(true)),
@@ -150,7 +150,7 @@ mod tests {
         spec["actors"].as_object_mut().into_iter().for_each(|actors| actors.retain(|_, value| !value.is_null()));
         spec.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         let mut settings = serde_json::from_value::<crate::RLJobSpec>(spec).unwrap().resolve();
-        // These record what a manifest leaves out.
+        // `expects_atari` records whether the manifest set the field, so it differs by design.
         settings.environment.python.iter_mut().for_each(|python| python.expects_atari = false);
         settings.with_defaults_of(defaults::VERSION).for_task(Default::default())
     }

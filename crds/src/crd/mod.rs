@@ -51,7 +51,7 @@ pub fn definition() -> Value {
     crd
 }
 
-/// The schema of a whole RLJob.
+/// Returns the schema of a whole RLJob.
 pub fn schema() -> Value {
     definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take()
 }
@@ -62,10 +62,10 @@ fn field<'a>(schema: &'a mut Value, path: &str) -> &'a mut Value {
     })
 }
 
-/// Turns what schemars says about Rust types into what Kubernetes should enforce, all the way down.
+/// Recursively rewrites the schema that schemars derives into the schema that Kubernetes should enforce.
 fn tidy(schema: &mut Value) {
     let Some(node) = schema.as_object_mut() else { return };
-    // Without these, the API server drops a null and stores no default: either way the field is simply absent.
+    // Without these keys, the API server drops a null and stores no default, so an unset field is always absent.
     node.remove("nullable");
     node.remove("default");
     if let Some(Value::Array(choices)) = node.get_mut("enum") {
@@ -101,7 +101,7 @@ fn tidy_bound(node: &mut Map<String, Value>, key: &str, exclusive_key: &str, exc
 mod tests {
     use super::*;
 
-    /// Every field below `schema`, by path.
+    /// Returns every field below `schema` with its path.
     fn fields<'a>(schema: &'a Value, path: &str) -> Vec<(String, &'a Value)> {
         let own = [schema, &schema["items"]].into_iter().filter_map(|node| node["properties"].as_object()).flatten();
         own.flat_map(|(name, field)| {

@@ -1,4 +1,4 @@
-//! The manual's page on every field, written from the schema.
+//! Generates the manual's reference page from the schema.
 
 use serde_json::Value;
 
@@ -8,7 +8,7 @@ use crate::{
     validation::structure::{choices, range},
 };
 
-/// The schema's own order is alphabetical. These come first, as a manifest has them.
+/// The fields that are listed first, in the order of a typical manifest. All other fields follow alphabetically.
 const ORDER: [&str; 17] = [
     "id",
     "factory",
@@ -75,7 +75,7 @@ fn rows(schema: &Value, prefix: &str) -> String {
         let required = schema["required"].as_array().is_some_and(|names| names.iter().any(|other| other == name));
         let required = if required { "; required" } else { "" };
         table += &format!("| `{prefix}{name}` | {}{required} | {} |\n", values(field), help(field));
-        // Conditions are Kubernetes' own type.
+        // Conditions are a standard Kubernetes type, so their fields are not listed.
         if name != "conditions" {
             table += &rows(field, &format!("{prefix}{name}."));
             table += &rows(&field["items"], &format!("{prefix}{name}[]."));

@@ -1,4 +1,4 @@
-//! What the API server asks of any object's metadata.
+//! Checks an object's metadata as the API server does.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,7 @@ use crate::{
 };
 use rljob_config::redact::shorten;
 
-/// Stands for the five characters that the API server adds to a `generateName`.
+/// A stand-in for the five random characters that the API server appends to a `generateName`.
 const GENERATED_SUFFIX: &str = "local";
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(structure::schema_of::<ObjectMeta>);

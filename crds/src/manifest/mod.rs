@@ -18,23 +18,24 @@ use crate::{
 /// One RLJob of a file.
 #[derive(Debug)]
 pub struct Entry {
-    /// Its place among the file's objects of any kind, from 1.
+    /// The job's position among all objects in the file, counted from 1.
     pub position: usize,
     pub job: Result<RLJob, Problems>,
-    /// As it was written, with the overrides applied.
+    /// The object as it was written, with the overrides applied.
     pub object: Value,
 }
 
-/// All that a file holds.
+/// The objects in a file.
 #[derive(Debug)]
 pub struct Contents {
-    /// At least one.
+    /// The file's RLJobs, of which there is at least one.
     pub jobs: Vec<Entry>,
-    /// Objects of other kinds, unchecked.
+    /// The objects of other kinds, which are not validated.
     pub others: Vec<Value>,
 }
 
-/// The RLJobs in a file, at least one, each with the overrides applied. Objects of other kinds are passed over.
+/// Returns the RLJobs in a file, with the overrides applied. Objects of other kinds are skipped, and a file with no
+/// RLJob is an error.
 pub fn load(file: impl Read, overrides: &[Override]) -> Result<Vec<Entry>, Problem> {
     contents(file, overrides).map(|contents| contents.jobs)
 }
@@ -54,7 +55,7 @@ pub fn contents(file: impl Read, overrides: &[Override]) -> Result<Contents, Pro
     Ok(Contents { jobs, others })
 }
 
-/// A manifest of a job's name and spec alone, which suits any namespace and a local run.
+/// Returns a manifest with only the job's name and spec, which works in any namespace and in a local run.
 pub fn portable(object: &Value) -> String {
     let named = json!({"name": object["metadata"]["name"]});
     yaml(&json!({"apiVersion": api_version(), "kind": RLJob::kind(&()), "metadata": named, "spec": object["spec"]}))
@@ -68,7 +69,7 @@ fn api_version() -> String {
     RLJob::api_version(&()).into_owned()
 }
 
-/// `kubectl get -o yaml` wraps several objects in a list.
+/// Returns the items of a list, or else the document itself. `kubectl get -o yaml` wraps several objects in a list.
 fn unpack_list(mut document: Value) -> Vec<Value> {
     let is_list = document["kind"] == "List" || document["kind"] == "RLJobList";
     match document.get_mut("items") {
@@ -77,7 +78,8 @@ fn unpack_list(mut document: Value) -> Vec<Value> {
     }
 }
 
-/// A slip in an RLJob's kind or group must not make it pass for something else, unchecked.
+/// Returns whether the object is clearly not an RLJob. An RLJob with a typo in its kind or group must still be
+/// validated.
 fn is_another_kind(object: &Value) -> bool {
     let (Some(kind), Some(version)) = (object["kind"].as_str(), object["apiVersion"].as_str()) else { return false };
     strsim::damerau_levenshtein(&kind.to_lowercase(), "rljob") > 1
@@ -89,7 +91,7 @@ fn job(object: &mut Value, overrides: &[Override]) -> Result<RLJob, Problems> {
         let message = format!("is {}, but must be a mapping of apiVersion, kind, metadata and spec", describe(object));
         return Err(Problem::new("", message).into());
     };
-    // The API server ignores it too, so a job saved from a cluster can be used again.
+    // The API server also ignores the status, so a job saved from a cluster can be used again.
     fields.remove("status");
     overrides.iter().try_for_each(|change| change.apply(object))?;
 
@@ -101,7 +103,7 @@ fn job(object: &mut Value, overrides: &[Override]) -> Result<RLJob, Problems> {
     }
     let (metadata, mut checked) = (metadata::check(&mut object["metadata"]), object.clone());
     if !object["metadata"]["name"].is_string() {
-        // That has been reported, and need not hide what is wrong with the spec.
+        // The bad name has been reported. A placeholder lets the spec be validated too.
         checked["metadata"] = json!({"name": "job"});
     }
     problems.extend(metadata);

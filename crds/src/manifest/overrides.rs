@@ -1,4 +1,4 @@
-//! `--set path=value`.
+//! Parses and applies `--set path=value`.
 
 use std::str::FromStr;
 
@@ -11,7 +11,7 @@ use rljob_config::redact::shorten;
 /// One field of a manifest, replaced before validation. The value is YAML, and `null` removes the field.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Override {
-    /// From the top of the manifest.
+    /// The field's path from the root of the manifest.
     path: Vec<String>,
     value: Value,
 }

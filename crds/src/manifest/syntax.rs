@@ -1,4 +1,4 @@
-//! From a file's bytes to JSON values, within limits.
+//! Parses a file's bytes into JSON values, within limits on size and depth.
 
 use std::io::Read;
 
@@ -8,14 +8,14 @@ use serde_saphyr::{Error, Options, budget::BudgetBreach};
 use crate::Problem;
 use rljob_config::redact::shorten;
 
-/// Near the most that etcd stores for one object.
+/// The largest file, which is close to the largest object that etcd stores.
 const MAX_BYTES: usize = 1 << 20;
 pub const MAX_DEPTH: usize = 64;
-/// Counted after aliases are expanded.
+/// The most values in a file, counted after aliases are expanded.
 const MAX_VALUES: usize = 100_000;
 const MAX_DOCUMENTS: usize = 1000;
 
-/// The documents of a YAML or JSON file, less the empty ones.
+/// Returns the non-empty documents of a YAML or JSON file.
 pub fn documents(file: impl Read) -> Result<Vec<Value>, Problem> {
     let mut bytes = Vec::new();
     let read = file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
@@ -26,7 +26,7 @@ pub fn documents(file: impl Read) -> Result<Vec<Value>, Problem> {
     let text = decode(bytes)?;
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| {
         let mut problem = explain(error);
-        // Text copied from a web page has these, and no editor shows them.
+        // Text copied from a web page can contain no-break spaces, which editors do not show.
         if let Some(line) = text.lines().position(|line| line.contains('\u{a0}')) {
             problem.message += &format!("; line {} has a no-break space, so retype its spaces", line + 1);
         }
@@ -43,7 +43,7 @@ fn refuse(message: impl Into<String>) -> Problem {
     Problem::new("", message)
 }
 
-/// UTF-8, or the UTF-16 that PowerShell writes and kubectl reads.
+/// Decodes UTF-8, or UTF-16 with a byte order mark, which PowerShell writes and kubectl reads.
 fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();

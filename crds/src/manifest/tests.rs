@@ -1,3 +1,5 @@
+//! Tests of reading manifests and applying overrides.
+
 use super::*;
 
 const YAML: &str = "\

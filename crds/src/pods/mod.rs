@@ -1,4 +1,4 @@
-//! What the operator and the command line both know of a job's pods.
+//! The labels and parts of a job's pods that both the operator and the command line use.
 
 pub mod template;
 
@@ -11,15 +11,15 @@ use crate::RLJob;
 use rljob_config::settings::{CLAIM_FOLDER, Storage};
 
 pub const JOB_LABEL: &str = "rljob.dev/job";
-/// Tells a job's pods from those of an earlier job of the same name.
+/// The label that distinguishes a job's pods from the pods of an earlier job with the same name.
 pub const UID_LABEL: &str = "rljob.dev/uid";
 pub const ROLE_LABEL: &str = "rljob.dev/role";
 pub const INDEX_LABEL: &str = "rljob.dev/index";
 pub const ATTEMPT_LABEL: &str = "rljob.dev/attempt";
-/// The role label of the pod that serves a job's volume. It is no worker.
+/// The role label of the pod that serves a job's volume. That pod is not a worker.
 pub const STORAGE_ROLE: &str = "storage";
 pub const CONTAINER: &str = "trainer";
-/// The images' user, and its group.
+/// The user ID and group ID in the images.
 pub const USER: u32 = 65532;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,22 +51,22 @@ impl FromStr for Role {
     }
 }
 
-/// The reference that has Kubernetes remove an object with its job.
+/// Returns the owner reference that makes Kubernetes delete an object with its job.
 pub fn owner(name: &str, uid: &str) -> Value {
     json!({"apiVersion": RLJob::api_version(&()), "kind": RLJob::kind(&()), "name": name, "uid": uid})
 }
 
-/// The name of the copy of `files.configMap` that a job's pods mount.
+/// Returns the name of the copy of `files.configMap` that a job's pods mount.
 pub fn files_copy(job: &str, uid: &str) -> String {
     format!("{job}-files-{}", uid.split('-').next().unwrap_or(uid))
 }
 
-/// What the `restricted` Pod Security level asks of a pod.
+/// Returns the pod security context that the `restricted` Pod Security level requires.
 pub fn restricted_pod() -> Value {
     json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}})
 }
 
-/// To a list of a generated pod, which need not exist yet.
+/// Appends `item` to a list in a generated pod, creating the list if it is absent.
 pub fn push(list: &mut Value, item: Value) {
     match list {
         Value::Array(items) => items.push(item),
@@ -74,7 +74,7 @@ pub fn push(list: &mut Value, item: Value) {
     }
 }
 
-/// Mounts a claim, or else a folder of the node's disk, in the first container of a pod's `spec`.
+/// Mounts a claim, or else an `emptyDir`, in the first container of a pod's `spec`.
 pub fn mount_volume(spec: &mut Value, claim: Option<&str>) {
     let volume = match claim {
         Some(claim) => json!({"name": "storage", "persistentVolumeClaim": {"claimName": claim}}),
@@ -82,7 +82,7 @@ pub fn mount_volume(spec: &mut Value, claim: Option<&str>) {
     };
     push(&mut spec["volumes"], volume);
     push(&mut spec["containers"][0]["volumeMounts"], json!({"name": "storage", "mountPath": CLAIM_FOLDER}));
-    // A new volume belongs to root. Going through all files at every start would delay healing.
+    // A new volume belongs to root. Changing the owner of all files at every start would delay recovery.
     spec["securityContext"]["fsGroup"] = json!(USER);
     spec["securityContext"]["fsGroupChangePolicy"] = json!("OnRootMismatch");
 }

@@ -6,8 +6,8 @@ use super::CONTAINER;
 use crate::spec::PodTemplate;
 use rljob_config::worker::{CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR};
 
-/// Lists whose items are matched by a key. No item of `envFrom` has one, so all are added. Any other list replaces
-/// the generated one.
+/// The lists whose items are merged by a key. Items of `envFrom` have no key, so all are appended. Any other list in a
+/// template replaces the generated list.
 const KEYED_LISTS: [(&str, &str); 7] = [
     ("imagePullSecrets", "name"),
     ("containers", "name"),
@@ -17,24 +17,24 @@ const KEYED_LISTS: [(&str, &str); 7] = [
     ("volumeMounts", "mountPath"),
     ("ports", "name"),
 ];
-/// Objects that hold one of several alternatives, which a merge would mix.
+/// Objects that hold one of several alternatives. A template replaces them whole, since a merge would mix alternatives.
 const ALTERNATIVES: [&str; 3] = ["env", "volumes", "readinessProbe"];
-/// The trainer's variables that a template may replace.
+/// The trainer's environment variables that a template may override.
 const ADJUSTABLE: [&str; 3] = [CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR];
 
-/// What the `restricted` Pod Security level asks of each container.
+/// Returns the container security context that the `restricted` Pod Security level requires.
 pub fn restricted_container() -> Value {
     json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
 }
 
-/// The template's entry for the main container, or `null`.
+/// Returns the template's entry for the main container, or `null`.
 pub fn trainer(template: &PodTemplate) -> &Value {
     let containers = template.get("spec").and_then(|spec| spec["containers"].as_array());
     containers.into_iter().flatten().find(|container| container["name"] == CONTAINER).unwrap_or(&Value::Null)
 }
 
-/// The part of a learners' template that a small pod beside them needs: these fields of the pod and of its main
-/// container. It also has the limits on cores and memory, on which a quota may insist.
+/// Returns the part of the learners' template that an auxiliary pod needs: the named fields of the pod and of its main
+/// container, and the CPU and memory limits, which a ResourceQuota may require.
 pub fn excerpt(template: &PodTemplate, of_pod: &[&str], of_container: &[&str]) -> PodTemplate {
     let pick = |from: &Value, fields: &[&str]| -> Value {
         Value::Object(fields.iter().filter_map(|&field| Some((field.into(), from.get(field)?.clone()))).collect())
@@ -47,7 +47,8 @@ pub fn excerpt(template: &PodTemplate, of_pod: &[&str], of_container: &[&str]) -
     Map::from_iter([("metadata".into(), whole["metadata"].clone()), ("spec".into(), spec)])
 }
 
-/// An error names the field within the template. The API server judges the rest when it is given the pod.
+/// Merges `template` over `generated`. An error names the field within the template. The API server validates the rest
+/// when the pod is created.
 pub fn merge(generated: &Value, template: &PodTemplate) -> Result<Value, String> {
     only("", template, &["metadata", "spec"])?;
     if let Some(Value::Object(metadata)) = template.get("metadata") {
@@ -99,7 +100,8 @@ fn merge_value(ours: &mut Value, theirs: &Value, path: &str) -> Result<(), Strin
     Ok(())
 }
 
-/// A merge leaves generated items in their places, so the two pods compare by position.
+/// Checks that the template overrode no field that the operator must control. A merge keeps generated items at their
+/// positions, so the two pods are compared by position.
 fn check_reserved(generated: &Value, pod: &Value) -> Result<(), String> {
     let keep = |field: String, ours: &Value, theirs: &Value| {
         if ours == theirs { Ok(()) } else { Err(format!("{field} is the operator's to set; remove it")) }
@@ -125,6 +127,7 @@ fn check_reserved(generated: &Value, pod: &Value) -> Result<(), String> {
     Ok(())
 }
 
+/// Checks that a container has a name and an image, and applies the default security context.
 fn complete(container: &mut Value, list: &str) -> Result<(), String> {
     let Some(name) = container["name"].as_str() else {
         return Err(format!("each of spec.{list} needs a name; the main container's is {CONTAINER}"));

@@ -1,4 +1,4 @@
-//! Fills a spec's gaps from the defaults.
+//! Resolves a spec into [`Settings`] by filling in the defaults.
 
 mod workers;
 
@@ -9,7 +9,7 @@ use rljob_config::{
 };
 
 impl RLJobSpec {
-    /// The settings of a spec that has passed [`validate`](crate::validate).
+    /// Returns the settings of a spec that has passed [`validate`](crate::validate).
     pub fn resolve(&self) -> Settings {
         let spec = self;
         let choice = spec.algorithm.clone().unwrap_or_default();

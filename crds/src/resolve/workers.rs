@@ -1,4 +1,4 @@
-//! Decides which devices infer and which train.
+//! Resolves the settings of learners and actors, including which devices infer and which train.
 
 use crate::spec::*;
 use rljob_config::{
@@ -21,7 +21,7 @@ pub fn resolve(spec: &RLJobSpec, algorithm: &Algorithm, envs_per_actor: u32) -> 
     (learners(&spec.learners, training), Inference { location, gpus: inferring }, actors)
 }
 
-/// The default, for this job.
+/// Returns the default number of environments per actor.
 pub fn envs_per_actor(spec: &RLJobSpec, environment: &Environment, training: &Training, defaults: &Defaults) -> u32 {
     let is_cheap = environment.python.is_none() && environment.id != SYNTHETIC;
     if !is_cheap || defaults.algorithm == defaults::A3C.algorithm {
@@ -32,7 +32,7 @@ pub fn envs_per_actor(spec: &RLJobSpec, environment: &Environment, training: &Tr
     each.clamp(defaults.envs_per_actor, defaults::NATIVE_ENVS_PER_ACTOR)
 }
 
-/// A learner's GPUs that infer, and those that train.
+/// Returns a learner's inference GPUs and its training GPUs.
 fn divide(spec: &RLJobSpec, choice: DeviceChoice) -> (Vec<u32>, Vec<u32>) {
     let all: Vec<u32> = (0..spec.learners.gpus.unwrap_or(0)).collect();
     let besides = |taken: &[u32]| {
@@ -45,7 +45,7 @@ fn divide(spec: &RLJobSpec, choice: DeviceChoice) -> (Vec<u32>, Vec<u32>) {
         (DeviceChoice::Cpu, ..) => Vec::new(),
         (DeviceChoice::SharedGpu, ..) | (.., None) => first(named.unwrap_or(&all)),
         (.., Some(training)) => match besides(training) {
-            // GPUs that differ would round differently.
+            // Deterministic mode infers on one GPU, since different GPUs could round differently.
             Some(rest) if spec.training.deterministic == Some(true) => first(&rest),
             rest => rest.unwrap_or_else(|| first(training)),
         },

@@ -1,4 +1,4 @@
-//! Each algorithm's own settings.
+//! The spec of each algorithm.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! The environment, the files that bring a user's own, and evaluation.
+//! The specs of the environment and of evaluation.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

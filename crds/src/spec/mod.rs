@@ -1,4 +1,4 @@
-//! What a user writes.
+//! The RLJob spec, as a user writes it.
 //!
 //! A field's doc comment is its help in `kubectl explain` and the reference; [`crate::crd`] appends its default.
 //! Bounds are declared here, and rules that span fields in `crd/rules/`. A field that is left out stays `None`
@@ -23,20 +23,20 @@ use rljob_config::{
     worker::Limits,
 };
 
-/// A DNS label's 63 characters, less the longest suffix of a pod's name.
+/// The longest job name: a DNS label's 63 characters, less the longest suffix of a pod's name.
 pub const MAX_NAME_LENGTH: usize = 63 - "-learner-999-99999".len();
 
 /// The largest count of steps. Tools that hold JSON numbers as doubles keep it exact.
 const MAX_STEPS: u64 = 1_000_000_000_000_000;
 const MAX_SECONDS: u32 = 1_000_000_000;
-/// As a lower bound, this is published as "above 0".
+/// A lower bound of this value is published as "above 0".
 pub(crate) const ABOVE_ZERO: f64 = f64::MIN_POSITIVE;
-/// As an upper bound, this is published as "below 1".
+/// An upper bound of this value is published as "below 1".
 pub(crate) const BELOW_ONE: f64 = 1f64.next_down();
 
 /// A partial pod template, kept as it was written.
 ///
-/// The API server refuses edits to it, but checks nothing inside it: whoever uses one must expect any JSON.
+/// The API server rejects edits to a template but does not validate its contents, so it may hold any JSON.
 pub type PodTemplate = serde_json::Map<String, serde_json::Value>;
 
 /// What to train, for how long, and on which machines. Only the number of actors, autoscaling, stop, suspend and
@@ -110,13 +110,13 @@ pub struct RLJobSpec {
 }
 
 impl RLJobSpec {
-    /// `revision` is the generation of the spec.
+    /// Returns the limits that learners stop at. `revision` is the generation of the spec.
     pub fn limits(&self, revision: u64) -> Limits {
         let StopSpec { env_steps, mean_return, seconds } = self.stop;
         Limits { revision, env_steps, mean_return, seconds, suspend: self.suspend == Some(true) }
     }
 
-    /// Whether the pods run a program of the user's, which speaks none of our protocols.
+    /// Returns whether the pods run a user-supplied trainer, which uses none of rljob's protocols.
     pub fn has_own_trainer(&self) -> bool {
         self.environment.is_none()
     }
@@ -125,7 +125,7 @@ impl RLJobSpec {
         self.backoff_limit.unwrap_or(defaults::BACKOFF_LIMIT)
     }
 
-    /// How long an actor's environments may take to start.
+    /// Returns how long an actor's environments may take to start.
     pub fn start_timeout_seconds(&self) -> f64 {
         let environment = self.environment.as_ref();
         environment.and_then(|it| it.start_timeout_seconds).unwrap_or(defaults::START_TIMEOUT_SECONDS)

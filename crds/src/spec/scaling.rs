@@ -1,4 +1,4 @@
-//! How a job grows, and how it gets its share of a cluster.
+//! The specs of autoscaling and gang scheduling.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

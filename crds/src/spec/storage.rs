@@ -1,4 +1,4 @@
-//! Where a job's results are kept.
+//! The spec of where a job's results are stored.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -11,7 +11,7 @@ use rljob_config::{
     settings::{Location, Rdma},
 };
 
-/// On one host.
+/// The most GPUs on one host.
 pub const MAX_GPUS: u32 = 64;
 pub const MAX_ACTORS: u32 = 10_000;
 
@@ -98,11 +98,12 @@ pub struct ActorsSpec {
 }
 
 impl ActorsSpec {
-    /// How many there are at first.
+    /// Returns the number of actors that the job starts with.
     pub fn initial(&self) -> u32 {
         self.autoscaling.map_or(self.replicas, |bounds| bounds.clamp(self.replicas))
     }
 
+    /// Returns the largest number of actors that the job can have.
     pub fn most(&self) -> u32 {
         self.autoscaling.map_or(self.replicas, |bounds| bounds.max_replicas)
     }

@@ -1,4 +1,4 @@
-//! The API server's verdict on a job, reached locally from the same schema and rules.
+//! Validates a job locally with the same schema and rules as the API server.
 
 pub(crate) mod problem;
 mod size;
@@ -17,7 +17,7 @@ pub use self::{
 };
 use crate::{RLJob, crd};
 
-/// The CRD's schema, without the parts that are not the user's to get right.
+/// The CRD's schema, with only the spec left to check.
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     let mut schema = crd::schema();
     for name in ["apiVersion", "kind", "metadata", "status"] {
@@ -25,18 +25,20 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     }
     schema
 });
-/// `dyn` only speaks to the API server's type checker. The local interpreter has neither.
+/// The compiled CEL rules. Calls of `dyn` are removed: they only serve the API server's type checker, and the local
+/// interpreter has neither the function nor a type checker.
 static RULES: LazyLock<CompiledSchema> = LazyLock::new(|| {
     compile_schema(&serde_json::from_str(&SCHEMA.to_string().replace("dyn(", "(")).expect("it is still JSON"))
 });
 
-/// Checks a job as the API server does when it is created, and the size of its configuration. Pod templates are not looked into.
+/// Checks a job as the API server does on creation, and checks the size of its configuration. The contents of pod
+/// templates are not checked.
 pub fn validate(job: &RLJob) -> Result<(), Problems> {
     let name = job.metadata.name.as_deref().unwrap_or_default();
     check(&mut json!({"metadata": {"name": name}, "spec": job.spec}))
 }
 
-/// Checks a document whose `metadata.name` is text, and leaves its spec fit to deserialise.
+/// Checks a document whose `metadata.name` is a string, and normalizes its spec so that it deserializes.
 pub(crate) fn check(document: &mut Value) -> Result<(), Problems> {
     Problems::check(structure::check(document, &SCHEMA, ""))?;
     let broken = Validator::new().validate_compiled(&RULES, document, None).err();
@@ -47,7 +49,7 @@ pub(crate) fn check(document: &mut Value) -> Result<(), Problems> {
     Problems::check(spec.as_ref().and_then(size::check).into_iter().collect())
 }
 
-/// A rule's message is fixed text, so the value that broke it is added here.
+/// Returns the problem for a broken rule. A rule's message is fixed text, so the offending value is appended here.
 fn explain(field: &str, message: String, document: &Value) -> Problem {
     let field = field.trim_start_matches('.');
     let value = field.split('.').fold(document, |value, name| &value[name]);

@@ -1,16 +1,16 @@
-//! What is wrong with a manifest, for people to read.
+//! The validation errors of a manifest, worded for users.
 
 use std::fmt;
 
 use rljob_config::redact::shorten;
 use serde_json::Value;
 
-/// More problems than this are counted rather than listed.
+/// The most problems that are listed. Any further problems are only counted.
 const LISTED: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
-    /// As in `spec.model.hidden[0]`. Empty for a problem with the whole file.
+    /// The field's path, such as `spec.model.hidden[0]`. It is empty for a problem with the whole file.
     pub field: String,
     /// The cause and the fix.
     pub message: String,
@@ -26,7 +26,7 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separator = if self.field.is_empty() { "" } else { ": " };
         let line = format!("{}{separator}{}", self.field, self.message);
-        // A manifest's own text must not be able to steer the terminal, or pass for another line.
+        // Control characters are escaped, so that a manifest's text cannot control the terminal or fake another line.
         line.chars()
             .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") })
     }
@@ -62,7 +62,7 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
-/// A value as a message names it.
+/// Describes a value for an error message.
 pub(crate) fn describe(value: &Value) -> String {
     match value {
         Value::Null => "empty".into(),

@@ -1,4 +1,4 @@
-//! Whether a job's configuration can be handed to its workers. The API server cannot measure this.
+//! Checks that a worker's configuration fits in an environment variable, which the API server cannot check.
 
 use serde_json::json;
 
@@ -10,12 +10,12 @@ use rljob_config::{
     worker::{Limits, Listen},
 };
 
-/// Linux allows 128 KiB for one variable. The rest is for names, paths and addresses.
+/// Linux allows 128 KiB for one variable. The margin is for names, paths and addresses.
 const MAX_CONFIG_BYTES: usize = 120 << 10;
 
 pub fn check(spec: &RLJobSpec) -> Option<Problem> {
     let config = Plan::new(&spec.resolve()).learner(Launch::default(), Listen::Stdin, Limits::default());
-    // In a pod, each dollar sign takes six bytes.
+    // In a pod's configuration, each dollar sign is escaped as six bytes.
     let size = |json: String| json.len() + 5 * json.matches('$').count();
     let bytes = size(json!(config).to_string());
     if bytes <= MAX_CONFIG_BYTES || spec.has_own_trainer() {

@@ -1,4 +1,4 @@
-//! What the API server does with a schema before it runs the rules: fields, types, choices and bounds.
+//! Checks fields, types, enums and bounds against a schema, as the API server does before it runs the CEL rules.
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
@@ -11,7 +11,7 @@ use rljob_config::redact::shorten;
 
 pub const UNKNOWN_FIELD: &str = "unknown field";
 
-/// The schema of one of Kubernetes' own types.
+/// Returns the schema of a built-in Kubernetes type.
 pub fn schema_of<T: JsonSchema>() -> Value {
     let generator = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true).into_generator();
     generator.into_root_schema_for::<T>().to_value()
@@ -24,7 +24,7 @@ pub fn check(value: &mut Value, schema: &Value, path: &str) -> Vec<Problem> {
     walk.problems
 }
 
-/// The values that a numeric field takes, as in "0 to 1" or "above 0, at most 10".
+/// Describes the range of a numeric field, as in "from 0 to 1" or "above 0 and at most 10".
 pub fn range(schema: &Value) -> Option<String> {
     let (minimum, maximum) = (schema.get("minimum")?, schema.get("maximum")?);
     let (above, below) = (schema["exclusiveMinimum"] == true, schema["exclusiveMaximum"] == true);
@@ -147,6 +147,7 @@ impl Walk<'_> {
     }
 }
 
+/// Returns the values of a string enum, or an empty list for any other field.
 pub fn choices(schema: &Value) -> Vec<&str> {
     schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
 }

@@ -1,8 +1,8 @@
-//! What a mistaken name was probably meant to be.
+//! Suggests the intended name for a misspelled or misplaced field.
 
 use serde_json::Value;
 
-/// Names that other trainers use, lower-cased and without separators.
+/// The names that other trainers use, in lower case and without separators, each with rljob's name.
 const SYNONYMS: [(&str, &str); 14] = [
     ("gamma", "discount"),
     ("lr", "learningRate"),
@@ -24,7 +24,7 @@ fn fold(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).take(64).collect()
 }
 
-/// The candidate within a few slips of `name`, ignoring case and separators.
+/// Returns the closest candidate within a small edit distance of `name`, ignoring case and separators.
 pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = fold(name);
     let synonym = SYNONYMS.iter().find(|(theirs, _)| *theirs == name).map(|(_, ours)| *ours);
@@ -36,7 +36,7 @@ pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     (slips <= (name.len() / 3).max(1)).then_some(best)
 }
 
-/// The paths below `schema` at which a field of this name belongs.
+/// Returns the paths below `schema` at which a field of this name exists, shallowest first.
 pub fn homes(name: &str, schema: &Value, path: &str) -> Vec<String> {
     let folded = fold(name);
     let wanted = SYNONYMS.iter().find(|(theirs, _)| *theirs == folded).map_or(folded.clone(), |(_, ours)| fold(ours));

@@ -1,4 +1,4 @@
-//! A second look at pod templates, which the API server admits unread.
+//! Checks the field names in pod templates, which the API server admits without validation.
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::json;
@@ -6,7 +6,8 @@ use serde_json::json;
 use super::{Problem, structure};
 use crate::RLJobSpec;
 
-/// Fields of the templates that a pod does not have. They are only doubts: a newer Kubernetes may know them.
+/// Returns the template fields that a pod does not have. These are only warnings, since a newer Kubernetes may know the
+/// fields.
 pub fn template_doubts(spec: &RLJobSpec) -> Vec<Problem> {
     let templates =
         [("spec.learners.template", &spec.learners.template), ("spec.actors.template", &spec.actors.template)];
@@ -16,7 +17,7 @@ pub fn template_doubts(spec: &RLJobSpec) -> Vec<Problem> {
             doubts.extend(structure::check(&mut json!(template), &structure::schema_of::<PodTemplateSpec>(), path));
         }
     }
-    // A template is partial, and a quantity may be a number or text, so only names can be judged.
+    // A template is partial, and a quantity may be a number or a string, so only the names can be checked.
     doubts.retain(|doubt| doubt.message.starts_with(structure::UNKNOWN_FIELD));
     doubts
 }

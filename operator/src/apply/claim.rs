@@ -1,4 +1,4 @@
-//! Checks the PersistentVolumeClaim that a job names, or makes one for it.
+//! Checks the PersistentVolumeClaim that a job names, or creates one for the job.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{Api, api::PostParams};
@@ -10,7 +10,8 @@ use super::{
 };
 use crate::observe::{Refusal, Volume};
 
-/// A claim that no class provides would wait for ever, so a dry run first shows whether it would get one.
+/// Creates the job's claim. A claim without a storage class would stay pending forever, so a dry run first checks that
+/// the claim gets a class.
 pub async fn provide(applier: &Applier<'_>, manifest: &Value) -> Result<Volume, Refusal> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(applier.client.clone(), &applier.job.namespace);
     let claim = serde_json::from_value(manifest.clone()).expect("the operator's own manifest is well formed");
@@ -25,7 +26,7 @@ pub async fn provide(applier: &Applier<'_>, manifest: &Value) -> Result<Volume, 
     }
 }
 
-/// `learners` is the number of pods that mount it.
+/// Checks that the claim exists and that `learners` pods can write to it.
 pub async fn check(applier: &Applier<'_>, name: &str, learners: u32) -> Result<Volume, Refusal> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(applier.client.clone(), &applier.job.namespace);
     let Some(claim) = claims.get_opt(name).await.map_err(|error| refused(&error, None))? else {

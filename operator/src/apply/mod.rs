@@ -1,4 +1,4 @@
-//! Carries out a decision. Every request that the operator makes to change the cluster is here.
+//! The requests that write a job's status and Events, create its objects and remove its pods.
 
 mod claim;
 mod provision;
@@ -33,6 +33,7 @@ pub struct Error {
     error: kube::Error,
 }
 
+/// A client for the requests of one job.
 pub struct Applier<'a> {
     client: Client,
     job: &'a Job,
@@ -43,7 +44,7 @@ impl<'a> Applier<'a> {
         Self { client, job }
     }
 
-    /// Gives the job's new version, or `None` if the job is no longer the version that was read.
+    /// Returns the job's new resource version, or `None` if the job has changed since it was read.
     pub async fn write_status(&self, status: &RLJobStatus) -> Result<Option<String>, Error> {
         let (job, resource) = (self.job, Job::resource());
         let mut object = DynamicObject::new(&job.name, &resource).data(json!({"status": status}));
@@ -57,7 +58,7 @@ impl<'a> Applier<'a> {
         }
     }
 
-    /// Each Event is also logged. One that is lost is not worth a retry, since the status has the same news.
+    /// Publishes and logs each Event. A lost Event is not retried, since the status holds the same information.
     pub async fn publish(&self, events: &[Event]) {
         let (job, resource, now) = (self.job, Job::resource(), Timestamp::now());
         for Event { warning, cause } in events {
@@ -82,7 +83,8 @@ impl<'a> Applier<'a> {
         }
     }
 
-    /// Takes away whatever the decision has no more use for. Tries it all.
+    /// Deletes, stops and relabels the pods that the decision lists, and then deletes the job if it has expired. A
+    /// failed request for one pod does not cancel the others.
     pub async fn remove(&self, decision: &Decision) -> Result<(), Error> {
         let removals = [
             (&decision.withdraw, Removal::Withdraw),
@@ -96,7 +98,7 @@ impl<'a> Applier<'a> {
         if decision.delete_job { self.delete_job().await } else { Ok(()) }
     }
 
-    /// Each request names the pod's UID, so it cannot hit another pod that has taken the name.
+    /// Each request names the pod's UID, so it cannot affect a newer pod with the same name.
     async fn remove_pod(&self, pod: &PodRef, how: Removal) -> Result<(), Error> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &self.job.namespace);
         let patch = async |mut patch: Value| {
@@ -116,7 +118,7 @@ impl<'a> Applier<'a> {
         unless_outdated(result, format!("{verb} pod {}", pod.name))
     }
 
-    /// Only the version that was read, since an edit may have lengthened its TTL.
+    /// Deletes the job only at the resource version that was read, since an edit may have lengthened its TTL.
     async fn delete_job(&self) -> Result<(), Error> {
         let (job, resource) = (self.job, Job::resource());
         let read = Preconditions { uid: Some(job.uid.clone()), resource_version: Some(job.resource_version.clone()) };
@@ -125,7 +127,7 @@ impl<'a> Applier<'a> {
         unless_outdated(deleted.map(drop), "delete the job".into())
     }
 
-    /// That which `manifest` belongs to.
+    /// Returns a request builder for the collection that `manifest` belongs to.
     fn collection(&self, plural: &str, manifest: &Value) -> Request {
         let group = match manifest["apiVersion"].as_str().filter(|version| version.contains('/')) {
             Some(version) => format!("apis/{version}"),
@@ -134,8 +136,8 @@ impl<'a> Applier<'a> {
         Request::new(format!("/{group}/namespaces/{}/{plural}", self.job.namespace))
     }
 
-    /// Manifests go as plain JSON under strict validation, so a template may use any field that the cluster knows,
-    /// and a misspelt one is an error.
+    /// Creates an object. The manifest is sent as plain JSON with strict field validation, so a template may use any
+    /// field that the cluster knows, and a misspelled field is an error.
     async fn create(&self, plural: &str, manifest: &Value) -> kube::Result<()> {
         let request =
             self.collection(plural, manifest).create(&PostParams::default(), manifest.to_string().into_bytes());
@@ -148,9 +150,9 @@ impl<'a> Applier<'a> {
 
 #[derive(Clone, Copy)]
 enum Removal {
-    /// From the job's Service.
+    /// Removes the pod from the job's Service.
     Withdraw,
-    /// Its containers stop, and its logs stay.
+    /// Stops the pod's containers and keeps their logs.
     Halt,
     Delete,
 }
@@ -159,12 +161,12 @@ fn unless_outdated(result: kube::Result<()>, action: String) -> Result<(), Error
     result.or_else(|error| if is_outdated(&error) { Ok(()) } else { Err(Error { action, error }) })
 }
 
-/// The object has gone or changed since it was read.
+/// Returns whether the object was deleted or changed after it was read.
 fn is_outdated(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.is_not_found() || status.is_conflict())
 }
 
-/// The cluster's own words.
+/// Returns the API server's message, or else the client's error.
 fn explain(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),

@@ -1,4 +1,5 @@
-//! Creates a job's Service, Secret, NetworkPolicy, claim, PodGroup and pods, in that order, and backs off while the cluster refuses.
+//! Creates a job's Service, Secret, ConfigMap, NetworkPolicy, claim, PodGroup and pods, in that order, and backs off
+//! while creation fails.
 
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Provisioner {
-    /// The job's token, once it has been read or made.
+    /// The job's token, once it has been read or generated.
     secret: Option<String>,
     refused: Option<Refused>,
     pub volume: Option<Volume>,
@@ -35,7 +36,8 @@ struct Refused {
     refusal: Refusal,
     back_off: Duration,
     until: Instant,
-    /// Those that were wanted then. Any other is tried at once, since the whole job waits for it.
+    /// The learners that were to be created when the error occurred. Any other learner is tried at once, since the
+    /// whole job waits for it.
     learners: Vec<WorkerId>,
 }
 
@@ -48,7 +50,8 @@ impl Provisioner {
         Token::new(self.secret.as_ref()?).ok()
     }
 
-    /// Gives the time until the job needs another pass, if it does. With no `visitors`, it gets no NetworkPolicy.
+    /// Creates the decision's objects. Returns the time until the job needs another reconcile, if it needs one. Without
+    /// `peers`, the job gets no NetworkPolicy.
     pub async fn provide(
         &mut self,
         applier: &Applier<'_>,
@@ -65,7 +68,7 @@ impl Provisioner {
             let back_off = before.as_ref().map_or(Duration::from_secs(1), |it| LONGEST_BACK_OFF.min(it.back_off * 2));
             self.refused = Some(Refused { refusal, back_off, until: Instant::now() + back_off, learners });
         }
-        // The status must learn of a refusal, of its end, and of the volume.
+        // Reconcile again at once, so that the status shows a new error, the end of an error, or the volume.
         (volume != self.volume || before.is_some() || self.refused.is_some()).then_some(Duration::ZERO)
     }
 
@@ -114,7 +117,8 @@ impl Provisioner {
         Ok(())
     }
 
-    /// Secrets are fetched by name, so the operator needs no right to list or watch them.
+    /// Reads or creates the job's Secret. Secrets are fetched by name, so the operator needs no permission to list or
+    /// watch them.
     async fn ensure_secret(&mut self, applier: &Applier<'_>, in_use: bool) -> Result<(), Refusal> {
         let (job, name) = (applier.job, names::secret(&applier.job.name));
         let secrets = Api::<Secret>::namespaced(applier.client.clone(), &job.namespace);
@@ -135,7 +139,8 @@ impl Provisioner {
     }
 }
 
-/// An object that exists already is fine if it is this job's: the cache had not shown it yet.
+/// Creates an object. An existing object that this job owns counts as success, since the cache may not have shown it
+/// yet.
 pub(super) async fn create(
     applier: &Applier<'_>,
     plural: &str,
@@ -163,7 +168,8 @@ pub(super) async fn create(
     }
 }
 
-/// A pod that lacks a volume holds its node's GPUs, and says nothing of the cause in its status.
+/// Copies the user's ConfigMap before any pod is created. A pod whose volume is missing would hold its node's GPUs
+/// without showing the cause in its status.
 async fn copy_files(applier: &Applier<'_>, name: &str, copy: &str) -> Result<(), Refusal> {
     let namespace = &applier.job.namespace;
     let config_maps = Api::<ConfigMap>::namespaced(applier.client.clone(), namespace);
@@ -188,9 +194,11 @@ fn check_owner(applier: &Applier<'_>, plural: &str, object: &impl ResourceExt) -
     Err(passing("NameTaken", format!("{plural}/{name} exists and is not this job's; delete it, or rename the job")))
 }
 
-/// `role` is that of the pod that was being created, if one was.
+/// Classifies an error of the API server. `role` is the role of the pod that was being created, if the object was a
+/// pod.
 pub(super) fn refused(error: &kube::Error, role: Option<Role>) -> Refusal {
-    // Admission policies and webhooks use these codes too, and may relent. The API server's own checks will not.
+    // Admission policies and webhooks also use these codes, and may accept a later attempt. The API server's own
+    // validation never will.
     let malformed = matches!(error, kube::Error::Api(status) if match status.code {
         400 => status.message.contains("cannot be handled as a Pod"),
         422 => status.message.starts_with("Pod \"") && status.message.contains("\" is invalid"),

@@ -47,7 +47,7 @@ impl Child {
 }
 
 impl Children {
-    /// Keeps the cache current, and wakes each job whose children change.
+    /// Keeps the cache current, and triggers a reconcile of each job whose children change.
     pub async fn watch(&self, client: Client, namespace: Option<&str>, wake: Wake) {
         let (pods, services): (Api<Pod>, Api<PartialObjectMeta<Service>>) = match namespace {
             Some(namespace) => (Api::namespaced(client.clone(), namespace), Api::namespaced(client, namespace)),
@@ -109,7 +109,8 @@ impl<T: PartialEq> Cache<T> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A child's name starts with its job's, so a job's children lie together.
+    /// Returns the summaries of a job's children. A child's name starts with its job's name, so they are adjacent in
+    /// the map.
     fn of(&self, job: &Job) -> Vec<Arc<T>> {
         (self.entries().range((job.namespace.clone(), job.name.clone())..))
             .take_while(|((namespace, name), _)| *namespace == job.namespace && name.starts_with(&job.name))
@@ -148,7 +149,7 @@ impl<T: PartialEq> Cache<T> {
         }
     }
 
-    /// Gives the jobs for which something has changed.
+    /// Inserts or removes one entry. Returns the jobs whose children changed.
     fn set(&self, key: Key, entry: Option<Entry<T>>) -> HashSet<Key> {
         let mut entries = self.entries();
         let old = entries.remove(&key);
@@ -158,11 +159,11 @@ impl<T: PartialEq> Cache<T> {
         changed
     }
 
-    /// Gives the jobs for which something may have changed.
+    /// Replaces all entries. Returns the jobs whose children may have changed.
     fn replace(&self, listing: Entries<T>) -> HashSet<Key> {
         let mut entries = self.entries();
         let old = mem::replace(&mut *entries, listing);
-        // Only the first listing sets it.
+        // Setting the flag again after a later listing fails, which is harmless.
         let _ = self.listed.set(());
         old.iter().chain(&*entries).map(|((namespace, _), entry)| (namespace.clone(), entry.job.clone())).collect()
     }

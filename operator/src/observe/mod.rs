@@ -1,4 +1,5 @@
-//! What is known about a job's surroundings. All of it is gathered in the background, so a pass never waits for it.
+//! The observed state of a job's pods, volume and learners. All of it is gathered in the background, so a reconcile
+//! never waits for it.
 
 mod children;
 mod monitor;
@@ -21,19 +22,19 @@ pub use self::{
 };
 use crate::{cause::Cause, names::Role};
 
-/// Asks for a pass over a job.
+/// A channel that triggers a reconcile of a job.
 pub type Wake = mpsc::Sender<ObjectRef<DynamicObject>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
-    /// Learners first, in order of index and attempt.
+    /// The worker pods, learners first, in order of index and attempt.
     pub workers: Vec<Arc<Worker>>,
     pub has_service: bool,
-    /// `None` until the learners have been asked.
+    /// The latest poll result. `None` until the learners have been polled.
     pub reading: Option<PollResult>,
     pub refusal: Option<Refusal>,
     pub storage_pods: Vec<StoragePod>,
-    /// `None` until it has been looked up.
+    /// The job's volume. `None` until the claim has been looked up.
     pub volume: Option<Volume>,
     /// When this operator last published an Event for a restart of one of the job's environments.
     pub warned_of_restarts: Option<Timestamp>,
@@ -47,10 +48,10 @@ impl Observed {
     }
 }
 
-/// Why the last attempt to create one of the job's objects came to nothing.
+/// Why the last attempt to create one of the job's objects failed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
     pub cause: Cause,
-    /// The object itself is invalid, so no retry can help.
+    /// Whether the object itself is invalid, so that no retry can help.
     pub permanent: bool,
 }

@@ -1,4 +1,4 @@
-//! Talks to a job's learners: reads their progress, and hands them edited limits.
+//! Polls a job's learners in the background for their progress, and sends them edited limits.
 //!
 //! Each job has a task of its own, so a learner that does not answer delays nothing else.
 
@@ -16,9 +16,9 @@ use super::Wake;
 /// The time between rounds until training begins.
 const STARTING_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Polls until it is dropped.
+/// A handle to the polling task, which runs until the handle is dropped.
 pub struct Monitor {
-    /// With the time between rounds.
+    /// What to poll, and the time between rounds.
     poll: watch::Sender<(Poll, Duration)>,
     reading: watch::Receiver<Option<PollResult>>,
     task: JoinHandle<()>,
@@ -48,7 +48,7 @@ impl Monitor {
         Self { poll, reading, task }
     }
 
-    /// A change starts a round at once.
+    /// Sets what to poll and how often. A change starts a round at once.
     pub fn aim(&self, poll: Poll, interval: Duration) {
         let aim = (poll, interval);
         if *self.poll.borrow() != aim {

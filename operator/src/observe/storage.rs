@@ -1,4 +1,4 @@
-//! What is known of a job's volume, and of the pods that serve it.
+//! The observed state of a job's volume and of the pods that serve it.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -10,14 +10,14 @@ use crate::{
     names::{ATTEMPT_LABEL, ROLE_LABEL, SERVING_LABEL, STORAGE_ROLE},
 };
 
-/// What the cluster has said of the volume that a job may use.
+/// The kind of volume that the cluster offers a job.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Volume {
     /// A claim that several hosts can mount.
     Shared,
-    /// A claim that only one can.
+    /// A claim that only one host can mount.
     Exclusive,
-    /// The job gets no claim of its own, for this reason.
+    /// The operator cannot create a claim for the job, for this reason.
     Unavailable(String),
 }
 
@@ -28,16 +28,16 @@ pub struct StoragePod {
     pub attempt: u32,
     pub deleting: bool,
     pub in_service: bool,
-    /// Its containers will never run again, as after an eviction.
+    /// Whether the pod's containers will never run again, as after an eviction.
     pub has_ended: bool,
     pub is_ready: bool,
-    /// Set if it has started, and is not ready.
+    /// When the pod became unready, if it is running and not ready.
     pub unready_since: Option<Timestamp>,
     pub obstacle: Option<Cause>,
 }
 
 impl StoragePod {
-    /// `None` for any other pod.
+    /// Summarizes a storage pod. Returns `None` for any other pod.
     pub fn read(pod: &Pod) -> Option<Self> {
         pod.labels().get(ROLE_LABEL).filter(|role| *role == STORAGE_ROLE)?;
         let (status, attempt) =

@@ -1,4 +1,4 @@
-//! What a pod says about the worker in it. The worker is the `trainer` container, whatever sidecars do.
+//! Reads a worker's state from its pod. The worker is the `trainer` container, whatever any sidecars do.
 
 use std::net::IpAddr;
 
@@ -23,15 +23,15 @@ pub struct Worker {
     pub name: String,
     pub uid: String,
     pub state: State,
-    /// Why the pod was taken away, when that was none of its own doing.
+    /// Why the pod was evicted, preempted or deleted, which is not a failure of the worker.
     pub disruption: Option<Cause>,
     pub deleting: bool,
-    /// When its grace ends, if it is being deleted.
+    /// When the pod's grace period ends, if the pod is being deleted.
     pub gone_by: Option<Timestamp>,
     pub in_service: bool,
-    /// Whether some container runs, with no deadline of one second to stop it.
+    /// Whether a container is running and the pod has not been given the one-second deadline that stops it.
     pub needs_halting: bool,
-    /// The number of its group in Kueue.
+    /// The number of the pod's Kueue group.
     pub round: Option<u32>,
 }
 
@@ -44,7 +44,7 @@ pub enum State {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exit {
-    /// The worker's own, or else one made from what Kubernetes saw.
+    /// The outcome that the worker wrote, or else one derived from the pod's status.
     pub outcome: Outcome,
     pub at: Timestamp,
 }
@@ -56,13 +56,13 @@ impl Exit {
 }
 
 impl Worker {
-    /// `None` for a pod without a worker's labels.
+    /// Summarizes a worker's pod. Returns `None` for a pod without a worker's labels.
     pub fn read(pod: &Pod) -> Option<Self> {
         let number = |label| pod.labels().get(label)?.parse().ok();
         let role = pod.labels().get(ROLE_LABEL)?.parse().ok()?;
         let id = WorkerId { role, index: number(INDEX_LABEL)?, attempt: number(ATTEMPT_LABEL)? };
         let name = pod.name_any();
-        // Labels can be edited and names cannot.
+        // The name must match the labels, since labels can be edited and names cannot.
         name.strip_suffix(&id.pod_name(""))?;
 
         let absent = PodStatus::default();
@@ -70,7 +70,7 @@ impl Worker {
         let created = pod.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
         let state = state(status, role, created, pod.labels().contains_key(OWN_TRAINER_LABEL));
         let deleting = pod.metadata.deletion_timestamp.is_some();
-        // An eviction that is announced may still be called off.
+        // An announced eviction may still be canceled, so it counts only once the pod is ending.
         let evicted =
             condition(status, "DisruptionTarget", "True").filter(|_| deleting || matches!(state, State::Exited(_)));
         let disruption = match evicted {
@@ -148,7 +148,7 @@ fn outcome(status: &PodStatus, ended: Option<&ContainerStateTerminated>, role: R
     Outcome { progress, saving, ..Outcome::failure(&seen.reason, seen.message, true) }
 }
 
-/// An end with no outcome. Kubernetes then puts the tail of the log, or its own error, in the message.
+/// Describes an exit without an outcome. Kubernetes then puts the tail of the log, or its own error, in the message.
 fn crash(container: &str, ended: &ContainerStateTerminated, role: Role) -> Cause {
     let said = ended.message.as_deref().map(str::trim).filter(|said| !said.is_empty());
     let said = said.map(|said| format!(": {said}")).unwrap_or_default();
@@ -165,6 +165,7 @@ fn crash(container: &str, ended: &ContainerStateTerminated, role: Role) -> Cause
     }
 }
 
+/// Returns what keeps a pod from being scheduled or its containers from starting.
 pub(super) fn obstacle(status: &PodStatus) -> Option<Cause> {
     if let Some(unscheduled) = condition(status, "PodScheduled", "False") {
         return Some(cause(&unscheduled.reason, &unscheduled.message));
@@ -173,7 +174,8 @@ pub(super) fn obstacle(status: &PodStatus) -> Option<Cause> {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
         match waiting.reason.as_deref()? {
             "ContainerCreating" | "PodInitializing" => None,
-            // The kubelet alternates between the two, and each change of reason would be an Event.
+            // The kubelet alternates between this reason and `ErrImagePull`, and each change of reason would be an
+            // Event.
             "ImagePullBackOff" => Some(cause(&Some("ErrImagePull".into()), &waiting.message)),
             _ => Some(cause(&waiting.reason, &waiting.message)),
         }

@@ -1,4 +1,5 @@
-//! How many actors a job should have. The autoscaler's target lives in the status, so the spec stays its owner's.
+//! Decides how many actors a job should have. The autoscaler's target is kept in the status, so the operator never
+//! edits the spec.
 
 use rljob_crds::status::Phase;
 use rljob_supervision::autoscale;

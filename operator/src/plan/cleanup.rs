@@ -1,4 +1,4 @@
-//! A finished job frees what it holds and starts nothing. The logs of its learners, and of a pod that failed it, stay.
+//! Frees the resources of a finished job. Its learner pods, and any pod that failed the job, are kept for their logs.
 
 use std::mem;
 

@@ -1,4 +1,4 @@
-//! A job is complete when its learners have succeeded.
+//! The success policy: a job is complete when its learners have succeeded.
 
 use rljob_config::outcome::Outcome;
 use rljob_crds::status::Phase;
@@ -9,7 +9,7 @@ use crate::{cause::Cause, names::Role, render::Blueprint};
 /// How long the other learners have to exit once one has succeeded.
 const STRAGGLING_SECONDS: i64 = 30;
 
-/// Gives whether training is over. One learner's success settles that, since none leaves before all have agreed to
+/// Returns whether training is over. One learner's success is enough, since no learner exits before all have agreed to
 /// stop and the last checkpoint is written.
 pub fn check(pass: &mut Pass, blueprint: &Blueprint) -> bool {
     let successes = pass.current(Role::Learner).filter(|learner| learner.succeeded());
@@ -25,8 +25,9 @@ pub fn check(pass: &mut Pass, blueprint: &Blueprint) -> bool {
     true
 }
 
-/// The pods of learners that have succeeded may go with their node before the operator has seen them. New learners
-/// find the success in the last checkpoint. A job with no storage has only its actors' word for it.
+/// Completes the job if its actors report that the learners succeeded, and returns whether it did. Successful learner
+/// pods may be lost with their node before the operator sees them. New learners would find the success in the last
+/// checkpoint, but a job without storage has only its actors' outcomes.
 fn is_witnessed(pass: &mut Pass) -> bool {
     let has_heard = pass
         .current(Role::Actor)

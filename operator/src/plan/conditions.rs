@@ -1,4 +1,4 @@
-//! Says in conditions and Events what a job is doing, or what it waits for.
+//! Reports in conditions and Events what a job is doing or waiting for.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rljob_crds::{
@@ -12,7 +12,7 @@ use crate::{cause::Cause, names::Role, observe::State};
 
 const RUNNING: &str = "Running";
 
-/// The conditions of a job that only waits for its learners to exit, if it has not finished yet.
+/// Sets the conditions of an unfinished job that is only waiting for its learners to exit.
 pub fn describe_ending(pass: &mut Pass) {
     let phase = pass.decision.status.phase;
     if !phase.is_finished() {
@@ -20,7 +20,7 @@ pub fn describe_ending(pass: &mut Pass) {
     }
 }
 
-/// The conditions of a job that should be training.
+/// Sets the conditions of a job that should be training.
 pub fn describe(pass: &mut Pass, spec: &RLJobSpec) {
     let training = pass.decision.status.phase == Phase::Running;
     let (learners, actors) = (&pass.decision.status.learners, &pass.decision.status.actors);
@@ -62,12 +62,12 @@ pub fn describe(pass: &mut Pass, spec: &RLJobSpec) {
     if !training {
         set_running(pass, Some(false), obstacle.or(waiting).unwrap_or_else(|| Cause::new("Starting", counts)));
     } else if reading.is_some() || spec.has_own_trainer() {
-        // With no reading, the operator has just restarted, and what it last said stands.
+        // Without a poll result the operator has just restarted, so the existing condition is kept.
         set_running(pass, Some(true), waiting.unwrap_or_else(|| Cause::new("Training", "the learners are training")));
     }
 }
 
-/// The conditions of a job that has just finished.
+/// Ends the job permanently as `Complete` or `Failed`, and sets its final conditions.
 pub fn conclude(pass: &mut Pass, cause: Cause) {
     stand_down(pass, &cause);
     pass.decision.status.conditions.retain(|condition| condition.type_ != SUSPENDED);
@@ -81,7 +81,7 @@ pub fn conclude(pass: &mut Pass, cause: Cause) {
     }
 }
 
-/// The conditions of a job whose pods have been freed.
+/// Sets the phase and conditions of a suspended job whose pods have been freed.
 pub fn suspend(pass: &mut Pass, cause: Cause) {
     pass.decision.status.phase = Phase::Suspended;
     stand_down(pass, &cause);
@@ -95,7 +95,7 @@ fn stand_down(pass: &mut Pass, cause: &Cause) {
     set(pass, RUNNING, Some(false), cause);
 }
 
-/// With no cause, the job is making progress.
+/// Sets the `Stalled` condition. Without a cause, the job is making progress.
 pub fn set_stalled(pass: &mut Pass, cause: Option<Cause>) {
     match cause {
         Some(cause) if set(pass, STALLED, Some(true), &cause) => pass.warn(cause),
@@ -108,14 +108,14 @@ pub fn find<'a>(pass: &'a Pass, kind: &str) -> Option<&'a Condition> {
     pass.decision.status.conditions.iter().find(|condition| condition.type_ == kind)
 }
 
-/// `None` means that the operator cannot tell, which is worth a warning.
+/// Sets the `Running` condition. A `value` of `None` means that the operator cannot tell, which also raises a warning.
 pub fn set_running(pass: &mut Pass, value: Option<bool>, cause: Cause) {
     if set(pass, RUNNING, value, &cause) && value.is_none() {
         pass.warn(cause);
     }
 }
 
-/// What keeps a pod from being created or from starting, in the cluster's own words. Learners come first.
+/// Returns the cluster's explanation of why a pod cannot be created or started. Learners take precedence over actors.
 fn obstacle(pass: &Pass) -> Option<Cause> {
     let mut workers = pass.observed.workers.iter().filter(|worker| !worker.deleting);
     let stuck = workers.find_map(|worker| match &worker.state {
@@ -133,7 +133,7 @@ fn back_off(pass: &Pass) -> Option<Cause> {
     })
 }
 
-/// Gives whether the reason is new. The transition time changes only with the value.
+/// Sets a condition, and returns whether its reason is new. The transition time changes only when the value does.
 pub fn set(pass: &mut Pass, kind: &str, value: Option<bool>, cause: &Cause) -> bool {
     let mut new = Condition {
         type_: kind.into(),
@@ -141,7 +141,7 @@ pub fn set(pass: &mut Pass, kind: &str, value: Option<bool>, cause: &Cause) -> b
         reason: cause.reason.clone(),
         message: cause.message.clone(),
         last_transition_time: Time(pass.now),
-        // `kubectl wait` ignores a condition of an older generation, which a later edit would make of a final one.
+        // A final condition has no generation, since `kubectl wait` would ignore it after a later edit of the spec.
         observed_generation: Some(pass.job.generation).filter(|_| !pass.decision.status.phase.is_finished()),
     };
     let conditions = &mut pass.decision.status.conditions;

@@ -1,4 +1,4 @@
-//! What a plan asks for.
+//! The output of planning: a job's new status and the actions to take.
 
 use jiff::Timestamp;
 use rljob_crds::RLJobStatus;
@@ -11,31 +11,31 @@ use crate::{
     observe::{StoragePod, Worker},
 };
 
-/// The status is written first. If that fails, nothing else is done.
+/// A job's new status and the actions to take. The status is written first, and if that fails, no action is taken.
 #[derive(Debug, Default)]
 pub struct Decision {
     pub status: RLJobStatus,
-    /// Published only along with a change of status, so none repeats.
+    /// The Events to publish. They are published only with a change of status, so none is repeated.
     pub events: Vec<Event>,
     pub service: Option<Value>,
     /// The PodGroup that the new learners belong to.
     pub pod_group: Option<Value>,
     pub create: Vec<NewPod>,
-    /// The user's ConfigMap, and the copy of it that the new pods mount. They are not created without that.
+    /// The names of the user's ConfigMap and of the copy that the new pods mount. No pod is created without the copy.
     pub config_maps: Option<(String, String)>,
-    /// The user's claim that the new pods mount, with how many of them do. It must suit them.
+    /// The user's claim and the number of new pods that mount it. The claim's access modes must allow that number.
     pub claim: Option<(String, u32)>,
-    /// The claim that the job gets, if the cluster has a default storage class.
+    /// The claim to create for the job, if the cluster has a default storage class.
     pub own_claim: Option<Value>,
     pub storage_pod: Option<Value>,
     pub delete: Vec<PodRef>,
-    /// Pods whose names in DNS must pass to their successors.
+    /// The pods to remove from the Service, so that their DNS names pass to their replacements.
     pub withdraw: Vec<PodRef>,
-    /// Pods whose containers must stop, and whose logs must stay.
+    /// The pods whose containers must stop and whose logs must be kept.
     pub halt: Vec<PodRef>,
     pub delete_job: bool,
     pub poll: Option<Poll>,
-    /// When to plan again, if nothing changes before.
+    /// When to reconcile again if nothing changes earlier.
     pub revisit: Option<Timestamp>,
 }
 
@@ -55,7 +55,7 @@ pub struct NewPod {
 pub struct PodRef {
     pub name: String,
     pub uid: String,
-    /// In place of the pod's own, when it is deleted.
+    /// The grace period of a deletion, which overrides the pod's.
     pub grace_seconds: Option<u32>,
 }
 

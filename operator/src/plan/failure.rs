@@ -1,4 +1,4 @@
-//! When a job fails, and which of several causes it is given. This is checked in every phase.
+//! The failure policy: when a job fails, and which of several causes is reported. It is checked in every phase.
 
 use rljob_crds::status::Phase;
 
@@ -9,7 +9,7 @@ use crate::{
     observe::{Exit, OOM_KILLED, Worker},
 };
 
-/// How long an actor's fatal error waits in case it only echoes a learner's.
+/// How long an actor's fatal error is held back, in case it is only the consequence of a learner's error.
 const ACTOR_GRACE_SECONDS: i64 = 5;
 
 pub struct Failure {
@@ -34,7 +34,8 @@ pub fn fail(pass: &mut Pass, failure: Failure) {
     pass.finish(Phase::Failed, failure.cause);
 }
 
-/// Gives whether the job is about to fail, and only waits for a better cause than the one it has.
+/// Returns an error if the job has failed. Returns true if the job is about to fail and is only waiting for a better
+/// cause.
 pub fn check(pass: &mut Pass) -> Result<bool, Failure> {
     let observed = pass.observed;
     if let Some(refusal) = observed.refusal.as_ref().filter(|refusal| refusal.permanent) {
@@ -50,9 +51,10 @@ pub fn check(pass: &mut Pass) -> Result<bool, Failure> {
     Err(Failure::of(&actor.name, &exit.cause()))
 }
 
-/// Among workers that were not disrupted. A limit on memory that is too low to start with will stay so.
+/// Returns the first fatal exit among the workers that were not disrupted. Running out of memory before the first
+/// update is fatal, since a restart would have the same memory limit.
 fn earliest_fatal<'a>(pass: &Pass<'a>, role: Role) -> Option<(&'a Worker, &'a Exit)> {
-    // A trainer of the user's reports no progress, and may have run for days.
+    // A user-supplied trainer reports no progress, and may have run for days.
     let has_trained = pass.has_own_trainer() || pass.decision.status.progress.as_ref().is_some_and(|it| it.updates > 0);
     let is_fatal = |exit: &Exit| !exit.outcome.retryable || (exit.outcome.reason == OOM_KILLED && !has_trained);
     (pass

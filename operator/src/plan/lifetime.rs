@@ -1,4 +1,4 @@
-//! The limits on how long a job runs, and on how long it stays afterwards.
+//! Enforces `activeDeadlineSeconds` and `ttlSecondsAfterFinished`.
 
 use rljob_config::outcome::Outcome;
 use rljob_crds::RLJobSpec;

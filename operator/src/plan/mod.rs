@@ -63,7 +63,7 @@ pub fn plan(job: &Job, observed: &Observed, now: Timestamp) -> Decision {
     pass.decision
 }
 
-/// The inputs of a plan, and the decision so far. Each policy adds to it.
+/// The inputs of one call of `plan`, and the decision so far. Each policy adds to the decision.
 struct Pass<'a> {
     job: &'a Job,
     observed: &'a Observed,
@@ -72,6 +72,7 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
+    /// Applies each policy to a job that has not finished.
     fn advance(&mut self) -> Result<(), Failure> {
         let Some(mut blueprint) = pin::blueprint(self)? else { return Ok(()) };
         let actors = autoscaling::target(self, &blueprint);
@@ -116,16 +117,18 @@ impl<'a> Pass<'a> {
         if role == Role::Learner { &mut self.decision.status.learners } else { &mut self.decision.status.actors }
     }
 
-    /// Whether this is the latest attempt of a worker that the job should have.
+    /// Returns whether `worker` is the latest attempt of a worker that the job should have.
     fn is_current(&self, worker: &Worker) -> bool {
         let (WorkerId { index, attempt, .. }, pool) = (worker.id, self.pool(worker.id.role));
         index < pool.desired && attempt.saturating_add(1) == started(&pool.starts, index)
     }
 
+    /// Returns the workers of `role` for which [`Self::is_current`] holds.
     fn current(&self, role: Role) -> impl Iterator<Item = &'a Worker> + use<'a> {
         self.observed.of(role).filter(|worker| self.is_current(worker)).collect::<Vec<_>>().into_iter()
     }
 
+    /// Returns the learners to poll, if any is serving.
     fn poll(&self, blueprint: &Blueprint) -> Option<Poll> {
         let serving = self.current(Role::Learner).filter_map(|learner| {
             let (WorkerId { index, attempt, .. }, State::Running { serving_at, .. }) = (learner.id, &learner.state)
@@ -137,7 +140,7 @@ impl<'a> Pass<'a> {
         Some(Poll { learners: serving.collect(), limits: blueprint.limits() }).filter(|poll| !poll.learners.is_empty())
     }
 
-    /// Whether any learner may yet write a checkpoint.
+    /// Returns whether any learner may still write a checkpoint.
     fn has_live_learner(&mut self) -> bool {
         self.observed.of(Role::Learner).any(|learner| workers::is_saving(self, learner))
     }
@@ -146,7 +149,6 @@ impl<'a> Pass<'a> {
         self.job.spec.as_ref().is_ok_and(|spec| spec.has_own_trainer())
     }
 
-    /// Ends the job for good, as `Complete` or `Failed`.
     fn finish(&mut self, phase: Phase, cause: Cause) {
         self.decision.status.phase = phase;
         self.decision.status.completion_time = Some(Time(self.now));
@@ -161,7 +163,7 @@ impl<'a> Pass<'a> {
         self.decision.events.push(Event { warning: true, cause });
     }
 
-    /// Whether `time` is still to come. If it is, the job is planned again then.
+    /// Returns whether `time` is in the future. If it is, a reconcile is scheduled for that time.
     fn awaits(&mut self, time: Timestamp) -> bool {
         if self.now < time {
             self.decision.revisit = Some(self.decision.revisit.map_or(time, |other| other.min(time)));
@@ -170,6 +172,7 @@ impl<'a> Pass<'a> {
     }
 }
 
+/// Returns how many pods the worker at `index` has had.
 fn started(starts: &[u32], index: u32) -> u32 {
     starts.get(index as usize).copied().unwrap_or_default()
 }

@@ -1,4 +1,5 @@
-//! The learners of a trainer of the user's start, fail and finish as one group, and exit codes decide the job.
+//! Manages the learners of a user-supplied trainer. They start, fail and finish as one group, and their exit codes
+//! decide the job's outcome.
 
 use rljob_config::outcome::Outcome;
 use rljob_crds::{RLJobSpec, status::Phase};
@@ -11,18 +12,18 @@ use crate::{
     render::Blueprint,
 };
 
-/// A group that has run for this long starts its count of failures again.
+/// The count of failures is reset once a group has run for this long.
 const STABLE_SECONDS: i64 = 600;
 
-/// How many groups the job has had, and the latest one's pods.
+/// Returns how many groups the job has had, and the pods of the latest group.
 fn group<'a>(pass: &Pass<'a>) -> (u32, Vec<&'a Worker>) {
     let rounds = pass.decision.status.learners.starts.iter().copied().max().unwrap_or(0);
     (rounds, pass.current(Role::Learner).filter(|learner| learner.id.attempt + 1 == rounds).collect())
 }
 
-/// Gives whether the job has completed.
+/// Completes the job if all learners have succeeded or `stop.seconds` has passed. Returns whether it completed the job.
 pub fn complete(pass: &mut Pass, blueprint: &Blueprint) -> bool {
-    // One that is told to stop may well exit 0.
+    // Disrupted learners are ignored, since a learner that is told to stop may exit with code 0.
     let members: Vec<_> = group(pass).1.into_iter().filter(|learner| learner.disruption.is_none()).collect();
     let is_whole = members.len() == blueprint.learners() as usize;
     let since = |learner: &&Worker| learner.running_since();
@@ -44,14 +45,14 @@ pub fn complete(pass: &mut Pass, blueprint: &Blueprint) -> bool {
     true
 }
 
-/// Gives the learners to start.
+/// Restarts the whole group if a learner has failed or is gone. Returns the learners to start.
 pub fn tend(pass: &mut Pass, spec: &RLJobSpec) -> Result<Vec<WorkerId>, Failure> {
     let ((rounds, members), pool) = (group(pass), &pass.decision.status.learners);
     let (desired, unseen) =
         (pool.desired, (0..pool.desired).filter(|&index| started(&pool.starts, index) < rounds.max(1)));
     let unseen: Vec<_> = unseen.collect();
     let id = |index, attempt| WorkerId { role: Role::Learner, index, attempt };
-    // The others fail too when one is taken away, which is not theirs to answer for.
+    // When one learner is disrupted the others fail too, and those failures are not counted.
     let is_disrupted =
         members.len() + unseen.len() < desired as usize || members.iter().any(|it| it.disruption.is_some());
     let failures =

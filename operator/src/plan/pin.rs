@@ -1,6 +1,6 @@
-//! Fixes a job's settings and images when it starts, and reads them back ever after.
+//! Pins a job's settings and images in its status when it starts, and reads them back on every later reconcile.
 //!
-//! The API server refuses edits to the rest of what shapes a pod, the templates included.
+//! The API server rejects edits to everything else that determines a pod, including the templates.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_crds::{RLJob, status::Pinned, validate};
@@ -16,7 +16,8 @@ use crate::{
 
 const VERSION: u32 = 2;
 
-/// `None` for a job that another release of the operator started and this one cannot read. That job is left alone.
+/// Returns the builder of the job's pods. Returns `None` for a job that another release of the operator started and
+/// this release cannot read. Such a job is left alone.
 pub fn blueprint<'a>(pass: &mut Pass<'a>) -> Result<Option<Blueprint<'a>>, Cause> {
     let job = pass.job;
     let Some(pinned) = &job.status.pinned else { return start(pass).map(Some) };
@@ -36,7 +37,7 @@ pub fn blueprint<'a>(pass: &mut Pass<'a>) -> Result<Option<Blueprint<'a>>, Cause
 
 fn start<'a>(pass: &mut Pass<'a>) -> Result<Blueprint<'a>, Cause> {
     let job = pass.job;
-    // The API server has checked the spec, but its CRD may be of another release.
+    // The API server has validated the spec, but its CRD may be from another release.
     let spec = job.spec.as_ref().map_err(|problem| Cause::new("InvalidSpec", problem))?;
     validate(&RLJob::new(&job.name, spec.clone()))
         .map_err(|problems| Cause::new("InvalidSpec", problems.to_string()))?;
@@ -64,7 +65,7 @@ mod tests {
     fn later_pods_get_the_settings_and_images_of_the_start() {
         let mut scene = Scene::training();
         scene.observed.images.cpu = "trainer:upgraded".into();
-        // As if the job had started under other defaults.
+        // This simulates a job that started under other defaults.
         scene.job.status.pinned.as_mut().unwrap().settings["training"]["seed"] = json!(77);
         scene.edit(|spec| spec.actors.replicas = 3);
         let pod = &scene.plan().create[0].manifest;

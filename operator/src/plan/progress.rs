@@ -1,4 +1,4 @@
-//! Copies the learners' figures into the status.
+//! Copies the progress that learners report into the status.
 
 use std::collections::BTreeMap;
 
@@ -13,19 +13,20 @@ use crate::{
 };
 
 pub const ENVIRONMENT_RESTARTED: &str = "EnvironmentRestarted";
-/// The least time between two Events with that reason. The status counts the restarts in between.
+/// The minimum time between two `EnvironmentRestarted` Events. The status still counts every restart.
 const RESTART_WARNING_SECONDS: i64 = 60;
-/// After this long without an update, a job's rate is given as 0.
+/// After this long without an update, a job's throughput is reported as 0.
 const STILL_SECONDS: i64 = 30;
 const MAX_BOTTLENECK_BYTES: usize = 32;
 
-/// A learner's last word outranks a poll of the same update, and the figures go back only when the learners do.
+/// Records the most recent progress. A learner's exit outcome takes precedence over a poll of the same update, and the
+/// progress goes back only when the learners do.
 pub fn record(pass: &mut Pass) {
     let polled = pass.observed.reading.iter().map(|reading| (&reading.progress, reading.parameters));
     let last_words = pass.current(Role::Learner).filter_map(|learner| learner.exit()).map(|exit| &exit.outcome);
     let last_words: Vec<_> = last_words.map(|outcome| (&outcome.progress, outcome.parameters)).collect();
     let is_final = !last_words.is_empty();
-    // Of equals the last is taken, which makes it the first learner's.
+    // `max_by_key` takes the last of equal items, so the outcomes are reversed to prefer the first learner's.
     let figures = polled.chain(last_words.into_iter().rev());
 
     let status = &mut pass.decision.status;
@@ -33,25 +34,25 @@ pub fn record(pass: &mut Pass) {
     status.parameters = parameters.map(storable).or(status.parameters);
     let furthest = figures.filter_map(|(progress, _)| progress.as_ref()).max_by_key(|progress| progress.recency());
     let Some(mut new) = furthest.map(presentable) else { return fade(pass) };
-    // The clock alone is no reason to write the status of a job that waits, nor are figures that only fade with it.
+    // While a job waits, the clock and the values that only decay with it are not a reason to write the status.
     if let Some(old) = status.progress.as_ref().filter(|old| old.recency() == new.recency() && !is_final) {
         let Progress { seconds, policy_lag, learner_time, actor_time, .. } = *old;
         let is_still = status.quiet_since.as_ref().is_some_and(|since| pass.now >= after(since.0, STILL_SECONDS));
         let (steps_per_second, bottleneck) = (if is_still { 0. } else { old.steps_per_second }, old.bottleneck.clone());
         new = Progress { seconds, steps_per_second, policy_lag, bottleneck, learner_time, actor_time, ..new };
     }
-    // A termination message may have had no room for them.
+    // A termination message may have had no room for the warnings.
     if let Some(old) = status.progress.as_ref().filter(|_| is_final && new.warnings.is_empty()) {
         new.warnings.clone_from(&old.warnings);
     }
-    // Learners that resume after a suspension may be behind the figures of those before them.
+    // Learners that resume after a suspension may be behind the progress that their predecessors reported.
     let is_news =
         status.phase == Phase::Pending || status.progress.as_ref().is_none_or(|old| new.recency() >= old.recency());
     let (before, now) = (status.progress.as_ref().map(|old| old.updates), new.updates);
     if is_news {
         status.progress = Some(new);
     }
-    // A last word alone does not make a job run.
+    // An exit outcome alone does not move a resumed job to `Running`.
     if status.phase == Phase::Pending && (!is_final || before.is_none()) {
         status.phase = Phase::Running;
         pass.inform(Cause::new("Training", "training has begun"));
@@ -76,7 +77,7 @@ fn pass_on_warnings(pass: &mut Pass) {
     }
 }
 
-/// No learner gives any figures.
+/// Sets the throughput to 0 once no learner has reported progress for [`IDLE_SECONDS`].
 fn fade(pass: &mut Pass) {
     let status = &pass.decision.status;
     let is_moving = status.progress.as_ref().is_some_and(|progress| progress.steps_per_second > 0.);
@@ -98,7 +99,8 @@ fn warn_of_restarts(pass: &mut Pass) {
     }
 }
 
-/// The API server would refuse a whole status for one number that JSON or an int64 cannot hold.
+/// Returns progress that is safe to store. The API server would reject a whole status for one number that JSON or an
+/// int64 cannot hold.
 fn presentable(progress: &Progress) -> Progress {
     let rounded = |value: f64| Some((value * 100.0).round() / 100.0).filter(|it| it.is_finite()).unwrap_or_default();
     let means = |means: &BTreeMap<String, f64>| {

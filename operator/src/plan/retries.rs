@@ -1,4 +1,4 @@
-//! Counts a worker's failures, and says when it may start again.
+//! Counts a worker's failures, and decides when the worker may start again.
 
 use std::time::Duration;
 
@@ -15,19 +15,19 @@ use crate::{
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-/// An actor that has run for this long, in a job that has got further, starts its count again.
+/// An actor's count of failures is reset once the actor has run for this long and the job has made progress.
 const STABLE_SECONDS: i64 = 60;
 
 pub fn find<'a>(pass: &'a Pass, id: WorkerId) -> Option<&'a Retry> {
     pass.pool(id.role).retries.iter().find(|retry| retry.index == id.index)
 }
 
-/// Whether it is still waiting out a failure.
+/// Returns whether the worker is still waiting after a failure.
 pub fn is_resting(pass: &mut Pass, id: WorkerId) -> bool {
     find(pass, id).map(|retry| retry.not_before.0).is_some_and(|time| pass.awaits(time))
 }
 
-/// Whether this very attempt has been found to have failed.
+/// Returns whether this attempt of the worker has been counted as failed.
 pub fn is_counted(pass: &Pass, worker: &Worker) -> bool {
     find(pass, worker.id).is_some_and(|retry| retry.attempt == worker.id.attempt)
 }
@@ -36,12 +36,13 @@ fn updates(pass: &Pass) -> u64 {
     pass.decision.status.progress.as_ref().map_or(0, |progress| progress.updates)
 }
 
-/// The count reaches the status before the pod is deleted, and the attempt beside it keeps it from counting twice.
+/// Counts a failure. The count reaches the status before the pod is deleted, and the attempt number stored with it
+/// prevents counting the failure twice.
 pub fn count(pass: &mut Pass, worker: &Worker, cause: &Cause, limit: u32) -> Result<(), Failure> {
     count_against(pass, worker.id, worker, cause, limit)
 }
 
-/// Counts the failure of `worker` as one of `id`.
+/// Counts the failure of `worker` as a failure of `id`.
 pub fn count_against(pass: &mut Pass, id: WorkerId, worker: &Worker, cause: &Cause, limit: u32) -> Result<(), Failure> {
     let WorkerId { role, index, attempt } = id;
     if find(pass, id).is_some_and(|retry| retry.attempt == attempt) {
@@ -49,7 +50,7 @@ pub fn count_against(pass: &mut Pass, id: WorkerId, worker: &Worker, cause: &Cau
     }
     let (failures, furthest) = find(pass, id).map_or((0, 0), |retry| (retry.failures, retry.updates));
     let (failures, updates) = (failures.saturating_add(1), furthest.max(updates(pass)));
-    // A learner's first failure costs no wait, since the whole job would wait with it.
+    // A learner restarts at once after its first failure, since the whole job would wait for it.
     let wait = retry::wait(failures, Duration::from_secs(1), LONGEST_WAIT).as_secs() as i64;
     let not_before = Time(after(pass.now, if role == Role::Learner && failures == 1 { 0 } else { wait }));
 
@@ -66,11 +67,11 @@ pub fn count_against(pass: &mut Pass, id: WorkerId, worker: &Worker, cause: &Cau
     Ok(())
 }
 
-/// Forgets the failures before a worker that has proved sound.
+/// Resets the count of failures of a worker whose new attempt is running successfully.
 pub fn forgive(pass: &mut Pass, worker: &Worker) {
     let Some((since, retry)) = worker.running_since().zip(find(pass, worker.id)) else { return };
     let (role, is_new) = (worker.id.role, retry.attempt != worker.id.attempt);
-    // A trainer of the user's reports no updates.
+    // A user-supplied trainer reports no updates.
     let got_further = updates(pass) > retry.updates || (role == Role::Actor && pass.has_own_trainer());
     if is_new && retry::is_forgiven(role, got_further, || !pass.awaits(after(since, STABLE_SECONDS))) {
         pass.pool_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);

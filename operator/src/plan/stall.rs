@@ -1,4 +1,4 @@
-//! A job that makes no progress says what it waits for, and has that restarted.
+//! Reports what a stalled job is waiting for, and restarts the workers that are to blame.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_crds::{RLJobSpec, status::Phase};
@@ -12,7 +12,7 @@ pub fn check(pass: &mut Pass, spec: &RLJobSpec) -> Result<(), Failure> {
     let starts: Vec<_> = pass.current(Role::Learner).filter_map(running_since).collect();
     let status = &pass.decision.status;
     let all_run = starts.len() == status.learners.desired as usize;
-    // Until then the job is in a queue, which may be long.
+    // Until all learners run, the job may be waiting in a scheduler's queue for a long time.
     if status.phase == Phase::Pending && !all_run {
         return Ok(());
     }
@@ -79,7 +79,7 @@ mod tests {
         let decision = scene.plan();
         assert_eq!((decision.condition("Stalled"), decision.deleted()), (("True", "Training"), vec!["learner-1-0"]));
         assert!(decision.message("Stalled").ends_with("600 s (progressDeadlineSeconds): waiting for rank 1"));
-        // The request may have been lost.
+        // The deletion is repeated, since the first request may have been lost.
         let again = scene.plan();
         assert_eq!((again.deleted(), again.status.learners.failures), (vec!["learner-1-0"], 1));
         scene.remove("learner-1-0");

@@ -1,4 +1,4 @@
-//! Counts the starts of a job's workers, and asks for the pods of the next.
+//! Records the attempts of a job's workers, and requests the pods of their next attempts.
 
 use super::{Failure, NewPod, Pass, after, own_trainer, workers};
 use crate::{
@@ -7,14 +7,17 @@ use crate::{
     render::{self, Blueprint},
 };
 
-/// The most pods that one pass creates, so that status stays fresh and memory small while a large job starts.
+/// The most pods that one reconcile creates, so that the status stays fresh and memory use small while a large job
+/// starts.
 pub const MAX_NEW_PODS: usize = 200;
-/// One `kubectl apply` may create a job, and only then bring its ConfigMap up to date.
+/// How long a new job waits before its ConfigMap is copied. One `kubectl apply` may create the job first and update the
+/// ConfigMap afterwards.
 const FILES_DELAY_SECONDS: i64 = 2;
 
 impl Pass<'_> {
-    /// A start is recorded once its pod has been seen. So a pod that the cache has yet to show is asked for again
-    /// under the same name, and one that is recorded and absent is truly gone.
+    /// Updates the counts of desired, ready and started workers. A start is recorded once its pod has been seen. A pod
+    /// that the cache does not show yet is therefore requested again under the same name, and a recorded pod that is
+    /// absent is really gone.
     pub(super) fn count_workers(&mut self, desired_learners: u32, desired_actors: u32) {
         let (learners, actors) = (&mut self.decision.status.learners, &mut self.decision.status.actors);
         (learners.desired, actors.desired) = (desired_learners, desired_actors);

@@ -1,4 +1,4 @@
-//! Says how a job's checkpoints are doing, or that it has none.
+//! Reports the state of a job's checkpoints in its status, conditions and Events.
 
 use rljob_config::{folder::Change, outcome::CheckpointStatus};
 use rljob_crds::status::{CHECKPOINTED, NOT_YET};
@@ -48,7 +48,7 @@ pub fn record(pass: &mut Pass, blueprint: &Blueprint) {
             let message = "the result will not outlive the job's pods";
             (false, blueprint.spec.storage.ephemeral != Some(true), Cause::new("NoStorage", message))
         }
-        // The condition of the storage pod says why.
+        // The `StorageReady` condition explains the wait.
         (Some(_), None) if storage_pod::is_awaited(pass) => {
             (false, false, Cause::new(NOT_YET, "waiting for the storage pod"))
         }
@@ -67,7 +67,7 @@ fn presentable(change: &Change) -> Change {
     Change { env_steps: super::progress::storable(change.env_steps), description: inert(&change.description), kept }
 }
 
-/// Gives whether the newest checkpoint was lost with a node's disk.
+/// Reports it if the newest checkpoint was lost with a node's disk, and returns whether it was.
 pub fn describe_loss(pass: &mut Pass) -> bool {
     let status = &pass.decision.status;
     let latest = status.checkpoint.as_ref().and_then(|saving| saving.latest.as_ref());
@@ -83,7 +83,8 @@ pub fn describe_loss(pass: &mut Pass) -> bool {
     true
 }
 
-/// For a job that can have no storage pod. Such a claim still serves learners that share a host.
+/// Warns if several learners must share a ReadWriteOnce claim because the job can have no storage pod. Such a claim
+/// still works for learners on the same host.
 fn describe_claim(pass: &mut Pass, blueprint: &Blueprint) {
     let (Some(claim), Some(Volume::Exclusive)) = (blueprint.claim(), &pass.observed.volume) else { return };
     let message = format!(
@@ -127,7 +128,7 @@ mod tests {
         for (saving, reason, warnings) in [
             (resumed.clone(), "Saved", vec!["CheckpointDamaged"]),
             (CheckpointStatus { error: some("disk full"), ..resumed }, "StorageFailing", vec!["StorageFailing"]),
-            // From a learner 0 that has taken its state from a peer.
+            // This report comes from a learner 0 that has taken its state from a peer.
             (CheckpointStatus { latest: some("3"), ..CheckpointStatus::default() }, "Saved", vec![]),
         ] {
             scene.reading().saving = Some(saving);

@@ -1,4 +1,5 @@
-//! Gives a job the pod that serves its volume: if it names no storage, or if its learners cannot share its claim.
+//! Manages the pod that serves a job's volume. A job has one if it names no storage, or if its learners cannot share
+//! its claim.
 
 use rljob_crds::status::{STORAGE_READY, StoragePodStatus};
 
@@ -10,11 +11,13 @@ use crate::{
     render::{self, Blueprint},
 };
 
-/// How long a training job waits for the node that has its files, as Kubernetes does for any pod.
+/// How long the storage pod may be unready before it is replaced. Kubernetes waits equally long for any pod on a lost
+/// node.
 const NODE_PATIENCE_SECONDS: i64 = 300;
 const NODE_DISK: &str = "NodeDisk";
 
-/// Settles, before the job's first pod, whether it has a storage pod. Gives whether that is settled.
+/// Decides, before the job's first pod is created, whether the job has a storage pod. Returns false while that is
+/// undecided.
 pub fn decide(pass: &mut Pass, blueprint: &mut Blueprint) -> bool {
     let (status, storage) = (&pass.decision.status, &blueprint.settings().storage);
     let claim = storage.claim_name.clone().filter(|_| blueprint.learners() > 1);
@@ -48,7 +51,7 @@ fn current<'a>(pass: &Pass<'a>) -> Option<&'a StoragePod> {
         .find(|pod| pod.attempt.saturating_add(1) == starts && !pod.deleting && !pod.has_ended)
 }
 
-/// As with workers, a start is recorded once its pod has been seen. It also notes the loss of a node's disk.
+/// Records a storage pod's start once the pod has been seen, as for workers, and records the loss of a node's disk.
 pub fn count(pass: &mut Pass) {
     let seen = pass.observed.storage_pods.iter().map(|pod| pod.attempt.saturating_add(1)).max();
     pass.decision.status.storage.iter_mut().for_each(|it| it.starts = it.starts.max(seen.unwrap_or_default()));
@@ -59,12 +62,12 @@ pub fn count(pass: &mut Pass) {
     }
 }
 
-/// Whether the job has a storage pod that cannot serve yet.
+/// Returns whether the job has a storage pod that cannot serve yet.
 pub fn is_awaited(pass: &Pass) -> bool {
     pass.decision.status.storage.is_some() && current(pass).is_none_or(|pod| !pod.is_ready)
 }
 
-/// Keeps one pod running.
+/// Keeps one storage pod running.
 pub fn tend(pass: &mut Pass, blueprint: &Blueprint) -> Result<(), Cause> {
     let Some(StoragePodStatus { claim_name, starts, .. }) = pass.decision.status.storage.clone() else { return Ok(()) };
     let live = current(pass);
@@ -82,7 +85,8 @@ pub fn tend(pass: &mut Pass, blueprint: &Blueprint) -> Result<(), Cause> {
     Ok(())
 }
 
-/// For a job that is suspended or finished. A claim needs no pod, but a node's disk is kept only as long as its pod.
+/// Deletes the storage pod of a suspended or finished job whose files are on a claim. A pod that uses its node's disk
+/// is kept, since the files would be lost with it.
 pub fn rest(pass: &mut Pass) {
     count(pass);
     let Some(storage) = pass.decision.status.storage.clone().filter(|_| !pass.has_live_learner()) else { return };

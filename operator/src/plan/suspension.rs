@@ -1,4 +1,4 @@
-//! A suspended job has its learners write a checkpoint, and then frees its pods.
+//! Suspends a job by letting its learners write a checkpoint and then freeing its pods, and resumes it later.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_config::{outcome::Outcome, wait::Stage};
@@ -12,11 +12,11 @@ use crate::{
     render::Blueprint,
 };
 
-/// How long learners have to hear of it and stop, unless they say that they wait for their storage. After that they
-/// get SIGTERM, on which they also write a checkpoint.
+/// How long learners have to stop after a suspension, unless they report that they are waiting for storage. After that
+/// they get SIGTERM, on which they also write a checkpoint.
 const PATIENCE_SECONDS: i64 = 60;
 
-/// Gives whether the job is suspended, or on its way there.
+/// Suspends or resumes the job. Returns whether the job is suspended or being suspended.
 pub fn hold(pass: &mut Pass, blueprint: &Blueprint) -> bool {
     if blueprint.spec.suspend != Some(true) {
         resume(pass);

@@ -1,4 +1,4 @@
-//! Keeps one live pod for each worker's index below the desired count.
+//! Keeps one live pod for each worker index below the desired count.
 
 use rljob_config::outcome::Outcome;
 use rljob_crds::{RLJobSpec, RLJobStatus};
@@ -10,12 +10,13 @@ use crate::{
     observe::{State, Worker},
 };
 
-/// Actors that are told that the job is over exit a little before the learners do.
+/// How long a worker that succeeded is left in place. Actors that are told that the job is over exit shortly before the
+/// learners do.
 const FAREWELL_SECONDS: i64 = 60;
-/// A worker that has stalled may not hear SIGTERM at all.
+/// The grace period of a stalled worker, which may not react to SIGTERM at all.
 const STALLED_GRACE_SECONDS: u32 = 10;
 
-/// Gives the workers to start.
+/// Deletes the failed, disrupted and surplus workers of `role`. Returns the workers to start.
 pub fn tend(pass: &mut Pass, role: Role, spec: &RLJobSpec) -> Result<Vec<WorkerId>, Failure> {
     let desired = pass.pool(role).desired;
     pass.pool_mut(role).retries.retain(|retry| retry.index < desired);
@@ -41,9 +42,11 @@ pub fn tend(pass: &mut Pass, role: Role, spec: &RLJobSpec) -> Result<Vec<WorkerI
     Ok(wanted)
 }
 
+/// Deletes a worker's pod and removes it from the Service.
 pub fn dismiss(pass: &mut Pass, worker: &Worker) {
     if !worker.deleting {
-        // In a group, learner 0 answers for every failure, and may be the one that saves.
+        // With a user-supplied trainer, every failure is counted against learner 0, which may be healthy and writing a
+        // checkpoint.
         let has_stalled = retries::is_counted(pass, worker) && !pass.has_own_trainer();
         let grace_seconds = has_stalled.then_some(STALLED_GRACE_SECONDS);
         pass.decision.delete.push(PodRef { grace_seconds, ..worker.into() });
@@ -53,19 +56,21 @@ pub fn dismiss(pass: &mut Pass, worker: &Worker) {
     }
 }
 
+/// Returns whether a current worker's pod is kept, and counts its failure if it has failed.
 fn holds_its_place(pass: &mut Pass, worker: &Worker, spec: &RLJobSpec) -> Result<bool, Failure> {
     retries::forgive(pass, worker);
     let State::Exited(exit) = &worker.state else { return Ok(!retries::is_counted(pass, worker)) };
     match exit.outcome.reason.as_str() {
         _ if exit.outcome.success && spec.has_own_trainer() => Ok(true),
         _ if exit.outcome.success && pass.awaits(after(exit.at, FAREWELL_SECONDS)) => Ok(true),
-        // As when a node shuts down, or learners are lost after their success and must find it in their checkpoint.
+        // These exits are not failures. They occur when a node shuts down, or when learners are lost after their
+        // success and must find it in their checkpoint.
         Outcome::INTERRUPTED | Outcome::SUSPENDED | Outcome::JOB_FINISHED => Ok(false),
         _ => retries::count(pass, worker, &exit.cause(), spec.backoff_limit()).map(|()| false),
     }
 }
 
-/// A learner that is told to stop writes a checkpoint, which its successor may need. A pod on a dead node never
+/// Returns whether a learner may still write a checkpoint, which its replacement may need. A pod on a dead node never
 /// finishes terminating, so it is not waited for.
 pub fn is_saving(pass: &mut Pass, worker: &Worker) -> bool {
     let State::Running { ready, .. } = worker.state else { return false };
@@ -73,6 +78,7 @@ pub fn is_saving(pass: &mut Pass, worker: &Worker) -> bool {
     worker.id.role == Role::Learner && !is_cut_off && worker.gone_by.is_none_or(|time| pass.awaits(time))
 }
 
+/// Publishes Events for scaling, for failures and for replaced learners.
 pub fn announce(pass: &mut Pass, role: Role) {
     let (status, now) = (&pass.job.status, pass.pool(role).clone());
     let before = if role == Role::Learner { &status.learners } else { &status.actors };
@@ -100,7 +106,7 @@ mod tests {
     use crate::testing::{Scene, exited, preempted, progress, running, solved, terminated};
     use crate::{names::KUEUE_GROUP_LABEL, plan::NewPod};
 
-    /// Crashes actor 0 and waits until it is replaced. Gives the wait.
+    /// Crashes actor 0 and waits until it is replaced. Returns the delay in seconds.
     fn crash(scene: &mut Scene, attempt: u32) -> i64 {
         let pod = format!("actor-0-{attempt}");
         scene.set(&pod, terminated(1, "Error", "boom"));
@@ -170,7 +176,7 @@ mod tests {
             scene.plan();
             match attempt % 3 {
                 0 => scene.set(&pod, preempted()),
-                // As on a dead node, these pods stay.
+                // These pods stay in the cache, as on a dead node.
                 1 => scene.mark_deleted(&pod),
                 _ => scene.remove(&pod),
             }

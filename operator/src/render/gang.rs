@@ -1,4 +1,4 @@
-//! Has a scheduler admit a job's learners together, and its actors one by one.
+//! Gang scheduling: a scheduler admits a job's learners together, and its actors one by one.
 
 use rljob_crds::spec::{Coscheduling, Scheduling, Volcano};
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use crate::{
     names::{KUEUE_GROUP_LABEL, Role, WorkerId},
 };
 
-/// Kueue needs none.
+/// Returns the learners' PodGroup. Kueue needs none.
 pub fn pod_group(job: &Job, scheduling: &Scheduling, learners: u32) -> Option<Value> {
     let (version, spec) = match scheduling {
         Scheduling { volcano: Some(Volcano { queue }), .. } => {
@@ -22,13 +22,15 @@ pub fn pod_group(job: &Job, scheduling: &Scheduling, learners: u32) -> Option<Va
     Some(json!({"apiVersion": version, "kind": "PodGroup", "metadata": metadata(job, &job.name), "spec": spec}))
 }
 
-/// Kueue ends a group that has no pod left, so learners that start afresh are a new group, with a higher `round`.
+/// Sets the name of the pod's Kueue group. Kueue ends a group that has no pods left, so learners that all start again
+/// form a new group with a higher `number`.
 pub fn name_group(pod: &mut Value, job: &Job, round: u32) {
     if let Some(name) = pod["metadata"]["labels"].get_mut(KUEUE_GROUP_LABEL) {
         *name = json!(format!("{}-{}-{round}", job.name, job.uid.get(..8).unwrap_or(&job.uid)));
     }
 }
 
+/// Adds the labels, annotations and scheduler name that the chosen gang scheduler needs.
 pub fn enrol(pod: &mut Value, job: &Job, scheduling: &Scheduling, id: WorkerId, learners: u32) {
     let (is_learner, metadata) = (id.role == Role::Learner, &mut pod["metadata"]);
     if let Some(kueue) = &scheduling.kueue {

@@ -1,4 +1,4 @@
-//! What a pod gets for its GPUs, and for the traffic between them.
+//! The resources, variables and tolerations that a pod needs for its GPUs and for NCCL.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use crate::names::Role;
 
-/// How the device plugin's whole, shared and MIG resources start. NVIDIA's network devices have other names.
+/// The prefixes of the device plugin's whole, shared and MIG resources. NVIDIA's network devices have other names.
 const PREFIXES: [&str; 2] = ["nvidia.com/gpu", "nvidia.com/mig-"];
 const TAINT: &str = "nvidia.com/gpu";
 
-/// Fits a generated pod's `spec`. `theirs` are the resources in the template, which take the place of ours.
-/// The result says whether the pod has GPUs.
+/// Adds GPU resources and variables to a generated pod's `spec`. The template's `user_resources` take precedence.
+/// Returns whether the pod has GPUs.
 pub fn equip(spec: &mut Value, settings: &Settings, role: Role, theirs: &Value) -> Result<bool, String> {
     let learner = settings.learners.gpus.as_ref().filter(|_| role == Role::Learner);
     let wanted = wanted(settings, role);
@@ -35,18 +35,18 @@ pub fn equip(spec: &mut Value, settings: &Settings, role: Role, theirs: &Value) 
 
     let has_gpus = wanted.is_some() || asked_for(theirs);
     let variables = match (has_gpus, role) {
-        // Images built on NVIDIA's own ask its runtime for every GPU of the node.
+        // Images based on NVIDIA's would otherwise ask its runtime for every GPU of the node.
         (false, _) => [("NVIDIA_VISIBLE_DEVICES", "void")].into(),
         (true, Role::Actor) => [("NVIDIA_DRIVER_CAPABILITIES", "compute,utility,graphics")].into(),
         (true, Role::Learner) => learner.map(|gpus| nccl(gpus, host_network)).unwrap_or_default(),
     };
-    // Kubernetes expands `$(NAME)` in a value, and reads `$$` as the sign itself.
+    // Kubernetes expands `$(NAME)` in a value, and reads `$$` as a literal dollar sign.
     let variables = variables.into_iter().map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}));
     trainer["env"].as_array_mut().expect("a generated pod has variables").extend(variables);
     Ok(has_gpus)
 }
 
-/// The resource that the spec names for this role, and how many of it.
+/// Returns the GPU resource that the spec names for this role, and its amount.
 fn wanted(settings: &Settings, role: Role) -> Option<(&str, u32)> {
     match role {
         Role::Learner => settings.learners.gpus.as_ref().map(|gpus| (gpus.resource.as_str(), gpus.count)),
@@ -54,7 +54,8 @@ fn wanted(settings: &Settings, role: Role) -> Option<(&str, u32)> {
     }
 }
 
-/// Clusters keep other pods off GPU nodes with a taint: NVIDIA's, or one that is named after the resource.
+/// Returns the tolerations for GPU nodes. Clusters keep other pods off those nodes with NVIDIA's taint, or with a taint
+/// named after the resource.
 pub fn tolerations(settings: &Settings, role: Role, theirs: &Value) -> Vec<Value> {
     let resource = wanted(settings, role).map(|(resource, _)| resource);
     let nvidia = (resource.is_some() || asked_for(theirs)).then_some(TAINT);
@@ -63,7 +64,7 @@ pub fn tolerations(settings: &Settings, role: Role, theirs: &Value) -> Vec<Value
 }
 
 fn nccl(gpus: &LearnerGpus, host_network: bool) -> BTreeMap<&str, &str> {
-    // Without this, NCCL's errors do not say what went wrong.
+    // Without `NCCL_DEBUG`, NCCL's errors do not say what went wrong.
     let mut variables = BTreeMap::from([("NCCL_DEBUG", "WARN")]);
     // A pod's address is on eth0, and `=` makes the name exact. On the host's network, NCCL chooses.
     variables.extend((!host_network).then_some(("NCCL_SOCKET_IFNAME", "=eth0")));
@@ -71,7 +72,7 @@ fn nccl(gpus: &LearnerGpus, host_network: bool) -> BTreeMap<&str, &str> {
     variables
 }
 
-/// Whether a container's `resources` ask for GPUs: by such a resource, or by a claim on devices.
+/// Returns whether a container's `resources` request GPUs, through a GPU resource or a device claim.
 fn asked_for(resources: &Value) -> bool {
     let mut amounts = ["limits", "requests"].into_iter().filter_map(|kind| resources[kind].as_object()).flatten();
     amounts.any(|(name, amount)| PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && count(amount) != Some(0))

@@ -49,7 +49,8 @@ pub fn invalid_template(role: Role, problem: &str) -> Cause {
     Cause::new("InvalidTemplate", format!("{field}: {problem}. Correct it, and create the job again"))
 }
 
-/// The owner reference is all that removes a job's objects. With no finalizer, a missing operator blocks no deletion.
+/// Returns the metadata of one of a job's objects. Only the owner reference deletes these objects. There is no
+/// finalizer, so a missing operator blocks no deletion.
 fn metadata(job: &Job, name: &str) -> Value {
     let mut owner = pods::owner(&job.name, &job.uid);
     (owner["controller"], owner["blockOwnerDeletion"]) = (json!(true), json!(true));

@@ -1,4 +1,4 @@
-//! How a job's pods find each other, and who else may reach them.
+//! The Service through which a job's pods find each other, and the NetworkPolicy that limits who may reach them.
 
 use serde_json::{Value, json};
 
@@ -8,12 +8,13 @@ use crate::{
     names::{JOB_LABEL, LEARNER_PORT, METRICS_PORT, ROLE_LABEL, Role, SERVING_LABEL, UID_LABEL},
 };
 
-/// The labels of a job's current learners.
+/// Returns the labels of a job's current learners.
 pub fn learners(job: &Job) -> Value {
     json!({JOB_LABEL: job.name, UID_LABEL: job.uid, ROLE_LABEL: Role::Learner.to_string(), SERVING_LABEL: "true"})
 }
 
-/// Gives the learners and the storage pod names in DNS before they are ready, so that they find each other as they start.
+/// Returns the headless Service. It publishes the DNS names of the learners and the storage pod before they are ready,
+/// so that they find each other as they start.
 pub fn service(job: &Job) -> Value {
     json!({
         "apiVersion": "v1",
@@ -28,7 +29,7 @@ pub fn service(job: &Job) -> Value {
     })
 }
 
-/// Who besides a job's own pods may reach them.
+/// The clients outside a job that may reach its pods.
 #[derive(Clone, Debug, Default)]
 pub struct Visitors {
     pub operator_namespace: String,
@@ -36,7 +37,8 @@ pub struct Visitors {
     pub scrapers: Vec<String>,
 }
 
-/// The job's pods may use any port, since Gloo and NCCL choose their own.
+/// Returns the NetworkPolicy. The job's pods may reach each other on any port, since Gloo and NCCL choose their own
+/// ports.
 pub fn policy(job: &Job, visitors: &Visitors) -> Value {
     let own = json!({"matchLabels": {JOB_LABEL: job.name, UID_LABEL: job.uid}});
     let namespace =
@@ -45,7 +47,7 @@ pub fn policy(job: &Job, visitors: &Visitors) -> Value {
     operator["podSelector"] = json!({"matchLabels": {"app.kubernetes.io/name": "rljob-operator"}});
     let mut ingress =
         vec![json!({"from": [{"podSelector": own}]}), json!({"from": [operator], "ports": [{"port": LEARNER_PORT}]})];
-    // A rule with no sources would admit all.
+    // A rule with no sources would admit everyone.
     if !visitors.scrapers.is_empty() {
         let scrapers: Vec<_> = visitors.scrapers.iter().map(namespace).collect();
         ingress.push(json!({"from": scrapers, "ports": [{"port": METRICS_PORT}]}));

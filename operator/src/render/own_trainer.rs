@@ -1,4 +1,5 @@
-//! What a pod gets when it runs a trainer of the user's: the cluster, as PyTorch and TensorFlow read it.
+//! Adapts a pod to a user-supplied trainer, and describes the cluster in the variables that PyTorch and TensorFlow
+//! read.
 
 use rljob_config::Settings;
 use rljob_crds::spec::PodTemplate;
@@ -10,15 +11,15 @@ use crate::{
     names::{self, CONTAINER, LEARNER_PORT, OWN_TRAINER_LABEL, Role, WorkerId},
 };
 
-/// The frameworks' usual ones. The learners' own port stays free for their actors.
+/// This port and the next are the frameworks' usual ones. `LEARNER_PORT` stays free for the learners' actors.
 const TORCH_PORT: u16 = 29500;
 const TENSORFLOW_PORT: u16 = 2222;
-/// Linux allows 128 KiB.
+/// Linux allows 128 KiB for one environment variable.
 const MAX_VARIABLE_BYTES: usize = 120 << 10;
 
 pub fn variables(job: &Job, settings: &Settings, id: WorkerId) -> Vec<Value> {
     let (count, host) = (settings.learners.replicas, |index| names::learner_host(&job.namespace, &job.name, index));
-    // The pod's search path finds a name without the namespace too.
+    // Long lists leave out the namespace, since the pod's search path also finds a name without it.
     let is_long = count as usize * (host(count).len() + ":65535, ".len()) > MAX_VARIABLE_BYTES;
     let suffix = if is_long { format!(".{}.svc", job.namespace) } else { String::new() };
     let address = |index, port| format!("{}:{port}", host(index).strip_suffix(&suffix).unwrap_or_default());
@@ -32,7 +33,7 @@ pub fn variables(job: &Job, settings: &Settings, id: WorkerId) -> Vec<Value> {
         ("RLJOB_LEARNERS", learners.join(",")),
         ("MASTER_ADDR", host(0)),
         ("MASTER_PORT", TORCH_PORT.to_string()),
-        // Python asks for this when the user has no entry in the image's /etc/passwd.
+        // Python reads this variable when the user has no entry in the image's /etc/passwd.
         ("USER", "rljob".into()),
     ];
     if id.role == Role::Learner {
@@ -53,7 +54,7 @@ pub fn variables(job: &Job, settings: &Settings, id: WorkerId) -> Vec<Value> {
     variables.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
 }
 
-/// Takes out of a generated pod what only the bundled trainer can do.
+/// Removes the parts of a generated pod that only apply to the bundled trainer.
 pub fn equip(pod: &mut Value, template: &PodTemplate) -> Result<(), String> {
     let theirs = template::trainer(template);
     if theirs["image"].is_null() && theirs["command"].is_null() {
@@ -68,13 +69,13 @@ pub fn equip(pod: &mut Value, template: &PodTemplate) -> Result<(), String> {
     if !theirs["image"].is_null() {
         trainer.remove("imagePullPolicy");
     }
-    // Most images run as root, which the pod forbids.
+    // Most images run as root by default, which the pod's security context forbids.
     let contexts =
         [template.get("spec").map_or(&Value::Null, |spec| &spec["securityContext"]), &theirs["securityContext"]];
     if contexts.iter().all(|context| context["runAsNonRoot"] != false) {
         spec["securityContext"]["runAsUser"] = json!(USER);
     }
-    // Gloo otherwise goes by the host's name, which may not resolve yet.
+    // Otherwise Gloo resolves the pod's host name, which may not be in DNS yet.
     if spec["hostNetwork"] != true {
         push(&mut spec["containers"][0]["env"], json!({"name": "GLOO_SOCKET_IFNAME", "value": "eth0"}));
     }

@@ -1,4 +1,5 @@
-//! A worker's pod. A running job's new pods must work with its old ones, or the change needs a new pin version.
+//! Builds a worker's pod. A running job's new pods must work with its old pods, so an incompatible change needs a new
+//! version of the pinned settings.
 
 use rljob_config::{
     Plan, Settings,
@@ -25,18 +26,19 @@ use crate::{
 const OUTCOME_FILE: &str = "/dev/termination-log";
 const FILES_FOLDER: &str = "/etc/rljob/files";
 const REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "256Mi")];
-/// Time for a learner to finish an update and write a checkpoint.
+/// The termination grace period, in which a learner finishes an update and writes a checkpoint.
 pub(super) const GRACE_SECONDS: u32 = 60;
-/// How long a pod stays on a node that Kubernetes has found to be lost, in place of the usual five minutes.
+/// How long a pod stays on a node that Kubernetes has found to be lost, instead of the usual five minutes.
 pub(super) const LOST_NODE_SECONDS: u32 = 5;
 
-/// All that a job's pods are made from.
+/// Builds a job's pods from its spec, pinned settings and images.
 pub struct Blueprint<'a> {
     pub(super) job: &'a Job,
     pub spec: &'a RLJobSpec,
     pub(super) images: Images,
     plan: Plan,
-    /// Whether the first release started the job. Its images read only version 1 of a worker's configuration.
+    /// Whether the first release started the job. That release's images read only version 1 of a worker's
+    /// configuration.
     is_first_version: bool,
     /// Whether learners reach the job's volume through a storage pod.
     pub has_storage_pod: bool,
@@ -55,7 +57,7 @@ impl<'a> Blueprint<'a> {
         }
     }
 
-    /// Whether the job's images and settings allow a storage pod.
+    /// Returns whether the job's images and settings allow a storage pod.
     pub fn may_have_storage_pod(&self) -> bool {
         !self.is_first_version && !self.spec.has_own_trainer()
     }
@@ -68,7 +70,7 @@ impl<'a> Blueprint<'a> {
         &self.plan.settings
     }
 
-    /// A trainer of the user's has actors only if it says what they run.
+    /// Returns whether the job can have actors. A user-supplied trainer has actors only if it has an actor template.
     pub fn has_actors(&self) -> bool {
         !self.spec.has_own_trainer() || self.spec.actors.template.is_some()
     }
@@ -77,7 +79,8 @@ impl<'a> Blueprint<'a> {
         gang::pod_group(self.job, self.spec.scheduling.as_ref()?, self.learners())
     }
 
-    /// `files.configMap`, and the one that pods mount. That is a copy, so that all of a job's pods run the same code.
+    /// Returns the names of `files.configMap` and of the ConfigMap that pods mount. Pods mount a copy, so that all of a
+    /// job's pods run the same code.
     pub fn config_maps(&self) -> Option<(String, String)> {
         let source = self.plan.settings.files.as_ref()?.config_map.clone();
         let mounted =
@@ -85,7 +88,7 @@ impl<'a> Blueprint<'a> {
         Some((source, mounted))
     }
 
-    /// The claim that every learner mounts.
+    /// Returns the claim that every learner mounts.
     pub fn claim(&self) -> Option<&str> {
         self.plan.settings.storage.claim_name.as_deref().filter(|_| !self.has_storage_pod)
     }
@@ -112,7 +115,8 @@ impl<'a> Blueprint<'a> {
             .map_err(|problem| invalid_template(id.role, &problem))
     }
 
-    /// The pod before the merge. It looks at the template only to leave out what would clash with it.
+    /// Returns the pod before the template is merged. The template is read only to leave out what would conflict with
+    /// it.
     fn generate(&self, id: WorkerId, template: &PodTemplate) -> Result<Value, String> {
         let job = self.job;
         let theirs = &template::trainer(template)["resources"];
@@ -130,7 +134,7 @@ impl<'a> Blueprint<'a> {
             false => self.variables(id),
         };
         env.extend(identity_variables(job));
-        // Python packages keep caches there, and this is writable whichever user the pod runs as.
+        // Python packages keep caches in the home folder, and /tmp is writable for any user.
         env.push(json!({"name": "HOME", "value": "/tmp"}));
         if id.role == Role::Actor {
             env.push(cpus_variable(theirs));
@@ -187,7 +191,7 @@ impl<'a> Blueprint<'a> {
         if self.spec.has_own_trainer() {
             own_trainer::equip(&mut pod, template)?;
         } else if id.role == Role::Learner || !by_template {
-            // On the host's network, a port would allow only one actor to a host.
+            // Actors on the host's network serve no metrics, since the port would allow only one actor on each host.
             serve_metrics(&mut spec["containers"][0]);
         }
         if let Some(scheduling) = &self.spec.scheduling {
@@ -196,7 +200,7 @@ impl<'a> Blueprint<'a> {
         Ok(pod)
     }
 
-    /// What only a learner has: a name in DNS, a port, and a wish for a host of its own.
+    /// Adds what only a learner has: a DNS name, a port, a readiness probe and anti-affinity to other learners.
     fn serve(&self, spec: &mut Value) {
         spec["subdomain"] = json!(self.job.name);
         spec["terminationGracePeriodSeconds"] = json!(GRACE_SECONDS);
@@ -236,7 +240,7 @@ impl<'a> Blueprint<'a> {
         if self.is_first_version {
             config.version = 1;
         }
-        // Kubernetes expands `$(NAME)` and `$$` in a value. JSON's own escape hides the sign from it.
+        // Kubernetes expands `$(NAME)` and `$$` in a value. The JSON escape hides dollar signs from that expansion.
         let config = json!(config).to_string().replace('$', "\\u0024");
         let mut variables =
             vec![json!({"name": CONFIG_VAR, "value": config}), json!({"name": OUTCOME_VAR, "value": OUTCOME_FILE})];
@@ -245,7 +249,7 @@ impl<'a> Blueprint<'a> {
     }
 }
 
-/// The job's token, and the pod's address.
+/// Returns the variables that hold the job's token and the pod's address.
 pub(super) fn identity_variables(job: &Job) -> [Value; 2] {
     [
         json!({"name": TOKEN_VAR, "valueFrom": {"secretKeyRef": {"name": names::secret(&job.name), "key": TOKEN_KEY}}}),
@@ -258,7 +262,7 @@ fn serve_metrics(trainer: &mut Value) {
     push(&mut trainer["env"], json!({"name": METRICS_PORT_VAR, "value": METRICS_PORT.to_string()}));
 }
 
-/// Each is added unless the template has a toleration of its own for that taint.
+/// Adds tolerations for lost nodes and for GPU nodes, except for taints that the template already tolerates.
 pub(super) fn add_tolerations(mut pod: Value, lost_node_seconds: Option<u32>, for_gpus: Vec<Value>) -> Value {
     let leave_lost_nodes = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"].map(
         |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": lost_node_seconds}),
@@ -275,7 +279,8 @@ pub(super) fn add_tolerations(mut pod: Value, lost_node_seconds: Option<u32>, fo
     pod
 }
 
-/// Kubernetes rounds the amount up to whole cores. For an absent limit it would give all of the node's.
+/// Returns the variable that holds an actor's cores, which Kubernetes rounds up to a whole number. Without a CPU limit
+/// it refers to the request, since an absent limit reads as all of the node's cores.
 fn cpus_variable(theirs: &Value) -> Value {
     let resource = if theirs["limits"]["cpu"].is_null() { "requests.cpu" } else { "limits.cpu" };
     json!({"name": CPUS_VAR, "valueFrom": {"resourceFieldRef": {"resource": resource, "divisor": "1"}}})

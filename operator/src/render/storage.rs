@@ -14,12 +14,13 @@ use crate::{
     names::{self, ATTEMPT_LABEL, CONTAINER, ROLE_LABEL, Role, SERVING_LABEL, STORAGE_PORT, STORAGE_ROLE},
 };
 
-/// Of the learners' template, what decides whether a pod may run at all, and who owns its files.
+/// The fields of the learners' template that the storage pod inherits. They decide whether a pod may run at all, and
+/// who owns its files.
 const POD_FIELDS: [&str; 5] =
     ["serviceAccountName", "securityContext", "tolerations", "imagePullSecrets", "priorityClassName"];
 const CONTAINER_FIELDS: [&str; 3] = ["image", "imagePullPolicy", "securityContext"];
 
-/// It names no class, so the API server fills in the default one, if there is one.
+/// Returns the job's claim. It names no storage class, so the API server fills in the default class, if there is one.
 pub fn claim(job: &Job, size: &str) -> Value {
     json!({
         "apiVersion": "v1",
@@ -30,7 +31,7 @@ pub fn claim(job: &Job, size: &str) -> Value {
 }
 
 impl Blueprint<'_> {
-    /// Without a `claim`, it uses its node's disk.
+    /// Returns the storage pod. Without a `claim`, the pod uses its node's disk.
     pub fn storage_pod(&self, attempt: u32, claim: Option<&str>) -> Result<Value, Cause> {
         let (job, images, hostname) = (self.job, &self.images, names::storage(&self.job.name));
         let mut metadata = metadata(job, &format!("{hostname}-{attempt}"));
@@ -70,7 +71,8 @@ impl Blueprint<'_> {
         let theirs =
             template::excerpt(&self.spec.learners.template.clone().unwrap_or_default(), &POD_FIELDS, &CONTAINER_FIELDS);
         let pod = template::merge(&pod, &theirs).map_err(|problem| invalid_template(Role::Learner, &problem))?;
-        // Evicting a pod deletes what it has on its node's disk, although the node may come back.
+        // A pod without a claim tolerates a lost node forever. Eviction would delete its files, although the node may
+        // come back.
         Ok(add_tolerations(pod, claim.map(|_| LOST_NODE_SECONDS), Vec::new()))
     }
 }

@@ -20,7 +20,7 @@ use rljob_config::settings::SYNTHETIC;
 #[serde(rename_all = "camelCase")]
 pub struct Rule {
     rule: String,
-    /// The cause and the fix.
+    /// The error message, which states the cause and the fix.
     message: String,
     field_path: String,
 }
@@ -152,7 +152,7 @@ fn choices() -> Vec<Rule> {
 
 fn batches() -> Vec<Rule> {
     let unroll = get("training.unrollLength", follow(|d| d.unroll_length));
-    // The bounds refuse a length of 0, but the API server runs these rules all the same.
+    // The bounds reject an unroll length of 0, but the API server still runs these rules and would divide by it.
     let sound = format!("{} > 0", get("training.unrollLength", 1));
     let batch =
         get("training.batchSize", format!("({} + {unroll} - 1) / {unroll} * {unroll}", follow(|d| d.batch_size)));
@@ -296,7 +296,8 @@ fn deterministic() -> Vec<Rule> {
     ]
 }
 
-/// Comparing objects also compares what is inside a schemaless pod template.
+/// Returns the rules that make fields immutable. Comparing objects also compares the contents of a schemaless pod
+/// template.
 fn edits() -> Vec<Rule> {
     let sections =
         ["environment", "algorithm", "model", "training", "learners", "inference", "evaluation", "files", "storage"];
@@ -317,11 +318,12 @@ fn edits() -> Vec<Rule> {
     immutable.map(rule).collect()
 }
 
+/// Returns a rule that rejects the field at `path` when the CEL expression `when` is true.
 fn refuse(path: &str, when: impl Display, message: impl Into<String>) -> Rule {
     Rule { rule: format!("!({when})"), message: message.into(), field_path: format!(".{path}") }
 }
 
-/// `kind` is what the field names.
+/// Returns the rule that the field at `path` is a valid name for a Kubernetes object of this `kind`.
 fn object_name(path: &str, kind: &str) -> Rule {
     refuse(
         path,
@@ -330,6 +332,7 @@ fn object_name(path: &str, kind: &str) -> Rule {
     )
 }
 
+/// Returns the rule that the mapping at `path`, if present, has exactly one of `keys`.
 fn exactly_one(path: &str, keys: &[&str], example: &str) -> Rule {
     let present: Vec<String> = keys.iter().map(|key| format!("(has(self.{path}.{key}) ? 1 : 0)")).collect();
     refuse(
@@ -339,21 +342,23 @@ fn exactly_one(path: &str, keys: &[&str], example: &str) -> Rule {
     )
 }
 
-/// Whether a field is present, when its parents may not be.
+/// Returns CEL that tests whether a field and all its parents are present.
 fn has(path: &str) -> String {
     let ends = path.match_indices('.').map(|(end, _)| end).chain([path.len()]);
     ends.map(|end| format!("has(self.{})", &path[..end])).collect::<Vec<_>>().join(" && ")
 }
 
+/// Returns CEL for the value of a field, or for `default` if the field is absent.
 fn get(path: &str, default: impl Display) -> String {
     format!("({} ? self.{path} : {default})", has(path))
 }
 
+/// Returns CEL that tests whether the model has a recurrent layer.
 fn recurrent() -> String {
     format!("({} != 'none')", get("model.memory", "'none'"))
 }
 
-/// A default that follows the algorithm.
+/// Returns CEL for a default that depends on the algorithm.
 fn follow(value: fn(&Defaults) -> u32) -> String {
     let usual = value(&ALGORITHMS[0]);
     let exceptions: String = (ALGORITHMS.iter().filter(|defaults| value(defaults) != usual))

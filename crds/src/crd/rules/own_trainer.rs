@@ -1,4 +1,4 @@
-//! The rules for a job with no environment, whose pods run a program of the user's.
+//! The rules for a job with no environment, whose pods run a user-supplied trainer.
 
 use super::{Rule, has, refuse};
 use rljob_config::defaults;
@@ -25,7 +25,7 @@ pub fn rules() -> Vec<Rule> {
         "progressDeadlineSeconds",
     ]
     .map(|path| refuse(path, format!("{has_template} && {}", has(path)), message));
-    // A job that has been read and written again has these, empty.
+    // A job that has been deserialized and serialized again has these sections as empty mappings.
     let sections = ["model", "training", "inference"]
         .map(|path| refuse(path, format!("{has_template} && has(self.{path}) && size(dyn(self.{path})) > 0"), message));
     let others = [

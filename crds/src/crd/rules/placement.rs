@@ -1,4 +1,4 @@
-//! The placements that no machine could give.
+//! The rules that reject impossible placements of training and inference on devices.
 
 use super::{Rule, get, has, refuse};
 

@@ -2,7 +2,8 @@
 
 use super::{Rule, get, has, object_name, refuse};
 
-/// No `@`, `?` or `#`, behind which credentials could hide: a URI appears in logs and in the status.
+/// The pattern of a storage URI. It excludes `@`, `?` and `#`, which could introduce credentials, since a URI appears
+/// in logs and in the status.
 const URI: &str = "((s3|gs|az)://[-._a-zA-Z0-9]+(/[^@?#]*)?|file:///[^@?#]*)";
 const URIS: &str = "s3://bucket/path, gs://bucket/path, az://container/path or file:///path, with no '@', '?' or '#' \
                     (credentials go in storage.secretName)";

@@ -1,10 +1,12 @@
+//! Tests of worker pods and of merging templates over them.
+
 use proptest::prelude::*;
 use rljob_config::worker::{self, Device};
 
 use super::*;
 use crate::testing::{Scene, config};
 
-/// The first pod of a role whose section of the spec is `section`, or why there is none.
+/// Returns the first pod of a role whose section of the spec is `section`, or the job's failure message.
 fn render(role: Role, section: Value) -> Result<Value, String> {
     let decision = Scene::new(json!({format!("{role}s"): section})).plan();
     match decision.create.iter().find(|pod| pod.id.role == role) {
@@ -218,7 +220,7 @@ fn rejects_templates_that_cannot_take_effect() {
     }
 }
 
-/// Any JSON, mostly under keys that the merge treats specially.
+/// Generates arbitrary JSON, mostly under keys that the merge treats specially.
 fn json_like_a_pod() -> impl Strategy<Value = Value> {
     let words = ["containers", "initContainers", "name", "trainer", "image", "env", "resources", "limits", "volumes"];
     let word = prop::sample::select([&words[..], &["securityContext", "labels", "restartPolicy"]].concat());
