@@ -1,6 +1,6 @@
-//! Every tunable default. The CRD's help and rules quote these: run `rljob-generate` after changing one.
+//! Every tunable default. The CRD's help and rules quote the defaults, so run `rljob-generate` after changing one.
 
-use crate::settings::ValueNetwork;
+use crate::choices::{AlgorithmKind, Location, ValueNetwork};
 
 /// The version of the defaults, which rises with each change that affects learning. A run keeps the defaults that it
 /// began with.
@@ -9,6 +9,7 @@ pub const VERSION: u32 = 2;
 /// The defaults that depend on the algorithm.
 #[derive(Clone, Copy, Debug)]
 pub struct Defaults {
+    pub kind: AlgorithmKind,
     /// The algorithm's key in the spec.
     pub algorithm: &'static str,
     pub discount: f64,
@@ -26,10 +27,14 @@ pub struct Defaults {
     pub reward_scale: f64,
     pub normalize_returns: bool,
     pub value_network: ValueNetwork,
+    pub inference_location: Location,
     pub envs_per_actor: u32,
+    /// Whether actors of a classic native task get more environments, to fill [`NATIVE_BATCHES`].
+    pub scales_native_envs: bool,
 }
 
 pub const IMPALA: Defaults = Defaults {
+    kind: AlgorithmKind::Impala,
     algorithm: "impala",
     discount: 0.99,
     value_cost: 0.5,
@@ -44,10 +49,13 @@ pub const IMPALA: Defaults = Defaults {
     reward_scale: 1.0,
     normalize_returns: true,
     value_network: ValueNetwork::Shared,
+    inference_location: Location::Learner,
     envs_per_actor: 32,
+    scales_native_envs: true,
 };
 
 pub const PPO: Defaults = Defaults {
+    kind: AlgorithmKind::Ppo,
     algorithm: "ppo",
     discount: 0.995,
     entropy_follows_task: true,
@@ -61,10 +69,11 @@ pub const PPO: Defaults = Defaults {
 };
 
 /// PPO's defaults in version 1. That version also normalizes observations only when the manifest asks for it.
-pub const FIRST_PPO: Defaults = Defaults { discount: 0.99, entropy_cost: 0.0, entropy_follows_task: false, ..PPO };
+const PPO_V1: Defaults = Defaults { discount: 0.99, entropy_cost: 0.0, entropy_follows_task: false, ..PPO };
 
 /// A2C is synchronous by definition, so its lag is not a setting.
 pub const A2C: Defaults = Defaults {
+    kind: AlgorithmKind::A2c,
     algorithm: "a2c",
     max_policy_lag: 0,
     unroll_length: 8,
@@ -77,26 +86,48 @@ pub const A2C: Defaults = Defaults {
 
 /// Validation rejects `normalize_returns` for A3C.
 pub const A3C: Defaults = Defaults {
+    kind: AlgorithmKind::A3c,
     algorithm: "a3c",
     max_policy_lag: 4,
     unroll_length: 16,
     batch_size: 128,
     normalize_returns: false,
+    inference_location: Location::Actor,
+    scales_native_envs: false,
     ..A2C
 };
 
 /// The defaults of every algorithm. The first entry is the default algorithm.
 pub const ALGORITHMS: [Defaults; 4] = [IMPALA, PPO, A2C, A3C];
 
+impl AlgorithmKind {
+    pub fn defaults(self) -> &'static Defaults {
+        match self {
+            Self::Impala => &IMPALA,
+            Self::Ppo => &PPO,
+            Self::A2c => &A2C,
+            Self::A3c => &A3C,
+        }
+    }
+
+    /// Returns the defaults of a run that began under version 1.
+    pub fn defaults_v1(self) -> &'static Defaults {
+        match self {
+            Self::Ppo => &PPO_V1,
+            Self::Impala | Self::A2c | Self::A3c => self.defaults(),
+        }
+    }
+}
+
 /// With a lower entropy cost, self-play keeps to a few lines of play and loses to an opponent that leaves them.
 pub const TURN_BASED_ENTROPY_COST: f64 = 0.1;
 
 /// Returns the default entropy cost for a task. The entropy of Box actions has no upper limit and grows with their
 /// dimension, so the cost is divided by that dimension.
-pub fn entropy_cost(usual: f64, box_actions: usize, takes_turns: bool) -> f64 {
+pub fn entropy_cost(base: f64, box_actions: usize, takes_turns: bool) -> f64 {
     match box_actions {
         0 if takes_turns => TURN_BASED_ENTROPY_COST,
-        count => usual / count.max(1) as f64,
+        count => base / count.max(1) as f64,
     }
 }
 

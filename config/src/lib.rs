@@ -1,10 +1,11 @@
-//! What the operator and `rljob run` exchange with workers: settings, configuration, progress and outcomes.
-//! This crate does not depend on Kubernetes.
+//! The data that a runner (the operator or `rljob run`) exchanges with workers: settings, configuration, progress and
+//! outcomes. This crate does not depend on Kubernetes.
 //!
 //! ```text
 //! Settings ─Plan::new─► Plan ─► WorkerConfig ─► worker ─► Progress, Outcome
 //! ```
 
+mod choices;
 pub mod defaults;
 pub mod folder;
 pub mod local_gpus;

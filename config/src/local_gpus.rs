@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The rounding error allowed in a sum of shares, since shares such as 0.1 do not add up exactly.
-const SLACK: f64 = 1e-9;
+const TOLERANCE: f64 = 1e-9;
 
 /// The GPUs of every worker, numbered as the `rljob` process sees them.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -25,23 +25,28 @@ pub struct LocalGpus {
 impl LocalGpus {
     /// Assigns GPUs to the learners and to `actors` actors. An error names the field and the fix.
     pub fn new(settings: &Settings, actors: u32) -> Result<Self, String> {
-        let (replicas, each) = (settings.learners.replicas, settings.learners.gpu_count());
-        let learners = (0..replicas).map(|learner| (learner * each..(learner + 1) * each).collect()).collect();
+        let replicas = settings.learners.replicas;
+        let gpus_per_learner = settings.learners.gpu_count();
+        let learners = (0..replicas)
+            .map(|learner| (learner * gpus_per_learner..(learner + 1) * gpus_per_learner).collect())
+            .collect();
         let Some(gpu) = &settings.actors.gpu else { return Ok(Self { learners, actors: Vec::new(), actor_share: 0. }) };
 
-        let fitting = (1. / gpu.share + SLACK) as u32;
-        let following = || (replicas * each..).take(actors.div_ceil(fitting) as usize).collect();
-        let given: Vec<u32> = gpu.indices.clone().unwrap_or_else(following);
-        let actors = given.iter().copied().cycle().take(actors as usize).collect();
+        let actors_per_gpu = (1. / gpu.share + TOLERANCE) as u32;
+        let after_learners =
+            || (replicas * gpus_per_learner..).take(actors.div_ceil(actors_per_gpu) as usize).collect();
+        let actor_gpus: Vec<u32> = gpu.indices.clone().unwrap_or_else(after_learners);
+        let actors = actor_gpus.iter().copied().cycle().take(actors as usize).collect();
         let local = Self { learners, actors, actor_share: gpu.share };
-        for &index in &given {
-            let (taken, learner) = (local.taken(index), index < replicas * each && uses(settings, index % each));
-            if taken > 1. + SLACK || (learner && taken > 1. - SLACK) {
+        for &index in &actor_gpus {
+            let taken = local.taken(index);
+            let has_learner = index < replicas * gpus_per_learner && learner_uses(settings, index % gpus_per_learner);
+            if taken > 1. + TOLERANCE || (has_learner && taken > 1. - TOLERANCE) {
                 return Err(format!(
                     "spec.actors.gpus: actors would take {:.0}% of GPU {index}{}; lower actors.gpus or \
                      actors.replicas, or name more GPUs in actors.gpuIndices",
                     100. * taken,
-                    if learner { ", which a learner also needs" } else { "" }
+                    if has_learner { ", which a learner also needs" } else { "" }
                 ));
             }
         }
@@ -50,7 +55,7 @@ impl LocalGpus {
 
     /// Returns the share of GPU `index` that all actors take together.
     pub fn taken(&self, index: u32) -> f64 {
-        self.actors.iter().filter(|&&own| own == index).count() as f64 * self.actor_share
+        self.actors.iter().filter(|&&gpu| gpu == index).count() as f64 * self.actor_share
     }
 
     /// Returns how many GPUs the machine must have.
@@ -60,7 +65,10 @@ impl LocalGpus {
 
     /// Returns the GPUs that libtorch computes on, which leaves out GPUs that only environments use.
     pub fn computing(&self, settings: &Settings) -> impl Iterator<Item = u32> {
-        let learners = self.learners.iter().flat_map(|gpus| (0..).zip(gpus).filter(|(own, _)| uses(settings, *own)));
+        let learners = self
+            .learners
+            .iter()
+            .flat_map(|gpus| (0..).zip(gpus).filter(|(local_index, _)| learner_uses(settings, *local_index)));
         let actors_infer = settings.inference_devices(Location::Actor).iter().any(|device| *device != Device::Cpu);
         learners.map(|(_, index)| index).chain(self.actors.iter().filter(move |_| actors_infer)).copied()
     }
@@ -76,7 +84,7 @@ impl LocalGpus {
 }
 
 /// Returns whether a learner trains or infers on its GPU `index`.
-fn uses(settings: &Settings, index: u32) -> bool {
+fn learner_uses(settings: &Settings, index: u32) -> bool {
     let trains = settings.learners.gpus.as_ref().is_some_and(|gpus| gpus.training.contains(&index));
     trains || settings.inference_devices(Location::Learner).contains(&Device::Cuda(index))
 }

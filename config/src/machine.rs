@@ -81,7 +81,8 @@ impl CudaSupport {
 
     /// Checks that libtorch can compute on `cuda:{index}`, which must exist. An error states the cause and the fix.
     pub fn check(&self, gpus: &Gpus, index: u32) -> Result<(), String> {
-        let (driver, Gpu { name, capability, .. }) = (gpus.driver.clone()?, &gpus.devices[index as usize]);
+        let driver = gpus.driver.clone()?;
+        let Gpu { name, capability, .. } = &gpus.devices[index as usize];
         if driver.major < self.cuda.major {
             return Err(format!(
                 "the NVIDIA driver supports CUDA {driver}, and this libtorch needs CUDA {}; upgrade the driver",
@@ -113,8 +114,8 @@ impl Gpus {
 
 impl fmt::Display for Gpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each = self.devices.iter().enumerate().map(|(index, gpu)| format!("cuda:{index} ({gpu})"));
-        match (&self.driver, each.collect::<Vec<_>>().join(", ")) {
+        let devices = self.devices.iter().enumerate().map(|(index, gpu)| format!("cuda:{index} ({gpu})"));
+        match (&self.driver, devices.collect::<Vec<_>>().join(", ")) {
             (Err(cause), _) => write!(f, "no GPU is present: {cause}"),
             (_, list) if list.is_empty() => write!(f, "no GPU is present"),
             (_, list) => write!(f, "this process sees only {list}"),
@@ -150,8 +151,14 @@ mod tests {
         let flags =
             "-gencode;arch=compute_75,code=sm_75;-gencode;arch=compute_86,code=sm_86;arch=compute_100,code=sm_100a";
         let capabilities = [(7, 0), (7, 5), (8, 0), (8, 9), (9, 0), (10, 0), (12, 0)];
-        assert_eq!(capabilities.map(|it| supports(flags, it)), [false, true, false, true, false, true, false]);
+        assert_eq!(
+            capabilities.map(|capability| supports(flags, capability)),
+            [false, true, false, true, false, true, false]
+        );
         let with_ptx = "-gencode;arch=compute_89,code=compute_89\n";
-        assert_eq!(capabilities.map(|it| supports(with_ptx, it)), [false, false, false, true, true, true, true]);
+        assert_eq!(
+            capabilities.map(|capability| supports(with_ptx, capability)),
+            [false, false, false, true, true, true, true]
+        );
     }
 }

@@ -102,10 +102,12 @@ impl Outcome {
     /// A pod's containers share 12 KiB for their messages, so the outcome is truncated in a pod with many containers.
     /// The remaining fields are then read, including the start of a truncated `message`.
     pub fn from_json(text: &str) -> Option<Self> {
-        let cuts = text.rmatch_indices(',').map(|(at, _)| format!("{}}}", &text[..at]));
-        let in_message = format!("{}\"}}", text.trim_end_matches('\\'));
-        let mended = [text.into(), in_message].into_iter().chain(cuts.filter(|_| text.starts_with("{\"version\":")));
-        let outcome = mended.into_iter().find_map(|json| serde_json::from_str::<Self>(&json).ok())?;
+        let cut_at_commas = text.rmatch_indices(',').map(|(at, _)| format!("{}}}", &text[..at]));
+        let cut_in_message = format!("{}\"}}", text.trim_end_matches('\\'));
+        let candidates = [text.into(), cut_in_message]
+            .into_iter()
+            .chain(cut_at_commas.filter(|_| text.starts_with("{\"version\":")));
+        let outcome = candidates.into_iter().find_map(|json| serde_json::from_str::<Self>(&json).ok())?;
         // The first release wrote `retryable` after the message, where truncation can remove it.
         let retryable = outcome.retryable || (!outcome.success && !text.contains("\"retryable\":"));
         Some(Self { retryable, ..outcome }).filter(|outcome| outcome.version > 0 && !outcome.reason.is_empty())
@@ -120,7 +122,7 @@ fn drop_longest_list(progress: &mut Progress) -> bool {
     }
     let evaluated = progress.evaluation.iter_mut().flat_map(|score| [&mut score.agent_returns, &mut score.info]);
     let longest =
-        [&mut progress.agent_returns, &mut progress.info].into_iter().chain(evaluated).max_by_key(|it| it.len());
+        [&mut progress.agent_returns, &mut progress.info].into_iter().chain(evaluated).max_by_key(|map| map.len());
     longest.is_some_and(|list| !std::mem::take(list).is_empty())
 }
 

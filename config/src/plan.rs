@@ -61,12 +61,13 @@ impl Plan {
         let mut ranks = Vec::new();
         let mut first_unroll = 0;
         for learner in 0..learners.replicas {
-            for (slot, &device) in (0..).zip(&devices) {
+            for (local_rank, &device) in (0..).zip(&devices) {
                 // Leftover unrolls are assigned to the learners round-robin, so that hosts also get equal traffic.
-                let turn = slot * learners.replicas + learner;
-                let share = unrolls / world_size + u32::from(turn < unrolls % world_size);
+                let position = local_rank * learners.replicas + learner;
+                let share = unrolls / world_size + u32::from(position < unrolls % world_size);
                 let batch_size = share * training.unroll_length;
-                let (rank, gpu_memory) = (ranks.len() as u32, budgets(settings, slot as usize));
+                let rank = ranks.len() as u32;
+                let gpu_memory = budgets(settings, local_rank as usize);
                 ranks.push(RankPlan { rank, learner, device, batch_size, first_unroll, gpu_memory });
                 first_unroll += share;
             }
@@ -85,7 +86,8 @@ impl Plan {
         let ranks_on_host = if listen == Listen::Stdin { world_size } else { ranks.len() as u32 };
         let inference = self.inference[launch.index as usize].devices.clone();
         let storage = &self.settings.storage;
-        let (folder, first_weights) = (storage.folder(launch.job, launch.output), storage.first_weights(launch.output));
+        let folder = storage.folder(launch.job, launch.output);
+        let first_weights = storage.first_weights(launch.output);
         let keeps_records = launch.output.is_none();
         let plan = LearnerPlan {
             listen,
@@ -124,9 +126,9 @@ impl Plan {
 
 impl Settings {
     /// Returns the devices that a worker at `location` infers on. The list is empty if such workers do not infer.
-    pub fn inference_devices(&self, on: Location) -> Vec<Device> {
+    pub fn inference_devices(&self, location: Location) -> Vec<Device> {
         match &self.inference.gpus[..] {
-            _ if self.inference.location != on => Vec::new(),
+            _ if self.inference.location != location => Vec::new(),
             [] => vec![Device::Cpu],
             gpus => gpus.iter().copied().map(Device::Cuda).collect(),
         }
@@ -139,14 +141,17 @@ impl Settings {
 }
 
 /// Returns the GPU memory budgets of the process that runs a learner's `local_rank`.
-fn budgets(settings: &Settings, slot: usize) -> Vec<Budget> {
+fn budgets(settings: &Settings, local_rank: usize) -> Vec<Budget> {
     let Some(gpus) = &settings.learners.gpus else { return Vec::new() };
     let inferring = if settings.inference.location == Location::Learner { &settings.inference.gpus[..] } else { &[] };
-    let budget = |index: u32, share_if_contested: f64| {
-        let contested = inferring.contains(&index) && gpus.training[1..].contains(&index);
-        Budget { index, fraction: gpus.memory_fraction * if contested { share_if_contested } else { 1. } }
+    let budget = |index: u32, share_if_shared: f64| {
+        let is_shared = inferring.contains(&index) && gpus.training[1..].contains(&index);
+        Budget { index, fraction: gpus.memory_fraction * if is_shared { share_if_shared } else { 1. } }
     };
-    let own = gpus.training[slot];
-    let others = inferring.iter().filter(|&&index| slot == 0 && index != own);
-    [budget(own, 1. - INFERENCE_SHARE)].into_iter().chain(others.map(|&index| budget(index, INFERENCE_SHARE))).collect()
+    let training_gpu = gpus.training[local_rank];
+    let others = inferring.iter().filter(|&&index| local_rank == 0 && index != training_gpu);
+    [budget(training_gpu, 1. - INFERENCE_SHARE)]
+        .into_iter()
+        .chain(others.map(|&index| budget(index, INFERENCE_SHARE)))
+        .collect()
 }

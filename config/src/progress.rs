@@ -21,7 +21,6 @@ pub struct Progress {
     pub env_steps: u64,
     /// The environment frames in those steps. This exceeds envSteps if an Atari game skips frames, and otherwise equals
     /// it.
-    #[serde(default)]
     pub frames: u64,
     /// Batches trained on.
     pub updates: u64,
@@ -47,10 +46,8 @@ pub struct Progress {
     /// Updates in which all ranks skipped a step because its loss or gradient was not finite.
     pub skipped_updates: u64,
     /// How often learners have been started again. Resuming a job does not count.
-    #[serde(default)]
     pub learner_restarts: u64,
     /// How often a Python environment has failed and been restarted.
-    #[serde(default)]
     pub environment_restarts: u64,
     /// The cause of the latest environment restart. The actor's log has the traceback.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -3,19 +3,19 @@
 use serde_json::Value;
 
 const HIDDEN: &str = "(hidden)";
-const TELLING_WORDS: [&str; 7] = ["password", "passwd", "secret", "token", "credential", "apikey", "accesskey"];
+const SENSITIVE_WORDS: [&str; 7] = ["password", "passwd", "secret", "token", "credential", "apikey", "accesskey"];
 
 /// Hides the values of containers' environment variables, their commands and arguments, strings under a name such as
 /// `api_key`, and URLs that contain a login. `name` is the name of the field that holds `value`.
 pub fn hide_secrets(name: &str, value: &mut Value) {
-    let plain = name.to_lowercase().replace(['_', '-'], "");
-    let is_telling = name != "secretName" && TELLING_WORDS.iter().any(|word| plain.contains(word));
+    let normalized = name.to_lowercase().replace(['_', '-'], "");
+    let is_sensitive = name != "secretName" && SENSITIVE_WORDS.iter().any(|word| normalized.contains(word));
     match value {
         Value::String(text) => {
             let has_login = text
                 .split_once("://")
-                .is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|it| it.contains('@')));
-            if is_telling || has_login || ["command", "args"].contains(&name) {
+                .is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|authority| authority.contains('@')));
+            if is_sensitive || has_login || ["command", "args"].contains(&name) {
                 *text = HIDDEN.into();
             }
         }

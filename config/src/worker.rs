@@ -107,7 +107,6 @@ pub struct LearnerPlan {
     pub first_weights: Option<String>,
     /// Whether the learner also writes its log and the job's metrics to `folder`. In a local run, `rljob run` writes
     /// them.
-    #[serde(default)]
     pub keeps_records: bool,
     /// The owner that `folder` must have.
     pub owner: Option<Owner>,

@@ -1,4 +1,4 @@
-//! The RLJob API: its types, validation and defaults.
+//! The RLJob API: its spec and status, their validation, and the resolution of a spec into settings.
 //!
 //! ```text
 //! file ─manifest─► RLJob ─validate─► RLJobSpec ─resolve─► rljob_config::Settings

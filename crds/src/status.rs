@@ -2,11 +2,10 @@
 //! help.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use rljob_config::outcome::{CheckpointStatus, Progress};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use rljob_config::outcome::{CheckpointStatus, Progress};
 
 /// This constant and the next four are the condition types that the command line also reads.
 pub const WORKERS_READY: &str = "WorkersReady";
@@ -120,7 +119,6 @@ pub struct Retry {
     pub failures: u32,
     /// The most updates that the job had made at any of these failures. A learner's count of failures is reset once the
     /// job exceeds this.
-    #[serde(default)]
     pub updates: u64,
     /// When the worker may start again.
     pub not_before: Time,

@@ -15,17 +15,17 @@ impl Cause {
         let is_word = reason.len() <= MAX_REASON_BYTES
             && reason.starts_with(|c: char| c.is_ascii_alphabetic())
             && reason.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        Self { reason: if is_word { reason } else { "Unknown" }.into(), message: inert(message.as_ref()) }
+        Self { reason: if is_word { reason } else { "Unknown" }.into(), message: sanitize(message.as_ref()) }
     }
 
     /// Returns the same cause with `subject` before its message.
-    pub fn of(&self, subject: &str) -> Self {
+    pub fn with_subject(&self, subject: &str) -> Self {
         Self::new(&self.reason, format!("{subject}: {}", self.message))
     }
 }
 
 /// Truncates a worker's text and replaces its control characters.
-pub fn inert(text: &str) -> String {
+pub fn sanitize(text: &str) -> String {
     let mut text = text.trim().replace(|c: char| c.is_control() && c != '\n', " ");
     if text.len() > MAX_MESSAGE_BYTES {
         text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
@@ -39,7 +39,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_workers_words_are_bounded_and_inert() {
+    fn a_workers_text_is_truncated_and_sanitized() {
         let cause = Cause::new("not a word", format!("\x1b[2Jfirst\nsecond{}", "é".repeat(5000)));
         assert_eq!(cause.reason, "Unknown");
         assert!(cause.message.starts_with(" [2Jfirst\nsecondé") && cause.message.ends_with("é..."));

@@ -29,11 +29,13 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use crate::{Options, health, job::Job, leader::Election, metrics::Metrics, observe::Children, reconcile::Reconciler};
+use crate::{
+    health, job::Job, leader::Election, metrics::Metrics, observe::Children, options::Options, reconcile::Reconciler,
+};
 
 const CONCURRENT_JOBS: u16 = 32;
-const RETRY: Duration = Duration::from_secs(3);
-const SWEEP: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_secs(3);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -44,7 +46,7 @@ pub enum Error {
     #[error("could not listen for signals")]
     Signal(#[source] io::Error),
     #[error("could not renew the lease in time, so another replica may lead")]
-    Deposed,
+    LeaseLost,
     #[error("the {0} ended unexpectedly")]
     Ended(&'static str),
 }
@@ -65,10 +67,10 @@ pub async fn run(options: Options) -> Result<(), Error> {
     listener.local_addr().iter().for_each(|address| info!("serving metrics at {address}"));
     let work = async {
         let Some(election) = &mut election else { return reconcile_all(client, &options, &ready, &metrics).await };
-        let won = election.win(|| _ = ready.get_or_init(|| info!("standing by for the leader"))).await;
+        let acquired_at = election.acquire(|| _ = ready.get_or_init(|| info!("standing by for the leader"))).await;
         tokio::select! {
             biased;
-            () = election.keep(won) => Error::Deposed,
+            () = election.renew(acquired_at) => Error::LeaseLost,
             error = reconcile_all(client, &options, &ready, &metrics) => error,
         }
     };
@@ -79,7 +81,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
         _ = health::serve(listener, ready.clone(), metrics.clone()) => Err(Error::Ended("server of the probes")),
     };
     if let Some(election) = election {
-        election.resign().await;
+        election.release().await;
     }
     result
 }
@@ -108,13 +110,13 @@ async fn reconcile_scope(
     metrics: Arc<Metrics>,
     listed: impl FnOnce(),
 ) -> Error {
-    let (wake, woken) = mpsc::channel(1024);
+    let (trigger, triggered) = mpsc::channel(1024);
     let children = Arc::new(Children::default());
-    let reconciler = Arc::new(Reconciler::new(client.clone(), children.clone(), wake.clone(), options));
+    let reconciler = Arc::new(Reconciler::new(client.clone(), children.clone(), trigger.clone(), options));
 
     let writer = Writer::new(Job::resource());
     let jobs = writer.as_reader();
-    metrics.follow(jobs.clone());
+    metrics.track(jobs.clone());
     let api = match &scope {
         Some(namespace) => Api::namespaced_with(client.clone(), namespace, &Job::resource()),
         None => Api::all_with(client.clone(), &Job::resource()),
@@ -129,19 +131,19 @@ async fn reconcile_scope(
         .applied_objects();
     let controller = Controller::for_stream_with(changes, jobs.clone(), Job::resource())
         .with_config(controller::Config::default().concurrency(CONCURRENT_JOBS))
-        .reconcile_on(woken)
+        .reconcile_on(triggered)
         .run(
             |job, reconciler: Arc<Reconciler>| {
                 let (metrics, start) = (metrics.clone(), Instant::now());
                 async move {
                     let result = reconciler.reconcile(&job).await;
-                    metrics.count_pass(start.elapsed(), result.is_err());
+                    metrics.record_reconcile(start.elapsed(), result.is_err());
                     result
                 }
             },
             |job, error, _| {
                 warn!(namespace = job.namespace(), job = job.name_any(), "{error}");
-                Action::requeue(RETRY)
+                Action::requeue(RETRY_DELAY)
             },
             reconciler.clone(),
         )
@@ -159,7 +161,7 @@ async fn reconcile_scope(
     };
     tokio::select! {
         _ = reconciling => Error::Ended("controller"),
-        () = children.watch(client, scope.as_deref(), wake) => Error::Ended("watch of pods and Services"),
+        () = children.watch(client, scope.as_deref(), trigger) => Error::Ended("watch of pods and Services"),
     }
 }
 
@@ -170,6 +172,6 @@ async fn forget_deleted_jobs(jobs: &Store<DynamicObject>, reconciler: &Reconcile
     }
     loop {
         reconciler.retain(|| jobs.state().iter().filter_map(|job| job.uid()).collect::<HashSet<_>>());
-        tokio::time::sleep(SWEEP).await;
+        tokio::time::sleep(CLEANUP_INTERVAL).await;
     }
 }

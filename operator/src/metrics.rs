@@ -18,7 +18,7 @@ struct Counts {
     /// The cache of jobs in each watched scope. The list is empty until this replica leads.
     jobs: Vec<Store<DynamicObject>>,
     /// The numbers of successful and of failed reconciles.
-    passes: [f64; 2],
+    reconciles: [f64; 2],
     seconds: f64,
 }
 
@@ -27,13 +27,13 @@ impl Metrics {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn follow(&self, jobs: Store<DynamicObject>) {
+    pub fn track(&self, jobs: Store<DynamicObject>) {
         self.counts().jobs.push(jobs);
     }
 
-    pub fn count_pass(&self, time: Duration, failed: bool) {
+    pub fn record_reconcile(&self, time: Duration, failed: bool) {
         let mut counts = self.counts();
-        counts.passes[usize::from(failed)] += 1.;
+        counts.reconciles[usize::from(failed)] += 1.;
         counts.seconds += time.as_secs_f64();
     }
 
@@ -45,9 +45,9 @@ impl Metrics {
         vec![
             Metric::gauge("operator_leading", "Whether this replica acts.").of(f64::from(!counts.jobs.is_empty())),
             Metric::gauge("operator_jobs", "RLJobs that this replica serves.").by("phase", phases),
-            Metric::counter("operator_reconciles", "Passes over a job.")
-                .by("result", ["ok", "error"].into_iter().zip(counts.passes)),
-            Metric::counter("operator_reconcile_seconds", "The time that those took.").of(counts.seconds),
+            Metric::counter("operator_reconciles", "Reconciles of a job.")
+                .by("result", ["ok", "error"].into_iter().zip(counts.reconciles)),
+            Metric::counter("operator_reconcile_seconds", "The time spent in reconciles.").of(counts.seconds),
         ]
     }
 }

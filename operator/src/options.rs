@@ -6,7 +6,7 @@ use clap::{ArgAction, Parser, builder::NonEmptyStringValueParser, value_parser};
 use rljob_crds::status::Images;
 use rljob_telemetry::logs::Format;
 
-use crate::render::Visitors;
+use crate::render::IngressPeers;
 
 /// Runs the RLJobs of a Kubernetes cluster.
 #[derive(Debug, Parser)]
@@ -51,14 +51,18 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn visitors(&self, namespace: &str) -> Option<Visitors> {
+    pub(crate) fn peers(&self, namespace: &str) -> Option<IngressPeers> {
         self.network_policy
-            .then(|| Visitors { operator_namespace: namespace.into(), scrapers: self.metrics_namespace.clone() })
+            .then(|| IngressPeers { operator_namespace: namespace.into(), scrapers: self.metrics_namespace.clone() })
     }
 
     /// Returns the scopes to watch. Each is a namespace, or `None` for all namespaces.
     pub(crate) fn scopes(&self) -> BTreeSet<Option<&str>> {
-        if self.namespaces.is_empty() { [None].into() } else { self.namespaces.iter().map(|it| Some(&**it)).collect() }
+        if self.namespaces.is_empty() {
+            [None].into()
+        } else {
+            self.namespaces.iter().map(|namespace| Some(&**namespace)).collect()
+        }
     }
 
     pub(crate) fn images(&self) -> Images {

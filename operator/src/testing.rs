@@ -22,17 +22,18 @@ use crate::{
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-pub struct Scene {
+pub struct Fixture {
     pub job: Job,
     pub observed: Observed,
     pub now: Timestamp,
 }
 
-impl Scene {
+impl Fixture {
     /// Creates a job with two learners, two actors and no storage. `sections` replaces sections of that spec.
     pub fn new(sections: Value) -> Self {
         let mut spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {"meanReturn": 475}});
-        (spec["learners"], spec["actors"]) = (json!({"replicas": 2}), json!({"replicas": 2}));
+        spec["learners"] = json!({"replicas": 2});
+        spec["actors"] = json!({"replicas": 2});
         if !sections["environment"].is_null() || sections.get("environment").is_none() {
             spec["storage"] = json!({"ephemeral": true});
         }
@@ -58,7 +59,7 @@ impl Scene {
             self.set(pod, running());
         }
         self.observed.has_service = true;
-        self.reading().progress = Some(progress(10));
+        self.poll_result().progress = Some(progress(10));
         self.plan();
         self
     }
@@ -79,8 +80,8 @@ impl Scene {
         self.now += SignedDuration::from_secs(seconds);
     }
 
-    pub fn reading(&mut self) -> &mut PollResult {
-        self.observed.reading.get_or_insert_default()
+    pub fn poll_result(&mut self) -> &mut PollResult {
+        self.observed.poll_result.get_or_insert_default()
     }
 
     pub fn set(&mut self, pod: &str, status: Value) {
@@ -126,12 +127,12 @@ impl Decision {
         names(&self.delete)
     }
 
-    pub fn halted(&self) -> Vec<&str> {
-        names(&self.halt)
+    pub fn stopped(&self) -> Vec<&str> {
+        names(&self.stop)
     }
 
     pub fn is_idle(&self) -> bool {
-        self.service.is_none() && self.create.len() + self.delete.len() + self.halt.len() + self.events.len() == 0
+        self.service.is_none() && self.create.len() + self.delete.len() + self.stop.len() + self.events.len() == 0
     }
 
     pub fn warnings(&self) -> Vec<&str> {
@@ -167,7 +168,8 @@ pub fn worker(pod: &str, status: Value) -> Worker {
 
 fn read(pod: &str, mut metadata: Value, status: Value) -> Worker {
     let parts: Vec<&str> = pod.split('-').collect();
-    (metadata["name"], metadata["uid"]) = (json!(format!("job-{pod}")), json!(pod));
+    metadata["name"] = json!(format!("job-{pod}"));
+    metadata["uid"] = json!(pod);
     for (label, part) in [ROLE_LABEL, INDEX_LABEL, ATTEMPT_LABEL].into_iter().zip(&parts) {
         metadata["labels"][label] = json!(part);
     }
@@ -195,7 +197,8 @@ pub fn waiting(reason: &str, message: &str) -> Value {
 
 pub fn running() -> Value {
     let mut status = trainer(json!({"running": {}}));
-    (status["podIP"], status["conditions"]) = (json!("10.0.0.1"), json!([{"type": "Ready", "status": "True"}]));
+    status["podIP"] = json!("10.0.0.1");
+    status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
     status
 }
 

@@ -1,5 +1,9 @@
-//! Supervision that the operator and `rljob run` share. The poller asks learners for their state, and the retry, stall
-//! and autoscaling policies are pure functions of the result.
+//! The supervision of workers, which the operator and `rljob run` share. The poller asks learners for their state, and
+//! the retry, stall and autoscaling policies decide what to do without any I/O.
+//!
+//! ```text
+//! learners ─Poller::round─► PollResult ─► stall, autoscale
+//! ```
 
 mod actor_health;
 pub mod autoscale;

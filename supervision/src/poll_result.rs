@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::rates::Rates;
 use rljob_config::{
     outcome::{CheckpointStatus, Progress},
     wait::WaitReason,
 };
+
+use crate::rates::Rates;
 
 /// The result of one round of polls.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,7 +22,7 @@ pub struct PollResult {
     /// The state of the checkpoints, from learner 0, which writes them.
     pub saving: Option<CheckpointStatus>,
     /// The most informative reason that any learner reports for the lack of an update.
-    pub hold: Option<WaitReason>,
+    pub wait_reason: Option<WaitReason>,
     /// The number of actors that are connected to every learner that answered.
     pub actors: u32,
     /// The job's rates since its workers last changed.
@@ -42,7 +43,7 @@ pub struct ActorHealth {
     /// The time for which each actor with outstanding grants has sent no data.
     pub silent: BTreeMap<u32, f64>,
     /// The time for which the actors have been tracked.
-    pub watched: f64,
+    pub tracked_seconds: f64,
 }
 
 /// A learner that has missed several polls in a row.

@@ -6,23 +6,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{
-    poll_result::{PollResult, Unresponsive},
-    rates::RateWindow,
-};
 use futures::future::join_all;
 use rljob_config::{outcome::Progress, wait::Stage, worker::Limits};
-use tokio::{net::TcpStream, time::timeout};
-use tonic::Status;
-
-use crate::actor_health::ActorWatch;
 use rljob_proto::{
     auth::{Connection, Token},
     root_cause,
     v1::{self, GetProgressRequest, Report, control_client::ControlClient},
 };
+use tokio::{net::TcpStream, time::timeout};
+use tonic::Status;
 
-const DEADLINE: Duration = Duration::from_secs(3);
+use crate::{
+    actor_health::ActorTracker,
+    poll_result::{PollResult, Unresponsive},
+    rates::RateWindow,
+};
+
+const POLL_TIMEOUT: Duration = Duration::from_secs(3);
 /// The missed polls in a row after which a learner is reported. A learner that has just exited misses a round or two
 /// before its runner notices.
 const MISSES_TO_REPORT: u32 = 3;
@@ -47,9 +47,9 @@ pub struct Poll {
 pub struct Poller {
     token: Token,
     learners: HashMap<Target, Learner>,
-    reading: PollResult,
-    gauge: RateWindow,
-    actors: ActorWatch,
+    result: PollResult,
+    rates: RateWindow,
+    actors: ActorTracker,
 }
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ struct Learner {
     has_answered: bool,
     /// When the learner first failed to answer while its host accepted connections. Only an answer clears this, since
     /// the host's queue of connections eventually fills up.
-    frozen: Option<Instant>,
+    frozen_since: Option<Instant>,
 }
 
 impl Poller {
@@ -67,9 +67,9 @@ impl Poller {
         Self {
             token,
             learners: HashMap::new(),
-            reading: PollResult::default(),
-            gauge: RateWindow::default(),
-            actors: ActorWatch::default(),
+            result: PollResult::default(),
+            rates: RateWindow::default(),
+            actors: ActorTracker::default(),
         }
     }
 
@@ -77,8 +77,9 @@ impl Poller {
     /// round is kept until a learner reports newer progress.
     pub async fn round(&mut self, poll: &Poll) -> Option<&PollResult> {
         let calls = poll.learners.iter().map(|&target| {
-            let (mut learner, token) = (self.learners.remove(&target).unwrap_or_default(), &self.token);
-            async move { (target, learner.answer(token, target.address, poll.limits).await, learner) }
+            let mut learner = self.learners.remove(&target).unwrap_or_default();
+            let token = &self.token;
+            async move { (target, learner.poll(token, target.address, poll.limits).await, learner) }
         });
         let answers = join_all(calls).await;
 
@@ -90,65 +91,75 @@ impl Poller {
                 Err(status) if learner.misses >= MISSES_TO_REPORT => silent.push(Unresponsive {
                     learner: index,
                     message: format!("learner {index} at {address}: {}", root_cause(&status)),
-                    frozen_seconds: learner.frozen.map(|since| since.elapsed().as_secs_f64()),
+                    frozen_seconds: learner.frozen_since.map(|since| since.elapsed().as_secs_f64()),
                     has_served: target.has_served || learner.has_answered,
                 }),
                 Err(_) => {}
             }
             self.learners.insert(target, learner);
         }
-        let is_news = !reports.is_empty() || silent != self.reading.silent;
-        self.reading.silent = silent;
+        let has_changed = !reports.is_empty() || silent != self.result.silent;
+        self.result.silent = silent;
         let all_answered = reports.len() == poll.learners.len();
-        let taken = reports.first().map_or(0, |(_, report)| report.actor_steps);
-        let accounts: Option<Vec<_>> = reports.iter_mut().map(|(_, report)| report.actor_health.take()).collect();
-        merge(&mut self.reading, reports);
-        let is_healing =
-            self.reading.hold.as_ref().is_some_and(|it| matches!(it.stage, Stage::Joining | Stage::Storage));
-        let progress = self.reading.progress.as_ref().filter(|_| all_answered && !is_healing);
-        self.reading.actor_health = self.actors.add(accounts.filter(|_| progress.is_some()), Instant::now());
-        self.reading.measure = self.gauge.add(progress, self.reading.actors, taken);
-        is_news.then_some(&self.reading)
+        let actor_steps = reports.first().map_or(0, |(_, report)| report.actor_steps);
+        let health_reports: Option<Vec<_>> = reports.iter_mut().map(|(_, report)| report.actor_health.take()).collect();
+        merge(&mut self.result, reports);
+        let is_healing = self
+            .result
+            .wait_reason
+            .as_ref()
+            .is_some_and(|reason| matches!(reason.stage, Stage::Joining | Stage::Storage));
+        let progress = self.result.progress.as_ref().filter(|_| all_answered && !is_healing);
+        self.result.actor_health = self.actors.add(health_reports.filter(|_| progress.is_some()), Instant::now());
+        self.result.measure = self.rates.add(progress, self.result.actors, actor_steps);
+        has_changed.then_some(&self.result)
     }
 }
 
-fn merge(reading: &mut PollResult, reports: Vec<(u32, Report)>) {
-    reading.actors = reports.iter().map(|(_, report)| report.actors).min().unwrap_or(reading.actors);
-    reading.waiting = reports.iter().map(|(_, report)| &report.waiting).find(|it| !it.is_empty()).cloned();
-    let holds = reports.iter().rev().filter_map(|(_, report)| report.hold.clone()?.understood());
-    reading.hold = holds.max_by_key(|hold| (hold.stage, !hold.learners.is_empty() || !hold.actors.is_empty()));
+fn merge(result: &mut PollResult, reports: Vec<(u32, Report)>) {
+    result.actors = reports.iter().map(|(_, report)| report.actors).min().unwrap_or(result.actors);
+    result.waiting = reports.iter().map(|(_, report)| &report.waiting).find(|waiting| !waiting.is_empty()).cloned();
+    let reasons = reports.iter().rev().filter_map(|(_, report)| report.hold.clone()?.understood());
+    result.wait_reason =
+        reasons.max_by_key(|reason| (reason.stage, !reason.learners.is_empty() || !reason.actors.is_empty()));
     if let Some(saving) = reports.iter().find(|(index, _)| *index == 0).and_then(|(_, report)| report.saving.clone()) {
-        reading.saving = Some(saving.into());
+        result.saving = Some(saving.into());
     }
-    let figures =
+    let with_progress =
         reports.into_iter().rev().filter_map(|(_, mut report)| Some((Progress::from(report.progress.take()?), report)));
-    if let Some((progress, report)) = figures.max_by_key(|(progress, _)| progress.recency()) {
-        reading.parameters = Some(report.parameters).filter(|&count| count > 0);
-        reading.metrics = report.metrics.into_iter().collect();
-        reading.metrics.sort_by(|one, other| one.0.cmp(&other.0));
-        reading.progress = Some(progress);
+    if let Some((progress, report)) = with_progress.max_by_key(|(progress, _)| progress.recency()) {
+        result.parameters = Some(report.parameters).filter(|&count| count > 0);
+        result.metrics = report.metrics.into_iter().collect();
+        result.metrics.sort_by(|one, other| one.0.cmp(&other.0));
+        result.progress = Some(progress);
     }
 }
 
 impl Learner {
-    async fn answer(&mut self, token: &Token, address: SocketAddr, limits: Limits) -> Result<Report, Status> {
-        let asked = Instant::now();
-        let answer = timeout(DEADLINE, self.ask(token, address, limits)).await;
+    /// Polls the learner with a timeout, and tracks its missed polls.
+    async fn poll(&mut self, token: &Token, address: SocketAddr, limits: Limits) -> Result<Report, Status> {
+        let started = Instant::now();
+        let answer = timeout(POLL_TIMEOUT, self.request(token, address, limits)).await;
         match &answer {
-            Ok(Ok(_)) => (self.misses, self.frozen, self.has_answered) = (0, None, true),
+            Ok(Ok(_)) => {
+                self.misses = 0;
+                self.frozen_since = None;
+                self.has_answered = true;
+            }
             Ok(Err(_)) => self.misses = self.misses.saturating_add(1),
             Err(_) => {
                 self.misses = self.misses.saturating_add(1);
-                let accepts = async || matches!(timeout(DEADLINE / 3, TcpStream::connect(address)).await, Ok(Ok(_)));
-                if self.frozen.is_none() && accepts().await {
-                    self.frozen = Some(asked);
+                let accepts =
+                    async || matches!(timeout(POLL_TIMEOUT / 3, TcpStream::connect(address)).await, Ok(Ok(_)));
+                if self.frozen_since.is_none() && accepts().await {
+                    self.frozen_since = Some(started);
                 }
             }
         }
         answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
     }
 
-    async fn ask(&mut self, token: &Token, address: SocketAddr, limits: Limits) -> Result<Report, Status> {
+    async fn request(&mut self, token: &Token, address: SocketAddr, limits: Limits) -> Result<Report, Status> {
         // After a failure the client reconnects, since the connection to a dead peer may look open.
         let mut client = match self.client.take() {
             Some(client) => client,

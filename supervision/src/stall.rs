@@ -1,7 +1,8 @@
 //! The stall policy: when a job has stalled, and which workers to restart.
 
-use crate::poll_result::{PollResult, Unresponsive};
 use rljob_config::wait::{Stage, WaitReason};
+
+use crate::poll_result::{PollResult, Unresponsive};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stall {
@@ -11,12 +12,12 @@ pub struct Stall {
     pub learners: Vec<u32>,
     actors: Vec<u32>,
     /// Whether the learners are waiting for actors but name none, because no actor is connected.
-    every_actor: bool,
+    blames_all_actors: bool,
 }
 
 impl Stall {
     pub fn blames_actor(&self, index: u32) -> bool {
-        self.every_actor || self.actors.contains(&index)
+        self.blames_all_actors || self.actors.contains(&index)
     }
 }
 
@@ -27,27 +28,31 @@ fn frozen_deadline(progress_deadline: f64) -> f64 {
 }
 
 /// Returns the stall, if any, of a job that has made no update for `since_update` seconds.
-pub fn judge(reading: &PollResult, quiet: f64, deadline: f64) -> Option<Stall> {
-    let limit = |silence: &Unresponsive| if silence.has_served { frozen_deadline(deadline) } else { deadline };
-    let frozen = reading.silent.iter().filter(|it| it.frozen_seconds >= Some(limit(it)) && quiet >= limit(it));
+pub fn judge(result: &PollResult, since_update: f64, deadline: f64) -> Option<Stall> {
+    let limit = |learner: &Unresponsive| if learner.has_served { frozen_deadline(deadline) } else { deadline };
+    let frozen = result
+        .silent
+        .iter()
+        .filter(|learner| learner.frozen_seconds >= Some(limit(learner)) && since_update >= limit(learner));
     if let Some(first) = frozen.clone().next() {
         return Some(Stall {
             reason: "NotAnswering".into(),
             message: format!("no answer for {} s from {}", limit(first), first.message),
-            learners: frozen.map(|silence| silence.learner).collect(),
+            learners: frozen.map(|learner| learner.learner).collect(),
             actors: Vec::new(),
-            every_actor: false,
+            blames_all_actors: false,
         });
     }
     // If no learner reports a wait, the job may be training unobserved.
-    let WaitReason { stage, what, learners, actors } = reading.hold.as_ref().filter(|_| quiet >= deadline)?;
+    let WaitReason { stage, what, learners, actors } =
+        result.wait_reason.as_ref().filter(|_| since_update >= deadline)?;
     Some(Stall {
         reason: stage.name(),
         message: format!("no update for {deadline} s (progressDeadlineSeconds): waiting for {what}"),
         // Restart one learner at a time, so that the others keep the training state even if the wrong one is blamed.
         learners: learners.iter().copied().take(1).collect(),
         actors: actors.clone(),
-        every_actor: *stage == Stage::Actors && actors.is_empty(),
+        blames_all_actors: *stage == Stage::Actors && actors.is_empty(),
     })
 }
 
@@ -55,27 +60,27 @@ pub fn judge(reading: &PollResult, quiet: f64, deadline: f64) -> Option<Stall> {
 /// environments may take `start_timeout` seconds to start. A job that has made no update for a long time is left to
 /// [`judge`].
 pub fn judge_actor(
-    reading: &PollResult,
+    result: &PollResult,
     index: u32,
     running: f64,
-    quiet: f64,
+    since_update: f64,
     deadline: f64,
     start_timeout: f64,
 ) -> Option<String> {
-    let (health, stage) = (reading.actor_health.as_ref()?, reading.hold.as_ref()?.stage);
+    let (health, stage) = (result.actor_health.as_ref()?, result.wait_reason.as_ref()?.stage);
     // An actor that is waiting for actions is not to blame for its silence.
-    if quiet >= frozen_deadline(deadline) || stage == Stage::Inference {
+    if since_update >= frozen_deadline(deadline) || stage == Stage::Inference {
         return None;
     }
     // A duration longer than the actor has run belongs to an earlier attempt.
-    let own = |seconds: &&f64| **seconds < running;
+    let is_this_attempt = |seconds: &&f64| **seconds < running;
     let (frozen, starting) = (frozen_deadline(deadline), deadline.max(2. * start_timeout));
-    match (health.silent.get(&index).filter(own), health.disconnected.get(&index).filter(own)) {
+    match (health.silent.get(&index).filter(is_this_attempt), health.disconnected.get(&index).filter(is_this_attempt)) {
         (Some(&seconds), _) if seconds >= deadline => {
             Some(format!("actor {index} has sent nothing for {deadline} s (progressDeadlineSeconds)"))
         }
         (_, Some(&seconds)) if seconds >= frozen => Some(format!("actor {index} has been disconnected for {frozen} s")),
-        (_, None) if !health.connected.contains(&index) && running.min(health.watched) >= starting => {
+        (_, None) if !health.connected.contains(&index) && running.min(health.tracked_seconds) >= starting => {
             Some(format!("actor {index} has not connected in {starting} s"))
         }
         _ => None,
@@ -93,12 +98,12 @@ mod tests {
             connected: [0, 1, 2].into(),
             silent: [(1, 599.), (2, 600.)].into(),
             disconnected: [(3, 59.), (4, 60.)].into(),
-            watched: 700.,
+            tracked_seconds: 700.,
         };
-        let named = |stage, running, quiet| {
-            let reading = PollResult { actor_health: Some(health.clone()), ..held(stage, &[], &[]) };
+        let named = |stage, running, since_update| {
+            let result = PollResult { actor_health: Some(health.clone()), ..waiting_for(stage, &[], &[]) };
             (0..6)
-                .filter(|&index| judge_actor(&reading, index, running, quiet, 600., 300.).is_some())
+                .filter(|&index| judge_actor(&result, index, running, since_update, 600., 300.).is_some())
                 .collect::<Vec<_>>()
         };
         assert_eq!(named(Stage::AllReduce, 700., 1.), [2, 4, 5]);
@@ -107,22 +112,22 @@ mod tests {
         assert!(named(Stage::Inference, 700., 1.).is_empty());
     }
 
-    fn held(stage: Stage, learners: &[u32], actors: &[u32]) -> PollResult {
-        let hold = WaitReason { stage, what: "it".into(), learners: learners.into(), actors: actors.into() };
-        PollResult { hold: Some(hold), ..PollResult::default() }
+    fn waiting_for(stage: Stage, learners: &[u32], actors: &[u32]) -> PollResult {
+        let wait_reason = WaitReason { stage, what: "it".into(), learners: learners.into(), actors: actors.into() };
+        PollResult { wait_reason: Some(wait_reason), ..PollResult::default() }
     }
 
     #[test]
     fn only_what_is_waited_for_is_restarted_and_only_after_the_deadline() {
-        assert_eq!(judge(&held(Stage::Training, &[2, 3], &[]), 599., 600.), None);
-        let blamed = |reading: PollResult| {
-            let stall = judge(&reading, 600., 600.).unwrap();
+        assert_eq!(judge(&waiting_for(Stage::Training, &[2, 3], &[]), 599., 600.), None);
+        let blamed = |result: PollResult| {
+            let stall = judge(&result, 600., 600.).unwrap();
             (stall.learners.clone(), [0, 1].map(|actor| stall.blames_actor(actor)))
         };
-        assert_eq!(blamed(held(Stage::Training, &[2, 3], &[])), (vec![2], [false, false]));
-        assert_eq!(blamed(held(Stage::Actors, &[], &[1])), (vec![], [false, true]));
-        assert_eq!(blamed(held(Stage::Actors, &[], &[])), (vec![], [true, true]));
-        assert_eq!(blamed(held(Stage::Storage, &[], &[])), (vec![], [false, false]));
+        assert_eq!(blamed(waiting_for(Stage::Training, &[2, 3], &[])), (vec![2], [false, false]));
+        assert_eq!(blamed(waiting_for(Stage::Actors, &[], &[1])), (vec![], [false, true]));
+        assert_eq!(blamed(waiting_for(Stage::Actors, &[], &[])), (vec![], [true, true]));
+        assert_eq!(blamed(waiting_for(Stage::Storage, &[], &[])), (vec![], [false, false]));
     }
 
     #[test]

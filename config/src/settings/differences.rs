@@ -7,12 +7,15 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Optimizer, Schedule, Settings};
+use super::{
+    resolved::Settings,
+    training::{Optimizer, Schedule},
+};
 use crate::redact::{hide_secrets, shorten};
 
 /// JSON pointers to the settings that are not compared. They decide where and how fast a job runs or what it reports,
 /// or only record where other values came from. Every other setting is compared, including any new one.
-const FREE_TO_CHANGE: [&str; 18] = [
+const NOT_COMPARED: [&str; 18] = [
     "/actors",
     "/algorithm/ppo/epochsFollowTask",
     "/defaultsVersion",
@@ -24,14 +27,16 @@ const FREE_TO_CHANGE: [&str; 18] = [
     "/environment/python/stepTimeoutSeconds",
     "/evaluation",
     "/files",
-    "/firstDefaults",
     "/inference",
     "/learners",
     "/loss/entropyFollowsTask",
+    "/lossV1",
     "/storage",
     "/task",
     "/training/microBatchSize",
 ];
+
+const MAX_LISTED: usize = 20;
 
 /// One field of a manifest, with its value in an earlier job and in this one.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,10 +61,12 @@ impl Difference {
         self.field == "training.optimizer"
     }
 
-    /// Formats at most 20 differences, followed by a count of the rest.
+    /// Formats at most `MAX_LISTED` differences, followed by a count of the rest.
     pub fn list(differences: &[Self]) -> String {
-        let mut listed: Vec<_> = differences.iter().take(20).map(Self::to_string).collect();
-        listed.extend(differences.len().checked_sub(21).map(|more| format!("and {} more", more + 1)));
+        let mut listed: Vec<_> = differences.iter().take(MAX_LISTED).map(Self::to_string).collect();
+        if differences.len() > MAX_LISTED {
+            listed.push(format!("and {} more", differences.len() - MAX_LISTED));
+        }
         listed.join("; ")
     }
 }
@@ -70,7 +77,7 @@ impl fmt::Display for Difference {
             hide_secrets(self.field.rsplit('.').next().unwrap_or_default(), &mut value);
             value.to_string()
         };
-        let [old, new] = [&self.old, &self.new].map(|it| it.clone().map_or("left out".into(), show));
+        let [old, new] = [&self.old, &self.new].map(|value| value.clone().map_or("left out".into(), show));
         // Long values may differ only near their ends.
         let shared = old.chars().zip(new.chars()).take_while(|(old, new)| old == new).count().saturating_sub(40);
         let [old, new] = [old, new].map(|text| shorten(&text.chars().skip(shared).collect::<String>()));
@@ -90,10 +97,12 @@ impl Settings {
                 *old_end = *new_end;
             }
         }
-        let (mut old, mut new) = (earlier.fields(self.algorithm.name()), self.fields(self.algorithm.name()));
+        let mut old = earlier.fields(self.algorithm.name());
+        let mut new = self.fields(self.algorithm.name());
         let fields: BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
         let pair = |field: String| Difference { old: old.remove(&field), new: new.remove(&field), field };
-        let mut differences: Vec<_> = fields.into_iter().map(pair).filter(|it| it.old != it.new).collect();
+        let mut differences: Vec<_> =
+            fields.into_iter().map(pair).filter(|difference| difference.old != difference.new).collect();
         // A change of algorithm or optimizer implies changes of its settings, so those are not listed.
         for choice in ["algorithm", "training.optimizer"] {
             if differences.iter().any(|difference| difference.field == choice) {
@@ -106,12 +115,15 @@ impl Settings {
     /// Returns the settings that affect learning, keyed by their paths in a manifest that uses `algorithm`.
     fn fields(&self, algorithm: &str) -> BTreeMap<String, Value> {
         let mut all = json!(self);
-        for pointer in FREE_TO_CHANGE {
+        for pointer in NOT_COMPARED {
             take(&mut all, pointer);
         }
         let (training, model) = (&self.training, &self.model);
         let points = |schedule: &Schedule| json!(Some(&schedule.points).filter(|points| !points.is_empty()));
-        let optimizer = if matches!(training.optimizer, Optimizer::Adam { .. }) { "adam" } else { "rmsProp" };
+        let optimizer = match training.optimizer {
+            Optimizer::Adam { .. } => "adam",
+            Optimizer::RmsProp { .. } => "rmsProp",
+        };
         // Each of the following settings has a different name or form in a manifest.
         all["training"]["learningRate"] = json!(training.learning_rate.start);
         all["training"]["learningRateSchedule"] = points(&training.learning_rate);

@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, ops::Range};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::choices::Location;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Learners {
@@ -50,13 +52,6 @@ pub struct Inference {
     pub location: Location,
     /// The GPUs that infer, numbered as the inferring worker sees them. If the list is empty, the worker uses its CPU.
     pub gpus: Vec<u32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Location {
-    Learner,
-    Actor,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

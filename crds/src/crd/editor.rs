@@ -3,9 +3,12 @@
 
 use serde_json::{Value, json};
 
+use super::definition::{definition, schema};
+
 pub fn json_schema() -> String {
-    let crd = super::definition();
-    let (spec, mut schema) = (&crd["spec"], super::schema());
+    let crd = definition();
+    let spec = &crd["spec"];
+    let mut schema = schema();
     let version = [&spec["group"], &spec["versions"][0]["name"]].map(|part| part.as_str().unwrap_or_default());
     translate(&mut schema);
     schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");

@@ -1,9 +1,12 @@
 //! The sentences of the CRD's help that state defaults. They are generated from the code, so they cannot go stale.
 
+use rljob_config::{
+    defaults::{self, ALGORITHMS, Defaults},
+    settings::AlgorithmKind,
+};
 use serde_json::{Value, json};
 
 use crate::spec::NATIVE_ENVIRONMENTS;
-use rljob_config::defaults::{self, ALGORITHMS, Defaults};
 
 /// Returns a sentence to append to each field's help, with the field's path below `spec`.
 pub fn additions() -> Vec<(String, String)> {
@@ -15,44 +18,51 @@ pub fn additions() -> Vec<(String, String)> {
         ("backoffLimit".into(), format!("Default: {}.", defaults::BACKOFF_LIMIT)),
         ("progressDeadlineSeconds".into(), format!("Default: {}.", defaults::PROGRESS_DEADLINE_SECONDS)),
     ];
-    let with_boxes = format!(", or {} with Box actions", defaults::PPO_EPOCHS_WITH_BOX_ACTIONS);
-    for (index, (path, _)) in stated(&ALGORITHMS[0]).into_iter().enumerate() {
-        let caveat = match path {
-            "training.batchSize" => ", rounded up to whole unrolls",
-            "algorithm.ppo.epochs" => &with_boxes,
-            "algorithm.ppo.minibatches" => ", or as many as can be drawn",
-            "actors.envsPerActor" => {
-                ", or more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows"
-            }
-            "actors.groups" => ", or envsPerActor if that is less",
-            _ => "",
-        };
-        sentences.push((path.into(), format!("Default: {}{caveat}.", by_algorithm(|d| stated(d)[index].1.clone()))));
+    for (index, (path, _)) in shared_defaults(&ALGORITHMS[0]).into_iter().enumerate() {
+        let value = by_algorithm(|defaults| shared_defaults(defaults)[index].1.clone());
+        sentences.push((path.into(), format!("Default: {value}{}.", caveat(path, &ALGORITHMS[0]))));
     }
     for defaults in &ALGORITHMS {
-        let by_task = format!(
-            ", divided by the count of numbers in any Box actions, or {} in a turn-based game",
-            defaults::TURN_BASED_ENTROPY_COST
-        );
-        sentences.extend(own(defaults).into_iter().map(|(path, value)| {
-            let caveat =
-                if defaults.entropy_follows_task && path.ends_with(".entropyCost") { &by_task[..] } else { "" };
-            (path, format!("Default: {}{caveat}.", plain(&value)))
-        }));
+        for (path, value) in algorithm_defaults(defaults) {
+            let sentence = format!("Default: {}{}.", format_value(&value), caveat(&path, defaults));
+            sentences.push((path, sentence));
+        }
     }
     sentences
 }
 
-/// Formats a value under the default algorithm, followed by the exceptions: `32 (ppo: 64, a2c: 8)`.
-pub fn by_algorithm(value: impl Fn(&Defaults) -> Value) -> String {
-    let usual = value(&ALGORITHMS[0]);
-    let exceptions: Vec<String> = (ALGORITHMS.iter().filter(|defaults| value(defaults) != usual))
-        .map(|defaults| format!("{}: {}", defaults.algorithm, plain(&value(defaults))))
-        .collect();
-    if exceptions.is_empty() { plain(&usual) } else { format!("{} ({})", plain(&usual), exceptions.join(", ")) }
+/// Returns the clause that says when a field's default differs from the stated value. It is empty for most fields.
+fn caveat(path: &str, defaults: &Defaults) -> String {
+    match path {
+        "training.batchSize" => ", rounded up to whole unrolls".into(),
+        "algorithm.ppo.epochs" => format!(", or {} with Box actions", defaults::PPO_EPOCHS_WITH_BOX_ACTIONS),
+        "algorithm.ppo.minibatches" => ", or as many as can be drawn".into(),
+        "actors.envsPerActor" => {
+            ", or more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows".into()
+        }
+        "actors.groups" => ", or envsPerActor if that is less".into(),
+        _ if defaults.entropy_follows_task && path.ends_with(".entropyCost") => format!(
+            ", divided by the count of numbers in any Box actions, or {} in a turn-based game",
+            defaults::TURN_BASED_ENTROPY_COST
+        ),
+        _ => String::new(),
+    }
 }
 
-fn plain(value: &Value) -> String {
+/// Formats a value under the default algorithm, followed by the exceptions: `32 (ppo: 64, a2c: 8)`.
+pub fn by_algorithm(value: impl Fn(&Defaults) -> Value) -> String {
+    let base = value(&ALGORITHMS[0]);
+    let exceptions: Vec<String> = (ALGORITHMS.iter().filter(|defaults| value(defaults) != base))
+        .map(|defaults| format!("{}: {}", defaults.algorithm, format_value(&value(defaults))))
+        .collect();
+    if exceptions.is_empty() {
+        format_value(&base)
+    } else {
+        format!("{} ({})", format_value(&base), exceptions.join(", "))
+    }
+}
+
+fn format_value(value: &Value) -> String {
     match (value.as_str(), value.as_f64()) {
         (Some(text), _) => text.into(),
         (_, Some(number)) => number.to_string(),
@@ -61,21 +71,41 @@ fn plain(value: &Value) -> String {
 }
 
 /// Returns the defaults of the fields below one algorithm's key.
-fn own(d: &Defaults) -> Vec<(String, Value)> {
-    let mut fields = vec![
+fn algorithm_defaults(d: &Defaults) -> Vec<(String, Value)> {
+    let actor_critic = vec![
         ("discount", json!(d.discount)),
         ("valueCost", json!(d.value_cost)),
         ("entropyCost", json!(d.entropy_cost)),
         ("lambda", json!(d.lambda)),
     ];
-    if d.algorithm != defaults::A2C.algorithm {
-        fields.push(("maxPolicyLag", json!(d.max_policy_lag)));
-    }
+    let max_policy_lag = ("maxPolicyLag", json!(d.max_policy_lag));
+    let fields = match d.kind {
+        AlgorithmKind::Impala => {
+            let impala =
+                vec![max_policy_lag, ("rhoClip", json!(defaults::RHO_CLIP)), ("cClip", json!(defaults::C_CLIP))];
+            [actor_critic, impala].concat()
+        }
+        AlgorithmKind::Ppo => {
+            let ppo = vec![
+                max_policy_lag,
+                ("clip", json!(defaults::PPO_CLIP)),
+                ("gae", json!(true)),
+                ("epochs", json!(defaults::PPO_EPOCHS)),
+                ("minibatches", json!(defaults::PPO_MINIBATCHES)),
+                ("normalizeAdvantages", json!(defaults::PPO_NORMALIZE_ADVANTAGES)),
+                ("klPenalty.target", json!(defaults::KL_TARGET)),
+                ("klPenalty.initialCost", json!(defaults::KL_INITIAL_COST)),
+            ];
+            [actor_critic, ppo].concat()
+        }
+        AlgorithmKind::A2c => actor_critic,
+        AlgorithmKind::A3c => [actor_critic, vec![max_policy_lag]].concat(),
+    };
     fields.into_iter().map(|(name, value)| (format!("algorithm.{}.{name}", d.algorithm), value)).collect()
 }
 
 /// Returns the defaults that one algorithm implies for the fields outside `algorithm`.
-fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
+fn shared_defaults(d: &Defaults) -> Vec<(&'static str, Value)> {
     vec![
         ("environment.atariPreprocessing", json!(true)),
         ("environment.stepTimeoutSeconds", json!(defaults::STEP_TIMEOUT_SECONDS)),
@@ -86,15 +116,6 @@ fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
         ("evaluation.maxSteps", json!(defaults::EVALUATION_MAX_STEPS)),
         ("evaluation.intervalSeconds", json!(defaults::EVALUATION_INTERVAL_SECONDS)),
         ("evaluation.finalTimeoutSeconds", json!(defaults::EVALUATION_FINAL_TIMEOUT_SECONDS)),
-        ("algorithm.impala.rhoClip", json!(defaults::RHO_CLIP)),
-        ("algorithm.impala.cClip", json!(defaults::C_CLIP)),
-        ("algorithm.ppo.clip", json!(defaults::PPO_CLIP)),
-        ("algorithm.ppo.gae", json!(true)),
-        ("algorithm.ppo.epochs", json!(defaults::PPO_EPOCHS)),
-        ("algorithm.ppo.minibatches", json!(defaults::PPO_MINIBATCHES)),
-        ("algorithm.ppo.normalizeAdvantages", json!(defaults::PPO_NORMALIZE_ADVANTAGES)),
-        ("algorithm.ppo.klPenalty.target", json!(defaults::KL_TARGET)),
-        ("algorithm.ppo.klPenalty.initialCost", json!(defaults::KL_INITIAL_COST)),
         ("model.encoder", json!("auto")),
         ("model.memory", json!("none")),
         ("model.memorySize", json!(defaults::MEMORY_SIZE)),
@@ -120,7 +141,7 @@ fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
         ("learners.gpuMemoryFraction", json!(defaults::GPU_MEMORY_FRACTION)),
         ("learners.cpuRanks", json!(1)),
         ("learners.hostNetwork", json!(false)),
-        ("inference.location", json!(if d.algorithm == defaults::A3C.algorithm { "actor" } else { "learner" })),
+        ("inference.location", json!(d.inference_location)),
         ("inference.device", json!("auto")),
         ("actors.replicas", json!(defaults::ACTORS)),
         ("actors.envsPerActor", json!(d.envs_per_actor)),
@@ -137,8 +158,9 @@ fn stated(d: &Defaults) -> Vec<(&'static str, Value)> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use rljob_config::Settings;
+
+    use super::*;
 
     fn resolved(algorithm: &str, path: &str, value: Value) -> Settings {
         let mut spec = json!({"environment": {"id": "ALE/Pong-v5"}, "stop": {}, "algorithm": {algorithm: {}}});
@@ -146,7 +168,7 @@ mod tests {
             spec["learners"]["gpus"] = json!(1);
         }
         *path.split('.').fold(&mut spec, |node, name| &mut node[name]) = value;
-        // Only the field under test may be null: a null `replicas` does not deserialise.
+        // Only the field under test may be null: a null `replicas` does not deserialize.
         spec["actors"].as_object_mut().into_iter().for_each(|actors| actors.retain(|_, value| !value.is_null()));
         spec.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         let mut settings = serde_json::from_value::<crate::RLJobSpec>(spec).unwrap().resolve();
@@ -158,8 +180,8 @@ mod tests {
     #[test]
     fn writing_a_stated_default_changes_nothing() {
         for defaults in &ALGORITHMS {
-            let shared = stated(defaults).into_iter().map(|(path, value)| (path.to_owned(), value));
-            for (path, value) in shared.chain(own(defaults)) {
+            let shared = shared_defaults(defaults).into_iter().map(|(path, value)| (path.to_owned(), value));
+            for (path, value) in shared.chain(algorithm_defaults(defaults)) {
                 let algorithm = defaults.algorithm;
                 assert_eq!(resolved(algorithm, &path, value), resolved(algorithm, &path, Value::Null), "{path}");
             }
@@ -169,8 +191,8 @@ mod tests {
     #[test]
     fn writing_another_number_or_flag_changes_the_settings() {
         for defaults in &ALGORITHMS {
-            let shared = stated(defaults).into_iter().map(|(path, value)| (path.to_owned(), value));
-            for (path, value) in shared.chain(own(defaults)) {
+            let shared = shared_defaults(defaults).into_iter().map(|(path, value)| (path.to_owned(), value));
+            for (path, value) in shared.chain(algorithm_defaults(defaults)) {
                 let other = match value {
                     Value::Bool(flag) => json!(!flag),
                     Value::Number(number) => number.as_u64().map_or(json!(0.123), |whole| json!(whole + 1)),

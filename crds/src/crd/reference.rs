@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::schema;
-use crate::{
-    spec::MAX_NAME_LENGTH,
-    validation::structure::{choices, range},
+use super::{
+    constraints::{choices, range},
+    definition::schema,
 };
+use crate::spec::MAX_NAME_LENGTH;
 
 /// The fields that are listed first, in the order of a typical manifest. All other fields follow alphabetically.
 const ORDER: [&str; 17] = [
@@ -45,9 +45,11 @@ pub fn page() -> String {
          fixed when the job starts, and `rljob plan FILE --json` prints them. `kubectl explain rljob.spec` gives the same help as this page.\n",
         help(&schema)
     );
-    let (sections, own): (Vec<_>, _) = fields(spec).into_iter().partition(|(_, field)| field["type"] == "object");
+    let (sections, scalars): (Vec<_>, _) = fields(spec).into_iter().partition(|(_, field)| field["type"] == "object");
     page += &format!("\n## spec\n\n{TABLE}");
-    page.extend(own.into_iter().map(|(name, field)| format!("| `{name}` | {} | {} |\n", values(field), help(field))));
+    page.extend(
+        scalars.into_iter().map(|(name, field)| format!("| `{name}` | {} | {} |\n", values(field), help(field))),
+    );
     for (name, field) in sections {
         if name == "algorithm" {
             page += &format!("\n## spec.algorithm\n\n{}\n", help(field));
@@ -89,8 +91,8 @@ fn values(field: &Value) -> String {
     match field["type"].as_str().unwrap_or_default() {
         "string" if !choices(field).is_empty() => format!("`{}`", choices(field).join("`, `")),
         "array" => {
-            let most = field.get("maxItems").map(|most| format!(" of up to {most}")).unwrap_or_default();
-            format!("list{most}: {}", values(&field["items"]))
+            let max = field.get("maxItems").map(|max| format!(" of up to {max}")).unwrap_or_default();
+            format!("list{max}: {}", values(&field["items"]))
         }
         "object" => "mapping".into(),
         kind => bounded(kind),

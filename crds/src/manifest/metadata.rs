@@ -3,13 +3,13 @@
 use std::sync::LazyLock;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use rljob_config::redact::shorten;
 use serde_json::{Value, json};
 
 use crate::{
     Problem,
     validation::{problem::describe, structure},
 };
-use rljob_config::redact::shorten;
 
 /// A stand-in for the five random characters that the API server appends to a `generateName`.
 const GENERATED_SUFFIX: &str = "local";
@@ -40,9 +40,9 @@ pub fn check(metadata: &mut Value) -> Vec<Problem> {
             let allowed = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
             // The API server reads an empty value as "", and ignores case in an annotation's key.
             *value = json!(value.as_str().unwrap_or_default());
-            if !is_key(&if map == "labels" { key.clone() } else { key.to_ascii_lowercase() }) {
+            if !is_qualified_name(&if map == "labels" { key.clone() } else { key.to_ascii_lowercase() }) {
                 problems.push(Problem::new(field, format!("is not a valid key; after any `domain/`, use {allowed}")));
-            } else if map == "labels" && value.as_str().is_some_and(|text| !text.is_empty() && !is_word(text)) {
+            } else if map == "labels" && value.as_str().is_some_and(|text| !text.is_empty() && !is_label_value(text)) {
                 problems.push(Problem::new(field, format!("{} is not a label value; use {allowed}", describe(value))));
             }
         }
@@ -50,21 +50,21 @@ pub fn check(metadata: &mut Value) -> Vec<Problem> {
     problems
 }
 
-fn is_key(key: &str) -> bool {
+fn is_qualified_name(key: &str) -> bool {
     match key.split_once('/') {
-        Some((domain, name)) => domain.len() <= 253 && domain.split('.').all(is_dns_label) && is_word(name),
-        None => is_word(key),
+        Some((domain, name)) => domain.len() <= 253 && domain.split('.').all(is_dns_label) && is_label_value(name),
+        None => is_label_value(key),
     }
 }
 
-fn is_word(text: &str) -> bool {
-    let edge = |c: char| c.is_ascii_alphanumeric();
+fn is_label_value(text: &str) -> bool {
+    let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.len() <= 63
-        && text.starts_with(edge)
-        && text.ends_with(edge)
-        && text.chars().all(|c| edge(c) || "-_.".contains(c))
+        && text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text.chars().all(|c| is_alphanumeric(c) || "-_.".contains(c))
 }
 
 fn is_dns_label(text: &str) -> bool {
-    is_word(text) && !text.contains(|c: char| c.is_ascii_uppercase() || "_.".contains(c))
+    is_label_value(text) && !text.contains(|c: char| c.is_ascii_uppercase() || "_.".contains(c))
 }

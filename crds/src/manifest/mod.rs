@@ -101,7 +101,8 @@ fn job(object: &mut Value, overrides: &[Override]) -> Result<RLJob, Problems> {
             problems.push(Problem::new(field, format!("is {}; write {expected}", describe(&object[field]))));
         }
     }
-    let (metadata, mut checked) = (metadata::check(&mut object["metadata"]), object.clone());
+    let metadata = metadata::check(&mut object["metadata"]);
+    let mut checked = object.clone();
     if !object["metadata"]["name"].is_string() {
         // The bad name has been reported. A placeholder lets the spec be validated too.
         checked["metadata"] = json!({"name": "job"});

@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
+use rljob_config::redact::shorten;
 use serde_json::{Value, json};
 
 use super::syntax;
 use crate::{Problem, validation::problem::describe};
-use rljob_config::redact::shorten;
 
 /// One field of a manifest, replaced before validation. The value is YAML, and `null` removes the field.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,20 +20,20 @@ impl FromStr for Override {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let refuse = |message: &str| Err(Problem::new("", message));
+        let reject = |message: &str| Err(Problem::new("", message));
         let Some((path, value)) = text.split_once('=') else {
-            return refuse("write FIELD=VALUE, as in actors.replicas=4");
+            return reject("write FIELD=VALUE, as in actors.replicas=4");
         };
         let mut path: Vec<String> = path.trim().split('.').map(String::from).collect();
         if path.iter().any(String::is_empty) || path.len() > syntax::MAX_DEPTH {
-            return refuse("write the field as names joined by dots, as in actors.replicas=4");
+            return reject("write the field as names joined by dots, as in actors.replicas=4");
         }
         if path.iter().any(|name| name.contains('[')) {
-            return refuse("set a list as a whole, as in 'model.hidden=[64, 64]'");
+            return reject("set a list as a whole, as in 'model.hidden=[64, 64]'");
         }
         // An unset shell variable must not quietly select the default.
         if value.trim().is_empty() {
-            return refuse("the value is empty; write null to remove a field");
+            return reject("the value is empty; write null to remove a field");
         }
         if path[0] != "spec" && path[0] != "metadata" {
             path.insert(0, "spec".into());

@@ -2,11 +2,12 @@
 
 use std::io::Read;
 
+use encoding_rs::{Encoding, UTF_8};
+use rljob_config::redact::shorten;
 use serde_json::Value;
 use serde_saphyr::{Error, Options, budget::BudgetBreach};
 
 use crate::Problem;
-use rljob_config::redact::shorten;
 
 /// The largest file, which is close to the largest object that etcd stores.
 const MAX_BYTES: usize = 1 << 20;
@@ -19,13 +20,13 @@ const MAX_DOCUMENTS: usize = 1000;
 pub fn documents(file: impl Read) -> Result<Vec<Value>, Problem> {
     let mut bytes = Vec::new();
     let read = file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
-    read.map_err(|error| refuse(format!("cannot be read: {error}")))?;
+    read.map_err(|error| file_problem(format!("cannot be read: {error}")))?;
     if bytes.len() > MAX_BYTES {
-        return Err(refuse("is larger than the limit of 1 MiB; keep large objects in files of their own"));
+        return Err(file_problem("is larger than the limit of 1 MiB; keep large objects in files of their own"));
     }
-    let text = decode(bytes)?;
+    let text = decode(&bytes)?;
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| {
-        let mut problem = explain(error);
+        let mut problem = parse_problem(error);
         // Text copied from a web page can contain no-break spaces, which editors do not show.
         if let Some(line) = text.lines().position(|line| line.contains('\u{a0}')) {
             problem.message += &format!("; line {} has a no-break space, so retype its spaces", line + 1);
@@ -36,33 +37,28 @@ pub fn documents(file: impl Read) -> Result<Vec<Value>, Problem> {
 }
 
 pub fn value(text: &str) -> Result<Value, Problem> {
-    serde_saphyr::from_str_with_options(text, options()).map_err(explain)
+    serde_saphyr::from_str_with_options(text, options()).map_err(parse_problem)
 }
 
-fn refuse(message: impl Into<String>) -> Problem {
+fn file_problem(message: impl Into<String>) -> Problem {
     Problem::new("", message)
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark, which PowerShell writes and kubectl reads.
-fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
-        text.ok().filter(|_| odd.is_empty()).ok_or_else(|| refuse("is damaged UTF-16; save it as UTF-8"))
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
-            refuse(format!("line {line} is not UTF-8 text; save the file as UTF-8"))
-        })?,
-    };
-    if text.contains('\0') {
-        return Err(refuse("holds NUL bytes, so it is not UTF-8 text; save it as UTF-8"));
+fn decode(bytes: &[u8]) -> Result<String, Problem> {
+    let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+    if is_malformed && encoding != UTF_8 {
+        return Err(file_problem("is damaged UTF-16; save it as UTF-8"));
     }
-    Ok(text.trim_start_matches('\u{feff}').into())
+    if is_malformed {
+        let valid = &bytes[..Encoding::utf8_valid_up_to(bytes)];
+        let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
+        return Err(file_problem(format!("line {line} is not UTF-8 text; save the file as UTF-8")));
+    }
+    if text.contains('\0') {
+        return Err(file_problem("holds NUL bytes, so it is not UTF-8 text; save it as UTF-8"));
+    }
+    Ok(text.into_owned())
 }
 
 fn options() -> Options {
@@ -82,7 +78,7 @@ fn options() -> Options {
     options
 }
 
-fn explain(error: Error) -> Problem {
+fn parse_problem(error: Error) -> Problem {
     let line = error.location().map(|place| format!("line {}, column {}: ", place.line(), place.column()));
     let text = error.to_string();
     let cause = match &error {
@@ -98,7 +94,7 @@ fn explain(error: Error) -> Problem {
         }
         _ => format!("not valid YAML or JSON: {}", shorten(text.split(" at line ").next().unwrap_or_default())),
     };
-    refuse(format!("{}{cause}", line.unwrap_or_default()))
+    file_problem(format!("{}{cause}", line.unwrap_or_default()))
 }
 
 fn too_deep() -> String {

@@ -17,7 +17,7 @@ spec:
 ";
 const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: other}\n";
 
-fn with(text: impl AsRef<[u8]>, overrides: &[&str]) -> Result<RLJob, String> {
+fn load_one(text: impl AsRef<[u8]>, overrides: &[&str]) -> Result<RLJob, String> {
     let overrides: Result<Vec<Override>, Problem> = overrides.iter().map(|text| text.parse()).collect();
     let mut entries = overrides.and_then(|all| load(text.as_ref(), &all)).map_err(|problem| problem.to_string())?;
     assert_eq!(entries.len(), 1);
@@ -25,20 +25,20 @@ fn with(text: impl AsRef<[u8]>, overrides: &[&str]) -> Result<RLJob, String> {
 }
 
 #[track_caller]
-fn assert_refused(text: impl AsRef<[u8]>, overrides: &[&str], words: &str) {
-    let message = with(text, overrides).unwrap_err();
+fn assert_rejected(text: impl AsRef<[u8]>, overrides: &[&str], words: &str) {
+    let message = load_one(text, overrides).unwrap_err();
     assert!(message.contains(words), "{message}");
 }
 
 #[test]
 fn reads_exponents_as_numbers() {
-    let spec = with(YAML, &[]).unwrap().spec;
+    let spec = load_one(YAML, &[]).unwrap().spec;
     assert_eq!((spec.training.learning_rate, spec.stop.env_steps), (Some(0.0003), Some(1_000_000)));
 }
 
 #[test]
 fn accepts_the_same_job_however_it_was_saved() {
-    let job = with(YAML, &[]).unwrap();
+    let job = load_one(YAML, &[]).unwrap();
     let json = serde_json::to_string_pretty(&job).unwrap();
     let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{YAML}").encode_utf16().flat_map(unit).collect();
     let forms: [Vec<u8>; 10] = [
@@ -54,67 +54,67 @@ fn accepts_the_same_job_however_it_was_saved() {
         format!("{YAML}status:\n  phase: Finished\n").into(),
     ];
     for form in forms {
-        assert_eq!(with(&form, &[]).as_ref(), Ok(&job), "{}", String::from_utf8_lossy(&form));
+        assert_eq!(load_one(&form, &[]).as_ref(), Ok(&job), "{}", String::from_utf8_lossy(&form));
     }
 }
 
 #[test]
-fn judges_each_job_of_a_file_on_its_own() {
+fn validates_each_job_of_a_file_separately() {
     let text = format!("{YAML}---\n{CONFIG_MAP}---\n{}", YAML.replace("RLJob", "RlJob"));
     let entries = load(text.as_bytes(), &[]).unwrap();
-    let verdicts: Vec<_> = entries.iter().map(|entry| (entry.position, entry.job.is_ok())).collect();
-    assert_eq!(verdicts, [(1, true), (3, false)]);
+    let results: Vec<_> = entries.iter().map(|entry| (entry.position, entry.job.is_ok())).collect();
+    assert_eq!(results, [(1, true), (3, false)]);
 }
 
 #[test]
 fn rejects_files_that_hold_no_job() {
-    assert_refused("", &[], "holds no RLJob");
-    assert_refused(CONFIG_MAP, &[], "holds no RLJob");
-    assert_refused("just words", &[], "must be a mapping");
-    assert_refused(YAML.replace("kind: RLJob\n", ""), &[], "kind: is empty; write RLJob");
-    assert_refused(YAML.replace("v1alpha1", "v1"), &[], "write rljob.dev/v1alpha1");
-    assert_refused(b"kind: RLJob\n# caf\xe9\n", &[], "line 2 is not UTF-8");
+    assert_rejected("", &[], "holds no RLJob");
+    assert_rejected(CONFIG_MAP, &[], "holds no RLJob");
+    assert_rejected("just words", &[], "must be a mapping");
+    assert_rejected(YAML.replace("kind: RLJob\n", ""), &[], "kind: is empty; write RLJob");
+    assert_rejected(YAML.replace("v1alpha1", "v1"), &[], "write rljob.dev/v1alpha1");
+    assert_rejected(b"kind: RLJob\n# caf\xe9\n", &[], "line 2 is not UTF-8");
 }
 
 #[test]
 fn rejects_broken_syntax_at_its_line() {
-    assert_refused(YAML.replace("  name", "\tname"), &[], "line 4");
-    assert_refused(format!("{YAML}  stop: {{seconds: 1}}\n"), &[], "line 12, column 3: the key stop appears twice");
-    assert_refused(YAML.replace("kind: ", "kind:\u{a0}"), &[], "line 2 has a no-break space");
-    assert_refused(YAML.replace("3e-4", ".nan"), &[], "line 9");
+    assert_rejected(YAML.replace("  name", "\tname"), &[], "line 4");
+    assert_rejected(format!("{YAML}  stop: {{seconds: 1}}\n"), &[], "line 12, column 3: the key stop appears twice");
+    assert_rejected(YAML.replace("kind: ", "kind:\u{a0}"), &[], "line 2 has a no-break space");
+    assert_rejected(YAML.replace("3e-4", ".nan"), &[], "line 9");
 }
 
 #[test]
 fn rejects_files_past_the_limits() {
     let endless = load(std::io::repeat(b'#'), &[]).unwrap_err();
     assert!(endless.message.contains("limit of 1 MiB"), "{endless}");
-    assert_refused("[".repeat(500_000), &[], "limit of 64 levels");
-    assert_refused("- ".repeat(500_000), &[], "limit of 64 levels");
-    assert_refused("---\na: 1\n".repeat(2000), &[], "limit of 1000 documents");
+    assert_rejected("[".repeat(500_000), &[], "limit of 64 levels");
+    assert_rejected("- ".repeat(500_000), &[], "limit of 64 levels");
+    assert_rejected("---\na: 1\n".repeat(2000), &[], "limit of 1000 documents");
     let laughs = (1..20).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9)));
-    assert_refused(format!("a0: &a0 [ha]\n{}", laughs.collect::<String>()), &[], "fewer aliases");
-    assert_refused(format!("a: &a {}\nb: [{}]", "x".repeat(500_000), "*a,".repeat(10_000)), &[], "fewer aliases");
+    assert_rejected(format!("a0: &a0 [ha]\n{}", laughs.collect::<String>()), &[], "fewer aliases");
+    assert_rejected(format!("a: &a {}\nb: [{}]", "x".repeat(500_000), "*a,".repeat(10_000)), &[], "fewer aliases");
 }
 
 #[test]
 fn suggests_what_an_unknown_field_was_meant_to_be() {
-    assert_refused(YAML, &["training.learning_rate=1"], "did you mean learningRate?");
-    assert_refused(YAML, &["actor.replicas=1"], "spec.actor: unknown field; did you mean actors?");
-    assert_refused(YAML, &["algorithm.ppo.gamma=1"], "did you mean discount?");
-    assert_refused(YAML, &["learners.batchSize=1"], "did you mean spec.training.batchSize?");
-    assert_refused(YAML, &["stop.colour=1"], "use one of envSteps, meanReturn, seconds");
-    assert_refused(YAML, &["algorithm=PPO"], "write {ppo: {}}");
+    assert_rejected(YAML, &["training.learning_rate=1"], "did you mean learningRate?");
+    assert_rejected(YAML, &["actor.replicas=1"], "spec.actor: unknown field; did you mean actors?");
+    assert_rejected(YAML, &["algorithm.ppo.gamma=1"], "did you mean discount?");
+    assert_rejected(YAML, &["learners.batchSize=1"], "did you mean spec.training.batchSize?");
+    assert_rejected(YAML, &["stop.colour=1"], "use one of envSteps, meanReturn, seconds");
+    assert_rejected(YAML, &["algorithm=PPO"], "write {ppo: {}}");
 }
 
 #[test]
 fn a_misspelt_required_field_is_one_problem() {
-    let message = with(YAML.replace("environment", "enviroment"), &[]).unwrap_err();
+    let message = load_one(YAML.replace("environment", "enviroment"), &[]).unwrap_err();
     assert_eq!(message, "spec.enviroment: unknown field; did you mean environment?");
 }
 
 #[test]
 fn messages_keep_a_manifests_text_harmless_and_short() {
-    let message = with(format!("{YAML}  \"\\e[2J\\n{}\": 1\n", "x".repeat(900)), &[]).unwrap_err();
+    let message = load_one(format!("{YAML}  \"\\e[2J\\n{}\": 1\n", "x".repeat(900)), &[]).unwrap_err();
     assert!(message.starts_with("spec.\\u{1b}[2J\\nxxx") && message.len() < 300, "{message}");
 }
 
@@ -128,7 +128,7 @@ fn overrides_add_replace_and_remove_fields_in_order() {
         "algorithm.ppo.clip=null",
         "metadata.name=other",
     ];
-    let job = with(YAML, &overrides).unwrap();
+    let job = load_one(YAML, &overrides).unwrap();
     assert_eq!(job.metadata.name.as_deref(), Some("other"));
     assert_eq!((job.spec.actors.replicas, job.spec.model.hidden), (4, Some(vec![8, 16])));
     assert_eq!((job.spec.training.learning_rate, job.spec.algorithm), (None, None));
@@ -136,17 +136,17 @@ fn overrides_add_replace_and_remove_fields_in_order() {
 
 #[test]
 fn rejects_overrides_that_cannot_be_applied() {
-    assert_refused(YAML, &["actors.replicas"], "write FIELD=VALUE");
-    assert_refused(YAML, &["actors.replicas="], "write null to remove");
-    assert_refused(YAML, &["actors..replicas=1"], "joined by dots");
-    assert_refused(YAML, &["model.hidden[0]=1"], "as a whole");
-    assert_refused(YAML, &["environment.id.x=1"], "spec.environment.id: is \"CartPole-v1\", so --set cannot reach x");
-    assert_refused(YAML, &["actors.replicas=-1"], "spec.actors.replicas: -1 is out of range");
+    assert_rejected(YAML, &["actors.replicas"], "write FIELD=VALUE");
+    assert_rejected(YAML, &["actors.replicas="], "write null to remove");
+    assert_rejected(YAML, &["actors..replicas=1"], "joined by dots");
+    assert_rejected(YAML, &["model.hidden[0]=1"], "as a whole");
+    assert_rejected(YAML, &["environment.id.x=1"], "spec.environment.id: is \"CartPole-v1\", so --set cannot reach x");
+    assert_rejected(YAML, &["actors.replicas=-1"], "spec.actors.replicas: -1 is out of range");
 }
 
 #[test]
 fn validating_the_typed_job_runs_the_same_checks() {
-    let mut job = with(YAML, &[]).unwrap();
+    let mut job = load_one(YAML, &[]).unwrap();
     assert_eq!(crate::validate(&job), Ok(()));
     job.spec.training.batch_size = Some(1001);
     assert_eq!(crate::validate(&job).unwrap_err().0[0].field, "spec.training.batchSize");

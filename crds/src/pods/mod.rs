@@ -5,10 +5,11 @@ pub mod template;
 use std::{fmt, str::FromStr};
 
 use kube::Resource;
+use rljob_config::settings::{CLAIM_FOLDER, Storage};
 use serde_json::{Value, json};
 
+pub use self::template::CONTAINER;
 use crate::RLJob;
-use rljob_config::settings::{CLAIM_FOLDER, Storage};
 
 pub const JOB_LABEL: &str = "rljob.dev/job";
 /// The label that distinguishes a job's pods from the pods of an earlier job with the same name.
@@ -18,7 +19,6 @@ pub const INDEX_LABEL: &str = "rljob.dev/index";
 pub const ATTEMPT_LABEL: &str = "rljob.dev/attempt";
 /// The role label of the pod that serves a job's volume. That pod is not a worker.
 pub const STORAGE_ROLE: &str = "storage";
-pub const CONTAINER: &str = "trainer";
 /// The user ID and group ID in the images.
 pub const USER: u32 = 65532;
 

@@ -1,10 +1,12 @@
 //! Merges a user's pod template over a generated pod. The template may be any JSON.
 
+use rljob_config::worker::{CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR};
 use serde_json::{Map, Value, json};
 
-use super::CONTAINER;
 use crate::spec::PodTemplate;
-use rljob_config::worker::{CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR};
+
+/// The name of a pod's main container.
+pub const CONTAINER: &str = "trainer";
 
 /// The lists whose items are merged by a key. Items of `envFrom` have no key, so all are appended. Any other list in a
 /// template replaces the generated list.
@@ -20,7 +22,7 @@ const KEYED_LISTS: [(&str, &str); 7] = [
 /// Objects that hold one of several alternatives. A template replaces them whole, since a merge would mix alternatives.
 const ALTERNATIVES: [&str; 3] = ["env", "volumes", "readinessProbe"];
 /// The trainer's environment variables that a template may override.
-const ADJUSTABLE: [&str; 3] = [CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR];
+const OVERRIDABLE_VARIABLES: [&str; 3] = [CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR];
 
 /// Returns the container security context that the `restricted` Pod Security level requires.
 pub fn restricted_container() -> Value {
@@ -35,14 +37,15 @@ pub fn trainer(template: &PodTemplate) -> &Value {
 
 /// Returns the part of the learners' template that an auxiliary pod needs: the named fields of the pod and of its main
 /// container, and the CPU and memory limits, which a ResourceQuota may require.
-pub fn excerpt(template: &PodTemplate, of_pod: &[&str], of_container: &[&str]) -> PodTemplate {
+pub fn excerpt(template: &PodTemplate, pod_fields: &[&str], container_fields: &[&str]) -> PodTemplate {
     let pick = |from: &Value, fields: &[&str]| -> Value {
         Value::Object(fields.iter().filter_map(|&field| Some((field.into(), from.get(field)?.clone()))).collect())
     };
-    let (whole, mut container) = (json!(template), pick(trainer(template), of_container));
+    let whole = json!(template);
+    let mut container = pick(trainer(template), container_fields);
     container["resources"] = json!({"limits": pick(&trainer(template)["resources"]["limits"], &["cpu", "memory"])});
     container["name"] = json!(CONTAINER);
-    let mut spec = pick(&whole["spec"], of_pod);
+    let mut spec = pick(&whole["spec"], pod_fields);
     spec["containers"] = json!([container]);
     Map::from_iter([("metadata".into(), whole["metadata"].clone()), ("spec".into(), spec)])
 }
@@ -50,9 +53,9 @@ pub fn excerpt(template: &PodTemplate, of_pod: &[&str], of_container: &[&str]) -
 /// Merges `template` over `generated`. An error names the field within the template. The API server validates the rest
 /// when the pod is created.
 pub fn merge(generated: &Value, template: &PodTemplate) -> Result<Value, String> {
-    only("", template, &["metadata", "spec"])?;
+    check_fields("", template, &["metadata", "spec"])?;
     if let Some(Value::Object(metadata)) = template.get("metadata") {
-        only("metadata.", metadata, &["labels", "annotations"])?;
+        check_fields("metadata.", metadata, &["labels", "annotations"])?;
     }
     let mut pod = generated.clone();
     for (name, value) in template {
@@ -61,41 +64,41 @@ pub fn merge(generated: &Value, template: &PodTemplate) -> Result<Value, String>
     check_reserved(generated, &pod)?;
     for list in ["initContainers", "containers"] {
         for container in pod["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            complete(container, list)?;
+            finish_container(container, list)?;
         }
     }
     Ok(pod)
 }
 
-fn only(path: &str, object: &Map<String, Value>, allowed: &[&str]) -> Result<(), String> {
+fn check_fields(path: &str, object: &Map<String, Value>, allowed: &[&str]) -> Result<(), String> {
     match object.iter().find(|(name, value)| !value.is_null() && !allowed.contains(&name.as_str())) {
         Some((name, _)) => Err(format!("{path}{name} is not allowed; use only {path}{}", allowed.join(" and "))),
         None => Ok(()),
     }
 }
 
-fn merge_value(ours: &mut Value, theirs: &Value, path: &str) -> Result<(), String> {
+fn merge_value(base: &mut Value, patch: &Value, path: &str) -> Result<(), String> {
     let field = path.rsplit('.').next().unwrap_or(path);
     let key = KEYED_LISTS.iter().find(|(list, _)| *list == field).map(|(_, key)| *key);
-    match (ours, theirs, key) {
+    match (base, patch, key) {
         (_, Value::Null, _) => {}
-        (Value::Object(ours), Value::Object(theirs), _) if !ALTERNATIVES.contains(&field) => {
-            for (name, value) in theirs.iter().filter(|(_, value)| !value.is_null()) {
-                merge_value(ours.entry(name).or_insert(Value::Null), value, &format!("{path}.{name}"))?;
+        (Value::Object(base), Value::Object(patch), _) if !ALTERNATIVES.contains(&field) => {
+            for (name, value) in patch.iter().filter(|(_, value)| !value.is_null()) {
+                merge_value(base.entry(name).or_insert(Value::Null), value, &format!("{path}.{name}"))?;
             }
         }
-        (Value::Array(ours), Value::Array(theirs), Some(key)) => {
-            for (position, item) in theirs.iter().enumerate() {
-                match ours.iter_mut().find(|own| !item[key].is_null() && own[key] == item[key]) {
-                    Some(own) if ALTERNATIVES.contains(&field) => *own = item.clone(),
-                    Some(own) => merge_value(own, item, &format!("{path}[{position}]"))?,
-                    None => ours.push(item.clone()),
+        (Value::Array(base), Value::Array(patch), Some(key)) => {
+            for (position, item) in patch.iter().enumerate() {
+                match base.iter_mut().find(|existing| !item[key].is_null() && existing[key] == item[key]) {
+                    Some(existing) if ALTERNATIVES.contains(&field) => *existing = item.clone(),
+                    Some(existing) => merge_value(existing, item, &format!("{path}[{position}]"))?,
+                    None => base.push(item.clone()),
                 }
             }
         }
-        (Value::Object(_), theirs, _) if !theirs.is_object() => return Err(format!("{path} must be a map")),
-        (Value::Array(_), theirs, _) if !theirs.is_array() => return Err(format!("{path} must be a list")),
-        (ours, theirs, _) => *ours = theirs.clone(),
+        (Value::Object(_), patch, _) if !patch.is_object() => return Err(format!("{path} must be a map")),
+        (Value::Array(_), patch, _) if !patch.is_array() => return Err(format!("{path} must be a list")),
+        (base, patch, _) => *base = patch.clone(),
     }
     Ok(())
 }
@@ -103,32 +106,32 @@ fn merge_value(ours: &mut Value, theirs: &Value, path: &str) -> Result<(), Strin
 /// Checks that the template overrode no field that the operator must control. A merge keeps generated items at their
 /// positions, so the two pods are compared by position.
 fn check_reserved(generated: &Value, pod: &Value) -> Result<(), String> {
-    let keep = |field: String, ours: &Value, theirs: &Value| {
-        if ours == theirs { Ok(()) } else { Err(format!("{field} is the operator's to set; remove it")) }
+    let check_unchanged = |field: String, expected: &Value, merged: &Value| {
+        if expected == merged { Ok(()) } else { Err(format!("{field} is the operator's to set; remove it")) }
     };
-    for (label, ours) in generated["metadata"]["labels"].as_object().into_iter().flatten() {
-        keep(format!("the label {label}"), ours, &pod["metadata"]["labels"][label])?;
+    for (label, expected) in generated["metadata"]["labels"].as_object().into_iter().flatten() {
+        check_unchanged(format!("the label {label}"), expected, &pod["metadata"]["labels"][label])?;
     }
-    let (ours, theirs) = (&generated["spec"], &pod["spec"]);
+    let (expected, merged) = (&generated["spec"], &pod["spec"]);
     for field in ["restartPolicy", "hostname", "subdomain"] {
-        keep(format!("spec.{field}"), &ours[field], &theirs[field])?;
+        check_unchanged(format!("spec.{field}"), &expected[field], &merged[field])?;
     }
-    let (ours, theirs) = (&ours["containers"][0], &theirs["containers"][0]);
+    let (expected, merged) = (&expected["containers"][0], &merged["containers"][0]);
     for field in ["restartPolicy", "terminationMessagePath", "terminationMessagePolicy"] {
-        keep(format!("the {field} of container {CONTAINER}"), &ours[field], &theirs[field])?;
+        check_unchanged(format!("the {field} of container {CONTAINER}"), &expected[field], &merged[field])?;
     }
-    for (position, variable) in ours["env"].as_array().into_iter().flatten().enumerate() {
+    for (position, variable) in expected["env"].as_array().into_iter().flatten().enumerate() {
         if let Some(name) =
-            variable["name"].as_str().filter(|name| name.starts_with("RLJOB_") && !ADJUSTABLE.contains(name))
+            variable["name"].as_str().filter(|name| name.starts_with("RLJOB_") && !OVERRIDABLE_VARIABLES.contains(name))
         {
-            keep(format!("the variable {name}"), variable, &theirs["env"][position])?;
+            check_unchanged(format!("the variable {name}"), variable, &merged["env"][position])?;
         }
     }
     Ok(())
 }
 
 /// Checks that a container has a name and an image, and applies the default security context.
-fn complete(container: &mut Value, list: &str) -> Result<(), String> {
+fn finish_container(container: &mut Value, list: &str) -> Result<(), String> {
     let Some(name) = container["name"].as_str() else {
         return Err(format!("each of spec.{list} needs a name; the main container's is {CONTAINER}"));
     };

@@ -1,68 +1,48 @@
 //! Resolves a spec into [`Settings`] by filling in the defaults.
 
+mod algorithm;
 mod workers;
 
-use crate::spec::*;
 use rljob_config::{
     defaults::{self, Defaults},
     settings::*,
 };
 
+use crate::spec::*;
+
 impl RLJobSpec {
     /// Returns the settings of a spec that has passed [`validate`](crate::validate).
     pub fn resolve(&self) -> Settings {
-        let spec = self;
-        let choice = spec.algorithm.clone().unwrap_or_default();
-        let Shared { defaults, loss, lambda, max_policy_lag } = Shared::of(&choice);
-        let model = model(&spec.model, defaults);
-        let training = training(spec, defaults, max_policy_lag);
-        let algorithm = algorithm(&choice, lambda.unwrap_or(defaults.lambda), &model, &training);
-        let environment = environment(&spec.environment.clone().unwrap_or_default());
-        let envs_per_actor = workers::envs_per_actor(spec, &environment, &training, defaults);
-        let (learners, inference, actors) = workers::resolve(spec, &algorithm, envs_per_actor);
-        let first = if choice.ppo.is_some() { &defaults::FIRST_PPO } else { defaults };
-        let first_defaults = FirstDefaults { loss: self::loss(&loss, first, &spec.stop) };
+        let algorithm_spec = self.algorithm.clone().unwrap_or_default();
+        let kind = algorithm::kind(&algorithm_spec);
+        let defaults = kind.defaults();
+        let model = model(&self.model, defaults);
+        let mut training = training(self, defaults);
+        let resolved = algorithm::resolve(algorithm_spec, &model, &training);
+        if self.training.deterministic == Some(true) {
+            training.max_policy_lag = 0;
+        } else if let Some(max_policy_lag) = resolved.max_policy_lag {
+            training.max_policy_lag = max_policy_lag;
+        }
+        let environment = environment(&self.environment.clone().unwrap_or_default());
+        let envs_per_actor = workers::envs_per_actor(self, &environment, &training, defaults);
+        let (learners, inference, actors) = workers::resolve(self, defaults, envs_per_actor);
         Settings {
             environment,
-            loss: self::loss(&loss, defaults, &spec.stop),
-            defaults_version: defaults::VERSION,
-            first_defaults: Some(first_defaults),
-            task: None,
-            evaluation: spec.evaluation.as_ref().map(evaluation),
-            files: spec.files.clone(),
-            storage: storage(spec),
-            algorithm,
+            algorithm: resolved.algorithm,
+            loss: loss(&resolved.loss, defaults, &self.stop),
             model,
             training,
             learners,
             inference,
             actors,
+            evaluation: self.evaluation.as_ref().map(evaluation),
+            files: self.files.clone(),
+            storage: storage(self),
+            defaults_version: defaults::VERSION,
+            loss_v1: Some(loss(&resolved.loss, kind.defaults_v1(), &self.stop)),
+            task: None,
         }
-    }
-}
-
-/// What any algorithm's settings have.
-struct Shared {
-    defaults: &'static Defaults,
-    loss: LossSpec,
-    lambda: Option<f64>,
-    max_policy_lag: Option<u32>,
-}
-
-impl Shared {
-    fn of(choice: &AlgorithmSpec) -> Self {
-        let (defaults, loss, lambda, max_policy_lag) = match choice.clone() {
-            AlgorithmSpec { ppo: Some(ppo), .. } => (&defaults::PPO, ppo.loss, ppo.lambda, ppo.max_policy_lag),
-            AlgorithmSpec { a2c: Some(a2c), .. } => (&defaults::A2C, a2c.loss, a2c.lambda, Some(0)),
-            AlgorithmSpec { a3c: Some(a3c), .. } => {
-                (&defaults::A3C, a3c.shared.loss, a3c.shared.lambda, a3c.max_policy_lag)
-            }
-            AlgorithmSpec { impala, .. } => {
-                let impala = impala.unwrap_or_default();
-                (&defaults::IMPALA, impala.loss, impala.lambda, impala.max_policy_lag)
-            }
-        };
-        Self { defaults, loss, lambda, max_policy_lag }
     }
 }
 
@@ -141,33 +121,6 @@ fn storage(job: &RLJobSpec) -> Storage {
     }
 }
 
-fn algorithm(choice: &AlgorithmSpec, lambda: f64, model: &Model, training: &Training) -> Algorithm {
-    match choice {
-        AlgorithmSpec { ppo: Some(ppo), .. } => {
-            let parts = if model.memory == Memory::None { training.batch_size } else { training.unrolls() as u32 };
-            Algorithm::Ppo(Ppo {
-                lambda: if ppo.gae == Some(false) { 1.0 } else { lambda },
-                clip: ppo.clip.unwrap_or(defaults::PPO_CLIP),
-                epochs: ppo.epochs.unwrap_or(defaults::PPO_EPOCHS),
-                epochs_follow_task: ppo.epochs.is_none(),
-                minibatches: ppo.minibatches.unwrap_or(defaults::PPO_MINIBATCHES.min(parts)),
-                normalize_advantages: ppo.normalize_advantages.unwrap_or(defaults::PPO_NORMALIZE_ADVANTAGES),
-                kl_penalty: ppo.kl_penalty.as_ref().map(|penalty| KlPenalty {
-                    target: penalty.target.unwrap_or(defaults::KL_TARGET),
-                    initial_cost: penalty.initial_cost.unwrap_or(defaults::KL_INITIAL_COST),
-                }),
-            })
-        }
-        AlgorithmSpec { a2c: Some(_), .. } => Algorithm::A2c(ActorCritic { lambda }),
-        AlgorithmSpec { a3c: Some(_), .. } => Algorithm::A3c(ActorCritic { lambda }),
-        AlgorithmSpec { impala, .. } => Algorithm::Impala(Impala {
-            lambda,
-            rho_clip: impala.as_ref().and_then(|impala| impala.rho_clip).unwrap_or(defaults::RHO_CLIP),
-            c_clip: impala.as_ref().and_then(|impala| impala.c_clip).unwrap_or(defaults::C_CLIP),
-        }),
-    }
-}
-
 fn model(spec: &ModelSpec, defaults: &Defaults) -> Model {
     Model {
         encoder: spec.encoder.unwrap_or(Encoder::Auto),
@@ -180,7 +133,8 @@ fn model(spec: &ModelSpec, defaults: &Defaults) -> Model {
     }
 }
 
-fn training(job: &RLJobSpec, defaults: &Defaults, max_policy_lag: Option<u32>) -> Training {
+/// Resolves `spec.training`. The policy lag is set in the algorithm's spec, so it is left at its default here.
+fn training(job: &RLJobSpec, defaults: &Defaults) -> Training {
     let spec = &job.training;
     let unroll_length = spec.unroll_length.unwrap_or(defaults.unroll_length);
     let deterministic = spec.deterministic == Some(true);
@@ -189,7 +143,7 @@ fn training(job: &RLJobSpec, defaults: &Defaults, max_policy_lag: Option<u32>) -
         unroll_length,
         batch_size: spec.batch_size.unwrap_or_else(|| defaults.batch_size.next_multiple_of(unroll_length)),
         micro_batch_size: spec.micro_batch_size,
-        max_policy_lag: if deterministic { 0 } else { max_policy_lag.unwrap_or(defaults.max_policy_lag) },
+        max_policy_lag: defaults.max_policy_lag,
         learning_rate: schedule(learning_rate, spec.learning_rate_schedule.as_ref(), &job.stop),
         optimizer: optimizer(spec.optimizer.clone().unwrap_or_default()),
         max_grad_norm: spec.max_grad_norm.unwrap_or(defaults.max_grad_norm),

@@ -1,21 +1,21 @@
 //! Resolves the settings of learners and actors, including which devices infer and which train.
 
-use crate::spec::*;
 use rljob_config::{
     defaults::{self, Defaults},
     settings::*,
 };
 
-pub fn resolve(spec: &RLJobSpec, algorithm: &Algorithm, envs_per_actor: u32) -> (Learners, Inference, Actors) {
-    let usual = if matches!(algorithm, Algorithm::A3c(_)) { Location::Actor } else { Location::Learner };
-    let location = spec.inference.location.unwrap_or(usual);
+use crate::spec::*;
+
+pub fn resolve(spec: &RLJobSpec, defaults: &Defaults, envs_per_actor: u32) -> (Learners, Inference, Actors) {
+    let location = spec.inference.location.unwrap_or(defaults.inference_location);
     let choice = spec.inference.device.unwrap_or(DeviceChoice::Auto);
     let actors = actors(&spec.actors, envs_per_actor);
     let (inferring, training) = match location {
-        Location::Learner => divide(spec, choice),
+        Location::Learner => split_gpus(spec, choice),
         Location::Actor => {
             let on_gpu = actors.gpu.is_some() && choice == DeviceChoice::Auto;
-            (on_gpu.then_some(0).into_iter().collect(), divide(spec, DeviceChoice::Cpu).1)
+            (on_gpu.then_some(0).into_iter().collect(), split_gpus(spec, DeviceChoice::Cpu).1)
         }
     };
     (learners(&spec.learners, training), Inference { location, gpus: inferring }, actors)
@@ -23,19 +23,22 @@ pub fn resolve(spec: &RLJobSpec, algorithm: &Algorithm, envs_per_actor: u32) -> 
 
 /// Returns the default number of environments per actor.
 pub fn envs_per_actor(spec: &RLJobSpec, environment: &Environment, training: &Training, defaults: &Defaults) -> u32 {
-    let is_cheap = environment.python.is_none() && environment.id != SYNTHETIC;
-    if !is_cheap || defaults.algorithm == defaults::A3C.algorithm {
+    // One message to a learner costs as much as hundreds of steps of a classic native task, so such a task needs many
+    // environments per message. No one rule suits all environments: a Python environment is slow and takes much
+    // memory, and the cost and size of a `Synthetic-v0` step are whatever its arguments say.
+    let is_classic_native = environment.python.is_none() && environment.id != SYNTHETIC;
+    if !is_classic_native || !defaults.scales_native_envs {
         return defaults.envs_per_actor;
     }
     let batches = defaults::NATIVE_BATCHES.min(training.max_policy_lag / 2);
-    let each = (training.unrolls() as u32).saturating_mul(batches) / spec.actors.initial().max(defaults::ACTORS);
-    each.clamp(defaults.envs_per_actor, defaults::NATIVE_ENVS_PER_ACTOR)
+    let per_actor = (training.unrolls() as u32).saturating_mul(batches) / spec.actors.initial().max(defaults::ACTORS);
+    per_actor.clamp(defaults.envs_per_actor, defaults::NATIVE_ENVS_PER_ACTOR)
 }
 
 /// Returns a learner's inference GPUs and its training GPUs.
-fn divide(spec: &RLJobSpec, choice: DeviceChoice) -> (Vec<u32>, Vec<u32>) {
+fn split_gpus(spec: &RLJobSpec, choice: DeviceChoice) -> (Vec<u32>, Vec<u32>) {
     let all: Vec<u32> = (0..spec.learners.gpus.unwrap_or(0)).collect();
-    let besides = |taken: &[u32]| {
+    let all_except = |taken: &[u32]| {
         Some(all.iter().copied().filter(|gpu| !taken.contains(gpu)).collect::<Vec<_>>()).filter(|rest| !rest.is_empty())
     };
     let first = |gpus: &[u32]| gpus.iter().copied().take(1).collect::<Vec<_>>();
@@ -44,13 +47,13 @@ fn divide(spec: &RLJobSpec, choice: DeviceChoice) -> (Vec<u32>, Vec<u32>) {
         (_, Some(inferring), _) => inferring.clone(),
         (DeviceChoice::Cpu, ..) => Vec::new(),
         (DeviceChoice::SharedGpu, ..) | (.., None) => first(named.unwrap_or(&all)),
-        (.., Some(training)) => match besides(training) {
+        (.., Some(training)) => match all_except(training) {
             // Deterministic mode infers on one GPU, since different GPUs could round differently.
             Some(rest) if spec.training.deterministic == Some(true) => first(&rest),
             rest => rest.unwrap_or_else(|| first(training)),
         },
     };
-    let free = besides(&inferring).filter(|_| choice != DeviceChoice::SharedGpu);
+    let free = all_except(&inferring).filter(|_| choice != DeviceChoice::SharedGpu);
     (inferring, named.map(Vec::from).or(free).unwrap_or(all))
 }
 
@@ -70,8 +73,8 @@ fn learners(spec: &LearnersSpec, training: Vec<u32>) -> Learners {
     }
 }
 
-fn actors(spec: &ActorsSpec, usual_envs: u32) -> Actors {
-    let envs_per_actor = spec.envs_per_actor.unwrap_or(usual_envs.max(spec.groups.unwrap_or(0)));
+fn actors(spec: &ActorsSpec, default_envs: u32) -> Actors {
+    let envs_per_actor = spec.envs_per_actor.unwrap_or(default_envs.max(spec.groups.unwrap_or(0)));
     let gpu = |share| ActorGpu { share, resource: resource(&spec.gpu_resource), indices: spec.gpu_indices.clone() };
     Actors {
         envs_per_actor,

@@ -1,10 +1,10 @@
 //! The specs of the environment and of evaluation.
 
+use rljob_config::settings::{Kwargs, MAX_INFO_KEYS, Pixels, SYNTHETIC, Wrapper, schemaless};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ABOVE_ZERO, MAX_STEPS, schemaless};
-use rljob_config::settings::{Kwargs, MAX_INFO_KEYS, Pixels, SYNTHETIC, Wrapper};
+use super::bounds::{ABOVE_ZERO, MAX_STEPS};
 
 /// The environments that are built in.
 pub const NATIVE_ENVIRONMENTS: [&str; 5] =

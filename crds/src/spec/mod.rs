@@ -5,6 +5,7 @@
 //! until [`RLJobSpec::resolve`].
 
 mod algorithm;
+mod bounds;
 mod environment;
 mod scaling;
 mod storage;
@@ -12,32 +13,22 @@ mod training;
 mod workers;
 
 use kube::CustomResource;
+use rljob_config::{defaults, settings::Files, worker::Limits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{algorithm::*, environment::*, scaling::*, storage::*, training::*, workers::*};
-use crate::status::RLJobStatus;
-use rljob_config::{
-    defaults,
-    settings::{Files, schemaless},
-    worker::Limits,
+pub(crate) use self::bounds::{ABOVE_ZERO, BELOW_ONE};
+use self::bounds::{MAX_SECONDS, MAX_STEPS};
+pub use self::{
+    algorithm::*,
+    bounds::{MAX_ACTORS, MAX_GPUS, MAX_NAME_LENGTH},
+    environment::*,
+    scaling::*,
+    storage::*,
+    training::*,
+    workers::*,
 };
-
-/// The longest job name: a DNS label's 63 characters, less the longest suffix of a pod's name.
-pub const MAX_NAME_LENGTH: usize = 63 - "-learner-999-99999".len();
-
-/// The largest count of steps. Tools that hold JSON numbers as doubles keep it exact.
-const MAX_STEPS: u64 = 1_000_000_000_000_000;
-const MAX_SECONDS: u32 = 1_000_000_000;
-/// A lower bound of this value is published as "above 0".
-pub(crate) const ABOVE_ZERO: f64 = f64::MIN_POSITIVE;
-/// An upper bound of this value is published as "below 1".
-pub(crate) const BELOW_ONE: f64 = 1f64.next_down();
-
-/// A partial pod template, kept as it was written.
-///
-/// The API server rejects edits to a template but does not validate its contents, so it may hold any JSON.
-pub type PodTemplate = serde_json::Map<String, serde_json::Value>;
+use crate::status::RLJobStatus;
 
 /// What to train, for how long, and on which machines. Only the number of actors, autoscaling, stop, suspend and
 /// the limits on retries and time can be edited.
@@ -128,7 +119,7 @@ impl RLJobSpec {
     /// Returns how long an actor's environments may take to start.
     pub fn start_timeout_seconds(&self) -> f64 {
         let environment = self.environment.as_ref();
-        environment.and_then(|it| it.start_timeout_seconds).unwrap_or(defaults::START_TIMEOUT_SECONDS)
+        environment.and_then(|environment| environment.start_timeout_seconds).unwrap_or(defaults::START_TIMEOUT_SECONDS)
     }
 
     pub fn progress_deadline_seconds(&self) -> u32 {

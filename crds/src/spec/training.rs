@@ -1,10 +1,10 @@
 //! The model and training settings that all algorithms share.
 
+use rljob_config::settings::{Activation, Encoder, Memory, Precision, ValueNetwork};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ABOVE_ZERO, BELOW_ONE, MAX_GPUS, MAX_STEPS};
-use rljob_config::settings::{Activation, Encoder, Memory, Precision, ValueNetwork};
+use super::bounds::{ABOVE_ZERO, BELOW_ONE, MAX_GPUS, MAX_STEPS};
 
 const MAX_BATCH_SIZE: u32 = 1 << 24;
 /// The largest whole number that a double holds exactly.

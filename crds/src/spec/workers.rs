@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use rljob_config::{
+    defaults,
+    settings::{Location, Rdma, schemaless},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ABOVE_ZERO, Autoscaling, PodTemplate, schemaless};
-use rljob_config::{
-    defaults,
-    settings::{Location, Rdma},
+use super::{
+    bounds::{ABOVE_ZERO, MAX_ACTORS, MAX_GPUS},
+    scaling::Autoscaling,
 };
 
-/// The most GPUs on one host.
-pub const MAX_GPUS: u32 = 64;
-pub const MAX_ACTORS: u32 = 10_000;
+/// A partial pod template, kept as it was written.
+///
+/// The API server rejects edits to a template but does not validate its contents, so it may hold any JSON.
+pub type PodTemplate = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -28,7 +28,9 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
 /// The compiled CEL rules. Calls of `dyn` are removed: they only serve the API server's type checker, and the local
 /// interpreter has neither the function nor a type checker.
 static RULES: LazyLock<CompiledSchema> = LazyLock::new(|| {
-    compile_schema(&serde_json::from_str(&SCHEMA.to_string().replace("dyn(", "(")).expect("it is still JSON"))
+    compile_schema(
+        &serde_json::from_str(&SCHEMA.to_string().replace("dyn(", "(")).expect("the replacement leaves valid JSON"),
+    )
 });
 
 /// Checks a job as the API server does on creation, and checks the size of its configuration. The contents of pod

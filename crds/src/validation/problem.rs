@@ -6,7 +6,7 @@ use rljob_config::redact::shorten;
 use serde_json::Value;
 
 /// The most problems that are listed. Any further problems are only counted.
-const LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
@@ -52,9 +52,9 @@ impl From<Problem> for Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines: Vec<String> = self.0.iter().take(LISTED).map(Problem::to_string).collect();
-        if self.0.len() > LISTED {
-            lines.push(format!("and {} more", self.0.len() - LISTED));
+        let mut lines: Vec<String> = self.0.iter().take(MAX_LISTED).map(Problem::to_string).collect();
+        if self.0.len() > MAX_LISTED {
+            lines.push(format!("and {} more", self.0.len() - MAX_LISTED));
         }
         f.write_str(&lines.join("\n"))
     }

@@ -1,14 +1,14 @@
 //! Checks that a worker's configuration fits in an environment variable, which the API server cannot check.
 
-use serde_json::json;
-
-use super::Problem;
-use crate::RLJobSpec;
 use rljob_config::{
     Plan,
     plan::Launch,
     worker::{Limits, Listen},
 };
+use serde_json::json;
+
+use super::problem::Problem;
+use crate::RLJobSpec;
 
 /// Linux allows 128 KiB for one variable. The margin is for names, paths and addresses.
 const MAX_CONFIG_BYTES: usize = 120 << 10;
@@ -23,8 +23,9 @@ pub fn check(spec: &RLJobSpec) -> Option<Problem> {
     }
     let whole = json!(spec);
     let fields = ["environment.kwargs", "environment.wrappers", "evaluation.kwargs", "learners.nccl"];
-    let largest =
-        fields.into_iter().max_by_key(|field| size(field.split('.').fold(&whole, |it, name| &it[name]).to_string()));
+    let largest = fields
+        .into_iter()
+        .max_by_key(|field| size(field.split('.').fold(&whole, |value, name| &value[name]).to_string()));
     let message = format!(
         "makes a worker's configuration {} KiB, and the most is {} KiB; put large data in a file, name that in \
          spec.files, and pass its name here",

@@ -20,31 +20,34 @@ const SYNONYMS: [(&str, &str); 14] = [
     ("workers", "actors"),
 ];
 
-fn fold(name: &str) -> String {
+fn normalize(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).take(64).collect()
 }
 
 /// Returns the closest candidate within a small edit distance of `name`, ignoring case and separators.
 pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let name = fold(name);
-    let synonym = SYNONYMS.iter().find(|(theirs, _)| *theirs == name).map(|(_, ours)| *ours);
+    let name = normalize(name);
+    let synonym = SYNONYMS.iter().find(|(alias, _)| *alias == name).map(|(_, field)| *field);
     let distance = |candidate| match synonym {
-        Some(ours) if ours == candidate => 0,
-        _ => strsim::damerau_levenshtein(&name, &fold(candidate)),
+        Some(field) if field == candidate => 0,
+        _ => strsim::damerau_levenshtein(&name, &normalize(candidate)),
     };
-    let (slips, best) = candidates.into_iter().map(|candidate| (distance(candidate), candidate)).min()?;
-    (slips <= (name.len() / 3).max(1)).then_some(best)
+    let (edits, best) = candidates.into_iter().map(|candidate| (distance(candidate), candidate)).min()?;
+    (edits <= (name.len() / 3).max(1)).then_some(best)
 }
 
 /// Returns the paths below `schema` at which a field of this name exists, shallowest first.
-pub fn homes(name: &str, schema: &Value, path: &str) -> Vec<String> {
-    let folded = fold(name);
-    let wanted = SYNONYMS.iter().find(|(theirs, _)| *theirs == folded).map_or(folded.clone(), |(_, ours)| fold(ours));
+pub fn paths_named(name: &str, schema: &Value, path: &str) -> Vec<String> {
+    let normalized = normalize(name);
+    let wanted = SYNONYMS
+        .iter()
+        .find(|(alias, _)| *alias == normalized)
+        .map_or(normalized.clone(), |(_, field)| normalize(field));
     let mut found = Vec::new();
     for (key, child) in schema["properties"].as_object().into_iter().flatten() {
         let path = format!("{path}.{key}");
-        found.extend(homes(name, child, &path));
-        if fold(key) == wanted {
+        found.extend(paths_named(name, child, &path));
+        if normalize(key) == wanted {
             found.push(path);
         }
     }

@@ -5,18 +5,18 @@ use kube::{Api, api::PostParams};
 use serde_json::Value;
 
 use super::{
-    Applier,
-    provision::{create, passing, refused},
+    applier::Applier,
+    create::{classify, create, transient},
 };
-use crate::observe::{Refusal, Volume};
+use crate::observe::{CreateError, Volume};
 
 /// Creates the job's claim. A claim without a storage class would stay pending forever, so a dry run first checks that
 /// the claim gets a class.
-pub async fn provide(applier: &Applier<'_>, manifest: &Value) -> Result<Volume, Refusal> {
+pub async fn create_default(applier: &Applier<'_>, manifest: &Value) -> Result<Volume, CreateError> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(applier.client.clone(), &applier.job.namespace);
     let claim = serde_json::from_value(manifest.clone()).expect("the operator's own manifest is well formed");
     match claims.create(&PostParams { dry_run: true, ..PostParams::default() }, &claim).await {
-        Ok(tried) if tried.spec.as_ref().is_none_or(|spec| spec.storage_class_name.is_none()) => {
+        Ok(dry_run) if dry_run.spec.as_ref().is_none_or(|spec| spec.storage_class_name.is_none()) => {
             Ok(Volume::Unavailable("the cluster has no default storage class".into()))
         }
         Err(kube::Error::Api(status)) if [400, 403, 422].contains(&status.code) => {
@@ -27,11 +27,11 @@ pub async fn provide(applier: &Applier<'_>, manifest: &Value) -> Result<Volume, 
 }
 
 /// Checks that the claim exists and that `learners` pods can write to it.
-pub async fn check(applier: &Applier<'_>, name: &str, learners: u32) -> Result<Volume, Refusal> {
+pub async fn check(applier: &Applier<'_>, name: &str, learners: u32) -> Result<Volume, CreateError> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(applier.client.clone(), &applier.job.namespace);
-    let Some(claim) = claims.get_opt(name).await.map_err(|error| refused(&error, None))? else {
+    let Some(claim) = claims.get_opt(name).await.map_err(|error| classify(&error, None))? else {
         let message = format!("spec.storage.claimName: there is no PersistentVolumeClaim {name}; create it");
-        return Err(passing("ClaimNotFound", message));
+        return Err(transient("ClaimNotFound", message));
     };
     // A bound volume may offer more than the claim asked for.
     let bound = claim.status.and_then(|status| status.access_modes);
@@ -45,5 +45,5 @@ pub async fn check(applier: &Applier<'_>, name: &str, learners: u32) -> Result<V
          use storage.uri",
         modes.join(" and ")
     );
-    Err(passing("ClaimUnusable", message))
+    Err(transient("ClaimUnusable", message))
 }

@@ -3,47 +3,50 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::{
-    Api, ResourceExt,
-    api::{DynamicObject, GetParams},
-};
+use kube::Api;
 use rljob_proto::auth::Token;
-use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Applier, CONCURRENCY, claim, explain};
+use super::{
+    applier::{Applier, CONCURRENCY},
+    claim,
+    create::{check_owner, classify, create, transient},
+};
 use crate::{
-    cause::Cause,
     names::{self, Role, TOKEN_KEY, WorkerId},
-    observe::{Refusal, Volume},
+    observe::{CreateError, Volume},
     plan::Decision,
-    render::{self, Visitors},
+    render::{self, IngressPeers},
 };
 
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
+const MAX_DELAY: Duration = Duration::from_secs(30);
+const BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_secs(1)).with_max_delay(MAX_DELAY).without_max_times();
 
+/// Creates one job's objects, and keeps its token, volume and back-off between reconciles.
 #[derive(Default)]
 pub struct Provisioner {
     /// The job's token, once it has been read or generated.
     secret: Option<String>,
-    refused: Option<Refused>,
+    failed: Option<FailedAttempt>,
     pub volume: Option<Volume>,
 }
 
-struct Refused {
-    refusal: Refusal,
-    back_off: Duration,
-    until: Instant,
+struct FailedAttempt {
+    error: CreateError,
+    backoff: ExponentialBackoff,
+    retry_at: Instant,
     /// The learners that were to be created when the error occurred. Any other learner is tried at once, since the
     /// whole job waits for it.
     learners: Vec<WorkerId>,
 }
 
 impl Provisioner {
-    pub fn refusal(&self) -> Option<&Refusal> {
-        self.refused.as_ref().map(|refused| &refused.refusal)
+    pub fn create_error(&self) -> Option<&CreateError> {
+        self.failed.as_ref().map(|failed| &failed.error)
     }
 
     pub fn token(&self) -> Option<Token> {
@@ -52,32 +55,37 @@ impl Provisioner {
 
     /// Creates the decision's objects. Returns the time until the job needs another reconcile, if it needs one. Without
     /// `peers`, the job gets no NetworkPolicy.
-    pub async fn provide(
+    pub async fn provision(
         &mut self,
         applier: &Applier<'_>,
         decision: &Decision,
-        visitors: Option<&Visitors>,
+        peers: Option<&IngressPeers>,
     ) -> Option<Duration> {
         let learners: Vec<_> = decision.create.iter().map(|pod| pod.id).filter(|id| id.role == Role::Learner).collect();
-        let standing = self.refused.as_ref().filter(|it| learners.iter().all(|id| it.learners.contains(id)));
-        if let Some(rest) = standing.and_then(|it| it.until.checked_duration_since(Instant::now())) {
-            return Some(rest);
+        if let Some(failed) = &self.failed
+            && learners.iter().all(|id| failed.learners.contains(id))
+            && let Some(remaining) = failed.retry_at.checked_duration_since(Instant::now())
+        {
+            return Some(remaining);
         }
-        let (before, volume) = (self.refused.take(), self.volume.clone());
-        if let Err(refusal) = self.create_all(applier, decision, visitors).await {
-            let back_off = before.as_ref().map_or(Duration::from_secs(1), |it| LONGEST_BACK_OFF.min(it.back_off * 2));
-            self.refused = Some(Refused { refusal, back_off, until: Instant::now() + back_off, learners });
+        let previous = self.failed.take();
+        let had_failed = previous.is_some();
+        let volume = self.volume.clone();
+        if let Err(error) = self.create_all(applier, decision, peers).await {
+            let mut backoff = previous.map_or_else(|| BACKOFF.build(), |failed| failed.backoff);
+            let retry_at = Instant::now() + backoff.next().unwrap_or(MAX_DELAY);
+            self.failed = Some(FailedAttempt { error, backoff, retry_at, learners });
         }
         // Reconcile again at once, so that the status shows a new error, the end of an error, or the volume.
-        (volume != self.volume || before.is_some() || self.refused.is_some()).then_some(Duration::ZERO)
+        (volume != self.volume || had_failed || self.failed.is_some()).then_some(Duration::ZERO)
     }
 
     async fn create_all(
         &mut self,
         applier: &Applier<'_>,
         decision: &Decision,
-        visitors: Option<&Visitors>,
-    ) -> Result<(), Refusal> {
+        peers: Option<&IngressPeers>,
+    ) -> Result<(), CreateError> {
         if let Some(service) = &decision.service {
             create(applier, "services", service, None).await?;
         }
@@ -90,14 +98,14 @@ impl Provisioner {
         if let Some((source, copy)) = decision.config_maps.as_ref().filter(|_| !decision.create.is_empty()) {
             copy_files(applier, source, copy).await?;
         }
-        if let Some(visitors) = visitors.filter(|_| decision.create.iter().any(|pod| pod.id.role == Role::Learner)) {
-            create(applier, "networkpolicies", &render::policy(applier.job, visitors), None).await?;
+        if let Some(peers) = peers.filter(|_| decision.create.iter().any(|pod| pod.id.role == Role::Learner)) {
+            create(applier, "networkpolicies", &render::policy(applier.job, peers), None).await?;
         }
         if let Some((name, pods)) = &decision.claim {
             self.volume = Some(claim::check(applier, name, *pods).await?);
         }
         if let Some(claim) = &decision.own_claim {
-            self.volume = Some(claim::provide(applier, claim).await?);
+            self.volume = Some(claim::create_default(applier, claim).await?);
         }
         if let Some(pod) = &decision.storage_pod {
             create(applier, "pods", pod, Some(Role::Learner)).await?;
@@ -108,8 +116,8 @@ impl Provisioner {
         // Batches start small, so that a quota or a bad template costs few requests.
         let (mut rest, mut size) = (decision.create.as_slice(), 1);
         while !rest.is_empty() {
-            let batch;
-            (batch, rest) = rest.split_at(size.min(rest.len()));
+            let (batch, later) = rest.split_at(size.min(rest.len()));
+            rest = later;
             let requests = batch.iter().map(|pod| create(applier, "pods", &pod.manifest, Some(pod.id.role)));
             join_all(requests).await.into_iter().collect::<Result<(), _>>()?;
             size = CONCURRENCY.min(size * 2);
@@ -119,16 +127,16 @@ impl Provisioner {
 
     /// Reads or creates the job's Secret. Secrets are fetched by name, so the operator needs no permission to list or
     /// watch them.
-    async fn ensure_secret(&mut self, applier: &Applier<'_>, in_use: bool) -> Result<(), Refusal> {
+    async fn ensure_secret(&mut self, applier: &Applier<'_>, in_use: bool) -> Result<(), CreateError> {
         let (job, name) = (applier.job, names::secret(&applier.job.name));
         let secrets = Api::<Secret>::namespaced(applier.client.clone(), &job.namespace);
-        let Some(secret) = secrets.get_opt(&name).await.map_err(|error| refused(&error, None))? else {
+        let Some(secret) = secrets.get_opt(&name).await.map_err(|error| classify(&error, None))? else {
             let token = match &self.secret {
                 Some(token) => token.clone(),
                 None if in_use => return Err(token_lost(&name)),
-                None => Token::generate().map_err(|error| passing("FailedCreate", format!("no token: {error}")))?,
+                None => Token::generate().map_err(|error| transient("FailedCreate", format!("no token: {error}")))?,
             };
-            applier.create("secrets", &render::secret(job, &token)).await.map_err(|error| refused(&error, None))?;
+            applier.create("secrets", &render::secret(job, &token)).await.map_err(|error| classify(&error, None))?;
             self.secret = Some(token);
             return Ok(());
         };
@@ -139,85 +147,28 @@ impl Provisioner {
     }
 }
 
-/// Creates an object. An existing object that this job owns counts as success, since the cache may not have shown it
-/// yet.
-pub(super) async fn create(
-    applier: &Applier<'_>,
-    plural: &str,
-    manifest: &Value,
-    role: Option<Role>,
-) -> Result<(), Refusal> {
-    match applier.create(plural, manifest).await {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => {
-            let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-            let existing = async {
-                let request = applier.collection(plural, manifest).get(name, &GetParams::default());
-                applier.client.request::<DynamicObject>(request.map_err(kube::Error::BuildRequest)?).await
-            };
-            check_owner(applier, plural, &existing.await.map_err(|error| refused(&error, None))?)
-        }
-        Err(kube::Error::Api(status)) if status.code == 404 && plural == "podgroups" => {
-            let version = manifest["apiVersion"].as_str().unwrap_or_default();
-            let message = format!(
-                "spec.scheduling: this cluster has no PodGroup CRD of {version}; install that scheduler, or create \
-                 the job again without spec.scheduling"
-            );
-            Err(passing("PodGroupCRDMissing", message))
-        }
-        result => result.map_err(|error| refused(&error, role)),
-    }
-}
-
 /// Copies the user's ConfigMap before any pod is created. A pod whose volume is missing would hold its node's GPUs
 /// without showing the cause in its status.
-async fn copy_files(applier: &Applier<'_>, name: &str, copy: &str) -> Result<(), Refusal> {
+async fn copy_files(applier: &Applier<'_>, name: &str, copy: &str) -> Result<(), CreateError> {
     let namespace = &applier.job.namespace;
     let config_maps = Api::<ConfigMap>::namespaced(applier.client.clone(), namespace);
-    if config_maps.get_metadata_opt(copy).await.map_err(|error| refused(&error, None))?.is_some() {
+    if config_maps.get_metadata_opt(copy).await.map_err(|error| classify(&error, None))?.is_some() {
         return Ok(());
     }
-    if let Some(source) = config_maps.get_opt(name).await.map_err(|error| refused(&error, None))? {
+    if let Some(source) = config_maps.get_opt(name).await.map_err(|error| classify(&error, None))? {
         return create(applier, "configmaps", &render::files(applier.job, copy, &source), None).await;
     }
     let message = format!(
         "spec.files.configMap: there is no ConfigMap {name}; the job's pods start after \
          `kubectl -n {namespace} create configmap {name} --from-file=FOLDER`"
     );
-    Err(passing("ConfigMapNotFound", message))
+    Err(transient("ConfigMapNotFound", message))
 }
 
-fn check_owner(applier: &Applier<'_>, plural: &str, object: &impl ResourceExt) -> Result<(), Refusal> {
-    if object.owner_references().iter().any(|owner| owner.uid == applier.job.uid) {
-        return Ok(());
-    }
-    let name = object.name_any();
-    Err(passing("NameTaken", format!("{plural}/{name} exists and is not this job's; delete it, or rename the job")))
-}
-
-/// Classifies an error of the API server. `role` is the role of the pod that was being created, if the object was a
-/// pod.
-pub(super) fn refused(error: &kube::Error, role: Option<Role>) -> Refusal {
-    // Admission policies and webhooks also use these codes, and may accept a later attempt. The API server's own
-    // validation never will.
-    let malformed = matches!(error, kube::Error::Api(status) if match status.code {
-        400 => status.message.contains("cannot be handled as a Pod"),
-        422 => status.message.starts_with("Pod \"") && status.message.contains("\" is invalid"),
-        _ => false,
-    });
-    match role {
-        Some(role) if malformed => Refusal { cause: render::invalid_template(role, &explain(error)), permanent: true },
-        _ => passing("FailedCreate", explain(error)),
-    }
-}
-
-fn token_lost(secret: &str) -> Refusal {
+fn token_lost(secret: &str) -> CreateError {
     let message = format!(
         "Secret {secret} no longer holds the token of the running learners, so no worker can be added and no \
          progress read; delete the job and create it again"
     );
-    passing("TokenLost", message)
-}
-
-pub(super) fn passing(reason: &str, message: String) -> Refusal {
-    Refusal { cause: Cause::new(reason, message), permanent: false }
+    transient("TokenLost", message)
 }

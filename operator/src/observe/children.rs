@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::SetOnce;
 use tracing::warn;
 
-use super::{StoragePod, Wake, Worker};
+use super::{storage::StoragePod, trigger::Trigger, worker::Worker};
 use crate::{job::Job, names::JOB_LABEL};
 
 #[derive(Default)]
@@ -41,21 +41,21 @@ enum Child {
 impl Child {
     fn read(pod: &Pod) -> Option<Self> {
         Worker::read(pod)
-            .map(|it| Self::Worker(it.into()))
-            .or_else(|| StoragePod::read(pod).map(|it| Self::Storage(it.into())))
+            .map(|worker| Self::Worker(worker.into()))
+            .or_else(|| StoragePod::read(pod).map(|storage| Self::Storage(storage.into())))
     }
 }
 
 impl Children {
     /// Keeps the cache current, and triggers a reconcile of each job whose children change.
-    pub async fn watch(&self, client: Client, namespace: Option<&str>, wake: Wake) {
+    pub async fn watch(&self, client: Client, namespace: Option<&str>, trigger: Trigger) {
         let (pods, services): (Api<Pod>, Api<PartialObjectMeta<Service>>) = match namespace {
             Some(namespace) => (Api::namespaced(client.clone(), namespace), Api::namespaced(client, namespace)),
             None => (Api::all(client.clone()), Api::all(client)),
         };
         tokio::select! {
-            () = self.pods.watch(pods, Child::read, wake.clone()) => {}
-            () = self.services.watch(services, |_| Some(()), wake) => {}
+            () = self.pods.watch(pods, Child::read, trigger.clone()) => {}
+            () = self.services.watch(services, |_| Some(()), trigger) => {}
         }
     }
 
@@ -67,7 +67,7 @@ impl Children {
 
     pub fn pods(&self, job: &Job) -> (Vec<Arc<Worker>>, Vec<StoragePod>) {
         let (mut workers, mut storage) = (Vec::new(), Vec::new());
-        for child in self.pods.of(job) {
+        for child in self.pods.for_job(job) {
             match &*child {
                 Child::Worker(worker) => workers.push(worker.clone()),
                 Child::Storage(pod) => storage.push(StoragePod::clone(pod)),
@@ -78,7 +78,7 @@ impl Children {
     }
 
     pub fn has_service(&self, job: &Job) -> bool {
-        !self.services.of(job).is_empty()
+        !self.services.for_job(job).is_empty()
     }
 }
 
@@ -111,7 +111,7 @@ impl<T: PartialEq> Cache<T> {
 
     /// Returns the summaries of a job's children. A child's name starts with its job's name, so they are adjacent in
     /// the map.
-    fn of(&self, job: &Job) -> Vec<Arc<T>> {
+    fn for_job(&self, job: &Job) -> Vec<Arc<T>> {
         (self.entries().range((job.namespace.clone(), job.name.clone())..))
             .take_while(|((namespace, name), _)| *namespace == job.namespace && name.starts_with(&job.name))
             .filter(|(_, entry)| entry.job_uid == job.uid)
@@ -119,14 +119,14 @@ impl<T: PartialEq> Cache<T> {
             .collect()
     }
 
-    async fn watch<K>(&self, api: Api<K>, summarise: fn(&K) -> Option<T>, mut wake: Wake)
+    async fn watch<K>(&self, api: Api<K>, summarize: fn(&K) -> Option<T>, mut trigger: Trigger)
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
         let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
         let entry = |object: &K| {
             let owner = object.owner_references().iter().find(|owner| owner.controller == Some(true))?;
-            Some(Entry { job: owner.name.clone(), job_uid: owner.uid.clone(), summary: summarise(object)?.into() })
+            Some(Entry { job: owner.name.clone(), job_uid: owner.uid.clone(), summary: summarize(object)?.into() })
         };
         let config = watcher::Config::default().labels(JOB_LABEL).page_size(200);
         let mut events = pin!(watcher::watcher(api, config).default_backoff());
@@ -142,7 +142,7 @@ impl<T: PartialEq> Cache<T> {
                 Err(error) => warn!("could not watch {}: {error}", K::plural(&())),
             }
             for (namespace, job) in changed {
-                if wake.send(ObjectRef::new_with(&job, Job::resource()).within(&namespace)).await.is_err() {
+                if trigger.send(ObjectRef::new_with(&job, Job::resource()).within(&namespace)).await.is_err() {
                     return;
                 }
             }

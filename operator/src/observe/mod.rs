@@ -4,13 +4,12 @@
 mod children;
 mod monitor;
 mod storage;
+mod trigger;
 mod worker;
 
 use std::sync::Arc;
 
-use futures::channel::mpsc;
 use jiff::Timestamp;
-use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
 use rljob_crds::status::Images;
 use rljob_supervision::poll_result::PollResult;
 
@@ -18,12 +17,10 @@ pub use self::{
     children::Children,
     monitor::Monitor,
     storage::{StoragePod, Volume},
+    trigger::Trigger,
     worker::{Exit, OOM_KILLED, State, Worker},
 };
 use crate::{cause::Cause, names::Role};
-
-/// A channel that triggers a reconcile of a job.
-pub type Wake = mpsc::Sender<ObjectRef<DynamicObject>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
@@ -31,26 +28,26 @@ pub struct Observed {
     pub workers: Vec<Arc<Worker>>,
     pub has_service: bool,
     /// The latest poll result. `None` until the learners have been polled.
-    pub reading: Option<PollResult>,
-    pub refusal: Option<Refusal>,
+    pub poll_result: Option<PollResult>,
+    pub create_error: Option<CreateError>,
     pub storage_pods: Vec<StoragePod>,
     /// The job's volume. `None` until the claim has been looked up.
     pub volume: Option<Volume>,
     /// When this operator last published an Event for a restart of one of the job's environments.
-    pub warned_of_restarts: Option<Timestamp>,
+    pub last_restart_warning: Option<Timestamp>,
     /// The images that a job starting now would get.
     pub images: Images,
 }
 
 impl Observed {
-    pub fn of(&self, role: Role) -> impl Iterator<Item = &Worker> + Clone {
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Worker> + Clone {
         self.workers.iter().map(Arc::as_ref).filter(move |worker| worker.id.role == role)
     }
 }
 
 /// Why the last attempt to create one of the job's objects failed.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
+pub struct CreateError {
     pub cause: Cause,
     /// Whether the object itself is invalid, so that no retry can help.
     pub permanent: bool,

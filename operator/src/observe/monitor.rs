@@ -7,11 +7,13 @@ use std::time::Duration;
 use futures::SinkExt;
 use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
 use rljob_proto::auth::Token;
-use rljob_supervision::poll_result::PollResult;
-use rljob_supervision::poller::{Poll, Poller};
+use rljob_supervision::{
+    poll_result::PollResult,
+    poller::{Poll, Poller},
+};
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 
-use super::Wake;
+use super::trigger::Trigger;
 
 /// The time between rounds until training begins.
 const STARTING_INTERVAL: Duration = Duration::from_secs(1);
@@ -20,44 +22,50 @@ const STARTING_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Monitor {
     /// What to poll, and the time between rounds.
     poll: watch::Sender<(Poll, Duration)>,
-    reading: watch::Receiver<Option<PollResult>>,
+    poll_result: watch::Receiver<Option<PollResult>>,
     task: JoinHandle<()>,
 }
 
 impl Monitor {
-    pub fn start(poll: Poll, token: Token, interval: Duration, job: ObjectRef<DynamicObject>, mut wake: Wake) -> Self {
-        let (poll, mut aimed) = watch::channel((poll, interval));
-        let (publish, reading) = watch::channel(None);
+    pub fn start(
+        poll: Poll,
+        token: Token,
+        interval: Duration,
+        job: ObjectRef<DynamicObject>,
+        mut trigger: Trigger,
+    ) -> Self {
+        let (poll, mut requests) = watch::channel((poll, interval));
+        let (publish, poll_result) = watch::channel(None);
         let task = tokio::spawn(async move {
             let mut poller = Poller::new(token);
             loop {
-                let (poll, interval) = aimed.borrow_and_update().clone();
-                if let Some(reading) = poller.round(&poll).await
-                    && publish.send_replace(Some(reading.clone())).as_ref() != Some(reading)
-                    && wake.send(job.clone()).await.is_err()
+                let (poll, interval) = requests.borrow_and_update().clone();
+                if let Some(poll_result) = poller.round(&poll).await
+                    && publish.send_replace(Some(poll_result.clone())).as_ref() != Some(poll_result)
+                    && trigger.send(job.clone()).await.is_err()
                 {
                     return;
                 }
-                let is_training = publish.borrow().as_ref().is_some_and(|reading| reading.progress.is_some());
+                let is_training = publish.borrow().as_ref().is_some_and(|poll_result| poll_result.progress.is_some());
                 let pause = if is_training { interval } else { STARTING_INTERVAL };
-                if let Ok(Err(_)) = timeout(pause, aimed.changed()).await {
+                if let Ok(Err(_)) = timeout(pause, requests.changed()).await {
                     return;
                 }
             }
         });
-        Self { poll, reading, task }
+        Self { poll, poll_result, task }
     }
 
     /// Sets what to poll and how often. A change starts a round at once.
-    pub fn aim(&self, poll: Poll, interval: Duration) {
-        let aim = (poll, interval);
-        if *self.poll.borrow() != aim {
-            self.poll.send_replace(aim);
+    pub fn update(&self, poll: Poll, interval: Duration) {
+        let request = (poll, interval);
+        if *self.poll.borrow() != request {
+            self.poll.send_replace(request);
         }
     }
 
-    pub fn reading(&self) -> Option<PollResult> {
-        self.reading.borrow().clone()
+    pub fn poll_result(&self) -> Option<PollResult> {
+        self.poll_result.borrow().clone()
     }
 }
 

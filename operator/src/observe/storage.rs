@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::worker::{condition, obstacle};
+use super::worker::{condition, pending_cause};
 use crate::{
     cause::Cause,
     names::{ATTEMPT_LABEL, ROLE_LABEL, SERVING_LABEL, STORAGE_ROLE},
@@ -33,15 +33,15 @@ pub struct StoragePod {
     pub is_ready: bool,
     /// When the pod became unready, if it is running and not ready.
     pub unready_since: Option<Timestamp>,
-    pub obstacle: Option<Cause>,
+    pub pending_cause: Option<Cause>,
 }
 
 impl StoragePod {
     /// Summarizes a storage pod. Returns `None` for any other pod.
     pub fn read(pod: &Pod) -> Option<Self> {
         pod.labels().get(ROLE_LABEL).filter(|role| *role == STORAGE_ROLE)?;
-        let (status, attempt) =
-            (pod.status.clone().unwrap_or_default(), pod.labels().get(ATTEMPT_LABEL)?.parse().ok()?);
+        let status = pod.status.clone().unwrap_or_default();
+        let attempt = pod.labels().get(ATTEMPT_LABEL)?.parse().ok()?;
         let phase = status.phase.as_deref().unwrap_or_default();
         let unready = condition(&status, "Ready", "False").filter(|_| phase == "Running");
         Some(Self {
@@ -52,8 +52,8 @@ impl StoragePod {
             in_service: pod.labels().contains_key(SERVING_LABEL),
             has_ended: ["Failed", "Succeeded"].contains(&phase),
             is_ready: condition(&status, "Ready", "True").is_some(),
-            unready_since: unready.and_then(|it| it.last_transition_time.as_ref()).map(|time| time.0),
-            obstacle: obstacle(&status),
+            unready_since: unready.and_then(|condition| condition.last_transition_time.as_ref()).map(|time| time.0),
+            pending_cause: pending_cause(&status),
         })
     }
 }

@@ -27,17 +27,17 @@ pub struct Worker {
     pub disruption: Option<Cause>,
     pub deleting: bool,
     /// When the pod's grace period ends, if the pod is being deleted.
-    pub gone_by: Option<Timestamp>,
+    pub deletion_deadline: Option<Timestamp>,
     pub in_service: bool,
     /// Whether a container is running and the pod has not been given the one-second deadline that stops it.
-    pub needs_halting: bool,
+    pub needs_stopping: bool,
     /// The number of the pod's Kueue group.
-    pub round: Option<u32>,
+    pub kueue_group: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum State {
-    Starting { obstacle: Option<Cause> },
+    Starting { pending_cause: Option<Cause> },
     Running { since: Timestamp, ready: bool, serving_at: Option<IpAddr> },
     Exited(Box<Exit>),
 }
@@ -77,12 +77,25 @@ impl Worker {
             Some(condition) => Some(cause(&condition.reason, &condition.message)),
             None => deleting.then(|| Cause::new("Deleted", "the pod was deleted")),
         };
-        let runs = containers(status).any(|container| container.state.as_ref().is_some_and(|it| it.running.is_some()));
-        let halted = pod.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds == Some(1));
-        let gone_by = pod.metadata.deletion_timestamp.as_ref().map(|time| time.0);
-        let (in_service, needs_halting) = (pod.labels().contains_key(SERVING_LABEL), runs && !halted);
-        let round = pod.labels().get(KUEUE_GROUP_LABEL).and_then(|name| name.rsplit('-').next()?.parse().ok());
-        Some(Self { id, name, uid: pod.uid()?, state, disruption, deleting, gone_by, in_service, needs_halting, round })
+        let runs =
+            containers(status).any(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()));
+        let stopped = pod.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds == Some(1));
+        let deletion_deadline = pod.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+        let in_service = pod.labels().contains_key(SERVING_LABEL);
+        let needs_stopping = runs && !stopped;
+        let kueue_group = pod.labels().get(KUEUE_GROUP_LABEL).and_then(|name| name.rsplit('-').next()?.parse().ok());
+        Some(Self {
+            id,
+            name,
+            uid: pod.uid()?,
+            state,
+            disruption,
+            deleting,
+            deletion_deadline,
+            in_service,
+            needs_stopping,
+            kueue_group,
+        })
     }
 
     pub fn running_since(&self) -> Option<Timestamp> {
@@ -105,14 +118,16 @@ impl Worker {
     }
 }
 
-fn state(status: &PodStatus, role: Role, created: Timestamp, is_own: bool) -> State {
+fn state(status: &PodStatus, role: Role, created: Timestamp, has_own_trainer: bool) -> State {
     let trainer = containers(status).find(|container| container.name == CONTAINER);
     let ended = trainer.and_then(terminated);
     let pod_failed = status.phase.as_deref() == Some("Failed");
     if ended.is_some() || pod_failed {
         let at = ended.and_then(|ended| ended.finished_at.as_ref()).map_or(created, |time| time.0);
         let outcome = match ended {
-            Some(ended) if is_own && ended.exit_code == 0 => Outcome::success("Succeeded", "it exited with code 0"),
+            Some(ended) if has_own_trainer && ended.exit_code == 0 => {
+                Outcome::success("Succeeded", "it exited with code 0")
+            }
             _ => outcome(status, ended, role),
         };
         return State::Exited(Box::new(Exit { outcome, at }));
@@ -126,7 +141,7 @@ fn state(status: &PodStatus, role: Role, created: Timestamp, is_own: bool) -> St
                 serving_at: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()).filter(|_| serving),
             }
         }
-        None => State::Starting { obstacle: obstacle(status) },
+        None => State::Starting { pending_cause: pending_cause(status) },
     }
 }
 
@@ -137,7 +152,7 @@ fn outcome(status: &PodStatus, ended: Option<&ContainerStateTerminated>, role: R
     let Outcome { progress, saving, .. } = written.clone().unwrap_or_default();
     let failed_init = (status.init_container_statuses.iter().flatten())
         .find_map(|container| Some((container, terminated(container).filter(|ended| ended.exit_code != 0)?)));
-    let seen = match (written, &status.reason, ended, failed_init) {
+    let observed = match (written, &status.reason, ended, failed_init) {
         (Some(outcome), ..) if outcome.reason != Outcome::INTERRUPTED => return outcome,
         (_, Some(_), ..) => cause(&status.reason, &status.message),
         (Some(interrupted), ..) => Cause::new(&interrupted.reason, &interrupted.message),
@@ -145,13 +160,13 @@ fn outcome(status: &PodStatus, ended: Option<&ContainerStateTerminated>, role: R
         (.., Some((container, ended))) => crash(&container.name, ended, role),
         _ => Cause::new("PodFailed", "the pod failed before its trainer container started"),
     };
-    Outcome { progress, saving, ..Outcome::failure(&seen.reason, seen.message, true) }
+    Outcome { progress, saving, ..Outcome::failure(&observed.reason, observed.message, true) }
 }
 
 /// Describes an exit without an outcome. Kubernetes then puts the tail of the log, or its own error, in the message.
 fn crash(container: &str, ended: &ContainerStateTerminated, role: Role) -> Cause {
-    let said = ended.message.as_deref().map(str::trim).filter(|said| !said.is_empty());
-    let said = said.map(|said| format!(": {said}")).unwrap_or_default();
+    let output = ended.message.as_deref().map(str::trim).filter(|output| !output.is_empty());
+    let output = output.map(|output| format!(": {output}")).unwrap_or_default();
     match (ended.reason.as_deref(), ended.exit_code) {
         (Some(OOM_KILLED), _) => Cause::new(
             OOM_KILLED,
@@ -161,12 +176,12 @@ fn crash(container: &str, ended: &ContainerStateTerminated, role: Role) -> Cause
             ),
         ),
         (_, 0) => Cause::new("NoOutcome", format!("container {container} exited with code 0 but reported no success")),
-        (_, code) => Cause::new("Crashed", format!("container {container} exited with code {code}{said}")),
+        (_, code) => Cause::new("Crashed", format!("container {container} exited with code {code}{output}")),
     }
 }
 
 /// Returns what keeps a pod from being scheduled or its containers from starting.
-pub(super) fn obstacle(status: &PodStatus) -> Option<Cause> {
+pub(super) fn pending_cause(status: &PodStatus) -> Option<Cause> {
     if let Some(unscheduled) = condition(status, "PodScheduled", "False") {
         return Some(cause(&unscheduled.reason, &unscheduled.message));
     }
@@ -236,7 +251,8 @@ mod tests {
     fn the_kubelets_reason_explains_an_interruption() {
         let mut status = exited(&Outcome::failure(Outcome::INTERRUPTED, "SIGTERM", false));
         assert!(worker("actor-0-0", status.clone()).exit().unwrap().outcome.retryable);
-        (status["reason"], status["message"]) = (json!("Evicted"), json!("volume shm is over its limit"));
+        status["reason"] = json!("Evicted");
+        status["message"] = json!("volume shm is over its limit");
         assert_eq!(failure(status), Cause::new("Evicted", "volume shm is over its limit"));
     }
 

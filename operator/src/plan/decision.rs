@@ -30,13 +30,13 @@ pub struct Decision {
     pub storage_pod: Option<Value>,
     pub delete: Vec<PodRef>,
     /// The pods to remove from the Service, so that their DNS names pass to their replacements.
-    pub withdraw: Vec<PodRef>,
+    pub unpublish: Vec<PodRef>,
     /// The pods whose containers must stop and whose logs must be kept.
-    pub halt: Vec<PodRef>,
+    pub stop: Vec<PodRef>,
     pub delete_job: bool,
     pub poll: Option<Poll>,
     /// When to reconcile again if nothing changes earlier.
-    pub revisit: Option<Timestamp>,
+    pub requeue_at: Option<Timestamp>,
 }
 
 #[derive(Debug, PartialEq)]

@@ -2,7 +2,10 @@
 
 use rljob_crds::status::Phase;
 
-use super::{Pass, after};
+use super::{
+    conditions,
+    context::{Context, after},
+};
 use crate::{
     cause::Cause,
     names::Role,
@@ -18,8 +21,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn of(pod: &str, cause: &Cause) -> Self {
-        Self { cause: cause.of(pod), pod: Some(pod.into()) }
+    pub fn from_pod(pod: &str, cause: &Cause) -> Self {
+        Self { cause: cause.with_subject(pod), pod: Some(pod.into()) }
     }
 }
 
@@ -29,40 +32,38 @@ impl From<Cause> for Failure {
     }
 }
 
-pub fn fail(pass: &mut Pass, failure: Failure) {
-    pass.decision.status.failed_pod = failure.pod;
-    pass.finish(Phase::Failed, failure.cause);
+pub fn fail(context: &mut Context, failure: Failure) {
+    context.decision.status.failed_pod = failure.pod;
+    conditions::finish(context, Phase::Failed, failure.cause);
 }
 
 /// Returns an error if the job has failed. Returns true if the job is about to fail and is only waiting for a better
 /// cause.
-pub fn check(pass: &mut Pass) -> Result<bool, Failure> {
-    let observed = pass.observed;
-    if let Some(refusal) = observed.refusal.as_ref().filter(|refusal| refusal.permanent) {
-        return Err(refusal.cause.clone().into());
+pub fn check(context: &mut Context) -> Result<bool, Failure> {
+    let observed = context.observed;
+    if let Some(create_error) = observed.create_error.as_ref().filter(|create_error| create_error.permanent) {
+        return Err(create_error.cause.clone().into());
     }
-    if let Some((learner, exit)) = earliest_fatal(pass, Role::Learner) {
-        return Err(Failure::of(&learner.name, &exit.cause()));
+    if let Some((learner, exit)) = earliest_fatal(context, Role::Learner) {
+        return Err(Failure::from_pod(&learner.name, &exit.cause()));
     }
-    let Some((actor, exit)) = earliest_fatal(pass, Role::Actor) else { return Ok(false) };
-    if pass.awaits(after(exit.at, ACTOR_GRACE_SECONDS)) {
+    let Some((actor, exit)) = earliest_fatal(context, Role::Actor) else { return Ok(false) };
+    if context.requeue_if_before(after(exit.at, ACTOR_GRACE_SECONDS)) {
         return Ok(true);
     }
-    Err(Failure::of(&actor.name, &exit.cause()))
+    Err(Failure::from_pod(&actor.name, &exit.cause()))
 }
 
 /// Returns the first fatal exit among the workers that were not disrupted. Running out of memory before the first
 /// update is fatal, since a restart would have the same memory limit.
-fn earliest_fatal<'a>(pass: &Pass<'a>, role: Role) -> Option<(&'a Worker, &'a Exit)> {
+fn earliest_fatal<'a>(context: &Context<'a>, role: Role) -> Option<(&'a Worker, &'a Exit)> {
     // A user-supplied trainer reports no progress, and may have run for days.
-    let has_trained = pass.has_own_trainer() || pass.decision.status.progress.as_ref().is_some_and(|it| it.updates > 0);
+    let has_trained = context.has_own_trainer()
+        || context.decision.status.progress.as_ref().is_some_and(|progress| progress.updates > 0);
     let is_fatal = |exit: &Exit| !exit.outcome.retryable || (exit.outcome.reason == OOM_KILLED && !has_trained);
-    (pass
-        .current(role)
-        .filter(|worker| worker.disruption.is_none())
-        .filter_map(|worker| Some((worker, worker.exit()?))))
-    .filter(|(_, exit)| !exit.outcome.success && is_fatal(exit))
-    .min_by_key(|(_, exit)| exit.at)
+    let undisrupted = context.current(role).filter(|worker| worker.disruption.is_none());
+    let exits = undisrupted.filter_map(|worker| Some((worker, worker.exit()?)));
+    exits.filter(|(_, exit)| !exit.outcome.success && is_fatal(exit)).min_by_key(|(_, exit)| exit.at)
 }
 
 #[cfg(test)]
@@ -72,15 +73,15 @@ mod tests {
 
     use super::*;
     use crate::{
-        observe::Refusal,
-        testing::{Scene, exited, running, terminated},
+        observe::CreateError,
+        testing::{Fixture, exited, running, terminated},
     };
 
     #[test]
-    fn a_learner_that_fails_before_it_is_ready_fails_the_job_in_its_own_words() {
-        let mut scene = Scene::new(json!({}));
-        scene.set("learner-1-0", exited(&Outcome::failure("NoGpu", "found no GPU", false)));
-        let decision = scene.plan();
+    fn a_learner_that_fails_before_it_is_ready_fails_the_job_with_its_reason() {
+        let mut fixture = Fixture::new(json!({}));
+        fixture.set("learner-1-0", exited(&Outcome::failure("NoGpu", "found no GPU", false)));
+        let decision = fixture.plan();
         assert_eq!(decision.condition("Failed"), ("True", "NoGpu"));
         assert_eq!(decision.message("Failed"), "job-learner-1-0: found no GPU");
         assert!(decision.create.is_empty() && decision.events.last().unwrap().warning);
@@ -88,41 +89,41 @@ mod tests {
 
     #[test]
     fn running_out_of_memory_is_fatal_only_before_the_job_has_trained() {
-        for (mut scene, phase) in [(Scene::new(json!({})), Phase::Failed), (Scene::training(), Phase::Running)] {
-            scene.set("learner-1-0", terminated(137, "OOMKilled", ""));
-            let decision = scene.plan();
+        for (mut fixture, phase) in [(Fixture::new(json!({})), Phase::Failed), (Fixture::training(), Phase::Running)] {
+            fixture.set("learner-1-0", terminated(137, "OOMKilled", ""));
+            let decision = fixture.plan();
             assert_eq!(decision.status.phase, phase);
             assert!(decision.events.last().unwrap().cause.message.ends_with("limits.memory in spec.learners.template"));
         }
     }
 
     #[test]
-    fn the_last_word_of_an_attempt_that_was_replaced_fails_nothing() {
-        let mut scene = Scene::training();
-        scene.set("learner-1-1", running());
-        scene.set("learner-1-0", exited(&Outcome::failure("Superseded", "replaced", false)));
-        let decision = scene.plan();
+    fn the_outcome_of_a_replaced_attempt_fails_nothing() {
+        let mut fixture = Fixture::training();
+        fixture.set("learner-1-1", running());
+        fixture.set("learner-1-0", exited(&Outcome::failure("Superseded", "replaced", false)));
+        let decision = fixture.plan();
         assert_eq!((decision.status.phase, decision.deleted()), (Phase::Running, vec!["learner-1-0"]));
     }
 
     #[test]
     fn an_actor_error_that_no_retry_can_fix_fails_the_job_and_keeps_that_pod() {
-        let mut scene = Scene::training();
-        scene.set("actor-1-0", exited(&Outcome::failure("BadEnvironment", "no such game", false)));
-        let waiting = scene.plan();
+        let mut fixture = Fixture::training();
+        fixture.set("actor-1-0", exited(&Outcome::failure("BadEnvironment", "no such game", false)));
+        let waiting = fixture.plan();
         assert!(waiting.create.is_empty() && waiting.delete.is_empty());
-        scene.now = waiting.revisit.unwrap();
-        let decision = scene.plan();
+        fixture.now = waiting.requeue_at.unwrap();
+        let decision = fixture.plan();
         assert_eq!(decision.message("Failed"), "job-actor-1-0: no such game");
         assert_eq!(decision.deleted(), ["actor-0-0"]);
     }
 
     #[test]
-    fn only_a_permanent_refusal_fails_the_job() {
+    fn only_a_permanent_create_error_fails_the_job() {
         for (permanent, phase) in [(false, Phase::Pending), (true, Phase::Failed)] {
-            let mut scene = Scene::new(json!({}));
-            scene.observed.refusal = Some(Refusal { cause: Cause::new("Refused", "no"), permanent });
-            let decision = scene.plan();
+            let mut fixture = Fixture::new(json!({}));
+            fixture.observed.create_error = Some(CreateError { cause: Cause::new("Refused", "no"), permanent });
+            let decision = fixture.plan();
             assert_eq!((decision.status.phase, decision.message("Running")), (phase, "no"));
         }
     }

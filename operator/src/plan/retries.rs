@@ -7,73 +7,84 @@ use rljob_config::outcome::{self, Outcome};
 use rljob_crds::status::Retry;
 use rljob_supervision::retry;
 
-use super::{Failure, Pass, after};
+use super::{
+    context::{Context, after},
+    failure::Failure,
+};
 use crate::{
     cause::Cause,
     names::{Role, WorkerId},
     observe::Worker,
 };
 
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+const MAX_DELAY: Duration = Duration::from_secs(300);
 /// An actor's count of failures is reset once the actor has run for this long and the job has made progress.
 const STABLE_SECONDS: i64 = 60;
 
-pub fn find<'a>(pass: &'a Pass, id: WorkerId) -> Option<&'a Retry> {
-    pass.pool(id.role).retries.iter().find(|retry| retry.index == id.index)
+pub fn find<'a>(context: &'a Context, id: WorkerId) -> Option<&'a Retry> {
+    context.workers_status(id.role).retries.iter().find(|retry| retry.index == id.index)
 }
 
 /// Returns whether the worker is still waiting after a failure.
-pub fn is_resting(pass: &mut Pass, id: WorkerId) -> bool {
-    find(pass, id).map(|retry| retry.not_before.0).is_some_and(|time| pass.awaits(time))
+pub fn is_backing_off(context: &mut Context, id: WorkerId) -> bool {
+    find(context, id).map(|retry| retry.not_before.0).is_some_and(|time| context.requeue_if_before(time))
 }
 
 /// Returns whether this attempt of the worker has been counted as failed.
-pub fn is_counted(pass: &Pass, worker: &Worker) -> bool {
-    find(pass, worker.id).is_some_and(|retry| retry.attempt == worker.id.attempt)
+pub fn is_counted(context: &Context, worker: &Worker) -> bool {
+    find(context, worker.id).is_some_and(|retry| retry.attempt == worker.id.attempt)
 }
 
-fn updates(pass: &Pass) -> u64 {
-    pass.decision.status.progress.as_ref().map_or(0, |progress| progress.updates)
+fn updates(context: &Context) -> u64 {
+    context.decision.status.progress.as_ref().map_or(0, |progress| progress.updates)
 }
 
 /// Counts a failure. The count reaches the status before the pod is deleted, and the attempt number stored with it
 /// prevents counting the failure twice.
-pub fn count(pass: &mut Pass, worker: &Worker, cause: &Cause, limit: u32) -> Result<(), Failure> {
-    count_against(pass, worker.id, worker, cause, limit)
+pub fn count(context: &mut Context, worker: &Worker, cause: &Cause, limit: u32) -> Result<(), Failure> {
+    count_against(context, worker.id, worker, cause, limit)
 }
 
 /// Counts the failure of `worker` as a failure of `id`.
-pub fn count_against(pass: &mut Pass, id: WorkerId, worker: &Worker, cause: &Cause, limit: u32) -> Result<(), Failure> {
+pub fn count_against(
+    context: &mut Context,
+    id: WorkerId,
+    worker: &Worker,
+    cause: &Cause,
+    limit: u32,
+) -> Result<(), Failure> {
     let WorkerId { role, index, attempt } = id;
-    if find(pass, id).is_some_and(|retry| retry.attempt == attempt) {
+    if find(context, id).is_some_and(|retry| retry.attempt == attempt) {
         return Ok(());
     }
-    let (failures, furthest) = find(pass, id).map_or((0, 0), |retry| (retry.failures, retry.updates));
-    let (failures, updates) = (failures.saturating_add(1), furthest.max(updates(pass)));
+    let (failures, max_updates) = find(context, id).map_or((0, 0), |retry| (retry.failures, retry.updates));
+    let failures = failures.saturating_add(1);
+    let updates = max_updates.max(updates(context));
     // A learner restarts at once after its first failure, since the whole job would wait for it.
-    let wait = retry::wait(failures, Duration::from_secs(1), LONGEST_WAIT).as_secs() as i64;
-    let not_before = Time(after(pass.now, if role == Role::Learner && failures == 1 { 0 } else { wait }));
+    let wait = retry::wait(failures, Duration::from_secs(1), MAX_DELAY).as_secs() as i64;
+    let not_before = Time(after(context.now, if role == Role::Learner && failures == 1 { 0 } else { wait }));
 
-    let pool = pass.pool_mut(role);
-    pool.failures = pool.failures.saturating_add(1);
-    pool.last_failure = Some(cause.of(&worker.name).message);
+    let workers_status = context.workers_status_mut(role);
+    workers_status.failures = workers_status.failures.saturating_add(1);
+    workers_status.last_failure = Some(cause.with_subject(&worker.name).message);
     if failures > limit {
         let message = outcome::beyond_the_limit(failures, &cause.message);
-        return Err(Failure::of(&worker.name, &Cause::new(Outcome::BACKOFF_LIMIT_EXCEEDED, message)));
+        return Err(Failure::from_pod(&worker.name, &Cause::new(Outcome::BACKOFF_LIMIT_EXCEEDED, message)));
     }
-    pool.retries.retain(|retry| retry.index != index);
-    let place = pool.retries.partition_point(|retry| retry.index < index);
-    pool.retries.insert(place, Retry { index, attempt, failures, updates, not_before });
+    workers_status.retries.retain(|retry| retry.index != index);
+    let position = workers_status.retries.partition_point(|retry| retry.index < index);
+    workers_status.retries.insert(position, Retry { index, attempt, failures, updates, not_before });
     Ok(())
 }
 
 /// Resets the count of failures of a worker whose new attempt is running successfully.
-pub fn forgive(pass: &mut Pass, worker: &Worker) {
-    let Some((since, retry)) = worker.running_since().zip(find(pass, worker.id)) else { return };
-    let (role, is_new) = (worker.id.role, retry.attempt != worker.id.attempt);
+pub fn reset_if_stable(context: &mut Context, worker: &Worker) {
+    let Some((since, retry)) = worker.running_since().zip(find(context, worker.id)) else { return };
+    let role = worker.id.role;
+    let is_new = retry.attempt != worker.id.attempt;
     // A user-supplied trainer reports no updates.
-    let got_further = updates(pass) > retry.updates || (role == Role::Actor && pass.has_own_trainer());
-    if is_new && retry::is_forgiven(role, got_further, || !pass.awaits(after(since, STABLE_SECONDS))) {
-        pass.pool_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);
+    let made_progress = updates(context) > retry.updates || (role == Role::Actor && context.has_own_trainer());
+    if is_new && retry::is_forgiven(role, made_progress, || !context.requeue_if_before(after(since, STABLE_SECONDS))) {
+        context.workers_status_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);
     }
 }

@@ -4,13 +4,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_crds::{RLJobSpec, status::Phase};
 use rljob_supervision::{poll_result::PollResult, stall};
 
-use super::{Failure, Pass, after, conditions, retries};
+use super::{
+    conditions,
+    context::{Context, after},
+    failure::Failure,
+    retries,
+};
 use crate::{cause::Cause, names::Role, observe::Worker};
 
-pub fn check(pass: &mut Pass, spec: &RLJobSpec) -> Result<(), Failure> {
+pub fn check(context: &mut Context, spec: &RLJobSpec) -> Result<(), Failure> {
     let running_since = |worker: &Worker| worker.running_since().filter(|_| !worker.deleting);
-    let starts: Vec<_> = pass.current(Role::Learner).filter_map(running_since).collect();
-    let status = &pass.decision.status;
+    let starts: Vec<_> = context.current(Role::Learner).filter_map(running_since).collect();
+    let status = &context.decision.status;
     let all_run = starts.len() == status.learners.desired as usize;
     // Until all learners run, the job may be waiting in a scheduler's queue for a long time.
     if status.phase == Phase::Pending && !all_run {
@@ -20,38 +25,49 @@ pub fn check(pass: &mut Pass, spec: &RLJobSpec) -> Result<(), Failure> {
         return Ok(());
     };
     let deadline = i64::from(spec.progress_deadline_seconds());
-    let (is_due, quiet) = (!pass.awaits(after(since, deadline)), pass.now.duration_since(since).as_secs_f64());
+    let is_due = !context.requeue_if_before(after(since, deadline));
+    let since_update = context.now.duration_since(since).as_secs_f64();
 
-    let reading = pass.observed.reading.as_ref();
-    reading.map_or(Ok(()), |reading| replace_idle_actors(pass, spec, reading, quiet))?;
-    let Some(stall) = reading.and_then(|reading| stall::judge(reading, quiet, deadline as f64)) else {
+    let poll_result = context.observed.poll_result.as_ref();
+    if let Some(poll_result) = poll_result {
+        replace_idle_actors(context, spec, poll_result, since_update)?;
+    }
+    let Some(stall) = poll_result.and_then(|poll_result| stall::judge(poll_result, since_update, deadline as f64))
+    else {
         if is_due && !all_run {
             let message = format!("no update for {deadline} s (progressDeadlineSeconds): waiting for a learner's pod");
-            conditions::set_stalled(pass, Some(Cause::new("Starting", message)));
+            conditions::set_stalled(context, Some(Cause::new("Starting", message)));
         }
         return Ok(());
     };
     let cause = Cause::new(&stall.reason, &stall.message);
-    conditions::set_stalled(pass, Some(cause.clone()));
-    for worker in pass.current(Role::Learner).chain(pass.current(Role::Actor)) {
+    conditions::set_stalled(context, Some(cause.clone()));
+    for worker in context.current(Role::Learner).chain(context.current(Role::Actor)) {
         let is_stuck = running_since(worker).is_some_and(|since| match worker.id.role {
             Role::Learner => stall.learners.contains(&worker.id.index),
-            Role::Actor => stall.blames_actor(worker.id.index) && !pass.awaits(after(since, deadline)),
+            Role::Actor => stall.blames_actor(worker.id.index) && !context.requeue_if_before(after(since, deadline)),
         });
         if is_stuck {
-            retries::count(pass, worker, &cause, spec.backoff_limit())?;
-            pass.decision.status.quiet_since = Some(Time(pass.now));
+            retries::count(context, worker, &cause, spec.backoff_limit())?;
+            context.decision.status.quiet_since = Some(Time(context.now));
         }
     }
     Ok(())
 }
 
-fn replace_idle_actors(pass: &mut Pass, spec: &RLJobSpec, reading: &PollResult, quiet: f64) -> Result<(), Failure> {
+fn replace_idle_actors(
+    context: &mut Context,
+    spec: &RLJobSpec,
+    poll_result: &PollResult,
+    since_update: f64,
+) -> Result<(), Failure> {
     let (deadline, start_timeout) = (spec.progress_deadline_seconds().into(), spec.start_timeout_seconds());
-    for actor in pass.current(Role::Actor).filter(|actor| !actor.deleting) {
-        let running = actor.running_since().map_or(0., |since| pass.now.duration_since(since).as_secs_f64());
-        if let Some(message) = stall::judge_actor(reading, actor.id.index, running, quiet, deadline, start_timeout) {
-            retries::count(pass, actor, &Cause::new("Stalled", message), spec.backoff_limit())?;
+    for actor in context.current(Role::Actor).filter(|actor| !actor.deleting) {
+        let running = actor.running_since().map_or(0., |since| context.now.duration_since(since).as_secs_f64());
+        if let Some(message) =
+            stall::judge_actor(poll_result, actor.id.index, running, since_update, deadline, start_timeout)
+        {
+            retries::count(context, actor, &Cause::new("Stalled", message), spec.backoff_limit())?;
         }
     }
     Ok(())
@@ -63,46 +79,47 @@ mod tests {
     use rljob_supervision::poll_result::ActorHealth;
     use serde_json::json;
 
-    use crate::testing::{Scene, progress, running, waiting};
+    use crate::testing::{Fixture, progress, running, waiting};
 
-    fn held(stage: Stage, learners: &[u32], actors: &[u32]) -> Scene {
-        let mut scene = Scene::training();
+    fn waiting_for(stage: Stage, learners: &[u32], actors: &[u32]) -> Fixture {
+        let mut fixture = Fixture::training();
         let what = "rank 1".into();
-        scene.reading().hold = Some(WaitReason { stage, what, learners: learners.into(), actors: actors.into() });
-        scene.now = scene.plan().revisit.unwrap();
-        scene
+        fixture.poll_result().wait_reason =
+            Some(WaitReason { stage, what, learners: learners.into(), actors: actors.into() });
+        fixture.now = fixture.plan().requeue_at.unwrap();
+        fixture
     }
 
     #[test]
     fn the_learner_that_is_waited_for_is_named_and_restarted_until_updates_resume() {
-        let mut scene = held(Stage::Training, &[1], &[]);
-        let decision = scene.plan();
+        let mut fixture = waiting_for(Stage::Training, &[1], &[]);
+        let decision = fixture.plan();
         assert_eq!((decision.condition("Stalled"), decision.deleted()), (("True", "Training"), vec!["learner-1-0"]));
         assert!(decision.message("Stalled").ends_with("600 s (progressDeadlineSeconds): waiting for rank 1"));
         // The deletion is repeated, since the first request may have been lost.
-        let again = scene.plan();
+        let again = fixture.plan();
         assert_eq!((again.deleted(), again.status.learners.failures), (vec!["learner-1-0"], 1));
-        scene.remove("learner-1-0");
-        assert_eq!(scene.plan().created(), ["learner-1-1"]);
-        scene.set("learner-1-1", running());
-        scene.reading().progress = Some(progress(11));
-        assert_eq!(scene.plan().condition("Stalled").0, "False");
+        fixture.remove("learner-1-0");
+        assert_eq!(fixture.plan().created(), ["learner-1-1"]);
+        fixture.set("learner-1-1", running());
+        fixture.poll_result().progress = Some(progress(11));
+        assert_eq!(fixture.plan().condition("Stalled").0, "False");
     }
 
     #[test]
     fn only_an_actor_that_has_had_its_time_is_restarted() {
-        let mut scene = held(Stage::Actors, &[], &[]);
-        scene.set("actor-1-0", running());
-        assert_eq!(scene.plan().deleted(), ["actor-0-0"]);
+        let mut fixture = waiting_for(Stage::Actors, &[], &[]);
+        fixture.set("actor-1-0", running());
+        assert_eq!(fixture.plan().deleted(), ["actor-0-0"]);
     }
 
     #[test]
     fn an_actor_that_has_dropped_out_is_named_and_replaced_while_updates_go_on() {
-        let mut scene = held(Stage::AllReduce, &[], &[]);
-        scene.reading().progress = Some(progress(11));
+        let mut fixture = waiting_for(Stage::AllReduce, &[], &[]);
+        fixture.poll_result().progress = Some(progress(11));
         let health = ActorHealth { connected: [0].into(), disconnected: [(1, 61.)].into(), ..ActorHealth::default() };
-        scene.reading().actor_health = Some(health);
-        let decision = scene.plan();
+        fixture.poll_result().actor_health = Some(health);
+        let decision = fixture.plan();
         assert_eq!((decision.deleted(), decision.warnings()), (vec!["actor-1-0"], vec!["ActorFailed"]));
         assert_eq!(
             decision.status.actors.last_failure.unwrap(),
@@ -112,21 +129,21 @@ mod tests {
 
     #[test]
     fn a_wait_for_storage_restarts_nothing_and_is_reported_once() {
-        let mut scene = held(Stage::Storage, &[], &[]);
-        let decision = scene.plan();
+        let mut fixture = waiting_for(Stage::Storage, &[], &[]);
+        let decision = fixture.plan();
         assert!(decision.condition("Stalled") == ("True", "Storage") && decision.delete.is_empty());
-        scene.wait(6000);
-        let later = scene.plan();
+        fixture.wait(6000);
+        let later = fixture.plan();
         assert!(later.is_idle() && later.status == decision.status, "{later:?}");
     }
 
     #[test]
     fn a_pod_that_cannot_start_stalls_a_job_only_once_it_has_trained() {
-        let (mut queued, mut trained) = (Scene::new(json!({})), Scene::training());
-        for scene in [&mut queued, &mut trained] {
-            scene.set("learner-1-0", waiting("ErrImagePull", "not found"));
-            scene.plan();
-            scene.wait(600);
+        let (mut queued, mut trained) = (Fixture::new(json!({})), Fixture::training());
+        for fixture in [&mut queued, &mut trained] {
+            fixture.set("learner-1-0", waiting("ErrImagePull", "not found"));
+            fixture.plan();
+            fixture.wait(600);
         }
         assert!(queued.plan().status.conditions.iter().all(|condition| condition.type_ != "Stalled"));
         assert_eq!(trained.plan().condition("Stalled"), ("True", "Starting"));

@@ -1,10 +1,15 @@
 //! Records the attempts of a job's workers, and requests the pods of their next attempts.
 
-use super::{Failure, NewPod, Pass, after, own_trainer, workers};
+use super::{
+    context::{Context, after},
+    decision::NewPod,
+    failure::Failure,
+    own_trainer, workers,
+};
 use crate::{
     cause::Cause,
     names::{Role, WorkerId},
-    render::{self, Blueprint},
+    render::{self, PodBuilder},
 };
 
 /// The most pods that one reconcile creates, so that the status stays fresh and memory use small while a large job
@@ -14,62 +19,66 @@ pub const MAX_NEW_PODS: usize = 200;
 /// ConfigMap afterwards.
 const FILES_DELAY_SECONDS: i64 = 2;
 
-impl Pass<'_> {
-    /// Updates the counts of desired, ready and started workers. A start is recorded once its pod has been seen. A pod
-    /// that the cache does not show yet is therefore requested again under the same name, and a recorded pod that is
-    /// absent is really gone.
-    pub(super) fn count_workers(&mut self, desired_learners: u32, desired_actors: u32) {
-        let (learners, actors) = (&mut self.decision.status.learners, &mut self.decision.status.actors);
-        (learners.desired, actors.desired) = (desired_learners, desired_actors);
-        let roles = [
-            (Role::Learner, learners.desired, &mut learners.ready, &mut learners.starts),
-            (Role::Actor, actors.desired, &mut actors.ready, &mut actors.starts),
-        ];
-        for (role, desired, ready, starts) in roles {
-            *ready = self.observed.of(role).filter(|worker| worker.is_ready()).count() as u32;
-            for WorkerId { index, attempt, .. } in self.observed.of(role).map(|worker| worker.id) {
-                let index = index as usize;
-                if index < desired as usize && index >= starts.len() {
-                    starts.resize(index + 1, 0);
-                }
-                if let Some(count) = starts.get_mut(index) {
-                    *count = attempt.saturating_add(1).max(*count);
-                }
+/// Updates the counts of desired, ready and started workers. A start is recorded once its pod has been seen. A pod
+/// that the cache does not show yet is therefore requested again under the same name, and a recorded pod that is
+/// absent is really gone.
+pub fn count_workers(context: &mut Context, desired_learners: u32, desired_actors: u32) {
+    let learners = &mut context.decision.status.learners;
+    let actors = &mut context.decision.status.actors;
+    learners.desired = desired_learners;
+    actors.desired = desired_actors;
+    let roles = [
+        (Role::Learner, learners.desired, &mut learners.ready, &mut learners.starts),
+        (Role::Actor, actors.desired, &mut actors.ready, &mut actors.starts),
+    ];
+    for (role, desired, ready, starts) in roles {
+        *ready = context.observed.with_role(role).filter(|worker| worker.is_ready()).count() as u32;
+        for WorkerId { index, attempt, .. } in context.observed.with_role(role).map(|worker| worker.id) {
+            let index = index as usize;
+            if index < desired as usize && index >= starts.len() {
+                starts.resize(index + 1, 0);
+            }
+            if let Some(count) = starts.get_mut(index) {
+                *count = attempt.saturating_add(1).max(*count);
             }
         }
     }
+}
 
-    pub(super) fn start_workers(&mut self, blueprint: &Blueprint) -> Result<(), Failure> {
-        let status = &self.decision.status;
-        let start = status
-            .start_time
-            .as_ref()
-            .filter(|_| status.learners.starts.is_empty() && blueprint.config_maps().is_some());
-        if start.map(|start| after(start.0, FILES_DELAY_SECONDS)).is_some_and(|time| self.awaits(time)) {
-            return Ok(());
-        }
-        let learners = match blueprint.spec.has_own_trainer() {
-            true => own_trainer::tend(self, blueprint.spec)?,
-            false => workers::tend(self, Role::Learner, blueprint.spec)?,
-        };
-        let actors = workers::tend(self, Role::Actor, blueprint.spec)?;
-        self.decision.claim = blueprint
-            .claim()
-            .filter(|_| !learners.is_empty())
-            .map(|name| (name.into(), blueprint.learners()))
-            .or(self.decision.claim.take());
-        self.decision.pod_group = blueprint.pod_group().filter(|_| !learners.is_empty());
-        let pods = learners.into_iter().chain(actors).take(MAX_NEW_PODS);
-        let live = self.current(Role::Learner).filter(|it| it.disruption.is_none() && it.exit().is_none());
-        let round = live.filter_map(|it| it.round).max().unwrap_or(self.decision.status.learners.starts.iter().sum());
-        let pods = pods.map(|id| {
-            let mut manifest = blueprint.pod(id)?;
-            render::name_group(&mut manifest, self.job, if self.has_own_trainer() { id.attempt } else { round });
-            Ok(NewPod { id, manifest })
-        });
-        self.decision.create = pods.collect::<Result<_, Cause>>()?;
-        self.decision.config_maps = blueprint.config_maps();
-        self.decision.service = (!self.observed.has_service).then(|| render::service(self.job));
-        Ok(())
+pub fn start_workers(context: &mut Context, builder: &PodBuilder) -> Result<(), Failure> {
+    let status = &context.decision.status;
+    let start =
+        status.start_time.as_ref().filter(|_| status.learners.starts.is_empty() && builder.config_maps().is_some());
+    if start.map(|start| after(start.0, FILES_DELAY_SECONDS)).is_some_and(|time| context.requeue_if_before(time)) {
+        return Ok(());
     }
+    let learners = match builder.spec.has_own_trainer() {
+        true => own_trainer::sync(context, builder.spec)?,
+        false => workers::sync(context, Role::Learner, builder.spec)?,
+    };
+    let actors = workers::sync(context, Role::Actor, builder.spec)?;
+    if !learners.is_empty() {
+        if let Some(name) = builder.claim() {
+            context.decision.claim = Some((name.into(), builder.learners()));
+        }
+        context.decision.pod_group = builder.pod_group();
+    }
+    let pods = learners.into_iter().chain(actors).take(MAX_NEW_PODS);
+    // A new learner joins the Kueue group of its live peers. If there are none, it starts a new group.
+    let live =
+        context.current(Role::Learner).filter(|learner| learner.disruption.is_none() && learner.exit().is_none());
+    let kueue_group = live
+        .filter_map(|learner| learner.kueue_group)
+        .max()
+        .unwrap_or(context.decision.status.learners.starts.iter().sum());
+    let pods = pods.map(|id| {
+        let mut manifest = builder.pod(id)?;
+        let number = if context.has_own_trainer() { id.attempt } else { kueue_group };
+        render::name_group(&mut manifest, context.job, number);
+        Ok(NewPod { id, manifest })
+    });
+    context.decision.create = pods.collect::<Result<_, Cause>>()?;
+    context.decision.config_maps = builder.config_maps();
+    context.decision.service = (!context.observed.has_service).then(|| render::service(context.job));
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use rljob_crds::spec::{Coscheduling, Scheduling, Volcano};
 use serde_json::{Value, json};
 
-use super::metadata;
+use super::metadata::metadata;
 use crate::{
     job::Job,
     names::{KUEUE_GROUP_LABEL, Role, WorkerId},
@@ -24,14 +24,14 @@ pub fn pod_group(job: &Job, scheduling: &Scheduling, learners: u32) -> Option<Va
 
 /// Sets the name of the pod's Kueue group. Kueue ends a group that has no pods left, so learners that all start again
 /// form a new group with a higher `number`.
-pub fn name_group(pod: &mut Value, job: &Job, round: u32) {
+pub fn name_group(pod: &mut Value, job: &Job, number: u32) {
     if let Some(name) = pod["metadata"]["labels"].get_mut(KUEUE_GROUP_LABEL) {
-        *name = json!(format!("{}-{}-{round}", job.name, job.uid.get(..8).unwrap_or(&job.uid)));
+        *name = json!(format!("{}-{}-{number}", job.name, job.uid.get(..8).unwrap_or(&job.uid)));
     }
 }
 
 /// Adds the labels, annotations and scheduler name that the chosen gang scheduler needs.
-pub fn enrol(pod: &mut Value, job: &Job, scheduling: &Scheduling, id: WorkerId, learners: u32) {
+pub fn add_to_gang(pod: &mut Value, job: &Job, scheduling: &Scheduling, id: WorkerId, learners: u32) {
     let (is_learner, metadata) = (id.role == Role::Learner, &mut pod["metadata"]);
     if let Some(kueue) = &scheduling.kueue {
         metadata["labels"]["kueue.x-k8s.io/queue-name"] = json!(kueue.queue);

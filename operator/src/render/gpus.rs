@@ -13,17 +13,19 @@ const TAINT: &str = "nvidia.com/gpu";
 
 /// Adds GPU resources and variables to a generated pod's `spec`. The template's `user_resources` take precedence.
 /// Returns whether the pod has GPUs.
-pub fn equip(spec: &mut Value, settings: &Settings, role: Role, theirs: &Value) -> Result<bool, String> {
+pub fn configure(spec: &mut Value, settings: &Settings, role: Role, user_resources: &Value) -> Result<bool, String> {
     let learner = settings.learners.gpus.as_ref().filter(|_| role == Role::Learner);
-    let wanted = wanted(settings, role);
+    let gpu_request = gpu_request(settings, role);
     let host_network = spec["hostNetwork"] == true;
     let trainer = &mut spec["containers"][0];
-    if let Some((resource, needed)) = wanted {
-        match count(&theirs["limits"][resource]) {
+    if let Some((resource, needed)) = gpu_request {
+        match count(&user_resources["limits"][resource]) {
             Some(given) if given < needed.into() => {
                 return Err(format!("the limit of {given} {resource} is below {role}s.gpus; remove the limit"));
             }
-            None if !asked_for(theirs) => trainer["resources"]["limits"][resource] = json!(needed.to_string()),
+            None if !requests_gpus(user_resources) => {
+                trainer["resources"]["limits"][resource] = json!(needed.to_string())
+            }
             _ => {}
         }
     }
@@ -33,7 +35,7 @@ pub fn equip(spec: &mut Value, settings: &Settings, role: Role, theirs: &Value) 
         trainer["securityContext"] = json!({"capabilities": {"add": ["IPC_LOCK"]}});
     }
 
-    let has_gpus = wanted.is_some() || asked_for(theirs);
+    let has_gpus = gpu_request.is_some() || requests_gpus(user_resources);
     let variables = match (has_gpus, role) {
         // Images based on NVIDIA's would otherwise ask its runtime for every GPU of the node.
         (false, _) => [("NVIDIA_VISIBLE_DEVICES", "void")].into(),
@@ -47,7 +49,7 @@ pub fn equip(spec: &mut Value, settings: &Settings, role: Role, theirs: &Value) 
 }
 
 /// Returns the GPU resource that the spec names for this role, and its amount.
-fn wanted(settings: &Settings, role: Role) -> Option<(&str, u32)> {
+fn gpu_request(settings: &Settings, role: Role) -> Option<(&str, u32)> {
     match role {
         Role::Learner => settings.learners.gpus.as_ref().map(|gpus| (gpus.resource.as_str(), gpus.count)),
         Role::Actor => settings.actors.gpu.as_ref().map(|gpu| (gpu.resource.as_str(), 1)),
@@ -56,9 +58,9 @@ fn wanted(settings: &Settings, role: Role) -> Option<(&str, u32)> {
 
 /// Returns the tolerations for GPU nodes. Clusters keep other pods off those nodes with NVIDIA's taint, or with a taint
 /// named after the resource.
-pub fn tolerations(settings: &Settings, role: Role, theirs: &Value) -> Vec<Value> {
-    let resource = wanted(settings, role).map(|(resource, _)| resource);
-    let nvidia = (resource.is_some() || asked_for(theirs)).then_some(TAINT);
+pub fn tolerations(settings: &Settings, role: Role, user_resources: &Value) -> Vec<Value> {
+    let resource = gpu_request(settings, role).map(|(resource, _)| resource);
+    let nvidia = (resource.is_some() || requests_gpus(user_resources)).then_some(TAINT);
     let tolerate = |key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"});
     [nvidia, resource].into_iter().flatten().map(tolerate).collect()
 }
@@ -73,7 +75,7 @@ fn nccl(gpus: &LearnerGpus, host_network: bool) -> BTreeMap<&str, &str> {
 }
 
 /// Returns whether a container's `resources` request GPUs, through a GPU resource or a device claim.
-fn asked_for(resources: &Value) -> bool {
+fn requests_gpus(resources: &Value) -> bool {
     let mut amounts = ["limits", "requests"].into_iter().filter_map(|kind| resources[kind].as_object()).flatten();
     amounts.any(|(name, amount)| PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && count(amount) != Some(0))
         || resources["claims"].as_array().is_some_and(|claims| !claims.is_empty())

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::metadata;
+use super::metadata::metadata;
 use crate::{
     job::Job,
     names::{JOB_LABEL, LEARNER_PORT, METRICS_PORT, ROLE_LABEL, Role, SERVING_LABEL, UID_LABEL},
@@ -31,7 +31,7 @@ pub fn service(job: &Job) -> Value {
 
 /// The clients outside a job that may reach its pods.
 #[derive(Clone, Debug, Default)]
-pub struct Visitors {
+pub struct IngressPeers {
     pub operator_namespace: String,
     /// The namespaces whose pods may read metrics.
     pub scrapers: Vec<String>,
@@ -39,17 +39,19 @@ pub struct Visitors {
 
 /// Returns the NetworkPolicy. The job's pods may reach each other on any port, since Gloo and NCCL choose their own
 /// ports.
-pub fn policy(job: &Job, visitors: &Visitors) -> Value {
-    let own = json!({"matchLabels": {JOB_LABEL: job.name, UID_LABEL: job.uid}});
+pub fn policy(job: &Job, peers: &IngressPeers) -> Value {
+    let job_pods = json!({"matchLabels": {JOB_LABEL: job.name, UID_LABEL: job.uid}});
     let namespace =
         |name: &String| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
-    let mut operator = namespace(&visitors.operator_namespace);
+    let mut operator = namespace(&peers.operator_namespace);
     operator["podSelector"] = json!({"matchLabels": {"app.kubernetes.io/name": "rljob-operator"}});
-    let mut ingress =
-        vec![json!({"from": [{"podSelector": own}]}), json!({"from": [operator], "ports": [{"port": LEARNER_PORT}]})];
+    let mut ingress = vec![
+        json!({"from": [{"podSelector": job_pods}]}),
+        json!({"from": [operator], "ports": [{"port": LEARNER_PORT}]}),
+    ];
     // A rule with no sources would admit everyone.
-    if !visitors.scrapers.is_empty() {
-        let scrapers: Vec<_> = visitors.scrapers.iter().map(namespace).collect();
+    if !peers.scrapers.is_empty() {
+        let scrapers: Vec<_> = peers.scrapers.iter().map(namespace).collect();
         ingress.push(json!({"from": scrapers, "ports": [{"port": METRICS_PORT}]}));
     }
     json!({
@@ -57,7 +59,7 @@ pub fn policy(job: &Job, visitors: &Visitors) -> Value {
         "kind": "NetworkPolicy",
         "metadata": metadata(job, &job.name),
         "spec": {
-            "podSelector": own,
+            "podSelector": job_pods,
             "policyTypes": ["Ingress"],
             "ingress": ingress,
         },

@@ -2,10 +2,12 @@
 //! read.
 
 use rljob_config::Settings;
-use rljob_crds::spec::PodTemplate;
+use rljob_crds::{
+    pods::{USER, push, template},
+    spec::PodTemplate,
+};
 use serde_json::{Value, json};
 
-use super::{pods::USER, push, template};
 use crate::{
     job::Job,
     names::{self, CONTAINER, LEARNER_PORT, OWN_TRAINER_LABEL, Role, WorkerId},
@@ -18,7 +20,8 @@ const TENSORFLOW_PORT: u16 = 2222;
 const MAX_VARIABLE_BYTES: usize = 120 << 10;
 
 pub fn variables(job: &Job, settings: &Settings, id: WorkerId) -> Vec<Value> {
-    let (count, host) = (settings.learners.replicas, |index| names::learner_host(&job.namespace, &job.name, index));
+    let count = settings.learners.replicas;
+    let host = |index| names::learner_host(&job.namespace, &job.name, index);
     // Long lists leave out the namespace, since the pod's search path also finds a name without it.
     let is_long = count as usize * (host(count).len() + ":65535, ".len()) > MAX_VARIABLE_BYTES;
     let suffix = if is_long { format!(".{}.svc", job.namespace) } else { String::new() };
@@ -48,16 +51,18 @@ pub fn variables(job: &Job, settings: &Settings, id: WorkerId) -> Vec<Value> {
             ("PET_MASTER_ADDR", host(0)),
             ("PET_MASTER_PORT", TORCH_PORT.to_string()),
         ]);
-        variables.extend(settings.storage.folder(&job.name, None).map(|it| ("RLJOB_STORAGE", it.replace('$', "$$"))));
+        variables.extend(
+            settings.storage.folder(&job.name, None).map(|folder| ("RLJOB_STORAGE", folder.replace('$', "$$"))),
+        );
     }
     variables.push(("TF_CONFIG", tensorflow.to_string()));
     variables.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
 }
 
 /// Removes the parts of a generated pod that only apply to the bundled trainer.
-pub fn equip(pod: &mut Value, template: &PodTemplate) -> Result<(), String> {
-    let theirs = template::trainer(template);
-    if theirs["image"].is_null() && theirs["command"].is_null() {
+pub fn configure(pod: &mut Value, template: &PodTemplate) -> Result<(), String> {
+    let user_container = template::trainer(template);
+    if user_container["image"].is_null() && user_container["command"].is_null() {
         return Err(format!(
             "the job has no spec.environment, so container {CONTAINER} must have an image or a command of its own"
         ));
@@ -66,12 +71,14 @@ pub fn equip(pod: &mut Value, template: &PodTemplate) -> Result<(), String> {
     let spec = &mut pod["spec"];
     let trainer = spec["containers"][0].as_object_mut().expect("a generated pod has a container");
     trainer.retain(|field, _| !["command", "readinessProbe"].contains(&field.as_str()));
-    if !theirs["image"].is_null() {
+    if !user_container["image"].is_null() {
         trainer.remove("imagePullPolicy");
     }
     // Most images run as root by default, which the pod's security context forbids.
-    let contexts =
-        [template.get("spec").map_or(&Value::Null, |spec| &spec["securityContext"]), &theirs["securityContext"]];
+    let contexts = [
+        template.get("spec").map_or(&Value::Null, |spec| &spec["securityContext"]),
+        &user_container["securityContext"],
+    ];
     if contexts.iter().all(|context| context["runAsNonRoot"] != false) {
         spec["securityContext"]["runAsUser"] = json!(USER);
     }

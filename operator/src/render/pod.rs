@@ -10,10 +10,15 @@ use rljob_config::{
         OUTCOME_VAR, TOKEN_VAR,
     },
 };
-use rljob_crds::{RLJobSpec, pods, spec::PodTemplate, status::Images};
+use rljob_crds::{
+    RLJobSpec,
+    pods::{self, push, template},
+    spec::PodTemplate,
+    status::Images,
+};
 use serde_json::{Value, json};
 
-use super::{gang, gpus, invalid_template, metadata, network, own_trainer, push, template};
+use super::{gang, gpus, metadata::metadata, network, own_trainer};
 use crate::{
     cause::Cause,
     job::Job,
@@ -32,7 +37,7 @@ pub(super) const GRACE_SECONDS: u32 = 60;
 pub(super) const LOST_NODE_SECONDS: u32 = 5;
 
 /// Builds a job's pods from its spec, pinned settings and images.
-pub struct Blueprint<'a> {
+pub struct PodBuilder<'a> {
     pub(super) job: &'a Job,
     pub spec: &'a RLJobSpec,
     pub(super) images: Images,
@@ -44,7 +49,7 @@ pub struct Blueprint<'a> {
     pub has_storage_pod: bool,
 }
 
-impl<'a> Blueprint<'a> {
+impl<'a> PodBuilder<'a> {
     pub fn new(job: &'a Job, spec: &'a RLJobSpec, settings: &Settings, images: Images) -> Self {
         let is_first_version = job.status.pinned.as_ref().is_some_and(|pinned| pinned.version == 1);
         Self {
@@ -108,10 +113,10 @@ impl<'a> Blueprint<'a> {
         };
         let empty = PodTemplate::new();
         let template = template.as_ref().unwrap_or(&empty);
-        let for_gpus = gpus::tolerations(self.settings(), id.role, &template::trainer(template)["resources"]);
+        let gpu_tolerations = gpus::tolerations(self.settings(), id.role, &template::trainer(template)["resources"]);
         self.generate(id, template)
             .and_then(|generated| template::merge(&generated, template))
-            .map(|pod| add_tolerations(pod, Some(LOST_NODE_SECONDS), for_gpus))
+            .map(|pod| add_tolerations(pod, Some(LOST_NODE_SECONDS), gpu_tolerations))
             .map_err(|problem| invalid_template(id.role, &problem))
     }
 
@@ -119,7 +124,7 @@ impl<'a> Blueprint<'a> {
     /// it.
     fn generate(&self, id: WorkerId, template: &PodTemplate) -> Result<Value, String> {
         let job = self.job;
-        let theirs = &template::trainer(template)["resources"];
+        let user_resources = &template::trainer(template)["resources"];
         let mut metadata = metadata(job, &id.pod_name(&job.name));
         metadata["labels"][ROLE_LABEL] = json!(id.role.to_string());
         metadata["labels"][INDEX_LABEL] = json!(id.index.to_string());
@@ -137,7 +142,7 @@ impl<'a> Blueprint<'a> {
         // Python packages keep caches in the home folder, and /tmp is writable for any user.
         env.push(json!({"name": "HOME", "value": "/tmp"}));
         if id.role == Role::Actor {
-            env.push(cpus_variable(theirs));
+            env.push(cpus_variable(user_resources));
         }
         // The runtime's own /dev/shm has 64 MB, which is too little for NCCL and for a learner's ranks.
         let mut volumes =
@@ -164,7 +169,7 @@ impl<'a> Blueprint<'a> {
                     "imagePullPolicy": self.images.pull_policy,
                     "command": ["rljob-trainer", id.role.to_string()],
                     "env": env,
-                    "resources": resources(theirs),
+                    "resources": resources(user_resources),
                     "terminationMessagePath": OUTCOME_FILE,
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                     "volumeMounts": mounts,
@@ -174,34 +179,34 @@ impl<'a> Blueprint<'a> {
         });
         let (spec, settings) = (&mut pod["spec"], &self.plan.settings);
         if id.role == Role::Learner {
-            self.serve(spec);
+            self.configure_learner(spec);
             pods::attach_storage(spec, &settings.storage, self.claim());
         }
-        let by_template = template.get("spec").is_some_and(|spec| spec["hostNetwork"] == true);
-        if by_template || (id.role == Role::Learner && settings.learners.host_network) {
+        let template_has_host_network = template.get("spec").is_some_and(|spec| spec["hostNetwork"] == true);
+        if template_has_host_network || (id.role == Role::Learner && settings.learners.host_network) {
             spec["hostNetwork"] = json!(true);
             // Otherwise the pod would use its host's resolver, which does not know the learners' names.
             spec["dnsPolicy"] = json!("ClusterFirstWithHostNet");
         }
-        let has_gpus = gpus::equip(spec, settings, id.role, theirs)?;
+        let has_gpus = gpus::configure(spec, settings, id.role, user_resources)?;
         spec["containers"][0]["image"] = json!(if has_gpus { &self.images.cuda } else { &self.images.cpu });
         if !self.images.pull_secrets.is_empty() {
             spec["imagePullSecrets"] = self.images.pull_secrets.iter().map(|name| json!({"name": name})).collect();
         }
         if self.spec.has_own_trainer() {
-            own_trainer::equip(&mut pod, template)?;
-        } else if id.role == Role::Learner || !by_template {
+            own_trainer::configure(&mut pod, template)?;
+        } else if id.role == Role::Learner || !template_has_host_network {
             // Actors on the host's network serve no metrics, since the port would allow only one actor on each host.
             serve_metrics(&mut spec["containers"][0]);
         }
         if let Some(scheduling) = &self.spec.scheduling {
-            gang::enrol(&mut pod, job, scheduling, id, self.learners());
+            gang::add_to_gang(&mut pod, job, scheduling, id, self.learners());
         }
         Ok(pod)
     }
 
     /// Adds what only a learner has: a DNS name, a port, a readiness probe and anti-affinity to other learners.
-    fn serve(&self, spec: &mut Value) {
+    fn configure_learner(&self, spec: &mut Value) {
         spec["subdomain"] = json!(self.job.name);
         spec["terminationGracePeriodSeconds"] = json!(GRACE_SECONDS);
         let trainer = &mut spec["containers"][0];
@@ -220,8 +225,8 @@ impl<'a> Blueprint<'a> {
         let Job { name: job, uid, namespace, status, .. } = self.job;
         let host = names::learner_host(namespace, job, "{}");
         let learners = Addresses::Numbered { count: self.learners(), host, port: LEARNER_PORT, port_step: 0 };
-        let (owner, server) =
-            (Owner::job(namespace, job), format!("{}.{job}.{namespace}.svc:{STORAGE_PORT}", names::storage(job)));
+        let owner = Owner::job(namespace, job);
+        let server = format!("{}.{job}.{namespace}.svc:{STORAGE_PORT}", names::storage(job));
         let launch = Launch {
             job,
             uid,
@@ -249,6 +254,11 @@ impl<'a> Blueprint<'a> {
     }
 }
 
+pub fn invalid_template(role: Role, problem: &str) -> Cause {
+    let field = role.template_field();
+    Cause::new("InvalidTemplate", format!("{field}: {problem}. Correct it, and create the job again"))
+}
+
 /// Returns the variables that hold the job's token and the pod's address.
 pub(super) fn identity_variables(job: &Job) -> [Value; 2] {
     [
@@ -263,16 +273,18 @@ fn serve_metrics(trainer: &mut Value) {
 }
 
 /// Adds tolerations for lost nodes and for GPU nodes, except for taints that the template already tolerates.
-pub(super) fn add_tolerations(mut pod: Value, lost_node_seconds: Option<u32>, for_gpus: Vec<Value>) -> Value {
-    let leave_lost_nodes = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"].map(
+pub(super) fn add_tolerations(mut pod: Value, lost_node_seconds: Option<u32>, gpu_tolerations: Vec<Value>) -> Value {
+    let lost_node_tolerations = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"].map(
         |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": lost_node_seconds}),
     );
     let tolerations = &mut pod["spec"]["tolerations"];
     if tolerations.is_null() {
         *tolerations = json!([]);
     }
-    for wanted in leave_lost_nodes.into_iter().chain(for_gpus) {
-        if let Some(list) = tolerations.as_array_mut().filter(|list| list.iter().all(|it| it["key"] != wanted["key"])) {
+    for wanted in lost_node_tolerations.into_iter().chain(gpu_tolerations) {
+        if let Some(list) =
+            tolerations.as_array_mut().filter(|list| list.iter().all(|toleration| toleration["key"] != wanted["key"]))
+        {
             list.push(wanted);
         }
     }
@@ -281,15 +293,15 @@ pub(super) fn add_tolerations(mut pod: Value, lost_node_seconds: Option<u32>, fo
 
 /// Returns the variable that holds an actor's cores, which Kubernetes rounds up to a whole number. Without a CPU limit
 /// it refers to the request, since an absent limit reads as all of the node's cores.
-fn cpus_variable(theirs: &Value) -> Value {
-    let resource = if theirs["limits"]["cpu"].is_null() { "requests.cpu" } else { "limits.cpu" };
+fn cpus_variable(user_resources: &Value) -> Value {
+    let resource = if user_resources["limits"]["cpu"].is_null() { "requests.cpu" } else { "limits.cpu" };
     json!({"name": CPUS_VAR, "valueFrom": {"resourceFieldRef": {"resource": resource, "divisor": "1"}}})
 }
 
-fn resources(theirs: &Value) -> Value {
+fn resources(user_resources: &Value) -> Value {
     let mut resources = json!({"requests": {}});
     // Kubernetes takes a lone limit as the request too, and refuses a request above the limit.
-    for (name, amount) in REQUESTS.into_iter().filter(|(name, _)| theirs["limits"][name].is_null()) {
+    for (name, amount) in REQUESTS.into_iter().filter(|(name, _)| user_resources["limits"][name].is_null()) {
         resources["requests"][name] = json!(amount);
     }
     resources

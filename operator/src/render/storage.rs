@@ -1,12 +1,12 @@
 //! The pod that serves a job's volume to its learners, and the claim of a job that names no storage.
 
 use rljob_config::settings::CLAIM_FOLDER;
+use rljob_crds::pods::{self, template};
 use serde_json::{Value, json};
 
 use super::{
-    Blueprint, invalid_template, metadata,
-    pod::{GRACE_SECONDS, LOST_NODE_SECONDS, add_tolerations, identity_variables},
-    pods, template,
+    metadata::metadata,
+    pod::{GRACE_SECONDS, LOST_NODE_SECONDS, PodBuilder, add_tolerations, identity_variables, invalid_template},
 };
 use crate::{
     cause::Cause,
@@ -30,16 +30,20 @@ pub fn claim(job: &Job, size: &str) -> Value {
     })
 }
 
-impl Blueprint<'_> {
+impl PodBuilder<'_> {
     /// Returns the storage pod. Without a `claim`, the pod uses its node's disk.
     pub fn storage_pod(&self, attempt: u32, claim: Option<&str>) -> Result<Value, Cause> {
-        let (job, images, hostname) = (self.job, &self.images, names::storage(&self.job.name));
+        let (job, images) = (self.job, &self.images);
+        let hostname = names::storage(&job.name);
         let mut metadata = metadata(job, &format!("{hostname}-{attempt}"));
         metadata["labels"][ROLE_LABEL] = json!(STORAGE_ROLE);
         metadata["labels"][ATTEMPT_LABEL] = json!(attempt.to_string());
         metadata["labels"][SERVING_LABEL] = json!("true");
         if claim.is_none() {
-            metadata["annotations"] = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"});
+            metadata["annotations"] = json!({
+                "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+                "karpenter.sh/do-not-disrupt": "true",
+            });
         }
         let mut pod = json!({
             "apiVersion": "v1",
@@ -68,9 +72,9 @@ impl Blueprint<'_> {
             },
         });
         pods::mount_volume(&mut pod["spec"], claim);
-        let theirs =
+        let inherited =
             template::excerpt(&self.spec.learners.template.clone().unwrap_or_default(), &POD_FIELDS, &CONTAINER_FIELDS);
-        let pod = template::merge(&pod, &theirs).map_err(|problem| invalid_template(Role::Learner, &problem))?;
+        let pod = template::merge(&pod, &inherited).map_err(|problem| invalid_template(Role::Learner, &problem))?;
         // A pod without a claim tolerates a lost node forever. Eviction would delete its files, although the node may
         // come back.
         Ok(add_tolerations(pod, claim.map(|_| LOST_NODE_SECONDS), Vec::new()))

@@ -1,10 +1,11 @@
 //! The rules for a job with no environment, whose pods run a user-supplied trainer.
 
-use super::{Rule, has, refuse};
 use rljob_config::defaults;
 
+use super::cel::{Rule, has, reject};
+
 pub fn rules() -> Vec<Rule> {
-    let refuse = |path, when: String, message: &str| refuse(path, format!("!has(self.environment) && {when}"), message);
+    let reject = |path, when: String, message: &str| reject(path, format!("!has(self.environment) && {when}"), message);
     let has_template = has("learners.template");
     let message = "has no effect on a trainer of your own; remove it, or add spec.environment to use the bundled one";
     let fields = [
@@ -24,18 +25,18 @@ pub fn rules() -> Vec<Rule> {
         "storage.size",
         "progressDeadlineSeconds",
     ]
-    .map(|path| refuse(path, format!("{has_template} && {}", has(path)), message));
+    .map(|path| reject(path, format!("{has_template} && {}", has(path)), message));
     // A job that has been deserialized and serialized again has these sections as empty mappings.
     let sections = ["model", "training", "inference"]
-        .map(|path| refuse(path, format!("{has_template} && has(self.{path}) && size(dyn(self.{path})) > 0"), message));
+        .map(|path| reject(path, format!("{has_template} && has(self.{path}) && size(dyn(self.{path})) > 0"), message));
     let others = [
-        refuse(
+        reject(
             "environment",
             format!("!({has_template})"),
             "is required, as in `environment: {id: CartPole-v1}`, unless learners.template gives the image and \
              command of a trainer of your own",
         ),
-        refuse(
+        reject(
             "actors.replicas",
             format!(
                 "{has_template} && !has(self.actors.template) && !(self.actors.replicas in [0, {}])",

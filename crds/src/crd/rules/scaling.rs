@@ -1,13 +1,13 @@
 //! The rules on autoscaling and gang scheduling.
 
-use super::{Rule, exactly_one, has, object_name, refuse};
+use super::cel::{Rule, exactly_one, has, object_name, reject};
 
 pub fn rules() -> Vec<Rule> {
-    let least = "actors.autoscaling.minReplicas";
+    let min_replicas = "actors.autoscaling.minReplicas";
     vec![
-        refuse(
-            least,
-            format!("{} && self.{least} > self.actors.autoscaling.maxReplicas", has(least)),
+        reject(
+            min_replicas,
+            format!("{} && self.{min_replicas} > self.actors.autoscaling.maxReplicas", has(min_replicas)),
             "is above maxReplicas; lower it, or raise maxReplicas",
         ),
         exactly_one("scheduling", &["kueue", "volcano", "coscheduling"], "kueue: {queue: team}"),

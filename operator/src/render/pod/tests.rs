@@ -4,11 +4,11 @@ use proptest::prelude::*;
 use rljob_config::worker::{self, Device};
 
 use super::*;
-use crate::testing::{Scene, config};
+use crate::testing::{Fixture, config};
 
 /// Returns the first pod of a role whose section of the spec is `section`, or the job's failure message.
 fn render(role: Role, section: Value) -> Result<Value, String> {
-    let decision = Scene::new(json!({format!("{role}s"): section})).plan();
+    let decision = Fixture::new(json!({format!("{role}s"): section})).plan();
     match decision.create.iter().find(|pod| pod.id.role == role) {
         Some(pod) => Ok(pod.manifest.clone()),
         None => Err(decision.message("Failed").into()),
@@ -32,7 +32,7 @@ fn variable<'a>(pod: &'a Value, name: &str) -> &'a Value {
 #[test]
 fn each_learner_gets_its_own_ranks_and_every_peers_stable_name() {
     let spec = json!({"learners": {"replicas": 2, "gpus": 2}, "inference": {"device": "cpu"}});
-    let pod = &Scene::new(spec).plan().create[1].manifest;
+    let pod = &Fixture::new(spec).plan().create[1].manifest;
     assert_eq!((&pod["spec"]["hostname"], &pod["spec"]["subdomain"]), (&json!("job-learner-1"), &json!("job")));
     let config = config(pod);
     assert_eq!(config.learners.list(), ["job-learner-0.job.team.svc:7350", "job-learner-1.job.team.svc:7350"]);
@@ -44,10 +44,10 @@ fn each_learner_gets_its_own_ranks_and_every_peers_stable_name() {
 
 #[test]
 fn kubernetes_finds_nothing_to_expand_in_the_configuration() {
-    let mut scene = Scene::training();
-    scene.job.status.pinned.as_mut().unwrap().settings["environment"]["id"] = json!("$(RLJOB_TOKEN)$$");
-    scene.edit(|spec| spec.actors.replicas = 3);
-    let pod = &scene.plan().create[0].manifest;
+    let mut fixture = Fixture::training();
+    fixture.job.status.pinned.as_mut().unwrap().settings["environment"]["id"] = json!("$(RLJOB_TOKEN)$$");
+    fixture.edit(|spec| spec.actors.replicas = 3);
+    let pod = &fixture.plan().create[0].manifest;
     assert!(!variable(pod, CONFIG_VAR).as_str().unwrap().contains('$'));
     assert_eq!(config(pod).settings.environment.id, "$(RLJOB_TOKEN)$$");
 }
@@ -81,7 +81,7 @@ fn a_pod_gets_the_gpu_resource_that_it_names_and_one_that_names_none_sees_none()
 fn the_hosts_network_rdma_and_nccl_settings_are_for_learners_that_ask() {
     let nccl = json!({"NCCL_DEBUG": "INFO", "NCCL_IB_HCA": "$(RLJOB_TOKEN)"});
     let learners = json!({"gpus": 2, "hostNetwork": true, "rdma": {"resource": "rdma/hca", "count": 1}, "nccl": nccl});
-    let decision = Scene::new(json!({"learners": learners})).plan();
+    let decision = Fixture::new(json!({"learners": learners})).plan();
     let [learner, actor] = [0, 1].map(|at| &decision.create[at].manifest);
     assert_eq!(
         json!([learner["spec"]["hostNetwork"], learner["spec"]["dnsPolicy"]]),
@@ -116,7 +116,8 @@ fn a_template_that_asks_for_gpus_gets_the_cuda_image_and_no_second_request() {
 fn an_actors_cores_are_its_limit_or_else_its_request_unless_the_template_names_them() {
     let source = |container: Value| {
         let pod = render(Role::Actor, json!({"template": with_trainer(container)})).unwrap();
-        let variable = trainer(&pod)["env"].as_array().unwrap().iter().find(|it| it["name"] == CPUS_VAR).unwrap();
+        let variable =
+            trainer(&pod)["env"].as_array().unwrap().iter().find(|variable| variable["name"] == CPUS_VAR).unwrap();
         variable.pointer("/valueFrom/resourceFieldRef/resource").unwrap_or(&variable["value"]).clone()
     };
     assert_eq!(source(json!({})), "requests.cpu");
@@ -127,9 +128,9 @@ fn an_actors_cores_are_its_limit_or_else_its_request_unless_the_template_names_t
 
 #[test]
 fn the_jobs_files_are_mounted_read_only_in_every_pod() {
-    let mut scene = Scene::new(json!({"files": {"configMap": "maze"}}));
-    scene.now = scene.plan().revisit.unwrap();
-    let decision = scene.plan();
+    let mut fixture = Fixture::new(json!({"files": {"configMap": "maze"}}));
+    fixture.now = fixture.plan().requeue_at.unwrap();
+    let decision = fixture.plan();
     assert_eq!((decision.config_maps, decision.create.len()), (Some(("maze".into(), "job-files-1234".into())), 4));
     for pod in decision.create.iter().map(|pod| &pod.manifest) {
         assert_eq!(pod["spec"]["volumes"][2], json!({"name": "files", "configMap": {"name": "job-files-1234"}}));
@@ -141,10 +142,11 @@ fn the_jobs_files_are_mounted_read_only_in_every_pod() {
 
 #[test]
 fn a_pod_leaves_a_lost_node_in_seconds_unless_its_template_says_otherwise() {
-    let own = json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "tolerationSeconds": 600});
-    let pod = render(Role::Learner, json!({"template": {"spec": {"tolerations": [own]}}})).unwrap();
+    let custom = json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "tolerationSeconds": 600});
+    let pod = render(Role::Learner, json!({"template": {"spec": {"tolerations": [custom]}}})).unwrap();
     let tolerations = pod["spec"]["tolerations"].as_array().unwrap().iter();
-    let seconds: Vec<_> = tolerations.map(|it| (it["key"].as_str().unwrap(), &it["tolerationSeconds"])).collect();
+    let seconds: Vec<_> =
+        tolerations.map(|toleration| (toleration["key"].as_str().unwrap(), &toleration["tolerationSeconds"])).collect();
     assert_eq!(seconds, [("node.kubernetes.io/not-ready", &json!(600)), ("node.kubernetes.io/unreachable", &json!(5))]);
 }
 
@@ -153,8 +155,11 @@ fn only_a_pod_with_gpus_tolerates_the_taints_of_gpu_nodes() {
     let tolerated = |role, section| {
         let pod = render(role, section).unwrap();
         let tolerations = pod["spec"]["tolerations"].as_array().unwrap().iter();
-        let own = tolerations.filter(|it| it["key"].as_str().unwrap().starts_with("nvidia.com/"));
-        own.map(|it| format!("{}:{}", it["key"].as_str().unwrap(), it["operator"].as_str().unwrap()))
+        let custom = tolerations.filter(|toleration| toleration["key"].as_str().unwrap().starts_with("nvidia.com/"));
+        custom
+            .map(|toleration| {
+                format!("{}:{}", toleration["key"].as_str().unwrap(), toleration["operator"].as_str().unwrap())
+            })
             .collect::<Vec<_>>()
     };
     assert_eq!(tolerated(Role::Learner, json!({"gpus": 2})), ["nvidia.com/gpu:Exists"]);
@@ -164,8 +169,8 @@ fn only_a_pod_with_gpus_tolerates_the_taints_of_gpu_nodes() {
     );
     let by_claim = with_trainer(json!({"resources": {"claims": [{"name": "gpu"}]}}));
     assert_eq!(tolerated(Role::Actor, json!({"template": by_claim})), ["nvidia.com/gpu:Exists"]);
-    let own = json!({"spec": {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Equal", "value": "a100"}]}});
-    assert_eq!(tolerated(Role::Learner, json!({"gpus": 1, "template": own})), ["nvidia.com/gpu:Equal"]);
+    let custom = json!({"spec": {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Equal", "value": "a100"}]}});
+    assert_eq!(tolerated(Role::Learner, json!({"gpus": 1, "template": custom})), ["nvidia.com/gpu:Equal"]);
     assert!(tolerated(Role::Learner, json!({})).is_empty() && tolerated(Role::Actor, json!({})).is_empty());
 }
 
@@ -246,16 +251,16 @@ proptest! {
 
 #[test]
 fn no_variable_of_the_largest_job_is_too_long_for_linux() {
-    let own = json!({"spec": {"containers": [{"name": "trainer", "image": "own"}]}});
-    let longest = |replicas: u32, is_own: bool| {
-        let mut scene = Scene::new(match is_own {
+    let custom = json!({"spec": {"containers": [{"name": "trainer", "image": "own"}]}});
+    let longest = |replicas: u32, has_own_trainer: bool| {
+        let mut fixture = Fixture::new(match has_own_trainer {
             true => {
-                json!({"environment": null, "stop": {}, "actors": {}, "learners": {"replicas": replicas, "template": own}})
+                json!({"environment": null, "stop": {}, "actors": {}, "learners": {"replicas": replicas, "template": custom}})
             }
             false => json!({"learners": {"replicas": replicas}, "training": {"batchSize": 32_000}}),
         });
-        (scene.job.name, scene.job.namespace) = ("j".repeat(rljob_crds::spec::MAX_NAME_LENGTH), "n".repeat(63));
-        let decision = scene.plan();
+        (fixture.job.name, fixture.job.namespace) = ("j".repeat(rljob_crds::spec::MAX_NAME_LENGTH), "n".repeat(63));
+        let decision = fixture.plan();
         let variables = trainer(&decision.create[0].manifest)["env"].as_array().unwrap();
         variables.iter().filter_map(|variable| variable["value"].as_str().map(str::len)).max().unwrap()
     };

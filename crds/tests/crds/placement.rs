@@ -65,9 +65,9 @@ proptest! {
 
     #[test]
     fn a_learner_uses_exactly_the_gpus_that_the_manifest_means((job, plan) in accepted()) {
-        let (spec, own) = (&job.spec, learner(&plan, 0));
+        let (spec, host) = (&job.spec, learner(&plan, 0));
         let (count, device) = (spec.learners.gpus.unwrap(), json!(spec.inference.device));
-        let (training, inferring) = (gpus(own.ranks.iter().map(|rank| rank.device)), gpus(own.inference.clone()));
+        let (training, inferring) = (gpus(host.ranks.iter().map(|rank| rank.device)), gpus(host.inference.clone()));
         prop_assert!(training.iter().chain(&inferring).all(|&index| index < count));
         prop_assert_eq!(training.is_empty(), count == 0);
         prop_assert!(training.iter().all(|index| training.iter().filter(|other| *other == index).count() == 1));
@@ -95,21 +95,21 @@ proptest! {
             prop_assert!(job.spec.actors.gpu_indices.is_some(), "actors that choose their own GPUs always fit");
             return Ok(());
         };
-        let mut promised = vec![0.; local.needed() as usize];
-        for (index, shown) in (0..).zip(&local.learners) {
-            let mut own = learner(&plan, index);
-            local.make_room(&mut own);
-            for (place, rank) in own.ranks.iter().enumerate() {
-                let used = gpus([rank.device].into_iter().chain(own.inference.iter().copied().filter(|_| place == 0)));
-                prop_assert!(used.iter().all(|&gpu| rank.gpu_memory.iter().filter(|it| it.index == gpu).count() == 1));
+        let mut allocated = vec![0.; local.needed() as usize];
+        for (index, visible) in (0..).zip(&local.learners) {
+            let mut host = learner(&plan, index);
+            local.make_room(&mut host);
+            for (local_rank, rank) in host.ranks.iter().enumerate() {
+                let used = gpus([rank.device].into_iter().chain(host.inference.iter().copied().filter(|_| local_rank == 0)));
+                prop_assert!(used.iter().all(|&gpu| rank.gpu_memory.iter().filter(|budget| budget.index == gpu).count() == 1));
                 for budget in &rank.gpu_memory {
                     prop_assert!(used.contains(&budget.index) && budget.fraction > 0.);
-                    promised[shown[budget.index as usize] as usize] += budget.fraction;
+                    allocated[visible[budget.index as usize] as usize] += budget.fraction;
                 }
             }
         }
-        local.actors.iter().for_each(|&gpu| promised[gpu as usize] += plan.settings.actor_budget().unwrap().fraction);
-        prop_assert!(promised.iter().all(|&total| total < 0.9 + 1e-9), "{:?}", promised);
+        local.actors.iter().for_each(|&gpu| allocated[gpu as usize] += plan.settings.actor_budget().unwrap().fraction);
+        prop_assert!(allocated.iter().all(|&total| total < 0.9 + 1e-9), "{:?}", allocated);
 
         let loads = local.actors.iter().map(|gpu| local.actors.iter().filter(|other| *other == gpu).count());
         prop_assert!(loads.clone().max().unwrap_or(0) - loads.min().unwrap_or(0) <= 1);

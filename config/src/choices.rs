@@ -1,0 +1,27 @@
+//! The enums that both the defaults and the settings are written in.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Identifies an algorithm, without its settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AlgorithmKind {
+    Impala,
+    Ppo,
+    A2c,
+    A3c,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Location {
+    Learner,
+    Actor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ValueNetwork {
+    Shared,
+    Separate,
+}

@@ -1,0 +1,114 @@
+//! The settings of each algorithm and of its loss.
+
+use serde::{Deserialize, Serialize};
+
+use super::training::Schedule;
+use crate::{choices::AlgorithmKind, defaults};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Algorithm {
+    Impala(Impala),
+    Ppo(Ppo),
+    A2c(ActorCritic),
+    A3c(ActorCritic),
+}
+
+impl Algorithm {
+    pub fn kind(&self) -> AlgorithmKind {
+        match self {
+            Self::Impala(_) => AlgorithmKind::Impala,
+            Self::Ppo(_) => AlgorithmKind::Ppo,
+            Self::A2c(_) => AlgorithmKind::A2c,
+            Self::A3c(_) => AlgorithmKind::A3c,
+        }
+    }
+
+    /// Returns the algorithm's key in the spec.
+    pub fn name(&self) -> &'static str {
+        self.kind().defaults().algorithm
+    }
+
+    /// Adapts the algorithm's defaults that depend on the task.
+    pub(super) fn adapt_to(&mut self, task: Task) {
+        match self {
+            Self::Ppo(ppo) => {
+                if ppo.epochs_follow_task && task.box_actions > 0 {
+                    ppo.epochs = defaults::PPO_EPOCHS_WITH_BOX_ACTIONS;
+                }
+                ppo.epochs_follow_task = false;
+            }
+            Self::Impala(_) | Self::A2c(_) | Self::A3c(_) => {}
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Impala {
+    pub lambda: f64,
+    pub rho_clip: f64,
+    pub c_clip: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ppo {
+    /// GAE's lambda. With GAE off it is 1, which yields plain bootstrapped returns.
+    pub lambda: f64,
+    pub clip: f64,
+    pub epochs: u32,
+    /// Whether `epochs` is a default that [`Settings::for_task`](crate::Settings::for_task) has yet to adapt.
+    #[serde(default)]
+    pub epochs_follow_task: bool,
+    pub minibatches: u32,
+    pub normalize_advantages: bool,
+    pub kl_penalty: Option<KlPenalty>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KlPenalty {
+    pub target: f64,
+    pub initial_cost: f64,
+}
+
+/// The settings that A2C and A3C share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ActorCritic {
+    pub lambda: f64,
+}
+
+/// The terms that every algorithm's loss has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Loss {
+    pub discount: f64,
+    pub value_cost: f64,
+    pub entropy_cost: Schedule,
+    /// Whether `entropy_cost` starts from a default that [`Settings::for_task`](crate::Settings::for_task) has yet to
+    /// adapt.
+    #[serde(default)]
+    pub entropy_follows_task: bool,
+}
+
+impl Loss {
+    /// Adapts the default entropy cost to the task.
+    pub(super) fn adapt_to(&mut self, task: Task) {
+        if self.entropy_follows_task {
+            let start = &mut self.entropy_cost.start;
+            *start = defaults::entropy_cost(*start, task.box_actions, task.takes_turns);
+        }
+        self.entropy_follows_task = false;
+    }
+}
+
+/// The facts about an environment that some defaults depend on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    /// The total dimension of an action's Box spaces.
+    pub box_actions: usize,
+    pub takes_turns: bool,
+}

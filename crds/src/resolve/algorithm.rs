@@ -1,0 +1,83 @@
+//! Resolves `spec.algorithm`, with one function for each algorithm.
+//!
+//! The patterns here name every field, without `..`, so a new algorithm or setting does not compile until it is
+//! resolved.
+
+use rljob_config::{
+    defaults::{self, ALGORITHMS},
+    settings::{ActorCritic, Algorithm, AlgorithmKind, Impala, KlPenalty, Memory, Model, Ppo, Training},
+};
+
+use crate::spec::{A2cSpec, A3cSpec, AlgorithmSpec, ImpalaSpec, KlPenaltySpec, LossSpec, PpoSpec};
+
+/// An algorithm's settings, and the fields of its spec that belong to other sections of the settings.
+pub struct Resolved {
+    pub algorithm: Algorithm,
+    pub loss: LossSpec,
+    pub max_policy_lag: Option<u32>,
+}
+
+/// Returns the algorithm that the spec selects, or the default algorithm if it selects none. Validation rejects a spec
+/// that selects several.
+pub fn kind(spec: &AlgorithmSpec) -> AlgorithmKind {
+    let AlgorithmSpec { impala, ppo, a2c, a3c } = spec;
+    // The length makes an algorithm that is missing from `ALGORITHMS` a compile error.
+    let selected: [Option<AlgorithmKind>; ALGORITHMS.len()] = [
+        impala.is_some().then_some(AlgorithmKind::Impala),
+        ppo.is_some().then_some(AlgorithmKind::Ppo),
+        a2c.is_some().then_some(AlgorithmKind::A2c),
+        a3c.is_some().then_some(AlgorithmKind::A3c),
+    ];
+    selected.into_iter().flatten().next().unwrap_or(ALGORITHMS[0].kind)
+}
+
+pub fn resolve(spec: AlgorithmSpec, model: &Model, training: &Training) -> Resolved {
+    match kind(&spec) {
+        AlgorithmKind::Impala => impala(spec.impala.unwrap_or_default()),
+        AlgorithmKind::Ppo => ppo(spec.ppo.unwrap_or_default(), model, training),
+        AlgorithmKind::A2c => a2c(spec.a2c.unwrap_or_default()),
+        AlgorithmKind::A3c => a3c(spec.a3c.unwrap_or_default()),
+    }
+}
+
+fn impala(spec: ImpalaSpec) -> Resolved {
+    let ImpalaSpec { loss, lambda, rho_clip, c_clip, max_policy_lag } = spec;
+    let settings = Impala {
+        lambda: lambda.unwrap_or(defaults::IMPALA.lambda),
+        rho_clip: rho_clip.unwrap_or(defaults::RHO_CLIP),
+        c_clip: c_clip.unwrap_or(defaults::C_CLIP),
+    };
+    Resolved { algorithm: Algorithm::Impala(settings), loss, max_policy_lag }
+}
+
+fn ppo(spec: PpoSpec, model: &Model, training: &Training) -> Resolved {
+    let PpoSpec { loss, clip, gae, lambda, epochs, minibatches, normalize_advantages, kl_penalty, max_policy_lag } =
+        spec;
+    // A minibatch holds at least one step, or one whole unroll if the model is recurrent.
+    let max_minibatches = if model.memory == Memory::None { training.batch_size } else { training.unrolls() as u32 };
+    let settings = Ppo {
+        lambda: if gae == Some(false) { 1.0 } else { lambda.unwrap_or(defaults::PPO.lambda) },
+        clip: clip.unwrap_or(defaults::PPO_CLIP),
+        epochs: epochs.unwrap_or(defaults::PPO_EPOCHS),
+        epochs_follow_task: epochs.is_none(),
+        minibatches: minibatches.unwrap_or(defaults::PPO_MINIBATCHES.min(max_minibatches)),
+        normalize_advantages: normalize_advantages.unwrap_or(defaults::PPO_NORMALIZE_ADVANTAGES),
+        kl_penalty: kl_penalty.map(|KlPenaltySpec { target, initial_cost }| KlPenalty {
+            target: target.unwrap_or(defaults::KL_TARGET),
+            initial_cost: initial_cost.unwrap_or(defaults::KL_INITIAL_COST),
+        }),
+    };
+    Resolved { algorithm: Algorithm::Ppo(settings), loss, max_policy_lag }
+}
+
+fn a2c(spec: A2cSpec) -> Resolved {
+    let A2cSpec { loss, lambda } = spec;
+    let settings = ActorCritic { lambda: lambda.unwrap_or(defaults::A2C.lambda) };
+    Resolved { algorithm: Algorithm::A2c(settings), loss, max_policy_lag: None }
+}
+
+fn a3c(spec: A3cSpec) -> Resolved {
+    let A3cSpec { shared: A2cSpec { loss, lambda }, max_policy_lag } = spec;
+    let settings = ActorCritic { lambda: lambda.unwrap_or(defaults::A3C.lambda) };
+    Resolved { algorithm: Algorithm::A3c(settings), loss, max_policy_lag }
+}
