@@ -37,7 +37,7 @@ impl Owner {
         Self { id: format!("{RUN_PREFIX}{id}"), description: format!("the local run with --output {output}") }
     }
 
-    pub fn is_a_run(&self) -> bool {
+    pub fn is_local_run(&self) -> bool {
         self.id.starts_with(RUN_PREFIX)
     }
 }

@@ -39,7 +39,7 @@ impl LocalGpus {
         let actors = actor_gpus.iter().copied().cycle().take(actors as usize).collect();
         let local = Self { learners, actors, actor_share: gpu.share };
         for &index in &actor_gpus {
-            let taken = local.taken(index);
+            let taken = local.actor_share_of(index);
             let has_learner = index < replicas * gpus_per_learner && learner_uses(settings, index % gpus_per_learner);
             if taken > 1. + TOLERANCE || (has_learner && taken > 1. - TOLERANCE) {
                 return Err(format!(
@@ -54,17 +54,17 @@ impl LocalGpus {
     }
 
     /// Returns the share of GPU `index` that all actors take together.
-    pub fn taken(&self, index: u32) -> f64 {
+    pub fn actor_share_of(&self, index: u32) -> f64 {
         self.actors.iter().filter(|&&gpu| gpu == index).count() as f64 * self.actor_share
     }
 
     /// Returns how many GPUs the machine must have.
-    pub fn needed(&self) -> u32 {
+    pub fn gpus_needed(&self) -> u32 {
         self.learners.iter().flatten().chain(&self.actors).max().map_or(0, |last| last + 1)
     }
 
     /// Returns the GPUs that libtorch computes on, which leaves out GPUs that only environments use.
-    pub fn computing(&self, settings: &Settings) -> impl Iterator<Item = u32> {
+    pub fn compute_gpus(&self, settings: &Settings) -> impl Iterator<Item = u32> {
         let learners = self
             .learners
             .iter()
@@ -74,10 +74,11 @@ impl LocalGpus {
     }
 
     /// Shrinks a learner's memory budgets to the share of each GPU that actors leave free.
-    pub fn make_room(&self, plan: &mut LearnerPlan) {
+    pub fn shrink_budgets(&self, plan: &mut LearnerPlan) {
         for rank in &mut plan.ranks {
             for budget in &mut rank.gpu_memory {
-                budget.fraction *= 1. - self.taken(self.learners[rank.learner as usize][budget.index as usize]);
+                budget.fraction *=
+                    1. - self.actor_share_of(self.learners[rank.learner as usize][budget.index as usize]);
             }
         }
     }

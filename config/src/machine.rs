@@ -49,7 +49,7 @@ pub struct Version {
 
 impl Version {
     /// Decodes CUDA's integer form of a version, in which 13010 is 13.1.
-    pub fn of_cuda(number: u32) -> Self {
+    pub fn from_cuda(number: u32) -> Self {
         Self { major: number / 1000, minor: number % 1000 / 10 }
     }
 }
@@ -145,8 +145,8 @@ mod tests {
         let supports = |flags: &str, (major, minor)| {
             let gpu =
                 Gpu { name: "GPU".into(), uuid: "GPU-1".into(), memory_bytes: 1, capability: Version { major, minor } };
-            let gpus = Gpus { driver: Ok(Version::of_cuda(13_000)), visible: None, devices: vec![gpu] };
-            CudaSupport::new(Version::of_cuda(13_020), flags).check(&gpus, 0).is_ok()
+            let gpus = Gpus { driver: Ok(Version::from_cuda(13_000)), visible: None, devices: vec![gpu] };
+            CudaSupport::new(Version::from_cuda(13_020), flags).check(&gpus, 0).is_ok()
         };
         let flags =
             "-gencode;arch=compute_75,code=sm_75;-gencode;arch=compute_86,code=sm_86;arch=compute_100,code=sm_100a";

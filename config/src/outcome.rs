@@ -127,7 +127,7 @@ fn drop_longest_list(progress: &mut Progress) -> bool {
 }
 
 /// Returns the message that goes with [`Outcome::BACKOFF_LIMIT_EXCEEDED`].
-pub fn beyond_the_limit(failures: u32, last: &str) -> String {
+pub fn backoff_limit_message(failures: u32, last: &str) -> String {
     format!("failure {failures} in a row, which is more than backoffLimit allows: {last}")
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// The checkpoint to load, and how its policy chooses actions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Subject {
+pub struct PolicySource {
     /// The folder or URI of a run, or of one checkpoint.
     pub location: String,
     /// Whether to load the checkpoint with the best mean return instead of the newest.
@@ -22,18 +22,18 @@ pub struct Subject {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Evaluate {
-    pub subject: Subject,
+    pub subject: PolicySource,
     pub episodes: u32,
     pub seed: u64,
     /// The step limit of each episode.
-    pub most_steps: u64,
+    pub max_steps: u64,
     pub video: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Export {
-    pub subject: Subject,
+    pub subject: PolicySource,
     pub folder: PathBuf,
 }
 

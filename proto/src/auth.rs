@@ -12,8 +12,10 @@ use tonic::{
 
 const HEADER: &str = "authorization";
 
-/// How often an idle peer is pinged, and how long it has to answer before it counts as lost.
-pub const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(20));
+/// How often an idle peer is pinged.
+pub const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a peer has to answer a ping before it counts as lost.
+pub const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The HTTP/2 flow-control window. It is large so that a large observation does not wait for acknowledgements.
 pub const WINDOW_BYTES: u32 = 16 << 20;
 
@@ -55,8 +57,8 @@ impl Token {
         let channel = Endpoint::from_shared(format!("http://{address}"))
             .map_err(|_| ConnectError::Address(address.into()))?
             .connect_timeout(Duration::from_secs(3))
-            .http2_keep_alive_interval(KEEP_ALIVE.0)
-            .keep_alive_timeout(KEEP_ALIVE.1)
+            .http2_keep_alive_interval(KEEP_ALIVE_INTERVAL)
+            .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
             .connect_lazy();
@@ -64,7 +66,7 @@ impl Token {
     }
 
     /// Returns an interceptor that refuses incoming calls without this token.
-    pub fn guard(&self) -> impl Interceptor + Clone + use<> {
+    pub fn server_interceptor(&self) -> impl Interceptor + Clone + use<> {
         let expected = self.0.clone();
         move |request: Request<()>| match request.metadata().get(HEADER) {
             Some(given) if given.as_bytes().ct_eq(expected.as_bytes()).into() => Ok(request),

@@ -65,7 +65,7 @@ impl From<WaitReason> for v1::WaitReason {
 
 impl v1::WaitReason {
     /// Converts the message. Returns `None` if its stage is unknown, as one from a later release may be.
-    pub fn understood(self) -> Option<WaitReason> {
+    pub fn parse(self) -> Option<WaitReason> {
         Some(WaitReason {
             stage: Stage::named(&self.stage)?,
             what: self.what,

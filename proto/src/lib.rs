@@ -2,6 +2,7 @@
 
 pub mod auth;
 pub mod chunks;
+pub mod columns;
 pub mod control;
 pub mod packing;
 pub mod spaces;
@@ -29,8 +30,8 @@ impl ProtocolError {
     }
 }
 
-impl From<rljob_core::unrolls::WrongSize> for ProtocolError {
-    fn from(error: rljob_core::unrolls::WrongSize) -> Self {
+impl From<rljob_core::error::WrongSize> for ProtocolError {
+    fn from(error: rljob_core::error::WrongSize) -> Self {
         Self::new(error)
     }
 }

@@ -77,7 +77,7 @@ pub struct FrameDecoder {
 
 impl FrameDecoder {
     /// Restores the whole stacks in `step`. A step that is not encoded is left as it is.
-    pub fn stack(&mut self, step: &mut Step) -> Result<(), ProtocolError> {
+    pub fn decode(&mut self, step: &mut Step) -> Result<(), ProtocolError> {
         let Some(Stacking { group, frames, frame_bytes, fresh }) = step.stacking.take() else { return Ok(()) };
         let new_frame_counts = unpack::<u32>(&fresh)?;
         let frame_bytes = frame_bytes as usize;
@@ -138,7 +138,7 @@ mod tests {
             encoder.encode(&mut step);
             assert_eq!(step.observations.len(), sent * 256);
             assert_eq!(FrameDecoder::default().stack(&mut step.clone()).is_ok(), sent == frames.len());
-            decoder.stack(&mut step).unwrap();
+            decoder.decode(&mut step).unwrap();
             assert!(step == whole);
         }
     }

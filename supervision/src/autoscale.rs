@@ -78,7 +78,7 @@ impl ScalingLimit {
 
 /// Returns the autoscaler's state after any edits of the spec, or `None` if autoscaling is off. `current` is the number
 /// of actors that the job has been assigned.
-pub fn follow(state: Option<Autoscaler>, spec: &ActorsSpec, current: Option<u32>) -> Option<Autoscaler> {
+pub fn sync_with_spec(state: Option<Autoscaler>, spec: &ActorsSpec, current: Option<u32>) -> Option<Autoscaler> {
     let (bounds, replicas) = (spec.autoscaling?, spec.replicas);
     let mut state = match state {
         Some(state) if state.replicas == replicas => state,

@@ -75,7 +75,7 @@ impl Poller {
 
     /// Polls all learners concurrently. Returns `None` if the round brought nothing new. The progress of an earlier
     /// round is kept until a learner reports newer progress.
-    pub async fn round(&mut self, poll: &Poll) -> Option<&PollResult> {
+    pub async fn poll(&mut self, poll: &Poll) -> Option<&PollResult> {
         let calls = poll.learners.iter().map(|&target| {
             let mut learner = self.learners.remove(&target).unwrap_or_default();
             let token = &self.token;
@@ -119,7 +119,7 @@ impl Poller {
 fn merge(result: &mut PollResult, reports: Vec<(u32, Report)>) {
     result.actors = reports.iter().map(|(_, report)| report.actors).min().unwrap_or(result.actors);
     result.waiting = reports.iter().map(|(_, report)| &report.waiting).find(|waiting| !waiting.is_empty()).cloned();
-    let reasons = reports.iter().rev().filter_map(|(_, report)| report.hold.clone()?.understood());
+    let reasons = reports.iter().rev().filter_map(|(_, report)| report.wait_reason.clone()?.parse());
     result.wait_reason =
         reasons.max_by_key(|reason| (reason.stage, !reason.learners.is_empty() || !reason.actors.is_empty()));
     if let Some(saving) = reports.iter().find(|(index, _)| *index == 0).and_then(|(_, report)| report.saving.clone()) {

@@ -5,13 +5,13 @@ use std::time::Duration;
 use rljob_crds::pods::Role;
 
 /// Returns the delay before a restart. It starts at `initial` and doubles with each failure in a row, up to `max`.
-pub fn wait(failures: u32, initial: Duration, max: Duration) -> Duration {
+pub fn delay(failures: u32, initial: Duration, max: Duration) -> Duration {
     max.min(initial * (1 << failures.saturating_sub(1).min(20)))
 }
 
 /// Returns whether a worker's count of failures is reset. The job must have made more progress than at any of the
 /// failures, since a worker that always fails at the same point may run for a long time in each attempt. Other actors
 /// may have caused that progress, so an actor must also have run stably.
-pub fn is_forgiven(role: Role, made_progress: bool, has_run_stably: impl FnOnce() -> bool) -> bool {
+pub fn should_reset(role: Role, made_progress: bool, has_run_stably: impl FnOnce() -> bool) -> bool {
     made_progress && (role == Role::Learner || has_run_stably())
 }

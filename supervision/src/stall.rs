@@ -28,7 +28,7 @@ fn frozen_deadline(progress_deadline: f64) -> f64 {
 }
 
 /// Returns the stall, if any, of a job that has made no update for `since_update` seconds.
-pub fn judge(result: &PollResult, since_update: f64, deadline: f64) -> Option<Stall> {
+pub fn detect(result: &PollResult, since_update: f64, deadline: f64) -> Option<Stall> {
     let limit = |learner: &Unresponsive| if learner.has_served { frozen_deadline(deadline) } else { deadline };
     let frozen = result
         .silent
@@ -58,8 +58,8 @@ pub fn judge(result: &PollResult, since_update: f64, deadline: f64) -> Option<St
 
 /// Returns why an actor should be replaced although updates continue. The actor has run for `running` seconds, and its
 /// environments may take `start_timeout` seconds to start. A job that has made no update for a long time is left to
-/// [`judge`].
-pub fn judge_actor(
+/// [`detect`].
+pub fn detect_actor(
     result: &PollResult,
     index: u32,
     running: f64,
@@ -103,7 +103,7 @@ mod tests {
         let named = |stage, running, since_update| {
             let result = PollResult { actor_health: Some(health.clone()), ..waiting_for(stage, &[], &[]) };
             (0..6)
-                .filter(|&index| judge_actor(&result, index, running, since_update, 600., 300.).is_some())
+                .filter(|&index| detect_actor(&result, index, running, since_update, 600., 300.).is_some())
                 .collect::<Vec<_>>()
         };
         assert_eq!(named(Stage::AllReduce, 700., 1.), [2, 4, 5]);
@@ -119,9 +119,9 @@ mod tests {
 
     #[test]
     fn only_what_is_waited_for_is_restarted_and_only_after_the_deadline() {
-        assert_eq!(judge(&waiting_for(Stage::Training, &[2, 3], &[]), 599., 600.), None);
+        assert_eq!(detect(&waiting_for(Stage::Training, &[2, 3], &[]), 599., 600.), None);
         let blamed = |result: PollResult| {
-            let stall = judge(&result, 600., 600.).unwrap();
+            let stall = detect(&result, 600., 600.).unwrap();
             (stall.learners.clone(), [0, 1].map(|actor| stall.blames_actor(actor)))
         };
         assert_eq!(blamed(waiting_for(Stage::Training, &[2, 3], &[])), (vec![2], [false, false]));
@@ -136,8 +136,8 @@ mod tests {
             silent: vec![Unresponsive { learner: 1, message: "learner 1".into(), frozen_seconds, has_served: true }],
             ..PollResult::default()
         };
-        assert_eq!(judge(&silent(Some(59.)), 100., 600.), None);
-        assert_eq!(judge(&silent(Some(60.)), 100., 600.).unwrap().learners, [1]);
-        assert_eq!(judge(&silent(None), 1e6, 600.), None);
+        assert_eq!(detect(&silent(Some(59.)), 100., 600.), None);
+        assert_eq!(detect(&silent(Some(60.)), 100., 600.).unwrap().learners, [1]);
+        assert_eq!(detect(&silent(None), 1e6, 600.), None);
     }
 }

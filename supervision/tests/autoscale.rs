@@ -68,7 +68,7 @@ impl Simulation {
     fn new(replicas: u32, seed: u32) -> Self {
         let autoscaling = Some(Autoscaling { min_replicas: None, max_replicas: 1000, max_policy_lag: None });
         let spec = ActorsSpec { replicas, autoscaling, ..ActorsSpec::default() };
-        let scaler = autoscale::follow(None, &spec, None).unwrap();
+        let scaler = autoscale::sync_with_spec(None, &spec, None).unwrap();
         let rng = TestRng::from_seed(prop::test_runner::RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(8));
         Self {
             spec,
@@ -206,7 +206,8 @@ fn a_starved_synchronous_job_sheds_the_actors_that_its_batch_has_no_room_for() {
 fn edits_of_the_count_and_of_the_bounds_take_effect() {
     let Simulation { mut spec, mut scaler, .. } = Simulation::new(2, 0);
     scaler.target = 50;
-    let target = |spec: &ActorsSpec| autoscale::follow(Some(scaler.clone()), spec, Some(50)).map(|state| state.target);
+    let target =
+        |spec: &ActorsSpec| autoscale::sync_with_spec(Some(scaler.clone()), spec, Some(50)).map(|state| state.target);
     assert_eq!(target(&spec), Some(50));
     spec.autoscaling.as_mut().unwrap().max_replicas = 20;
     assert_eq!(target(&spec), Some(20));

@@ -3,7 +3,7 @@
 use std::{sync::Arc, thread};
 
 use futures::future::try_join_all;
-use rljob_actor::{Actor, Timesheet};
+use rljob_actor::{Actor, StageTimer};
 use rljob_core::seed::Key;
 use rljob_proto::auth::Token;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -14,7 +14,7 @@ use crate::workers::{TOKEN, TestWorkers};
 /// Running actors. Dropping this tells them to leave.
 pub struct InProcessActors {
     /// Each actor's counters.
-    pub stats: Vec<Arc<Timesheet>>,
+    pub stats: Vec<Arc<StageTimer>>,
     shutdown: Arc<SetOnce<()>>,
 }
 
@@ -31,7 +31,7 @@ pub fn start(workers: &TestWorkers, count: u32) -> InProcessActors {
         .expect("a soft limit can be raised");
     let build = |index: u32| {
         let key = Key(index.into());
-        let timesheet = Arc::<Timesheet>::default();
+        let timer = Arc::<StageTimer>::default();
         let env =
             rljob_envs::make("CartPole-v1", &[0, 1, 2, 3].map(|env| key.child(env))).expect("CartPole is built in");
         let actor = Actor {
@@ -45,9 +45,9 @@ pub fn start(workers: &TestWorkers, count: u32) -> InProcessActors {
             evaluator: None,
             env_steps: 0,
             close_timeout: std::time::Duration::ZERO,
-            timesheet: timesheet.clone(),
+            timer: timer.clone(),
         };
-        (actor, timesheet)
+        (actor, timer)
     };
     let (actors, stats): (Vec<_>, _) = (0..count).map(build).unzip();
     let handle = InProcessActors { stats, shutdown: Arc::default() };

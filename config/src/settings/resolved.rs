@@ -75,7 +75,7 @@ impl Settings {
     }
 
     /// Returns these settings with the defaults version and the task of `trained`, the settings of a checkpoint.
-    pub fn settled_as(self, trained: &Self) -> Self {
+    pub fn with_defaults_from(self, trained: &Self) -> Self {
         self.with_defaults_of(trained.defaults_version).for_task(trained.task.unwrap_or_default())
     }
 

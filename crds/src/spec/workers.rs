@@ -108,7 +108,7 @@ impl ActorsSpec {
     }
 
     /// Returns the largest number of actors that the job can have.
-    pub fn most(&self) -> u32 {
+    pub fn max_replicas(&self) -> u32 {
         self.autoscaling.map_or(self.replicas, |bounds| bounds.max_replicas)
     }
 }

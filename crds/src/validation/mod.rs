@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     problem::{Problem, Problems},
-    templates::template_doubts,
+    templates::template_warnings,
 };
 use crate::{RLJob, crd};
 

@@ -8,7 +8,7 @@ use crate::RLJobSpec;
 
 /// Returns the template fields that a pod does not have. These are only warnings, since a newer Kubernetes may know the
 /// fields.
-pub fn template_doubts(spec: &RLJobSpec) -> Vec<Problem> {
+pub fn template_warnings(spec: &RLJobSpec) -> Vec<Problem> {
     let templates =
         [("spec.learners.template", &spec.learners.template), ("spec.actors.template", &spec.actors.template)];
     let mut warnings = Vec::new();

@@ -95,10 +95,10 @@ proptest! {
             prop_assert!(job.spec.actors.gpu_indices.is_some(), "actors that choose their own GPUs always fit");
             return Ok(());
         };
-        let mut allocated = vec![0.; local.needed() as usize];
+        let mut allocated = vec![0.; local.gpus_needed() as usize];
         for (index, visible) in (0..).zip(&local.learners) {
             let mut host = learner(&plan, index);
-            local.make_room(&mut host);
+            local.shrink_budgets(&mut host);
             for (local_rank, rank) in host.ranks.iter().enumerate() {
                 let used = gpus([rank.device].into_iter().chain(host.inference.iter().copied().filter(|_| local_rank == 0)));
                 prop_assert!(used.iter().all(|&gpu| rank.gpu_memory.iter().filter(|budget| budget.index == gpu).count() == 1));

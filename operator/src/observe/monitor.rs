@@ -40,7 +40,7 @@ impl Monitor {
             let mut poller = Poller::new(token);
             loop {
                 let (poll, interval) = requests.borrow_and_update().clone();
-                if let Some(poll_result) = poller.round(&poll).await
+                if let Some(poll_result) = poller.poll(&poll).await
                     && publish.send_replace(Some(poll_result.clone())).as_ref() != Some(poll_result)
                     && trigger.send(job.clone()).await.is_err()
                 {

@@ -10,7 +10,8 @@ use crate::{cause::Cause, names::Role, render::PodBuilder};
 pub fn target(context: &mut Context, builder: &PodBuilder) -> u32 {
     let (spec, before) = (&builder.spec.actors, &context.job.status);
     let given = before.pinned.as_ref().map(|_| before.actors.desired);
-    let Some(mut autoscaler) = autoscale::follow(context.decision.status.autoscaling.take(), spec, given) else {
+    let Some(mut autoscaler) = autoscale::sync_with_spec(context.decision.status.autoscaling.take(), spec, given)
+    else {
         return if builder.has_actors() { spec.replicas } else { 0 };
     };
     let learners = context.current(Role::Learner).filter(|learner| learner.is_ready()).count() as u32;

@@ -61,14 +61,14 @@ pub fn count_against(
     let failures = failures.saturating_add(1);
     let updates = max_updates.max(updates(context));
     // A learner restarts at once after its first failure, since the whole job would wait for it.
-    let wait = retry::wait(failures, Duration::from_secs(1), MAX_DELAY).as_secs() as i64;
+    let wait = retry::delay(failures, Duration::from_secs(1), MAX_DELAY).as_secs() as i64;
     let not_before = Time(after(context.now, if role == Role::Learner && failures == 1 { 0 } else { wait }));
 
     let workers_status = context.workers_status_mut(role);
     workers_status.failures = workers_status.failures.saturating_add(1);
     workers_status.last_failure = Some(cause.with_subject(&worker.name).message);
     if failures > limit {
-        let message = outcome::beyond_the_limit(failures, &cause.message);
+        let message = outcome::backoff_limit_message(failures, &cause.message);
         return Err(Failure::from_pod(&worker.name, &Cause::new(Outcome::BACKOFF_LIMIT_EXCEEDED, message)));
     }
     workers_status.retries.retain(|retry| retry.index != index);
@@ -84,7 +84,7 @@ pub fn reset_if_stable(context: &mut Context, worker: &Worker) {
     let is_new = retry.attempt != worker.id.attempt;
     // A user-supplied trainer reports no updates.
     let made_progress = updates(context) > retry.updates || (role == Role::Actor && context.has_own_trainer());
-    if is_new && retry::is_forgiven(role, made_progress, || !context.requeue_if_before(after(since, STABLE_SECONDS))) {
+    if is_new && retry::should_reset(role, made_progress, || !context.requeue_if_before(after(since, STABLE_SECONDS))) {
         context.workers_status_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);
     }
 }

@@ -32,7 +32,7 @@ pub fn check(context: &mut Context, spec: &RLJobSpec) -> Result<(), Failure> {
     if let Some(poll_result) = poll_result {
         replace_idle_actors(context, spec, poll_result, since_update)?;
     }
-    let Some(stall) = poll_result.and_then(|poll_result| stall::judge(poll_result, since_update, deadline as f64))
+    let Some(stall) = poll_result.and_then(|poll_result| stall::detect(poll_result, since_update, deadline as f64))
     else {
         if is_due && !all_run {
             let message = format!("no update for {deadline} s (progressDeadlineSeconds): waiting for a learner's pod");
@@ -65,7 +65,7 @@ fn replace_idle_actors(
     for actor in context.current(Role::Actor).filter(|actor| !actor.deleting) {
         let running = actor.running_since().map_or(0., |since| context.now.duration_since(since).as_secs_f64());
         if let Some(message) =
-            stall::judge_actor(poll_result, actor.id.index, running, since_update, deadline, start_timeout)
+            stall::detect_actor(poll_result, actor.id.index, running, since_update, deadline, start_timeout)
         {
             retries::count(context, actor, &Cause::new("Stalled", message), spec.backoff_limit())?;
         }

@@ -1,24 +1,35 @@
 //! Feeds arbitrary bytes to the message decoders and the checkpoint readers, none of which may panic.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use prost::Message;
 use rljob_checkpoint::Files;
 use rljob_core::{
     actions::ActionLayout,
+    columns::ColumnSpec,
+    context::StepContext,
     env::Transitions,
-    recorder::Recorder,
+    recorder::{Recorder, UnrollStart},
     seed::Key,
     space::{Space, Spaces},
-    unrolls::{Shape, Unrolls},
+    unrolls::{Schema, Unrolls},
 };
 use rljob_proto::{
     chunks::{self, Assembler},
+    columns::{decode_context, encode_context},
     packing::{pack, unpack},
     stacking::FrameDecoder,
     v1::{self, Delivery, FromActor, FromLearner, delivery::Content, from_actor, from_learner},
 };
 
-const SHAPE: Shape = Shape { length: 2, observation_bytes: 4, action_width: 1, state_size: 1 };
+static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema {
+    length: 2,
+    observation_bytes: 4,
+    action_width: 1,
+    state_size: 1,
+    extras: [ColumnSpec::new::<f32>("log_prob", 1)].into(),
+});
 
 macro_rules! stored {
     ($name:literal) => {
@@ -36,7 +47,7 @@ pub fn read(input: &[u8]) -> Option<()> {
         4 => from_actor(bytes),
         5 => delivery(Delivery::decode(bytes).ok()?),
         6 => from_learner(bytes),
-        _ => v1::Report::decode(bytes).ok()?.hold?.understood().map(drop),
+        _ => v1::Report::decode(bytes).ok()?.wait_reason?.parse().map(drop),
     }
 }
 
@@ -64,12 +75,19 @@ fn from_actor(bytes: &[u8]) -> Option<()> {
             // Decode two steps, so that the second can reuse frames of the first.
             let (mut decoder, mut whole) = (FrameDecoder::default(), step.clone());
             whole.stacking.iter_mut().for_each(|stacking| stacking.fresh = pack(&[stacking.frames; 2]));
-            decoder.stack(&mut whole).ok();
-            decoder.stack(&mut step).ok()?;
+            decoder.decode(&mut whole).ok();
+            decoder.decode(&mut step).ok()?;
             let keys: Vec<_> = unpack(&step.keys).ok()?.into_iter().map(Key).collect();
             // The learner requires as many keys as it granted unrolls, which is never zero.
             keys.first()?;
-            let mut recorder = Recorder::new(SHAPE, keys, &step.observations, &unpack(&step.state).ok()?).ok()?;
+            let start = UnrollStart {
+                keys,
+                observations: step.observations.to_vec(),
+                context: decode_context(step.context).ok()?,
+                state: unpack(&step.state).ok()?,
+                pending: step.pending.map(|moves| moves.unpack()).transpose().ok()?,
+            };
+            let mut recorder = Recorder::new(&SCHEMA, start).ok()?;
             let transitions = Transitions::try_from(step.transitions?).ok()?;
             while recorder.remaining() > 0 {
                 recorder.observe(&step.observations, &transitions).ok()?;
@@ -84,7 +102,7 @@ fn from_actor(bytes: &[u8]) -> Option<()> {
 
 fn delivery(delivery: Delivery) -> Option<()> {
     match delivery.content? {
-        Content::Unrolls(unrolls) => use_unrolls(&unrolls.unpack(SHAPE).ok()?),
+        Content::Unrolls(unrolls) => use_unrolls(&unrolls.unpack(&SCHEMA).ok()?),
         Content::Gradient(gradient) => {
             _ = (unpack::<f32>(&gradient.values).ok()?, rljob_proto::packing::unpack_episodes(gradient.episodes).ok()?)
         }
@@ -94,7 +112,7 @@ fn delivery(delivery: Delivery) -> Option<()> {
 
 /// Splits and joins unrolls as the learner's queue and ranks do.
 fn use_unrolls(unrolls: &Unrolls) {
-    let mut batch = Unrolls::empty(SHAPE);
+    let mut batch = Unrolls::empty(&SCHEMA);
     (0..unrolls.count()).for_each(|row| batch.extend(unrolls, row..row + 1));
     std::hint::black_box(batch.slice(batch.count() / 2..batch.count()).present_versions().count());
 }
@@ -121,17 +139,19 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let (observations, keys) = (vec![1; 8].into(), pack(&[1u64, 2]));
     let stacking = Some(v1::Stacking { group: 1, frames: 2, frame_bytes: 2, fresh: pack(&[2u32, 2]) });
-    let step = v1::Step { observations, keys, stacking, transitions: Some(transitions), ..v1::Step::default() };
-    let delivery = Delivery { ticket: 1, content: Some(Content::Unrolls(Unrolls::zeroed(SHAPE, 2).into())) };
+    let context = encode_context(&StepContext::after_reset(0..2, 1));
+    let step =
+        v1::Step { observations, keys, context, stacking, transitions: Some(transitions), ..v1::Step::default() };
+    let delivery = Delivery { ticket: 1, content: Some(Content::Unrolls(Unrolls::zeroed(&SCHEMA, 2).into())) };
     let weights = chunks::split(&v1::Weights { version: 1, values: pack(&[1f32]), generation: 1 }).remove(0);
-    let hold = Some(v1::WaitReason { stage: "Actors".into(), ..v1::WaitReason::default() });
+    let wait_reason = Some(v1::WaitReason { stage: "Actors".into(), ..v1::WaitReason::default() });
     let messages = [
         (4, encode(from_actor::Message::Hello(v1::Hello { spaces, ..v1::Hello::default() }))),
         (4, encode(from_actor::Message::Step(step))),
         (4, encode(from_actor::Message::Delivery(chunks::split(&delivery).remove(0)))),
         (5, delivery.encode_to_vec()),
         (6, FromLearner { message: Some(from_learner::Message::Weights(weights)) }.encode_to_vec()),
-        (7, v1::Report { hold, ..v1::Report::default() }.encode_to_vec()),
+        (7, v1::Report { wait_reason, ..v1::Report::default() }.encode_to_vec()),
     ];
     let files = (0..).zip(FILES.map(Vec::from));
     files.chain(messages).map(|(kind, bytes)| [vec![kind], bytes].concat()).collect()

@@ -57,7 +57,7 @@ pub fn measure(device: Device, rank: usize, folder: &Path) -> Result<Value> {
         ensure!(summed.equal(&(ramp * 3.)), "the sum is wrong");
         fastest = fastest.min(start.elapsed());
     }
-    group.part();
+    group.final_barrier();
     // The check includes shutting the group down.
     drop(group);
     rljob_torch::check_gpus()?;

@@ -1,9 +1,9 @@
 //! Compares the gradient of each convolutional encoder on the device with the gradient on a CPU in f64.
 
-use anyhow::{Result, bail, ensure};
-use rljob_agent::{Agent, Engine, Position};
+use anyhow::{Context, Result, ensure};
+use rljob_agent::{Agent, Backend};
 use rljob_core::{
-    arrays::Values,
+    counters::Counters,
     space::{Dtype, Space, Spaces},
 };
 use rljob_torch::SingleRank;
@@ -24,8 +24,8 @@ pub fn measure(device: Device, precision: &str) -> Result<Value> {
     for (encoder, observation, steps) in cases {
         let spaces = Spaces::new(observation, Space::Discrete(6));
         let reference =
-            gradient(encoder, "f32", &spaces, steps, Engine { kind: Kind::Double, ..Engine::new(Device::Cpu) })?;
-        let candidate = gradient(encoder, precision, &spaces, steps, Engine::new(device))?;
+            gradient(encoder, "f32", &spaces, steps, Backend { kind: Kind::Double, ..Backend::new(Device::Cpu) })?;
+        let candidate = gradient(encoder, precision, &spaces, steps, Backend::new(device))?;
         let error = ((candidate - &reference).norm() / reference.norm()).double_value(&[]);
         ensure!(error.is_finite(), "{encoder} gave {error}");
         largest = largest.max(error);
@@ -35,17 +35,16 @@ pub fn measure(device: Device, precision: &str) -> Result<Value> {
 
 /// Returns Adam's first moment after one step, which is a multiple of the gradient. The change in the weights would
 /// show only the gradient's signs.
-fn gradient(encoder: &str, precision: &str, spaces: &Spaces, steps: u32, engine: Engine) -> Result<Tensor> {
+fn gradient(encoder: &str, precision: &str, spaces: &Spaces, steps: u32, backend: Backend) -> Result<Tensor> {
     let training = json!({
         "unrollLength": 8, "batchSize": steps, "microBatchSize": 40, "precision": precision,
         "optimizer": {"adam": {}}, "maxGradNorm": 0,
     });
     let settings = settings(json!({"model": {"encoder": encoder}, "training": training}))?;
-    let mut agent = Agent::with_engine(&settings, spaces, engine)?;
-    agent.update(&batch(&agent, &settings, spaces, 1), 0, Position::default(), &mut SingleRank)?;
-    match agent.state()?.read()?.optimizer.remove("optimizer.m").map(|array| array.values) {
-        Some(Values::F32(values)) => Ok(Tensor::from_slice(&values).to_kind(Kind::Double)),
-        Some(Values::F64(values)) => Ok(Tensor::from_slice(&values)),
-        None => bail!("the optimizer has no first moment"),
-    }
+    let mut agent = Agent::new(&settings, spaces, backend)?;
+    agent.update(&batch(&agent, &settings, spaces, 1), 0, Counters::default(), &mut SingleRank)?;
+    let moment =
+        agent.state_dict()?.read()?.optimizer.remove("optimizer.m").context("the optimizer has no first moment")?;
+    Ok(Tensor::from_data_size(moment.values.bytes(), &[moment.values.count() as i64], backend.kind)
+        .to_kind(Kind::Double))
 }

@@ -24,8 +24,8 @@ pub fn array(dtype: Dtype, shape: &[usize]) -> Space {
 /// Returns a random batch with one terminated and one truncated episode. The observation must be one array of u8 or
 /// f32.
 pub fn batch(agent: &Agent, settings: &Settings, spaces: &Spaces, seed: u64) -> Unrolls {
-    let (mut rng, shape) = (Key(seed).rng(), agent.shape(&settings.training));
-    let mut batch = Unrolls::zeroed(shape, settings.training.unrolls());
+    let (mut rng, schema) = (Key(seed).rng(), agent.schema());
+    let mut batch = Unrolls::zeroed(schema, settings.training.unrolls());
     if let Space::Box { dtype: Dtype::U8, .. } = spaces.observation {
         batch.observations.fill_with(|| rng.bits() as u8);
     } else {
@@ -33,10 +33,10 @@ pub fn batch(agent: &Agent, settings: &Settings, spaces: &Spaces, seed: u64) -> 
     }
     batch.actions.fill_with(|| (rng.bits() % 2) as f32);
     batch.rewards.fill_with(|| rng.normal() as f32);
-    batch.log_probs.fill(-1.5);
-    for (step, ending) in [(1, Ending::Terminated), (shape.length + 2, Ending::Truncated)] {
+    batch.extras.get_mut::<f32>("log_prob").fill(-1.5);
+    for (step, ending) in [(1, Ending::Terminated), (schema.length + 2, Ending::Truncated)] {
         batch.endings[step] = ending;
     }
-    batch.final_observations = batch.observations[..shape.observation_bytes].into();
+    batch.final_observations = batch.observations[..schema.observation_bytes].into();
     batch
 }

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use rljob_config::worker::Budget;
-use rljob_torch::device::{Work, take_stream};
+use rljob_torch::device::{StreamPurpose, set_thread_stream};
 use serde_json::json;
 use tch::Device;
 
@@ -50,7 +50,7 @@ fn main() -> Result<()> {
         let training = jobs::settings(json!({"training": {"precision": precision}}))?.training;
         rljob_torch::claim_gpus(1, &[Budget { index: 0, fraction: 0.45 }], &training)?;
     }
-    take_stream(device, Work::Training)?;
+    set_thread_stream(device, StreamPurpose::Training)?;
     tch::set_num_threads(1);
     let result = match &check {
         Check::Parity { encoder_file } => parity::measure(device, encoder_file),

@@ -4,16 +4,16 @@
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rljob_agent::{Agent, Engine, Position, greedy_policy};
+use rljob_agent::{Agent, Backend, greedy_policy};
 use rljob_config::Settings;
 use rljob_core::{
-    policy::Decisions,
+    counters::Counters,
     seed::Key,
     space::{Dtype, Space, Spaces},
 };
 use rljob_torch::{
     SingleRank,
-    device::{Work, take_stream},
+    device::{StreamPurpose, set_thread_stream},
 };
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
@@ -41,8 +41,8 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
         let settings = settings(json!({"algorithm": {algorithm: {}}, "model": model, "training": training}))?;
         let spaces = Spaces::new(observation.clone(), action.clone());
         let kind = if precision == "f64" { Kind::Double } else { Kind::Float };
-        let reference = train(&settings, &spaces, Engine { kind, ..Engine::new(Device::Cpu) })?;
-        let candidate = train(&settings, &spaces, Engine { device, kind, loops: false })?;
+        let reference = train(&settings, &spaces, Backend { kind, ..Backend::new(Device::Cpu) })?;
+        let candidate = train(&settings, &spaces, Backend { device, kind, kernels: false })?;
         let acted = act(&settings, &spaces, &reference, Device::Cpu)? - act(&settings, &spaces, &candidate, device)?;
         for (name, difference) in [(precision, parameters(&reference)? - parameters(&candidate)?), ("acting", acted)] {
             record(&mut largest, name, &difference).with_context(|| format!("{algorithm} with {model}"))?;
@@ -52,7 +52,7 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
     // Dropout draws different numbers on each device, so a user's encoder trains only on the CPU and acts on both.
     let settings = settings(json!({"model": {"encoderFile": encoder_file}}))?;
     let spaces = Spaces::new(cartpole, choice);
-    let agent = train(&settings, &spaces, Engine::new(Device::Cpu))?;
+    let agent = train(&settings, &spaces, Backend::new(Device::Cpu))?;
     let acted = act(&settings, &spaces, &agent, Device::Cpu)? - act(&settings, &spaces, &agent, device)?;
     record(&mut largest, "acting", &acted).context("a user's encoder")?;
     Ok(largest)
@@ -65,11 +65,11 @@ fn record(largest: &mut Value, name: &str, difference: &Tensor) -> Result<()> {
     Ok(())
 }
 
-fn train(settings: &Settings, spaces: &Spaces, engine: Engine) -> Result<Agent> {
-    let mut agent = Agent::with_engine(settings, spaces, engine)?;
+fn train(settings: &Settings, spaces: &Spaces, backend: Backend) -> Result<Agent> {
+    let mut agent = Agent::new(settings, spaces, backend)?;
     for updates in 0..UPDATES {
         let batch = batch(&agent, settings, spaces, updates);
-        let update = agent.update(&batch, 0, Position { updates, ..Position::default() }, &mut SingleRank)?;
+        let update = agent.update(&batch, 0, Counters { updates, ..Counters::default() }, &mut SingleRank)?;
         ensure!(update.skipped.is_none(), "{update:?}");
     }
     Ok(agent)
@@ -84,15 +84,14 @@ fn parameters(agent: &Agent) -> Result<Tensor> {
 /// learner.
 fn act(settings: &Settings, spaces: &Spaces, agent: &Agent, device: Device) -> Result<Tensor> {
     let (snapshot, batch) = (agent.snapshot()?, batch(agent, settings, spaces, UPDATES));
-    let keys = vec![Key(0); batch.observations.len() / batch.shape.observation_bytes];
+    let keys = vec![Key(0); batch.observations.len() / batch.schema.observation_bytes];
     let infer = || {
-        take_stream(device, Work::Inference)?;
+        set_thread_stream(device, StreamPurpose::Inference)?;
         let mut policy = greedy_policy(settings, spaces, device)?;
-        let (mut state, mut decisions) = (vec![0.; keys.len() * policy.state_size()], Decisions::default());
-        let acted =
-            policy.adopt(&snapshot).and_then(|()| policy.act(&batch.observations, &keys, &mut state, &mut decisions));
-        acted.map_err(|fault| anyhow!(fault))?;
-        Ok(Tensor::from_slice(&[decisions.log_probs, state].concat()))
+        let mut state = vec![0.; keys.len() * policy.schema().state_size];
+        policy.load_snapshot(&snapshot).map_err(|error| anyhow!(error))?;
+        let output = policy.act_after_reset(&batch.observations, &keys, &mut state).map_err(|error| anyhow!(error))?;
+        Ok(Tensor::from_slice(&[output.extras.get("log_prob"), &state].concat()))
     };
     thread::scope(|scope| scope.spawn(infer).join().expect("inference does not panic"))
 }

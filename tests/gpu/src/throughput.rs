@@ -3,8 +3,11 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use rljob_agent::{Agent, Position};
-use rljob_core::space::{Dtype, Space, Spaces};
+use rljob_agent::{Agent, Backend};
+use rljob_core::{
+    counters::Counters,
+    space::{Dtype, Space, Spaces},
+};
 use rljob_torch::SingleRank;
 use serde_json::{Value, json};
 use tch::Device;
@@ -19,12 +22,12 @@ pub fn measure(device: Device, encoder: &str, precision: &str, size: u32, second
     let training = json!({"unrollLength": UNROLL, "batchSize": size, "microBatchSize": micro, "precision": precision});
     let settings = settings(json!({"model": {"encoder": encoder}, "training": training}))?;
     let spaces = Spaces::new(array(Dtype::U8, &[4, 84, 84]), Space::Discrete(6));
-    let mut agent = Agent::new(&settings, &spaces, device)?;
-    let (batch, parameters) = (batch(&agent, &settings, &spaces, 1), agent.parameters());
+    let mut agent = Agent::new(&settings, &spaces, Backend::new(device))?;
+    let (batch, parameters) = (batch(&agent, &settings, &spaces, 1), agent.parameter_count());
     let mut run_for = |seconds: f64| {
         let (start, mut updates) = (Instant::now(), 0);
         while updates == 0 || start.elapsed().as_secs_f64() < seconds {
-            let update = agent.update(&batch, 0, Position::default(), &mut SingleRank)?;
+            let update = agent.update(&batch, 0, Counters::default(), &mut SingleRank)?;
             ensure!(update.skipped.is_none(), "{update:?}");
             agent.snapshot()?;
             updates += 1;

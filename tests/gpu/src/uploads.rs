@@ -1,10 +1,7 @@
 //! Checks large uploads, which use a separate stream and pinned memory that is soon reused.
 
 use anyhow::Result;
-use rljob_torch::{
-    device::{staging, upload},
-    host_slice_mut,
-};
+use rljob_torch::device::{staging_buffer, upload};
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
 
@@ -19,8 +16,8 @@ const COLUMNS: i64 = 1024;
 pub fn measure(device: Device, side: i64) -> Result<Value> {
     let (load, mut wrong, mut bytes) = (Tensor::f_ones([side, side], (Kind::Float, device))?, Vec::new(), 0);
     for mark in 1..=UPLOADS {
-        let mut host = staging([ROWS << (mark % 4), COLUMNS], Kind::Int, device)?;
-        host_slice_mut::<i32>(&mut host).fill(mark);
+        let mut host = staging_buffer([ROWS << (mark % 4), COLUMNS], Kind::Int, device)?;
+        drop(host.f_fill_(i64::from(mark))?);
         bytes += host.numel() * size_of::<i32>();
         let uploaded = upload(host, device)?;
         if mark > UPLOADS / 2 {

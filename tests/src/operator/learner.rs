@@ -45,7 +45,7 @@ impl Learner {
         let port = manifest["spec"]["containers"][0]["ports"][0]["containerPort"].as_u64().expect("a port") as u16;
         let secret = format!("secret/{}-token", job.name);
         let token = job.namespace.kubectl(&["get", &secret, "-o=go-template={{.data.token | base64decode}}"]);
-        let guard = Token::new(&token).expect("a valid token").guard();
+        let guard = Token::new(&token).expect("a valid token").server_interceptor();
 
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
         let _entered = runtime.enter();

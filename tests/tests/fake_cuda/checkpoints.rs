@@ -17,11 +17,11 @@ const JOB: [&str; 4] = [
 
 /// Returns the weights and the optimizer's state in the newest checkpoint.
 fn saved_state(run: &Run) -> Vec<f64> {
-    let state = read_checkpoint(run.checkpoints().last().unwrap()).learnt;
+    let state = read_checkpoint(run.checkpoints().last().unwrap()).state_dict;
     let arrays = state.weights.into_values().chain(state.optimizer.into_values());
-    let numbers = |values| match values {
-        Values::F32(values) => values.into_iter().map(f64::from).collect(),
-        Values::F64(values) => values,
+    let numbers = |values: Values| match values.as_slice::<f32>() {
+        Some(values) => values.iter().copied().map(f64::from).collect(),
+        None => values.as_slice::<f64>().unwrap().to_vec(),
     };
     arrays.flat_map(|array| numbers(array.values)).collect()
 }

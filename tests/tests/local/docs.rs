@@ -37,7 +37,7 @@ fn every_manifest_is_valid() {
             for entry in manifest::load(whole.as_bytes(), &[]).unwrap_or_else(|why| panic!("{path:?}: {why}\n{block}"))
             {
                 let job = entry.job.unwrap_or_else(|why| panic!("{path:?}: {why}\n{block}"));
-                assert_eq!(rljob_crds::validation::template_doubts(&job.spec).len(), 0, "{path:?}\n{block}");
+                assert_eq!(rljob_crds::validation::template_warnings(&job.spec).len(), 0, "{path:?}\n{block}");
                 count += 1;
             }
         }

@@ -54,7 +54,8 @@ fn a_stalled_job_names_what_it_waits_for_and_has_it_replaced() {
     let learner = Learner::start(&job, "learner-0-0");
     let stage = "Actors".into();
     let what = "unrolls from actor 1".into();
-    learner.state().report.hold = Some(rljob_proto::v1::WaitReason { stage, what, learners: vec![], actors: vec![1] });
+    learner.state().report.wait_reason =
+        Some(rljob_proto::v1::WaitReason { stage, what, learners: vec![], actors: vec![1] });
     assert!(job.await_condition("Stalled", "True", "Actors").ends_with("waiting for unrolls from actor 1"));
     job.await_pods(&["actor-0-0", "actor-1-1", "learner-0-0"]);
 }

@@ -4,11 +4,13 @@ use std::sync::{Mutex, MutexGuard};
 
 use rljob_core::{
     BoxError,
+    counters::Counters,
     env::EnvError,
-    policy::{GradientSource, Policy},
-    recorder::{Inference, Recorder},
+    inference::BatchedInference,
+    policy::{GradientWorker, Policy},
+    recorder::Recorder,
     seed::Key,
-    unrolls::{Shape, Unrolls},
+    unrolls::{Schema, Unrolls},
 };
 use rljob_proto::{
     chunks,
@@ -18,7 +20,7 @@ use rljob_proto::{
 
 use crate::{
     grants::OpenGrant,
-    group::{FillError, Group, UnrollStart, retry_on_restart},
+    group::{FillError, Group, retry_on_restart},
     mutex::lock,
 };
 
@@ -26,14 +28,14 @@ pub enum Model {
     /// The actor delivers unrolls.
     Policy(Box<dyn Policy>),
     /// The actor delivers the gradient of each batch.
-    Gradients(Box<dyn GradientSource>),
+    Gradients(Box<dyn GradientWorker>),
 }
 
 impl Model {
     fn policy(&mut self) -> &mut dyn Policy {
         match self {
             Self::Policy(policy) => policy.as_mut(),
-            Self::Gradients(source) => source.as_mut(),
+            Self::Gradients(worker) => worker.as_mut(),
         }
     }
 }
@@ -48,13 +50,13 @@ struct LoadedModel {
     model: Model,
     /// The version of the weights in `model`.
     version: u64,
-    inference: Inference,
+    inference: BatchedInference,
 }
 
 impl LoadedModel {
     /// Chooses the actions for the recorder's next step.
     fn act(&mut self, recorder: &mut Recorder) -> Result<(), BoxError> {
-        self.inference.decide(self.model.policy(), self.version, &mut [recorder])
+        self.inference.act(self.model.policy(), self.version, &mut [recorder])
     }
 }
 
@@ -74,7 +76,7 @@ pub struct SharedModel {
 
 impl SharedModel {
     pub fn new(model: Model) -> Self {
-        let loaded = LoadedModel { model, version: 0, inference: Inference::default() };
+        let loaded = LoadedModel { model, version: 0, inference: BatchedInference::default() };
         Self { loaded: Mutex::new(loaded), received: Mutex::default() }
     }
 
@@ -103,18 +105,24 @@ impl SharedModel {
     pub fn fill(&self, open: &OpenGrant, group: &mut Group) -> Result<(), FillError> {
         let grant = &open.grant;
         let mut loaded = self.lock_latest().map_err(FillError::model)?;
-        let state_size = loaded.model.policy().state_size();
+        let schema = loaded.model.policy().schema().clone();
         let content = if let Model::Policy(_) = loaded.model {
             drop(loaded);
-            let unrolls = collect_unrolls(group, grant, state_size, |recorder| self.lock_latest()?.act(recorder))?;
+            let unrolls = collect_unrolls(group, grant, &schema, |recorder| self.lock_latest()?.act(recorder))?;
             Content::Unrolls(unrolls.into())
         } else {
             // The gradient must be taken at the weights that chose the actions, so the model stays locked.
-            let unrolls = collect_unrolls(group, grant, state_size, |recorder| loaded.act(recorder))?;
-            let LoadedModel { model: Model::Gradients(source), version, .. } = &mut *loaded else {
+            let unrolls = collect_unrolls(group, grant, &schema, |recorder| loaded.act(recorder))?;
+            let LoadedModel { model: Model::Gradients(worker), version, .. } = &mut *loaded else {
                 unreachable!("the model's kind never changes")
             };
-            let gradient = source.gradient(&unrolls, grant.env_steps, grant.step_limit).map_err(FillError::model)?;
+            let counters = Counters {
+                env_steps: grant.env_steps,
+                updates: *version,
+                weight_version: *version,
+                step_limit: grant.step_limit,
+            };
+            let gradient = worker.gradient(&unrolls, counters).map_err(FillError::model)?;
             Content::Gradient(v1::Gradient {
                 version: *version,
                 values: pack(&gradient.values),
@@ -133,25 +141,15 @@ impl SharedModel {
 fn collect_unrolls(
     group: &mut Group,
     grant: &v1::Grant,
-    state_size: usize,
+    schema: &Schema,
     mut act: impl FnMut(&mut Recorder) -> Result<(), BoxError>,
 ) -> Result<Unrolls, FillError> {
     let mut unroll = |wanted: usize| {
-        let UnrollStart { members, keys, observations, state, pending } = group.start_unroll(wanted);
-        let shape = Shape {
-            length: group.unroll_length,
-            observation_bytes: observations.len() / keys.len(),
-            action_width: group.action_layout.width(),
-            state_size,
-        };
-        let mut recorder = Recorder::new(shape, keys, &observations, &state).map_err(FillError::model)?;
-        if let Some(pending) = pending {
-            recorder = recorder.taking_turns(pending).map_err(FillError::model)?;
-        }
+        let (members, start) = group.start_unroll(wanted);
+        let mut recorder = Recorder::new(schema, start).map_err(FillError::model)?;
         while recorder.remaining() > 0 {
             act(&mut recorder).map_err(FillError::model)?;
-            let (observations, transitions) =
-                group.step(members.clone(), recorder.actions().to_vec(), recorder.moves())?;
+            let (observations, transitions) = group.step(members.clone(), recorder.actions(), recorder.moves())?;
             let recorded = recorder.observe(&observations, &transitions);
             recorded.map_err(|error| FillError::Fatal(EnvError::Failed(error.to_string()).into()))?;
         }

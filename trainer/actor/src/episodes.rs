@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use rljob_core::{
     actions::ActionLayout,
+    context::StepContext,
     env::{Env, Transitions},
     episodes::Episode,
-    policy::{Decisions, Policy},
-    recorder::forget_ended,
+    policy::{Policy, PolicyInput},
+    recorder::reset_ended_state,
     seed::Key,
 };
 
@@ -49,14 +50,16 @@ pub fn play(
     should_continue: impl Fn(&PlayedEpisodes) -> bool,
 ) -> Result<PlayedEpisodes, ActorError> {
     let agents = env.agents();
-    let state_size = policy.state_size();
+    let state_size = policy.schema().state_size;
     let layout = ActionLayout::new(&env.spaces().action);
-    let team_size = if env.members_play_alone() { 1 } else { agents };
+    let team_size = if env.members_are_independent() { 1 } else { agents };
     let teams_per_env = agents / team_size;
     // Every team of an environment has that environment's whole quota.
     let new_teams = |&quota| vec![Team { episodes_left: quota, episode_steps: 0 }; teams_per_env];
     let mut teams: Vec<_> = quotas.iter().flat_map(new_teams).collect();
     let mut state = vec![0.; env.count() * state_size];
+    let mut context = StepContext::after_reset(0..env.count() as u64, layout.width());
+    let mut latest_actions = vec![0.; env.count() * layout.width()];
     let mut played = PlayedEpisodes::default();
     let mut step_number = 0;
     while teams.iter().any(|team| team.episodes_left > 0) && should_continue(&played) {
@@ -72,6 +75,7 @@ pub fn play(
             }
             teams.iter_mut().for_each(Team::end_episode);
             state.fill(0.);
+            context.reset();
         }
         step_number += 1;
         for envs in active_ranges(&active_envs) {
@@ -81,22 +85,28 @@ pub fn play(
             env.observe(members.clone(), &mut observations);
             let keys: Vec<_> = members.clone().map(|member| key.child(member as u64).child(step_number)).collect();
             let previous_state = state.to_vec();
-            let mut decisions = Decisions::default();
-            policy.act(&observations, &keys, state, &mut decisions).map_err(ActorError::Model)?;
-            // In a turn-based game, a member that is waiting for its turn keeps its recurrent state.
+            let input =
+                PolicyInput { observations: &observations, context: &context.slice(members.clone()), keys: &keys };
+            let mut actions = policy.act(input, state).map_err(ActorError::Model)?.actions;
+            let latest = &mut latest_actions[members.start * layout.width()..members.end * layout.width()];
+            // In a turn-based game, a member that is waiting for its turn keeps its recurrent state and its move.
             for row in (0..members.len()).filter(|row| env.is_pending(members.start + row)) {
                 let values = row * state_size..(row + 1) * state_size;
                 state[values.clone()].copy_from_slice(&previous_state[values]);
+                let action = row * layout.width()..(row + 1) * layout.width();
+                actions[action.clone()].copy_from_slice(&latest[action]);
             }
-            layout.fit(&mut decisions.actions);
+            latest.copy_from_slice(&actions);
+            layout.scale_to_bounds(&mut actions);
             let mut transitions = Transitions::default();
-            env.step(members.clone(), &decisions.actions, &mut transitions)?;
-            forget_ended(state, &transitions.endings);
+            env.step(members.clone(), &actions, &mut transitions)?;
+            context.advance(members.start, latest, &transitions);
+            reset_ended_state(state, &transitions.endings);
 
             let stepped_teams = &mut teams[members.start / team_size..members.end / team_size];
             for (index, team) in stepped_teams.iter_mut().enumerate().filter(|(_, team)| team.episodes_left > 0) {
                 let ended = transitions.episodes.iter().filter(|episode| episode.row / team_size == index);
-                if ended.clone().any(|episode| !episode.game_goes_on) {
+                if ended.clone().any(|episode| !episode.game_continues) {
                     team.end_episode();
                 } else {
                     team.episode_steps += 1;

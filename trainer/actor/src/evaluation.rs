@@ -113,7 +113,7 @@ impl Evaluator {
         if !should_continue() {
             return Ok(None);
         }
-        self.is_mid_episode = env.members_play_alone();
+        self.is_mid_episode = env.members_are_independent();
         let Means { total, length, agent_returns, info } = Means::of(&episodes, env.agent_names(), &self.info_keys);
         Ok(Some(Score {
             mean_return: total.unwrap_or(f64::NAN),

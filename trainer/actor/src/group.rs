@@ -7,7 +7,9 @@ use std::{mem, ops::Range, sync::Arc};
 use rljob_core::{
     BoxError,
     actions::ActionLayout,
+    context::StepContext,
     env::{Env, EnvError, Transitions},
+    recorder::UnrollStart,
     seed::Key,
     turns::Move,
 };
@@ -49,44 +51,38 @@ pub struct Group {
     env: Box<dyn Env>,
     actor: Arc<ActorState>,
     timer: GroupTimer,
-    pub action_layout: ActionLayout,
+    action_layout: ActionLayout,
     pub unroll_length: usize,
     sampling_key: Key,
     /// The number of unrolls that each member has started.
     unrolls_started: Vec<u64>,
     /// Each member's recurrent state between unrolls. Empty until a model has returned a state.
     recurrent_state: Vec<f32>,
+    /// The context of each member's next step.
+    context: StepContext,
     /// The member at which the next unroll starts, so that grants smaller than the group cycle through its members.
     next_member: usize,
     /// Each member's latest move in a turn-based game. Empty in other environments.
     latest_moves: Vec<Move>,
 }
 
-/// The start of one unroll for each of a range of members.
-pub struct UnrollStart {
-    pub members: Range<usize>,
-    /// The key from which each unroll's actions are sampled.
-    pub keys: Vec<Key>,
-    pub observations: Vec<u8>,
-    /// The members' recurrent state. Empty means all zeros.
-    pub state: Vec<f32>,
-    /// In a turn-based game, the moves whose results are still to come.
-    pub pending: Option<Vec<Move>>,
-}
-
 impl Group {
+    /// The members get consecutive ids, starting with `first_env_id`.
     pub fn new(
         mut env: Box<dyn Env>,
+        first_env_id: u64,
         sampling_key: Key,
         unroll_length: usize,
         actor: Arc<ActorState>,
         timer: GroupTimer,
     ) -> Self {
         actor.reporter.record_warnings(env.take_warnings());
+        let action_layout = ActionLayout::new(&env.spaces().action);
         Self {
             actor,
             timer,
-            action_layout: ActionLayout::new(&env.spaces().action),
+            context: StepContext::after_reset((first_env_id..).take(env.count()), action_layout.width()),
+            action_layout,
             unroll_length,
             sampling_key,
             unrolls_started: vec![0; env.count()],
@@ -111,7 +107,8 @@ impl Group {
     }
 
     /// Starts an unroll for `wanted` members, rounded up to whole environments and limited to the size of the group.
-    pub fn start_unroll(&mut self, wanted: usize) -> UnrollStart {
+    /// Returns those members and their state.
+    pub fn start_unroll(&mut self, wanted: usize) -> (Range<usize>, UnrollStart) {
         let group_size = self.env.count();
         let count = wanted.max(1).next_multiple_of(self.env.agents()).min(group_size);
         let first = self.next_member.min(group_size - count);
@@ -132,7 +129,9 @@ impl Group {
             let pending = members.clone().filter(|&member| self.env.is_pending(member));
             pending.map(|member| Move { row: member - first, ..self.latest_moves[member].clone() }).collect()
         });
-        UnrollStart { keys, observations: self.observe(members.clone()), state, pending, members }
+        let observations = self.observe(members.clone());
+        let context = self.context.slice(members.clone());
+        (members, UnrollStart { keys, observations, context, state, pending })
     }
 
     /// Stores the members' recurrent state for their next unroll.
@@ -149,7 +148,7 @@ impl Group {
     pub fn step(
         &mut self,
         members: Range<usize>,
-        mut actions: Vec<f32>,
+        actions: &[f32],
         moves: &[Move],
     ) -> Result<(Vec<u8>, Transitions), FillError> {
         if self.actor.is_stopping() {
@@ -158,17 +157,22 @@ impl Group {
         for (stored, latest) in self.latest_moves.iter_mut().skip(members.start).zip(moves) {
             stored.clone_from(latest);
         }
-        self.action_layout.fit(&mut actions);
+        let mut scaled = actions.to_vec();
+        self.action_layout.scale_to_bounds(&mut scaled);
         let mut transitions = Transitions::default();
         let previous_stage = self.timer.enter(Stage::Environment);
         self.timer.add_steps(members.len());
-        let result = self.env.step(members.clone(), &actions, &mut transitions).map(|()| self.observe(members));
+        let result = self.env.step(members.clone(), &scaled, &mut transitions).map(|()| self.observe(members.clone()));
         self.timer.enter(previous_stage);
         match result {
-            Ok(observations) => Ok((observations, transitions)),
+            Ok(observations) => {
+                self.context.advance(members.start, actions, &transitions);
+                Ok((observations, transitions))
+            }
             Err(EnvError::Restarted(cause)) => {
                 self.actor.reporter.record_restart(cause);
                 self.recurrent_state.fill(0.);
+                self.context.reset();
                 Err(FillError::EnvRestarted)
             }
             Err(error) => Err(FillError::Fatal(error.into())),

@@ -1,8 +1,12 @@
 //! Fills grants when inference runs on the learner: at each step, observations go out and actions come in.
 
 use flume::WeakSender;
-use rljob_core::{recorder::forget_ended, space::Space};
+use rljob_core::{
+    recorder::{UnrollStart, reset_ended_state},
+    space::Space,
+};
 use rljob_proto::{
+    columns::encode_context,
     packing::{pack, unpack},
     stacking::FrameEncoder,
     v1::{Moves, Step, from_actor::Message},
@@ -10,7 +14,7 @@ use rljob_proto::{
 
 use crate::{
     grants::OpenGrant,
-    group::{FillError, Group, UnrollStart, retry_on_restart},
+    group::{FillError, Group, retry_on_restart},
 };
 
 /// Sends one group's steps to the learners.
@@ -43,12 +47,13 @@ impl StepStreamer {
 
     fn stream_unroll(&mut self, open: &OpenGrant, group: &mut Group) -> Result<(), FillError> {
         let ticket = open.grant.ticket;
-        let UnrollStart { members, keys, observations, state, pending } =
+        let (members, UnrollStart { keys, observations, context, state, pending }) =
             group.start_unroll(open.grant.unrolls as usize);
         let first_step = Step {
             ticket,
             observations: observations.into(),
             keys: pack(&keys.iter().map(|key| key.0).collect::<Vec<_>>()),
+            context: encode_context(&context),
             state: pack(&state),
             pending: pending.as_deref().map(Moves::from),
             ..Step::default()
@@ -59,8 +64,8 @@ impl StepStreamer {
             let actions = unpack(&reply.actions).map_err(FillError::model)?;
             let mut state = unpack(&reply.state).map_err(FillError::model)?;
             let moves = reply.moves.unwrap_or_default().unpack().map_err(FillError::model)?;
-            let (observations, transitions) = group.step(members.clone(), actions, &moves)?;
-            forget_ended(&mut state, &transitions.endings);
+            let (observations, transitions) = group.step(members.clone(), &actions, &moves)?;
+            reset_ended_state(&mut state, &transitions.endings);
             group.store_state(members.clone(), &state);
             let transitions = Some(transitions.into());
             self.send(open, Step { ticket, observations: observations.into(), transitions, ..Step::default() })?;

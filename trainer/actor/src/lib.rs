@@ -27,6 +27,7 @@ mod state;
 
 use std::{sync::Arc, thread, time::Duration};
 
+use futures::future::LocalBoxFuture;
 use futures::{StreamExt, stream::FuturesUnordered};
 use rljob_core::{env::Env, seed::Key};
 use rljob_proto::{
@@ -36,7 +37,6 @@ use rljob_proto::{
 };
 use tokio::sync::SetOnce;
 
-pub use crate::stage_timer::StageTimer as Timesheet;
 pub use crate::{
     actor_inference::Model,
     episodes::{PlayedEpisodes, play},
@@ -73,7 +73,7 @@ pub struct Actor {
     /// Whether learners name the group for each grant, as they do in deterministic mode.
     pub lockstep: bool,
     pub evaluator: Option<Evaluator>,
-    pub timesheet: Arc<StageTimer>,
+    pub timer: Arc<StageTimer>,
     /// The job's step count when the environments were created.
     pub env_steps: u64,
     /// How long the environments have to close.
@@ -85,16 +85,20 @@ impl Actor {
     ///
     /// The actor waits for learners indefinitely, because the job's runner enforces the deadline. The environments are
     /// closed before this returns, whatever the result.
-    pub async fn run(self, shutdown: &SetOnce<()>) -> Result<(), ActorError> {
-        let state = Arc::new(ActorState::new(self.index, self.env_steps));
-        let close_timeout = self.close_timeout;
-        let (thread_guard, threads_ended) = flume::bounded::<()>(0);
-        let result = self.serve(&state, thread_guard, shutdown).await;
-        state.stopping.set(()).ok();
-        if tokio::time::timeout(close_timeout, threads_ended.recv_async()).await.is_err() {
-            tracing::warn!("some environments did not close in time");
-        }
-        result
+    ///
+    /// The future is boxed so that it is compiled in this crate, which is fully optimized.
+    pub fn run(self, shutdown: &SetOnce<()>) -> LocalBoxFuture<'_, Result<(), ActorError>> {
+        Box::pin(async move {
+            let state = Arc::new(ActorState::new(self.index, self.env_steps));
+            let close_timeout = self.close_timeout;
+            let (thread_guard, threads_ended) = flume::bounded::<()>(0);
+            let result = self.serve(&state, thread_guard, shutdown).await;
+            state.stopping.set(()).ok();
+            if tokio::time::timeout(close_timeout, threads_ended.recv_async()).await.is_err() {
+                tracing::warn!("some environments did not close in time");
+            }
+            result
+        })
     }
 
     /// Starts a thread for each group and for the evaluator, and runs a session with each learner.
@@ -110,9 +114,15 @@ impl Actor {
         let model = self.model.map(|model| Arc::new(SharedModel::new(model)));
         let (router, queues) = grants::channels(self.groups.len(), self.lockstep);
         let (error_sender, errors) = flume::bounded(self.groups.len() + 1);
+        // All actors have the same number of members.
+        let members: usize = self.groups.iter().map(|(env, _)| env.count()).sum();
+        let mut next_env_id = u64::from(self.index) * members as u64;
         for (((env, key), queue), index) in self.groups.into_iter().zip(queues).zip(0..) {
             let streamer = StepStreamer::new(&env.spaces().observation, index);
-            let mut group = Group::new(env, key, self.unroll_length, state.clone(), self.timesheet.add_group());
+            let first_env_id = next_env_id;
+            next_env_id += env.count() as u64;
+            let mut group =
+                Group::new(env, first_env_id, key, self.unroll_length, state.clone(), self.timer.add_group());
             let (model, error_sender, thread_guard) = (model.clone(), error_sender.clone(), thread_guard.clone());
             thread::spawn(move || {
                 if let Err(error) = fill_grants(&mut group, queue, streamer, model.as_deref()) {
@@ -158,7 +168,7 @@ impl Actor {
             // If the actor exited at once, a learner that is a moment behind would count it as lost.
             Some(result) = sessions.next() => result.map(|()| FINISH_TIMEOUT)?,
             Ok(error) = errors.recv_async() => return Err(error),
-            never = state.reporter.run(&clients, &self.timesheet, || state.training_is_over()) => match never {},
+            never = state.reporter.run(&clients, &self.timer, || state.training_is_over()) => match never {},
         };
         tokio::time::timeout(grace_period, sessions.count()).await.ok();
         Ok(())

@@ -89,11 +89,16 @@ impl Reporter {
             let steps = timer.steps() - reported_steps;
             reported_steps += steps;
             // This is read first, so that a report that is marked as final has all that was recorded during training.
-            let last_of = training_is_over().then_some(self.actor_index);
+            let final_report_of = training_is_over().then_some(self.actor_index);
             let warnings = lock(&self.warnings).clone();
             let pending = mem::take(&mut *lock(&self.pending));
-            let report =
-                &ActorReport { time: Some(ActorTime::from_array(elapsed).into()), steps, warnings, last_of, ..pending };
+            let report = &ActorReport {
+                time: Some(ActorTime::from_array(elapsed).into()),
+                steps,
+                warnings,
+                final_report_of,
+                ..pending
+            };
             let send = async |mut learner: ActingClient<_>| {
                 time::timeout(SEND_TIMEOUT, learner.send_report(report.clone())).await
             };

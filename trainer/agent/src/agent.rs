@@ -1,176 +1,147 @@
-//! One rank's model and the algorithm that trains it.
+//! The entry points for learners and actors. They add the checks that every algorithm needs.
 
-use rljob_config::settings::{Schedule, Settings, Training};
+use rljob_config::Settings;
 use rljob_core::{
     arrays::{Arrays, StateDict},
+    counters::Counters,
     policy::Gradient,
     seed::{Key, Purpose},
-    space::{Dtype, Spaces},
-    unrolls::{Shape, Unrolls},
+    space::Spaces,
+    unrolls::{Schema, Unrolls},
 };
-use rljob_torch::{Collective, device::Fence};
+use rljob_torch::Collective;
 use tch::{Device, Tensor};
 
 use crate::{
-    algorithms::{self, Algorithm, Share},
-    description::Description,
-    dropout::Dropout,
+    algorithms::builder,
+    backend::Backend,
     error::{AgentError, Result},
-    model::{Engine, Model},
-    network::Network,
+    interface::{ActionSelection, Algorithm, DevicePolicy, GradientSize, Job, Shard, Update, Warning},
+    nn::DropoutSeed,
     snapshot::Snapshot,
-    state::{Saved, State},
+    state_dict::{DeviceStateDict, StateLoader},
 };
 
-/// How far the job is before an update.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position {
-    pub updates: u64,
-    pub env_steps: u64,
-    /// `stop.envSteps` as it is now, for schedules that end there. Without it, they end where they did at first.
-    pub step_limit: Option<u64>,
+/// Builds the job's policy for collecting experience. It has no weights until it loads some.
+pub fn policy(settings: &Settings, spaces: &Spaces, device: Device) -> Result<Box<dyn DevicePolicy>> {
+    builder(settings).policy(Job { settings, spaces }, ActionSelection::Sample, device)
 }
 
-impl Position {
-    pub(crate) fn value_of(self, schedule: &Schedule) -> f64 {
-        schedule.at(self.env_steps, self.step_limit)
-    }
+/// Like [`policy`], but the policy takes the best action that the mask allows.
+pub fn greedy_policy(settings: &Settings, spaces: &Spaces, device: Device) -> Result<Box<dyn DevicePolicy>> {
+    builder(settings).policy(Job { settings, spaces }, ActionSelection::Greedy, device)
 }
 
-/// What came of an update. It is the same on all ranks.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Update {
-    /// The cause, if a loss or a gradient was not finite and the update was given up.
-    pub skipped: Option<String>,
-    /// Over the whole batch. A metric that is not finite is left out.
-    pub metrics: Vec<(&'static str, f64)>,
-}
-
-impl Update {
-    fn finite(mut self) -> Self {
-        self.metrics.retain(|(_, value)| value.is_finite());
-        self
-    }
-}
-
+/// One rank's instance of the job's [`Algorithm`].
 pub struct Agent {
-    model: Model,
     algorithm: Box<dyn Algorithm>,
-    dropout: Dropout,
-    /// In the job's batch.
-    unrolls: usize,
+    dropout: DropoutSeed,
+    /// The number of unrolls in the job's batch.
+    batch_unrolls: usize,
 }
 
 impl Agent {
-    pub fn new(settings: &Settings, spaces: &Spaces, device: Device) -> Result<Self> {
-        Self::with_engine(settings, spaces, Engine::new(device))
-    }
-
-    pub fn with_engine(settings: &Settings, spaces: &Spaces, engine: Engine) -> Result<Self> {
-        let mut agent = Self::blank(settings, spaces, engine)?;
-        let Model { parameters, network, .. } = &mut agent.model;
-        parameters.initialise(&network.layout, Key::new(settings.training.seed, Purpose::Weights))?;
+    /// Builds the job's algorithm with its first weights.
+    pub fn new(settings: &Settings, spaces: &Spaces, backend: Backend) -> Result<Self> {
+        let mut agent = Self::uninitialized(settings, spaces, backend)?;
+        agent.algorithm.initialize(Key::new(settings.training.seed, Purpose::Weights))?;
         Ok(agent)
     }
 
-    /// With all parameters at zero.
-    pub fn blank(settings: &Settings, spaces: &Spaces, engine: Engine) -> Result<Self> {
-        let model = Model::new(Network::new(settings, spaces, engine.device)?, engine)?;
-        let algorithm = algorithms::new(settings, &model)?;
-        Ok(Self { model, algorithm, dropout: Dropout::new(settings), unrolls: settings.training.unrolls() })
+    /// Builds the job's algorithm with all parameters at zero, for loading.
+    pub fn uninitialized(settings: &Settings, spaces: &Spaces, backend: Backend) -> Result<Self> {
+        let algorithm = builder(settings).algorithm(Job { settings, spaces }, backend)?;
+        Ok(Self { algorithm, dropout: DropoutSeed::new(settings), batch_unrolls: settings.training.unrolls() })
     }
 
-    /// That of the unrolls that it trains on.
-    pub fn shape(&self, training: &Training) -> Shape {
-        self.model.network.shape(training)
+    pub fn schema(&self) -> &Schema {
+        self.algorithm.schema()
     }
 
-    /// How many numbers are trained.
-    pub fn parameters(&self) -> usize {
-        self.model.network.layout.size()
+    /// Returns the number of trained values.
+    pub fn parameter_count(&self) -> usize {
+        self.algorithm.parameter_groups().iter().map(|group| group.size()).sum()
     }
 
-    /// The parameters in the order of [`weights`](Self::weights), as views of the agent's own memory.
-    pub fn named_parameters(&self) -> Result<Vec<(&str, Tensor)>> {
-        let layout = &self.model.network.layout;
-        Ok(layout.names().zip(layout.views(&self.model.parameters.flat)?).collect())
+    /// Returns the trained parameters as views of the algorithm's own memory.
+    pub fn named_parameters(&self) -> Result<Vec<(String, Tensor)>> {
+        let mut named = Vec::new();
+        for group in self.algorithm.parameter_groups() {
+            named.extend(group.named_parameters()?);
+        }
+        Ok(named)
     }
 
-    /// It does not wait for the device.
-    pub fn state(&self) -> Result<State> {
-        let (weights, optimizer) = (self.model.save()?, self.algorithm.save()?);
-        Ok(State { weights, optimizer, taken: Fence::new(self.model.device)? })
-    }
-
-    /// From here it makes the same updates as the agent whose state this was. An error leaves it half changed.
-    pub fn restore(&mut self, learnt: &StateDict) -> Result<()> {
-        self.load_weights(&learnt.weights)?;
-        self.algorithm.restore(&mut Saved::new(&learnt.optimizer))
-    }
-
-    /// Leaves the optimisers as they are.
-    pub fn load_weights(&mut self, weights: &Arrays) -> Result<()> {
-        let mut saved = Saved::new(weights);
-        self.model.resume(&mut saved)?;
-        saved.finish()
-    }
-
-    /// The numbers of values and of statistics in a gradient that [`apply`](Self::apply) takes.
-    pub fn gradient_size(&self) -> (usize, usize) {
-        self.model.gradient_size()
-    }
-
-    /// Trains on this rank's share of a batch, which may be empty and starts at the batch's `first_unroll`.
+    /// Trains on this rank's part of a batch, which may be empty and starts at the batch's `first_unroll`.
     pub fn update(
         &mut self,
         unrolls: &Unrolls,
         first_unroll: usize,
-        position: Position,
+        counters: Counters,
         ranks: &mut dyn Collective,
     ) -> Result<Update> {
         let end = first_unroll + unrolls.count();
-        if end > self.unrolls {
-            return Err(AgentError::Input(format!("a share ends at unroll {end} of a batch of {}", self.unrolls)));
+        if end > self.batch_unrolls {
+            return Err(AgentError::Input(format!(
+                "a share ends at unroll {end} of a batch of {}",
+                self.batch_unrolls
+            )));
         }
-        self.dropout.seed(position.updates, first_unroll as u64);
-        let update = self.algorithm.update(&mut self.model, Share { unrolls, first_unroll, position }, ranks)?;
-        self.model.parameters.buffers.restore()?;
-        Ok(update.finite())
+        self.dropout.seed(counters.updates, first_unroll as u64);
+        self.algorithm.update(Shard { unrolls, first_unroll }, counters, ranks).map(drop_non_finite_metrics)
     }
 
-    /// Whether these unrolls have an image that is only divided by its bound, and stays far below that.
-    pub fn has_dim_image(&self, unrolls: &Unrolls) -> bool {
-        let images = self.model.network.inputs.streams.iter().filter(|stream| stream.form.image().is_some());
-        let mut plain =
-            images.map(|stream| &stream.fields[0]).filter(|it| it.dtype == Dtype::U8 && it.channels.is_empty());
-        plain.any(|field| {
-            let observations = unrolls.observations.chunks(unrolls.shape.observation_bytes);
-            let brightest = observations.filter_map(|bytes| bytes[field.bytes.clone()].iter().max()).max();
-            brightest.is_some_and(|&value| value > 0 && f32::from(value) * field.factor < 0.1)
-        })
+    /// Takes one optimizer step along a gradient that an actor computed.
+    pub fn apply(&mut self, gradient: &Gradient, counters: Counters) -> Result<Update> {
+        let Some(server) = self.algorithm.gradient_server() else {
+            return Err(AgentError::Input("an actor sent a gradient, which only a3c takes".into()));
+        };
+        server.apply(gradient, counters).map(drop_non_finite_metrics)
     }
 
-    /// Steps along a gradient from a [`gradient_source`](crate::gradient_source), as A3C's parameter server.
-    pub fn apply(&mut self, gradient: &Gradient, position: Position) -> Result<Update> {
-        self.algorithm.apply(&mut self.model, gradient, position).map(Update::finite)
+    /// Returns the size of the gradients that actors send, or `None` if they send unrolls.
+    pub fn gradient_size(&mut self) -> Option<GradientSize> {
+        self.algorithm.gradient_server().map(|server| server.gradient_size())
     }
 
-    /// What a [`policy`](crate::policy) loads: the parameters, the normalisers' statistics and any buffers.
+    pub fn warnings(&self, first_batch: &Unrolls) -> Vec<Warning> {
+        self.algorithm.warnings(first_batch)
+    }
+
+    /// Returns a copy of the weights for policies. It does not wait for the device.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        self.algorithm.policy_weights()
+    }
+
+    /// Returns the weights for policies, on the host.
     pub fn weights(&self) -> Result<Vec<f32>> {
         self.snapshot()?.values()
     }
 
-    /// The same, for a [`Replica`](crate::Replica), with no trip through the host.
-    pub fn snapshot(&self) -> Result<Snapshot> {
-        self.model.snapshot()
+    /// Returns a copy of everything that training changes. It does not wait for the device.
+    pub fn state_dict(&self) -> Result<DeviceStateDict> {
+        self.algorithm.state_dict()
     }
 
-    pub fn describe(&self, spaces: &Spaces) -> Result<Description> {
-        Description::new(&self.model, spaces)
+    /// Afterwards this agent makes the same updates as the one that was saved. An error leaves it partly loaded.
+    pub fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
+        self.load_weights(&state.weights)?;
+        self.algorithm.load_optimizer(&mut StateLoader::new(&state.optimizer))
     }
 
-    /// Covers every bit of the parameters, the normalisers, the buffers and a user's encoder file.
+    /// Loads only the weights of a state dict, and leaves the optimizers as they are.
+    pub fn load_weights(&mut self, weights: &Arrays) -> Result<()> {
+        let mut loader = StateLoader::new(weights);
+        self.algorithm.load_weights(&mut loader)?;
+        loader.finish()
+    }
+
     pub fn checksum(&self) -> Result<u64> {
-        self.model.checksum()
+        self.algorithm.checksum()
     }
+}
+
+fn drop_non_finite_metrics(mut update: Update) -> Update {
+    update.metrics.retain(|(_, value)| value.is_finite());
+    update
 }

@@ -1,32 +1,34 @@
-//! Moving numbers between slices and tensors.
+//! Copies numbers between host slices and tensors.
 
 use std::{ops::Range, thread};
 
 use rljob_torch::{
-    device::{staging, upload},
+    device::{staging_buffer, upload},
     host_slice_mut,
 };
 use tch::{Device, Tensor, kind::Element};
 
-use crate::{census, error::Result};
+use crate::{debug_counters, error::Result};
 
 /// One thread copies frames more slowly than a GPU trains on them.
 const GATHER_THREADS: usize = 4;
-const BYTES_FOR_A_THREAD: usize = 4 << 20;
+const BYTES_PER_THREAD: usize = 4 << 20;
 
-/// `[sources, width]` on the device, each row of which `fill` writes in full from its source.
+/// Returns a `[sources, width]` matrix on the device. `fill` must write each row in full from its source.
 pub fn matrix<T: Element + Send>(
     sources: &[&[u8]],
     width: usize,
     device: Device,
     fill: impl Fn(&[u8], &mut [T]) + Sync,
 ) -> Result<Tensor> {
-    let mut matrix = staging([sources.len() as i64, width as i64], T::KIND, device)?;
-    let values = host_slice_mut::<T>(&mut matrix);
+    let mut matrix = staging_buffer([sources.len() as i64, width as i64], T::KIND, device)?;
+    // SAFETY: the tensor is new, so it has no views.
+    #[expect(unsafe_code)]
+    let values = unsafe { host_slice_mut::<T>(&mut matrix) };
     let fill = |values: &mut [T], sources: &[&[u8]]| {
         values.chunks_mut(width).zip(sources).for_each(|(row, source)| fill(source, row))
     };
-    match (size_of_val(values) / BYTES_FOR_A_THREAD).min(GATHER_THREADS) {
+    match (size_of_val(values) / BYTES_PER_THREAD).min(GATHER_THREADS) {
         0 | 1 => fill(values, sources),
         threads => thread::scope(|scope| {
             let rows = sources.len().div_ceil(threads);
@@ -42,19 +44,20 @@ pub fn vector<T: Element>(values: &[T], device: Device) -> Result<Tensor> {
     Ok(upload(Tensor::f_from_slice(values)?, device)?)
 }
 
-/// All of a tensor's values, in row-major order. On a GPU this waits for them, as nothing else does.
+/// Returns a tensor's values in row-major order. This is the only call in an update that waits for a GPU.
 pub fn read<T: Element + Copy>(tensor: &Tensor) -> Result<Vec<T>> {
-    census::count_read();
+    debug_counters::count_read();
     let mut values = vec![T::ZERO; tensor.numel()];
     tensor.f_detach()?.f_to_kind(T::KIND)?.f_copy_data(&mut values, tensor.numel())?;
     Ok(values)
 }
 
+/// Returns an index tensor on the device.
 pub fn index(positions: impl Iterator<Item = usize>, device: Device) -> Result<Tensor> {
     vector(&positions.map(|at| at as i64).collect::<Vec<_>>(), device)
 }
 
-/// A view of part of the first axis. The whole of it needs no view, and so no work in the backward pass.
+/// Returns a view of part of the first axis. The whole axis is returned as it is, which saves work in the backward pass.
 pub fn rows(tensor: &Tensor, range: Range<usize>) -> Result<Tensor> {
     if range == (0..tensor.size()[0] as usize) {
         return Ok(tensor.shallow_clone());

@@ -1,47 +1,35 @@
-//! The trainer's mathematics: models, losses and optimisers, with no I/O but for reading a user's encoder.
+//! The agents: networks, losses and optimizers. This crate does no I/O, except for reading a user's encoder file.
 //!
-//! ```text
-//! Unrolls ─► Batch ─► Model ─► returns ─► losses ─► Accumulator ─► all-reduce ─► Optimiser
-//!                       ▲ └─► Snapshot ─► Replica::adopt                             │
-//!                       └────────────────────────────────────────────────────────────┘
-//! ```
+//! [`interface`] has the traits that an agent implements, and `algorithms` has one folder for each agent. The other
+//! public modules are the parts that agents are built from. `docs/adding-an-agent.md` walks through adding one.
 //!
-//! Every loss is a sum over steps, divided by the present steps of the whole job's batch or minibatch. Ranks and
-//! micro-batches only share out that sum, so their number changes nothing but rounding.
+//! Every loss is a sum over steps, divided by the number of steps in the whole job's batch or minibatch. Ranks and
+//! micro-batches only split that sum, so their number changes nothing but rounding.
 
 mod agent;
 mod algorithms;
-mod batch;
+pub mod backend;
 mod buffers;
-mod census;
-mod description;
-mod distribution;
-mod dropout;
-mod error;
-mod figures;
-mod gradient;
-mod heads;
-mod host;
-mod losses;
-mod model;
-mod network;
-mod normaliser;
-mod observations;
-mod optimiser;
-mod parameters;
-mod policy;
-mod returns;
-mod snapshot;
-mod state;
+mod debug_counters;
+pub mod error;
+pub mod export;
+pub mod host;
+pub mod interface;
+mod kernels;
+pub mod nn;
+pub mod optim;
+pub mod parameters;
+pub mod snapshot;
+pub mod state_dict;
+mod tape;
 mod trial;
 
-pub use agent::{Agent, Position, Update};
-pub use algorithms::gradient_source;
-pub use census::{device_reads, model_copies};
-pub use description::Description;
+pub use agent::{Agent, greedy_policy, policy};
+pub use algorithms::builder;
+pub use backend::Backend;
+pub use debug_counters::{device_reads, model_copies};
 pub use error::AgentError;
-pub use model::Engine;
-pub use policy::{Replica, greedy_policy, policy};
+pub use interface::{ActionSelection, DevicePolicy, Job, Update};
 pub use snapshot::Snapshot;
-pub use state::State;
+pub use state_dict::DeviceStateDict;
 pub use trial::trial_update;

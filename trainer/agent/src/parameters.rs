@@ -1,15 +1,36 @@
-//! A model's parameters: one flat buffer, and named views of it.
+//! Groups of parameters. Each group is one flat buffer with named views, so that a step is one all-reduce.
 
-use std::ops::{Index, Range};
+use std::{
+    cell::RefCell,
+    ops::{Index, Range},
+};
 
-use rljob_core::seed::Key;
-use tch::{Device, Kind, Tensor};
+use rljob_core::{error::WrongSize, seed::Key};
+use tch::Tensor;
 
-use crate::{buffers::Buffers, error::Result};
+use crate::{
+    backend::Backend,
+    buffers::Buffers,
+    error::Result,
+    state_dict::{NamedTensors, StateLoader, deep_copy},
+    tape::TapeEntry,
+};
 
-/// Names one array of a [`Layout`].
+/// Identifies one parameter of a [`Layout`]. Layers hold slots in place of tensors, so that one network can run with
+/// its own parameters or with those of its target.
 #[derive(Clone, Copy, Debug)]
-pub struct Slot(usize);
+pub struct Slot {
+    index: usize,
+    start: usize,
+    end: usize,
+}
+
+impl Slot {
+    /// Returns the parameter's position in the flat buffer.
+    pub fn range(self) -> Range<usize> {
+        self.start..self.end
+    }
+}
 
 #[derive(Debug)]
 pub enum Init {
@@ -27,11 +48,11 @@ struct Entry {
     init: Init,
 }
 
-/// Where each array lies in the flat buffer. Gradients and optimiser state have the same layout.
+/// The names, shapes and positions of a group's parameters. Its gradient and its optimizer's state have the same layout.
 #[derive(Debug, Default)]
 pub struct Layout {
     entries: Vec<Entry>,
-    /// The first values of [`Buffers`], which lie elsewhere.
+    /// The initial values of the [`Buffers`], which are not part of the flat buffer.
     buffers: Vec<Tensor>,
 }
 
@@ -41,59 +62,90 @@ impl Layout {
         let end = shape.iter().fold(1usize, |size, &side| size.saturating_mul(side)).saturating_add(start);
         let shape = shape.iter().map(|&side| side as i64).collect();
         self.entries.push(Entry { name, shape, range: start..end, init });
-        Slot(self.entries.len() - 1)
+        Slot { index: self.entries.len() - 1, start, end }
     }
 
-    pub fn add_buffers(&mut self, first: &[Tensor]) -> Range<usize> {
-        self.buffers.extend(first.iter().map(Tensor::shallow_clone));
-        self.buffers.len() - first.len()..self.buffers.len()
+    /// Adds buffers with these initial values, and returns their indices.
+    pub fn add_buffers(&mut self, initial: &[Tensor]) -> Range<usize> {
+        self.buffers.extend(initial.iter().map(Tensor::shallow_clone));
+        self.buffers.len() - initial.len()..self.buffers.len()
     }
 
-    /// The values in all buffers.
+    /// Returns the number of values in all buffers.
     pub fn buffer_size(&self) -> usize {
         self.buffers.iter().map(Tensor::numel).sum()
     }
 
+    /// Returns the number of values in all parameters.
     pub fn size(&self) -> usize {
         self.entries.last().map_or(0, |entry| entry.range.end)
     }
 
-    pub fn range(&self, slot: Slot) -> Range<usize> {
-        self.entries[slot.0].range.clone()
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries.iter().map(|entry| entry.name.as_str())
-    }
-
-    /// A view of `flat` for each array.
+    /// Returns a view of `flat` for each parameter.
     pub fn views(&self, flat: &Tensor) -> Result<Vec<Tensor>> {
         let view = |Entry { range, shape, .. }: &Entry| {
             Ok(flat.f_narrow(0, range.start as i64, range.len() as i64)?.f_view(shape.as_slice())?)
         };
         self.entries.iter().map(view).collect()
     }
+
+    fn copy_without_init(&self) -> Self {
+        let copy = |Entry { name, shape, range, .. }: &Entry| Entry {
+            name: name.clone(),
+            shape: shape.clone(),
+            range: range.clone(),
+            init: Init::Zeros,
+        };
+        let buffers = self.buffers.iter().map(Tensor::shallow_clone).collect();
+        Self { entries: self.entries.iter().map(copy).collect(), buffers }
+    }
 }
 
+/// Parameters that are differentiated and optimized together.
 #[derive(Debug)]
-pub struct Parameters {
+pub struct ParameterGroup {
+    name: String,
+    pub layout: Layout,
+    pub backend: Backend,
     pub flat: Tensor,
-    /// What autograd differentiates by. They share `flat`'s memory.
-    pub leaves: Vec<Tensor>,
-    pub buffers: Buffers,
+    /// The tensors that autograd differentiates by. They share the memory of `flat`.
+    pub(crate) leaves: Vec<Tensor>,
+    pub(crate) buffers: Buffers,
+    /// The forward passes that kernels have made with these parameters since the last backward pass.
+    pub(crate) tape: RefCell<Vec<TapeEntry>>,
 }
 
-impl Parameters {
-    pub fn zeros(layout: &Layout, kind: Kind, device: Device) -> Result<Self> {
-        let flat = Tensor::f_zeros([layout.size() as i64], (kind, device))?;
+impl ParameterGroup {
+    /// Allocates the parameters, all at zero. In a state dict their names follow `name` and a dot, unless it is empty.
+    pub fn zeros(name: &str, layout: Layout, backend: Backend) -> Result<Self> {
+        let flat = Tensor::f_zeros([layout.size() as i64], (backend.kind, backend.device))?;
         let leaf = |view: &Tensor| Ok(view.f_detach()?.f_set_requires_grad(true)?);
         let leaves = layout.views(&flat)?.iter().map(leaf).collect::<Result<_>>()?;
-        Ok(Self { flat, leaves, buffers: Buffers::new(&layout.buffers, kind)? })
+        let buffers = Buffers::new(&layout.buffers, backend.kind)?;
+        Ok(Self { name: name.into(), layout, backend, flat, leaves, buffers, tape: RefCell::default() })
     }
 
-    /// Gives each array its first values, from its own child of `key`.
-    pub fn initialise(&mut self, layout: &Layout, key: Key) -> Result<()> {
-        for (index, (entry, mut view)) in layout.entries.iter().zip(layout.views(&self.flat)?).enumerate() {
+    /// Allocates a second group of the same layout, at zero, for a target network. It gets no gradients.
+    pub fn new_target(&self, name: &str) -> Result<Self> {
+        let mut target = Self::zeros(name, self.layout.copy_without_init(), self.backend)?;
+        target.leaves = target.layout.views(&target.flat)?;
+        Ok(target)
+    }
+
+    /// Moves the parameters the fraction `tau` of the way to `online` (Polyak averaging). With 1 it copies them.
+    pub fn move_towards(&mut self, online: &Self, tau: f64) -> Result<()> {
+        // Each operation rounds once, so the result is the same on every processor. `lerp` may use a fused multiply-add.
+        drop(self.flat.f_mul_scalar_(1. - tau)?.f_add_(&online.flat.f_mul_scalar(tau)?)?);
+        Ok(())
+    }
+
+    pub fn size(&self) -> usize {
+        self.layout.size()
+    }
+
+    /// Draws each parameter's first values from its own child of `key`.
+    pub fn initialize(&mut self, key: Key) -> Result<()> {
+        for (index, (entry, mut view)) in self.layout.entries.iter().zip(self.layout.views(&self.flat)?).enumerate() {
             match &entry.init {
                 Init::Zeros => {}
                 Init::Given(values) => view.f_copy_(values)?,
@@ -106,17 +158,53 @@ impl Parameters {
         }
         Ok(())
     }
-}
 
-impl Index<Slot> for Parameters {
-    type Output = Tensor;
+    /// Replaces each parameter by a constant copy, which a trace can hold. Later changes to `flat` have no effect.
+    pub fn freeze(&mut self) -> Result<()> {
+        self.leaves = self.layout.views(&self.flat)?.iter().map(deep_copy).collect::<Result<_>>()?;
+        Ok(())
+    }
 
-    fn index(&self, slot: Slot) -> &Tensor {
-        &self.leaves[slot.0]
+    /// Returns the name under which a state dict holds an array of this group.
+    pub fn qualified(&self, name: &str) -> String {
+        if self.name.is_empty() { name.into() } else { format!("{}.{name}", self.name) }
+    }
+
+    /// Returns the parameters as views of the group's memory.
+    pub fn named_parameters(&self) -> Result<NamedTensors> {
+        self.named_views(&self.flat)
+    }
+
+    /// Loads the flat values of all parameters, as a [`Snapshot`](crate::Snapshot) holds them.
+    pub fn load_values(&mut self, values: &[f32]) -> Result<()> {
+        WrongSize::check("weights", values.len(), self.size())?;
+        Ok(self.flat.f_copy_(&Tensor::f_from_slice(values)?)?)
+    }
+
+    /// Returns a copy of the parameters.
+    pub fn state_dict(&self) -> Result<NamedTensors> {
+        self.named_views(&deep_copy(&self.flat)?)
+    }
+
+    pub fn load_state_dict(&mut self, loader: &mut StateLoader<'_>) -> Result<()> {
+        self.named_parameters()?.into_iter().try_for_each(|(name, mut view)| loader.load(&name, &mut view))
+    }
+
+    fn named_views(&self, flat: &Tensor) -> Result<NamedTensors> {
+        let names = self.layout.entries.iter().map(|entry| self.qualified(&entry.name));
+        Ok(names.zip(self.layout.views(flat)?).collect())
     }
 }
 
-/// In f64 and on the host, so that a seed means the same on every device.
+impl Index<Slot> for ParameterGroup {
+    type Output = Tensor;
+
+    fn index(&self, slot: Slot) -> &Tensor {
+        &self.leaves[slot.index]
+    }
+}
+
+/// Returns a random orthogonal matrix. It is made in f64 on the host, so that a seed means the same on every device.
 fn orthogonal(rows: usize, columns: usize, key: Key) -> Result<Tensor> {
     let mut rng = key.rng();
     let noise: Vec<f64> = (0..rows * columns).map(|_| rng.normal()).collect();
@@ -129,6 +217,8 @@ fn orthogonal(rows: usize, columns: usize, key: Key) -> Result<Tensor> {
 
 #[cfg(test)]
 mod tests {
+    use tch::{Device, Kind};
+
     use super::*;
 
     #[test]

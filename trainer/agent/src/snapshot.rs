@@ -1,4 +1,4 @@
-//! The weights after one update, left on the training device for policies to copy.
+//! A copy of the weights after one update. It stays on the training device until policies copy it.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -10,28 +10,28 @@ use crate::{error::Result, host};
 #[derive(Debug)]
 pub struct Snapshot {
     parameters: Mutex<(Tensor, Fence)>,
-    /// What follows the parameters in [`values`](Self::values): the normalisers, any buffers and the stamp.
-    pub(crate) rest: Vec<f32>,
+    /// Values on the host that policies need besides the parameters, such as the normalizer's statistics.
+    pub statistics: Vec<f32>,
 }
 
 impl Snapshot {
-    /// It does not wait for the device.
-    pub(crate) fn new(flat: &Tensor, rest: Vec<f32>) -> Result<Self> {
+    /// Copies the flat parameters. It does not wait for the device.
+    pub fn new(flat: &Tensor, statistics: Vec<f32>) -> Result<Self> {
         let copy = flat.f_to_dtype(Kind::Float, false, true)?;
-        Ok(Self { parameters: Mutex::new((copy, Fence::new(flat.device())?)), rest })
+        Ok(Self { parameters: Mutex::new((copy, Fence::new(flat.device())?)), statistics })
     }
 
-    /// The parameters, for use on the calling thread. Keep the snapshot until the device has finished with them.
-    pub(crate) fn parameters(&self) -> Result<Tensor> {
-        let (parameters, taken) = &*self.parameters.lock().unwrap_or_else(PoisonError::into_inner);
-        taken.follow()?;
+    /// Returns the parameters, for use on the calling thread. Keep the snapshot until the device has finished with them.
+    pub fn parameters(&self) -> Result<Tensor> {
+        let (parameters, copied) = &*self.parameters.lock().unwrap_or_else(PoisonError::into_inner);
+        copied.wait()?;
         Ok(parameters.shallow_clone())
     }
 
-    /// What [`Policy::load`](rljob_core::policy::Policy::load) takes.
+    /// Returns the parameters followed by the statistics, as [`Policy::load`](rljob_core::policy::Policy::load) takes them.
     pub fn values(&self) -> Result<Vec<f32>> {
         let mut values = host::read(&self.parameters()?)?;
-        values.extend(&self.rest);
+        values.extend(&self.statistics);
         Ok(values)
     }
 }

@@ -1,32 +1,30 @@
-//! An update on made-up data, to find out whether a real one will fit in memory.
+//! An update on zeros, which finds out whether a real update will fit in memory.
 
-use rljob_config::settings::{Algorithm, Memory, Settings};
-use rljob_core::{space::Spaces, unrolls::Unrolls};
+use rljob_config::Settings;
+use rljob_core::{counters::Counters, space::Spaces, unrolls::Unrolls};
 use rljob_torch::SingleRank;
 use tch::Device;
 
-use crate::{Agent, Engine, Position, error::Result};
+use crate::{agent::Agent, algorithms::builder, backend::Backend, error::Result};
 
-/// Trains a throwaway model on a share of `unrolls`, `at_once` at a time. Call it before the real one is made.
+/// Trains a temporary agent on `unrolls` unrolls, in micro-batches of `micro_batch_unrolls`. Call it before the real
+/// agent is built.
 pub fn trial_update(
     settings: &Settings,
     spaces: &Spaces,
     device: Device,
     unrolls: usize,
-    at_once: usize,
+    micro_batch_unrolls: usize,
 ) -> Result<()> {
-    let (mut settings, length) = (settings.clone(), settings.training.unroll_length);
-    settings.training.batch_size = unrolls as u32 * length;
-    settings.training.micro_batch_size = Some(at_once as u32 * length);
-    if let Algorithm::Ppo(ppo) = &mut settings.algorithm {
-        let runs = if settings.model.memory == Memory::None { settings.training.batch_size } else { unrolls as u32 };
-        (ppo.epochs, ppo.minibatches) = (1, ppo.minibatches.min(runs));
-    }
-    let mut agent = Agent::blank(&settings, spaces, Engine::new(device))?;
-    let batch = Unrolls::zeroed(agent.shape(&settings.training), unrolls);
-    // Inference holds the last weights while the next are made, and healing or a checkpoint the last state.
-    let _held = (agent.snapshot()?, agent.state()?);
-    agent.update(&batch, 0, Position::default(), &mut SingleRank)?;
-    drop((agent.snapshot()?, agent.state()?));
+    let mut trial = settings.clone();
+    trial.training.batch_size = unrolls as u32 * settings.training.unroll_length;
+    trial.training.micro_batch_size = Some(micro_batch_unrolls as u32 * settings.training.unroll_length);
+    builder(settings).adapt_to_trial(&mut trial);
+    let mut agent = Agent::uninitialized(&trial, spaces, Backend::new(device))?;
+    let batch = Unrolls::zeroed(agent.schema(), unrolls);
+    // During a real update, inference holds the previous weights, and healing or a checkpoint the previous state.
+    let _held = (agent.snapshot()?, agent.state_dict()?);
+    agent.update(&batch, 0, Counters::default(), &mut SingleRank)?;
+    drop((agent.snapshot()?, agent.state_dict()?));
     Ok(())
 }

@@ -21,7 +21,7 @@ const OPTIMIZER: &str = "optimizer.safetensors";
 pub struct Checkpoint {
     pub state: State,
     /// The weights and the optimizer's state.
-    pub learnt: StateDict,
+    pub state_dict: StateDict,
 }
 
 /// The contents of a checkpoint's files, in the order of [`NAMES`](Self::NAMES).
@@ -58,7 +58,10 @@ fn damaged(file: &str, cause: impl ToString) -> Error {
 impl Checkpoint {
     pub fn encode(&self) -> Files {
         let state = serde_json::to_vec(&self.state).expect("a state's map keys are strings");
-        Files([tensors::encode(&self.learnt.weights), tensors::encode(&self.learnt.optimizer), state].map(Bytes::from))
+        Files(
+            [tensors::encode(&self.state_dict.weights), tensors::encode(&self.state_dict.optimizer), state]
+                .map(Bytes::from),
+        )
     }
 }
 
@@ -69,8 +72,8 @@ impl Files {
     pub fn decode(&self) -> Result<Checkpoint, Error> {
         let [weights, optimizer, state] = &self.0;
         let arrays = |name, bytes| tensors::decode(bytes).map_err(|cause| damaged(name, cause));
-        let learnt = StateDict { weights: arrays(WEIGHTS, weights)?, optimizer: arrays(OPTIMIZER, optimizer)? };
-        Ok(Checkpoint { state: decode_state(state)?, learnt })
+        let state_dict = StateDict { weights: arrays(WEIGHTS, weights)?, optimizer: arrays(OPTIMIZER, optimizer)? };
+        Ok(Checkpoint { state: decode_state(state)?, state_dict })
     }
 
     /// Returns the contents of `manifest.json`.

@@ -64,7 +64,7 @@ impl Journal {
     }
 
     /// Returns `name` without its part suffix, if it has one.
-    pub fn whole_name(name: &str) -> &str {
+    pub fn base_name(name: &str) -> &str {
         name.rsplit_once(PART_SUFFIX).map_or(name, |(base, _)| base)
     }
 }

@@ -28,6 +28,6 @@ mod tensors;
 pub use error::Error;
 pub use format::{Checkpoint, Files};
 pub use journal::Journal;
-pub use manager::{Best, CheckpointManager, Found};
-pub use state::{Counters, State, full_window_return, mean_return};
+pub use manager::{Best, CheckpointManager, LoadedCheckpoint};
+pub use state::{SavedCounters, State, full_window_return, mean_return};
 pub use store::{Server, Store, serve};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct State {
-    pub counters: Counters,
+    pub counters: SavedCounters,
     pub spaces: Spaces,
     /// The settings that the checkpoint was trained with.
     pub settings: Settings,
@@ -21,7 +21,7 @@ pub struct State {
 /// updates, so neither is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Counters {
+pub struct SavedCounters {
     /// The fencing epoch, or 0 for a job without storage.
     pub lineage: u32,
     pub updates: u64,

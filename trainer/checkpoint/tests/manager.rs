@@ -41,7 +41,7 @@ async fn the_newest_and_the_best_are_kept_and_read_back_intact() {
     fs::create_dir_all(folder.path().join("checkpoints/.0001-000000000002-7")).unwrap();
     for (updates, mean_return) in (1..).zip([1., 9., 2., 3., 4.]) {
         manager.write(&checkpoint_at(1, updates, mean_return), 0).await.unwrap();
-        manager.thin_out(2).await.unwrap();
+        manager.prune(2).await.unwrap();
     }
     assert_eq!(names(&manager).await, [2, 4, 5].map(|updates| format!("0001-00000000000{updates}-0")));
     assert_eq!(manager.newest().await.unwrap().unwrap().checkpoint, checkpoint_at(1, 5, 4.));
@@ -104,7 +104,7 @@ async fn copies_of_one_update_count_once() {
         let (copy, _) = elsewhere.write(&checkpoint_at(1, 2, 1.), learner).await.unwrap();
         fs::rename(copy, folder.path().join(format!("checkpoints/0001-000000000002-{learner}"))).unwrap();
     }
-    manager.thin_out(2).await.unwrap();
+    manager.prune(2).await.unwrap();
     assert_eq!(names(&manager).await[0], "0001-000000000001-0");
 }
 
@@ -166,7 +166,7 @@ async fn a_served_volume_takes_large_files_and_only_from_its_job() {
     assert!(manager.store.read("large", u64::MAX).await.unwrap().unwrap() == large);
     for updates in 1..=3 {
         manager.write(&checkpoint_at(1, updates, 0.), 0).await.unwrap();
-        manager.thin_out(1).await.unwrap();
+        manager.prune(1).await.unwrap();
     }
     assert_eq!(
         (names(&manager).await.len(), manager.newest().await.unwrap().unwrap().checkpoint),

@@ -80,9 +80,9 @@ fn unsupported_reason(machine: &Machine, index: u32) -> Option<String> {
 
 fn hardware_problems(job: &RLJob, plan: &Plan, machine: &Machine) -> Vec<String> {
     let settings = &plan.settings;
-    let gpus = LocalGpus::new(settings, job.spec.actors.most()).and_then(|gpus| {
-        machine.gpus.require(gpus.needed())?;
-        gpus.computing(settings).find_map(|index| unsupported_reason(machine, index)).map_or(Ok(()), Err)
+    let gpus = LocalGpus::new(settings, job.spec.actors.max_replicas()).and_then(|gpus| {
+        machine.gpus.require(gpus.gpus_needed())?;
+        gpus.compute_gpus(settings).find_map(|index| unsupported_reason(machine, index)).map_or(Ok(()), Err)
     });
     let uses_gpus = settings.learners.gpus.is_some() || !settings.inference.gpus.is_empty();
     let libraries = machine.nccl.clone().and_then(Result::err).filter(|_| uses_gpus);

@@ -70,7 +70,7 @@ pub fn trained_settings(folder: &Path) -> Option<Settings> {
 /// Returns `settings` with the defaults that the checkpoints in `folder` were trained with, if there are any.
 pub fn with_checkpoint_defaults(settings: Settings, folder: &Path) -> Settings {
     match trained_settings(folder) {
-        Some(trained) => settings.settled_as(&trained),
+        Some(trained) => settings.with_defaults_from(&trained),
         None => settings,
     }
 }

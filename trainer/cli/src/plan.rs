@@ -27,7 +27,7 @@ pub fn json(job: &RLJob, plan: &Plan) -> Value {
     let settings = &plan.settings;
     let (devices, budget) = (settings.inference_devices(Location::Actor), settings.actor_budget());
     document["actors"] = json!({"inference": devices, "gpuMemory": budget.as_slice()});
-    document["localGpus"] = json!(LocalGpus::new(settings, job.spec.actors.most()).ok());
+    document["localGpus"] = json!(LocalGpus::new(settings, job.spec.actors.max_replicas()).ok());
     document
 }
 
@@ -128,7 +128,7 @@ fn describe_actor_devices(settings: &Settings) -> Option<String> {
 }
 
 fn describe_local_gpus(job: &RLJob, settings: &Settings) -> Option<String> {
-    let gpus = match LocalGpus::new(settings, job.spec.actors.most()) {
+    let gpus = match LocalGpus::new(settings, job.spec.actors.max_replicas()) {
         Ok(gpus) => gpus,
         Err(problem) => return Some(format!("A local run would be refused: {problem}.")),
     };
@@ -140,10 +140,11 @@ fn describe_local_gpus(job: &RLJob, settings: &Settings) -> Option<String> {
             .map(|learner| format!("learner {learner}"));
         let actors = gpus.actors.iter().filter(|&&gpu| gpu == index).count() as u32;
         let users: Vec<_> = learner.into_iter().chain((actors > 0).then(|| count(actors, "actor"))).collect();
-        let memory_left = format!(", who leave it {:.0}% of the memory above", 100. * (1. - gpus.taken(index)));
+        let memory_left =
+            format!(", who leave it {:.0}% of the memory above", 100. * (1. - gpus.actor_share_of(index)));
         let memory_left = if users.len() > 1 { memory_left.as_str() } else { "" };
         (!users.is_empty()).then(|| format!("\n  GPU {index}: {}{memory_left}", users.join(" and ")))
     };
-    let listed: String = (0..gpus.needed()).filter(|_| !gpus.actors.is_empty()).filter_map(users).collect();
-    (gpus.needed() > 0).then(|| format!("A local run needs {}.{listed}", count(gpus.needed(), "GPU")))
+    let listed: String = (0..gpus.gpus_needed()).filter(|_| !gpus.actors.is_empty()).filter_map(users).collect();
+    (gpus.gpus_needed() > 0).then(|| format!("A local run needs {}.{listed}", count(gpus.gpus_needed(), "GPU")))
 }

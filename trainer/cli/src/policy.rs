@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanCount;
-use rljob_config::request::{self, Evaluate, Evaluated, Origin, Subject};
+use rljob_config::request::{self, Evaluate, Evaluated, Origin, PolicySource};
 use serde_json::json;
 
 use crate::{
@@ -46,7 +46,7 @@ impl Checkpoint {
     fn send_request<T: serde::de::DeserializeOwned, E: serde::Serialize>(
         self,
         subcommand: &str,
-        build_request: impl FnOnce(Subject) -> E,
+        build_request: impl FnOnce(PolicySource) -> E,
     ) -> Result<T> {
         let run_folder = self.run_folder();
         let path = Path::new(&self.location);
@@ -79,7 +79,7 @@ impl Checkpoint {
             .and_then(|latest| latest.rsplit_once(&format!("/{}/", layout::CHECKPOINTS)))
             .filter(|(run, _)| run.contains("://"));
         let location = stored.map_or(self.location, |(run, _)| run.into());
-        let subject = Subject { location, best: self.best, sample: self.sample, python: self.python };
+        let subject = PolicySource { location, best: self.best, sample: self.sample, python: self.python };
         trainer::send_request(subcommand, &build_request(subject), &folders)
     }
 }
@@ -123,7 +123,7 @@ impl Eval {
                 subject,
                 episodes: self.episodes,
                 seed: self.seed,
-                most_steps: self.max_steps,
+                max_steps: self.max_steps,
                 video: temporary.as_ref().map(|temporary| temporary.to_path_buf()),
             })?;
         if let Some((temporary, video)) = temporary.zip(video.as_ref()) {

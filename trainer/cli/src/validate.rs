@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use rljob_crds::{Problems, validation::template_doubts};
+use rljob_crds::{Problems, validation::template_warnings};
 
 use crate::{
     input,
@@ -16,7 +16,7 @@ pub fn validate(files: &[PathBuf]) -> ExitCode {
         for result in input::read(file, &[]).map_or_else(|error| vec![Err(error)], |(jobs, _)| jobs) {
             match result {
                 Ok(input::Manifest { job, .. }) => {
-                    for warning in Problems(template_doubts(&job.spec)).to_string().lines() {
+                    for warning in Problems(template_warnings(&job.spec)).to_string().lines() {
                         print_error(format_args!("{}: warning: {warning}", file.display()));
                     }
                     print_line(format_args!("{}: {} is valid", file.display(), input::name(&job)));

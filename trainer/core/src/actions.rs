@@ -1,15 +1,21 @@
 //! Action distributions on the host: how a network's outputs are laid out, and sampling from them.
 
-use std::f32::consts::TAU;
+use std::{f32::consts::TAU, ops::Range};
 
 use crate::{
-    policy::Decisions,
     seed::{Key, Rng},
     space::Space,
 };
 
-/// What a forbidden action's logit becomes. It is finite, so that entropies and gradients stay so.
+/// The logit of a masked action. It is finite, so that entropies and gradients stay finite.
 pub const MASKED_LOGIT: f32 = -1e9;
+
+/// A log standard deviation is `B tanh(parameter / B)` with this `B`. Unlike a clamp, that never cuts off its gradient.
+pub const LOG_STD_BOUND: f64 = 5.;
+
+pub fn bounded_log_std(parameter: f32) -> f32 {
+    (LOG_STD_BOUND * (f64::from(parameter) / LOG_STD_BOUND).tanh()) as f32
+}
 
 /// One independent part of an action.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +29,7 @@ pub enum Head {
 }
 
 impl Head {
-    /// The distribution's parameters in a row of network outputs.
+    /// Returns the number of the distribution's parameters in a row of network outputs.
     pub fn parameters(self) -> usize {
         match self {
             Self::Categorical(size) | Self::Bernoulli(size) => size,
@@ -31,7 +37,7 @@ impl Head {
         }
     }
 
-    /// The values in a row of actions.
+    /// Returns the number of values in a row of actions.
     pub fn width(self) -> usize {
         match self {
             Self::Categorical(_) => 1,
@@ -43,7 +49,7 @@ impl Head {
     fn sample(self, parameters: &[f32], rng: &mut Rng, actions: &mut Vec<f32>) -> f32 {
         match self {
             Self::Categorical(_) => {
-                let (choice, log_prob) = choose(parameters, rng);
+                let (choice, log_prob) = sample_categorical(parameters, rng);
                 actions.push(choice as f32);
                 log_prob
             }
@@ -61,10 +67,50 @@ impl Head {
             }
         }
     }
+
+    /// Appends the most likely action and returns its log-probability. The first of equal logits wins.
+    fn mode(self, parameters: &[f32], actions: &mut Vec<f32>) -> f32 {
+        match self {
+            Self::Categorical(size) => {
+                let best =
+                    (1..size).fold(0, |best, index| if parameters[index] > parameters[best] { index } else { best });
+                actions.push(best as f32);
+                -parameters.iter().map(|logit| (logit - parameters[best]).exp()).sum::<f32>().ln()
+            }
+            Self::Bernoulli(_) => {
+                parameters.iter().map(|&logit| Self::Categorical(2).mode(&[0., logit], actions)).sum()
+            }
+            Self::Gaussian(size) => {
+                let (means, log_stds) = parameters.split_at(size);
+                actions.extend_from_slice(means);
+                log_stds.iter().map(|log_std| -0.5 * TAU.ln() - log_std).sum()
+            }
+        }
+    }
 }
 
-/// Draws in one pass, keeping each candidate with its share of the mass so far.
-fn choose(logits: &[f32], rng: &mut Rng) -> (usize, f32) {
+/// Where the values of one head lie, in a network whose standard deviations do not depend on the observation.
+#[derive(Clone, Debug)]
+pub struct HeadSlots {
+    pub head: Head,
+    /// Its logits or means among the network's outputs.
+    pub outputs: Range<usize>,
+    /// Its values in a row of actions.
+    pub actions: Range<usize>,
+    /// Its log standard deviations among those of all heads.
+    pub log_stds: Range<usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SampledActions {
+    /// `[rows, width]`.
+    pub actions: Vec<f32>,
+    /// The log-probability of each row's action.
+    pub log_probs: Vec<f32>,
+}
+
+/// Returns a choice and its log-probability, by weighted reservoir sampling in one pass.
+fn sample_categorical(logits: &[f32], rng: &mut Rng) -> (usize, f32) {
     let max = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let (mut choice, mut total) = (0, 0.);
     for (index, logit) in logits.iter().enumerate() {
@@ -84,32 +130,32 @@ pub struct ActionLayout {
     bounds: Vec<Bounds>,
 }
 
-/// Wider bounds only stand in for infinity, and say nothing of the actions that matter.
-const WIDEST_RANGE: f64 = 1e6;
+/// Bounds that are further apart than this are treated as infinite.
+const MAX_RANGE: f64 = 1e6;
 
-/// How one value of an action reaches the environment.
+/// Maps one sampled value of an action to the environment's range.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     pub low: f32,
     pub high: f32,
-    /// What a drawn 0 becomes, and what a drawn 1 adds to that.
-    pub centre: f32,
+    /// A sampled value `x` becomes `center + radius * x`.
+    pub center: f32,
     pub radius: f32,
-    whole: bool,
+    pub is_integer: bool,
 }
 
 impl Bounds {
     fn choices(count: usize) -> Self {
-        Self { low: 0., high: (count - 1) as f32, centre: 0., radius: 1., whole: false }
+        Self { low: 0., high: (count - 1) as f32, center: 0., radius: 1., is_integer: false }
     }
 
     /// A new policy draws around 0, and would learn nothing if that were far outside the bounds or deep within them.
-    fn real(low: f64, high: f64, whole: bool) -> Self {
-        let (centre, radius) = match high - low {
-            range @ ..=WIDEST_RANGE => (low + range / 2., range / 2.),
+    fn real(low: f64, high: f64, is_integer: bool) -> Self {
+        let (center, radius) = match high - low {
+            range @ ..=MAX_RANGE => (low + range / 2., range / 2.),
             _ => (0f64.max(low).min(high), 1.),
         };
-        Self { low: low as f32, high: high as f32, centre: centre as f32, radius: radius as f32, whole }
+        Self { low: low as f32, high: high as f32, center: center as f32, radius: radius as f32, is_integer }
     }
 }
 
@@ -121,8 +167,8 @@ impl ActionLayout {
                 Space::Box { dtype, low, high, .. } => {
                     heads.push(Head::Gaussian(leaf.elements()));
                     let pairs = low.iter().cycle().zip(high.iter().cycle()).take(leaf.elements());
-                    let whole = !dtype.name().starts_with("float");
-                    bounds.extend(pairs.map(|(&low, &high)| Bounds::real(low, high, whole)));
+                    let is_integer = !dtype.name().starts_with("float");
+                    bounds.extend(pairs.map(|(&low, &high)| Bounds::real(low, high, is_integer)));
                 }
                 Space::Discrete(size) => {
                     heads.push(Head::Categorical(*size));
@@ -146,37 +192,58 @@ impl ActionLayout {
         &self.heads
     }
 
-    /// One for each value of an action.
+    /// Returns the bounds of each value of an action.
     pub fn bounds(&self) -> &[Bounds] {
         &self.bounds
     }
 
-    /// The values in one row of distribution parameters.
+    /// Returns the number of values in one row of distribution parameters.
     pub fn parameters(&self) -> usize {
         self.heads.iter().map(|head| head.parameters()).sum()
     }
 
-    /// The values in one row of actions.
+    /// Returns the number of values in one row of actions.
     pub fn width(&self) -> usize {
         self.bounds.len()
     }
 
-    /// Appends one decision for each row of `parameters`. A row's decision depends only on it and its key.
-    pub fn sample(&self, parameters: &[f32], keys: &[Key], decisions: &mut Decisions) {
-        assert_eq!(parameters.len(), keys.len() * self.parameters(), "one row of parameters for each key");
+    /// Samples an action for each row of `parameters`. A row's action depends only on the row and its key.
+    pub fn sample(&self, parameters: &[f32], keys: &[Key]) -> SampledActions {
+        assert_eq!(parameters.len(), keys.len() * self.parameters(), "there is one row of parameters for each key");
+        let mut sampled = SampledActions {
+            actions: Vec::with_capacity(keys.len() * self.width()),
+            log_probs: Vec::with_capacity(keys.len()),
+        };
         let mut rest = parameters;
         for key in keys {
-            let (mut rng, mut log_prob) = (key.rng(), 0.);
+            let mut rng = key.rng();
+            let mut log_prob = 0.;
             for head in &self.heads {
-                let own;
-                (own, rest) = rest.split_at(head.parameters());
-                log_prob += head.sample(own, &mut rng, &mut decisions.actions);
+                let head_parameters;
+                (head_parameters, rest) = rest.split_at(head.parameters());
+                log_prob += head.sample(head_parameters, &mut rng, &mut sampled.actions);
             }
-            decisions.log_probs.push(log_prob);
+            sampled.log_probs.push(log_prob);
         }
+        sampled
     }
 
-    /// Whether rows of actions from elsewhere could have been drawn: a choice that does not exist cannot be trained on.
+    /// Returns the most likely action for each row of `parameters`.
+    pub fn mode(&self, parameters: &[f32]) -> SampledActions {
+        let mut sampled = SampledActions::default();
+        for mut rest in parameters.chunks(self.parameters()) {
+            let mut log_prob = 0.;
+            for head in &self.heads {
+                let head_parameters;
+                (head_parameters, rest) = rest.split_at(head.parameters());
+                log_prob += head.mode(head_parameters, &mut sampled.actions);
+            }
+            sampled.log_probs.push(log_prob);
+        }
+        sampled
+    }
+
+    /// Returns true if every discrete choice in these rows of actions exists. Call it on actions from another process.
     pub fn allows(&self, actions: &[f32]) -> bool {
         let choices = self.heads.iter().flat_map(|head| {
             let choices = if let Head::Categorical(size) = head { Some(*size as f32) } else { None };
@@ -185,13 +252,14 @@ impl ActionLayout {
         actions.iter().zip(choices.cycle()).all(|(action, size)| size.is_none_or(|size| (0.0..size).contains(action)))
     }
 
-    /// Turns rows of drawn actions into the environment's: for a Box, -1 to 1 spans its bounds.
-    pub fn fit(&self, actions: &mut [f32]) {
-        for (action, Bounds { low, high, centre, radius, whole }) in actions.iter_mut().zip(self.bounds.iter().cycle())
+    /// Turns rows of sampled actions into the environment's: for a Box, -1 to 1 spans its bounds.
+    pub fn scale_to_bounds(&self, actions: &mut [f32]) {
+        for (action, Bounds { low, high, center, radius, is_integer }) in
+            actions.iter_mut().zip(self.bounds.iter().cycle())
         {
-            let value = centre + radius * *action;
+            let value = center + radius * *action;
             // Unlike `clamp`, these turn a NaN into a bound.
-            *action = if *whole { value.round() } else { value }.max(*low).min(*high);
+            *action = if *is_integer { value.round() } else { value }.max(*low).min(*high);
         }
     }
 }
@@ -203,11 +271,9 @@ mod tests {
 
     const DRAWS: usize = 20_000;
 
-    fn draw(space: Space, row: &[f32]) -> Decisions {
+    fn draw(space: Space, row: &[f32]) -> SampledActions {
         let keys: Vec<_> = (0..DRAWS as u64).map(|index| Key(7).child(index)).collect();
-        let mut decisions = Decisions::default();
-        ActionLayout::new(&space).sample(&row.repeat(DRAWS), &keys, &mut decisions);
-        decisions
+        ActionLayout::new(&space).sample(&row.repeat(DRAWS), &keys)
     }
 
     #[test]
@@ -234,7 +300,7 @@ mod tests {
     }
 
     #[test]
-    fn a_box_action_spans_its_bounds_stays_within_them_and_is_rounded_if_whole() {
+    fn a_box_action_spans_its_bounds_stays_within_them_and_is_rounded_if_integer() {
         let range = |dtype, low: f64, high: f64| Space::Box { dtype, shape: vec![1], low: vec![low], high: vec![high] };
         let cases = [
             (range(Dtype::F32, -1., 1.), [-1., 0., 0.25, 1.]),
@@ -245,7 +311,7 @@ mod tests {
         ];
         for (space, expected) in cases {
             let mut actions = [-3., 0., 0.25, 3.];
-            ActionLayout::new(&space).fit(&mut actions);
+            ActionLayout::new(&space).scale_to_bounds(&mut actions);
             assert_eq!(actions, expected);
         }
     }

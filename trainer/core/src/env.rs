@@ -1,13 +1,14 @@
-//! The seam between actors and environments.
+//! The trait through which actors step environments.
 
 use std::{collections::BTreeMap, ops::Range};
 
 use crate::{
     episodes::{Episode, RunningMean},
+    error::WrongSize,
     space::Spaces,
 };
 
-/// How a step left its episode.
+/// Whether and how a step ended its episode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Ending {
@@ -30,20 +31,24 @@ impl Ending {
             .copied()
     }
 
-    /// Whether the next step has nothing to do with this one.
+    /// Returns true if the next step does not continue this episode.
     pub fn ends(self) -> bool {
         !matches!(self, Self::Continues | Self::Pending)
     }
 }
 
-/// What one step of some environments led to, apart from their next observations.
+pub fn count_truncations(endings: &[Ending]) -> usize {
+    endings.iter().filter(|&&ending| ending == Ending::Truncated).count()
+}
+
+/// The results of one step of some environments, apart from their next observations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Transitions {
     pub rewards: Vec<f32>,
     pub endings: Vec<Ending>,
     /// The last observation of each truncated episode, in the order of the environments.
     pub final_observations: Vec<u8>,
-    /// Those that are reported with this step.
+    /// The episodes that ended with this step.
     pub episodes: Vec<Episode>,
 }
 
@@ -51,12 +56,22 @@ impl Transitions {
     pub fn returns(&self) -> Vec<f64> {
         self.episodes.iter().map(|episode| episode.total).collect()
     }
+
+    /// Checks that every list has the size of `count` environments. Call it on transitions from another process.
+    pub fn check(&self, count: usize, observation_bytes: usize) -> Result<(), WrongSize> {
+        let foreign_episodes = self.episodes.iter().filter(|episode| episode.row >= count).count();
+        let final_bytes = count_truncations(&self.endings) * observation_bytes;
+        WrongSize::check("episodes of other rows", foreign_episodes, 0)?;
+        WrongSize::check("rewards", self.rewards.len(), count)?;
+        WrongSize::check("endings", self.endings.len(), count)?;
+        WrongSize::check("final_observations", self.final_observations.len(), final_bytes)
+    }
 }
 
-/// Each holds the cause in one line, for status. The full story is in the log.
+/// Each variant holds the cause in one line, for the job's status. The log has the traceback.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EnvError {
-    /// The group is ready again, but any of its episodes may have been cut off, so its unrolls under way are void.
+    /// The group is ready again, but any of its episodes may have been cut off, so unrolls in progress are discarded.
     #[error("{0}")]
     Restarted(String),
     /// The environments failed too often to be restarted again.
@@ -67,31 +82,31 @@ pub enum EnvError {
     Unusable(String),
 }
 
-/// A group of environments. One whose episode ends resets within that step, so no step is ever a reset.
+/// A group of environments. An environment whose episode ends resets within that step, so no step is ever a reset.
 ///
-/// A member is one agent's place in one environment. Ranges of members always cover whole environments.
+/// A member is one agent of one environment, and has one row in every array. Ranges of members always cover whole environments.
 pub trait Env: Send {
     fn spaces(&self) -> &Spaces;
 
-    /// How many members there are.
+    /// Returns the number of members.
     fn count(&self) -> usize;
 
-    /// How many consecutive members each environment has.
+    /// Returns the number of consecutive members that each environment has.
     fn agents(&self) -> usize {
         1
     }
 
-    /// Whether each member has episodes of its own, as in a `VectorEnv`, and not a part in its environment's.
-    fn members_play_alone(&self) -> bool {
+    /// Returns true if each member has its own episodes, as in a `VectorEnv`, and false if an environment's members share them.
+    fn members_are_independent(&self) -> bool {
         false
     }
 
-    /// Those of one environment's members, if they are agents.
+    /// Returns the names of one environment's agents. The list is empty for a single-agent environment.
     fn agent_names(&self) -> &[String] {
         &[]
     }
 
-    /// Whether steps can be [pending](Ending::Pending).
+    /// Returns true if steps can be [pending](Ending::Pending).
     fn takes_turns(&self) -> bool {
         false
     }
@@ -100,14 +115,14 @@ pub trait Env: Send {
         false
     }
 
-    /// Whether the environments ask for the job's count of steps.
-    fn follows_progress(&self) -> bool {
+    /// Returns true if the environments use the step count that [`set_progress`](Self::set_progress) passes.
+    fn uses_progress(&self) -> bool {
         false
     }
 
     fn set_progress(&mut self, _env_steps: u64) {}
 
-    /// The frames that pass in one step.
+    /// Returns the number of frames that pass in one step.
     fn frames_per_step(&self) -> u32 {
         1
     }
@@ -115,18 +130,18 @@ pub trait Env: Send {
     /// Appends the current packed observation of each of `members`.
     fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>);
 
-    /// Steps each of `members` with its row of `actions`, and appends what came of it.
+    /// Steps each of `members` with its row of `actions`, and appends the results.
     fn step(&mut self, members: Range<usize>, actions: &[f32], transitions: &mut Transitions) -> Result<(), EnvError>;
 
-    /// Resets all members, and gives their episodes as far as they had come.
+    /// Resets all members, and returns their unfinished episodes.
     fn truncate(&mut self) -> Result<Vec<Episode>, EnvError>;
 
-    /// The named numbers that steps have given since the last call, but for those that come only at an episode's end.
+    /// Returns the means of the info keys since the last call, except for keys that come only at the end of an episode.
     fn take_metrics(&mut self) -> Vec<(String, RunningMean)> {
         Vec::new()
     }
 
-    /// What the user should know that has come up since the last call, by its subject.
+    /// Returns the warnings for the user since the last call, keyed by their subject.
     fn take_warnings(&mut self) -> BTreeMap<String, String> {
         BTreeMap::new()
     }

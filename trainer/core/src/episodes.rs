@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// A running mean.
+/// A mean, kept as a sum and a count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunningMean {
     pub sum: f64,
@@ -16,44 +16,44 @@ impl RunningMean {
         *self = Self { sum: self.sum + other.sum, count: self.count.saturating_add(other.count) };
     }
 
-    /// `None` with no values, or if their sum has overflowed.
+    /// Returns `None` with no values, or if their sum has overflowed.
     pub fn mean(self) -> Option<f64> {
         Some(self.sum / self.count as f64).filter(|mean| mean.is_finite())
     }
 }
 
-/// One agent's episode, as it is reported. It may span several that training sees, as an Atari game spans its lives.
+/// One agent's episode, as it is reported. It may span several training episodes, as an Atari game spans its lives.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Episode {
-    /// The row of a step, or the unroll of a batch, that it is reported with.
+    /// The row of the transitions, or the index of the unroll, in which the episode ended.
     #[serde(skip)]
     pub row: usize,
-    /// The step of that unroll.
+    /// The step of that unroll at which the episode ended.
     #[serde(skip)]
     pub step: u32,
-    /// Its agent's place in the environment.
+    /// The agent's index in its environment.
     pub agent: u32,
-    /// Its return, beneath any wrappers that change rewards.
+    /// The return, from the rewards before any wrapper changes them.
     pub total: f64,
-    /// The agent's own steps.
+    /// The number of steps that this agent took.
     pub length: u64,
     /// The values of each info key, or nothing if there are no keys.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub info: Vec<RunningMean>,
     /// Whether the agent has left a game that goes on.
     #[serde(skip)]
-    pub game_goes_on: bool,
+    pub game_continues: bool,
 }
 
-/// Over some episodes.
+/// The means over some episodes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Means {
     pub total: Option<f64>,
     pub length: Option<f64>,
-    /// By the agent's name.
+    /// The mean return of each agent, by name.
     pub agent_returns: BTreeMap<String, f64>,
-    /// By key, over all the values that the episodes have.
+    /// The mean of each info key, over all the values that the episodes have.
     pub info: BTreeMap<String, f64>,
 }
 
@@ -63,13 +63,16 @@ impl Means {
         let (mut by_agent, mut by_key) =
             (BTreeMap::<_, RunningMean>::new(), vec![RunningMean::default(); info_keys.len()]);
         for episode in episodes {
-            let own = RunningMean { sum: episode.total, count: 1 };
-            total.add(own);
+            let episode_return = RunningMean { sum: episode.total, count: 1 };
+            total.add(episode_return);
             length.add(RunningMean { sum: episode.length as f64, count: 1 });
-            agents.get(episode.agent as usize).into_iter().for_each(|name| by_agent.entry(name).or_default().add(own));
-            by_key.iter_mut().zip(&episode.info).for_each(|(sum, &tally)| sum.add(tally));
+            agents
+                .get(episode.agent as usize)
+                .into_iter()
+                .for_each(|name| by_agent.entry(name).or_default().add(episode_return));
+            by_key.iter_mut().zip(&episode.info).for_each(|(sum, &running)| sum.add(running));
         }
-        let mean = |(name, tally): (&String, RunningMean)| Some((name.clone(), tally.mean()?));
+        let mean = |(name, running): (&String, RunningMean)| Some((name.clone(), running.mean()?));
         Self {
             total: total.mean(),
             length: length.mean(),

@@ -1,14 +1,19 @@
-//! The trainer's vocabulary, with no tensors, network or cluster in it.
+//! The types that actors, learners and agents share. This crate has no tensors, network or cluster in it.
 //!
 //! ```text
-//! Env ── observations ──► Policy ── Decisions ──► Env ── Transitions ──┐
-//!             └────────────────────────┴───────────────────────────────┴─► Recorder ─► Unrolls
+//! Env ── observations ──► Policy ── actions, extras ──► Env ── Transitions ──┐
+//!             └───────────────────────────┴──────────────────────────────────┴─► Recorder ─► Unrolls
 //! ```
 
 pub mod actions;
 pub mod arrays;
+pub mod columns;
+pub mod context;
+pub mod counters;
 pub mod env;
 pub mod episodes;
+pub mod error;
+pub mod inference;
 pub mod policy;
 pub mod recorder;
 pub mod seed;
@@ -16,5 +21,4 @@ pub mod space;
 pub mod turns;
 pub mod unrolls;
 
-/// An error from behind one of this crate's traits. Its text is written for the user.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub use error::BoxError;

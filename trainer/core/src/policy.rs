@@ -1,47 +1,81 @@
-//! The seams through which actors and learners use a model without knowing what it is.
+//! The traits through which actors and learners run an agent's policy without knowing the agent.
 
-use crate::{BoxError, seed::Key, unrolls::Unrolls};
+use crate::{
+    columns::Columns,
+    context::StepContext,
+    counters::Counters,
+    error::{BoxError, WrongSize},
+    seed::Key,
+    unrolls::{Schema, Unrolls},
+};
 
-/// What a policy chose, one row for each observation.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Decisions {
-    /// Rows of [`ActionLayout::width`](crate::actions::ActionLayout::width) values, not yet fitted to any bounds.
+/// One step of some environments, with one row for each.
+#[derive(Clone, Copy, Debug)]
+pub struct PolicyInput<'a> {
+    /// `[rows, observation_bytes]`: packed observations.
+    pub observations: &'a [u8],
+    /// The previous action and reward, the start of an episode and the environment's id.
+    pub context: &'a StepContext,
+    /// A policy draws all random numbers for a row from its key, so that batching cannot change an action.
+    pub keys: &'a [Key],
+}
+
+impl PolicyInput<'_> {
+    pub fn rows(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Checks that every array, and the recurrent `state`, has one row for each key.
+    pub fn check(&self, schema: &Schema, state: &[f32]) -> Result<(), WrongSize> {
+        WrongSize::check("observations", self.observations.len(), self.rows() * schema.observation_bytes)?;
+        WrongSize::check("state", state.len(), self.rows() * schema.state_size)?;
+        self.context.check(self.rows(), schema.action_width)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PolicyOutput {
+    /// `[rows, action_width]`, before [scaling to the bounds](crate::actions::ActionLayout::scale_to_bounds).
     pub actions: Vec<f32>,
-    pub log_probs: Vec<f32>,
+    /// The columns of [`Schema::extras`], which are stored with the step.
+    pub extras: Columns,
 }
 
 pub trait Policy: Send {
-    /// The values of recurrent state for each environment. 0 without memory.
-    fn state_size(&self) -> usize;
+    fn schema(&self) -> &Schema;
 
-    /// Larger batches are no faster for each row.
-    fn most_rows(&self) -> usize;
+    /// Returns the batch size above which a row gets no cheaper.
+    fn max_batch_size(&self) -> usize;
 
-    /// `weights` are the parameters, and then the normalisers' statistics.
+    /// Loads weights that the agent's algorithm has published.
     fn load(&mut self, weights: &[f32]) -> Result<(), BoxError>;
 
-    /// Appends a decision for each packed observation, drawn with its key, and advances `state` in place.
-    /// The caller zeroes an environment's state when an episode begins.
-    fn act(
+    /// Chooses an action for each row, and advances the recurrent `state`, `[rows, state_size]`, in place.
+    /// The caller zeroes a row's state when its episode begins.
+    fn act(&mut self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<PolicyOutput, BoxError>;
+
+    /// Like [`act`](Self::act), for observations that each begin an episode. The rows get the ids 0, 1 and so on.
+    fn act_after_reset(
         &mut self,
         observations: &[u8],
         keys: &[Key],
         state: &mut [f32],
-        decisions: &mut Decisions,
-    ) -> Result<(), BoxError>;
+    ) -> Result<PolicyOutput, BoxError> {
+        let context = StepContext::after_reset(0..keys.len() as u64, self.schema().action_width);
+        self.act(PolicyInput { observations, context: &context, keys }, state)
+    }
 }
 
-/// The gradient of the loss over one whole batch, computed away from the learner.
+/// The gradient of the loss over one whole batch, computed by an actor.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gradient {
-    /// In the layout of the parameters.
+    /// One value for each parameter.
     pub values: Vec<f32>,
-    /// Whatever else the learner needs from the batch, such as losses and observation moments.
+    /// The sums that the learner needs besides, such as losses and the moments of observations.
     pub statistics: Vec<f64>,
 }
 
-/// A policy that can also differentiate its loss, with the same copy of the model.
-pub trait GradientSource: Policy {
-    /// `env_steps` is where schedules stand, and `step_limit` where those end that follow `stop.envSteps`.
-    fn gradient(&mut self, unrolls: &Unrolls, env_steps: u64, step_limit: Option<u64>) -> Result<Gradient, BoxError>;
+/// A policy that also differentiates its loss, as an A3C worker does.
+pub trait GradientWorker: Policy {
+    fn gradient(&mut self, unrolls: &Unrolls, counters: Counters) -> Result<Gradient, BoxError>;
 }

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// SplitMix64's finaliser.
+/// SplitMix64's finalizer.
 fn mix(mut value: u64) -> u64 {
     value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -21,7 +21,7 @@ pub enum Purpose {
     Evaluation,
 }
 
-/// Names a stream of random numbers.
+/// Identifies a stream of random numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key(pub u64);
 
@@ -30,7 +30,7 @@ impl Key {
         Self(seed).child(purpose as u64)
     }
 
-    /// An independent stream for each index.
+    /// Returns an independent stream for each index.
     pub fn child(self, index: u64) -> Self {
         Self(mix(mix(self.0.wrapping_add(GOLDEN)) ^ index))
     }
@@ -50,22 +50,22 @@ impl Rng {
         mix(self.0)
     }
 
-    /// In `[0, 1)`.
+    /// Returns a uniform number in `[0, 1)`.
     pub fn uniform(&mut self) -> f64 {
         (self.bits() >> 11) as f64 / (1u64 << 53) as f64
     }
 
-    /// In `[-bound, bound)`.
+    /// Returns a uniform number in `[-bound, bound)`.
     pub fn within(&mut self, bound: f64) -> f64 {
         (2. * self.uniform() - 1.) * bound
     }
 
-    /// A standard normal, by Box and Muller's method.
+    /// Returns a standard normal number, by the Box-Muller transform.
     pub fn normal(&mut self) -> f64 {
         (-2. * (1. - self.uniform()).ln()).sqrt() * (TAU * self.uniform()).cos()
     }
 
-    /// `0..count` in a random order.
+    /// Returns `0..count` in a random order.
     pub fn permutation(&mut self, count: usize) -> Vec<usize> {
         let mut order: Vec<_> = (0..count).collect();
         for last in (1..count).rev() {

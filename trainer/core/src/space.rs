@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The most bytes in one observation.
+/// The maximum size in bytes of one observation.
 pub const MAX_OBSERVATION_BYTES: usize = 16 << 20;
 /// The key of a dictionary observation that holds the action mask: one value for each logit, zero if forbidden.
 pub const ACTION_MASK: &str = "action_mask";
@@ -14,11 +14,12 @@ pub const ACTION_MASK: &str = "action_mask";
 pub struct Spaces {
     pub observation: Space,
     pub action: Space,
-    /// How a Python environment's own spaces map to these, as `rljob/worker/interface.py` describes it. It is
-    /// JSON. A checkpoint of the first release has none.
+    /// JSON that says how a Python environment's own spaces map to these, as `rljob/worker/interface.py` writes it.
+    /// A checkpoint of the first release has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interface: Option<String>,
-    /// Those of a Python environment as text, if its copies agree on them. They take no part in equality, since the model
+    /// The observation bounds of a Python environment as text, if its copies agree on them.
+    /// They take no part in equality, since the model
     /// does not use them and copies may differ in them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observation_bounds: Option<String>,
@@ -81,7 +82,7 @@ pub enum Dtype {
 }
 
 impl Dtype {
-    /// In the order of the variants: each with its NumPy name and its size.
+    /// Each variant, in order, with its NumPy name and its size in bytes.
     const ALL: [(Self, &str, usize); 12] = [
         (Self::Bool, "bool", 1),
         (Self::U8, "uint8", 1),
@@ -133,7 +134,7 @@ impl Leaf<'_> {
 }
 
 impl Space {
-    /// A float32 vector whose elements lie between `-high` and `high`.
+    /// Returns a float32 vector whose elements lie between `-high` and `high`.
     pub fn symmetric(high: &[f64]) -> Self {
         let low = high.iter().map(|bound| -bound).collect();
         Self::Box { dtype: Dtype::F32, shape: vec![high.len()], low, high: high.to_vec() }
@@ -145,7 +146,7 @@ impl Space {
         leaves
     }
 
-    /// The size of one packed observation.
+    /// Returns the size of one packed observation.
     pub fn bytes(&self) -> usize {
         end_of(&self.leaves())
     }
@@ -172,7 +173,7 @@ impl Space {
         }
         let choices = |size: &usize| (1..=1 << 24).contains(size);
         for leaf in self.leaves() {
-            let sound = match leaf.space {
+            let is_valid = match leaf.space {
                 Self::Box { low, high, .. } => {
                     [low, high].iter().all(|bound| [1, leaf.elements()].contains(&bound.len()))
                 }
@@ -180,7 +181,7 @@ impl Space {
                 Self::MultiDiscrete(sizes) => sizes.iter().all(choices),
                 _ => true,
             };
-            if !sound || leaf.elements() == 0 {
+            if !is_valid || leaf.elements() == 0 {
                 return Err(format!("{} is empty, has over 2^24 choices or has bounds of another shape", leaf.space));
             }
         }

@@ -1,175 +1,150 @@
-//! Experience, stored unroll by unroll so that any run of unrolls is a plain copy.
+//! Experience: fixed-length sequences of steps, stored column by column.
 
 use std::ops::Range;
 
 use crate::{
-    env::{Ending, Transitions},
+    columns::{ColumnSpecs, Columns},
+    context::StepContext,
+    env::{Ending, count_truncations},
     episodes::Episode,
+    error::WrongSize,
     seed::Key,
 };
 
-/// The sizes that all of a job's unrolls share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
-    /// Steps in an unroll: `T`.
+/// The sizes and the extra columns that all of a job's unrolls share.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Schema {
+    /// The number of steps in an unroll, `T`.
     pub length: usize,
     pub observation_bytes: usize,
     pub action_width: usize,
+    /// The number of values in one environment's recurrent state. It is 0 for a policy without memory.
     pub state_size: usize,
+    /// The columns that the agent's policy adds to each step.
+    pub extras: ColumnSpecs,
 }
 
-/// `B` unrolls, each `T` consecutive steps of one environment.
+/// `B` unrolls, each `T` consecutive steps of one environment. Every column is ordered by unroll, so a range of
+/// unrolls is a contiguous copy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unrolls {
-    pub shape: Shape,
-    /// `[B, T + 1, observation_bytes]`. After a step that ends an episode comes the next episode's first.
+    pub schema: Schema,
+    /// `[B, T + 1, observation_bytes]`. A step that ends an episode is followed by the next episode's first observation.
     pub observations: Vec<u8>,
     /// `[B, T, action_width]`.
     pub actions: Vec<f32>,
-    /// `[B, T]`, under the policy that acted.
-    pub log_probs: Vec<f32>,
     /// `[B, T]`, as the environment gave them.
     pub rewards: Vec<f32>,
     /// `[B, T]`.
     pub endings: Vec<Ending>,
     /// `[B, T]`: the version of the weights that chose each action.
     pub versions: Vec<u64>,
-    /// `[B, state_size]`: recurrent state before the first step.
+    /// `B * T` rows of the agent's own columns.
+    pub extras: Columns,
+    /// `[B, state_size]`: the recurrent state before the first step.
     pub state: Vec<f32>,
-    /// One observation for each [`Ending::Truncated`], in the order of `endings`.
+    /// `B` rows: the context of the first step.
+    pub context: StepContext,
+    /// The last observation of each [truncated](Ending::Truncated) episode, in the order of `endings`.
     pub final_observations: Vec<u8>,
-    /// Those that ended in them.
+    /// The episodes that ended in these unrolls.
     pub episodes: Vec<Episode>,
 }
 
-pub fn count_truncations(endings: &[Ending]) -> usize {
-    endings.iter().filter(|&&ending| ending == Ending::Truncated).count()
-}
-
 impl Unrolls {
-    pub fn empty(shape: Shape) -> Self {
-        Self::zeroed(shape, 0)
+    pub fn empty(schema: &Schema) -> Self {
+        Self::zeroed(schema, 0)
     }
 
-    /// `count` unrolls of zeros, in which no episode ends.
-    pub fn zeroed(shape: Shape, count: usize) -> Self {
-        let steps = count * shape.length;
+    /// Returns `count` unrolls of zeros, in which no episode ends.
+    pub fn zeroed(schema: &Schema, count: usize) -> Self {
+        let steps = count * schema.length;
         Self {
-            shape,
-            observations: vec![0; (steps + count) * shape.observation_bytes],
-            actions: vec![0.; steps * shape.action_width],
-            log_probs: vec![0.; steps],
+            schema: schema.clone(),
+            observations: vec![0; (steps + count) * schema.observation_bytes],
+            actions: vec![0.; steps * schema.action_width],
             rewards: vec![0.; steps],
             endings: vec![Ending::Continues; steps],
             versions: vec![0; steps],
-            state: vec![0.; count * shape.state_size],
+            extras: Columns::zeros(&schema.extras, steps),
+            state: vec![0.; count * schema.state_size],
+            context: StepContext::after_reset(0..count as u64, schema.action_width),
             final_observations: Vec::new(),
             episodes: Vec::new(),
         }
     }
 
-    /// `B`.
+    /// Returns the number of unrolls, `B`.
     pub fn count(&self) -> usize {
-        self.steps() / self.shape.length
+        self.steps() / self.schema.length
     }
 
-    /// `B * T`.
+    /// Returns the number of steps, `B * T`, padding included.
     pub fn steps(&self) -> usize {
         self.rewards.len()
     }
 
-    /// The version of the weights behind each step that is not padding.
+    /// Returns the weight version of each step that is not padding.
     pub fn present_versions(&self) -> impl Iterator<Item = u64> {
         let steps = self.versions.iter().zip(&self.endings);
         steps.filter(|(_, ending)| **ending != Ending::Absent).map(|(version, _)| *version)
     }
 
-    /// Keeps a run of `count` unrolls. `key` places it, so that no agent of an environment is always left out.
+    /// Keeps `count` consecutive unrolls. `key` chooses the first, so that no agent of an environment is always dropped.
     pub fn trimmed(self, count: usize, key: Key) -> Self {
         let surplus = self.count() - count;
         let first = (key.rng().bits() % (surplus as u64 + 1)) as usize;
         if surplus == 0 { self } else { self.slice(first..first + count) }
     }
 
-    /// Appends some of `other`'s unrolls.
-    pub fn extend(&mut self, other: &Self, unrolls: Range<usize>) {
-        assert_eq!(self.shape, other.shape, "unrolls of different shapes");
-        let Shape { length, observation_bytes, action_width, state_size } = self.shape;
-        let own = other.episodes.iter().filter(|episode| unrolls.contains(&episode.row));
+    /// Appends some unrolls of `source`.
+    pub fn extend(&mut self, source: &Self, unrolls: Range<usize>) {
+        assert_eq!(self.schema, source.schema, "the unrolls have the same schema");
+        let Schema { length, observation_bytes, action_width, state_size, .. } = self.schema;
         let first = self.count();
-        self.episodes.extend(own.map(|it| Episode { row: first + it.row - unrolls.start, ..it.clone() }));
-        let rows = |size: usize| unrolls.start * size..unrolls.end * size;
-        self.observations.extend_from_slice(&other.observations[rows((length + 1) * observation_bytes)]);
-        self.actions.extend_from_slice(&other.actions[rows(length * action_width)]);
-        self.log_probs.extend_from_slice(&other.log_probs[rows(length)]);
-        self.rewards.extend_from_slice(&other.rewards[rows(length)]);
-        self.endings.extend_from_slice(&other.endings[rows(length)]);
-        self.versions.extend_from_slice(&other.versions[rows(length)]);
-        self.state.extend_from_slice(&other.state[rows(state_size)]);
+        for episode in source.episodes.iter().filter(|episode| unrolls.contains(&episode.row)) {
+            self.episodes.push(Episode { row: first + episode.row - unrolls.start, ..episode.clone() });
+        }
+        let range = |size: usize| unrolls.start * size..unrolls.end * size;
+        self.observations.extend_from_slice(&source.observations[range((length + 1) * observation_bytes)]);
+        self.actions.extend_from_slice(&source.actions[range(length * action_width)]);
+        self.rewards.extend_from_slice(&source.rewards[range(length)]);
+        self.endings.extend_from_slice(&source.endings[range(length)]);
+        self.versions.extend_from_slice(&source.versions[range(length)]);
+        self.extras.extend(&source.extras, range(length));
+        self.state.extend_from_slice(&source.state[range(state_size)]);
+        self.context.extend(&source.context, unrolls.clone());
 
-        let truncated_before = count_truncations(&other.endings[..unrolls.start * length]);
-        let truncated = count_truncations(&other.endings[rows(length)]);
-        let finals = &other.final_observations[truncated_before * observation_bytes..];
+        let truncated_before = count_truncations(&source.endings[..unrolls.start * length]);
+        let truncated = count_truncations(&source.endings[range(length)]);
+        let finals = &source.final_observations[truncated_before * observation_bytes..];
         self.final_observations.extend_from_slice(&finals[..truncated * observation_bytes]);
     }
 
-    /// A copy of some of the unrolls.
+    /// Returns a copy of some of the unrolls.
     pub fn slice(&self, unrolls: Range<usize>) -> Self {
-        let mut part = Self::empty(self.shape);
+        let mut part = Self::empty(&self.schema);
         part.extend(self, unrolls);
         part
     }
-}
 
-/// Data that does not have the size that its shape gives it.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{what} has {found} values where {expected} were expected")]
-pub struct WrongSize {
-    pub what: &'static str,
-    pub found: usize,
-    pub expected: usize,
-}
-
-impl WrongSize {
-    pub fn check(what: &'static str, found: usize, expected: usize) -> Result<(), Self> {
-        if found == expected { Ok(()) } else { Err(Self { what, found, expected }) }
-    }
-}
-
-impl Unrolls {
-    /// For unrolls that came from outside the process.
+    /// Checks that every column has the size of `count` unrolls. Call it on unrolls from another process.
     pub fn check(&self, count: usize) -> Result<(), WrongSize> {
-        let Shape { length, observation_bytes, action_width, state_size } = self.shape;
+        let Schema { length, observation_bytes, action_width, state_size, .. } = self.schema;
         let steps = count * length;
+        let pending = self.endings.iter().filter(|&&ending| ending == Ending::Pending).count();
+        let foreign_episodes = self.episodes.iter().filter(|episode| episode.row >= count).count();
+        let final_bytes = count_truncations(&self.endings) * observation_bytes;
         WrongSize::check("observations", self.observations.len(), (steps + count) * observation_bytes)?;
         WrongSize::check("actions", self.actions.len(), steps * action_width)?;
-        WrongSize::check("log_probs", self.log_probs.len(), steps)?;
+        WrongSize::check("rewards", self.rewards.len(), steps)?;
+        WrongSize::check("endings", self.endings.len(), steps)?;
+        WrongSize::check("pending steps", pending, 0)?;
         WrongSize::check("versions", self.versions.len(), steps)?;
+        self.extras.check(&self.schema.extras, steps)?;
         WrongSize::check("state", self.state.len(), count * state_size)?;
-        WrongSize::check("pending steps", self.endings.iter().filter(|&&it| it == Ending::Pending).count(), 0)?;
-        check_rows(&self.episodes, count)?;
-        check_results(&self.endings, (self.rewards.len(), self.final_observations.len()), steps, observation_bytes)
+        self.context.check(count, action_width)?;
+        WrongSize::check("final_observations", self.final_observations.len(), final_bytes)?;
+        WrongSize::check("episodes of other rows", foreign_episodes, 0)
     }
-}
-
-impl Transitions {
-    pub fn check(&self, count: usize, observation_bytes: usize) -> Result<(), WrongSize> {
-        check_rows(&self.episodes, count)?;
-        check_results(&self.endings, (self.rewards.len(), self.final_observations.len()), count, observation_bytes)
-    }
-}
-
-fn check_rows(episodes: &[Episode], count: usize) -> Result<(), WrongSize> {
-    WrongSize::check("episodes of other rows", episodes.iter().filter(|episode| episode.row >= count).count(), 0)
-}
-
-fn check_results(
-    endings: &[Ending],
-    (rewards, final_observations): (usize, usize),
-    steps: usize,
-    observation_bytes: usize,
-) -> Result<(), WrongSize> {
-    WrongSize::check("rewards", rewards, steps)?;
-    WrongSize::check("endings", endings.len(), steps)?;
-    WrongSize::check("final_observations", final_observations, count_truncations(endings) * observation_bytes)
 }

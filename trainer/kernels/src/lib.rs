@@ -1,3 +1,9 @@
-//! Fused CPU kernels.
+//! Fused CPU kernels on plain slices. Each one replaces a definition in `rljob_agent`, whose `backend.rs` lists them,
+//! chooses where they run, and names the tests that compare them with the definitions.
 
+mod action_scores;
+pub mod actor_critic;
+pub mod frames;
 pub mod mlp;
+pub mod optimizer;
+pub mod returns;

@@ -1,9 +1,11 @@
 //! The batches that the serving thread sends to the learner's first rank.
 
 use rljob_core::{episodes::Episode, policy::Gradient, space::Spaces, unrolls::Unrolls};
+use rljob_replay::Collected;
 
 /// A message from the serving thread to the first rank, which ignores any that is for an earlier generation.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every value is of the large variant")]
 pub enum RankMessage {
     /// The environment's spaces, sent once when the first actor connects.
     Spaces(Spaces),
@@ -18,37 +20,39 @@ pub enum RankMessage {
     },
 }
 
-/// One learner's or one rank's share of the data for an update.
+/// One learner's or one rank's share of an update.
 #[derive(Debug)]
-pub enum Batch {
+pub struct Batch {
+    pub data: BatchData,
+    /// The experience that the job counts with this update. A learner's first rank holds it for the whole learner.
+    pub collected: Collected,
+}
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every value is of the large variant")]
+pub enum BatchData {
     Unrolls(Unrolls),
     /// A gradient that an actor computed from the whole batch, using the weights of `version`.
     Gradient {
         gradient: Gradient,
         version: u64,
-        steps: u64,
-        episodes: Vec<Episode>,
     },
 }
 
 impl Batch {
-    /// Returns the episodes that ended in this batch, in order of time. The agents of one game are adjacent.
+    /// Returns the collected episodes in order of time. The agents of one game are adjacent.
     pub fn episodes(&self) -> Vec<Episode> {
-        let (Self::Unrolls(Unrolls { episodes, .. }) | Self::Gradient { episodes, .. }) = self;
-        let mut episodes = episodes.clone();
+        let mut episodes = self.collected.episodes.clone();
         episodes.sort_by_key(|episode| (episode.step, episode.row));
         episodes
     }
 
-    /// Returns the number of steps that are not padding, and the sum of their policy lags if they are trained on
-    /// after `updates` updates.
-    pub fn steps_and_lag(&self, updates: u64) -> (u64, u64) {
+    /// Returns the sum of the steps' policy lags if they are trained on after `updates` updates.
+    pub fn total_lag(&self, updates: u64) -> u64 {
         let lag = |version: u64| updates.saturating_sub(version);
-        match self {
-            Self::Unrolls(unrolls) => {
-                unrolls.present_versions().fold((0, 0), |(steps, total), version| (steps + 1, total + lag(version)))
-            }
-            Self::Gradient { version, steps, .. } => (*steps, lag(*version) * steps),
+        match &self.data {
+            BatchData::Unrolls(unrolls) => unrolls.present_versions().map(lag).sum(),
+            BatchData::Gradient { version, .. } => lag(*version) * self.collected.steps,
         }
     }
 }

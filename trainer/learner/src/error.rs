@@ -90,14 +90,14 @@ impl LearnerError {
     }
 
     pub fn outcome(&self) -> Outcome {
-        // A fault of the GPU itself may not recur after a restart.
-        let is_device_error = self.to_string().contains("CUDA error");
         let (reason, retryable) = match self {
             Self::NoGpu(_) => ("NoGpu", false),
             Self::GpuFailed(failure) => return failure.outcome(),
             Self::Model(_) => ("ModelMismatch", false),
-            Self::Inference(_) => ("InferenceFailed", is_device_error),
-            Self::Update(_) => ("UpdateFailed", is_device_error),
+            Self::Inference(error) => {
+                ("InferenceFailed", error.downcast_ref().is_some_and(AgentError::is_device_failure))
+            }
+            Self::Update(error) => ("UpdateFailed", error.is_device_failure()),
             Self::PeerLost(_) => (Outcome::PEER_LOST, true),
             Self::PeerUnreachable(_) => ("PeerUnreachable", true),
             Self::OutOfMemory(_) => ("OutOfMemory", false),

@@ -17,7 +17,7 @@ use rljob_agent::AgentError;
 use rljob_config::{outcome::Outcome, worker::Device};
 use rljob_torch::{
     check_gpu,
-    device::{Work, take_stream},
+    device::{StreamPurpose, set_thread_stream},
 };
 
 use crate::{
@@ -70,7 +70,7 @@ impl Rank {
 
     /// Trains until the job reaches a stop condition, or until an error occurs that a new generation cannot fix.
     pub fn run(mut self, mut source: impl BatchSource) -> Result<Outcome, LearnerError> {
-        take_stream(self.context.device(), Work::Training).map_err(AgentError::from)?;
+        set_thread_stream(self.context.device(), StreamPurpose::Training).map_err(AgentError::from)?;
         loop {
             let error = match self.run_generation(&mut source) {
                 Ok(outcome) => return Ok(outcome),

@@ -9,6 +9,6 @@ pub const METRICS: &str = "metrics.jsonl";
 pub const LOGS: &str = "logs";
 
 /// Returns the path of a worker's log within the run folder.
-pub fn log_of(worker: impl std::fmt::Display) -> String {
+pub fn log_path(worker: impl std::fmt::Display) -> String {
     format!("{LOGS}/{worker}.log")
 }

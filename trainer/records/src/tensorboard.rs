@@ -36,7 +36,7 @@ struct Scalar {
 
 /// Returns a new event file's path in the run folder, and its header. The name holds the time, because TensorBoard
 /// reads a folder's files in order of name.
-pub fn begin() -> (String, Vec<u8>) {
+pub fn new_file() -> (String, Vec<u8>) {
     let now = now();
     let event = Event { wall_time: now.as_secs_f64(), file_version: Some("brain.Event:2".into()), ..Event::default() };
     (format!("{FOLDER}/events.out.tfevents.{}.rljob.{:09}", now.as_secs(), now.subsec_nanos()), frame(&event))

@@ -1,4 +1,4 @@
-//! What ranks do together.
+//! The collective operations between ranks.
 
 use tch::{Device, Kind, Tensor};
 
@@ -33,7 +33,7 @@ pub trait Collective {
     /// Succeeds only if every rank has completed all earlier operations, which proves their results right.
     fn confirm(&mut self) -> Result<(), CollectiveError>;
 
-    /// [`all_reduce`](Self::all_reduce) for a few numbers on the host.
+    /// Like [`all_reduce`](Self::all_reduce), for a few numbers on the host.
     fn sum(&mut self, values: &mut [f64]) -> Result<(), CollectiveError> {
         if self.size() > 1 {
             let mut tensor = Tensor::from_slice(values);
@@ -43,30 +43,30 @@ pub trait Collective {
         Ok(())
     }
 
-    /// Every rank's `own`, in order of rank.
-    fn gather(&mut self, own: u64) -> Result<Vec<u64>, CollectiveError> {
-        // In halves, since an f64 holds 32 bits exactly and 64 not.
+    /// Returns every rank's `value`, in order of rank.
+    fn all_gather(&mut self, value: u64) -> Result<Vec<u64>, CollectiveError> {
+        // Each value is sent in two halves, since an f64 holds 32 bits exactly, but not 64.
         let mut halves = vec![[0.; 2]; self.size()];
-        halves[self.rank()] = [(own >> 32) as u32, own as u32].map(f64::from);
+        halves[self.rank()] = [(value >> 32) as u32, value as u32].map(f64::from);
         self.sum(halves.as_flattened_mut())?;
         Ok(halves.iter().map(|&[high, low]| (high as u64) << 32 | low as u64).collect())
     }
 
-    /// Gives every rank the `bytes` of the rank `root`.
-    fn share(&mut self, bytes: &[u8], root: usize) -> Result<Vec<u8>, CollectiveError> {
-        let size = self.gather(bytes.len() as u64)?[root] as i64;
-        let made = match self.rank() == root {
+    /// Returns the `bytes` of the rank `root` on every rank.
+    fn broadcast_bytes(&mut self, bytes: &[u8], root: usize) -> Result<Vec<u8>, CollectiveError> {
+        let size = self.all_gather(bytes.len() as u64)?[root] as i64;
+        let allocated = match self.rank() == root {
             true => Tensor::f_from_slice(bytes),
             false => Tensor::f_empty([size], (Kind::Uint8, Device::Cpu)),
         };
-        let mut tensor = made.map_err(|error| CollectiveError(format!("no room for {size} bytes: {error}")))?;
+        let mut tensor = allocated.map_err(|error| CollectiveError(format!("no room for {size} bytes: {error}")))?;
         self.broadcast(&mut tensor, root)?;
-        Ok(crate::host_slice(&tensor).into())
+        Vec::<u8>::try_from(tensor).map_err(|error| CollectiveError(error.to_string()))
     }
 
-    /// Every rank's last call. Closing a connection can discard what a slower peer has yet to read, so this
-    /// waits until all have finished the call before. Its own failure is that very race, and means nothing.
-    fn part(&mut self) {
+    /// Every rank must make this its last call. Closing a connection can discard what a slower peer has yet to read, so this
+    /// waits until all have finished the call before. A failure here is only that race, so it is ignored.
+    fn final_barrier(&mut self) {
         self.sum(&mut [0.]).ok();
     }
 }

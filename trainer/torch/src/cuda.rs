@@ -36,7 +36,7 @@ pub fn cuda_support() -> Result<CudaSupport, GpuError> {
     // SAFETY: the shim allocates both the error message and the description for the caller to free.
     let description =
         unsafe { into_result(describe_build(&mut description)).ok().and_then(|()| take_string(description)) };
-    Ok(CudaSupport::new(Version::of_cuda(version as u32), &description.unwrap_or_default()))
+    Ok(CudaSupport::new(Version::from_cuda(version as u32), &description.unwrap_or_default()))
 }
 
 /// Returns NCCL's version as `major.minor.patch`.

@@ -62,23 +62,23 @@ fn new_tensor(create: impl FnOnce(&mut *mut C_tensor) -> *mut c_char) -> Result<
 
 /// What a stream is used for, which decides its priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
+pub enum StreamPurpose {
     Training,
     /// Has high priority, because environments wait for its results.
     Inference,
 }
 
 /// Makes a separate stream current for the calling thread. Call it before the thread creates any tensor on `device`.
-pub fn take_stream(device: Device, work: Work) -> Result<()> {
+pub fn set_thread_stream(device: Device, work: StreamPurpose) -> Result<()> {
     if device.is_cuda() {
-        check(rljob_set_thread_stream(device_index(device), work == Work::Inference))
+        check(rljob_set_thread_stream(device_index(device), work == StreamPurpose::Inference))
     } else {
         Ok(())
     }
 }
 
 /// Returns an uninitialized host matrix. It is pinned if `device` is a GPU, so that [`upload`] needs no extra copy.
-pub fn staging([rows, columns]: [i64; 2], kind: Kind, device: Device) -> Result<Tensor> {
+pub fn staging_buffer([rows, columns]: [i64; 2], kind: Kind, device: Device) -> Result<Tensor> {
     if !device.is_cuda() {
         return Tensor::f_empty([rows, columns], (kind, Device::Cpu));
     }
@@ -129,7 +129,7 @@ impl Fence {
     }
 
     /// Makes the calling thread's stream on the fence's device wait for the fence. The thread itself does not block.
-    pub fn follow(&self) -> Result<()> {
+    pub fn wait(&self) -> Result<()> {
         // SAFETY: the event lives until the fence is dropped.
         if self.0.is_null() { Ok(()) } else { check(unsafe { rljob_event_block(self.0) }) }
     }
@@ -151,7 +151,7 @@ pub fn set_numerics(tf32: bool, deterministic: bool) -> Result<()> {
 }
 
 /// Runs `work` with its matrix products and convolutions in bfloat16, as under `torch.autocast`.
-pub fn in_bf16<T>(device: Device, work: impl FnOnce() -> T) -> Result<T> {
+pub fn autocast_bf16<T>(device: Device, work: impl FnOnce() -> T) -> Result<T> {
     check(rljob_autocast(device_index(device), true))?;
     let result = work();
     check(rljob_autocast(device_index(device), false)).map(|()| result)
@@ -179,8 +179,8 @@ mod tests {
         // As in a worker, the CUDA libraries are loaded before libtorch first looks for them.
         crate::nccl_version().ok();
         let absent = Device::Cuda(99);
-        assert!(take_stream(absent, Work::Inference).is_err() && Fence::new(absent).is_err());
-        assert!(staging([1, 1], Kind::Float, absent).is_err() && upload(Tensor::from(1), absent).is_err());
+        assert!(set_thread_stream(absent, StreamPurpose::Inference).is_err() && Fence::new(absent).is_err());
+        assert!(staging_buffer([1, 1], Kind::Float, absent).is_err() && upload(Tensor::from(1), absent).is_err());
         set_numerics(true, true).unwrap();
     }
 
@@ -188,6 +188,6 @@ mod tests {
     fn bf16_lasts_only_as_long_as_its_work() {
         let identity = Tensor::eye(2, (Kind::Float, Device::Cpu));
         let product = || identity.mm(&identity).kind();
-        assert_eq!((in_bf16(Device::Cpu, product).unwrap(), product()), (Kind::BFloat16, Kind::Float));
+        assert_eq!((autocast_bf16(Device::Cpu, product).unwrap(), product()), (Kind::BFloat16, Kind::Float));
     }
 }

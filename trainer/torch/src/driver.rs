@@ -64,7 +64,7 @@ fn query_driver() -> Result<(Version, Vec<Gpu>), String> {
             Ok(Gpu { name, uuid: format_uuid(uuid), memory_bytes: memory as u64, capability })
         };
         let devices = (0..count).map(describe).collect::<Result<_, String>>()?;
-        Ok((Version::of_cuda(version as u32), devices))
+        Ok((Version::from_cuda(version as u32), devices))
     }
 }
 

@@ -21,7 +21,7 @@ pub enum GpuError {
 impl GpuError {
     /// Returns whether restarting the worker may succeed. A GPU that is missing at a later `attempt` than the first has
     /// most likely failed since the first.
-    pub fn may_pass(&self, attempt: u32) -> bool {
+    pub fn is_retryable(&self, attempt: u32) -> bool {
         matches!(self, Self::Failed(_)) || (matches!(self, Self::TooFew(_)) && attempt > 0)
     }
 }

@@ -14,7 +14,7 @@ use crate::{
 
 /// One rank's end of a process group. Tensors on a GPU go through NCCL and host tensors go through Gloo, so that
 /// exchanging a few numbers never stalls a GPU.
-pub struct Group {
+pub struct ProcessGroup {
     member: Member,
     nccl: Option<Nccl>,
     gloo: Gloo,
@@ -22,7 +22,7 @@ pub struct Group {
     unconfirmed: bool,
 }
 
-impl Group {
+impl ProcessGroup {
     /// Blocks until every rank has joined, the store is closed or the member's timeout has passed.
     pub fn join(store: Arc<dyn Store>, member: Member) -> Result<Self, CollectiveError> {
         let gloo = Gloo::connect(store.clone(), member)?;
@@ -50,7 +50,7 @@ impl Group {
     }
 }
 
-impl Collective for Group {
+impl Collective for ProcessGroup {
     fn rank(&self) -> usize {
         self.member.rank
     }
@@ -84,11 +84,11 @@ fn loopback_member(rank: usize, size: usize) -> Member {
 }
 
 /// Returns `size` real Gloo ranks in this process, for tests. Each rank must be driven by a separate thread.
-pub fn loopback(size: usize) -> Vec<Group> {
+pub fn loopback(size: usize) -> Vec<ProcessGroup> {
     let store = Arc::new(MemoryStore::default());
     let start = |rank| {
         let store = store.clone();
-        thread::spawn(move || Group::join(store, loopback_member(rank, size)))
+        thread::spawn(move || ProcessGroup::join(store, loopback_member(rank, size)))
     };
     let joining: Vec<_> = (0..size).map(start).collect();
     joining.into_iter().map(|thread| thread.join().expect("no panic").expect("Gloo forms on loopback")).collect()
@@ -107,10 +107,10 @@ mod tests {
                     let mut values = [value, 10. * value];
                     group.sum(&mut values).unwrap();
                     assert_eq!(values, [6., 60.]);
-                    assert_eq!(group.share(&vec![value as u8; 1000 * group.rank()], 1).unwrap(), [2; 1000]);
-                    let gathered = group.gather(u64::MAX - group.rank() as u64).unwrap();
+                    assert_eq!(group.broadcast_bytes(&vec![value as u8; 1000 * group.rank()], 1).unwrap(), [2; 1000]);
+                    let gathered = group.all_gather(u64::MAX - group.rank() as u64).unwrap();
                     assert_eq!(gathered, [u64::MAX, u64::MAX - 1, u64::MAX - 2]);
-                    group.part();
+                    group.final_barrier();
                 });
             }
         });
@@ -141,8 +141,8 @@ mod tests {
         }
         let store = Arc::new(MemoryStore::default());
         let closable = Arc::new(Closable(store.clone(), Default::default()));
-        let idle = thread::spawn(move || Group::join(store, loopback_member(1, 2)).unwrap());
-        let mut group = Group::join(closable.clone(), loopback_member(0, 2)).unwrap();
+        let idle = thread::spawn(move || ProcessGroup::join(store, loopback_member(1, 2)).unwrap());
+        let mut group = ProcessGroup::join(closable.clone(), loopback_member(0, 2)).unwrap();
         let _idle = idle.join().unwrap();
         closable.1.set(std::time::Instant::now()).unwrap();
         assert_eq!(group.sum(&mut [1.]).unwrap_err().0, "the group was dissolved");
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn a_peer_that_never_comes_is_an_error() {
         let member = Member { timeout: Duration::from_millis(50), ..loopback_member(0, 2) };
-        let error = Group::join(Arc::new(MemoryStore::default()), member).err().unwrap().to_string();
+        let error = ProcessGroup::join(Arc::new(MemoryStore::default()), member).err().unwrap().to_string();
         assert!(error.contains("no rank published"), "{error}");
     }
 
@@ -161,7 +161,7 @@ mod tests {
     fn nccl_reduces_on_a_gpu_or_says_that_there_is_none() {
         crate::nccl_version().unwrap();
         let member = Member { device: Device::Cuda(0), ..loopback_member(0, 1) };
-        match Group::join(Arc::new(MemoryStore::default()), member) {
+        match ProcessGroup::join(Arc::new(MemoryStore::default()), member) {
             Ok(mut group) => {
                 let mut tensor = Tensor::from_slice(&[2f32]).to(member.device);
                 group.all_reduce(&mut tensor).unwrap();

@@ -1,4 +1,4 @@
-//! A CPU tensor's memory as a slice.
+//! Borrows a CPU tensor's memory as a slice.
 
 use tch::{Device, Tensor, kind::Element};
 
@@ -14,15 +14,19 @@ fn parts<T: Element>(tensor: &Tensor) -> (*mut T, usize) {
     }
 }
 
-/// Tensors can share memory unknown to the borrow checker: write to no view of this one while the slice lives.
-pub fn host_slice<T: Element>(tensor: &Tensor) -> &[T] {
+/// # Safety
+///
+/// Tensors share memory unknown to the borrow checker. Nothing may write to any view of this tensor while the slice lives.
+pub unsafe fn host_slice<T: Element>(tensor: &Tensor) -> &[T] {
     let (data, count) = parts(tensor);
-    // SAFETY: `parts` checked the place, type and layout, and the borrow keeps the storage alive.
+    // SAFETY: `parts` checked the device, type and layout, the borrow keeps the storage alive, and the caller rules out aliasing.
     unsafe { std::slice::from_raw_parts(data, count) }
 }
 
-/// Tensors can share memory unknown to the borrow checker: use no view of this one while the slice lives.
-pub fn host_slice_mut<T: Element>(tensor: &mut Tensor) -> &mut [T] {
+/// # Safety
+///
+/// Tensors share memory unknown to the borrow checker. Nothing may use any view of this tensor while the slice lives.
+pub unsafe fn host_slice_mut<T: Element>(tensor: &mut Tensor) -> &mut [T] {
     let (data, count) = parts(tensor);
     // SAFETY: as in `host_slice`.
     unsafe { std::slice::from_raw_parts_mut(data, count) }

@@ -25,7 +25,7 @@ pub use cuda::{cuda_support, loaded_file, nccl_version};
 pub use driver::gpus;
 pub use error::{GpuError, GpuFailure};
 pub use gpu::{check_gpu, check_gpus, claim_gpus, limit_memory, take_peak_memory};
-pub use group::{Group, loopback};
+pub use group::{ProcessGroup, loopback};
 pub use host::{host_slice, host_slice_mut};
 pub use member::Member;
 pub use process::{exit, on_fatal_error, reuse_memory, warn_once};

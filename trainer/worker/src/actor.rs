@@ -4,10 +4,10 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use rljob_actor::{Actor, ActorError, Evaluator, Model, StageTimer};
-use rljob_agent::AgentError;
+use rljob_agent::{AgentError, Job};
 use rljob_config::{
     outcome::Outcome,
-    settings::{Algorithm, Location, Settings},
+    settings::{Location, Settings},
     worker::{Role, WorkerConfig},
 };
 use rljob_core::{
@@ -33,7 +33,7 @@ pub fn run(context: WorkerContext) -> Result<Outcome> {
     ensure!(context.config.role == Role::Actor, "this actor was given a learner's configuration");
     if let Err(error) = claim_gpu(&context.config.settings) {
         let message = format!("actors.gpus asks for a GPU, but {error}. Set actors.gpus to 0 to do without");
-        return Ok(Outcome::failure("NoGpu", message, error.may_pass(context.config.attempt)));
+        return Ok(Outcome::failure("NoGpu", message, error.is_retryable(context.config.attempt)));
     }
     exit::run_with_shutdown(async |shutdown| {
         let interrupted = LearnerError::Interrupted.outcome();
@@ -75,7 +75,7 @@ async fn prepare(context: WorkerContext, timer: Arc<StageTimer>) -> Result<Actor
     let guess = Origin { defaults_version: context.config.settings.defaults_version, env_steps: 0 };
     let actor = build(guess).await?;
     let origin = origin_request.await.map_err(failure)?;
-    let has_wrong_step_count = origin.env_steps > 0 && actor.groups[0].0.follows_progress();
+    let has_wrong_step_count = origin.env_steps > 0 && actor.groups[0].0.uses_progress();
     if origin.defaults_version == guess.defaults_version && !has_wrong_step_count {
         return Ok(actor);
     }
@@ -157,7 +157,7 @@ fn build_actor(
         unroll_length: settings.training.unroll_length as usize,
         model: build_model(&settings, groups[0].0.spaces()).map_err(agent_failure)?,
         groups,
-        timesheet: timer,
+        timer: timer,
         env_steps,
         // The margin is for killing a Python worker that has not closed in time.
         close_timeout: CLOSE_TIMEOUT + Duration::from_secs(5),
@@ -168,13 +168,15 @@ fn build_actor(
 
 /// Returns `None` if inference runs on the learner.
 fn build_model(settings: &Settings, spaces: &Spaces) -> Result<Option<Model>, AgentError> {
-    Ok(match (settings.inference.location, &settings.algorithm) {
-        (Location::Learner, _) => None,
-        (_, Algorithm::A3c(_)) => {
-            Some(Model::Gradients(rljob_agent::gradient_source(settings, spaces, device(settings))?))
-        }
-        _ => Some(Model::Policy(rljob_agent::policy(settings, spaces, device(settings))?)),
-    })
+    if settings.inference.location == Location::Learner {
+        return Ok(None);
+    }
+    let builder = rljob_agent::builder(settings);
+    Ok(Some(if builder.actors_send_gradients() {
+        Model::Gradients(builder.gradient_worker(Job { settings, spaces }, device(settings))?)
+    } else {
+        Model::Policy(rljob_agent::policy(settings, spaces, device(settings))?)
+    }))
 }
 
 fn build_evaluator(settings: &Settings, env: Option<Box<dyn Env>>) -> Result<Option<Evaluator>, AgentError> {

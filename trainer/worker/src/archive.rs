@@ -22,13 +22,13 @@ pub async fn write(location: &str) -> Result<()> {
     for folder in ["", LOGS, tensorboard::FOLDER] {
         let mut files = checkpoints.store.list(folder).await?.files;
         files.retain(|file| {
-            !folder.is_empty() || [METRICS, OWNER_FILE, BEST_FILE, CHANGES_FILE].contains(&Journal::whole_name(file))
+            !folder.is_empty() || [METRICS, OWNER_FILE, BEST_FILE, CHANGES_FILE].contains(&Journal::base_name(file))
         });
         files.sort();
         for file in files {
             let path = if folder.is_empty() { file } else { format!("{folder}/{file}") };
             if let Some(contents) = checkpoints.store.read(&path, u64::MAX).await? {
-                append(Journal::whole_name(&path), &contents)?;
+                append(Journal::base_name(&path), &contents)?;
             }
         }
     }

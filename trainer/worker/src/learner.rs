@@ -28,7 +28,7 @@ pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<ParentLi
         records::start(learner.storage_server(), folder, config.index, status.clone());
     }
     if let Err(error) = learner.claim_devices(link.map_or(0, |link| link.local_rank)) {
-        return Ok(Outcome { retryable: error.may_pass(attempt), ..LearnerError::from(error).outcome() });
+        return Ok(Outcome { retryable: error.is_retryable(attempt), ..LearnerError::from(error).outcome() });
     }
 
     let program = env::current_exe()?;

@@ -11,7 +11,7 @@ use std::{
 
 use rljob_checkpoint::{Journal, Server, Store};
 use rljob_learner::LearnerStatus;
-use rljob_records::{Line, METRICS, log_of, tensorboard};
+use rljob_records::{Line, METRICS, log_path, tensorboard};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const FLUSH_INTERVAL: Duration = Duration::from_secs(10);
@@ -95,12 +95,12 @@ struct RecordWriter {
 impl RecordWriter {
     fn new(store: &Store, learner: u32) -> Self {
         let metrics = (learner == 0).then(|| {
-            let (name, header) = tensorboard::begin();
+            let (name, header) = tensorboard::new_file();
             let mut events = Journal::new(store, name);
             events.add(&header);
             [Journal::new(store, METRICS.into()), events]
         });
-        let log = Journal::new(store, log_of(format_args!("learner-{learner}")));
+        let log = Journal::new(store, log_path(format_args!("learner-{learner}")));
         Self { log, metrics, actors: 0, is_failing: false }
     }
 

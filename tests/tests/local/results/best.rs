@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{fixtures, trained};
 
-fn best(run: &Run) -> rljob_checkpoint::Counters {
+fn best(run: &Run) -> rljob_checkpoint::SavedCounters {
     let score = succeed(rljob().arg("eval").arg(run.folder()).args(["--best", "--json", "--episodes=1"]));
     let score: Value = serde_json::from_str(&score).unwrap();
     read_checkpoint(score["checkpoint"].as_str().unwrap().as_ref()).state.counters

@@ -62,7 +62,7 @@ fn each_run_scores_as_it_did_and_is_reported_exported_and_resumed() {
         // `fetch` makes this comparison for a job that is created again over this folder.
         let manifest =
             rljob_crds::manifest::load(fs::File::open(folder.join("manifest.yaml")).unwrap(), &[]).unwrap().remove(0);
-        assert_eq!(manifest.job.unwrap().spec.resolve().settled_as(&stored).differences(&stored), []);
+        assert_eq!(manifest.job.unwrap().spec.resolve().with_defaults_from(&stored).differences(&stored), []);
         assert_eq!(run.console().contains("stop.envSteps was 1024 and is now 1280"), name == "schedule");
     }
 }

@@ -1,61 +1,61 @@
-//! What makes a GPU fast, as far as a CPU can show it.
+//! The properties that make training on a GPU fast, as far as a CPU can show them.
 
-use rljob_agent::{Agent, Engine, device_reads, policy};
+use rljob_agent::{Agent, Backend, device_reads, policy};
 use rljob_config::settings::{Memory, Precision};
-use rljob_core::{policy::Decisions, seed::Key, space::Dtype};
+use rljob_core::{seed::Key, space::Dtype};
 use rljob_torch::SingleRank;
 use tch::{Device, Kind};
 
 use crate::{
+    collector::{batches, pack},
     jobs::*,
     learning::{guess, quick, solves},
     ranks::train,
-    world::{batches, pack},
 };
 
 #[test]
-fn the_host_waits_for_the_device_once_in_each_optimiser_step_and_each_inference_batch() {
+fn the_host_waits_for_the_device_once_in_each_optimizer_step_and_each_inference_batch() {
     let spaces = mixed(array(Dtype::U8, &[2, 36, 36]));
     for (algorithm, steps) in [(IMPALA, 1), (A2C, 1), (PPO, 2 * 3)] {
-        let mut settings = normalised(algorithm);
+        let mut settings = normalized(algorithm);
         (settings.training.micro_batch_size, settings.model.memory) = (Some(8), Memory::Lstm);
         let batch = &batches(&settings, &spaces, 1)[0];
-        let mut agent =
-            Agent::with_engine(&settings, &spaces, Engine { loops: false, ..Engine::new(Device::Cpu) }).unwrap();
+        let mut agent = Agent::new(&settings, &spaces, Backend::without_kernels(Device::Cpu)).unwrap();
         let mut replica = policy(&settings, &spaces, Device::Cpu).unwrap();
 
         let before = device_reads();
-        assert_eq!(agent.update(batch, 0, position(&settings, 0), &mut SingleRank).unwrap().skipped, None);
+        assert_eq!(agent.update(batch, 0, counters(&settings, 0), &mut SingleRank).unwrap().skipped, None);
         let snapshot = agent.snapshot().unwrap();
         assert_eq!(device_reads() - before, steps);
 
-        replica.adopt(&snapshot).unwrap();
-        let (seen, mut state) = (&batch.observations[..spaces.observation.bytes()], vec![0.; replica.state_size()]);
-        replica.act(seen, &[Key(0)], &mut state, &mut Decisions::default()).unwrap();
+        replica.load_snapshot(&snapshot).unwrap();
+        let (seen, mut state) =
+            (&batch.observations[..spaces.observation.bytes()], vec![0.; replica.schema().state_size]);
+        replica.act_after_reset(seen, &[Key(0)], &mut state).unwrap();
         assert_eq!(device_reads() - before, steps + 2);
     }
 }
 
 #[test]
-fn a_snapshot_gives_a_policy_the_weights_of_its_moment_whatever_training_does_next() {
-    let (spaces, mut settings) = (mixed(array(Dtype::F32, &[4])), normalised(PPO));
+fn a_snapshot_gives_a_policy_the_weights_as_they_were_whatever_training_does_next() {
+    let (spaces, mut settings) = (mixed(array(Dtype::F32, &[4])), normalized(PPO));
     settings.model.memory = Memory::Gru;
     let (mut agent, batches) = (agent(&settings, &spaces), batches(&settings, &spaces, 2));
-    agent.update(&batches[0], 0, position(&settings, 0), &mut SingleRank).unwrap();
+    agent.update(&batches[0], 0, counters(&settings, 0), &mut SingleRank).unwrap();
     let (snapshot, then) = (agent.snapshot().unwrap(), agent.weights().unwrap());
-    agent.update(&batches[1], 0, position(&settings, 1), &mut SingleRank).unwrap();
+    agent.update(&batches[1], 0, counters(&settings, 1), &mut SingleRank).unwrap();
 
     let [adopted, loaded, later] = [None, Some(then), Some(agent.weights().unwrap())].map(|weights| {
         let mut policy = policy(&settings, &spaces, Device::Cpu).unwrap();
         match weights {
             Some(weights) => policy.load(&weights).unwrap(),
-            None => policy.adopt(&snapshot).unwrap(),
+            None => policy.load_snapshot(&snapshot).unwrap(),
         }
-        let (mut state, mut decisions) = (vec![0.; policy.state_size()], Decisions::default());
-        policy
-            .act(&batches[0].observations[..spaces.observation.bytes()], &[Key(1)], &mut state, &mut decisions)
+        let mut state = vec![0.; policy.schema().state_size];
+        let output = policy
+            .act_after_reset(&batches[0].observations[..spaces.observation.bytes()], &[Key(1)], &mut state)
             .unwrap();
-        (state, decisions)
+        (state, output)
     });
     assert!(adopted == loaded && adopted != later);
 }

@@ -1,8 +1,12 @@
 //! Settings and spaces for tests. They are spelt out, so that tuning a default changes no test here.
 
-use rljob_agent::{Agent, Position, Update};
+use rljob_agent::{Agent, AgentError, Backend, Job, Update};
 use rljob_config::settings::*;
-use rljob_core::space::{ACTION_MASK, Dtype, Space, Spaces};
+use rljob_core::{
+    counters::Counters,
+    policy::{GradientWorker, PolicyOutput},
+    space::{ACTION_MASK, Dtype, Space, Spaces},
+};
 use serde_json::json;
 use tch::Device;
 
@@ -19,7 +23,7 @@ pub const PPO: Algorithm = Algorithm::Ppo(Ppo {
 pub const A2C: Algorithm = Algorithm::A2c(ActorCritic { lambda: 0.9 });
 pub const A3C: Algorithm = Algorithm::A3c(ActorCritic { lambda: 0.9 });
 
-/// Batches of 7 unrolls of 4 steps.
+/// Returns settings for batches of 7 unrolls of 4 steps.
 pub fn settings(algorithm: Algorithm) -> Settings {
     let settings = json!({
         "environment": {"id": "Test-v0"},
@@ -48,8 +52,8 @@ pub fn settings(algorithm: Algorithm) -> Settings {
     serde_json::from_value(settings).unwrap()
 }
 
-/// [`settings`] with both normalisers on.
-pub fn normalised(algorithm: Algorithm) -> Settings {
+/// Returns [`settings`] with both normalizers on.
+pub fn normalized(algorithm: Algorithm) -> Settings {
     let mut settings = settings(algorithm);
     (settings.training.normalize_observations, settings.training.normalize_returns) = (Some(true), true);
     settings
@@ -57,10 +61,25 @@ pub fn normalised(algorithm: Algorithm) -> Settings {
 
 pub fn agent(settings: &Settings, spaces: &Spaces) -> Agent {
     one_thread();
-    Agent::new(settings, spaces, Device::Cpu).unwrap()
+    Agent::new(settings, spaces, Backend::new(Device::Cpu)).unwrap()
 }
 
-/// Tests already run side by side. The setting belongs to the calling thread.
+pub fn gradient_worker(
+    settings: &Settings,
+    spaces: &Spaces,
+    device: Device,
+) -> Result<Box<dyn GradientWorker>, AgentError> {
+    rljob_agent::builder(settings).gradient_worker(Job { settings, spaces }, device)
+}
+
+/// The column of extras in which the actor-critic policies store log-probabilities.
+pub const LOG_PROB: &str = "log_prob";
+
+pub fn log_probs(output: &PolicyOutput) -> Vec<f32> {
+    output.extras.get(LOG_PROB).to_vec()
+}
+
+/// Uses one thread of libtorch, since tests already run side by side. The setting belongs to the calling thread.
 pub fn one_thread() {
     use_threads(1);
 }
@@ -71,9 +90,10 @@ pub fn use_threads(count: i32) {
     tch::set_num_threads(count);
 }
 
-pub fn position(settings: &Settings, updates: usize) -> Position {
-    Position {
+pub fn counters(settings: &Settings, updates: usize) -> Counters {
+    Counters {
         updates: updates as u64,
+        weight_version: updates as u64,
         env_steps: updates as u64 * u64::from(settings.training.batch_size),
         step_limit: None,
     }
@@ -83,13 +103,13 @@ pub fn metric(update: &Update, name: &str) -> f64 {
     update.metrics.iter().find(|metric| metric.0 == name).unwrap_or_else(|| panic!("no {name} in {update:?}")).1
 }
 
-/// Every parameter, at the agent's own precision.
+/// Returns every parameter, at the agent's own precision.
 pub fn parameters(agent: &Agent) -> Vec<f64> {
     let arrays = agent.named_parameters().unwrap();
     arrays.iter().flat_map(|(_, array)| Vec::<f64>::try_from(array.view([-1])).unwrap()).collect()
 }
 
-/// The largest difference. It is NaN if any is.
+/// Returns the largest difference, or NaN if any difference is NaN.
 pub fn distance(left: &[f64], right: &[f64]) -> f64 {
     assert_eq!(left.len(), right.len());
     left.iter().zip(right).map(|(left, right)| (left - right).abs()).max_by(f64::total_cmp).unwrap()
@@ -103,12 +123,12 @@ pub fn dict<const N: usize>(entries: [(&str, Space); N]) -> Space {
     Space::Dict(entries.map(|(key, space)| (key.into(), space)).into())
 }
 
-/// An observation with two actions to choose from.
+/// Returns spaces with two discrete actions.
 pub fn choice(observation: Space) -> Spaces {
     Spaces::new(observation, Space::Discrete(2))
 }
 
-/// Every kind of action, under a mask, from `seen` and a discrete value.
+/// Returns spaces with every kind of action. The observation has an action mask, a discrete value and `seen`.
 pub fn mixed(seen: Space) -> Spaces {
     Spaces::new(
         dict([(ACTION_MASK, Space::MultiBinary(7)), ("mode", Space::Discrete(3)), ("seen", seen)]),

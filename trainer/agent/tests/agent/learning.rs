@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use rljob_agent::gradient_source;
 use rljob_config::settings::{Algorithm, Encoder, Memory, Settings};
 use rljob_core::{
     env::Ending,
@@ -12,8 +11,8 @@ use rljob_core::{
 use rljob_torch::SingleRank;
 
 use crate::{
+    collector::{Collector, EnvState, Task, pack},
     jobs::*,
-    world::{Moment, Task, World, pack},
 };
 
 /// Guessing earns at most 0.5 on every task here, and the right answer 1.
@@ -26,23 +25,23 @@ pub fn quick(algorithm: Algorithm) -> Settings {
     settings
 }
 
-/// Trains until the episodes of five batches in a row average [`SOLVED`], and gives their last average.
+/// Trains until the episodes of five batches in a row average [`SOLVED`], and returns their last average.
 fn train(task: Task, settings: &Settings, updates: usize) -> f64 {
     let mut agent = agent(settings, &task.spaces);
-    let mut source = gradient_source(settings, &task.spaces, tch::Device::Cpu).ok();
-    let mut world = World::new(task, settings);
+    let mut worker = gradient_worker(settings, &task.spaces, tch::Device::Cpu).ok();
+    let mut collector = Collector::new(task, settings);
     let (mut queue, mut returns, mut mean) = (VecDeque::new(), Vec::new(), 0.);
     for update in 0..updates {
         while queue.len() <= settings.training.max_policy_lag as usize {
-            queue.push_back((world.collect(&agent), agent.weights().unwrap()));
+            queue.push_back((collector.collect(&agent), agent.weights().unwrap()));
         }
-        let ((batch, weights), position) = (queue.pop_front().unwrap(), position(settings, update));
-        let outcome = match &mut source {
-            Some(source) => {
-                source.load(&weights).unwrap();
-                agent.apply(&source.gradient(&batch, position.env_steps, None).unwrap(), position)
+        let ((batch, weights), counters) = (queue.pop_front().unwrap(), counters(settings, update));
+        let outcome = match &mut worker {
+            Some(worker) => {
+                worker.load(&weights).unwrap();
+                agent.apply(&worker.gradient(&batch, counters).unwrap(), counters)
             }
-            None => agent.update(&batch, 0, position, &mut SingleRank),
+            None => agent.update(&batch, 0, counters, &mut SingleRank),
         };
         assert_eq!(outcome.unwrap().skipped, None);
         returns.push(batch.episodes.iter().map(|episode| episode.total).collect::<Vec<_>>());
@@ -66,8 +65,8 @@ pub fn solves(task: Task, settings: &Settings, updates: usize) {
 pub fn guess(space: Space, observe: impl Fn(f64, &mut Rng) -> Vec<u8> + 'static) -> Task {
     Task {
         spaces: choice(space),
-        observe: Box::new(move |moment, rng| observe(moment.cue.into(), rng)),
-        respond: Box::new(|moment, action, _| (f32::from(action[0] == f32::from(moment.cue)), Ending::Terminated)),
+        observe: Box::new(move |env, rng| observe(env.cue.into(), rng)),
+        respond: Box::new(|env, action, _| (f32::from(action[0] == f32::from(env.cue)), Ending::Terminated)),
     }
 }
 
@@ -75,21 +74,21 @@ pub fn guess(space: Space, observe: impl Fn(f64, &mut Rng) -> Vec<u8> + 'static)
 fn answer(action: Space, fits: fn(f32, &[f32]) -> bool) -> Task {
     Task {
         spaces: Spaces::new(Space::Discrete(2), action),
-        observe: Box::new(|moment, _| pack(Dtype::I64, [moment.cue.into()])),
-        respond: Box::new(move |moment, action, _| (f32::from(fits(moment.cue.into(), action)), Ending::Terminated)),
+        observe: Box::new(|env, _| pack(Dtype::I64, [env.cue.into()])),
+        respond: Box::new(move |env, action, _| (f32::from(fits(env.cue.into(), action)), Ending::Terminated)),
     }
 }
 
 #[test]
 fn every_algorithm_gives_up_a_reward_now_for_a_larger_one_later() {
     // Action 0 ends the episode with 0.3. Three of action 1 in a row earn 1.
-    let respond = |moment: Moment, action: &[f32], _: &mut Rng| match (action[0], moment.time) {
+    let respond = |env: EnvState, action: &[f32], _: &mut Rng| match (action[0], env.time) {
         (0., _) => (0.3, Ending::Terminated),
         (_, 2) => (1., Ending::Terminated),
         _ => (0., Ending::Continues),
     };
     for (algorithm, lag) in [(IMPALA, 0), (IMPALA, 4), (PPO, 0), (PPO, 4), (A2C, 0), (A3C, 2)] {
-        let observe = Box::new(|moment: Moment, _: &mut Rng| pack(Dtype::I64, [moment.time as f64]));
+        let observe = Box::new(|env: EnvState, _: &mut Rng| pack(Dtype::I64, [env.time as f64]));
         let mut settings = quick(algorithm);
         settings.training.max_policy_lag = lag;
         solves(Task { spaces: choice(Space::Discrete(3)), observe, respond: Box::new(respond) }, &settings, 200);
@@ -107,11 +106,11 @@ fn a_time_limit_is_not_taken_for_the_end() {
     let task = Task { spaces: choice(Space::Discrete(1)), observe, respond: Box::new(respond) };
     let settings = quick(A2C);
     let mut agent = agent(&settings, &task.spaces);
-    let mut world = World::new(task, &settings);
+    let mut collector = Collector::new(task, &settings);
     for update in 0..150 {
-        agent.update(&world.collect(&agent), 0, position(&settings, update), &mut SingleRank).unwrap();
+        agent.update(&collector.collect(&agent), 0, counters(&settings, update), &mut SingleRank).unwrap();
     }
-    let actions = world.collect(&agent).actions;
+    let actions = collector.collect(&agent).actions;
     assert!(f64::from(actions.iter().sum::<f32>()) >= SOLVED * actions.len() as f64, "{actions:?}");
 }
 
@@ -157,12 +156,12 @@ fn every_kind_of_action_is_learned() {
 fn a_masked_action_is_never_taken_and_the_best_of_the_rest_is_learned() {
     for memory in [Memory::None, Memory::Gru] {
         let observation = dict([(ACTION_MASK, array(Dtype::F32, &[4])), ("seen", Space::Discrete(1))]);
-        let observe = |moment: Moment, _: &mut Rng| {
-            let cue = f64::from(moment.cue);
+        let observe = |env: EnvState, _: &mut Rng| {
+            let cue = f64::from(env.cue);
             [pack(Dtype::F32, [1., 1. - cue, cue, 1.]), pack(Dtype::I64, [0.])].concat()
         };
-        let respond = |moment: Moment, action: &[f32], _: &mut Rng| {
-            let cue = f32::from(moment.cue);
+        let respond = |env: EnvState, action: &[f32], _: &mut Rng| {
+            let cue = f32::from(env.cue);
             assert_ne!(action[0], 2. - cue, "a forbidden action");
             (f32::from(action[0] == 1. + cue), Ending::Terminated)
         };
@@ -210,9 +209,9 @@ fn the_causal_encoder_finds_a_cue_at_either_end_of_its_window() {
 fn only_memory_recalls_a_cue_from_an_earlier_step() {
     let recall = || Task {
         spaces: choice(Space::Discrete(3)),
-        observe: Box::new(|moment, _| pack(Dtype::I64, [if moment.time == 0 { moment.cue.into() } else { 2. }])),
-        respond: Box::new(|moment, action, _| match moment.time {
-            2 => (f32::from(action[0] == f32::from(moment.cue)), Ending::Terminated),
+        observe: Box::new(|env, _| pack(Dtype::I64, [if env.time == 0 { env.cue.into() } else { 2. }])),
+        respond: Box::new(|env, action, _| match env.time {
+            2 => (f32::from(action[0] == f32::from(env.cue)), Ending::Terminated),
             _ => (0., Ending::Continues),
         }),
     };
@@ -225,7 +224,7 @@ fn only_memory_recalls_a_cue_from_an_earlier_step() {
 }
 
 #[test]
-fn normalisers_rescue_observations_and_rewards_of_awkward_sizes() {
+fn normalizers_rescue_observations_and_rewards_of_awkward_sizes() {
     let task = || guess(array(Dtype::F32, &[1]), |cue, _| pack(Dtype::F32, [5000. + cue]));
     let mut settings = quick(A2C);
     assert!(train(task(), &settings, 200) < 0.7);

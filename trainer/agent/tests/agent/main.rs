@@ -1,16 +1,18 @@
-//! The agent through its public API. One binary, because linking libtorch is slow.
+//! Tests of the agents through the public API. They are one binary, because linking libtorch is slow.
 
-mod absent;
 mod acting;
+mod collector;
 mod device;
-mod faults;
-mod fused;
+mod errors;
 mod greedy;
+mod interface;
 mod jobs;
+mod kernels;
 mod learning;
-mod own_encoder;
+mod padding;
 mod pytorch;
+mod q_learning;
 mod ranks;
 mod resuming;
 mod settings;
-mod world;
+mod user_encoder;

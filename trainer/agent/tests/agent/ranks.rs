@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use rljob_agent::{Agent, AgentError, Engine, Update};
+use rljob_agent::{Agent, AgentError, Backend, Update};
 use rljob_config::settings::{Algorithm, Encoder, Memory, Settings};
 use rljob_core::{
     space::{Dtype, Spaces},
@@ -11,7 +11,7 @@ use rljob_core::{
 use rljob_torch::{Collective, CollectiveError, loopback};
 use tch::{Device, Kind, Tensor};
 
-use crate::{jobs::*, world::batches};
+use crate::{collector::batches, jobs::*};
 
 pub struct Rank {
     pub parameters: Vec<f64>,
@@ -20,20 +20,20 @@ pub struct Rank {
     pub updates: Vec<Update>,
 }
 
-/// Trains on `batches` with a rank for each of `shares`, checks that they all agree to the last bit, and gives one.
+/// Trains on `batches` with a rank for each of `shares`, checks that they all agree to the last bit, and returns one rank's result.
 pub fn train(settings: &Settings, spaces: &Spaces, kind: Kind, batches: &[Unrolls], shares: &[usize]) -> Rank {
-    let engine = Engine { kind, ..Engine::new(Device::Cpu) };
+    let backend = Backend { kind, ..Backend::new(Device::Cpu) };
     one_thread();
-    let seeded = Agent::with_engine(settings, spaces, engine).unwrap().state().unwrap().read().unwrap();
+    let seeded = Agent::new(settings, spaces, backend).unwrap().state_dict().unwrap().read().unwrap();
     let run = |group: &mut dyn Collective| {
         let rank = group.rank();
-        // As on unlike hosts.
+        // Hosts may differ in their number of threads.
         use_threads(if rank == 1 { 2 } else { 1 });
-        let mut agent = Agent::blank(settings, spaces, engine).unwrap();
-        agent.restore(&seeded).unwrap();
+        let mut agent = Agent::uninitialized(settings, spaces, backend).unwrap();
+        agent.load_state_dict(&seeded).unwrap();
         let first = shares[..rank].iter().sum();
         let update = |(index, batch): (usize, &Unrolls)| {
-            agent.update(&batch.slice(first..first + shares[rank]), first, position(settings, index), group).unwrap()
+            agent.update(&batch.slice(first..first + shares[rank]), first, counters(settings, index), group).unwrap()
         };
         let updates = batches.iter().enumerate().map(update).collect();
         Rank {
@@ -58,10 +58,10 @@ pub fn train(settings: &Settings, spaces: &Spaces, kind: Kind, batches: &[Unroll
     ranks.swap_remove(0)
 }
 
-/// Ten updates with Adam, clipping and both normalisers, split in several ways. `--nocapture` shows the differences.
+/// Ten updates with Adam, clipping and both normalizers, split in several ways. `--nocapture` shows the differences.
 fn same_on_any_ranks(name: &str, spaces: Spaces, kind: Kind, tolerance: f64, adjust: impl Fn(&mut Settings)) {
     for (algorithm, lag) in [(IMPALA, 4), (PPO, 0), (PPO, 4), (A2C, 0)] {
-        let mut settings = normalised(algorithm);
+        let mut settings = normalized(algorithm);
         (settings.training.max_policy_lag, settings.training.max_grad_norm) = (lag, 0.1);
         adjust(&mut settings);
         let batches = batches(&settings, &spaces, 10);
@@ -84,7 +84,7 @@ fn same_on_any_ranks(name: &str, spaces: Spaces, kind: Kind, tolerance: f64, adj
                 let scales = rank.weights[rank.parameters.len()..].iter().map(|&scale| scale.into());
                 scales.chain(rank.updates[9].metrics.iter().map(|metric| metric.1)).collect::<Vec<_>>()
             });
-            assert!(distance(&ours, &theirs) < 1e-4, "normalisers and metrics: {ours:?} against {theirs:?}");
+            assert!(distance(&ours, &theirs) < 1e-4, "normalizers and metrics: {ours:?} against {theirs:?}");
         }
         println!("{name}, {} with lag {lag}: {largest:.1e}", settings.algorithm.name());
     }
@@ -145,12 +145,12 @@ fn an_update_makes_one_all_reduce_a_step_and_one_for_each_set_of_moments() {
     let spaces = choice(array(Dtype::F32, &[4]));
     type Job = fn(Algorithm) -> Settings;
     let cases: [(Job, _, _); 4] =
-        [(settings, IMPALA, 1), (settings, A2C, 1), (normalised, IMPALA, 2), (settings, PPO, 1 + 2 * 3)];
+        [(settings, IMPALA, 1), (settings, A2C, 1), (normalized, IMPALA, 2), (settings, PPO, 1 + 2 * 3)];
     for (settings, algorithm, needed) in cases {
         let settings = settings(algorithm);
         let batch = &batches(&settings, &spaces, 1)[0];
         let update =
-            |allowed| agent(&settings, &spaces).update(batch, 0, position(&settings, 0), &mut Failing(allowed));
+            |allowed| agent(&settings, &spaces).update(batch, 0, counters(&settings, 0), &mut Failing(allowed));
         update(needed).unwrap();
         assert!(matches!(update(needed - 1), Err(AgentError::Collective(_))));
     }

@@ -1,12 +1,12 @@
 //! An agent that is restored goes on exactly as one that never stopped.
 
-use rljob_agent::{Agent, Engine};
+use rljob_agent::{Agent, Backend};
 use rljob_config::settings::{Memory, Optimizer, Schedule};
 use rljob_core::space::Dtype;
 use rljob_torch::SingleRank;
 use tch::Device;
 
-use crate::{jobs::*, world::batches};
+use crate::{collector::batches, jobs::*};
 
 #[test]
 fn a_restored_agent_makes_the_same_weights_from_the_same_batches() {
@@ -15,28 +15,28 @@ fn a_restored_agent_makes_the_same_weights_from_the_same_batches() {
     for (algorithm, memory, optimizer) in
         [(IMPALA, Memory::Lstm, None), (PPO, Memory::None, None), (A2C, Memory::Gru, Some(rms_prop))]
     {
-        let mut settings = normalised(algorithm);
+        let mut settings = normalized(algorithm);
         (settings.model.memory, settings.training.optimizer) =
             (memory, optimizer.unwrap_or(settings.training.optimizer));
         settings.training.learning_rate = Schedule { start: 1e-2, points: vec![(300, 0.)], ends_at_limit: false };
         let batches = batches(&settings, &spaces, 8);
         let train = |agent: &mut Agent, updates: std::ops::Range<usize>| {
             for index in updates {
-                agent.update(&batches[index], 0, position(&settings, index), &mut SingleRank).unwrap();
+                agent.update(&batches[index], 0, counters(&settings, index), &mut SingleRank).unwrap();
             }
             agent.checksum().unwrap()
         };
         let mut steady = agent(&settings, &spaces);
         train(&mut steady, 0..4);
-        let state = steady.state().unwrap();
+        let state = steady.state_dict().unwrap();
         let expected = train(&mut steady, 4..8);
 
-        // Read only now, so the later updates must not have touched it.
-        let learnt = state.read().unwrap();
+        // The state is read only now, so the later updates must not have changed it.
+        let state_dict = state.read().unwrap();
         let [mut restored, mut forgetful] =
-            [(); 2].map(|()| Agent::blank(&settings, &spaces, Engine::new(Device::Cpu)).unwrap());
-        restored.restore(&learnt).unwrap();
-        forgetful.load_weights(&learnt.weights).unwrap();
+            [(); 2].map(|()| Agent::uninitialized(&settings, &spaces, Backend::new(Device::Cpu)).unwrap());
+        restored.load_state_dict(&state_dict).unwrap();
+        forgetful.load_weights(&state_dict.weights).unwrap();
         assert_eq!(train(&mut restored, 4..8), expected);
         assert_ne!(train(&mut forgetful, 4..8), expected);
     }
@@ -46,10 +46,10 @@ fn a_restored_agent_makes_the_same_weights_from_the_same_batches() {
 fn the_weights_of_another_model_are_refused_by_name() {
     let (spaces, mut recurrent) = (choice(array(Dtype::F32, &[3])), settings(A2C));
     recurrent.model.memory = Memory::Gru;
-    let weights = |settings| agent(settings, &spaces).state().unwrap().read().unwrap().weights;
+    let weights = |settings| agent(settings, &spaces).state_dict().unwrap().read().unwrap().weights;
     let refusal = |settings, weights| agent(settings, &spaces).load_weights(&weights).unwrap_err().to_string();
-    let (plain, normalised) = (settings(A2C), normalised(A2C));
-    assert_eq!(refusal(&normalised, weights(&plain)), "it has no array normalizer.moments");
-    assert_eq!(refusal(&plain, weights(&normalised)), "this model has no place for its array normalizer.moments");
+    let (plain, normalized) = (settings(A2C), normalized(A2C));
+    assert_eq!(refusal(&normalized, weights(&plain)), "it has no array normalizer.moments");
+    assert_eq!(refusal(&plain, weights(&normalized)), "this model has no place for its array normalizer.moments");
     assert_eq!(refusal(&plain, weights(&recurrent)), "policy.weight is [2, 8] there, and [2, 64] here");
 }

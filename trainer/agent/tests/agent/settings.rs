@@ -7,14 +7,14 @@ use rljob_core::space::Dtype;
 use rljob_torch::SingleRank;
 use serde_json::{Value, json};
 
-use crate::{jobs::*, world::batches};
+use crate::{collector::batches, jobs::*};
 
-/// The checksum after three updates.
+/// Returns the checksum after three updates.
 fn result(settings: &Settings) -> u64 {
     let spaces = mixed(array(Dtype::F32, &[32]));
     let mut agent = agent(settings, &spaces);
     for (update, batch) in batches(settings, &spaces, 3).iter().enumerate() {
-        assert_eq!(agent.update(batch, 0, position(settings, update), &mut SingleRank).unwrap().skipped, None);
+        assert_eq!(agent.update(batch, 0, counters(settings, update), &mut SingleRank).unwrap().skipped, None);
     }
     agent.checksum().unwrap()
 }

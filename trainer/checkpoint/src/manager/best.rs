@@ -4,7 +4,7 @@ use rljob_config::folder::BEST_FILE;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CheckpointManager, Found, checkpoint_folder, records::encode};
+use super::{CheckpointManager, LoadedCheckpoint, checkpoint_folder, records::encode};
 use crate::{
     error::Error,
     format::{self, Checkpoint, STATE},
@@ -35,7 +35,7 @@ impl Best {
     /// Returns whether a state after `updates` updates, with `mean_return` by the same measure, should replace this
     /// checkpoint as the best. A tie goes to the new state unless it is the same update, so that a resumed run does not
     /// write its first state again.
-    pub fn yields_to(&self, mean_return: f64, updates: u64) -> bool {
+    pub fn is_replaced_by(&self, mean_return: f64, updates: u64) -> bool {
         let is_same = CheckpointName::parse(&self.checkpoint).is_some_and(|name| name.updates == updates);
         mean_return > self.mean_return || (mean_return == self.mean_return && !is_same)
     }
@@ -43,7 +43,7 @@ impl Best {
 
 impl CheckpointManager {
     /// Loads the best intact checkpoint. If none has a score, it loads the [`newest`](Self::newest).
-    pub async fn best(&self) -> Result<Option<Found>, Error> {
+    pub async fn best(&self) -> Result<Option<LoadedCheckpoint>, Error> {
         let scored = self.recorded_best().await?.into_iter().chain(self.ranked_by_return().await?);
         let mut names = Vec::new();
         for name in scored.filter_map(|best| CheckpointName::parse(&best.checkpoint)).chain(self.names().await?) {

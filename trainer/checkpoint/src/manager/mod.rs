@@ -27,7 +27,7 @@ pub struct CheckpointManager {
 
 /// A checkpoint that was loaded from storage.
 #[derive(Debug)]
-pub struct Found {
+pub struct LoadedCheckpoint {
     pub checkpoint: Checkpoint,
     pub location: String,
     /// What is wrong with each damaged checkpoint that was skipped in favor of this one.
@@ -88,12 +88,12 @@ impl CheckpointManager {
     /// Loads the newest intact checkpoint. The manager's location may be a run or a single checkpoint.
     ///
     /// Returns `None` if there are no checkpoints, and an error if all of them are damaged.
-    pub async fn newest(&self) -> Result<Option<Found>, Error> {
+    pub async fn newest(&self) -> Result<Option<LoadedCheckpoint>, Error> {
         self.first_intact(self.names().await?).await
     }
 
     /// Loads the first of `names` that is intact.
-    async fn first_intact(&self, names: Vec<CheckpointName>) -> Result<Option<Found>, Error> {
+    async fn first_intact(&self, names: Vec<CheckpointName>) -> Result<Option<LoadedCheckpoint>, Error> {
         let mut folders: Vec<_> = names.into_iter().map(checkpoint_folder).collect();
         if folders.is_empty() {
             // The location may itself be a checkpoint's folder.
@@ -106,7 +106,7 @@ impl CheckpointManager {
         for folder in folders {
             let location = self.store.locate(&folder);
             match self.read(&folder).await {
-                Ok(Some(checkpoint)) => return Ok(Some(Found { checkpoint, location, damaged })),
+                Ok(Some(checkpoint)) => return Ok(Some(LoadedCheckpoint { checkpoint, location, damaged })),
                 Ok(None) => {}
                 Err(Error::Damaged(cause)) => damaged.push(format!("{location} is damaged ({cause})")),
                 Err(error @ Error::TooNew { .. }) => return Err(Error::Refused(format!("{location}: {error}"))),

@@ -6,7 +6,7 @@ use crate::{error::Error, format::MANIFEST, names::CheckpointName};
 impl CheckpointManager {
     /// Removes the leftovers of interrupted writes, and every checkpoint except the `keep` newest, the best and those
     /// that a change of settings protects.
-    pub async fn thin_out(&self, keep: usize) -> Result<(), Error> {
+    pub async fn prune(&self, keep: usize) -> Result<(), Error> {
         let mut finished = Vec::new();
         let mut unfinished = Vec::new();
         for name in self.names().await? {

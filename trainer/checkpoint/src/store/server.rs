@@ -55,8 +55,9 @@ pub async fn serve(
         stop.await;
         while timeout(SHUTDOWN_IDLE_TIME, activity.notified()).await.is_ok() {}
     };
-    let mut server =
-        Server::builder().layer(InterceptorLayer::new(token.guard())).layer(InterceptorLayer::new(record_activity));
+    let mut server = Server::builder()
+        .layer(InterceptorLayer::new(token.server_interceptor()))
+        .layer(InterceptorLayer::new(record_activity));
     let router = server.add_service(volume.max_decoding_message_size(MAX_MESSAGE_BYTES));
     let served = router.serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown);
     served.await.map_err(|error| Error::Unavailable(error.to_string()))

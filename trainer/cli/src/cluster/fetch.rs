@@ -19,7 +19,7 @@ use rljob_crds::{
     pods::{self, Role},
     status::Phase,
 };
-use rljob_records::{LOGS, METRICS, log_of};
+use rljob_records::{LOGS, METRICS, log_path};
 use serde_json::json;
 
 use super::{
@@ -188,8 +188,8 @@ fn check_belongs_to_job(job: &Job, location: &str, fetched: &Path) -> Result<()>
         // The local copy has no owner, so that a local run can resume from it.
         fs::remove_file(fetched.join(OWNER_FILE))?;
     }
-    let differences =
-        layout::trained_settings(fetched).map(|trained| job.settings().settled_as(&trained).differences(&trained));
+    let differences = layout::trained_settings(fetched)
+        .map(|trained| job.settings().with_defaults_from(&trained).differences(&trained));
     let differences = differences.unwrap_or_default();
     ensure!(
         differences.is_empty(),
@@ -221,7 +221,7 @@ fn append(path: &Path) -> Result<File> {
 /// Fetches the pods' logs. Each file's name includes the attempt, so it never replaces another pod's log from an
 /// earlier fetch.
 fn fetch_logs(kubectl: &Kubectl, mut workers: Vec<Worker>, into: &Path) -> Result<()> {
-    let path = |worker: &Worker| into.join(log_of(format_args!("{}-{}", worker.title(), worker.attempt)));
+    let path = |worker: &Worker| into.join(log_path(format_args!("{}-{}", worker.title(), worker.attempt)));
     workers.retain(|worker| worker.phase() != "Pending");
     let learners = workers.iter().filter(|worker| worker.role == Role::Learner).count();
     let left_out = workers.split_off(workers.len().min(learners + MAX_ACTOR_LOGS)).len();

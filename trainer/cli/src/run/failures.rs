@@ -23,10 +23,10 @@ impl FailureHistory {
     /// Records a failure, and returns the delay before the next attempt.
     pub fn fail(&mut self, role: Role, now: Instant, updates: u64) -> Duration {
         let ran_long_enough = || self.last_start.is_some_and(|start| now - start >= MIN_HEALTHY_UPTIME);
-        let resets = retry::is_forgiven(role, updates > self.max_updates, ran_long_enough);
+        let resets = retry::should_reset(role, updates > self.max_updates, ran_long_enough);
         self.failures_in_a_row = if resets { 1 } else { self.failures_in_a_row + 1 };
         self.max_updates = self.max_updates.max(updates);
-        retry::wait(self.failures_in_a_row, FIRST_DELAY, MAX_DELAY)
+        retry::delay(self.failures_in_a_row, FIRST_DELAY, MAX_DELAY)
     }
 }
 

@@ -17,7 +17,7 @@ use rljob_config::{
 };
 use rljob_crds::{manifest, pods::Role};
 use rljob_proto::auth::Token;
-use rljob_records::{LOGS, Line, METRICS, log_of};
+use rljob_records::{LOGS, Line, METRICS, log_path};
 
 use super::{snapshot::FolderSnapshot, worker::Worker};
 use crate::{
@@ -189,7 +189,7 @@ impl Folder {
 
     /// Returns the path of a worker's log, which all of its attempts share.
     pub fn log(&self, worker: Worker) -> PathBuf {
-        self.path.join(log_of(worker))
+        self.path.join(log_path(worker))
     }
 
     /// Returns the path at which a worker writes its outcome.
@@ -202,7 +202,7 @@ impl Folder {
 fn find_owner(path: &Path) -> Result<Owner> {
     if let Ok(owner) = serde_json::from_value::<Owner>(layout::read_json(path, OWNER_FILE)) {
         ensure!(
-            owner.is_a_run(),
+            owner.is_local_run(),
             "{} belongs to {}, and is left as it is. Choose another --output. To start from the weights there, also \
              name that folder in model.initFrom",
             path.display(),

@@ -66,7 +66,7 @@ impl<'a> Launcher<'a> {
 
     /// Checks that the machine has enough GPUs. A worker cannot check that, since it sees only the GPUs assigned to it.
     pub fn check_gpus(&self) -> Result<(), Box<Outcome>> {
-        let needed = self.gpus.needed();
+        let needed = self.gpus.gpus_needed();
         if needed == 0 {
             return Ok(());
         }
@@ -131,7 +131,7 @@ impl<'a> Launcher<'a> {
                 );
                 let mut config = self.plan.learner(launch, Listen::Stdin, self.limits);
                 if let worker::Role::Learner(plan) = &mut config.role {
-                    self.gpus.make_room(plan);
+                    self.gpus.shrink_budgets(plan);
                 }
                 config
             }

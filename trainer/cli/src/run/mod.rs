@@ -59,7 +59,7 @@ async fn train(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) 
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let plan = Plan::new(&job.spec.resolve());
     let limits = job.spec.limits(0);
-    let launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.most())?;
+    let launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.max_replicas())?;
     let saves_elsewhere = plan.settings.storage.uri.is_some();
     let folder = Folder::claim(output, input::name(job), plan.settings.learners.replicas, saves_elsewhere)?;
     folder.check_records(&plan.settings)?;

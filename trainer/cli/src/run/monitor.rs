@@ -66,7 +66,7 @@ impl<'a> Monitor<'a> {
             ticks.tick().await;
             let learners = poll.borrow_and_update().clone();
             let round = tokio::select! {
-                round = self.poller.round(&learners) => round.cloned(),
+                round = self.poller.poll(&learners) => round.cloned(),
                 Ok(()) = poll.changed() => None,
             };
             let Some(polled) = round else { continue };
@@ -109,7 +109,7 @@ impl<'a> Monitor<'a> {
         let (events, header) = match &mut self.events {
             Some(events) => events,
             none => {
-                let (name, header) = tensorboard::begin();
+                let (name, header) = tensorboard::new_file();
                 fs::create_dir_all(self.folder.join(tensorboard::FOLDER))?;
                 none.insert((File::options().append(true).create(true).open(self.folder.join(name))?, header))
             }

@@ -139,7 +139,7 @@ impl Env for Pool {
         self.signature.properties.agents
     }
 
-    fn members_play_alone(&self) -> bool {
+    fn members_are_independent(&self) -> bool {
         self.signature.properties.independent_members
     }
 
@@ -160,8 +160,8 @@ impl Env for Pool {
         self.buffers[environment % count].is_pending(environment / count, member % self.agents())
     }
 
-    fn follows_progress(&self) -> bool {
-        self.signature.properties.follows_progress
+    fn uses_progress(&self) -> bool {
+        self.signature.properties.uses_progress
     }
 
     /// Workers receive the count with their next step, or when they are restarted.

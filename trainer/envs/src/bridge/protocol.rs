@@ -87,7 +87,7 @@ pub struct EnvProperties {
     pub frames: u32,
     pub independent_members: bool,
     pub takes_turns: bool,
-    pub follows_progress: bool,
+    pub uses_progress: bool,
 }
 
 impl Default for EnvProperties {
@@ -98,7 +98,7 @@ impl Default for EnvProperties {
             frames: 1,
             independent_members: false,
             takes_turns: false,
-            follows_progress: false,
+            uses_progress: false,
         }
     }
 }

@@ -114,7 +114,7 @@ impl SharedBuffer {
     pub fn set_episodes(&mut self, finished: Vec<FinishedEpisode>) {
         let episode = |(row, total, length, ends_game, info): FinishedEpisode| {
             let info = info.into_iter().map(|(sum, count)| RunningMean { sum, count }).collect();
-            Episode { row, step: 0, agent: (row % self.agents) as u32, total, length, info, game_goes_on: !ends_game }
+            Episode { row, step: 0, agent: (row % self.agents) as u32, total, length, info, game_continues: !ends_game }
         };
         self.episodes = finished.into_iter().map(episode).collect();
     }

@@ -185,7 +185,7 @@ fn an_environment_is_told_the_jobs_steps_before_its_first_reset_and_whenever_the
         [false, true].map(|asynchronous| env_config("test_envs:curricula", json!({"asynchronous": asynchronous})));
     for curriculum in vectors.into_iter().chain([single]) {
         let env = &mut *start(&EnvConfig { env_steps: 500, ..curriculum }, 1, 1);
-        assert_eq!((env.follows_progress(), step(env, &[0.]).rewards), (true, vec![500.]));
+        assert_eq!((env.uses_progress(), step(env, &[0.]).rewards), (true, vec![500.]));
         env.set_progress(900);
         assert_eq!(step(env, &[0.]).rewards, [900.]);
     }

@@ -121,7 +121,7 @@ impl Convolutions {
     /// Returns whether these convolutions are faster than libtorch's on one core of this processor.
     ///
     /// They are faster with AVX2, unless the processor also has AVX-512, which only libtorch uses.
-    pub fn are_faster() -> bool {
+    pub fn is_faster_than_libtorch() -> bool {
         #[cfg(target_arch = "x86_64")]
         return pulp::x86::V3::is_available() && !is_x86_feature_detected!("avx512f");
         #[cfg(not(target_arch = "x86_64"))]

@@ -11,4 +11,4 @@ mod trainable;
 pub use activation::Activation;
 pub use convolutions::{Convolutions, Window};
 pub use network::Mlp;
-pub use trainable::Trainable;
+pub use trainable::TrainableMlp;

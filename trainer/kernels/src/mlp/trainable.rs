@@ -12,7 +12,7 @@ use super::{
 /// Inputs are `[rows, inputs]`, whereas outputs and their gradient are `[outputs, rows]`. The tape is the caller's
 /// buffer for the activations that the forward pass saves for the backward pass.
 #[derive(Debug)]
-pub struct Trainable {
+pub struct TrainableMlp {
     mlp: Mlp,
     /// The transpose of each layer but the first, which backpropagates a gradient to that layer's inputs.
     transposed: Vec<Layer>,
@@ -20,7 +20,7 @@ pub struct Trainable {
     parameter_gradients: Vec<Layer>,
 }
 
-impl Trainable {
+impl TrainableMlp {
     pub fn new(mlp: Mlp) -> Self {
         let transpose = |layer: &Layer| Layer::new(layer.outputs, layer.inputs, Activation::Identity);
         let transposed = mlp.layers[1..].iter().map(transpose).collect();

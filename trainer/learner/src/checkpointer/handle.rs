@@ -7,7 +7,7 @@ use std::{
 };
 
 use flume::{Receiver, Sender};
-use rljob_checkpoint::{CheckpointManager, Error, Found, Store};
+use rljob_checkpoint::{CheckpointManager, Error, LoadedCheckpoint, Store};
 use rljob_config::{
     folder::{Change, Owner},
     outcome::CheckpointStatus,
@@ -98,7 +98,7 @@ impl Checkpointer {
     }
 
     /// Reads the job's newest checkpoint. Fails if another job owns the folder.
-    pub fn read_newest(&self) -> Receiver<Result<Option<Found>, LearnerError>> {
+    pub fn read_newest(&self) -> Receiver<Result<Option<LoadedCheckpoint>, LearnerError>> {
         let owner = self.owner.clone();
         self.request(&self.job_folder, async move |folder| {
             if let Some(owner) = &owner {
@@ -109,7 +109,7 @@ impl Checkpointer {
     }
 
     /// Reads the newest checkpoint of `model.initFrom`, if that is set. Fails if the folder has no checkpoint.
-    pub fn read_initial_weights(&self) -> Receiver<Result<Option<Found>, LearnerError>> {
+    pub fn read_initial_weights(&self) -> Receiver<Result<Option<LoadedCheckpoint>, LearnerError>> {
         self.request(&self.initial_weights_folder, async |folder| match folder.newest().await? {
             Some(found) => Ok(Some(found)),
             None => Err(Error::Refused(format!(
@@ -148,7 +148,7 @@ impl Checkpointer {
     }
 
     /// Logs that the job resumes from a checkpoint, and records that in the status.
-    pub fn report_resumed(&self, Found { checkpoint, location, damaged }: &Found) {
+    pub fn report_resumed(&self, LoadedCheckpoint { checkpoint, location, damaged }: &LoadedCheckpoint) {
         for damage in damaged {
             tracing::warn!("{damage}");
         }

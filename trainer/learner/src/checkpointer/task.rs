@@ -1,7 +1,7 @@
 //! The tasks that the checkpoint thread receives, and the checkpoints that they carry.
 
 use flume::Sender;
-use rljob_checkpoint::{Checkpoint, Counters, State};
+use rljob_checkpoint::{Checkpoint, SavedCounters, State};
 use rljob_config::Settings;
 use rljob_core::{arrays::StateDict, space::Spaces};
 use tokio::runtime::Runtime;
@@ -20,14 +20,19 @@ pub enum Task {
 
 /// A checkpoint whose tensors are still on the training device.
 pub struct DeviceCheckpoint {
-    pub agent_state: rljob_agent::State,
-    pub counters: Counters,
+    pub agent_state: rljob_agent::DeviceStateDict,
+    pub counters: SavedCounters,
     pub spaces: Spaces,
 }
 
-pub fn build_checkpoint(settings: &Settings, counters: Counters, spaces: &Spaces, state_dict: StateDict) -> Checkpoint {
+pub fn build_checkpoint(
+    settings: &Settings,
+    counters: SavedCounters,
+    spaces: &Spaces,
+    state_dict: StateDict,
+) -> Checkpoint {
     Checkpoint {
         state: State { counters, spaces: spaces.clone(), settings: with_task_defaults(settings, spaces) },
-        learnt: state_dict,
+        state_dict,
     }
 }

@@ -100,7 +100,7 @@ impl CheckpointWriter {
         }
         let best_result = self.write_best(&folder).await.map(|best| written.extend(best));
         // Prune first: the process may exit once success is reported.
-        if let Err(error) = folder.thin_out(self.learner.settings.storage.keep_last as usize).await {
+        if let Err(error) = folder.prune(self.learner.settings.storage.keep_last as usize).await {
             tracing::warn!("old checkpoints could not be removed: {error}");
         }
         self.status.record_checkpoints(written, best_result.is_ok());
@@ -129,7 +129,7 @@ impl CheckpointWriter {
         let protocol = evaluation_protocol(&self.learner.settings);
         let updates = checkpoint.state.counters.updates;
         let stored = folder.best_so_far().await?;
-        if stored.is_some_and(|best| best.evaluation == protocol && !best.yields_to(mean_return, updates)) {
+        if stored.is_some_and(|best| best.evaluation == protocol && !best.is_replaced_by(mean_return, updates)) {
             return Ok(None);
         }
         let location = folder.write_best(checkpoint, self.learner.index(), mean_return, &protocol).await?;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use rljob_config::wait::Stage;
-use rljob_torch::{Group, Member, SingleRank};
+use rljob_torch::{Member, ProcessGroup, SingleRank};
 
 use super::{
     handler::{Membership, RendezvousHandler},
@@ -72,7 +72,7 @@ impl Connector {
         status.set_waiting(Stage::AllReduce, "the ranks to connect to each other", Some(suspect));
         let device = context.device();
         let member = Member { rank, size, address: learner.address, device, timeout: COLLECTIVE_TIMEOUT };
-        let mut group = Group::join(membership.clone(), member)?;
+        let mut group = ProcessGroup::join(membership.clone(), member)?;
         let bytes_per_second = measure_bandwidth(&mut group, device)?;
         status.set_all_reduce_bandwidth(bytes_per_second);
         let generation = membership.generation;

@@ -92,7 +92,7 @@ async fn forward_messages(
         match incoming.message().await {
             Ok(Some(FromActor { message: Some(mut message) })) => {
                 if let Message::Step(step) = &mut message
-                    && let Err(error) = frame_decoder.stack(step)
+                    && let Err(error) = frame_decoder.decode(step)
                 {
                     break Some(Status::invalid_argument(error.0));
                 }

@@ -10,13 +10,15 @@ use std::{
 
 use rljob_core::{
     BoxError,
-    recorder::Recorder,
+    error::WrongSize,
+    recorder::{Recorder, UnrollStart},
     seed::Key,
     turns::Move,
-    unrolls::{Shape, Unrolls, WrongSize},
+    unrolls::{Schema, Unrolls},
 };
 use rljob_proto::{
     ProtocolError,
+    columns::decode_context,
     packing::{pack, unpack},
     v1::{Actions, Step},
 };
@@ -26,7 +28,7 @@ use crate::weights::PublishedWeights;
 
 pub struct Batcher {
     workers: InferenceWorkers,
-    shape: Shape,
+    schema: Schema,
     /// The number of agents in each environment.
     agents: usize,
     /// The groups that are waiting for an inference batch.
@@ -43,13 +45,13 @@ pub struct Batcher {
 
 impl Batcher {
     /// With `deterministic`, no two groups share a batch, because rounding can depend on a batch's size.
-    pub fn new(mut workers: InferenceWorkers, shape: Shape, agents: usize, deterministic: bool) -> Self {
+    pub fn new(mut workers: InferenceWorkers, schema: Schema, agents: usize, deterministic: bool) -> Self {
         if deterministic {
             workers.limits.max_rows = 1;
         }
         Self {
             workers,
-            shape,
+            schema,
             agents,
             waiting: Vec::new(),
             waiting_since: Instant::now(),
@@ -77,11 +79,14 @@ impl Batcher {
             (_, None) if !self.is_awaiting_actions(step.ticket) => {
                 let keys: Vec<_> = unpack(&step.keys)?.into_iter().map(Key).collect();
                 WrongSize::check("keys", keys.len(), count.next_multiple_of(self.agents))?;
-                let recorder = Recorder::new(self.shape, keys, &step.observations, &unpack(&step.state)?)?;
-                match pending_moves {
-                    Some(moves) => recorder.taking_turns(moves)?,
-                    None => recorder,
-                }
+                let start = UnrollStart {
+                    keys,
+                    observations: step.observations.into(),
+                    context: decode_context(step.context)?,
+                    state: unpack(&step.state)?,
+                    pending: pending_moves,
+                };
+                Recorder::new(&self.schema, start)?
             }
             _ => return Err(ProtocolError::new("a step came out of turn")),
         };

@@ -92,8 +92,8 @@ impl Dispatcher {
                 Ok(()) => {}
             },
             Event::Closed { session, rejection } => self.close_session(session, rejection),
-            Event::WeightsPublished { weights, position, sizes } => {
-                self.pipeline_for(&weights, sizes)?.publish(weights, position);
+            Event::WeightsPublished { weights, counters, sizes } => {
+                self.pipeline_for(&weights, sizes)?.publish(weights, counters);
             }
             Event::InferenceDone(result) => {
                 let pipeline = self.pipeline.as_mut().expect("inference workers belong to a pipeline");

@@ -1,7 +1,8 @@
 //! The events that other threads send to the serving thread.
 
-use rljob_agent::Position;
-use rljob_core::{BoxError, recorder::Recorder, unrolls::Shape};
+use rljob_agent::interface::GradientSize;
+use rljob_core::counters::Counters;
+use rljob_core::{BoxError, recorder::Recorder, unrolls::Schema};
 use rljob_proto::v1::from_actor::Message;
 use tonic::Status;
 
@@ -20,7 +21,7 @@ pub enum Event {
     /// A session has ended. `rejection` is the error to send to the actor, in case it is still listening.
     Closed { session: SessionId, rejection: Option<Status> },
     /// The first rank has published new weights.
-    WeightsPublished { weights: PublishedWeights, position: Position, sizes: ModelSizes },
+    WeightsPublished { weights: PublishedWeights, counters: Counters, sizes: ModelSizes },
     /// An inference thread has finished a batch.
     InferenceDone(Result<InferenceBatch, BoxError>),
     /// Training is over and the final weights are published, so actors should send their final reports and evaluate.
@@ -30,11 +31,11 @@ pub enum Event {
 }
 
 /// The sizes of the data that the model expects from actors.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct ModelSizes {
-    pub shape: Shape,
-    /// The number of values and the number of statistics in a gradient.
-    pub gradient: (usize, usize),
+    pub schema: Schema,
+    /// This is `None` unless actors send gradients.
+    pub gradient: Option<GradientSize>,
 }
 
 /// The groups of environments that get their actions in one inference call, each with the ticket of its grant.

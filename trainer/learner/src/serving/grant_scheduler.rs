@@ -2,19 +2,18 @@
 
 use std::collections::VecDeque;
 
-use rljob_config::settings::Algorithm;
 use rljob_proto::v1::Turn;
+use rljob_replay::ExperienceSource;
 
 use super::{
     actor_registry::{ActorRegistry, SessionId},
-    credits::Credits,
     lockstep::{Assignment, LockstepSchedule},
 };
-use crate::{config::LearnerConfig, weights::PublishedWeights};
+use crate::config::LearnerConfig;
 
 pub enum GrantScheduler {
-    /// The slot that has been idle longest gets as many unrolls as the credits allow.
-    Credits { credits: Credits, size: GrantSize },
+    /// The slot that has been idle longest gets as many unrolls as the experience source has room for.
+    OnDemand { size: GrantSize },
     /// Deterministic mode follows a fixed schedule. The current batch's assignments stay in `pending` until their
     /// actors have connected.
     Lockstep { schedule: LockstepSchedule, pending: VecDeque<Assignment> },
@@ -39,8 +38,8 @@ pub struct ScheduledGrant {
 }
 
 impl GrantScheduler {
-    /// Creates the scheduler for the generation that begins with `weights`. Each environment has `agents` agents.
-    pub fn new(learner: &LearnerConfig, agents: usize, weights: &PublishedWeights) -> Self {
+    /// Creates the scheduler for a generation that begins after `updates` updates. Each environment has `agents` agents.
+    pub fn new(learner: &LearnerConfig, agents: usize, generation: u64, updates: u64) -> Self {
         let LearnerConfig { plan, settings, .. } = learner;
         let training = &settings.training;
         let share = learner_share(learner);
@@ -52,31 +51,39 @@ impl GrantScheduler {
                 agents,
                 batch_unrolls: training.unrolls(),
                 learner_range: first_unroll..first_unroll + share,
-                generation: weights.generation,
-                first_update: weights.version,
+                generation,
+                first_update: updates,
             };
             return Self::Lockstep { schedule, pending: VecDeque::new() };
         }
-        let size = match settings.algorithm {
-            Algorithm::A3c(_) => GrantSize::Batch,
-            _ if training.max_policy_lag == 0 => GrantSize::Spread,
-            _ => GrantSize::Group,
+        let size = if rljob_agent::builder(settings).actors_send_gradients() {
+            GrantSize::Batch
+        } else if training.max_policy_lag == 0 {
+            GrantSize::Spread
+        } else {
+            GrantSize::Group
         };
-        Self::Credits { credits: Credits::new(share, training.max_policy_lag, weights.version), size }
+        Self::OnDemand { size }
     }
 
     /// Returns the next grant, or `None` if none can be made now. `share` is the [`learner_share`].
-    pub fn next_grant(&mut self, actors: &mut ActorRegistry, share: usize, agents: usize) -> Option<ScheduledGrant> {
+    pub fn next_grant(
+        &mut self,
+        actors: &mut ActorRegistry,
+        source: &mut dyn ExperienceSource,
+        share: usize,
+        agents: usize,
+    ) -> Option<ScheduledGrant> {
         let (slots, environments) = (actors.total_slots, actors.total_environments);
         match self {
-            Self::Credits { credits, size } => {
+            Self::OnDemand { size } => {
                 let (session, unrolls) = actors.acquire_slot(|group_size| match size {
-                    GrantSize::Group => credits.take(group_size, environments),
+                    GrantSize::Group => source.reserve(group_size, environments),
                     GrantSize::Spread => {
                         let unrolls_per_slot = share.div_ceil(slots).next_multiple_of(agents);
-                        credits.take(group_size.min(unrolls_per_slot), environments)
+                        source.reserve(group_size.min(unrolls_per_slot), environments)
                     }
-                    GrantSize::Batch => credits.take(share, share * slots),
+                    GrantSize::Batch => source.reserve(share, share * slots),
                 })?;
                 Some(ScheduledGrant { session, unrolls, turn: None })
             }

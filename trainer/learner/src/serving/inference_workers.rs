@@ -7,10 +7,10 @@ use std::{
 };
 
 use flume::Sender;
-use rljob_agent::{AgentError, Replica};
+use rljob_agent::{AgentError, DevicePolicy};
 use rljob_config::{Settings, worker::Device};
-use rljob_core::{BoxError, policy::Decisions, recorder::Inference, seed::Key, space::Spaces};
-use rljob_torch::device::{Work, take_stream};
+use rljob_core::{BoxError, inference::BatchedInference, seed::Key, space::Spaces};
+use rljob_torch::device::{StreamPurpose, set_thread_stream};
 
 use super::event::{Event, InferenceBatch};
 use crate::{config::torch_device, error::LearnerError, status::LearnerStatus, weights::PublishedWeights};
@@ -26,22 +26,22 @@ pub struct BatchLimits {
 }
 
 /// Returns the time that `policy` takes for a batch of `rows` observations.
-fn time_batch(policy: &mut dyn Replica, rows: usize, observation_bytes: usize) -> Result<Duration, BoxError> {
+fn time_batch(policy: &mut dyn DevicePolicy, rows: usize, observation_bytes: usize) -> Result<Duration, BoxError> {
     let keys = vec![Key(0); rows];
-    let mut state = vec![0.; rows * policy.state_size()];
+    let mut state = vec![0.; rows * policy.schema().state_size];
     let start = Instant::now();
-    policy.act(&vec![0; rows * observation_bytes], &keys, &mut state, &mut Decisions::default())?;
+    policy.act_after_reset(&vec![0; rows * observation_bytes], &keys, &mut state)?;
     Ok(start.elapsed())
 }
 
 /// Returns the number of observations in the largest batch that fits in memory. The result is at most `limit` or,
 /// without a limit, the largest batch that is useful to the policy.
 pub fn max_batch_rows(
-    policy: &mut dyn Replica,
+    policy: &mut dyn DevicePolicy,
     observation_bytes: usize,
     limit: Option<usize>,
 ) -> Result<usize, BoxError> {
-    let mut rows = limit.unwrap_or(policy.most_rows()).min(MAX_BATCH_BYTES.div_ceil(observation_bytes));
+    let mut rows = limit.unwrap_or(policy.max_batch_size()).min(MAX_BATCH_BYTES.div_ceil(observation_bytes));
     while let Err(error) = time_batch(policy, rows, observation_bytes) {
         if rows == 1 || !matches!(error.downcast_ref(), Some(AgentError::OutOfMemory(_))) {
             return Err(error);
@@ -52,11 +52,11 @@ pub fn max_batch_rows(
 }
 
 struct Worker {
-    policy: Box<dyn Replica>,
+    policy: Box<dyn DevicePolicy>,
     device: tch::Device,
     /// The generation and version of the weights in `policy`.
     loaded_weights: Option<(u64, u64)>,
-    inference: Inference,
+    inference: BatchedInference,
     status: Arc<LearnerStatus>,
     /// The number of workers that run in parallel, including this one.
     worker_count: u32,
@@ -72,12 +72,12 @@ impl Worker {
         worker_count: usize,
     ) -> Result<Self, AgentError> {
         let device = torch_device(device);
-        take_stream(device, Work::Inference)?;
+        set_thread_stream(device, StreamPurpose::Inference)?;
         Ok(Self {
             policy: rljob_agent::policy(settings, spaces, device)?,
             device,
             loaded_weights: None,
-            inference: Inference::default(),
+            inference: BatchedInference::default(),
             status,
             worker_count: worker_count as u32,
         })
@@ -94,7 +94,7 @@ impl Worker {
         }
         tracing::info!(rows, ?wait, "inference batches close at this size, or after this wait");
         if self.device.is_cuda() {
-            self.inference = Inference::in_parts_of(rows);
+            self.inference = BatchedInference::with_max_batch_size(rows);
         }
         Ok(BatchLimits { max_rows: rows, max_wait: wait })
     }
@@ -104,10 +104,10 @@ impl Worker {
         let start = Instant::now();
         let version = (weights.generation, weights.version);
         if self.loaded_weights.replace(version) != Some(version) {
-            self.policy.adopt(&weights.snapshot)?;
+            self.policy.load_snapshot(&weights.snapshot)?;
         }
         let mut recorders: Vec<_> = batch.iter_mut().map(|(_, recorder)| recorder).collect();
-        self.inference.decide(self.policy.as_mut(), weights.version, &mut recorders)?;
+        self.inference.act(self.policy.as_mut(), weights.version, &mut recorders)?;
         self.status.add_inference_time(start.elapsed() / self.worker_count);
         Ok(batch)
     }

@@ -4,36 +4,40 @@
 //! 2. If the learner runs inference, the actor sends each step to [`Pipeline::handle_step`], and the [`Batcher`]
 //!    returns actions and records the unrolls. Otherwise the actor sends finished unrolls, or a gradient, to
 //!    [`Pipeline::handle_delivery`].
-//! 3. The [`UnrollQueue`] cuts the unrolls into this learner's share of each batch, which goes to the first rank.
+//! 3. The agent's [`ExperienceSource`] takes the unrolls, and returns this learner's share of each batch, which goes to
+//!    the first rank.
 //! 4. After the update, [`Pipeline::publish`] receives the new weights, which allows new grants.
 
 use std::{collections::HashMap, time::Instant};
 
 use flume::Sender;
-use rljob_agent::Position;
+use rljob_agent::Job;
 use rljob_core::{
     BoxError,
     actions::ActionLayout,
+    counters::Counters,
+    error::WrongSize,
     policy::Gradient,
     space::Spaces,
-    unrolls::{Shape, Unrolls, WrongSize},
+    unrolls::{Schema, Unrolls},
 };
 use rljob_proto::{
     ProtocolError,
     packing::{unpack, unpack_episodes},
     v1::{self, Chunk, Delivery, Grant, Step, delivery::Content, from_learner::Message},
 };
+use rljob_replay::{Collected, ExperienceSource, Sample};
 
 use super::{
     actor_registry::{ActorRegistry, SessionId},
     batcher::Batcher,
     event::{InferenceBatch, ModelSizes},
-    grant_scheduler::{GrantScheduler, GrantSize, ScheduledGrant, learner_share},
+    grant_scheduler::{GrantScheduler, ScheduledGrant, learner_share},
     inference_workers::InferenceWorkers,
-    queue::UnrollQueue,
+    reorder_buffer::ReorderBuffer,
 };
 use crate::{
-    batch::{Batch, RankMessage},
+    batch::{Batch, BatchData, RankMessage},
     config::LearnerConfig,
     error::LearnerError,
     weights::PublishedWeights,
@@ -46,9 +50,8 @@ struct OpenGrant {
 }
 
 pub struct Pipeline {
-    shape: Shape,
-    /// The number of values and the number of statistics in a gradient.
-    gradient_size: (usize, usize),
+    sizes: ModelSizes,
+    spaces: Spaces,
     action_layout: ActionLayout,
     /// The number of unrolls that this learner contributes to each batch.
     share: usize,
@@ -59,12 +62,14 @@ pub struct Pipeline {
     open_grants: HashMap<u64, OpenGrant>,
     next_ticket: u64,
     weights: PublishedWeights,
-    position: Position,
+    counters: Counters,
     /// The encoded form of `weights`, which is computed when the first actor needs it.
     weight_chunks: Option<Vec<Chunk>>,
     /// This is `None` if actors run inference themselves.
     batcher: Option<Batcher>,
-    queue: UnrollQueue,
+    /// Only deterministic mode has one.
+    reorder_buffer: Option<ReorderBuffer<Unrolls>>,
+    source: Box<dyn ExperienceSource>,
     to_rank: Sender<RankMessage>,
 }
 
@@ -72,29 +77,31 @@ impl Pipeline {
     /// Creates the pipeline for the generation of `weights`. Call [`publish`](Self::publish) next.
     pub fn new(
         learner: &LearnerConfig,
-        ModelSizes { shape, gradient }: ModelSizes,
+        sizes: ModelSizes,
         spaces: &Spaces,
         agents: usize,
         workers: Option<InferenceWorkers>,
         weights: &PublishedWeights,
         to_rank: Sender<RankMessage>,
     ) -> Self {
-        let share = learner_share(learner);
         let lockstep = learner.settings.training.lockstep_actors.is_some();
+        // A generation publishes its first weights at once, so their version is its number of updates.
+        let updates = weights.version;
         Self {
-            shape,
-            gradient_size: gradient,
             action_layout: ActionLayout::new(&spaces.action),
-            share,
+            share: learner_share(learner),
             agents,
-            scheduler: GrantScheduler::new(learner, agents, weights),
+            scheduler: GrantScheduler::new(learner, agents, weights.generation, updates),
             open_grants: HashMap::new(),
             next_ticket: 0,
             weights: weights.clone(),
-            position: Position::default(),
+            counters: Counters::default(),
             weight_chunks: None,
-            batcher: workers.map(|workers| Batcher::new(workers, shape, agents, lockstep)),
-            queue: UnrollQueue::new(shape, share, lockstep.then_some(0)),
+            batcher: workers.map(|workers| Batcher::new(workers, sizes.schema.clone(), agents, lockstep)),
+            reorder_buffer: lockstep.then(|| ReorderBuffer::new(0)),
+            source: build_source(learner, spaces, &sizes.schema, updates),
+            sizes,
+            spaces: spaces.clone(),
             to_rank,
         }
     }
@@ -106,9 +113,11 @@ impl Pipeline {
     /// Drops all open grants and queued unrolls, for the new generation of `weights`. Returns the sessions that had
     /// open grants, which the caller must close.
     pub fn reset(&mut self, learner: &LearnerConfig, weights: &PublishedWeights) -> Vec<SessionId> {
-        self.scheduler = GrantScheduler::new(learner, self.agents, weights);
-        let first_ticket = matches!(self.scheduler, GrantScheduler::Lockstep { .. }).then_some(self.next_ticket);
-        self.queue = UnrollQueue::new(self.shape, self.share, first_ticket);
+        self.scheduler = GrantScheduler::new(learner, self.agents, weights.generation, weights.version);
+        self.source = build_source(learner, &self.spaces, &self.sizes.schema, weights.version);
+        if let Some(buffer) = &mut self.reorder_buffer {
+            *buffer = ReorderBuffer::new(self.next_ticket);
+        }
         let mut sessions = Vec::new();
         for (ticket, grant) in self.open_grants.drain() {
             if let Some(batcher) = &mut self.batcher {
@@ -131,23 +140,20 @@ impl Pipeline {
     }
 
     /// Switches to new weights, and lets the scheduler grant the unrolls of one more batch.
-    pub fn publish(&mut self, weights: PublishedWeights, position: Position) {
-        match &mut self.scheduler {
-            GrantScheduler::Credits { credits, .. } => credits.publish(weights.version),
-            GrantScheduler::Lockstep { schedule, pending } => pending.extend(schedule.assignments(weights.version)),
+    pub fn publish(&mut self, weights: PublishedWeights, counters: Counters) {
+        if let GrantScheduler::Lockstep { schedule, pending } = &mut self.scheduler {
+            pending.extend(schedule.assignments(counters.updates));
         }
+        self.source.set_updates(counters.updates);
         self.weights = weights;
-        self.position = position;
+        self.counters = counters;
         self.weight_chunks = None;
-        // A learner with no share still takes part in every update, with an empty batch.
-        if self.share == 0 {
-            self.send_batch(Batch::Unrolls(Unrolls::empty(self.shape)));
-        }
+        self.send_samples();
     }
 
     /// Sends every grant that is possible now. An actor that runs inference itself first gets the newest weights.
     pub fn send_grants(&mut self, actors: &mut ActorRegistry) -> Result<(), LearnerError> {
-        while let Some(scheduled) = self.scheduler.next_grant(actors, self.share, self.agents) {
+        while let Some(scheduled) = self.scheduler.next_grant(actors, self.source.as_mut(), self.share, self.agents) {
             let ScheduledGrant { session: id, unrolls, turn } = scheduled;
             let Some(session) = actors.get_mut(id) else { continue };
             if session.open_grants == 0 {
@@ -163,7 +169,7 @@ impl Pipeline {
                 };
                 session.outbox.send(chunks.iter().cloned().map(Message::Weights));
             }
-            let Position { env_steps, step_limit, .. } = self.position;
+            let Counters { env_steps, step_limit, .. } = self.counters;
             let grant = Grant { ticket: self.next_ticket, unrolls: unrolls as u32, turn, env_steps, step_limit };
             session.outbox.send([Message::Grant(grant)]);
             self.open_grants.insert(self.next_ticket, OpenGrant { session: id, unrolls });
@@ -183,7 +189,7 @@ impl Pipeline {
         let batcher =
             self.batcher.as_mut().ok_or_else(|| ProtocolError::new("in this job, actors do their own inference"))?;
         if let Some(unrolls) = batcher.add_step(step, pending_moves, count)? {
-            self.enqueue(ticket, unrolls);
+            self.insert(ticket, unrolls);
             self.complete_grant(id, ticket, actors);
         }
         Ok(())
@@ -197,24 +203,22 @@ impl Pipeline {
         actors: &mut ActorRegistry,
     ) -> Result<(), ProtocolError> {
         let count = self.granted_unrolls(id, delivery.ticket)?;
-        let expects_gradients = matches!(self.scheduler, GrantScheduler::Credits { size: GrantSize::Batch, .. });
-        match delivery.content {
-            Some(Content::Unrolls(unrolls)) if self.batcher.is_none() && !expects_gradients => {
+        match (delivery.content, self.sizes.gradient) {
+            (Some(Content::Unrolls(unrolls)), None) if self.batcher.is_none() => {
                 WrongSize::check("unrolls", unrolls.count as usize, count)?;
-                let unrolls = unrolls.unpack(self.shape)?;
+                let unrolls = unrolls.unpack(&self.sizes.schema)?;
                 if !self.action_layout.allows(&unrolls.actions) {
                     return Err(ProtocolError::new("an action lies outside the action space"));
                 }
-                self.enqueue(delivery.ticket, unrolls);
+                self.insert(delivery.ticket, unrolls);
             }
-            Some(Content::Gradient(v1::Gradient { version, values, statistics, episodes, steps }))
-                if expects_gradients =>
-            {
+            (Some(Content::Gradient(v1::Gradient { version, values, statistics, episodes, steps })), Some(size)) => {
                 let gradient = Gradient { values: unpack(&values)?, statistics: unpack(&statistics)? };
-                WrongSize::check("the gradient", gradient.values.len(), self.gradient_size.0)?;
-                WrongSize::check("the gradient's statistics", gradient.statistics.len(), self.gradient_size.1)?;
-                let steps = steps.min((count * self.shape.length) as u64);
-                self.send_batch(Batch::Gradient { gradient, version, steps, episodes: unpack_episodes(episodes)? });
+                WrongSize::check("the gradient", gradient.values.len(), size.values)?;
+                WrongSize::check("the gradient's statistics", gradient.statistics.len(), size.statistics)?;
+                let steps = steps.min((count * self.sizes.schema.length) as u64);
+                let collected = Collected { steps, episodes: unpack_episodes(episodes)? };
+                self.send_batch(Batch { data: BatchData::Gradient { gradient, version }, collected });
             }
             _ => return Err(ProtocolError::new("this job does not take that kind of delivery")),
         }
@@ -222,15 +226,15 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Drops the partial unrolls of a session that has ended, and refunds their credits. In deterministic mode no other
+    /// Drops the partial unrolls of a session that has ended, and releases their reservations. In deterministic mode no other
     /// actor can replace those unrolls, so the rank is told that `actor` was lost.
     pub fn cancel_grants(&mut self, id: SessionId, actor: u32) {
-        let GrantScheduler::Credits { credits, .. } = &mut self.scheduler else {
+        if let GrantScheduler::Lockstep { .. } = self.scheduler {
             self.to_rank.send(RankMessage::ActorLost { generation: self.weights.generation, actor }).ok();
             return;
-        };
+        }
         for (ticket, grant) in self.open_grants.extract_if(|_, grant| grant.session == id) {
-            credits.refund(grant.unrolls);
+            self.source.cancel(grant.unrolls);
             if let Some(batcher) = &mut self.batcher {
                 batcher.cancel(ticket);
             }
@@ -283,14 +287,23 @@ impl Pipeline {
         if let Some(session) = actors.get_mut(id) {
             session.open_grants -= 1;
         }
-        if let GrantScheduler::Credits { .. } = self.scheduler {
+        if let GrantScheduler::OnDemand { .. } = self.scheduler {
             actors.release_slot(id);
         }
     }
 
-    fn enqueue(&mut self, ticket: u64, unrolls: Unrolls) {
-        for share in self.queue.push(ticket, unrolls) {
-            self.send_batch(Batch::Unrolls(share));
+    /// Passes the unrolls of a filled grant to the experience source.
+    fn insert(&mut self, ticket: u64, unrolls: Unrolls) {
+        match &mut self.reorder_buffer {
+            Some(buffer) => buffer.push(ticket, unrolls).into_iter().for_each(|unrolls| self.source.insert(unrolls)),
+            None => self.source.insert(unrolls),
+        }
+        self.send_samples();
+    }
+
+    fn send_samples(&mut self) {
+        while let Some(Sample { unrolls, collected }) = self.source.sample() {
+            self.send_batch(Batch { data: BatchData::Unrolls(unrolls), collected });
         }
     }
 
@@ -298,4 +311,9 @@ impl Pipeline {
         // Sending fails only if the rank has stopped, in which case the learner is about to exit.
         self.to_rank.send(RankMessage::Batch { generation: self.weights.generation, batch }).ok();
     }
+}
+
+fn build_source(learner: &LearnerConfig, spaces: &Spaces, schema: &Schema, updates: u64) -> Box<dyn ExperienceSource> {
+    let settings = &learner.settings;
+    rljob_agent::builder(settings).source(Job { settings, spaces }, schema, learner_share(learner), updates)
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rljob_checkpoint::Counters;
+use rljob_checkpoint::SavedCounters;
 use rljob_config::{
     outcome::{ActorTime, MAX_WARNINGS, Progress, Score},
     settings::MAX_INFO_KEYS,
@@ -62,7 +62,7 @@ impl ActorStats {
         for (subject, message) in report.warnings {
             self.warn(subject, message);
         }
-        self.finished_actors.extend(report.last_of);
+        self.finished_actors.extend(report.final_report_of);
         if let Some(mut score) = report.evaluation.map(Score::from).filter(|score| score.mean_return.is_finite()) {
             // A checkpoint's JSON cannot hold numbers that are not finite.
             score.info.retain(|_, mean| mean.is_finite());
@@ -109,13 +109,17 @@ impl ActorStats {
     }
 
     /// Restores the statistics that earlier learners saved in `counters`.
-    pub fn restore(&mut self, counters: &Counters) {
+    pub fn restore(&mut self, counters: &SavedCounters) {
         self.environment_restarts = self.environment_restarts.max(counters.environment_restarts);
         self.evaluation = self.evaluation.take().or(counters.evaluation.clone());
     }
 
-    pub fn add_to_counters(&self, counters: Counters) -> Counters {
-        Counters { environment_restarts: self.environment_restarts, evaluation: self.evaluation.clone(), ..counters }
+    pub fn add_to_counters(&self, counters: SavedCounters) -> SavedCounters {
+        SavedCounters {
+            environment_restarts: self.environment_restarts,
+            evaluation: self.evaluation.clone(),
+            ..counters
+        }
     }
 
     /// Returns `progress` with these statistics added. An info key that appears in the middle of episodes is averaged

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rljob_checkpoint::Counters;
+use rljob_checkpoint::SavedCounters;
 use rljob_config::{
     Settings,
     folder::Change,
@@ -41,7 +41,7 @@ pub struct StatusSnapshot {
     pub progress: Option<Progress>,
     pub actors: usize,
     pub saving: Option<CheckpointStatus>,
-    pub metrics: Vec<(&'static str, f64)>,
+    pub metrics: Vec<(String, f64)>,
 }
 
 #[derive(Debug, Default)]
@@ -57,7 +57,7 @@ struct State {
 
     progress: Option<Progress>,
     /// The metrics of the last update.
-    metrics: Vec<(&'static str, f64)>,
+    metrics: Vec<(String, f64)>,
     parameter_count: Option<u64>,
     /// What the learner is waiting for, if it is not training.
     waiting: Option<WaitReason>,
@@ -92,7 +92,7 @@ struct State {
 
 impl State {
     fn named_metrics<T: FromIterator<(String, f64)>>(&self) -> T {
-        self.metrics.iter().map(|&(name, value)| (name.into(), value)).collect()
+        self.metrics.iter().cloned().collect()
     }
 
     /// Returns the rank's progress, together with the actors' statistics and the results of the start-up checks.
@@ -175,7 +175,8 @@ impl LearnerStatus {
         Report {
             progress: state.full_progress().map(Into::into),
             waiting,
-            hold: (!state.finished).then(|| straggler.unwrap_or_else(|| state.wait_reason(self.learner_index)).into()),
+            wait_reason: (!state.finished)
+                .then(|| straggler.unwrap_or_else(|| state.wait_reason(self.learner_index)).into()),
             saving: state.checkpoint.clone().map(Into::into),
             actors: state.connected_actors as u32,
             actor_health: state.actor_health.clone().filter(|_| !state.finished),
@@ -281,7 +282,7 @@ impl LearnerStatus {
         self.lock().progress = Some(progress);
     }
 
-    pub(crate) fn set_metrics(&self, metrics: Vec<(&'static str, f64)>) {
+    pub(crate) fn set_metrics(&self, metrics: Vec<(String, f64)>) {
         self.lock().metrics = metrics;
     }
 
@@ -389,12 +390,12 @@ impl LearnerStatus {
     }
 
     /// Restores the actors' statistics that were saved in `counters`.
-    pub(crate) fn restore_actor_stats(&self, counters: &Counters) {
+    pub(crate) fn restore_actor_stats(&self, counters: &SavedCounters) {
         self.lock().actor_stats.restore(counters);
     }
 
     /// Returns `counters` with the actors' statistics that a checkpoint saves.
-    pub(crate) fn add_actor_stats(&self, counters: Counters) -> Counters {
+    pub(crate) fn add_actor_stats(&self, counters: SavedCounters) -> SavedCounters {
         self.lock().actor_stats.add_to_counters(counters)
     }
 

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rljob_agent::{Agent, Position};
+use rljob_agent::Agent;
+use rljob_core::counters::Counters;
 use rljob_core::space::Spaces;
 use rljob_torch::Store;
 
@@ -24,5 +25,5 @@ pub trait BatchSource {
     fn next_batch(&mut self, timeout: Duration) -> Result<Option<Batch>, LearnerError>;
 
     /// Makes the agent's current weights available for inference.
-    fn publish_weights(&mut self, position: Position, agent: &mut Agent) -> Result<(), LearnerError>;
+    fn publish_weights(&mut self, counters: Counters, agent: &mut Agent) -> Result<(), LearnerError>;
 }

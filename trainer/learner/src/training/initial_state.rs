@@ -2,8 +2,8 @@
 //! weights, or else new weights from the seed.
 
 use flume::{Receiver, RecvTimeoutError};
-use rljob_agent::Agent;
-use rljob_checkpoint::{Checkpoint, Counters, Found};
+use rljob_agent::{Agent, Backend};
+use rljob_checkpoint::{Checkpoint, LoadedCheckpoint, SavedCounters};
 use rljob_config::Settings;
 use rljob_core::space::Spaces;
 use rljob_torch::Collective;
@@ -22,9 +22,9 @@ use crate::{
 pub enum StoredState {
     Nothing,
     /// The newest checkpoint in this job's folder.
-    JobCheckpoint(Found),
+    JobCheckpoint(LoadedCheckpoint),
     /// The checkpoint that `model.initFrom` names.
-    InitialWeights(Found),
+    InitialWeights(LoadedCheckpoint),
 }
 
 /// Finds and loads the initial state on rank 0, while the other ranks wait in `all_ready`.
@@ -53,8 +53,8 @@ impl InitialStateLoader<'_> {
         stored: StoredState,
         restarts: u64,
     ) -> Result<Checkpoint, LearnerError> {
-        let mut agent = Agent::new(settings, spaces, self.context.device())?;
-        let mut counters = Counters::default();
+        let mut agent = Agent::new(settings, spaces, Backend::new(self.context.device()))?;
+        let mut counters = SavedCounters::default();
         if let Some(checkpointer) = self.checkpointer {
             let mut old_settings_checkpoint = None;
             match stored {
@@ -78,7 +78,7 @@ impl InitialStateLoader<'_> {
             counters.lineage = fencing_epoch;
             counters.changes = changes;
         }
-        Ok(build_checkpoint(settings, counters, spaces, agent.state()?.read()?))
+        Ok(build_checkpoint(settings, counters, spaces, agent.state_dict()?.read()?))
     }
 
     /// Waits for the checkpoint thread's `response`. Meanwhile it keeps telling the other ranks that rank 0 is not

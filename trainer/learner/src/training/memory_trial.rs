@@ -4,7 +4,6 @@
 use rljob_agent::{AgentError, trial_update};
 use rljob_config::{
     Settings,
-    settings::Algorithm,
     wait::Stage,
     worker::{Budget, RankPlan},
 };
@@ -45,7 +44,7 @@ impl MemoryTrial {
             self.has_run = true;
         }
         // A rank that needs no reduction sends 0.
-        let sizes = ranks.gather(self.reduced_size.unwrap_or(0).into())?;
+        let sizes = ranks.all_gather(self.reduced_size.unwrap_or(0).into())?;
         let smallest = sizes.into_iter().filter(|&steps| steps > 0).min().map(|steps| steps as u32);
         context.status.set_micro_batch_size(smallest);
         let mut settings = context.settings().clone();
@@ -62,8 +61,8 @@ impl MemoryTrial {
 fn find_reduced_size(context: &RankContext, spaces: &Spaces) -> Result<Option<u32>, LearnerError> {
     let settings = context.settings();
     let (unroll_length, batch_size) = (settings.training.unroll_length, context.plan.batch_size);
-    // In A3C the actors compute the gradients, so the learner needs no trial.
-    if batch_size == 0 || matches!(settings.algorithm, Algorithm::A3c(_)) {
+    // If the actors compute the gradients, the learner needs no trial.
+    if batch_size == 0 || rljob_agent::builder(settings).actors_send_gradients() {
         return Ok(None);
     }
     let configured_steps = settings.training.micro_batch_size.map_or(batch_size, |steps| steps.min(batch_size));

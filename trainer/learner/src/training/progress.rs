@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use rljob_agent::Position;
-use rljob_checkpoint::Counters;
+use rljob_checkpoint::SavedCounters;
 use rljob_config::{
     Settings,
     folder::Change,
     outcome::{Progress, RETURN_WINDOW},
 };
+use rljob_core::counters::Counters;
 use rljob_core::episodes::{Episode, Means};
 
 use super::{
@@ -31,6 +31,8 @@ struct Totals {
 
 #[derive(Debug)]
 pub struct ProgressTracker {
+    /// The number of updates behind the weights that were last published.
+    weight_version: u64,
     synchronous: bool,
     learners: usize,
     learner_restarts: u64,
@@ -45,7 +47,7 @@ pub struct ProgressTracker {
     pub agent_names: Vec<String>,
     /// The names under which the episodes' info values are reported.
     pub info_keys: Vec<String>,
-    // The remaining fields have the same meaning as in `Counters`.
+    // The remaining fields have the same meaning as in `SavedCounters`.
     returns: VecDeque<f64>,
     latest_episodes: VecDeque<Episode>,
     step_limit: Option<u64>,
@@ -54,7 +56,7 @@ pub struct ProgressTracker {
 
 impl ProgressTracker {
     /// Creates a tracker that continues from `counters`.
-    pub fn new(synchronous: bool, learners: usize, learner_restarts: u64, counters: Counters) -> Self {
+    pub fn new(synchronous: bool, learners: usize, learner_restarts: u64, counters: SavedCounters) -> Self {
         let totals = Totals {
             seconds: counters.seconds,
             updates: counters.updates,
@@ -63,6 +65,7 @@ impl ProgressTracker {
             times: StageTimes::default(),
         };
         Self {
+            weight_version: 0,
             synchronous,
             learners,
             learner_restarts,
@@ -81,8 +84,8 @@ impl ProgressTracker {
     }
 
     /// Returns the counters after the last update.
-    pub fn counters(&self) -> Counters {
-        Counters {
+    pub fn saved_counters(&self) -> SavedCounters {
+        SavedCounters {
             lineage: self.fencing_epoch,
             seconds: self.totals.seconds,
             updates: self.totals.updates,
@@ -95,7 +98,7 @@ impl ProgressTracker {
             latest_episodes: self.latest_episodes.iter().cloned().collect(),
             step_limit: self.step_limit,
             changes: self.changes.clone(),
-            ..Counters::default()
+            ..SavedCounters::default()
         }
     }
 
@@ -103,8 +106,15 @@ impl ProgressTracker {
         self.totals.updates
     }
 
-    pub fn position(&self) -> Position {
-        Position { updates: self.totals.updates, env_steps: self.totals.steps, step_limit: self.step_limit }
+    pub fn counters(&self) -> Counters {
+        let Self { weight_version, step_limit, .. } = *self;
+        Counters { env_steps: self.totals.steps, updates: self.totals.updates, weight_version, step_limit }
+    }
+
+    /// Records that the current weights are being published, and returns the counters that go with them.
+    pub fn advance_weight_version(&mut self) -> Counters {
+        self.weight_version = self.totals.updates;
+        self.counters()
     }
 
     /// Returns the mean return of the last [`RETURN_WINDOW`] episodes, once that many have ended.
@@ -208,7 +218,7 @@ mod tests {
 
     #[test]
     fn recent_rates_forget_a_slow_start_and_overall_ones_do_not() {
-        let mut tracker = ProgressTracker::new(false, 1, 0, Counters::default());
+        let mut tracker = ProgressTracker::new(false, 1, 0, SavedCounters::default());
         assert_eq!(tracker.recent(1.).mean_return, None);
         let step = |lag: u64, total| StepStatus {
             steps: 10,
@@ -226,7 +236,7 @@ mod tests {
         assert_eq!((recent.steps_per_second, recent.policy_lag, recent.mean_return), (40., 0., Some(7.)));
         assert_eq!((overall.steps_per_second, overall.policy_lag), (20.5, 1.));
         assert_eq!((overall.env_steps, overall.episodes, overall.skipped_updates), (410, 164, 1));
-        let resumed = ProgressTracker::new(false, 1, 0, tracker.counters());
+        let resumed = ProgressTracker::new(false, 1, 0, tracker.saved_counters());
         assert_eq!((resumed.overall(20.), resumed.recent(21.).steps_per_second), (overall, 0.));
     }
 }

@@ -1,7 +1,7 @@
 //! Checks that a checkpoint is compatible with the job, and loads it into an agent.
 
 use rljob_agent::{Agent, AgentError};
-use rljob_checkpoint::{Checkpoint, Counters, Found};
+use rljob_checkpoint::{Checkpoint, LoadedCheckpoint, SavedCounters};
 use rljob_config::{Settings, folder::Change, settings::Difference, worker::Limits};
 use rljob_core::space::Spaces;
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ const USE_ANOTHER_FOLDER: &str =
     "give this job a folder of its own: another name or storage.folder, and locally another --output";
 
 pub struct Resumed {
-    pub counters: Counters,
+    pub counters: SavedCounters,
     /// Whether the job's settings differ from the checkpoint's. If so, the last of `counters.changes` says how.
     pub has_new_settings: bool,
 }
@@ -20,12 +20,12 @@ pub struct Resumed {
 /// Loads a checkpoint from the job's folder.
 pub fn resume(
     agent: &mut Agent,
-    found: &Found,
+    found: &LoadedCheckpoint,
     settings: &Settings,
     spaces: &Spaces,
     limits: &Limits,
 ) -> Result<Resumed, LearnerError> {
-    let Found { checkpoint: Checkpoint { state: saved, learnt: state_dict }, location, .. } = found;
+    let LoadedCheckpoint { checkpoint: Checkpoint { state: saved, state_dict }, location, .. } = found;
     let mismatch = |kind: &str, cause: &str, advice: &str| {
         let message = format!("{location} is a checkpoint of {kind}, and is left as it is: {cause}. {advice}");
         LearnerError::CheckpointMismatch(message)
@@ -81,7 +81,7 @@ pub fn resume(
     let loaded = if differences.iter().any(Difference::changes_the_optimizer) {
         agent.load_weights(&state_dict.weights)
     } else {
-        agent.restore(state_dict)
+        agent.load_state_dict(state_dict)
     };
     match loaded {
         Ok(()) => Ok(Resumed { counters, has_new_settings: !differences.is_empty() }),
@@ -94,11 +94,11 @@ pub fn resume(
 /// shapes of its spaces must be the same.
 pub fn load_initial_weights(
     agent: &mut Agent,
-    found: &Found,
+    found: &LoadedCheckpoint,
     settings: &Settings,
     spaces: &Spaces,
 ) -> Result<(), LearnerError> {
-    let Found { checkpoint: Checkpoint { state: saved, learnt: state_dict }, location, .. } = found;
+    let LoadedCheckpoint { checkpoint: Checkpoint { state: saved, state_dict }, location, .. } = found;
     let mismatch = |cause: &str| {
         let message = format!("model.initFrom: {location} is a checkpoint of another model: {cause}");
         LearnerError::CheckpointMismatch(message)

@@ -6,14 +6,14 @@ use std::{
 };
 
 use flume::{Receiver, RecvTimeoutError, Sender};
-use rljob_agent::{Agent, Position};
-use rljob_config::settings::Training;
+use rljob_agent::Agent;
+use rljob_core::counters::Counters;
 use rljob_core::space::Spaces;
 use rljob_torch::Store;
 
 use super::{batch_source::BatchSource, shared_memory::SharedMemoryWriter};
 use crate::{
-    batch::{Batch, RankMessage},
+    batch::{Batch, BatchData, RankMessage},
     config::LearnerConfig,
     error::LearnerError,
     serving::{Event, ModelSizes},
@@ -23,7 +23,6 @@ use crate::{
 pub struct BatchScatter {
     from_serving: Receiver<RankMessage>,
     to_serving: Sender<Event>,
-    training: Training,
     /// The number of unrolls that the first rank keeps from each batch.
     first_rank_share: usize,
     /// The other ranks in order, each with its number of unrolls.
@@ -45,7 +44,6 @@ impl BatchScatter {
         Self {
             from_serving,
             to_serving,
-            training: learner.settings.training.clone(),
             first_rank_share,
             children: children.into_iter().zip(shares).collect(),
             spaces: None,
@@ -99,14 +97,14 @@ impl BatchSource for BatchScatter {
         let mut batch = self.receive(timeout)?;
         let mut start = self.first_rank_share;
         for (child, share) in &mut self.children {
-            match &batch {
-                Some(Batch::Unrolls(unrolls)) => child.send_unrolls(&unrolls.slice(start..start + *share))?,
-                Some(Batch::Gradient { .. }) => unreachable!("A3C has one rank"),
+            match batch.as_ref().map(|batch| &batch.data) {
+                Some(BatchData::Unrolls(unrolls)) => child.send_unrolls(unrolls.slice(start..start + *share))?,
+                Some(BatchData::Gradient { .. }) => unreachable!("a job whose actors send gradients has one rank"),
                 None => child.send_none()?,
             }
             start += *share;
         }
-        if let Some(Batch::Unrolls(unrolls)) = &mut batch
+        if let Some(Batch { data: BatchData::Unrolls(unrolls), .. }) = &mut batch
             && unrolls.count() > self.first_rank_share
         {
             *unrolls = unrolls.slice(0..self.first_rank_share);
@@ -114,11 +112,11 @@ impl BatchSource for BatchScatter {
         Ok(batch)
     }
 
-    fn publish_weights(&mut self, position: Position, agent: &mut Agent) -> Result<(), LearnerError> {
+    fn publish_weights(&mut self, counters: Counters, agent: &mut Agent) -> Result<(), LearnerError> {
         let snapshot = Arc::new(agent.snapshot()?);
-        let weights = PublishedWeights { generation: self.generation, version: position.updates, snapshot };
-        let sizes = ModelSizes { shape: agent.shape(&self.training), gradient: agent.gradient_size() };
-        let event = Event::WeightsPublished { weights, position, sizes };
+        let weights = PublishedWeights { generation: self.generation, version: counters.weight_version, snapshot };
+        let sizes = ModelSizes { schema: agent.schema().clone(), gradient: agent.gradient_size() };
+        let event = Event::WeightsPublished { weights, counters, sizes };
         self.to_serving.send(event).map_err(|_| LearnerError::ServingStopped)
     }
 }

@@ -12,21 +12,23 @@ use std::{
     time::Duration,
 };
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use prost::Message;
-use rljob_agent::{Agent, Position};
+use rljob_agent::Agent;
+use rljob_core::counters::Counters;
 use rljob_core::{
     space::Spaces,
-    unrolls::{Shape, Unrolls},
+    unrolls::{Schema, Unrolls},
 };
-use rljob_proto::{
-    packing::{pack_endings, pack_episodes, unpack_endings, unpack_episodes},
-    v1,
-};
+use rljob_proto::v1;
+use rljob_replay::Collected;
 use rljob_torch::{CollectiveError, Store};
 
 use super::batch_source::BatchSource;
-use crate::{batch::Batch, error::LearnerError};
+use crate::{
+    batch::{Batch, BatchData},
+    error::LearnerError,
+};
 
 /// How often a waiting reader checks whether its generation has ended.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -46,6 +48,8 @@ pub struct SharedMemoryReader {
     socket: UnixStream,
     /// The current generation, and the store that closes when it ends.
     generation: Option<(u64, Arc<dyn Store>)>,
+    /// The schema of this rank's agent, once it has one.
+    schema: Option<Schema>,
 }
 
 fn peer_lost(error: io::Error) -> LearnerError {
@@ -69,22 +73,13 @@ impl SharedMemoryWriter {
         }
     }
 
-    pub fn send_unrolls(&mut self, unrolls: &Unrolls) -> Result<(), LearnerError> {
-        let Shape { length, observation_bytes, action_width, state_size } = unrolls.shape;
-        let shape = [length, observation_bytes, action_width, state_size];
-        let arrays = [
-            cast_slice(&shape),
-            &unrolls.observations[..],
-            cast_slice(&unrolls.actions),
-            cast_slice(&unrolls.log_probs),
-            cast_slice(&unrolls.rewards),
-            &pack_endings(&unrolls.endings),
-            cast_slice(&unrolls.versions),
-            cast_slice(&unrolls.state),
-            &unrolls.final_observations,
-            &v1::Unrolls { episodes: pack_episodes(&unrolls.episodes), ..v1::Unrolls::default() }.encode_to_vec(),
-        ];
-        self.send(&arrays)
+    /// Writes the message without its columns' data, and then each column's data. That saves copying the observations
+    /// into an encoded message and out of it again.
+    pub fn send_unrolls(&mut self, unrolls: Unrolls) -> Result<(), LearnerError> {
+        let mut message = v1::Unrolls::from(unrolls);
+        let data: Vec<_> = message.columns.iter_mut().map(|column| std::mem::take(&mut column.data)).collect();
+        let header = message.encode_to_vec();
+        self.send(&[&header[..]].into_iter().chain(data.iter().map(|data| &data[..])).collect::<Vec<_>>())
     }
 
     /// Writes each array after its length in bytes, and then notifies the reader.
@@ -106,34 +101,25 @@ impl SharedMemoryWriter {
 impl SharedMemoryReader {
     pub fn new(memory: File, socket: UnixStream) -> io::Result<Self> {
         socket.set_read_timeout(Some(POLL_INTERVAL))?;
-        Ok(Self { memory, socket, generation: None })
+        Ok(Self { memory, socket, generation: None, schema: None })
     }
 
-    fn read_array<T: Pod>(&mut self) -> io::Result<Vec<T>> {
-        let mut bytes = [0; size_of::<usize>()];
+    fn read_array(&mut self) -> io::Result<Vec<u8>> {
+        let mut length = [0; size_of::<usize>()];
+        self.memory.read_exact(&mut length)?;
+        let mut bytes = vec![0; usize::from_ne_bytes(length)];
         self.memory.read_exact(&mut bytes)?;
-        let mut values = vec![T::zeroed(); usize::from_ne_bytes(bytes) / size_of::<T>()];
-        self.memory.read_exact(cast_slice_mut(&mut values))?;
-        Ok(values)
+        Ok(bytes)
     }
 
     fn read_unrolls(&mut self) -> io::Result<Unrolls> {
-        let [length, observation_bytes, action_width, state_size] = self.read_array()?[..] else {
-            return Err(io::ErrorKind::InvalidData.into());
-        };
-        Ok(Unrolls {
-            shape: Shape { length, observation_bytes, action_width, state_size },
-            observations: self.read_array()?,
-            actions: self.read_array()?,
-            log_probs: self.read_array()?,
-            rewards: self.read_array()?,
-            endings: unpack_endings(&self.read_array()?).map_err(io::Error::other)?,
-            versions: self.read_array()?,
-            state: self.read_array()?,
-            final_observations: self.read_array()?,
-            episodes: unpack_episodes(v1::Unrolls::decode(&self.read_array::<u8>()?[..])?.episodes)
-                .map_err(io::Error::other)?,
-        })
+        let mut message = v1::Unrolls::decode(&self.read_array()?[..])?;
+        for column in &mut message.columns {
+            column.data = self.read_array()?.into();
+        }
+        message
+            .unpack(self.schema.as_ref().expect("weights are published before the first batch"))
+            .map_err(io::Error::other)
     }
 
     /// Waits for a notification of the current generation, skipping any earlier ones. If it announces data, returns
@@ -161,15 +147,18 @@ impl BatchSource for SharedMemoryReader {
     }
 
     fn spaces(&mut self, _: Duration) -> Result<Option<Spaces>, LearnerError> {
-        self.receive(|reader| v1::Spaces::decode(&reader.read_array::<u8>()?[..])?.try_into().map_err(io::Error::other))
+        self.receive(|reader| v1::Spaces::decode(&reader.read_array()?[..])?.try_into().map_err(io::Error::other))
     }
 
     fn next_batch(&mut self, _: Duration) -> Result<Option<Batch>, LearnerError> {
-        self.receive(|reader| reader.read_unrolls().map(Batch::Unrolls))
+        self.receive(|reader| {
+            Ok(Batch { data: BatchData::Unrolls(reader.read_unrolls()?), collected: Collected::default() })
+        })
     }
 
-    /// Does nothing, because the first rank has the same weights and publishes them.
-    fn publish_weights(&mut self, _: Position, _: &mut Agent) -> Result<(), LearnerError> {
+    /// Only notes the schema, because the first rank has the same weights and publishes them.
+    fn publish_weights(&mut self, _: Counters, agent: &mut Agent) -> Result<(), LearnerError> {
+        self.schema = Some(agent.schema().clone());
         Ok(())
     }
 }
@@ -178,7 +167,7 @@ impl BatchSource for SharedMemoryReader {
 mod tests {
     use std::os::fd::AsRawFd;
 
-    use rljob_core::{env::Ending, episodes::Episode};
+    use rljob_core::{columns::ColumnSpec, env::Ending, episodes::Episode};
     use rustix::fs::{MemfdFlags, memfd_create};
 
     use super::*;
@@ -193,23 +182,25 @@ mod tests {
         writer.send_none().unwrap();
         writer.generation = 2;
         reader.begin_generation(2, Arc::new(rljob_torch::MemoryStore::default()));
-        let shape = Shape { length: 1, observation_bytes: 2, action_width: 3, state_size: 4 };
-        let full = Unrolls {
-            shape,
+        let extras = [ColumnSpec::new::<f32>("log_prob", 1)].into();
+        let schema = Schema { length: 1, observation_bytes: 2, action_width: 3, state_size: 4, extras };
+        reader.schema = Some(schema.clone());
+        let mut full = Unrolls {
             observations: vec![1, 2, 3, 4],
             actions: vec![5., 6., 7.],
-            log_probs: vec![8.],
             rewards: vec![9.],
             endings: vec![Ending::Truncated],
             versions: vec![10],
             state: vec![11.; 4],
             final_observations: vec![12, 13],
             episodes: vec![Episode { total: 14., length: 15, ..Episode::default() }],
+            ..Unrolls::zeroed(&schema, 1)
         };
-        for sent in [full, Unrolls::empty(shape)] {
-            writer.send_unrolls(&sent).unwrap();
+        full.extras.get_mut::<f32>("log_prob")[0] = 8.;
+        for sent in [full, Unrolls::empty(&schema)] {
+            writer.send_unrolls(sent.clone()).unwrap();
             assert!(
-                matches!(reader.next_batch(Duration::ZERO), Ok(Some(Batch::Unrolls(received))) if received == sent)
+                matches!(reader.next_batch(Duration::ZERO), Ok(Some(Batch { data: BatchData::Unrolls(received), .. })) if received == sent)
             );
         }
         drop(writer);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rljob_agent::Agent;
-use rljob_checkpoint::{Checkpoint, Counters};
+use rljob_checkpoint::{Checkpoint, SavedCounters};
 use rljob_config::Settings;
 use rljob_core::space::Spaces;
 
@@ -27,8 +27,8 @@ pub struct TrainingState {
 impl TrainingState {
     pub fn copy_for_recovery(&self) -> Result<RecoveryState, LearnerError> {
         Ok(RecoveryState {
-            agent_state: self.agent.state()?,
-            counters: self.tracker.counters(),
+            agent_state: self.agent.state_dict()?,
+            counters: self.tracker.saved_counters(),
             spaces: self.spaces.clone(),
             clock: self.clock,
         })
@@ -41,8 +41,8 @@ impl TrainingState {
 
 /// A copy of the training state between two updates, from which the next generation can continue.
 pub struct RecoveryState {
-    agent_state: rljob_agent::State,
-    counters: Counters,
+    agent_state: rljob_agent::DeviceStateDict,
+    counters: SavedCounters,
     spaces: Spaces,
     clock: TrainingClock,
 }
@@ -61,8 +61,8 @@ impl RecoveryState {
     }
 
     /// Returns the counters with the current training time and the actors' current statistics.
-    fn current_counters(&self, status: &LearnerStatus) -> Counters {
-        status.add_actor_stats(Counters { seconds: self.clock.seconds(), ..self.counters.clone() })
+    fn current_counters(&self, status: &LearnerStatus) -> SavedCounters {
+        status.add_actor_stats(SavedCounters { seconds: self.clock.seconds(), ..self.counters.clone() })
     }
 
     /// Copies the state to the host, as a checkpoint that can be sent to other ranks.

@@ -4,7 +4,7 @@
 //! [initial state](super::initial_state).
 
 use bytes::Bytes;
-use rljob_agent::{Agent, AgentError, Engine};
+use rljob_agent::{Agent, AgentError, Backend};
 use rljob_checkpoint::{Checkpoint, Files};
 use rljob_config::{Settings, wait::Stage, worker::Device};
 use rljob_core::space::{ACTION_MASK, Leaf, Space, Spaces};
@@ -77,9 +77,9 @@ impl StateSync<'_> {
         if self.ranks.size() == 1 {
             return Ok(local_spaces);
         }
-        let has_state = self.ranks.gather(local_spaces.is_some().into())?;
+        let has_state = self.ranks.all_gather(local_spaces.is_some().into())?;
         let Some(root) = has_state.iter().position(|&flag| flag == 1) else { return Ok(None) };
-        let json = self.ranks.share(serde_json::json!(local_spaces).to_string().as_bytes(), root)?;
+        let json = self.ranks.broadcast_bytes(serde_json::json!(local_spaces).to_string().as_bytes(), root)?;
         serde_json::from_slice(&json).map_err(|error| LearnerError::system("read a peer's spaces", error))
     }
 
@@ -108,9 +108,9 @@ impl StateSync<'_> {
             StoredState::Nothing => (local_version, self.recovery.as_ref().map_or(0, RecoveryState::env_steps)),
         };
         // A rank that has not seen a state yet sends the newest version, so the minimum is the state's version.
-        let versions = self.ranks.gather(version.into())?;
+        let versions = self.ranks.all_gather(version.into())?;
         let defaults_version = versions.into_iter().min().map_or(local_version, |version| version as u32);
-        let env_steps = self.ranks.gather(env_steps)?.into_iter().max().unwrap_or_default();
+        let env_steps = self.ranks.all_gather(env_steps)?.into_iter().max().unwrap_or_default();
         status.set_origin(Origin { defaults_version, env_steps });
 
         let settings = status.with_run_defaults(learner.settings.clone());
@@ -164,7 +164,7 @@ impl StateSync<'_> {
     /// Returns the lowest rank whose recovery state has the most updates, or `None` if no rank has a state.
     fn rank_with_most_updates(&mut self) -> Result<Option<usize>, LearnerError> {
         // A rank sends its update count plus one, so that 0 means that it has no state.
-        let counts = self.ranks.gather(self.recovery.as_ref().map_or(0, |recovery| recovery.updates() + 1))?;
+        let counts = self.ranks.all_gather(self.recovery.as_ref().map_or(0, |recovery| recovery.updates() + 1))?;
         let highest = counts.iter().copied().max().unwrap_or(0);
         Ok(counts.iter().position(|&count| count > 0 && count == highest))
     }
@@ -180,17 +180,22 @@ impl StateSync<'_> {
         live_rank: Option<usize>,
     ) -> Result<TrainingState, LearnerError> {
         let RankContext { learner, status, .. } = &*self.context;
-        let mut agent = Agent::blank(settings, &spaces, Engine::new(self.context.device()))?;
-        agent.restore(&checkpoint.learnt)?;
+        let mut agent = Agent::uninitialized(settings, &spaces, Backend::new(self.context.device()))?;
+        agent.load_state_dict(&checkpoint.state_dict)?;
         let threads = training_threads(self.context, &agent);
         tch::set_num_threads(threads as i32);
 
         let counters = checkpoint.state.counters;
-        tracing::info!(parameters = agent.parameters(), threads, updates = counters.updates, "training on {spaces}");
+        tracing::info!(
+            parameters = agent.parameter_count(),
+            threads,
+            updates = counters.updates,
+            "training on {spaces}"
+        );
         if let Some(source) = live_rank {
             tracing::info!(updates = counters.updates, source, "adopted the state of a live rank");
         }
-        status.set_parameter_count(agent.parameters() as u64);
+        status.set_parameter_count(agent.parameter_count() as u64);
         status.restore_actor_stats(&counters);
         if let Some(change) = counters.changes.last() {
             status.record_settings_change(change.clone());
@@ -222,7 +227,7 @@ fn broadcast_checkpoint(
     }
     let Files(mut files) = checkpoint.map_or(Files(Default::default()), |checkpoint| checkpoint.encode());
     for file in &mut files {
-        *file = Bytes::from(ranks.share(file, root)?);
+        *file = Bytes::from(ranks.broadcast_bytes(file, root)?);
     }
     Files(files).decode().map_err(|error| LearnerError::system("read a peer's state", error))
 }
@@ -230,7 +235,7 @@ fn broadcast_checkpoint(
 fn training_threads(context: &RankContext, agent: &Agent) -> usize {
     // This count respects the cgroup's CPU quota. One core is left for serving actors.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let parallel = context.plan.device == Device::Cpu && agent.parameters() >= MIN_PARAMETERS_FOR_THREADS;
+    let parallel = context.plan.device == Device::Cpu && agent.parameter_count() >= MIN_PARAMETERS_FOR_THREADS;
     if parallel { ((cores - 1) / context.learner.plan.ranks_on_host as usize).max(1) } else { 1 }
 }
 

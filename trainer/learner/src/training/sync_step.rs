@@ -48,13 +48,13 @@ pub struct StepStatus {
     pub step_limit: Option<u64>,
     /// The time spent in each stage since the previous [`sync_step`].
     pub times: StageTimes,
-    /// The number of steps in the batch.
+    /// The number of environment steps that count as collected with this update.
     pub steps: u64,
     /// The sum of the policy lags of the batch's steps.
     pub total_lag: u64,
-    /// The number of episodes that ended in the batch.
+    /// The number of episodes that ended in the collected steps.
     pub episodes: u64,
-    /// The last episodes that ended in the batch, in order of time.
+    /// The last episodes that ended in the collected steps, in order of time.
     pub latest_episodes: Vec<Episode>,
 }
 
@@ -63,7 +63,7 @@ impl StepStatus {
     pub fn for_batch(batch: Option<&Batch>, updates: u64) -> Self {
         let Some(batch) = batch else { return Self { unready_ranks: 1, ..Self::default() } };
         let latest_episodes = batch.episodes();
-        let (steps, total_lag) = batch.steps_and_lag(updates);
+        let (steps, total_lag) = (batch.collected.steps, batch.total_lag(updates));
         Self { steps, total_lag, episodes: latest_episodes.len() as u64, latest_episodes, ..Self::default() }
     }
 
@@ -196,7 +196,7 @@ mod tests {
             for (mut group, status) in rljob_torch::loopback(3).into_iter().zip(statuses) {
                 scope.spawn(move || {
                     assert_eq!(&status.all_reduce(1, &mut group).unwrap(), expected);
-                    group.part();
+                    group.final_barrier();
                 });
             }
         });

@@ -25,7 +25,11 @@ use super::{
     sync_step::{SYNC_INTERVAL, StepStatus, all_ready, sync_step},
 };
 use crate::{
-    batch::Batch, checkpointer::Checkpointer, context::RankContext, error::LearnerError, rendezvous::TimedCollective,
+    batch::{Batch, BatchData},
+    checkpointer::Checkpointer,
+    context::RankContext,
+    error::LearnerError,
+    rendezvous::TimedCollective,
     status::LONG_WAIT,
 };
 
@@ -52,7 +56,7 @@ impl TrainingLoop<'_> {
     pub fn run(mut self) -> Result<Outcome, LearnerError> {
         *self.recovery = None;
         self.update_recovery_state()?;
-        self.source.publish_weights(self.state.tracker.position(), &mut self.state.agent)?;
+        self.source.publish_weights(self.state.tracker.advance_weight_version(), &mut self.state.agent)?;
         let result = self.train_until_stopped().and_then(|reason| self.finish(reason));
         // A job's only rank is never interrupted during an update, so it copies its state only when it stops.
         if self.ranks.size() == 1 && result.as_ref().is_err_and(LearnerError::leaves_state_valid) {
@@ -156,26 +160,23 @@ impl TrainingLoop<'_> {
     fn update(&mut self, batch: &Batch, step: &StepStatus) -> Result<Option<String>, LearnerError> {
         let RankContext { plan, status, .. } = self.context;
         let TrainingState { agent, tracker, clock, .. } = &mut self.state;
-        let position = tracker.position();
-        if position.updates == 0
-            && let Batch::Unrolls(unrolls) = batch
-            && agent.has_dim_image(unrolls)
+        let counters = tracker.counters();
+        if counters.updates == 0
+            && let BatchData::Unrolls(unrolls) = &batch.data
         {
-            let message = "an image of bytes uses under a tenth of its range, which makes learning slow; give its Box \
-                           its true upper bound, or set this to true";
-            status.warn("training.normalizeObservations", message);
+            agent.warnings(unrolls).iter().for_each(|warning| status.warn(&warning.field, &warning.message));
         }
 
-        let result = match batch {
+        let result = match &batch.data {
             // The agent computes the loss, all-reduces the gradient and steps the optimizer.
-            Batch::Unrolls(unrolls) => agent.update(unrolls, plan.first_unroll as usize, position, self.ranks),
-            Batch::Gradient { gradient, .. } => agent.apply(gradient, position),
+            BatchData::Unrolls(unrolls) => agent.update(unrolls, plan.first_unroll as usize, counters, self.ranks),
+            BatchData::Gradient { gradient, .. } => agent.apply(gradient, counters),
         };
         let update = confirm_update(result, self.ranks)?;
 
         tracker.record_update(step, update.skipped.is_some(), clock.seconds());
         tracing::debug!(device = %plan.device, updates = tracker.updates(), "updated");
-        self.source.publish_weights(tracker.position(), agent)?;
+        self.source.publish_weights(tracker.advance_weight_version(), agent)?;
         status.set_metrics(update.metrics);
         self.update_recovery_state()?;
         Ok(update.skipped)
@@ -214,12 +215,12 @@ impl TrainingLoop<'_> {
 
     /// Returns the checksum of every rank's weights, or an error if they differ.
     fn verify_checksums(&mut self) -> Result<Vec<String>, LearnerError> {
-        let checksums = self.ranks.gather(self.state.agent.checksum()?)?;
+        let checksums = self.ranks.all_gather(self.state.agent.checksum()?)?;
         let checksums: Vec<_> = checksums.iter().map(|checksum| format!("{checksum:016x}")).collect();
         if checksums.iter().all(|checksum| *checksum == checksums[0]) {
             return Ok(checksums);
         }
-        self.ranks.part();
+        self.ranks.final_barrier();
         Err(LearnerError::Diverged { updates: self.state.tracker.updates(), checksums })
     }
 
@@ -228,7 +229,7 @@ impl TrainingLoop<'_> {
         self.save_final_checkpoint()?;
         let mut weight_checksums = self.verify_checksums()?;
         weight_checksums.truncate(self.context.learner.plan.ranks.len());
-        self.ranks.part();
+        self.ranks.final_barrier();
         let outcome = Outcome { weight_checksums, ..reason.outcome(&progress) };
         self.context.status.mark_finished(progress);
         Ok(outcome)

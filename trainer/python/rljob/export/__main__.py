@@ -1,4 +1,4 @@
-"""Takes the trainer's scratch folder and the folder to write to. It leaves the cause of a failure in the former."""
+"""Takes the trainer's scratch folder and the output folder. The cause of a failure is written to the scratch folder."""
 
 import importlib.util
 import json
@@ -13,7 +13,7 @@ def main(scratch: Path, folder: Path) -> str | None:
     from .files import ExportError, write
 
     try:
-        write(json.loads((scratch / "structure.json").read_bytes()), scratch / "values", folder)
+        write(json.loads((scratch / "structure.json").read_bytes()), scratch, folder)
     except ExportError as error:
         return str(error)
     except OSError as error:

@@ -43,9 +43,9 @@ pub async fn evaluate(request: Evaluate) -> Result<Evaluated> {
         let sampling = Key::new(request.seed, Purpose::Sampling);
         let none_truncated = |played: &PlayedEpisodes| played.unfinished == 0;
         let played =
-            rljob_actor::play(env.as_mut(), policy.as_mut(), &quotas, request.most_steps, sampling, none_truncated)?;
+            rljob_actor::play(env.as_mut(), policy.as_mut(), &quotas, request.max_steps, sampling, none_truncated)?;
         let advice = "raise --max-steps, give the environment a time limit, or try --sample";
-        ensure!(played.unfinished == 0, "an episode has not ended after {} steps; {advice}", request.most_steps);
+        ensure!(played.unfinished == 0, "an episode has not ended after {} steps; {advice}", request.max_steps);
         Ok((played.episodes, env.agent_names().to_vec()))
     };
     let kwargs = settings.evaluation.as_ref().map(|evaluation| evaluation.kwargs.clone()).unwrap_or_default();

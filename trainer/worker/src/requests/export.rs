@@ -1,4 +1,4 @@
-//! `rljob export`: describes a checkpoint's policy to the embedded exporter, which runs in Python.
+//! `rljob export`: traces a checkpoint's policy, and passes it to the embedded exporter, which runs in Python.
 
 use std::{
     env, fs, io, path,
@@ -6,14 +6,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use rljob_agent::Description;
+use rljob_agent::{ActionSelection, Job};
 use rljob_config::{
     Settings,
     redact::hide_secrets,
     request::{Export, Origin},
     worker::PYTHON_VAR,
 };
-use rljob_core::{seed::Key, space::Spaces};
+use rljob_core::{
+    seed::Key,
+    space::{Leaf, Space, Spaces},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -29,12 +32,21 @@ macro_rules! modules {
 }
 
 const PACKAGE: &str = "_rljob_export";
-const MODULES: [(&str, &str); 7] = modules!("__init__" "__main__" "actions" "files" "observations" "ports" "tower");
+const MODULES: [(&str, &str); 7] = modules!("__init__" "__main__" "actions" "files" "graph" "observations" "signature");
 
 pub async fn export(request: Export) -> Result<Origin> {
     let TrainedAgent { agent, mut settings, spaces, origin } = TrainedAgent::load(&request.subject).await?;
     override_interpreter(&mut settings, request.subject.python.as_deref());
-    let Description { mut structure, values } = agent.describe(&spaces)?;
+    let selection = if request.subject.sample { ActionSelection::Sample } else { ActionSelection::Greedy };
+    let job = Job { settings: &settings, spaces: &spaces };
+    let traced = rljob_agent::builder(&settings).export(job, selection, &agent.snapshot()?)?;
+    let mut structure = json!({
+        "spaces": spaces,
+        "observations": describe_leaves(&spaces.observation),
+        "actions": describe_leaves(&spaces.action),
+        "stateSize": traced.state_size,
+        "encoderInputWidths": traced.user_encoder.as_ref().map(|call| &call.widths),
+    });
     structure["interface"] = interface(&settings, &spaces, origin.env_steps)?;
     let mut env_config = json!(python_env_config(&settings, origin.env_steps).map(|env_config| env_config.to_json()));
     hide_secrets("", &mut env_config);
@@ -47,7 +59,7 @@ pub async fn export(request: Export) -> Result<Origin> {
     fs::create_dir(scratch_path(PACKAGE))?;
     MODULES.iter().try_for_each(|(name, source)| fs::write(scratch_path(PACKAGE).join(name), source))?;
     fs::write(scratch_path("structure.json"), structure.to_string())?;
-    fs::write(scratch_path("values"), bytemuck::cast_slice(&values))?;
+    traced.save(scratch.path())?;
 
     let python = request.subject.python.or(env::var(PYTHON_VAR).ok()).unwrap_or("python3".into());
     let bootstrap =
@@ -61,6 +73,11 @@ pub async fn export(request: Export) -> Result<Origin> {
         );
     }
     Ok(origin)
+}
+
+fn describe_leaves(space: &Space) -> Vec<Value> {
+    let describe = |leaf: &Leaf<'_>| json!({"path": leaf.path, "shape": leaf.shape, "dtype": leaf.dtype.name()});
+    space.leaves().iter().map(describe).collect()
 }
 
 /// Returns how the environment's spaces map to the model's, or null if they are the same. A checkpoint of the first

@@ -1,11 +1,11 @@
 //! Loads the agent from the checkpoint that a request names.
 
 use anyhow::{Context, Result};
-use rljob_agent::{Agent, Engine};
-use rljob_checkpoint::{Checkpoint, CheckpointManager, Found};
+use rljob_agent::{Agent, Backend};
+use rljob_checkpoint::{Checkpoint, CheckpointManager, LoadedCheckpoint};
 use rljob_config::{
     Settings,
-    request::{Origin, Subject},
+    request::{Origin, PolicySource},
     settings::Precision,
 };
 use rljob_core::space::Spaces;
@@ -21,19 +21,23 @@ pub struct TrainedAgent {
 }
 
 impl TrainedAgent {
-    pub async fn load(subject: &Subject) -> Result<Self> {
+    pub async fn load(subject: &PolicySource) -> Result<Self> {
         let checkpoints = CheckpointManager::open(&subject.location)?;
         let found = if subject.best { checkpoints.best().await? } else { checkpoints.newest().await? };
-        let Found { checkpoint: Checkpoint { state, learnt }, location, damaged } = found.with_context(|| {
-            format!("there is no checkpoint in {}; name a run folder that has one, or a checkpoint", subject.location)
-        })?;
+        let LoadedCheckpoint { checkpoint: Checkpoint { state, state_dict }, location, damaged } =
+            found.with_context(|| {
+                format!(
+                    "there is no checkpoint in {}; name a run folder that has one, or a checkpoint",
+                    subject.location
+                )
+            })?;
         damaged.iter().for_each(|message| eprintln!("warning: {message}"));
 
         let mut settings = files::resolve_saved_encoder_path(state.settings)?;
         // The CPU computes in f32, even if the job trained in bf16 on a GPU.
         settings.training.precision = Precision::F32;
-        let mut agent = Agent::blank(&settings, &state.spaces, Engine::new(tch::Device::Cpu))?;
-        agent.load_weights(&learnt.weights).with_context(|| format!("{location} cannot be used"))?;
+        let mut agent = Agent::uninitialized(&settings, &state.spaces, Backend::new(tch::Device::Cpu))?;
+        agent.load_weights(&state_dict.weights).with_context(|| format!("{location} cannot be used"))?;
         let origin = Origin {
             checkpoint: location,
             environment: settings.environment.id.clone(),

@@ -69,7 +69,7 @@ impl<'a> Supervisor<'a> {
     ) -> Self {
         Self {
             spec,
-            autoscaler: autoscale::follow(None, &spec.actors, None),
+            autoscaler: autoscale::sync_with_spec(None, &spec.actors, None),
             scaling_limit,
             launcher,
             folder,

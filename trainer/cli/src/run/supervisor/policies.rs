@@ -21,7 +21,7 @@ impl Supervisor<'_> {
             false => history.fail(worker.role, Instant::now(), self.updates),
         };
         if history.failures_in_a_row > self.spec.backoff_limit() {
-            let message = outcome::beyond_the_limit(history.failures_in_a_row, &outcome.message);
+            let message = outcome::backoff_limit_message(history.failures_in_a_row, &outcome.message);
             return Err(Outcome::failure(Outcome::BACKOFF_LIMIT_EXCEEDED, message, false).into());
         }
         self.display.note(&format!("restarting {}", outcome.message.lines().next().unwrap_or_default()));
@@ -41,7 +41,7 @@ impl Supervisor<'_> {
         }
         let deadline = f64::from(self.spec.progress_deadline_seconds());
         self.kill_idle_actors(polled, deadline);
-        let Some(stall) = stall::judge(polled, self.last_activity.elapsed().as_secs_f64(), deadline) else { return };
+        let Some(stall) = stall::detect(polled, self.last_activity.elapsed().as_secs_f64(), deadline) else { return };
         self.display.note(&format!("stalled ({}): {}", stall.reason, stall.message));
         self.last_activity = Instant::now();
         for (worker, running) in &mut self.running {
@@ -65,7 +65,7 @@ impl Supervisor<'_> {
             let last_start = self.failures.get(worker).and_then(|history| history.last_start);
             let uptime = last_start.map_or(0., |start| start.elapsed().as_secs_f64());
             running.stall_message =
-                stall::judge_actor(polled, worker.index, uptime, idle_seconds, deadline, start_timeout);
+                stall::detect_actor(polled, worker.index, uptime, idle_seconds, deadline, start_timeout);
             if running.stall_message.is_some() {
                 let _ = kill_process(running.leader, Signal::KILL);
             }

@@ -1,0 +1,155 @@
+//! The traits that an agent implements. The learner, the actors and the exporter know an agent only through them.
+
+use rljob_config::Settings;
+use rljob_core::{
+    BoxError,
+    counters::Counters,
+    policy::{Gradient, GradientWorker, Policy},
+    seed::Key,
+    space::Spaces,
+    unrolls::{Schema, Unrolls},
+};
+use rljob_replay::ExperienceSource;
+use rljob_torch::Collective;
+use tch::Device;
+
+use crate::{
+    backend::Backend,
+    error::{AgentError, Result},
+    export::TracedPolicy,
+    parameters::ParameterGroup,
+    snapshot::Snapshot,
+    state_dict::{DeviceStateDict, StateLoader},
+};
+
+/// What an agent is built for.
+#[derive(Clone, Copy, Debug)]
+pub struct Job<'a> {
+    pub settings: &'a Settings,
+    pub spaces: &'a Spaces,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ActionSelection {
+    /// The policy explores, as it does in training.
+    Sample,
+    /// The policy takes its best action, whatever the key.
+    Greedy,
+}
+
+/// Builds the parts of one agent.
+pub trait AgentBuilder {
+    /// Builds the part that trains. All its parameters are zero until it is initialized or loaded.
+    fn algorithm(&self, job: Job<'_>, backend: Backend) -> Result<Box<dyn Algorithm>>;
+
+    /// Builds the part that acts. It has no weights until it loads some.
+    fn policy(&self, job: Job<'_>, selection: ActionSelection, device: Device) -> Result<Box<dyn DevicePolicy>>;
+
+    /// Builds the source of one learner's experience. The learner contributes `share` unrolls to each batch, and the
+    /// job has completed `updates` updates.
+    fn source(&self, job: Job<'_>, schema: &Schema, share: usize, updates: u64) -> Box<dyn ExperienceSource>;
+
+    /// Runs the policy with these weights under [`trace`](crate::export::trace), for `rljob export`.
+    fn export(&self, job: Job<'_>, selection: ActionSelection, weights: &Snapshot) -> Result<TracedPolicy>;
+
+    /// Adapts settings whose batch has been cut to one rank's share, for the [trial update](crate::trial_update).
+    fn adapt_to_trial(&self, _settings: &mut Settings) {}
+
+    /// Returns true if actors send gradients in place of unrolls. Such an agent also implements
+    /// [`gradient_worker`](Self::gradient_worker) and [`Algorithm::gradient_server`].
+    fn actors_send_gradients(&self) -> bool {
+        false
+    }
+
+    fn gradient_worker(&self, _job: Job<'_>, _device: Device) -> Result<Box<dyn GradientWorker>> {
+        Err(AgentError::Model("actors compute gradients only with algorithm.a3c".into()))
+    }
+}
+
+/// A policy that can copy its weights from an algorithm in the same process, without a trip through the host.
+pub trait DevicePolicy: Policy {
+    fn load_snapshot(&mut self, snapshot: &Snapshot) -> Result<(), BoxError> {
+        self.load(&snapshot.values()?)
+    }
+}
+
+/// One rank's part of the job's batch. It may be empty.
+#[derive(Clone, Copy, Debug)]
+pub struct Shard<'a> {
+    pub unrolls: &'a Unrolls,
+    /// The index of its first unroll in the whole batch.
+    pub first_unroll: usize,
+}
+
+/// The result of an update. It is the same on all ranks.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Update {
+    /// The reason, if a loss or a gradient was not finite and the update was abandoned.
+    pub skipped: Option<String>,
+    /// Figures of the whole batch, under names that the algorithm chooses. Those that are not finite are not reported.
+    pub metrics: Vec<(String, f64)>,
+}
+
+/// A message for the user about one field of the manifest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    pub field: String,
+    pub message: String,
+}
+
+/// Owns an agent's networks, target networks and optimizers on one rank, and trains them.
+pub trait Algorithm: Send {
+    /// Returns the schema of the unrolls that it trains on.
+    fn schema(&self) -> &Schema;
+
+    /// Returns the groups of parameters that optimizers train.
+    fn parameter_groups(&self) -> Vec<&ParameterGroup>;
+
+    /// Draws the first weights from `key`.
+    fn initialize(&mut self, key: Key) -> Result<()>;
+
+    /// Trains on one batch. Every rank must make the same calls on `ranks`, even with an empty shard, and may base a
+    /// decision only on what those calls return.
+    fn update(&mut self, shard: Shard<'_>, counters: Counters, ranks: &mut dyn Collective) -> Result<Update>;
+
+    /// Returns a copy of the weights that the agent's policies load.
+    fn policy_weights(&self) -> Result<Snapshot>;
+
+    /// Returns a copy of everything that training changes. Healing and checkpoints save nothing else.
+    fn state_dict(&self) -> Result<DeviceStateDict>;
+
+    /// Loads the `weights` of a state dict.
+    fn load_weights(&mut self, weights: &mut StateLoader<'_>) -> Result<()>;
+
+    /// Loads the `optimizer` of a state dict.
+    fn load_optimizer(&mut self, state: &mut StateLoader<'_>) -> Result<()>;
+
+    /// Returns a hash of every bit of the weights. Ranks compare it to detect that they have diverged.
+    fn checksum(&self) -> Result<u64> {
+        self.state_dict()?.hash_weights()
+    }
+
+    /// Returns warnings about the job's first batch.
+    fn warnings(&self, _first_batch: &Unrolls) -> Vec<Warning> {
+        Vec::new()
+    }
+
+    fn gradient_server(&mut self) -> Option<&mut dyn GradientServer> {
+        None
+    }
+}
+
+/// The lengths of the two lists of a [`Gradient`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GradientSize {
+    pub values: usize,
+    pub statistics: usize,
+}
+
+/// The parameter server of an agent whose actors compute the gradients.
+pub trait GradientServer {
+    fn gradient_size(&self) -> GradientSize;
+
+    /// Takes one optimizer step along a gradient from a [`GradientWorker`].
+    fn apply(&mut self, gradient: &Gradient, counters: Counters) -> Result<Update>;
+}

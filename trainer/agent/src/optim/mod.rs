@@ -1,0 +1,14 @@
+//! From a loss to new parameters. One optimizer step is:
+//!
+//! 1. [`GradientBuffer::begin`], then [`backward`](GradientBuffer::backward) for each micro-batch;
+//! 2. [`GradientBuffer::all_reduce`], which sums the gradient and the metrics over ranks;
+//! 3. [`GradientBuffer::read`], the only wait for the device;
+//! 4. [`Optimizer::step`], which checks, clips and steps.
+
+mod gradient;
+mod metrics;
+mod optimizer;
+
+pub use gradient::{GradientBuffer, LossTerm, Readback};
+pub use metrics::{Metric, MetricSums, not_finite};
+pub use optimizer::{Optimizer, StepResult};

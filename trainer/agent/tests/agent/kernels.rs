@@ -1,0 +1,96 @@
+//! Compares the fused kernels with the definitions that they replace. If a test here fails after a definition was edited,
+//! make the same edit in its kernel, or turn that kernel off in `Backend::uses`.
+
+use rljob_agent::{Agent, Backend};
+use rljob_config::settings::{Activation, Algorithm, Impala, Optimizer};
+use rljob_core::space::Dtype;
+use rljob_torch::SingleRank;
+use tch::Device;
+
+use crate::{collector::batches, jobs::*};
+
+#[test]
+fn every_parameter_gets_autograds_gradient_at_any_widths() {
+    let (flat, frames, colours) =
+        (array(Dtype::F32, &[6]), array(Dtype::U8, &[4, 45, 52]), array(Dtype::U8, &[38, 47, 3]));
+    let shapes: [(_, &[u32], _, _); 7] = [
+        (&flat, &[64, 64], Activation::Tanh, false),
+        (&flat, &[23, 5, 40], Activation::Relu, false),
+        (&flat, &[17], Activation::Tanh, true),
+        (&flat, &[33, 1], Activation::Relu, true),
+        (&flat, &[], Activation::Tanh, false),
+        (&frames, &[8], Activation::Relu, false),
+        (&colours, &[8], Activation::Tanh, true),
+    ];
+    for ((seen, hidden, activation, separate), algorithm) in
+        shapes.into_iter().flat_map(|it| [(it, IMPALA), (it, A2C), (it, PPO)])
+    {
+        let spaces = mixed(seen.clone());
+        let mut settings = normalized(algorithm);
+        let (model, training) = (&mut settings.model, &mut settings.training);
+        (model.hidden, model.activation, model.separate_value) = (Some(hidden.into()), Some(activation), separate);
+        // With so large an epsilon, a step is the gradient itself, and no error in its size can hide.
+        training.optimizer = Optimizer::RmsProp { decay: 0.9, momentum: 0., epsilon: 1e4 };
+        (training.learning_rate, training.max_grad_norm) = (crate::jobs::constant(100.), 0.);
+        (training.batch_size, training.micro_batch_size) = (108, Some(76));
+        let batches = batches(&settings, &spaces, 2);
+        let [kernel, autograd] = [true, false].map(|kernels| {
+            let mut agent = Agent::new(&settings, &spaces, Backend { kernels, ..Backend::new(Device::Cpu) }).unwrap();
+            let before = parameters(&agent);
+            let updates =
+                [0, 1].map(|at| agent.update(&batches[at], 0, counters(&settings, at), &mut SingleRank).unwrap());
+            let metrics: Vec<_> = updates.iter().flat_map(|update| &update.metrics).map(|metric| metric.1).collect();
+            (distance(&before, &parameters(&agent)), parameters(&agent), metrics)
+        });
+        let error = distance(&kernel.1, &autograd.1);
+        assert!(error < 1e-4 * autograd.0, "{hidden:?}: an error of {error} in a change of {}", autograd.0);
+        assert!(
+            kernel.2.iter().zip(&autograd.2).all(|(ours, theirs)| (ours - theirs).abs() < 1e-4 * (1. + theirs.abs()))
+        );
+    }
+}
+
+/// Every setting of the loss has a value of its own, and the batch is far off policy, so that each term has an effect.
+#[test]
+fn the_loss_kernel_gives_the_gradient_and_the_metrics_of_the_loss_definition() {
+    let spaces = mixed(array(Dtype::F32, &[6]));
+    for algorithm in [Algorithm::Impala(Impala { lambda: 0.8, rho_clip: 1.7, c_clip: 0.6 }), A2C] {
+        let mut settings = normalized(algorithm);
+        (settings.loss.value_cost, settings.loss.entropy_cost) = (0.3, constant(0.2));
+        (settings.training.reward_clip, settings.training.reward_scale) = (Some(2.), 1.5);
+        settings.training.optimizer = Optimizer::Adam { beta1: 0., beta2: 0.9, epsilon: 1e-2 };
+        (settings.training.learning_rate, settings.training.max_grad_norm) = (constant(0.02), 0.);
+        let mut batches = batches(&settings, &spaces, 3);
+        for batch in &mut batches {
+            let shifts = [-1., 0.7, 0., 1.5, -0.3].into_iter().cycle();
+            batch
+                .extras
+                .get_mut::<f32>(LOG_PROB)
+                .iter_mut()
+                .zip(shifts)
+                .for_each(|(log_prob, shift)| *log_prob += shift);
+        }
+        let [kernel, definition] = [Backend::new, Backend::without_kernels].map(|backend| {
+            let mut agent = Agent::new(&settings, &spaces, backend(Device::Cpu)).unwrap();
+            let mut update =
+                |index| agent.update(&batches[index], 0, counters(&settings, index), &mut SingleRank).unwrap();
+            let [.., last] = [0, 1, 2].map(&mut update);
+            // With a `beta1` of 0, Adam's first moment is the last gradient.
+            let moment = agent.state_dict().unwrap().read().unwrap().optimizer.remove("optimizer.m").unwrap();
+            let gradient: Vec<_> = moment.values.as_slice::<f32>().unwrap().iter().copied().map(f64::from).collect();
+            (gradient, last)
+        });
+        const ADVICE: &str =
+            "edit rljob_kernels::actor_critic too, or turn off Kernel::ActorCriticLoss in Backend::uses";
+        let (error, norm) = (distance(&kernel.0, &definition.0), metric(&definition.1, "losses/grad_norm"));
+        assert!(error < 1e-5 * norm, "the gradients differ by {error} in {norm}; {ADVICE}");
+        assert_eq!(kernel.1.metrics.len(), definition.1.metrics.len());
+        for (name, expected) in &definition.1.metrics {
+            let found = metric(&kernel.1, name);
+            assert!(
+                (found - expected).abs() < 1e-4 * (1. + expected.abs()),
+                "{name} is {found}, not {expected}; {ADVICE}"
+            );
+        }
+    }
+}
