@@ -43,11 +43,11 @@ impl Metrics {
         let is_in = |job: &DynamicObject, phase| job.data["status"]["phase"].as_str().unwrap_or(PHASES[0]) == phase;
         let phases = PHASES.map(|phase| (phase, jobs.iter().filter(|job| is_in(job, phase)).count() as f64));
         vec![
-            Metric::gauge("operator_leading", "Whether this replica acts.").of(f64::from(!counts.jobs.is_empty())),
-            Metric::gauge("operator_jobs", "RLJobs that this replica serves.").by("phase", phases),
+            Metric::gauge("operator_leading", "Whether this replica acts.").value(f64::from(!counts.jobs.is_empty())),
+            Metric::gauge("operator_jobs", "RLJobs that this replica serves.").labelled("phase", phases),
             Metric::counter("operator_reconciles", "Reconciles of a job.")
-                .by("result", ["ok", "error"].into_iter().zip(counts.reconciles)),
-            Metric::counter("operator_reconcile_seconds", "The time spent in reconciles.").of(counts.seconds),
+                .labelled("result", ["ok", "error"].into_iter().zip(counts.reconciles)),
+            Metric::counter("operator_reconcile_seconds", "The time spent in reconciles.").value(counts.seconds),
         ]
     }
 }

@@ -1,5 +1,4 @@
-//! Prometheus metrics whose values are read at each scrape. Label values are static, so the number of series is
-//! bounded.
+//! Prometheus metrics whose values are read at each scrape.
 
 use std::{fmt, sync::Arc};
 
@@ -20,7 +19,7 @@ pub struct Metric {
     is_counter: bool,
     label: Option<&'static str>,
     /// Each series' label value and sample.
-    series: Vec<(&'static str, f64)>,
+    series: Vec<(String, f64)>,
 }
 
 impl Metric {
@@ -33,13 +32,16 @@ impl Metric {
     }
 
     /// Sets the metric's only sample. With `None`, the metric has no sample.
-    pub fn of(self, value: impl Into<Option<f64>>) -> Self {
-        Self { series: value.into().map(|value| ("", value)).into_iter().collect(), ..self }
+    pub fn value(self, value: impl Into<Option<f64>>) -> Self {
+        Self { series: value.into().map(|value| (String::new(), value)).into_iter().collect(), ..self }
     }
 
-    /// Sets one sample for each value of `label`.
-    pub fn by(self, label: &'static str, series: impl IntoIterator<Item = (&'static str, f64)>) -> Self {
-        Self { label: Some(label), series: series.into_iter().collect(), ..self }
+    /// Sets one sample for each value of `label`. The values must come from a small, fixed set.
+    pub fn labelled(self, label: &'static str, series: impl IntoIterator<Item = (impl AsRef<str>, f64)>) -> Self {
+        // The encoder writes label values as they are.
+        let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let series = series.into_iter().map(|(name, value)| (escape(name.as_ref()), value)).collect();
+        Self { label: Some(label), series, ..self }
     }
 }
 
@@ -47,13 +49,13 @@ impl Collector for Metric {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let kind = if self.is_counter { MetricType::Counter } else { MetricType::Gauge };
         let mut family = encoder.encode_descriptor(self.name, self.help, None, kind)?;
-        for &(label_value, value) in &self.series {
-            let labels: Vec<_> = self.label.map(|label| (label, label_value)).into_iter().collect();
+        for (label_value, value) in &self.series {
+            let labels: Vec<_> = self.label.map(|label| (label, label_value.as_str())).into_iter().collect();
             let series = family.encode_family(&labels)?;
             if self.is_counter {
-                ConstCounter::new(value).encode(series)
+                ConstCounter::new(*value).encode(series)
             } else {
-                ConstGauge::new(value).encode(series)
+                ConstGauge::new(*value).encode(series)
             }?;
         }
         Ok(())

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use rljob_torch::{Collective, Group, Member, Store};
+use rljob_torch::{Collective, Member, ProcessGroup, Store};
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
 
@@ -45,7 +45,7 @@ impl Store for FileStore {
 pub fn measure(device: Device, rank: usize, folder: &Path) -> Result<Value> {
     let member =
         Member { rank, size: 2, address: Ipv4Addr::LOCALHOST.into(), device, timeout: Duration::from_secs(45) };
-    let mut group = Group::join(Arc::new(FileStore(folder.into())), member)?;
+    let mut group = ProcessGroup::join(Arc::new(FileStore(folder.into())), member)?;
     let mut fastest = Duration::MAX;
     for kind in [Kind::Double, Kind::Float, Kind::Float, Kind::Float] {
         let ramp = Tensor::arange(VALUES, (kind, device));

@@ -24,8 +24,8 @@ pub fn serve_actor(timer: Arc<StageTimer>) {
     serve(move || {
         let help = "Seconds that the actor's groups have spent in each stage.";
         vec![
-            Metric::counter("actor_seconds", help).by("stage", timer.totals().named()),
-            Metric::counter("actor_steps", "Agent steps taken.").of(timer.steps() as f64),
+            Metric::counter("actor_seconds", help).labelled("stage", timer.totals().named()),
+            Metric::counter("actor_steps", "Agent steps taken.").value(timer.steps() as f64),
         ]
     });
 }
@@ -35,14 +35,15 @@ pub fn serve_learner(status: Arc<LearnerStatus>) {
     serve(move || {
         let snapshot = status.snapshot();
         let mut metrics = vec![
-            Metric::gauge("actors", "Actors connected to this learner.").of(snapshot.actors as f64),
-            Metric::gauge("algorithm", "The algorithm's metrics from the last update.").by("name", snapshot.metrics),
+            Metric::gauge("actors", "Actors connected to this learner.").value(snapshot.actors as f64),
+            Metric::gauge("algorithm", "The algorithm's metrics from the last update.")
+                .labelled("name", snapshot.metrics),
         ];
         if let Some(checkpoint) = snapshot.saving {
             let help = "The updates behind the newest checkpoint.";
-            metrics.push(Metric::gauge("checkpoint_updates", help).of(checkpoint.updates.map(|count| count as f64)));
+            metrics.push(Metric::gauge("checkpoint_updates", help).value(checkpoint.updates.map(|count| count as f64)));
             let help = "Whether the last write of a checkpoint failed.";
-            metrics.push(Metric::gauge("checkpoint_failing", help).of(f64::from(checkpoint.error.is_some())));
+            metrics.push(Metric::gauge("checkpoint_failing", help).value(f64::from(checkpoint.error.is_some())));
         }
         let Some(progress) = snapshot.progress else { return metrics };
         let counters = [
@@ -53,13 +54,13 @@ pub fn serve_learner(status: Arc<LearnerStatus>) {
             ("learner_restarts", "Learners started again.", progress.learner_restarts),
             ("environment_restarts", "Python environments restarted.", progress.environment_restarts),
         ];
-        metrics.extend(counters.map(|(name, help, count)| Metric::counter(name, help).of(count as f64)));
+        metrics.extend(counters.map(|(name, help, count)| Metric::counter(name, help).value(count as f64)));
         metrics.extend([
-            Metric::gauge("steps_per_second", "Agent steps trained on in a second.").of(progress.steps_per_second),
-            Metric::gauge("mean_return", "The mean return of the last 100 episodes.").of(progress.mean_return),
-            Metric::gauge("policy_lag", "Updates between acting and training.").of(progress.policy_lag),
+            Metric::gauge("steps_per_second", "Agent steps trained on in a second.").value(progress.steps_per_second),
+            Metric::gauge("mean_return", "The mean return of the last 100 episodes.").value(progress.mean_return),
+            Metric::gauge("policy_lag", "Updates between acting and training.").value(progress.policy_lag),
             Metric::gauge("learner_time_ratio", "The share of the learners' time in each stage.")
-                .by("stage", progress.learner_time.into_iter().flat_map(|time| time.named())),
+                .labelled("stage", progress.learner_time.into_iter().flat_map(|time| time.named())),
         ]);
         metrics
     });
