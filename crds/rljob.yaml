@@ -621,7 +621,7 @@ spec:
                     items:
                       properties:
                         kwargs:
-                          description: Its further arguments.
+                          description: The wrapper's other arguments.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         name:
@@ -759,7 +759,7 @@ spec:
                       Security level forbids it.
                     properties:
                       count:
-                        description: How many each learner asks for.
+                        description: How many of the resource each learner requests.
                         format: int64
                         maximum: 1024
                         minimum: 1
@@ -1777,41 +1777,41 @@ spec:
                 description: The job's actor pods.
                 properties:
                   desired:
-                    description: How many of them the job should have.
+                    description: How many of these workers the job should have.
                     format: int64
                     minimum: 0
                     type: integer
                   failures:
                     description: >-
-                      How many of their pods have failed or stalled. Evictions, preemptions and
-                      deletions do not count.
+                      How many of these workers' pods have failed or stalled. Evictions, preemptions
+                      and deletions do not count.
                     format: int64
                     minimum: 0
                     type: integer
                   lastFailure:
-                    description: The cause of the latest of those failures.
+                    description: The cause of the latest failure.
                     type: string
                   ready:
-                    description: How many are running and ready.
+                    description: How many of these workers are running and ready.
                     format: int64
                     minimum: 0
                     type: integer
                   resumedStarts:
-                    description: How many of those starts follow a suspension, and so are not restarts.
+                    description: How many starts followed a suspension, and so are not restarts.
                     format: int64
                     minimum: 0
                     type: integer
                   retries:
-                    description: Those that have failed and not yet proved sound since.
+                    description: The workers that have failed and have not yet run successfully since.
                     items:
                       properties:
                         attempt:
-                          description: Its latest attempt that failed.
+                          description: The worker's latest failed attempt.
                           format: int64
                           minimum: 0
                           type: integer
                         failures:
-                          description: Its failures in a row.
+                          description: How many times in a row the worker has failed.
                           format: int64
                           minimum: 0
                           type: integer
@@ -1821,13 +1821,13 @@ spec:
                           minimum: 0
                           type: integer
                         notBefore:
-                          description: When it may start again.
+                          description: When the worker may start again.
                           format: date-time
                           type: string
                         updates:
                           description: >-
-                            The most updates that the job had made at any of them. A learner's count starts
-                            again beyond this.
+                            The most updates that the job had made at any of these failures. A learner's
+                            count of failures is reset once the job exceeds this.
                           format: int64
                           minimum: 0
                           type: integer
@@ -1836,15 +1836,16 @@ spec:
                       - failures
                       - index
                       - notBefore
+                      - updates
                       type: object
                     type: array
                   selector:
-                    description: The label selector of their pods.
+                    description: The label selector of these workers' pods.
                     type: string
                   starts:
                     description: >-
-                      How many pods each has had, by index. This is the attempt number of its next
-                      pod.
+                      How many pods each worker has had, by index. This is also the attempt number of
+                      the worker's next pod.
                     items:
                       format: int64
                       minimum: 0
@@ -1852,24 +1853,22 @@ spec:
                     type: array
                 type: object
               autoscaling:
-                description: >-
-                  The autoscaler's target, and what it has learnt. Absent without
-                  actors.autoscaling.
+                description: The autoscaler's target and state. Absent without actors.autoscaling.
                 properties:
                   before:
-                    description: How the job did before a growth that has yet to be judged.
+                    description: The job's throughput before a scale-up whose effect has yet to be measured.
                     properties:
                       actors:
-                        description: How many actors it had.
+                        description: How many actors the job had.
                         format: int64
                         minimum: 0
                         type: integer
                       stepsPerSecond:
-                        description: Its throughput with them.
+                        description: The job's throughput with that many actors.
                         format: double
                         type: number
                       supply:
-                        description: What they supplied, in steps for each second of collecting.
+                        description: The steps that the actors supplied per second of collection.
                         format: double
                         type: number
                     required:
@@ -1878,7 +1877,9 @@ spec:
                     - supply
                     type: object
                   ceiling:
-                    description: More actors than this have bought no throughput, or too much policy lag.
+                    description: >-
+                      More actors than this have added no throughput, or have caused too much policy
+                      lag.
                     properties:
                       actors:
                         description: A number of actors.
@@ -1886,7 +1887,7 @@ spec:
                         minimum: 0
                         type: integer
                       until:
-                        description: It is forgotten when progress.seconds reaches this.
+                        description: The bound expires when progress.seconds reaches this value.
                         format: double
                         type: number
                     required:
@@ -1902,7 +1903,7 @@ spec:
                         minimum: 0
                         type: integer
                       until:
-                        description: It is forgotten when progress.seconds reaches this.
+                        description: The bound expires when progress.seconds reaches this value.
                         format: double
                         type: number
                     required:
@@ -1914,8 +1915,8 @@ spec:
                     type: string
                   replicas:
                     description: >-
-                      The spec's actors.replicas when it was last seen. An edit of that becomes the
-                      target.
+                      The last observed value of actors.replicas. An edit of actors.replicas becomes
+                      the new target.
                     format: int64
                     minimum: 0
                     type: integer
@@ -1929,7 +1930,9 @@ spec:
                 description: The job's checkpoints. Absent until it has used its storage.
                 properties:
                   damaged:
-                    description: What was wrong with the newer ones that it passed over.
+                    description: >-
+                      What was wrong with the newer checkpoints that were skipped when training
+                      resumed.
                     type: string
                   error:
                     description: Why the last write failed, until one succeeds.
@@ -1943,7 +1946,7 @@ spec:
                         description: Each field, with its old and its new value.
                         type: string
                       envSteps:
-                        description: The steps that had been trained on by then.
+                        description: The steps that had been trained on when the settings changed.
                         format: int64
                         minimum: 0
                         type: integer
@@ -1963,7 +1966,7 @@ spec:
                     description: The checkpoint that training last resumed from.
                     type: string
                   updates:
-                    description: The updates behind that checkpoint.
+                    description: The number of updates in the newest checkpoint.
                     format: int64
                     minimum: 0
                     type: integer
@@ -2032,41 +2035,41 @@ spec:
                 description: The job's learner pods.
                 properties:
                   desired:
-                    description: How many of them the job should have.
+                    description: How many of these workers the job should have.
                     format: int64
                     minimum: 0
                     type: integer
                   failures:
                     description: >-
-                      How many of their pods have failed or stalled. Evictions, preemptions and
-                      deletions do not count.
+                      How many of these workers' pods have failed or stalled. Evictions, preemptions
+                      and deletions do not count.
                     format: int64
                     minimum: 0
                     type: integer
                   lastFailure:
-                    description: The cause of the latest of those failures.
+                    description: The cause of the latest failure.
                     type: string
                   ready:
-                    description: How many are running and ready.
+                    description: How many of these workers are running and ready.
                     format: int64
                     minimum: 0
                     type: integer
                   resumedStarts:
-                    description: How many of those starts follow a suspension, and so are not restarts.
+                    description: How many starts followed a suspension, and so are not restarts.
                     format: int64
                     minimum: 0
                     type: integer
                   retries:
-                    description: Those that have failed and not yet proved sound since.
+                    description: The workers that have failed and have not yet run successfully since.
                     items:
                       properties:
                         attempt:
-                          description: Its latest attempt that failed.
+                          description: The worker's latest failed attempt.
                           format: int64
                           minimum: 0
                           type: integer
                         failures:
-                          description: Its failures in a row.
+                          description: How many times in a row the worker has failed.
                           format: int64
                           minimum: 0
                           type: integer
@@ -2076,13 +2079,13 @@ spec:
                           minimum: 0
                           type: integer
                         notBefore:
-                          description: When it may start again.
+                          description: When the worker may start again.
                           format: date-time
                           type: string
                         updates:
                           description: >-
-                            The most updates that the job had made at any of them. A learner's count starts
-                            again beyond this.
+                            The most updates that the job had made at any of these failures. A learner's
+                            count of failures is reset once the job exceeds this.
                           format: int64
                           minimum: 0
                           type: integer
@@ -2091,15 +2094,16 @@ spec:
                       - failures
                       - index
                       - notBefore
+                      - updates
                       type: object
                     type: array
                   selector:
-                    description: The label selector of their pods.
+                    description: The label selector of these workers' pods.
                     type: string
                   starts:
                     description: >-
-                      How many pods each has had, by index. This is the attempt number of its next
-                      pod.
+                      How many pods each worker has had, by index. This is also the attempt number of
+                      the worker's next pod.
                     items:
                       format: int64
                       minimum: 0
@@ -2133,19 +2137,19 @@ spec:
                     description: The trainer's images.
                     properties:
                       cpu:
-                        description: For pods that ask for no GPU.
+                        description: The image of pods that request no GPU.
                         type: string
                       cuda:
-                        description: For pods that ask for a GPU.
+                        description: The image of pods that request a GPU.
                         type: string
                       logFormat:
                         description: The format of the workers' logs, if it is not text.
                         type: string
                       pullPolicy:
-                        description: The imagePullPolicy of both.
+                        description: The imagePullPolicy of both images.
                         type: string
                       pullSecrets:
-                        description: The Secrets in the job's namespace with which they are pulled.
+                        description: The Secrets in the job's namespace with which the images are pulled.
                         items:
                           type: string
                         type: array
@@ -2171,7 +2175,7 @@ spec:
                         format: double
                         type: number
                       idle:
-                        description: Held back, since the learners want no more data yet.
+                        description: Paused, since the learners want no more data yet.
                         format: double
                         type: number
                       inference:
@@ -2192,7 +2196,9 @@ spec:
                     additionalProperties:
                       format: double
                       type: number
-                    description: The mean return of each agent's episodes among those, by its name.
+                    description: >-
+                      The mean return of each agent over the episodes of meanReturn, by the agent's
+                      name.
                     type: object
                   allReduceBytesPerSecond:
                     description: >-
@@ -2216,8 +2222,8 @@ spec:
                     type: integer
                   episodeLength:
                     description: >-
-                      The mean number of steps in those episodes. With several agents, each counts
-                      its own.
+                      The mean number of steps in the episodes of meanReturn. With several agents,
+                      each agent's steps count separately.
                     format: double
                     type: number
                   episodes:
@@ -2235,11 +2241,11 @@ spec:
                         description: The mean return of each agent, by its name.
                         type: object
                       episodeLength:
-                        description: The mean number of steps in its episodes.
+                        description: The mean number of steps in the evaluation's episodes.
                         format: double
                         type: number
                       episodes:
-                        description: How many episodes it played.
+                        description: How many episodes the evaluation played.
                         format: int64
                         minimum: 0
                         type: integer
@@ -2247,21 +2253,21 @@ spec:
                         additionalProperties:
                           format: double
                           type: number
-                        description: The mean of each of environment.infoKeys over its episodes.
+                        description: The mean of each of environment.infoKeys over the evaluation's episodes.
                         type: object
                       meanReturn:
-                        description: The mean return of its episodes.
+                        description: The mean return of the evaluation's episodes.
                         format: double
                         type: number
                       unfinished:
                         description: >-
-                          How many of its episodes were cut off at evaluation.maxSteps. They count with
-                          the return that they had then.
+                          How many episodes were cut off at evaluation.maxSteps. Each counts with the
+                          return that it had at that step.
                         format: int64
                         minimum: 0
                         type: integer
                       updates:
-                        description: The updates behind the weights that it played.
+                        description: The number of updates in the evaluated weights.
                         format: int64
                         minimum: 0
                         type: integer
@@ -2271,7 +2277,9 @@ spec:
                     - updates
                     type: object
                   frames:
-                    description: "The frames behind those steps: more of them where an Atari game skips frames, and otherwise as many."
+                    description: >-
+                      The environment frames in those steps. This exceeds envSteps if an Atari game
+                      skips frames, and otherwise equals it.
                     format: int64
                     minimum: 0
                     type: integer
@@ -2282,7 +2290,7 @@ spec:
                     description: "The mean of each of environment.infoKeys: over the episodes of meanReturn if it comes once in an episode, at its start or end, and otherwise over recent steps."
                     type: object
                   lastEnvironmentError:
-                    description: The cause of the latest of those restarts. The actor's log has the traceback.
+                    description: The cause of the latest environment restart. The actor's log has the traceback.
                     type: string
                   learnerRestarts:
                     description: How often learners have been started again. Resuming a job does not count.
@@ -2297,7 +2305,7 @@ spec:
                         format: double
                         type: number
                       inference:
-                        description: Choosing actions, which runs beside the other three.
+                        description: Choosing actions, which runs in parallel with the other three.
                         format: double
                         type: number
                       training:
@@ -2353,14 +2361,17 @@ spec:
                     type: integer
                   warnings:
                     description: >-
-                      What does not stop the job and may not be as intended, such as an info key that
-                      never comes.
+                      Problems that do not stop the job but may be unintended, such as an info key
+                      that never appears.
                     items:
                       type: string
                     type: array
                 required:
                 - envSteps
+                - environmentRestarts
                 - episodes
+                - frames
+                - learnerRestarts
                 - policyLag
                 - seconds
                 - skippedUpdates
@@ -2369,8 +2380,8 @@ spec:
                 type: object
               quietSince:
                 description: >-
-                  When an update was last seen or a worker restarted for lack of one.
-                  progressDeadlineSeconds counts from here.
+                  When an update was last seen, or a worker was last restarted for lack of one.
+                  progressDeadlineSeconds counts from this time.
                 format: date-time
                 type: string
               startTime:
@@ -2384,20 +2395,20 @@ spec:
                 properties:
                   claimName:
                     description: >-
-                      The PersistentVolumeClaim that it mounts. Absent if it uses its node's disk,
-                      whose files end with the pod.
+                      The PersistentVolumeClaim that the pod mounts. Absent if the pod uses its
+                      node's disk, whose files are lost with the pod.
                     type: string
                   lost:
                     description: The newest checkpoint that was lost with a node's disk.
                     type: string
                   starts:
-                    description: How many such pods the job has had.
+                    description: How many storage pods the job has had.
                     format: int64
                     minimum: 0
                     type: integer
                 type: object
               weightChecksums:
-                description: Of each rank's final weights, in order of rank.
+                description: The checksum of each rank's final weights, in rank order.
                 items:
                   type: string
                 type: array
