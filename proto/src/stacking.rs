@@ -137,7 +137,7 @@ mod tests {
             let mut step = whole.clone();
             encoder.encode(&mut step);
             assert_eq!(step.observations.len(), sent * 256);
-            assert_eq!(FrameDecoder::default().stack(&mut step.clone()).is_ok(), sent == frames.len());
+            assert_eq!(FrameDecoder::default().decode(&mut step.clone()).is_ok(), sent == frames.len());
             decoder.decode(&mut step).unwrap();
             assert!(step == whole);
         }
