@@ -2,7 +2,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # Most tests wait for other processes, so more run at once than there are cores.
 TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
-.PHONY: run build wheel install images fake-cuda test lint generate bench soak fuzz install-check gpu-bundle gpu-check tools clean
+.PHONY: run build wheel install images fake-cuda test test-crates lint generate bench soak fuzz install-check gpu-bundle gpu-check tools clean
 
 run: build ## Train CartPole on this machine
 	target/release/rljob run examples/cartpole.yaml
@@ -29,6 +29,9 @@ fake-cuda: .venv/build.stamp ## A stand-in for CUDA with four GPUs, in target/fa
 test: wheel .venv/test.stamp ## Every test that this machine can run
 	$(MAKE) --keep-going images fake-cuda || [ "$(CI)" != true ]
 	cargo test --release --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
+
+test-crates: .venv/test.stamp ## The crates' own tests, which need no cluster and start no job
+	cargo test --release --locked --workspace --exclude rljob-tests --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
 lint: build tools .venv/lint.stamp .venv/test.stamp ## Formatting, lints and generated files
 	cargo fmt --all --check

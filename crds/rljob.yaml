@@ -402,7 +402,7 @@ spec:
                         type: number
                     type: object
                   ppo:
-                    description: Proximal policy optimisation, synchronous or asynchronous.
+                    description: Proximal policy optimization, synchronous or asynchronous.
                     properties:
                       clip:
                         description: "How far the probability ratio may move from 1 before the objective is clipped. Default: 0.2."
@@ -514,7 +514,7 @@ spec:
                         minimum: 0
                         type: integer
                       minibatches:
-                        description: "Optimiser steps per pass. Minibatches are drawn as single steps, or as whole unrolls for a model with memory. Default: 8, or as many as can be drawn."
+                        description: "Optimizer steps per pass. Minibatches are drawn as single steps, or as whole unrolls for a model with memory. Default: 8, or as many as can be drawn."
                         format: int64
                         maximum: 65536
                         minimum: 1
@@ -818,7 +818,7 @@ spec:
                     type: array
                   initFrom:
                     description: >-
-                      Starts from the weights and normalisers of another job's newest checkpoint,
+                      Starts from the weights and normalizers of another job's newest checkpoint,
                       unless this job has one of its own. It is that job's name in the same storage, or
                       the folder or URI of a run or of one checkpoint.
                     maxLength: 1024
@@ -963,7 +963,7 @@ spec:
                 description: Frees all pods after a checkpoint, until it is false again.
                 type: boolean
               training:
-                description: Batches, the optimiser and reward handling, for any algorithm.
+                description: Batches, the optimizer and reward handling, for any algorithm.
                 properties:
                   batchSize:
                     description: "Environment steps per update, over all ranks: a multiple of unrollLength. Default: 512 (ppo: 2048, a2c: 256, a3c: 128), rounded up to whole unrolls."
@@ -996,7 +996,7 @@ spec:
                     minimum: 0.01
                     type: number
                   learningRate:
-                    description: "The optimiser's step size. Default: 0.001."
+                    description: "The optimizer's step size. Default: 0.001."
                     exclusiveMinimum: true
                     format: double
                     maximum: 1000000
@@ -1070,7 +1070,7 @@ spec:
                       of model.encoderFile.
                     type: boolean
                   normalizeReturns:
-                    description: "Whether to normalise returns with running statistics, merged across ranks. Default: true (a3c: false)."
+                    description: "Whether to normalize returns with running statistics, merged across ranks. Default: true (a3c: false)."
                     type: boolean
                   optimizer:
                     description: "Exactly one of adam and rmsProp, as in `rmsProp: {}`. Default: adam."
@@ -1127,7 +1127,7 @@ spec:
                         type: object
                     type: object
                   precision:
-                    description: "tf32 lets a GPU round the inputs of products to 10 bits. bf16 also runs encoders and hidden layers in bfloat16. Weights, losses and the optimiser stay in f32. Default: f32."
+                    description: "tf32 lets a GPU round the inputs of products to 10 bits. bf16 also runs encoders and hidden layers in bfloat16. Weights, losses and the optimizer stay in f32. Default: f32."
                     enum:
                     - f32
                     - tf32

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs the binaries in target/release destination docker-archives in target/images.
+# Packs the binaries in target/release into docker-archives in target/images.
 #
 #   images/build.sh [operator] [trainer] [trainer-cuda]     the default is operator and trainer
 #

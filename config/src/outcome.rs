@@ -26,8 +26,8 @@ pub struct Outcome {
     pub progress: Option<Progress>,
     pub parameters: Option<u64>,
     /// The state of the checkpoints, from a learner that has used the job's storage.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub saving: Option<CheckpointStatus>,
+    #[serde(rename = "saving", skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<CheckpointStatus>,
     /// The checksum of the weights of each of this learner's ranks, in rank order.
     pub weight_checksums: Vec<String>,
     /// The algorithm's metrics from the last update. All are finite.
@@ -86,7 +86,7 @@ impl Outcome {
             if outcome.message.len() < 256 && outcome.progress.as_mut().is_some_and(drop_longest_list) {
                 continue;
             }
-            if outcome.message.len() < 256 && outcome.saving.take().is_some() {
+            if outcome.message.len() < 256 && outcome.checkpoint.take().is_some() {
                 continue;
             }
             if let Some(progress) = outcome.progress.as_mut().filter(|_| outcome.message.len() < 256) {
@@ -136,7 +136,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_outcome_that_kubernetes_has_cut_short_keeps_its_verdict() {
+    fn an_outcome_that_kubernetes_has_cut_short_keeps_its_reason() {
         let progress =
             Some(Progress { updates: 7, last_environment_error: Some("a, b".into()), ..Progress::default() });
         let message = "reached \"it\", at C:\\path, é".repeat(9);

@@ -18,6 +18,8 @@ use crate::{
 
 /// The names of an agent's own columns start with this.
 const EXTRAS_PREFIX: &str = "extras.";
+/// Bounds the time that decoding one move can take.
+const MAX_EXTRAS: usize = 64;
 
 fn column(name: &str, dtype: Dtype, data: Bytes) -> v1::Column {
     v1::Column { name: name.into(), dtype: dtype.name().into(), data }
@@ -154,6 +156,9 @@ impl v1::Moves {
     pub fn unpack(&self) -> Result<Vec<Move>, ProtocolError> {
         let decode = |v1::moves::Move { row, state, action, extras, version }: &v1::moves::Move| {
             // An actor without a model does not know the agent's columns, so each move describes its own.
+            if extras.len() > MAX_EXTRAS {
+                return Err(ProtocolError(format!("a move has more than {MAX_EXTRAS} extra columns")));
+            }
             let specs = extras.iter().map(spec_of_one_row).collect::<Result<_, _>>()?;
             let extras = Reader(extras.clone()).extras(&specs)?;
             Ok(Move { row: *row as usize, state: unpack(state)?, action: unpack(action)?, extras, version: *version })

@@ -20,7 +20,7 @@ pub struct PollResult {
     /// A learner's description of what it is waiting for.
     pub waiting: Option<String>,
     /// The state of the checkpoints, from learner 0, which writes them.
-    pub saving: Option<CheckpointStatus>,
+    pub checkpoint: Option<CheckpointStatus>,
     /// The most informative reason that any learner reports for the lack of an update.
     pub wait_reason: Option<WaitReason>,
     /// The number of actors that are connected to every learner that answered.

@@ -122,8 +122,10 @@ fn merge(result: &mut PollResult, reports: Vec<(u32, Report)>) {
     let reasons = reports.iter().rev().filter_map(|(_, report)| report.wait_reason.clone()?.parse());
     result.wait_reason =
         reasons.max_by_key(|reason| (reason.stage, !reason.learners.is_empty() || !reason.actors.is_empty()));
-    if let Some(saving) = reports.iter().find(|(index, _)| *index == 0).and_then(|(_, report)| report.saving.clone()) {
-        result.saving = Some(saving.into());
+    if let Some(checkpoint) =
+        reports.iter().find(|(index, _)| *index == 0).and_then(|(_, report)| report.checkpoint.clone())
+    {
+        result.checkpoint = Some(checkpoint.into());
     }
     let with_progress =
         reports.into_iter().rev().filter_map(|(_, mut report)| Some((Progress::from(report.progress.take()?), report)));

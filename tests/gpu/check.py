@@ -67,14 +67,14 @@ def main() -> None:
     os.environ["LD_LIBRARY_PATH"] = f"{find_libtorch()}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
     arguments.output.mkdir(parents=True, exist_ok=True)
 
-    def say(text: str) -> None:
+    def log(text: str) -> None:
         print(text, flush=True)
         with (arguments.output / "report.txt").open("a") as report:
             print(text, file=report)
 
     timeout = arguments.seconds / 4
     doctor = subprocess.run([BUNDLE / "rljob", "doctor"], capture_output=True, text=True, timeout=timeout)
-    say(doctor.stdout + doctor.stderr)
+    log(doctor.stdout + doctor.stderr)
     if doctor.returncode:
         raise SystemExit("the bundle's programs do not start on this machine")
     machine = json.loads(subprocess.check_output([BUNDLE / "rljob-trainer", "inspect"], timeout=timeout))
@@ -89,8 +89,8 @@ def main() -> None:
         harness = Harness(arguments.output / name, check_deadline, machine, cpu=arguments.cpu, small=arguments.small)
         verdict, result = run_check(name, harness)
         failures += verdict == "FAILED"
-        say(f"{verdict:<7}{name} ({time.monotonic() - start:.0f} s): {result}")
-    say(f"\n{failures} of {len(names)} checks failed. The logs are in {arguments.output}")
+        log(f"{verdict:<7}{name} ({time.monotonic() - start:.0f} s): {result}")
+    log(f"\n{failures} of {len(names)} checks failed. The logs are in {arguments.output}")
     pack_logs(arguments.output)
     sys.exit(1 if failures else 0)
 

@@ -1,5 +1,6 @@
 //! Generates the manual's reference page from the schema.
 
+use rljob_config::defaults::ALGORITHMS;
 use serde_json::Value;
 
 use super::{
@@ -8,8 +9,9 @@ use super::{
 };
 use crate::spec::MAX_NAME_LENGTH;
 
-/// The fields that are listed first, in the order of a typical manifest. All other fields follow alphabetically.
-const ORDER: [&str; 17] = [
+/// The fields that are listed first, in the order of a typical manifest. The algorithms follow in their own order,
+/// and then all other fields alphabetically.
+const ORDER: [&str; 13] = [
     "id",
     "factory",
     "environment",
@@ -23,10 +25,6 @@ const ORDER: [&str; 17] = [
     "evaluation",
     "files",
     "storage",
-    "impala",
-    "ppo",
-    "a2c",
-    "a3c",
 ];
 const TABLE: &str = "| Field | Values | Meaning |\n|---|---|---|\n";
 
@@ -67,7 +65,8 @@ fn section(heading: &str, schema: &Value) -> String {
 
 fn fields(schema: &Value) -> Vec<(&String, &Value)> {
     let mut fields: Vec<_> = schema["properties"].as_object().into_iter().flatten().collect();
-    fields.sort_by_key(|(name, _)| (ORDER.iter().position(|first| first == name).unwrap_or(ORDER.len()), *name));
+    let order = || ORDER.into_iter().chain(ALGORITHMS.map(|defaults| defaults.algorithm));
+    fields.sort_by_key(|(name, _)| (order().position(|first| first == *name).unwrap_or(usize::MAX), *name));
     fields
 }
 

@@ -10,7 +10,7 @@ use super::{bounds::ABOVE_ZERO, training::ScheduleSpec};
 pub struct AlgorithmSpec {
     /// Asynchronous actor-critic with V-trace corrections.
     pub impala: Option<ImpalaSpec>,
-    /// Proximal policy optimisation, synchronous or asynchronous.
+    /// Proximal policy optimization, synchronous or asynchronous.
     pub ppo: Option<PpoSpec>,
     /// Synchronous advantage actor-critic.
     pub a2c: Option<A2cSpec>,
@@ -70,7 +70,7 @@ pub struct PpoSpec {
     /// Passes over each batch.
     #[schemars(range(min = 1, max = 1024))]
     pub epochs: Option<u32>,
-    /// Optimiser steps per pass. Minibatches are drawn as single steps, or as whole unrolls for a model with memory.
+    /// Optimizer steps per pass. Minibatches are drawn as single steps, or as whole unrolls for a model with memory.
     #[schemars(range(min = 1, max = 65_536))]
     pub minibatches: Option<u32>,
     /// Whether to standardise advantages over the whole batch.

@@ -48,12 +48,12 @@ use crate::status::RLJobStatus;
 pub struct RLJobSpec {
     /// The task to learn. Without it, the job runs a trainer of your own, from the image and command in its templates.
     pub environment: Option<EnvironmentSpec>,
-    /// Exactly one of impala, ppo, a2c and a3c, as in `ppo: {}`.
+    /// The algorithm and its settings: exactly one key, as in `ppo: {}`.
     pub algorithm: Option<AlgorithmSpec>,
     /// The network.
     #[serde(default)]
     pub model: ModelSpec,
-    /// Batches, the optimiser and reward handling, for any algorithm.
+    /// Batches, the optimizer and reward handling, for any algorithm.
     #[serde(default)]
     pub training: TrainingSpec,
     /// At least one limit. The first that is reached completes the job. Can be edited while the job runs. A trainer

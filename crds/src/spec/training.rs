@@ -19,7 +19,7 @@ pub struct ModelSpec {
     /// up as spec.files describes.
     #[schemars(length(max = 4096))]
     pub encoder_file: Option<String>,
-    /// Starts from the weights and normalisers of another job's newest checkpoint, unless this job has one of its
+    /// Starts from the weights and normalizers of another job's newest checkpoint, unless this job has one of its
     /// own. It is that job's name in the same storage, or the folder or URI of a run or of one checkpoint.
     #[schemars(length(max = 1024))]
     pub init_from: Option<String>,
@@ -50,7 +50,7 @@ pub struct TrainingSpec {
     /// result. Left out, a rank takes its whole share at once. It is lowered at start-up if it does not fit.
     #[schemars(range(min = 1, max = MAX_BATCH_SIZE))]
     pub micro_batch_size: Option<u32>,
-    /// The optimiser's step size.
+    /// The optimizer's step size.
     #[schemars(range(min = ABOVE_ZERO, max = 1e6))]
     pub learning_rate: Option<f64>,
     /// How learningRate changes over the run: exactly one of linear and points.
@@ -69,7 +69,7 @@ pub struct TrainingSpec {
     /// Whether to standardise every Box of an observation with running statistics, merged across ranks. Left out, it
     /// applies to all but images of bytes and the inputs of model.encoderFile.
     pub normalize_observations: Option<bool>,
-    /// Whether to normalise returns with running statistics, merged across ranks.
+    /// Whether to normalize returns with running statistics, merged across ranks.
     pub normalize_returns: Option<bool>,
     /// The standard deviation with which a new policy draws Box actions, where -1 to 1 spans their bounds. Left out, it is
     /// 3 divided by the count of their numbers, but from 0.3 to 1.
@@ -82,7 +82,7 @@ pub struct TrainingSpec {
     /// actors.replicas cannot be edited.
     pub deterministic: Option<bool>,
     /// tf32 lets a GPU round the inputs of products to 10 bits. bf16 also runs encoders and hidden layers in
-    /// bfloat16. Weights, losses and the optimiser stay in f32.
+    /// bfloat16. Weights, losses and the optimizer stay in f32.
     pub precision: Option<Precision>,
     /// Which of a learner's GPUs train, numbered from 0 as the learner sees them. Left out, those that do not infer.
     #[schemars(length(min = 1, max = MAX_GPUS), inner(range(max = MAX_GPUS)))]

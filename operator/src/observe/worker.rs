@@ -149,7 +149,7 @@ fn outcome(status: &PodStatus, ended: Option<&ContainerStateTerminated>, role: R
     let written = ended.and_then(|ended| {
         Outcome::from_json(ended.message.as_ref()?).filter(|outcome| outcome.success == (ended.exit_code == 0))
     });
-    let Outcome { progress, saving, .. } = written.clone().unwrap_or_default();
+    let Outcome { progress, checkpoint, .. } = written.clone().unwrap_or_default();
     let failed_init = (status.init_container_statuses.iter().flatten())
         .find_map(|container| Some((container, terminated(container).filter(|ended| ended.exit_code != 0)?)));
     let observed = match (written, &status.reason, ended, failed_init) {
@@ -160,7 +160,7 @@ fn outcome(status: &PodStatus, ended: Option<&ContainerStateTerminated>, role: R
         (.., Some((container, ended))) => crash(&container.name, ended, role),
         _ => Cause::new("PodFailed", "the pod failed before its trainer container started"),
     };
-    Outcome { progress, saving, ..Outcome::failure(&observed.reason, observed.message, true) }
+    Outcome { progress, checkpoint, ..Outcome::failure(&observed.reason, observed.message, true) }
 }
 
 /// Describes an exit without an outcome. Kubernetes then puts the tail of the log, or its own error, in the message.

@@ -15,9 +15,10 @@ const CLAIM_SHARED: &str = "ClaimShared";
 
 pub fn record(context: &mut Context, builder: &PodBuilder) {
     let before = context.decision.status.checkpoint.clone().unwrap_or_default();
-    let from_outcomes = context.current(Role::Learner).filter_map(|learner| learner.exit()?.outcome.saving.as_ref());
-    let polled = context.observed.poll_result.as_ref().and_then(|poll_result| poll_result.saving.as_ref());
-    if let Some(reported) = polled.into_iter().chain(from_outcomes).max_by_key(|saving| &saving.latest) {
+    let from_outcomes =
+        context.current(Role::Learner).filter_map(|learner| learner.exit()?.outcome.checkpoint.as_ref());
+    let polled = context.observed.poll_result.as_ref().and_then(|poll_result| poll_result.checkpoint.as_ref());
+    if let Some(reported) = polled.into_iter().chain(from_outcomes).max_by_key(|checkpoint| &checkpoint.latest) {
         let text = |new: &Option<String>, old: &Option<String>| new.as_deref().map(sanitize).or(old.clone());
         context.decision.status.checkpoint = Some(CheckpointStatus {
             latest: text(&reported.latest, &before.latest),
@@ -109,13 +110,13 @@ mod tests {
             damaged: some("2 is cut"),
             ..CheckpointStatus::default()
         };
-        for (saving, reason, warnings) in [
+        for (checkpoint, reason, warnings) in [
             (resumed.clone(), "Saved", vec!["CheckpointDamaged"]),
             (CheckpointStatus { error: some("disk full"), ..resumed }, "StorageFailing", vec!["StorageFailing"]),
             // This report comes from a learner 0 that has taken its state from a peer.
             (CheckpointStatus { latest: some("3"), ..CheckpointStatus::default() }, "Saved", vec![]),
         ] {
-            fixture.poll_result().saving = Some(saving);
+            fixture.poll_result().checkpoint = Some(checkpoint);
             let decision = fixture.plan();
             assert_eq!((decision.condition("Checkpointed").1, decision.warnings()), (reason, warnings));
             assert!(fixture.plan().is_idle());

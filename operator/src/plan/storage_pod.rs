@@ -67,7 +67,7 @@ pub fn count(context: &mut Context) {
         .for_each(|storage| storage.starts = storage.starts.max(seen.unwrap_or_default()));
     let is_gone = current(context).is_none();
     let status = &mut context.decision.status;
-    let latest = status.checkpoint.as_ref().and_then(|saving| saving.latest.clone());
+    let latest = status.checkpoint.as_ref().and_then(|checkpoint| checkpoint.latest.clone());
     if let Some(storage) = status.storage.as_mut().filter(|storage| is_gone && storage.claim_name.is_none()) {
         storage.lost = latest;
     }
@@ -116,7 +116,7 @@ pub fn release(context: &mut Context) {
 /// Reports the loss of the newest checkpoint with a node's disk. Returns whether it was lost.
 pub fn describe_loss(context: &mut Context) -> bool {
     let status = &context.decision.status;
-    let latest = status.checkpoint.as_ref().and_then(|saving| saving.latest.as_ref());
+    let latest = status.checkpoint.as_ref().and_then(|checkpoint| checkpoint.latest.as_ref());
     let Some(lost) =
         status.storage.as_ref().and_then(|storage| storage.lost.as_ref()).filter(|&lost| Some(lost) == latest)
     else {
@@ -180,7 +180,7 @@ mod tests {
     fn training(volume: Volume) -> Fixture {
         let mut fixture = fixture(json!({}), volume).trained();
         fixture.set_storage(0, running());
-        fixture.poll_result().saving =
+        fixture.poll_result().checkpoint =
             Some(CheckpointStatus { latest: Some("7".into()), ..CheckpointStatus::default() });
         fixture.plan();
         fixture
@@ -242,7 +242,7 @@ mod tests {
         );
         fixture.set_storage(1, running());
         assert_eq!(fixture.plan().condition("Checkpointed"), ("False", "StorageLost"));
-        fixture.poll_result().saving =
+        fixture.poll_result().checkpoint =
             Some(CheckpointStatus { latest: Some("8".into()), ..CheckpointStatus::default() });
         assert_eq!(fixture.plan().condition("Checkpointed"), ("True", "Saved"));
     }

@@ -32,7 +32,7 @@ pub fn sync(context: &mut Context, builder: &PodBuilder) -> bool {
         let restarts = status.progress.as_ref().map_or(0, |progress| progress.learner_restarts);
         status.learners.resumed_starts = Some(starts.saturating_sub(restarts)).filter(|&count| count > 0);
         let lost = status.storage.as_ref().and_then(|storage| storage.lost.as_ref());
-        let latest = status.checkpoint.as_ref().and_then(|saving| saving.latest.as_ref());
+        let latest = status.checkpoint.as_ref().and_then(|checkpoint| checkpoint.latest.as_ref());
         let message = match latest.filter(|_| latest != lost) {
             Some(latest) => format!("it will resume from {latest}"),
             None if builder.spec.has_own_trainer() => "its pods will start again".into(),
@@ -110,11 +110,11 @@ mod tests {
         let mut fixture = suspending(json!({"claimName": "runs"}));
         let decision = fixture.plan();
         assert!(decision.delete.is_empty() && decision.poll.unwrap().limits.suspend);
-        let saving =
+        let checkpoint =
             Some(CheckpointStatus { latest: Some("/x/7".into()), updates: Some(7), ..CheckpointStatus::default() });
         fixture.set("learner-1-0", exited(&Outcome::failure(Outcome::SUSPENDED, "", true)));
         assert!(fixture.plan().is_idle());
-        fixture.set("learner-0-0", exited(&Outcome { saving, ..Outcome::failure(Outcome::SUSPENDED, "", true) }));
+        fixture.set("learner-0-0", exited(&Outcome { checkpoint, ..Outcome::failure(Outcome::SUSPENDED, "", true) }));
         assert_eq!(fixture.plan().deleted(), PODS);
 
         fixture.observed.workers.clear();

@@ -73,12 +73,12 @@ fn a_job_adopts_nothing_from_an_earlier_job_with_the_same_name() {
 #[test]
 fn a_deleted_service_or_secret_is_recreated_unchanged() {
     let Some(cluster) = shared() else { return };
-    let job = Job::named(cluster, "mended").submit(json!({"actors": {"replicas": 0}}));
+    let job = Job::named(cluster, "recreated").submit(json!({"actors": {"replicas": 0}}));
     job.await_pods(&["learner-0-0"]);
-    let token = job.namespace.get("secret/mended-token")["data"].take();
-    job.namespace.kubectl(&["delete", "service/mended", "secret/mended-token", "--wait=false"]);
-    job.namespace.await_object("service/mended", "its recreation", |_| true);
+    let token = job.namespace.get("secret/recreated-token")["data"].take();
+    job.namespace.kubectl(&["delete", "service/recreated", "secret/recreated-token", "--wait=false"]);
+    job.namespace.await_object("service/recreated", "its recreation", |_| true);
     job.scale(1);
     job.await_pods(&["actor-0-0", "learner-0-0"]);
-    assert_eq!(job.namespace.get("secret/mended-token")["data"], token);
+    assert_eq!(job.namespace.get("secret/recreated-token")["data"], token);
 }

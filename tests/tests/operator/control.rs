@@ -22,12 +22,12 @@ fn a_suspended_job_frees_its_pods_after_the_checkpoint_and_gets_new_ones() {
     eventually("the learner to receive the suspension", || learner.state().limits.filter(|limits| limits.suspend));
     job.await_pods(&["actor-0-0", "learner-0-0"]);
 
-    let saving = Some(CheckpointStatus {
+    let checkpoint = Some(CheckpointStatus {
         latest: Some("s3://runs/pause/7".into()),
         updates: Some(7),
         ..CheckpointStatus::default()
     });
-    Kubelet(&job).exit("learner-0-0", &Outcome { saving, ..Outcome::failure(Outcome::SUSPENDED, "", true) });
+    Kubelet(&job).exit("learner-0-0", &Outcome { checkpoint, ..Outcome::failure(Outcome::SUSPENDED, "", true) });
     assert_eq!(job.await_condition("Suspended", "True", "Suspended"), "it will resume from s3://runs/pause/7");
     job.await_pods(&[]);
     job.edit(json!({"suspend": false}));

@@ -83,7 +83,7 @@ impl Agent {
         let end = first_unroll + unrolls.count();
         if end > self.batch_unrolls {
             return Err(AgentError::Input(format!(
-                "a share ends at unroll {end} of a batch of {}",
+                "a shard ends at unroll {end} of a batch of {}",
                 self.batch_unrolls
             )));
         }
@@ -94,7 +94,7 @@ impl Agent {
     /// Takes one optimizer step along a gradient that an actor computed.
     pub fn apply(&mut self, gradient: &Gradient, counters: Counters) -> Result<Update> {
         let Some(server) = self.algorithm.gradient_server() else {
-            return Err(AgentError::Input("an actor sent a gradient, which only a3c takes".into()));
+            return Err(AgentError::Input("an actor sent a gradient, but this agent trains on unrolls".into()));
         };
         server.apply(gradient, counters).map(drop_non_finite_metrics)
     }

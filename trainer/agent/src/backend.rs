@@ -1,9 +1,9 @@
 //! Where an agent computes, and the one place where a fused kernel is chosen in place of a definition.
 //!
 //! Each piece of mathematics is defined once, in tensor operations that run on any device. On a CPU, the kernels of
-//! `rljob_kernels` replace some definitions. The tests in `tests/agent/kernels.rs` compare every kernel with its
-//! definition, and fail if only one of the two is edited. After editing a definition, either edit its kernel too, or make
-//! its line in [`Backend::uses`] return false.
+//! `rljob_kernels` replace some definitions. Tests in `tests/agent/kernels.rs`, and beside the definitions, compare
+//! each kernel with its definition, and fail if only one of the two is edited. After editing a definition, either edit
+//! its kernel too, or make its line in [`Backend::uses`] return false. Only [`Kernel::Optimizer`] must stay on.
 
 use rljob_kernels::mlp::Convolutions;
 use tch::{Device, Kind};
@@ -27,7 +27,7 @@ pub struct Backend {
 pub enum Kernel {
     /// `nn::Torso::forward` and the output layers, for a network that has only dense layers.
     Mlp { weights: usize, width: usize },
-    /// `actor_critic::update::Objective::loss`, with the returns, distributions and losses that it calls. IMPALA, A2C
+    /// `actor_critic::update::GradientComputer::loss`, with the returns, distributions and losses that it calls. IMPALA, A2C
     /// and A3C use it on top of the MLP kernel, since the hundred tensor operations would take longer than the network.
     ActorCriticLoss,
     /// `nn::images::NatureCnn::forward`.

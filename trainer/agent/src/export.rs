@@ -1,8 +1,12 @@
 //! Records a policy's tensor operations as a TorchScript graph, so that export needs no second definition of a network.
 //!
-//! A trace holds sizes that Rust has read as constants. Code that is traced must write the batch's size as -1.
+//! A trace holds sizes that Rust has read as constants. Code that is traced must write the batch's size as -1,
+//! and make tensors from host values with [`constant`].
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    thread,
+};
 
 use rljob_core::{
     actions::{ActionLayout, Bounds},
@@ -10,7 +14,7 @@ use rljob_core::{
 };
 use tch::{CModule, Device, Kind, Tensor};
 
-use crate::error::Result;
+use crate::error::{AgentError, Result};
 
 /// The inputs of a traced policy, for `n` environments. All are f32.
 pub struct TraceInputs<'a> {
@@ -100,12 +104,35 @@ pub(crate) fn trace_function(widths: &[usize], function: impl Fn(&[Tensor]) -> R
     // The tracer has no way to fail part of the way through, so any error must show before it starts.
     drop(function(&examples)?);
     let mut run = |inputs: &[Tensor]| vec![function(inputs).expect("the same call has just succeeded")];
-    Ok(CModule::create_by_tracing("Policy", "forward", &examples, &mut run)?)
+    let graph = CModule::create_by_tracing("Policy", "forward", &examples, &mut run)?;
+    check_trace(&graph, widths, function)?;
+    Ok(graph)
+}
+
+/// Fails unless `graph` computes `function` on inputs of another size and other values than it was traced with.
+fn check_trace(graph: &CModule, widths: &[usize], function: impl Fn(&[Tensor]) -> Result<Tensor>) -> Result<()> {
+    let input = |&width: &usize| {
+        let values: Vec<_> = (0..3 * width).map(|index| f32::from(index % 4 != 1)).collect();
+        Tensor::f_from_slice(&values)?.f_view([3, width as i64])
+    };
+    let inputs = widths.iter().map(input).collect::<Result<Vec<_>, _>>()?;
+    // A policy that samples must draw the same numbers in both calls.
+    tch::manual_seed(0);
+    let expected = function(&inputs)?;
+    tch::manual_seed(0);
+    let agrees = |found: Tensor| found.size() == expected.size() && found.allclose(&expected, 1e-5, 1e-5, true);
+    if graph.forward_ts(&inputs).is_ok_and(agrees) {
+        return Ok(());
+    }
+    let advice = "traced code must write the batch's size as -1, and make tensors with export::constant";
+    Err(AgentError::Model(format!("the traced policy differs from the policy; {advice}")))
 }
 
 /// Returns a constant of the graph.
-pub fn constant<T: tch::kind::Element>(values: &[T]) -> Result<Tensor> {
-    Ok(Tensor::f_from_slice(values)?)
+pub fn constant<T: tch::kind::Element + Sync>(values: &[T]) -> Result<Tensor> {
+    // The tracer would record `from_slice` as a tensor of zeros. It records only its own thread.
+    let tensor = thread::scope(|scope| scope.spawn(|| Tensor::f_from_slice(values)).join());
+    Ok(tensor.expect("copying a slice does not panic")?)
 }
 
 /// [`ActionLayout::scale_to_bounds`] in tensor operations.
@@ -117,4 +144,22 @@ fn scale_to_bounds(layout: &ActionLayout, actions: &Tensor) -> Result<Tensor> {
     let is_integer = row(|bounds| bounds.is_integer.into())?.f_gt(0.5)?;
     let values = rounded.f_where_self(&is_integer, &values)?;
     Ok(values.f_maximum(&row(|bounds| bounds.low)?)?.f_minimum(&row(|bounds| bounds.high)?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trace_that_loses_values_or_fixes_the_batch_size_is_an_error() {
+        let right = trace_function(&[2], |inputs| Ok(inputs[0].f_add(&constant(&[3f32, 4.])?)?)).unwrap();
+        let sum = right.forward_ts(&[Tensor::from_slice(&[1f32, 2.]).view([1, 2])]).unwrap();
+        assert_eq!(Vec::<f32>::try_from(sum.view([-1])).unwrap(), [4., 6.]);
+
+        let loses_values = trace_function(&[2], |inputs| Ok(&inputs[0] + Tensor::from_slice(&[3f32, 4.])));
+        let fixes_size = trace_function(&[2], |inputs| Ok(inputs[0].view([inputs[0].size()[0], -1])));
+        for result in [loses_values, fixes_size] {
+            assert!(result.is_err_and(|error| error.to_string().contains("export::constant")));
+        }
+    }
 }

@@ -44,7 +44,7 @@ pub fn vector<T: Element>(values: &[T], device: Device) -> Result<Tensor> {
     Ok(upload(Tensor::f_from_slice(values)?, device)?)
 }
 
-/// Returns a tensor's values in row-major order. This is the only call in an update that waits for a GPU.
+/// Returns a tensor's values in row-major order. It waits for a GPU, and is the only way an update reads from one.
 pub fn read<T: Element + Copy>(tensor: &Tensor) -> Result<Vec<T>> {
     debug_counters::count_read();
     let mut values = vec![T::ZERO; tensor.numel()];

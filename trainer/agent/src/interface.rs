@@ -22,7 +22,7 @@ use crate::{
     state_dict::{DeviceStateDict, StateLoader},
 };
 
-/// What an agent is built for.
+/// The settings and spaces from which an agent is built.
 #[derive(Clone, Copy, Debug)]
 pub struct Job<'a> {
     pub settings: &'a Settings,
@@ -62,7 +62,7 @@ pub trait AgentBuilder {
     }
 
     fn gradient_worker(&self, _job: Job<'_>, _device: Device) -> Result<Box<dyn GradientWorker>> {
-        Err(AgentError::Model("actors compute gradients only with algorithm.a3c".into()))
+        Err(AgentError::Model("this agent's actors do not compute gradients".into()))
     }
 }
 
@@ -86,7 +86,7 @@ pub struct Shard<'a> {
 pub struct Update {
     /// The reason, if a loss or a gradient was not finite and the update was abandoned.
     pub skipped: Option<String>,
-    /// Figures of the whole batch, under names that the algorithm chooses. Those that are not finite are not reported.
+    /// Metrics of the whole batch, under names that the algorithm chooses. Those that are not finite are not reported.
     pub metrics: Vec<(String, f64)>,
 }
 
@@ -134,6 +134,7 @@ pub trait Algorithm: Send {
         Vec::new()
     }
 
+    /// Returns the parameter server, if actors send gradients.
     fn gradient_server(&mut self) -> Option<&mut dyn GradientServer> {
         None
     }

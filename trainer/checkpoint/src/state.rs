@@ -23,7 +23,8 @@ pub struct State {
 #[serde(rename_all = "camelCase")]
 pub struct SavedCounters {
     /// The fencing epoch, or 0 for a job without storage.
-    pub lineage: u32,
+    #[serde(rename = "lineage")]
+    pub fencing_epoch: u32,
     pub updates: u64,
     pub env_steps: u64,
     pub seconds: f64,

@@ -23,7 +23,7 @@ fn sample() -> Checkpoint {
 fn checkpoint_at(epoch: u32, updates: u64, mean_return: f64) -> Checkpoint {
     let mut checkpoint = sample();
     let counters = &mut checkpoint.state.counters;
-    counters.lineage = epoch;
+    counters.fencing_epoch = epoch;
     counters.updates = updates;
     counters.returns = vec![mean_return; RETURN_WINDOW];
     checkpoint

@@ -127,7 +127,7 @@ impl Eval {
                 video: temporary.as_ref().map(|temporary| temporary.to_path_buf()),
             })?;
         if let Some((temporary, video)) = temporary.zip(video.as_ref()) {
-            ensure!(temporary.metadata()?.len() > 0, "the video could not be encoded; ffmpeg's words are above");
+            ensure!(temporary.metadata()?.len() > 0, "the video could not be encoded; see ffmpeg's output above");
             temporary.persist(video).with_context(|| format!("cannot write {}", video.display()))?;
         }
 

@@ -38,7 +38,7 @@ impl Summary {
         let reported = learners.iter().rev().filter_map(|learner| learner.progress.clone());
         // In a tie, `max_by_key` takes the last item, which is the first learner's final progress.
         let progress = polled.progress.clone().into_iter().chain(reported).max_by_key(Progress::recency);
-        let saved = learners.iter().rev().filter_map(|learner| learner.saving.clone());
+        let saved = learners.iter().rev().filter_map(|learner| learner.checkpoint.clone());
         let parameters = learners.iter().find_map(|learner| learner.parameters);
         let checksums = learners.iter().map(|learner| learner.weight_checksums.as_slice());
         // A list with a learner missing would put checksums at the wrong ranks.
@@ -51,7 +51,7 @@ impl Summary {
             progress: progress.unwrap_or_default(),
             wall_seconds: wall_time.as_secs_f64(),
             parameters: parameters.or(polled.parameters),
-            checkpoint: saved.max_by_key(|checkpoint| checkpoint.updates).or(polled.saving.clone()),
+            checkpoint: saved.max_by_key(|checkpoint| checkpoint.updates).or(polled.checkpoint.clone()),
             weight_checksums: checksums.filter(|_| has_all_checksums).flatten().cloned().collect(),
         }
     }

@@ -14,7 +14,8 @@ pub struct StepContext {
     pub previous_actions: Vec<f32>,
     /// The reward of that action. It is zero at the start of an episode.
     pub previous_rewards: Vec<f32>,
-    /// Whether the observation is the first of an episode.
+    /// Whether the observation is the first of an episode. After an environment of a group is restarted, it is true for
+    /// the whole group, because the other environments' last step is lost too.
     pub is_first: Vec<bool>,
     /// Identifies the environment within the job, counting from 0. Each agent of a multi-agent environment has an id.
     pub env_ids: Vec<u64>,

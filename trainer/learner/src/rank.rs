@@ -124,7 +124,7 @@ impl Rank {
         let training_loop = TrainingLoop {
             context: &self.context,
             ranks,
-            source,
+            batch_source: source,
             checkpointer: self.checkpointer.as_deref().filter(|_| self.context.is_rank_zero()),
             best_state: &mut self.best_state,
             recovery: &mut self.recovery,

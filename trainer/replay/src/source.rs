@@ -26,6 +26,7 @@ pub struct Sample {
     pub collected: Collected,
 }
 
+/// Decides how much actors collect, stores their unrolls and returns batches.
 pub trait ExperienceSource: Send {
     /// Reserves room for up to `wanted` unrolls, and returns how many an actor may now collect. `capacity` is the
     /// number of unrolls that all actors together can collect at once.
@@ -34,6 +35,7 @@ pub trait ExperienceSource: Send {
     /// Releases a reservation that will never be filled.
     fn cancel(&mut self, unrolls: usize);
 
+    /// Stores unrolls that fill a reservation.
     fn insert(&mut self, unrolls: Unrolls);
 
     /// Returns the data for one more update, or `None` if there is not enough yet.

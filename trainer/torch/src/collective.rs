@@ -65,7 +65,7 @@ pub trait Collective {
     }
 
     /// Every rank must make this its last call. Closing a connection can discard what a slower peer has yet to read, so this
-    /// waits until all have finished the call before. A failure here is only that race, so it is ignored.
+    /// waits until all have finished the previous collective call. A failure here is only that race, so it is ignored.
     fn final_barrier(&mut self) {
         self.sum(&mut [0.]).ok();
     }

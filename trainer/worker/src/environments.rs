@@ -107,7 +107,7 @@ pub fn env_config(settings: &Settings, env_steps: u64) -> Option<EnvConfig> {
         .wrappers
         .into_iter()
         .map(|wrapper| bridge::Wrapper { name: wrapper.name, kwargs: wrapper.kwargs.unwrap_or_default() });
-    // A user's encoder gets normalised observations only when the manifest asks for that.
+    // A user's encoder gets normalized observations only when the manifest asks for that.
     let normalizes = settings.training.normalize_observations.unwrap_or(settings.model.encoder_file.is_none());
     Some(EnvConfig {
         expects_atari: python.expects_atari,

@@ -39,7 +39,7 @@ pub fn serve_learner(status: Arc<LearnerStatus>) {
             Metric::gauge("algorithm", "The algorithm's metrics from the last update.")
                 .labelled("name", snapshot.metrics),
         ];
-        if let Some(checkpoint) = snapshot.saving {
+        if let Some(checkpoint) = snapshot.checkpoint {
             let help = "The updates behind the newest checkpoint.";
             metrics.push(Metric::gauge("checkpoint_updates", help).value(checkpoint.updates.map(|count| count as f64)));
             let help = "Whether the last write of a checkpoint failed.";

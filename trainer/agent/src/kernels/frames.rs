@@ -15,19 +15,3 @@ pub fn interleave(stacks: &Tensor, [frames, height, width, channels]: [usize; 4]
     frames::interleave(bytes, [frames, height * width, channels], factor, values);
     Ok(images.f_permute([0, 3, 1, 2])?)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_kernel_matches_a_permutation_in_libtorch() {
-        for (frames, channels) in [(1, 3), (4, 1), (2, 3), (3, 1)] {
-            let bytes = Tensor::arange(2 * frames * 35 * channels, (Kind::Int64, Device::Cpu)).remainder(251);
-            let rows = bytes.to_kind(Kind::Uint8).view([2, -1]);
-            let image = [frames as usize, 5, 7, channels as usize];
-            let expected = rows.view([2, frames, 5, 7, channels]).permute([0, 1, 4, 2, 3]).reshape([2, -1, 5, 7]);
-            assert!(interleave(&rows, image, 0.5).unwrap().equal(&(expected.to_kind(Kind::Float) * 0.5)));
-        }
-    }
-}

@@ -1,4 +1,4 @@
-//! Seeds the random numbers that a user's encoder draws in training mode. Nothing else uses libtorch's generator.
+//! Seeds the random numbers that a user's encoder draws in training mode. Nothing else in training uses libtorch's generator.
 
 use rljob_config::Settings;
 use rljob_core::seed::{Key, Purpose};

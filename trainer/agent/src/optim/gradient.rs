@@ -35,7 +35,8 @@ pub struct Readback {
     pub extra: Vec<f64>,
 }
 
-/// The gradient of a mean loss by one parameter group, followed by the sums of metrics, so that one all-reduce carries both.
+/// The gradient of a mean loss with respect to one parameter group, followed by the sums of metrics, so that one
+/// all-reduce carries both.
 #[derive(Debug)]
 pub struct GradientBuffer {
     buffer: Tensor,
@@ -74,7 +75,7 @@ impl GradientBuffer {
         self.batch_steps
     }
 
-    /// Differentiates the loss of one micro-batch by `parameters`, and adds the gradient and the terms' sums.
+    /// Differentiates the loss of one micro-batch with respect to `parameters`, and adds the gradient and the terms' sums.
     pub fn backward(&mut self, parameters: &ParameterGroup, terms: &[LossTerm]) -> Result<()> {
         let weighted = terms.iter().filter(|term| term.coefficient != 0.);
         let roots = weighted.map(|term| term.sum.f_mul_scalar(term.coefficient / self.batch_steps as f64));

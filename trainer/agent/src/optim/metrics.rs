@@ -82,7 +82,7 @@ impl MetricSums {
         if found == expected as f64 {
             return Ok(());
         }
-        Err(AgentError::Input(format!("the ranks brought {found} steps where {expected} were expected")))
+        Err(AgentError::Input(format!("the ranks' shards hold {found} steps, but the batch has {expected}")))
     }
 
     /// Describes the first term of the loss that is not finite, if there is one.

@@ -1,7 +1,7 @@
-//! From a loss to new parameters. One optimizer step is:
+//! Computes gradients and updates parameters. One optimizer step is:
 //!
 //! 1. [`GradientBuffer::begin`], then [`backward`](GradientBuffer::backward) for each micro-batch;
-//! 2. [`GradientBuffer::all_reduce`], which sums the gradient and the metrics over ranks;
+//! 2. [`GradientBuffer::set_counts`], then [`all_reduce`](GradientBuffer::all_reduce), which sums the gradient and the metrics over ranks;
 //! 3. [`GradientBuffer::read`], the only wait for the device;
 //! 4. [`Optimizer::step`], which checks, clips and steps.
 

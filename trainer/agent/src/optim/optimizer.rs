@@ -183,7 +183,10 @@ mod tests {
                     }
                     parameters.flat
                 });
-                assert!(kernel.allclose(&tensors, 0., tolerance, false), "{settings:?} in {kind:?}");
+                assert!(
+                    kernel.allclose(&tensors, 0., tolerance, false),
+                    "{settings:?} in {kind:?}: edit rljob_kernels::optimizer too"
+                );
             }
         }
     }

@@ -106,7 +106,7 @@ fn the_parameter_server_skips_a_non_finite_gradient_and_refuses_a_misshapen_one(
     );
 
     let error = agent(&normalized(IMPALA), &vector()).apply(&sound, Counters::default()).unwrap_err();
-    assert!(error.to_string().contains("only a3c"));
+    assert!(error.to_string().contains("this agent trains on unrolls"));
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn rejects_unrolls_that_are_not_the_jobs_batch() {
         let before = agent.checksum().unwrap();
         let cases = [
             (batch.clone(), 1, "ends at unroll 8 of a batch of 7"),
-            (batch.slice(0..6), 0, "the ranks brought 24 steps where 28 were expected"),
+            (batch.slice(0..6), 0, "the ranks' shards hold 24 steps, but the batch has 28"),
             (Unrolls { actions: vec![], ..batch.clone() }, 0, "actions has 0 values"),
             (batches(&settings, &choice(Space::Discrete(2)), 1).remove(0), 0, "observation_bytes: 8"),
         ];

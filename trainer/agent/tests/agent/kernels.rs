@@ -10,7 +10,7 @@ use tch::Device;
 use crate::{collector::batches, jobs::*};
 
 #[test]
-fn every_parameter_gets_autograds_gradient_at_any_widths() {
+fn the_network_kernels_match_autograd_at_any_width() {
     let (flat, frames, colours) =
         (array(Dtype::F32, &[6]), array(Dtype::U8, &[4, 45, 52]), array(Dtype::U8, &[38, 47, 3]));
     let shapes: [(_, &[u32], _, _); 7] = [
@@ -22,10 +22,10 @@ fn every_parameter_gets_autograds_gradient_at_any_widths() {
         (&frames, &[8], Activation::Relu, false),
         (&colours, &[8], Activation::Tanh, true),
     ];
-    for ((seen, hidden, activation, separate), algorithm) in
+    for ((observation_space, hidden, activation, separate), algorithm) in
         shapes.into_iter().flat_map(|it| [(it, IMPALA), (it, A2C), (it, PPO)])
     {
-        let spaces = mixed(seen.clone());
+        let spaces = mixed(observation_space.clone());
         let mut settings = normalized(algorithm);
         let (model, training) = (&mut settings.model, &mut settings.training);
         (model.hidden, model.activation, model.separate_value) = (Some(hidden.into()), Some(activation), separate);
@@ -43,7 +43,9 @@ fn every_parameter_gets_autograds_gradient_at_any_widths() {
             (distance(&before, &parameters(&agent)), parameters(&agent), metrics)
         });
         let error = distance(&kernel.1, &autograd.1);
-        assert!(error < 1e-4 * autograd.0, "{hidden:?}: an error of {error} in a change of {}", autograd.0);
+        const ADVICE: &str =
+            "edit rljob_kernels::mlp too, or turn off Kernel::Mlp or Kernel::Convolutions in Backend::uses";
+        assert!(error < 1e-4 * autograd.0, "{hidden:?}: an error of {error} in a change of {}; {ADVICE}", autograd.0);
         assert!(
             kernel.2.iter().zip(&autograd.2).all(|(ours, theirs)| (ours - theirs).abs() < 1e-4 * (1. + theirs.abs()))
         );

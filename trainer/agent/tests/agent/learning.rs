@@ -145,7 +145,7 @@ fn every_kind_of_action_is_learned() {
         answer(Space::Discrete(5), |cue, action| action[0] == 3. + cue),
         answer(Space::MultiDiscrete(vec![3, 2]), |cue, action| action == [2. * cue, 1. - cue]),
         answer(Space::MultiBinary(3), |cue, action| action == [cue, 1. - cue, 1.]),
-        // Narrow enough that the standard deviation must shrink.
+        // The target is narrow enough that the standard deviation must shrink.
         answer(continuous(), |cue, action| (action[0] - (2. * cue - 1.)).abs() < 0.6),
         answer(both, |cue, action| (action[0] > 0.) == (cue == 1.) && action[1] == cue && action[2] < 0.),
     ];

@@ -3,7 +3,7 @@
 
 use rljob_agent::{
     ActionSelection, Backend, DevicePolicy, DeviceStateDict, Job, Snapshot, Update,
-    error::Result,
+    error::{AgentError, Result},
     export::{self, TraceOutputs, TracedPolicy},
     host,
     interface::{AgentBuilder, Algorithm, Shard},
@@ -73,6 +73,9 @@ struct QNetwork {
 impl QNetwork {
     fn new(job: Job<'_>, backend: Backend) -> Result<(Self, ParameterGroup)> {
         let builder = TorsoBuilder::new(job.settings, job.spaces, backend.device)?;
+        if builder.inputs.channels > 0 {
+            return Err(AgentError::model_mismatch(job.spaces, "set training.normalizeObservations to false"));
+        }
         let mut layout = Layout::default();
         let torso = builder.build(&mut layout, "torso")?;
         let head = Linear::new(&mut layout, "head", torso.features, Heads::new(&job.spaces.action).outputs(), 0.1);

@@ -138,7 +138,7 @@ fn an_encoder_that_does_nothing_trains_exactly_as_the_mlp() {
     let mut plain = normalized(IMPALA);
     (plain.model.hidden, plain.model.activation) = (Some(vec![5]), Some(Activation::Tanh));
     let batches = batches(&plain, &vector(), 3);
-    // In doubles, both go through autograd.
+    // With f64, neither agent uses a kernel.
     let [own, plain] = [with("identity", plain.clone()), plain]
         .map(|settings| train(&settings, &vector(), Kind::Double, &batches, &[7]));
     assert_eq!((own.parameters, own.updates), (plain.parameters, plain.updates));

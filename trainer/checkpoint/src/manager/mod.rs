@@ -168,7 +168,7 @@ impl CheckpointManager {
         supersedes: fn(CheckpointName, CheckpointName) -> bool,
     ) -> Result<CheckpointName, Error> {
         let counters = &checkpoint.state.counters;
-        let name = CheckpointName { epoch: counters.lineage, updates: counters.updates, learner };
+        let name = CheckpointName { epoch: counters.fencing_epoch, updates: counters.updates, learner };
         if self.claims().await?.iter().any(|claim| claim.epoch > name.epoch) {
             return Err(Error::Superseded);
         }

@@ -58,7 +58,7 @@ impl Display {
         let progress = polled.progress.as_ref();
         let unreachable = polled.silent.first().map(|learner| learner.message.as_str());
         let waiting = unreachable.or(polled.waiting.as_deref()).unwrap_or_default();
-        if let Some(checkpoint) = &polled.saving {
+        if let Some(checkpoint) = &polled.checkpoint {
             self.show_checkpoint_status(checkpoint);
         }
         if let Some(progress) = progress {

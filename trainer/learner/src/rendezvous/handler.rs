@@ -120,7 +120,7 @@ impl RendezvousHandler {
         self.status.ensure_active()?;
         let Heartbeat { generation: previous, attempts, .. } = self.heartbeat.borrow().clone();
         let RendezvousState { generation, attempts, probe_addresses, .. } = if self.is_only_rank {
-            // The low 32 bits of a generation's number count the rounds.
+            // The low 32 bits of a generation's number count the generations that this attempt of learner 0 has formed.
             let generation = generation_number(&attempts, previous as u32 + 1);
             RendezvousState { generation, attempts, ..RendezvousState::default() }
         } else {

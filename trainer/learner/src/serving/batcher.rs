@@ -10,6 +10,7 @@ use std::{
 
 use rljob_core::{
     BoxError,
+    context::StepContext,
     error::WrongSize,
     recorder::{Recorder, UnrollStart},
     seed::Key,
@@ -18,7 +19,6 @@ use rljob_core::{
 };
 use rljob_proto::{
     ProtocolError,
-    columns::decode_context,
     packing::{pack, unpack},
     v1::{Actions, Step},
 };
@@ -62,10 +62,11 @@ impl Batcher {
     }
 
     /// Records a step of a grant for `count` unrolls. Returns the unrolls if the step completes them, and otherwise
-    /// queues the group for inference.
+    /// queues the group for inference. Only a grant's first step has a `context` and `pending_moves`.
     pub fn add_step(
         &mut self,
         step: Step,
+        context: Option<StepContext>,
         pending_moves: Option<Vec<Move>>,
         count: usize,
     ) -> Result<Option<Unrolls>, ProtocolError> {
@@ -82,7 +83,7 @@ impl Batcher {
                 let start = UnrollStart {
                     keys,
                     observations: step.observations.into(),
-                    context: decode_context(step.context)?,
+                    context: context.unwrap_or_default(),
                     state: unpack(&step.state)?,
                     pending: pending_moves,
                 };

@@ -8,7 +8,7 @@
 //!    the first rank.
 //! 4. After the update, [`Pipeline::publish`] receives the new weights, which allows new grants.
 
-use std::{collections::HashMap, time::Instant};
+use std::{collections::HashMap, mem, time::Instant};
 
 use flume::Sender;
 use rljob_agent::Job;
@@ -23,6 +23,7 @@ use rljob_core::{
 };
 use rljob_proto::{
     ProtocolError,
+    columns::decode_context,
     packing::{unpack, unpack_episodes},
     v1::{self, Chunk, Delivery, Grant, Step, delivery::Content, from_learner::Message},
 };
@@ -139,7 +140,8 @@ impl Pipeline {
         self.batcher.as_mut().is_none_or(Batcher::check_responsive)
     }
 
-    /// Switches to new weights, and lets the scheduler grant the unrolls of one more batch.
+    /// Switches to new weights. It tells the source and any deterministic schedule how many updates are complete, which
+    /// allows new grants.
     pub fn publish(&mut self, weights: PublishedWeights, counters: Counters) {
         if let GrantScheduler::Lockstep { schedule, pending } = &mut self.scheduler {
             pending.extend(schedule.assignments(counters.updates));
@@ -179,16 +181,21 @@ impl Pipeline {
     }
 
     /// Handles one step of a group, in a job where the learner runs inference.
-    pub fn handle_step(&mut self, id: SessionId, step: Step, actors: &mut ActorRegistry) -> Result<(), ProtocolError> {
+    pub fn handle_step(
+        &mut self,
+        id: SessionId,
+        mut step: Step,
+        actors: &mut ActorRegistry,
+    ) -> Result<(), ProtocolError> {
         let ticket = step.ticket;
         let count = self.granted_unrolls(id, ticket)?;
         let pending_moves = step.pending.as_ref().map(v1::Moves::unpack).transpose()?;
-        if pending_moves.iter().flatten().any(|pending| !self.action_layout.allows(&pending.action)) {
-            return Err(ProtocolError::new("an action lies outside the action space"));
-        }
+        pending_moves.iter().flatten().try_for_each(|pending| self.check_actions(&pending.action))?;
+        let context = step.transitions.is_none().then(|| decode_context(mem::take(&mut step.context))).transpose()?;
+        context.iter().try_for_each(|context| self.check_actions(&context.previous_actions))?;
         let batcher =
             self.batcher.as_mut().ok_or_else(|| ProtocolError::new("in this job, actors do their own inference"))?;
-        if let Some(unrolls) = batcher.add_step(step, pending_moves, count)? {
+        if let Some(unrolls) = batcher.add_step(step, context, pending_moves, count)? {
             self.insert(ticket, unrolls);
             self.complete_grant(id, ticket, actors);
         }
@@ -207,9 +214,8 @@ impl Pipeline {
             (Some(Content::Unrolls(unrolls)), None) if self.batcher.is_none() => {
                 WrongSize::check("unrolls", unrolls.count as usize, count)?;
                 let unrolls = unrolls.unpack(&self.sizes.schema)?;
-                if !self.action_layout.allows(&unrolls.actions) {
-                    return Err(ProtocolError::new("an action lies outside the action space"));
-                }
+                self.check_actions(&unrolls.actions)?;
+                self.check_actions(&unrolls.context.previous_actions)?;
                 self.insert(delivery.ticket, unrolls);
             }
             (Some(Content::Gradient(v1::Gradient { version, values, statistics, episodes, steps })), Some(size)) => {
@@ -224,6 +230,14 @@ impl Pipeline {
         }
         self.complete_grant(id, delivery.ticket, actors);
         Ok(())
+    }
+
+    fn check_actions(&self, actions: &[f32]) -> Result<(), ProtocolError> {
+        if self.action_layout.allows(actions) {
+            Ok(())
+        } else {
+            Err(ProtocolError::new("an action lies outside the action space"))
+        }
     }
 
     /// Drops the partial unrolls of a session that has ended, and releases their reservations. In deterministic mode no other

@@ -1,6 +1,9 @@
 //! The status that a learner's threads share with each other and report to the runner. No training data passes here.
 
 mod actor_stats;
+mod actors;
+mod checkpoints;
+mod evaluation;
 
 use std::{
     sync::{
@@ -10,23 +13,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rljob_checkpoint::SavedCounters;
 use rljob_config::{
     Settings,
-    folder::Change,
     outcome::{CheckpointStatus, Outcome, Progress, Score},
     wait::{Stage, WaitReason},
     worker::Limits,
 };
-use rljob_proto::v1::{ActorHealth, ActorReport, Origin, Report};
+use rljob_proto::v1::{ActorHealth, Origin, Report};
 
 use self::actor_stats::ActorStats;
 use crate::{error::LearnerError, weights::PublishedWeights};
 
 /// Longer waits are reported.
 pub const LONG_WAIT: Duration = Duration::from_secs(3);
-/// The number of evaluation scores that are kept until the checkpoint thread takes them.
-const MAX_PENDING_SCORES: usize = 4;
 
 #[derive(Debug)]
 pub struct LearnerStatus {
@@ -40,7 +39,7 @@ pub struct LearnerStatus {
 pub struct StatusSnapshot {
     pub progress: Option<Progress>,
     pub actors: usize,
-    pub saving: Option<CheckpointStatus>,
+    pub checkpoint: Option<CheckpointStatus>,
     pub metrics: Vec<(String, f64)>,
 }
 
@@ -177,7 +176,7 @@ impl LearnerStatus {
             waiting,
             wait_reason: (!state.finished)
                 .then(|| straggler.unwrap_or_else(|| state.wait_reason(self.learner_index)).into()),
-            saving: state.checkpoint.clone().map(Into::into),
+            checkpoint: state.checkpoint.clone().map(Into::into),
             actors: state.connected_actors as u32,
             actor_health: state.actor_health.clone().filter(|_| !state.finished),
             actor_steps: state.actor_stats.steps,
@@ -192,7 +191,7 @@ impl LearnerStatus {
         StatusSnapshot {
             progress: state.full_progress(),
             actors: state.connected_actors,
-            saving: state.checkpoint.clone(),
+            checkpoint: state.checkpoint.clone(),
             metrics: state.metrics.clone(),
         }
     }
@@ -203,7 +202,7 @@ impl LearnerStatus {
         Outcome {
             progress: state.full_progress(),
             parameters: state.parameter_count,
-            saving: state.checkpoint.clone(),
+            checkpoint: state.checkpoint.clone(),
             metrics: state.named_metrics(),
             ..outcome
         }
@@ -337,188 +336,5 @@ impl LearnerStatus {
 
     pub(crate) fn clear_waiting(&self) {
         self.lock().waiting = None;
-    }
-}
-
-/// Actors and inference.
-impl LearnerStatus {
-    pub(crate) fn connected_actors(&self) -> usize {
-        self.lock().connected_actors
-    }
-
-    pub(crate) fn set_connected_actors(&self, count: usize, has_evaluator: bool) {
-        let mut state = self.lock();
-        state.connected_actors = count;
-        state.has_evaluator = has_evaluator;
-    }
-
-    /// Records what the serving thread found in its periodic check of actors and inference.
-    pub(crate) fn set_serving_health(
-        &self,
-        pending_actors: Vec<u32>,
-        actor_health: Option<ActorHealth>,
-        inference_is_responsive: bool,
-    ) {
-        let mut state = self.lock();
-        state.pending_actors = pending_actors;
-        state.actor_health = actor_health;
-        if inference_is_responsive {
-            state.inference_responded_at = Some(Instant::now());
-        }
-    }
-
-    pub(crate) fn agent_names(&self) -> Vec<String> {
-        self.lock().actor_stats.agent_names.clone()
-    }
-
-    pub(crate) fn set_agent_names(&self, names: Vec<String>) {
-        self.lock().actor_stats.agent_names = names;
-    }
-
-    pub(crate) fn set_frames_per_step(&self, frames: u32) {
-        self.lock().actor_stats.frames_per_step = frames;
-    }
-
-    pub(crate) fn record_actor_report(&self, report: ActorReport) {
-        self.lock().actor_stats.record(report, Instant::now());
-    }
-
-    /// Waits until every connected actor has sent the report that follows the end of training.
-    pub(crate) async fn await_final_actor_reports(&self) {
-        let is_pending = |state: &State| state.actor_stats.finished_actors.len() < state.connected_actors;
-        self.poll_while(Duration::from_millis(2), is_pending).await;
-    }
-
-    /// Restores the actors' statistics that were saved in `counters`.
-    pub(crate) fn restore_actor_stats(&self, counters: &SavedCounters) {
-        self.lock().actor_stats.restore(counters);
-    }
-
-    /// Returns `counters` with the actors' statistics that a checkpoint saves.
-    pub(crate) fn add_actor_stats(&self, counters: SavedCounters) -> SavedCounters {
-        self.lock().actor_stats.add_to_counters(counters)
-    }
-
-    pub(crate) fn max_inference_rows(&self) -> Option<usize> {
-        self.lock().max_inference_rows
-    }
-
-    pub(crate) fn set_max_inference_rows(&self, rows: usize) {
-        self.lock().max_inference_rows = Some(rows);
-    }
-
-    pub(crate) fn add_inference_time(&self, time: Duration) {
-        self.inference_nanos.fetch_add(time.as_nanos() as u64, Ordering::Relaxed);
-    }
-
-    /// Returns the time spent on inference since the last call.
-    pub(crate) fn take_inference_time(&self) -> Duration {
-        Duration::from_nanos(self.inference_nanos.swap(0, Ordering::Relaxed))
-    }
-}
-
-/// Checkpoints.
-impl LearnerStatus {
-    pub(crate) fn set_checkpoint_status(&self, checkpoint: CheckpointStatus) {
-        self.lock().checkpoint = Some(checkpoint);
-    }
-
-    /// Makes reports include a checkpoint status, even before the first checkpoint is written.
-    pub(crate) fn init_checkpoint_status(&self) {
-        self.lock().checkpoint.get_or_insert_default();
-    }
-
-    /// Returns the number of updates in the newest checkpoint.
-    pub(crate) fn saved_updates(&self) -> Option<u64> {
-        self.lock().checkpoint.as_ref()?.updates
-    }
-
-    /// Records the location and update count of each checkpoint in `written`. If `all_succeeded`, also clears the
-    /// storage error.
-    pub(crate) fn record_checkpoints(&self, written: Vec<(String, u64)>, all_succeeded: bool) {
-        let mut state = self.lock();
-        let checkpoint = state.checkpoint.get_or_insert_default();
-        for (location, updates) in written {
-            if checkpoint.updates <= Some(updates) {
-                checkpoint.latest = Some(location);
-                checkpoint.updates = Some(updates);
-            }
-        }
-        if all_succeeded {
-            checkpoint.error = None;
-        }
-    }
-
-    pub(crate) fn record_settings_change(&self, change: Change) {
-        self.lock().checkpoint.get_or_insert_default().last_change = Some(change);
-    }
-
-    pub(crate) fn storage_error(&self) -> Option<String> {
-        self.lock().checkpoint.as_ref()?.error.clone()
-    }
-
-    /// Records a failure of the storage, and logs it unless it repeats the previous one.
-    pub(crate) fn record_storage_error(&self, cause: String) {
-        let previous = self.lock().checkpoint.get_or_insert_default().error.replace(cause.clone());
-        if previous.as_ref() != Some(&cause) {
-            tracing::warn!("the job's storage failed, and is being tried again: {cause}");
-        }
-    }
-
-    pub(crate) fn clear_storage_error(&self) {
-        if let Some(checkpoint) = &mut self.lock().checkpoint {
-            checkpoint.error = None;
-        }
-    }
-}
-
-/// Evaluation.
-impl LearnerStatus {
-    /// Asks rank 0 for its newest weights, and waits for them. The rank also sends its whole state to the
-    /// checkpointer, where it becomes the best checkpoint if these weights score highest.
-    pub(crate) async fn request_evaluation_weights(&self) -> Option<PublishedWeights> {
-        self.lock().evaluation_requested = true;
-        self.poll_while(Duration::from_millis(5), |state| state.evaluation_requested && !state.finished).await;
-        self.lock().evaluation_weights.clone()
-    }
-
-    pub(crate) fn is_evaluation_requested(&self) -> bool {
-        self.lock().evaluation_requested
-    }
-
-    pub(crate) fn evaluation_weights_version(&self) -> Option<u64> {
-        self.lock().evaluation_weights.as_ref().map(|weights| weights.version)
-    }
-
-    pub(crate) fn set_evaluation_weights(&self, weights: PublishedWeights) {
-        self.lock().evaluation_weights = Some(weights);
-    }
-
-    /// Lets [`request_evaluation_weights`](Self::request_evaluation_weights) return.
-    pub(crate) fn complete_evaluation_request(&self) {
-        self.lock().evaluation_requested = false;
-    }
-
-    /// Queues a score for the checkpoint thread, unless it is not finite or is already queued.
-    pub(crate) fn record_score(&self, score: Option<Score>) {
-        let scores = &mut self.lock().pending_scores;
-        if let Some(score) = score.filter(|score| score.mean_return.is_finite() && !scores.contains(score)) {
-            scores.push(score);
-            scores.drain(..scores.len().saturating_sub(MAX_PENDING_SCORES));
-        }
-    }
-
-    pub(crate) fn take_scores(&self) -> Vec<Score> {
-        std::mem::take(&mut self.lock().pending_scores)
-    }
-
-    /// Waits until the newest weights have been evaluated, or until the evaluator has disconnected.
-    pub(crate) async fn await_final_evaluation(&self) {
-        self.set_waiting(Stage::Actors, "the final evaluation", None);
-        let is_pending = |state: &State| {
-            let progress = state.full_progress().unwrap_or_default();
-            state.has_evaluator && progress.evaluation.is_none_or(|score| score.updates < progress.updates)
-        };
-        self.poll_while(Duration::from_millis(20), is_pending).await;
     }
 }

@@ -25,17 +25,26 @@ pub struct BestStateSelector {
     copy_duration: Option<Duration>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    /// Training goes on, so a copy may be skipped to save time.
+    Training,
+    /// This is the run's last state.
+    Final,
+}
+
 impl BestStateSelector {
     /// Sends `state` to the checkpointer if it may be the run's best. It does nothing on ranks other than rank 0.
     ///
     /// Call it only with a state that all ranks have confirmed.
-    pub fn consider(
+    pub fn save_candidate(
         &mut self,
         context: &RankContext,
         checkpointer: Option<&Checkpointer>,
         state: &TrainingState,
-        is_final: bool,
+        moment: Moment,
     ) -> Result<(), LearnerError> {
+        let is_final = moment == Moment::Final;
         if !context.is_rank_zero() {
             return Ok(());
         }

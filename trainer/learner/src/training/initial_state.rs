@@ -75,7 +75,7 @@ impl InitialStateLoader<'_> {
             }
             let claim = checkpointer.claim_folder(restarts, counters.changes, old_settings_checkpoint);
             let (fencing_epoch, changes) = self.await_storage(claim)?;
-            counters.lineage = fencing_epoch;
+            counters.fencing_epoch = fencing_epoch;
             counters.changes = changes;
         }
         Ok(build_checkpoint(settings, counters, spaces, agent.state_dict()?.read()?))

@@ -31,7 +31,7 @@ struct Totals {
 
 #[derive(Debug)]
 pub struct ProgressTracker {
-    /// The number of updates behind the weights that were last published.
+    /// The update count at which weights were last published.
     weight_version: u64,
     synchronous: bool,
     learners: usize,
@@ -69,7 +69,7 @@ impl ProgressTracker {
             synchronous,
             learners,
             learner_restarts,
-            fencing_epoch: counters.lineage,
+            fencing_epoch: counters.fencing_epoch,
             totals,
             history: [totals].into(),
             episodes: counters.episodes,
@@ -86,7 +86,7 @@ impl ProgressTracker {
     /// Returns the counters after the last update.
     pub fn saved_counters(&self) -> SavedCounters {
         SavedCounters {
-            lineage: self.fencing_epoch,
+            fencing_epoch: self.fencing_epoch,
             seconds: self.totals.seconds,
             updates: self.totals.updates,
             env_steps: self.totals.steps,

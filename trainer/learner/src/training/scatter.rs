@@ -24,7 +24,7 @@ pub struct BatchScatter {
     from_serving: Receiver<RankMessage>,
     to_serving: Sender<Event>,
     /// The number of unrolls that the first rank keeps from each batch.
-    first_rank_share: usize,
+    first_shard_size: usize,
     /// The other ranks in order, each with its number of unrolls.
     children: Vec<(SharedMemoryWriter, usize)>,
     spaces: Option<Spaces>,
@@ -39,13 +39,13 @@ impl BatchScatter {
         children: Vec<SharedMemoryWriter>,
     ) -> Self {
         let unroll_length = learner.settings.training.unroll_length;
-        let mut shares = learner.plan.ranks.iter().map(|rank| (rank.batch_size / unroll_length) as usize);
-        let first_rank_share = shares.next().unwrap_or(0);
+        let mut shard_sizes = learner.plan.ranks.iter().map(|rank| (rank.batch_size / unroll_length) as usize);
+        let first_shard_size = shard_sizes.next().unwrap_or(0);
         Self {
             from_serving,
             to_serving,
-            first_rank_share,
-            children: children.into_iter().zip(shares).collect(),
+            first_shard_size,
+            children: children.into_iter().zip(shard_sizes).collect(),
             spaces: None,
             generation: 0,
         }
@@ -95,19 +95,19 @@ impl BatchSource for BatchScatter {
 
     fn next_batch(&mut self, timeout: Duration) -> Result<Option<Batch>, LearnerError> {
         let mut batch = self.receive(timeout)?;
-        let mut start = self.first_rank_share;
-        for (child, share) in &mut self.children {
+        let mut start = self.first_shard_size;
+        for (child, size) in &mut self.children {
             match batch.as_ref().map(|batch| &batch.data) {
-                Some(BatchData::Unrolls(unrolls)) => child.send_unrolls(unrolls.slice(start..start + *share))?,
+                Some(BatchData::Unrolls(unrolls)) => child.send_unrolls(unrolls.slice(start..start + *size))?,
                 Some(BatchData::Gradient { .. }) => unreachable!("a job whose actors send gradients has one rank"),
                 None => child.send_none()?,
             }
-            start += *share;
+            start += *size;
         }
         if let Some(Batch { data: BatchData::Unrolls(unrolls), .. }) = &mut batch
-            && unrolls.count() > self.first_rank_share
+            && unrolls.count() > self.first_shard_size
         {
-            *unrolls = unrolls.slice(0..self.first_rank_share);
+            *unrolls = unrolls.slice(0..self.first_shard_size);
         }
         Ok(batch)
     }

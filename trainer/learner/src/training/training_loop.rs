@@ -1,6 +1,6 @@
 //! The training loop, which turns batches into updates until the job reaches a stop condition.
 //!
-//! No rank begins an update until all ranks have their share of the batch. A rank that has none says so in a
+//! No rank begins an update until all ranks have their shard of the batch. A rank that has none says so in a
 //! [`sync_step`] a few times a second. A job without actors therefore still reports progress and stops on time, and
 //! no collective operation times out.
 
@@ -18,7 +18,7 @@ use rljob_torch::Collective;
 
 use super::{
     batch_source::BatchSource,
-    best_state::BestStateSelector,
+    best_state::{BestStateSelector, Moment},
     stage_times::StageTimes,
     state::{RecoveryState, TrainingState},
     stop::StopReason,
@@ -43,8 +43,8 @@ const FINAL_CHECKPOINT_POLL_INTERVAL: Duration = Duration::from_millis(5);
 pub struct TrainingLoop<'a> {
     pub context: &'a RankContext,
     pub ranks: &'a mut TimedCollective,
-    pub source: &'a mut dyn BatchSource,
-    /// This is `None` on every rank but rank 0.
+    pub batch_source: &'a mut dyn BatchSource,
+    /// Only rank 0 writes checkpoints during training. Other learners use theirs only on exit.
     pub checkpointer: Option<&'a Checkpointer>,
     pub best_state: &'a mut BestStateSelector,
     /// Where the loop leaves the last confirmed state, for the next generation or for a checkpoint on exit.
@@ -56,7 +56,7 @@ impl TrainingLoop<'_> {
     pub fn run(mut self) -> Result<Outcome, LearnerError> {
         *self.recovery = None;
         self.update_recovery_state()?;
-        self.source.publish_weights(self.state.tracker.advance_weight_version(), &mut self.state.agent)?;
+        self.batch_source.publish_weights(self.state.tracker.advance_weight_version(), &mut self.state.agent)?;
         let result = self.train_until_stopped().and_then(|reason| self.finish(reason));
         // A job's only rank is never interrupted during an update, so it copies its state only when it stops.
         if self.ranks.size() == 1 && result.as_ref().is_err_and(LearnerError::leaves_state_valid) {
@@ -77,7 +77,7 @@ impl TrainingLoop<'_> {
         // Discard the time that state synchronization spent in the collective.
         self.ranks.take_seconds();
         loop {
-            // 1. Wait briefly for this rank's share of a batch, then exchange statuses with the other ranks.
+            // 1. Wait briefly for this rank's shard of a batch, then exchange statuses with the other ranks.
             let step_start = clock.seconds();
             let progress = self.state.tracker.recent(step_start);
             let local = self.prepare_step(&mut next_batch, &progress, times)?;
@@ -89,15 +89,15 @@ impl TrainingLoop<'_> {
             //    safe to report it and to save it.
             context.status.set_progress(progress);
             if let Some(reason) = step.stop {
-                self.best_state.consider(context, self.checkpointer, &self.state, true)?;
+                self.best_state.save_candidate(context, self.checkpointer, &self.state, Moment::Final)?;
                 return Ok(reason);
             }
             if step_start >= next_checkpoint_at && self.try_save_checkpoint()? {
                 next_checkpoint_at = step_start + checkpoint_interval;
             }
-            self.best_state.consider(context, self.checkpointer, &self.state, false)?;
+            self.best_state.save_candidate(context, self.checkpointer, &self.state, Moment::Training)?;
 
-            // 3. Start again unless every rank has its share.
+            // 3. Start again unless every rank has its shard.
             let Some(batch) = next_batch.take_if(|_| step.unready_ranks == 0) else {
                 if clock.seconds() - self.state.tracker.last_update_at() > LONG_WAIT.as_secs_f64() {
                     self.report_waiting_for_data(next_batch.is_some());
@@ -143,7 +143,7 @@ impl TrainingLoop<'_> {
         let stop = StopReason::reached(&limits, progress, self.state.tracker.full_window_return())
             .filter(|_| context.is_first_local_rank());
         if next_batch.is_none() {
-            *next_batch = self.source.next_batch(if stop.is_some() { Duration::ZERO } else { SYNC_INTERVAL })?;
+            *next_batch = self.batch_source.next_batch(if stop.is_some() { Duration::ZERO } else { SYNC_INTERVAL })?;
         }
         times.waiting = self.state.clock.seconds() - progress.seconds;
         times.inference = context.status.take_inference_time().as_secs_f64();
@@ -176,7 +176,7 @@ impl TrainingLoop<'_> {
 
         tracker.record_update(step, update.skipped.is_some(), clock.seconds());
         tracing::debug!(device = %plan.device, updates = tracker.updates(), "updated");
-        self.source.publish_weights(tracker.advance_weight_version(), agent)?;
+        self.batch_source.publish_weights(tracker.advance_weight_version(), agent)?;
         status.set_metrics(update.metrics);
         self.update_recovery_state()?;
         Ok(update.skipped)

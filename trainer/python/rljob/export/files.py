@@ -59,7 +59,11 @@ def describe(structure: dict[str, Any]) -> dict[str, Any]:
     ]
     for role, side, state, arrays in sides:
         description[side] = [
-            {"name": f"{role}.{array['path']}" if array["path"] else role, "shape": array["shape"], "dtype": signature.dtype_of(array)}
+            {
+                "name": f"{role}.{array['path']}" if array["path"] else role,
+                "shape": array["shape"],
+                "dtype": signature.dtype_of(array),
+            }
             for array in arrays
         ]
         description[role] = signature.nest(structure["spaces"][role], (array["name"] for array in description[side]))
@@ -74,7 +78,9 @@ def write(structure: dict[str, Any], scratch: Path, folder: Path) -> None:
     policy = Policy(structure, scratch).eval()
     described = describe(structure)
     inputs, outputs = ([array["name"] for array in described[side]] for side in ("inputs", "outputs"))
-    example = tuple(torch.zeros(2, *array["shape"], dtype=getattr(torch, array["dtype"])) for array in described["inputs"])
+    example = tuple(
+        torch.zeros(2, *array["shape"], dtype=getattr(torch, array["dtype"])) for array in described["inputs"]
+    )
     script, onnx = io.BytesIO(), io.BytesIO()
     traced = torch.jit.trace(policy.requires_grad_(False), example, check_trace=False)  # type: ignore[no-untyped-call]
     torch.jit.save(traced, script)

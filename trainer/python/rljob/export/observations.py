@@ -10,7 +10,7 @@ from .signature import MASK
 
 
 class ObservationEncoder(nn.Module):
-    """Converts one array to a float32 matrix. Discrete values count from 0, and a mask has one value for each choice."""
+    """Converts one array to a float32 matrix. Discrete values count from 0, and a mask has a value per choice."""
 
     def __init__(self, array: dict[str, Any], mask: dict[str, Any] | None) -> None:
         super().__init__()

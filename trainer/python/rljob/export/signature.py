@@ -26,7 +26,7 @@ def leaves(outline: Json) -> Iterator[Json]:
 
 
 def inputs(structure: Json) -> list[Json]:
-    """Returns the input arrays. Each has a `path`, a `shape`, a `dtype` and perhaps the `start` of its discrete values."""
+    """Returns the input arrays. Each has a `path`, a `shape` and a `dtype`. A discrete one may have a `start`."""
     arrays: list[Json] = structure["observations"]
     if (interface := structure["interface"]) is None:
         return arrays
@@ -44,10 +44,7 @@ def inputs(structure: Json) -> list[Json]:
 
 def outputs(structure: Json) -> list[Json]:
     """Returns the output arrays. Each also has the `width` of its part of the model's action, and how to decode it."""
-    arrays = [
-        {**array, "width": math.prod(array["shape"])}
-        for array in structure["actions"]
-    ]
+    arrays = [{**array, "width": math.prod(array["shape"])} for array in structure["actions"]]
     if (interface := structure["interface"]) is None:
         return arrays
     parts = zip(arrays, leaves(interface["action"]), interface["decoding"], strict=True)

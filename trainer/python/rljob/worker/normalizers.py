@@ -20,7 +20,7 @@ REWARD_NORMALIZERS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 REARRANGING = ("DelayObservation", "FlattenObservation", "ReshapeObservation", "TimeAwareObservation")
 # A large, distinctive value that shows whether wrappers pass observations through unchanged.
 PROBE = 12288.0
-REMOVE = "remove NormalizeObservation, since rljob normalises observations itself and saves the statistics"
+REMOVE = "remove NormalizeObservation, since rljob normalizes observations itself and saves the statistics"
 
 
 def replace_wrappers(layer: Any, config: EnvConfig, above: tuple[Any, ...] = ()) -> None:
@@ -42,7 +42,7 @@ def replace_wrappers(layer: Any, config: EnvConfig, above: tuple[Any, ...] = ())
         )
     elif "obs_rms" in getattr(layer, "__dict__", ()):
         lost = "learns statistics that evaluation, export and resuming will not have"
-        user_warnings.warn(type(layer).__name__, f"it {lost}; remove it, since rljob normalises observations itself")
+        user_warnings.warn(type(layer).__name__, f"it {lost}; remove it, since rljob normalizes observations itself")
     for inner in inner_layers(layer):
         if inner is not layer:
             replace_wrappers(inner, config, (*above, layer))
@@ -56,14 +56,14 @@ def replace_observation_normalizer(normalizer: Any, config: EnvConfig, above: tu
     for layer in [*transforms, normalizer]:
         method = "observation" if isinstance(layer, ObservationWrapper) else "observations"
         if layer is not normalizer and not only_clips(getattr(layer, method), layer.env.observation_space.shape):
-            raise UnusableError(f"{type(layer).__name__} changes observations after they are normalised; {REMOVE}")
+            raise UnusableError(f"{type(layer).__name__} changes observations after they are normalized; {REMOVE}")
         setattr(layer, method, as_float32)
     if any(map(is_opaque, above)) and not probe_passes_through(above[0], normalizer, method):
-        raise UnusableError(f"a wrapper changes observations after they are normalised; {REMOVE}")
+        raise UnusableError(f"a wrapper changes observations after they are normalized; {REMOVE}")
     user_warnings.warn(
         "NormalizeObservation",
-        "rljob's normaliser replaces this wrapper, so that its statistics are saved; give an exported policy "
-        "observations that have not been normalised",
+        "rljob's normalizer replaces this wrapper, so that its statistics are saved; give an exported policy "
+        "observations that have not been normalized",
     )
 
 

@@ -71,7 +71,7 @@ def main(request: dict[str, Any]) -> None:
 
         env_set = EnvSet(config, request["seeds"], request["env_steps"])
         runner, buffer = workdir.run_in_first_usable(config.paths, partial(start, env_set), env_set.close)
-        common = {"follows_progress": bool(env_set.hooks), "warnings": user_warnings.take()}
+        common = {"uses_progress": bool(env_set.hooks), "warnings": user_warnings.take()}
         send(socket, {"ready": runner.properties() | buffer.interface.describe() | common})
 
         stage = faults.Stage.FIRST_STEP

@@ -15,7 +15,7 @@ use crate::{
         batch::Batch,
         policy::{KernelPolicy, TorchPolicy},
         returns::Estimator,
-        update::{Objective, statistic_sums},
+        update::{GradientComputer, statistic_sums},
     },
     error::Result,
     host,
@@ -28,15 +28,15 @@ pub struct Worker {
     torch: TorchPolicy,
     /// If the network is small enough, this policy acts in place of `torch`.
     kernel: Option<KernelPolicy>,
-    objective: Objective,
+    computer: GradientComputer,
 }
 
 impl Worker {
     pub fn new(job: Job<'_>, estimator: Estimator, device: Device) -> Result<Self> {
         let kernel = KernelPolicy::new(job, ActionSelection::Sample, device)?;
         let torch = TorchPolicy::new(job, ActionSelection::Sample, device)?;
-        let objective = Objective::new(job.settings, estimator, &torch.model)?;
-        Ok(Self { torch, kernel, objective })
+        let computer = GradientComputer::new(job.settings, estimator, &torch.model)?;
+        Ok(Self { torch, kernel, computer })
     }
 }
 
@@ -64,7 +64,7 @@ impl Policy for Worker {
 
 impl GradientWorker for Worker {
     fn gradient(&mut self, unrolls: &Unrolls, counters: Counters) -> Result<Gradient, BoxError> {
-        let settings = &self.objective.settings;
+        let settings = &self.computer.settings;
         WrongSize::check("the batch", unrolls.steps(), settings.training.batch_size as usize)?;
         // Only its data distinguishes this actor from the others, so its dropout is seeded from the log-probabilities.
         let mut hash = Xxh3::new();
@@ -73,10 +73,10 @@ impl GradientWorker for Worker {
 
         let model = &mut self.torch.model;
         let batch = Batch::new(model, &settings.training, unrolls)?;
-        let statistics = self.objective.differentiate(model, &batch, counters)?;
+        let statistics = self.computer.compute(model, &batch, counters)?;
         let sums = statistic_sums(model, &batch, &host::read(&Tensor::f_cat(&statistics, 0)?)?);
         model.parameters.buffers.reset_local()?;
-        let (values, metric_sums) = self.objective.gradient.to_host()?;
+        let (values, metric_sums) = self.computer.gradient.to_host()?;
         Ok(Gradient { values, statistics: [metric_sums, sums].concat() })
     }
 }

@@ -19,7 +19,7 @@ use crate::{error::Result, nn::Scale, optim::LossTerm};
 pub struct Targets {
     /// `[n]`, in the units of the value head.
     pub values: Tensor,
-    /// `[n]`, times their importance weights.
+    /// The `[n]` advantages, multiplied by their importance weights.
     pub advantages: Tensor,
 }
 

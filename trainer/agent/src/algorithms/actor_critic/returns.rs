@@ -147,7 +147,7 @@ mod tests {
                 for (ours, theirs) in pairs {
                     assert!(
                         ours.allclose(&Tensor::from_slice(theirs), 0., 1e-12, false),
-                        "{backend:?}: {ours} {theirs:?}"
+                        "{backend:?}: {ours} {theirs:?}; if you edited reverse_scan, see Kernel::ReverseScan in Backend::uses"
                     );
                 }
             }

@@ -34,13 +34,13 @@ use crate::{
 };
 
 /// Computes the gradient of a batch. This is the half of an update that needs the data, which A3C runs on actors.
-pub struct Objective {
+pub struct GradientComputer {
     pub settings: Settings,
     estimator: Estimator,
     pub gradient: GradientBuffer,
 }
 
-impl Objective {
+impl GradientComputer {
     pub fn new(settings: &Settings, estimator: Estimator, model: &Model) -> Result<Self> {
         Ok(Self { settings: settings.clone(), estimator, gradient: GradientBuffer::new(&model.parameters, METRICS)? })
     }
@@ -63,11 +63,12 @@ impl Objective {
     }
 
     /// Fills the gradient buffer with this rank's part of the batch's gradient. Returns the [`local_statistics`].
-    pub fn differentiate(&mut self, model: &Model, batch: &Batch<'_>, counters: Counters) -> Result<Vec<Tensor>> {
+    pub fn compute(&mut self, model: &Model, batch: &Batch<'_>, counters: Counters) -> Result<Vec<Tensor>> {
         let coefficients = Coefficients::at(&self.settings.loss, counters);
         let mut statistics = ReturnStatistics::zeros(model.backend.device)?;
         self.gradient.begin(&model.parameters, self.settings.training.batch_size as usize)?;
         for steps in batch.micro_batches() {
+            // The kernel replaces `Self::loss` and its backward pass.
             if model.mlp_kernels.is_some() && model.backend.uses(Kernel::ActorCriticLoss) {
                 fused_loss::backward(
                     model,
@@ -104,7 +105,7 @@ pub fn statistic_sums(model: &Model, batch: &Batch<'_>, values: &[f64]) -> Vec<f
 
 pub struct ActorCritic {
     model: Model,
-    objective: Objective,
+    computer: GradientComputer,
     optimizer: Optimizer,
     /// Whether this is A3C's parameter server.
     pub takes_gradients: bool,
@@ -115,8 +116,8 @@ impl ActorCritic {
         let model = Model::new(job, backend)?;
         let training = &job.settings.training;
         let optimizer = Optimizer::new(&model.parameters, training.optimizer, training.max_grad_norm)?;
-        let objective = Objective::new(job.settings, estimator, &model)?;
-        Ok(Self { model, objective, optimizer, takes_gradients: false })
+        let computer = GradientComputer::new(job.settings, estimator, &model)?;
+        Ok(Self { model, computer, optimizer, takes_gradients: false })
     }
 
     /// Steps along the all-reduced gradient, and then updates the normalizer and the buffers with this rank's `sums`.
@@ -127,7 +128,7 @@ impl ActorCritic {
         counters: Counters,
         ranks: &mut dyn Collective,
     ) -> Result<Update> {
-        let Objective { settings, gradient, .. } = &self.objective;
+        let GradientComputer { settings, gradient, .. } = &self.computer;
         let learning_rate = settings.training.learning_rate.at(counters.env_steps, counters.step_limit);
         let step = self.optimizer.step(&mut self.model.parameters, gradient, readback, learning_rate)?;
         if step.skipped.is_none() {
@@ -139,10 +140,10 @@ impl ActorCritic {
 
 impl Algorithm for ActorCritic {
     fn update(&mut self, shard: Shard<'_>, counters: Counters, ranks: &mut dyn Collective) -> Result<Update> {
-        let batch = Batch::new(&self.model, &self.objective.settings.training, shard.unrolls)?;
-        let statistics = self.objective.differentiate(&self.model, &batch, counters)?;
-        self.objective.gradient.all_reduce(ranks)?;
-        let readback = self.objective.gradient.read(&statistics)?;
+        let batch = Batch::new(&self.model, &self.computer.settings.training, shard.unrolls)?;
+        let statistics = self.computer.compute(&self.model, &batch, counters)?;
+        self.computer.gradient.all_reduce(ranks)?;
+        let readback = self.computer.gradient.read(&statistics)?;
         let sums = statistic_sums(&self.model, &batch, &readback.extra);
         let update = self.step(&readback, sums, counters, ranks)?;
         self.model.parameters.buffers.reset_local()?;
@@ -193,13 +194,13 @@ impl Algorithm for ActorCritic {
 /// A gradient's statistics are the sums of its metrics, followed by its [`statistic_sums`].
 impl GradientServer for ActorCritic {
     fn gradient_size(&self) -> GradientSize {
-        let statistics = self.objective.gradient.sum_count() + self.model.statistic_count();
+        let statistics = self.computer.gradient.sum_count() + self.model.statistic_count();
         GradientSize { values: self.model.parameters.size(), statistics }
     }
 
     fn apply(&mut self, gradient: &Gradient, counters: Counters) -> Result<Update> {
         WrongSize::check("the gradient's statistics", gradient.statistics.len(), self.gradient_size().statistics)?;
-        let Objective { settings, gradient: buffer, .. } = &mut self.objective;
+        let GradientComputer { settings, gradient: buffer, .. } = &mut self.computer;
         let (metric_sums, sums) = gradient.statistics.split_at(buffer.sum_count());
         buffer.load(settings.training.batch_size as usize, &gradient.values, metric_sums)?;
         let readback = buffer.read(&[])?;

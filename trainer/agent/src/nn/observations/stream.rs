@@ -99,3 +99,31 @@ fn channels_last(rows: &Tensor, image: Image) -> Result<Tensor> {
     let pixels = rows.f_view([-1, frames, height, width, channels])?.f_permute([0, 2, 3, 1, 4])?;
     Ok(pixels.f_contiguous()?.f_view([-1, height, width, frames * channels])?)
 }
+
+#[cfg(test)]
+mod tests {
+    use rljob_core::space::Space;
+
+    use super::*;
+
+    #[test]
+    fn the_frames_kernel_matches_its_definition() {
+        for (frames, channels) in [(1, 3), (4, 1), (2, 3), (3, 1)] {
+            let space =
+                Space::Box { dtype: Dtype::U8, shape: vec![frames, 5, 7, channels], low: vec![0.], high: vec![255.] };
+            let kind = StreamKind::Nature(Image { frames, height: 5, width: 7, channels });
+            let stream = Stream { kind, fields: vec![Field::new(0, &space.leaves()[0], kind, None)] };
+            let bytes = Tensor::arange(2 * stream.width() as i64, (Kind::Int64, Device::Cpu)).remainder(251);
+            let rows = bytes.to_kind(Kind::Uint8).view([2, -1]);
+            let [kernel, definition] = [Backend::new, Backend::without_kernels]
+                .map(|new| stream.prepare(&rows, &[], new(Device::Cpu)).unwrap());
+            assert!(
+                kernel.equal(&definition),
+                "edit rljob_kernels::frames too, or turn off Kernel::Frames in Backend::uses"
+            );
+            let expected =
+                rows.view([2, frames as i64, 5, 7, channels as i64]).permute([0, 1, 4, 2, 3]).reshape([2, -1, 5, 7]);
+            assert!((kernel * 255.).round().equal(&expected.to_kind(Kind::Float)));
+        }
+    }
+}

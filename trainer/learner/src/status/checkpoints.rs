@@ -1,0 +1,59 @@
+//! The part of the status that concerns checkpoints and the storage.
+
+use rljob_config::{folder::Change, outcome::CheckpointStatus};
+
+use super::LearnerStatus;
+
+impl LearnerStatus {
+    pub(crate) fn set_checkpoint_status(&self, checkpoint: CheckpointStatus) {
+        self.lock().checkpoint = Some(checkpoint);
+    }
+
+    /// Makes reports include a checkpoint status, even before the first checkpoint is written.
+    pub(crate) fn init_checkpoint_status(&self) {
+        self.lock().checkpoint.get_or_insert_default();
+    }
+
+    /// Returns the number of updates in the newest checkpoint.
+    pub(crate) fn saved_updates(&self) -> Option<u64> {
+        self.lock().checkpoint.as_ref()?.updates
+    }
+
+    /// Records the location and update count of each checkpoint in `written`. If `all_succeeded`, also clears the
+    /// storage error.
+    pub(crate) fn record_checkpoints(&self, written: Vec<(String, u64)>, all_succeeded: bool) {
+        let mut state = self.lock();
+        let checkpoint = state.checkpoint.get_or_insert_default();
+        for (location, updates) in written {
+            if checkpoint.updates <= Some(updates) {
+                checkpoint.latest = Some(location);
+                checkpoint.updates = Some(updates);
+            }
+        }
+        if all_succeeded {
+            checkpoint.error = None;
+        }
+    }
+
+    pub(crate) fn record_settings_change(&self, change: Change) {
+        self.lock().checkpoint.get_or_insert_default().last_change = Some(change);
+    }
+
+    pub(crate) fn storage_error(&self) -> Option<String> {
+        self.lock().checkpoint.as_ref()?.error.clone()
+    }
+
+    /// Records a failure of the storage, and logs it unless it repeats the previous one.
+    pub(crate) fn record_storage_error(&self, cause: String) {
+        let previous = self.lock().checkpoint.get_or_insert_default().error.replace(cause.clone());
+        if previous.as_ref() != Some(&cause) {
+            tracing::warn!("the job's storage failed, and is being tried again: {cause}");
+        }
+    }
+
+    pub(crate) fn clear_storage_error(&self) {
+        if let Some(checkpoint) = &mut self.lock().checkpoint {
+            checkpoint.error = None;
+        }
+    }
+}
