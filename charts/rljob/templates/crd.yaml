@@ -144,7 +144,7 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
               algorithm:
-                description: "Exactly one of impala, ppo, a2c and a3c, as in `ppo: {}`. Default: impala."
+                description: "The algorithm and its settings: exactly one key, as in `ppo: {}`. Default: impala."
                 properties:
                   a2c:
                     description: Synchronous advantage actor-critic.
