@@ -157,7 +157,7 @@ fn build_actor(
         unroll_length: settings.training.unroll_length as usize,
         model: build_model(&settings, groups[0].0.spaces()).map_err(agent_failure)?,
         groups,
-        timer: timer,
+        timer,
         env_steps,
         // The margin is for killing a Python worker that has not closed in time.
         close_timeout: CLOSE_TIMEOUT + Duration::from_secs(5),

@@ -111,7 +111,7 @@ impl RecordWriter {
         let snapshot = status.snapshot();
         self.actors = (snapshot.actors as u32).max(if is_final { self.actors } else { 0 });
         if let Some(progress) = snapshot.progress.filter(|progress| progress.updates > 0) {
-            let metrics = snapshot.metrics.into_iter().map(|(name, value)| (name.into(), value)).collect();
+            let metrics = snapshot.metrics.into_iter().collect();
             let line = Line { progress, actors: self.actors, metrics };
             lines.add(line.to_json().as_bytes());
             events.add(&tensorboard::event(&line));
