@@ -10,6 +10,9 @@ pub enum AlgorithmKind {
     Ppo,
     A2c,
     A3c,
+    Dqn,
+    R2d2,
+    Sac,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,9 @@
 //! Every tunable default. The CRD's help and rules quote the defaults, so run `rljob-generate` after changing one.
 
-use crate::choices::{AlgorithmKind, Location, ValueNetwork};
+use crate::{
+    choices::{AlgorithmKind, Location, ValueNetwork},
+    settings::{Memory, Replay},
+};
 
 /// The version of the defaults, which rises with each change that affects learning. A run keeps the defaults that it
 /// began with.
@@ -31,6 +34,11 @@ pub struct Defaults {
     pub envs_per_actor: u32,
     /// Whether actors of a classic native task get more environments, to fill [`NATIVE_BATCHES`].
     pub scales_native_envs: bool,
+    pub memory: Memory,
+    /// It is `None` for an on-policy agent.
+    pub replay: Option<Replay>,
+    /// Whether a batch is made of whole unrolls, as opposed to single steps.
+    pub trains_on_unrolls: bool,
 }
 
 pub const IMPALA: Defaults = Defaults {
@@ -52,6 +60,9 @@ pub const IMPALA: Defaults = Defaults {
     inference_location: Location::Learner,
     envs_per_actor: 32,
     scales_native_envs: true,
+    memory: Memory::None,
+    replay: None,
+    trains_on_unrolls: true,
 };
 
 pub const PPO: Defaults = Defaults {
@@ -97,8 +108,60 @@ pub const A3C: Defaults = Defaults {
     ..A2C
 };
 
+pub const REPLAY_CAPACITY: u64 = 1_000_000;
+const UNIFORM_REPLAY: Replay = Replay {
+    capacity: REPLAY_CAPACITY,
+    min_size: 1000,
+    samples_per_insert: 256.,
+    priority_exponent: 0.,
+    importance_exponent: 0.6,
+};
+
+/// Validation rejects the settings of a value network and of returns for the agents with replay.
+pub const DQN: Defaults = Defaults {
+    kind: AlgorithmKind::Dqn,
+    algorithm: "dqn",
+    value_cost: 0.,
+    entropy_cost: 0.,
+    max_policy_lag: 256,
+    batch_size: 128,
+    learning_rate: 5e-4,
+    max_grad_norm: 10.,
+    normalize_returns: false,
+    envs_per_actor: 4,
+    scales_native_envs: false,
+    replay: Some(Replay { samples_per_insert: 32., priority_exponent: 0.6, ..UNIFORM_REPLAY }),
+    trains_on_unrolls: false,
+    ..IMPALA
+};
+
+pub const R2D2: Defaults = Defaults {
+    kind: AlgorithmKind::R2d2,
+    algorithm: "r2d2",
+    discount: 0.997,
+    max_policy_lag: 32,
+    batch_size: 1024,
+    learning_rate: 1e-3,
+    max_grad_norm: 40.,
+    envs_per_actor: 16,
+    memory: Memory::Lstm,
+    replay: Some(Replay { min_size: 5000, samples_per_insert: 16., priority_exponent: 0.9, ..UNIFORM_REPLAY }),
+    trains_on_unrolls: true,
+    ..DQN
+};
+
+pub const SAC: Defaults = Defaults {
+    kind: AlgorithmKind::Sac,
+    algorithm: "sac",
+    unroll_length: 16,
+    batch_size: 256,
+    max_grad_norm: 0.,
+    replay: Some(UNIFORM_REPLAY),
+    ..DQN
+};
+
 /// The defaults of every algorithm. The first entry is the default algorithm.
-pub const ALGORITHMS: [Defaults; 4] = [IMPALA, PPO, A2C, A3C];
+pub const ALGORITHMS: [Defaults; 7] = [IMPALA, PPO, A2C, A3C, DQN, R2D2, SAC];
 
 impl AlgorithmKind {
     pub fn defaults(self) -> &'static Defaults {
@@ -107,6 +170,9 @@ impl AlgorithmKind {
             Self::Ppo => &PPO,
             Self::A2c => &A2C,
             Self::A3c => &A3C,
+            Self::Dqn => &DQN,
+            Self::R2d2 => &R2D2,
+            Self::Sac => &SAC,
         }
     }
 
@@ -114,7 +180,7 @@ impl AlgorithmKind {
     pub fn defaults_v1(self) -> &'static Defaults {
         match self {
             Self::Ppo => &PPO_V1,
-            Self::Impala | Self::A2c | Self::A3c => self.defaults(),
+            _ => self.defaults(),
         }
     }
 }
@@ -144,6 +210,22 @@ pub const PPO_NORMALIZE_ADVANTAGES: bool = true;
 pub const KL_TARGET: f64 = 0.01;
 pub const KL_INITIAL_COST: f64 = 0.2;
 
+pub const DQN_N_STEPS: u32 = 3;
+pub const DQN_TARGET_UPDATE_PERIOD: u32 = 250;
+pub const DQN_EPSILON: f64 = 0.05;
+pub const DQN_EPSILON_STEPS: u64 = 20_000;
+
+pub const R2D2_N_STEPS: u32 = 5;
+/// The default is lower if an unroll is shorter than this.
+pub const R2D2_BURN_IN: u32 = 16;
+pub const R2D2_TARGET_UPDATE_PERIOD: u32 = 100;
+pub const R2D2_EPSILON: f64 = 0.4;
+pub const R2D2_EPSILON_EXPONENT: f64 = 7.;
+
+pub const SAC_N_STEPS: u32 = 1;
+pub const SAC_TAU: f64 = 0.005;
+pub const SAC_INITIAL_TEMPERATURE: f64 = 1.;
+
 pub const ADAM_BETA1: f64 = 0.9;
 pub const ADAM_BETA2: f64 = 0.999;
 pub const ADAM_EPSILON: f64 = 1e-5;
@@ -151,7 +233,8 @@ pub const RMS_PROP_DECAY: f64 = 0.99;
 pub const RMS_PROP_MOMENTUM: f64 = 0.0;
 pub const RMS_PROP_EPSILON: f64 = 1e-5;
 
-pub const STORAGE_SIZE: &str = "10Gi";
+/// The size of a job's own volume, unless its replay needs more.
+pub const STORAGE_GIB: u64 = 10;
 pub const STEP_TIMEOUT_SECONDS: f64 = 60.;
 pub const START_TIMEOUT_SECONDS: f64 = 300.;
 pub const MAX_RESTARTS: u32 = 5;
@@ -183,5 +266,5 @@ pub const ACTORS: u32 = 2;
 pub const NATIVE_BATCHES: u32 = 8;
 /// The most environments that one actor gets in order to fill [`NATIVE_BATCHES`].
 pub const NATIVE_ENVS_PER_ACTOR: u32 = 2048;
-/// The default is lower if an actor has fewer environments than this.
+/// The default is lower if an actor has fewer environments than this. With replay, it is at least one for each learner.
 pub const GROUPS: u32 = 2;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::progress::{ActorTime, CheckpointStatus, LearnerTime, MAX_WARNINGS, Progress, RETURN_WINDOW, Score};
+pub use crate::progress::{
+    ActorTime, CheckpointStatus, LearnerTime, MAX_WARNINGS, Progress, RETURN_WINDOW, ReplayProgress, Score,
+};
 
 /// The version of [`Outcome`] that this release writes.
 pub const OUTCOME_VERSION: u32 = 1;

@@ -50,14 +50,14 @@ pub struct Launch<'a> {
 
 impl Plan {
     pub fn new(settings: &Settings) -> Self {
-        let (learners, training) = (&settings.learners, &settings.training);
+        let learners = &settings.learners;
         let devices: Vec<Device> = match &learners.gpus {
             None => vec![Device::Cpu; learners.cpu_ranks as usize],
             Some(gpus) => gpus.training.iter().copied().map(Device::Cuda).collect(),
         };
 
-        let unrolls = training.unrolls() as u32;
-        let world_size = learners.replicas * devices.len() as u32;
+        let unrolls = settings.batch_items() as u32;
+        let world_size = learners.world_size();
         let mut ranks = Vec::new();
         let mut first_unroll = 0;
         for learner in 0..learners.replicas {
@@ -65,7 +65,7 @@ impl Plan {
                 // Leftover unrolls are assigned to the learners round-robin, so that hosts also get equal traffic.
                 let position = local_rank * learners.replicas + learner;
                 let share = unrolls / world_size + u32::from(position < unrolls % world_size);
-                let batch_size = share * training.unroll_length;
+                let batch_size = share * settings.item_length();
                 let rank = ranks.len() as u32;
                 let gpu_memory = budgets(settings, local_rank as usize);
                 ranks.push(RankPlan { rank, learner, device, batch_size, first_unroll, gpu_memory });

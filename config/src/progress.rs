@@ -17,14 +17,14 @@ pub const MAX_WARNINGS: usize = 20;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
-    /// Agent steps trained on, each counted once.
+    /// Agent steps trained on or inserted into replay, each counted once.
     pub env_steps: u64,
     /// The environment frames in those steps. This exceeds envSteps if an Atari game skips frames, and otherwise equals
     /// it.
     pub frames: u64,
     /// Batches trained on.
     pub updates: u64,
-    /// Agent steps trained on per second: recently while the job runs, and over the whole run at its end.
+    /// The rise of envSteps per second: recently while the job runs, and over the whole run at its end.
     pub steps_per_second: f64,
     /// The mean return of the last 100 episodes. Absent until one has ended.
     pub mean_return: Option<f64>,
@@ -35,13 +35,13 @@ pub struct Progress {
     /// The mean return of each agent over the episodes of meanReturn, by the agent's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub agent_returns: BTreeMap<String, f64>,
-    /// The mean, over samples, of the updates between choosing an action and training on it.
+    /// The mean, over samples, of the updates between choosing an action and training on it, or inserting it into replay.
     pub policy_lag: f64,
     /// The stage that limits speed: actors, transport, inference, training or allReduce.
     pub bottleneck: Option<String>,
     /// Seconds since training began.
     pub seconds: f64,
-    /// Episodes that have ended in the steps trained on.
+    /// Episodes that have ended in those steps.
     pub episodes: u64,
     /// Updates in which all ranks skipped a step because its loss or gradient was not finite.
     pub skipped_updates: u64,
@@ -74,6 +74,18 @@ pub struct Progress {
     /// How the time of the actors' groups has recently divided, in shares of 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub actor_time: Option<ActorTime>,
+    /// The state of replay, for an agent that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<ReplayProgress>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplayProgress {
+    /// The steps that all shards together hold.
+    pub size: u64,
+    /// The steps trained on for each step collected since replay reached minSize. It is 0 until then.
+    pub samples_per_insert: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -131,8 +143,13 @@ impl ActorTime {
 
 impl Progress {
     /// Returns a key that orders reports by time, even when a job goes back to a checkpoint.
-    pub fn recency(&self) -> (u64, u64) {
-        (self.learner_restarts, self.updates)
+    pub fn recency(&self) -> (u64, u64, u64) {
+        (self.learner_restarts, self.updates, self.env_steps)
+    }
+
+    /// Returns a count that rises whenever the job advances: with each update, and with each step that enters replay.
+    pub fn work_done(&self) -> u64 {
+        self.updates.saturating_add(self.replay.map_or(0, |_| self.env_steps))
     }
 }
 

@@ -132,9 +132,10 @@ pub struct RankPlan {
     pub rank: u32,
     pub learner: u32,
     pub device: Device,
-    /// This rank's steps in each batch: a whole number of unrolls, possibly zero.
+    /// This rank's steps in each batch: a whole number of items, possibly zero. With replay this is its share when
+    /// all shards are alike.
     pub batch_size: u32,
-    /// The index of this rank's first unroll in the job's batch.
+    /// The index of this rank's first item in the job's batch.
     pub first_unroll: u32,
     /// The memory budget on each GPU that this rank's process uses. A learner's first rank also uses the inference
     /// GPUs.

@@ -41,6 +41,7 @@ pub fn encode_context(context: &StepContext) -> Vec<v1::Column> {
         typed("previous_rewards", &context.previous_rewards),
         column("is_first", Dtype::Bool, context.is_first.iter().copied().map(u8::from).collect()),
         typed("env_ids", &context.env_ids),
+        typed("unroll_ids", &context.unroll_ids),
     ]
 }
 
@@ -75,6 +76,7 @@ impl Reader {
             previous_rewards: self.typed("previous_rewards")?,
             is_first: self.bytes("is_first", Dtype::Bool)?.iter().map(|&byte| byte != 0).collect(),
             env_ids: self.typed("env_ids")?,
+            unroll_ids: self.typed("unroll_ids")?,
         })
     }
 
@@ -201,6 +203,7 @@ mod tests {
                 previous_rewards: vec![17.],
                 is_first: vec![false],
                 env_ids: vec![18],
+                unroll_ids: vec![19],
             },
             final_observations: vec![13],
             episodes: vec![Episode { step: 1, total: 14., info, ..Episode::default() }],

@@ -2,7 +2,7 @@
 
 use rljob_config::{
     folder::Change,
-    outcome::{ActorTime, CheckpointStatus, LearnerTime, Progress, Score},
+    outcome::{ActorTime, CheckpointStatus, LearnerTime, Progress, ReplayProgress, Score},
     wait::{Stage, WaitReason},
     worker::Limits,
 };
@@ -31,6 +31,7 @@ convert_both_ways!(CheckpointStatus, v1::CheckpointStatus, latest, updates, erro
 convert_both_ways!(Change, v1::Change, env_steps, description, kept);
 convert_both_ways!(LearnerTime, v1::LearnerTime, waiting, training, all_reduce, inference);
 convert_both_ways!(ActorTime, v1::ActorTime, environment, transport, inference, idle);
+convert_both_ways!(ReplayProgress, v1::ReplayProgress, size, samples_per_insert);
 convert_both_ways!(Score, v1::Score, mean_return, episodes, updates, episode_length, agent_returns, info, unfinished);
 convert_both_ways!(
     Progress,
@@ -54,7 +55,7 @@ convert_both_ways!(
     agent_returns,
     warnings,
     info;
-    evaluation, learner_time, actor_time
+    evaluation, learner_time, actor_time, replay
 );
 
 impl From<WaitReason> for v1::WaitReason {

@@ -4,7 +4,7 @@
 //! share `u` of their time, `u` times as many would be enough. Each scale-up is then checked against the throughput
 //! that it gained.
 
-use rljob_config::Settings;
+use rljob_config::{Settings, settings::Collection};
 use rljob_crds::{
     spec::ActorsSpec,
     status::{Autoscaler, Baseline, Bound},
@@ -51,9 +51,9 @@ pub struct ScalingLimit {
 }
 
 impl ScalingLimit {
-    pub fn of(Settings { training, actors, .. }: &Settings) -> Self {
-        let useful = (training.unrolls() as u32).div_ceil(actors.groups);
-        Self { synchronous: (training.max_policy_lag == 0).then_some(useful) }
+    pub fn of(settings: &Settings) -> Self {
+        let Collection { unrolls, batches_ahead } = settings.collection();
+        Self { synchronous: (batches_ahead == 0).then(|| (unrolls as u32).div_ceil(settings.actors.groups)) }
     }
 
     /// Returns the steps that actors supply per second of collection.

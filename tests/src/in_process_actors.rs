@@ -41,7 +41,7 @@ pub fn start(workers: &TestWorkers, count: u32) -> InProcessActors {
             unroll_length: 32,
             groups: vec![(env, key)],
             model: None,
-            lockstep: false,
+            routing: rljob_actor::Routing::AnyGroup,
             evaluator: None,
             env_steps: 0,
             close_timeout: std::time::Duration::ZERO,

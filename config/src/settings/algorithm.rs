@@ -12,6 +12,9 @@ pub enum Algorithm {
     Ppo(Ppo),
     A2c(ActorCritic),
     A3c(ActorCritic),
+    Dqn(Dqn),
+    R2d2(R2d2),
+    Sac(Sac),
 }
 
 impl Algorithm {
@@ -21,6 +24,9 @@ impl Algorithm {
             Self::Ppo(_) => AlgorithmKind::Ppo,
             Self::A2c(_) => AlgorithmKind::A2c,
             Self::A3c(_) => AlgorithmKind::A3c,
+            Self::Dqn(_) => AlgorithmKind::Dqn,
+            Self::R2d2(_) => AlgorithmKind::R2d2,
+            Self::Sac(_) => AlgorithmKind::Sac,
         }
     }
 
@@ -31,14 +37,11 @@ impl Algorithm {
 
     /// Adapts the algorithm's defaults that depend on the task.
     pub(super) fn adapt_to(&mut self, task: Task) {
-        match self {
-            Self::Ppo(ppo) => {
-                if ppo.epochs_follow_task && task.box_actions > 0 {
-                    ppo.epochs = defaults::PPO_EPOCHS_WITH_BOX_ACTIONS;
-                }
-                ppo.epochs_follow_task = false;
+        if let Self::Ppo(ppo) = self {
+            if ppo.epochs_follow_task && task.box_actions > 0 {
+                ppo.epochs = defaults::PPO_EPOCHS_WITH_BOX_ACTIONS;
             }
-            Self::Impala(_) | Self::A2c(_) | Self::A3c(_) => {}
+            ppo.epochs_follow_task = false;
         }
     }
 }
@@ -80,7 +83,44 @@ pub struct ActorCritic {
     pub lambda: f64,
 }
 
-/// The terms that every algorithm's loss has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Dqn {
+    pub n_steps: u32,
+    pub double_q: bool,
+    pub dueling: bool,
+    /// The number of updates between two copies to the target network.
+    pub target_update_period: u32,
+    /// The probability of a random action falls from 1 to `epsilon` over the first `epsilon_steps` steps.
+    pub epsilon: f64,
+    pub epsilon_steps: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct R2d2 {
+    pub n_steps: u32,
+    /// The number of steps that are replayed before an unroll, to refresh its recurrent state.
+    pub burn_in: u32,
+    pub target_update_period: u32,
+    /// The environments' probabilities of a random action range from `epsilon` to `epsilon^(1 + epsilon_exponent)`.
+    pub epsilon: f64,
+    pub epsilon_exponent: f64,
+    /// Whether the recurrent layer also reads the previous reward.
+    pub previous_reward: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sac {
+    pub n_steps: u32,
+    pub tau: f64,
+    pub initial_temperature: f64,
+    /// With `None`, it is minus the number of values in an action.
+    pub target_entropy: Option<f64>,
+}
+
+/// The discount, and the terms of an actor-critic's loss. Those terms are 0 for the agents with replay.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Loss {

@@ -112,6 +112,15 @@ impl Settings {
         differences
     }
 
+    /// Returns the settings that decide what stored steps mean and how they are laid out, as text. Steps that were stored
+    /// under other such settings cannot be replayed.
+    pub fn replay_identity(&self) -> String {
+        let mut fields = self.fields(self.algorithm.name());
+        let layout = ["algorithm", "algorithm.r2d2.burnIn", "training.unrollLength"];
+        fields.retain(|field, _| field.starts_with("environment.") || layout.contains(&field.as_str()));
+        json!(fields).to_string()
+    }
+
     /// Returns the settings that affect learning, keyed by their paths in a manifest that uses `algorithm`.
     fn fields(&self, algorithm: &str) -> BTreeMap<String, Value> {
         let mut all = json!(self);

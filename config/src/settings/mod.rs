@@ -3,16 +3,18 @@
 //! Running jobs and checkpoints store the settings as JSON, so a new field needs `#[serde(default)]`.
 
 mod algorithm;
+mod batches;
 mod differences;
 mod environment;
 mod model;
+mod replay;
 mod resolved;
 mod storage;
 mod training;
 mod workers;
 
 pub use self::{
-    algorithm::*, differences::Difference, environment::*, model::*, resolved::Settings, storage::*, training::*,
-    workers::*,
+    algorithm::*, batches::Collection, differences::Difference, environment::*, model::*, replay::*,
+    resolved::Settings, storage::*, training::*, workers::*,
 };
 pub use crate::choices::{AlgorithmKind, Location, ValueNetwork};

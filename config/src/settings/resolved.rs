@@ -6,6 +6,7 @@ use super::{
     algorithm::{Algorithm, Loss, Task},
     environment::{Environment, Evaluation, Files},
     model::Model,
+    replay::Replay,
     storage::Storage,
     training::{Schedule, Training},
     workers::{Actors, Inference, Learners},
@@ -20,6 +21,9 @@ pub struct Settings {
     pub loss: Loss,
     pub model: Model,
     pub training: Training,
+    /// It is `None` for an on-policy agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<Replay>,
     pub learners: Learners,
     pub inference: Inference,
     pub actors: Actors,
@@ -51,9 +55,8 @@ impl Settings {
             && version == first_version()
         {
             self.loss = loss;
-            match &mut self.algorithm {
-                Algorithm::Ppo(ppo) => ppo.epochs_follow_task = false,
-                Algorithm::Impala(_) | Algorithm::A2c(_) | Algorithm::A3c(_) => {}
+            if let Algorithm::Ppo(ppo) = &mut self.algorithm {
+                ppo.epochs_follow_task = false;
             }
             self.training.normalize_observations.get_or_insert(false);
             self.defaults_version = version;

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct Training {
     pub unroll_length: u32,
-    /// Environment steps per update over all ranks: a multiple of `unroll_length`.
+    /// The steps of one update over all ranks: a multiple of [`Settings::item_length`](crate::Settings::item_length).
     pub batch_size: u32,
-    /// The most steps in one backward pass: a multiple of `unroll_length`. With `None`, a rank takes its whole share of
-    /// the batch in one pass.
+    /// The most steps in one backward pass: also such a multiple. With `None`, a rank takes its whole share of the
+    /// batch in one pass.
     pub micro_batch_size: Option<u32>,
     /// The bound on mean policy lag, in updates. 0 is synchronous: one batch per policy version.
     pub max_policy_lag: u32,
@@ -33,9 +33,15 @@ pub struct Training {
 }
 
 impl Training {
-    /// Returns the number of unrolls in one batch.
+    /// Returns the number of unrolls in one batch, for an agent that trains on whole unrolls.
     pub fn unrolls(&self) -> usize {
         (self.batch_size / self.unroll_length) as usize
+    }
+
+    /// Clips and scales a reward for training.
+    pub fn shape_reward(&self, reward: f32) -> f64 {
+        let bound = self.reward_clip.unwrap_or(f64::INFINITY);
+        f64::from(reward).clamp(-bound, bound) * self.reward_scale
     }
 }
 

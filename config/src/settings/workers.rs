@@ -30,6 +30,15 @@ pub struct LearnerGpus {
 }
 
 impl Learners {
+    pub fn ranks_per_learner(&self) -> u32 {
+        self.gpus.as_ref().map_or(self.cpu_ranks, |gpus| gpus.training.len() as u32)
+    }
+
+    /// Returns the number of ranks in the whole job.
+    pub fn world_size(&self) -> u32 {
+        self.replicas * self.ranks_per_learner()
+    }
+
     pub fn gpu_count(&self) -> u32 {
         self.gpus.as_ref().map_or(0, |gpus| gpus.count)
     }

@@ -22,6 +22,13 @@ pub fn additions() -> Vec<(String, String)> {
         let value = by_algorithm(|defaults| shared_defaults(defaults)[index].1.clone());
         sentences.push((path.into(), format!("Default: {value}{}.", caveat(path, &ALGORITHMS[0]))));
     }
+    for (index, (path, _)) in replay_defaults(&defaults::DQN).into_iter().enumerate() {
+        let values = ALGORITHMS.iter().filter_map(|defaults| {
+            Some(format!("{} with {}", format_value(&replay_defaults(defaults).get(index)?.1), defaults.algorithm))
+        });
+        let values = values.collect::<Vec<_>>().join(", ");
+        sentences.push((path.into(), format!("Default: {values}{}.", caveat(path, &defaults::DQN))));
+    }
     for defaults in &ALGORITHMS {
         for (path, value) in algorithm_defaults(defaults) {
             let sentence = format!("Default: {}{}.", format_value(&value), caveat(&path, defaults));
@@ -34,13 +41,16 @@ pub fn additions() -> Vec<(String, String)> {
 /// Returns the clause that says when a field's default differs from the stated value. It is empty for most fields.
 fn caveat(path: &str, defaults: &Defaults) -> String {
     match path {
-        "training.batchSize" => ", rounded up to whole unrolls".into(),
+        "training.batchSize" => ", rounded up to whole unrolls where those are needed".into(),
+        "replay.minSize" => ", or capacity if that is less".into(),
+        "algorithm.r2d2.burnIn" => ", or training.unrollLength if that is less".into(),
+        "storage.size" => ", or 5Gi plus 2.5 times the memory of replay if that is more".into(),
         "algorithm.ppo.epochs" => format!(", or {} with Box actions", defaults::PPO_EPOCHS_WITH_BOX_ACTIONS),
         "algorithm.ppo.minibatches" => ", or as many as can be drawn".into(),
         "actors.envsPerActor" => {
             ", or more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows".into()
         }
-        "actors.groups" => ", or envsPerActor if that is less".into(),
+        "actors.groups" => ", or with replay one for each learner if that is more; at most envsPerActor".into(),
         _ if defaults.entropy_follows_task && path.ends_with(".entropyCost") => format!(
             ", divided by the count of numbers in any Box actions, or {} in a turn-based game",
             defaults::TURN_BASED_ENTROPY_COST
@@ -79,6 +89,8 @@ fn algorithm_defaults(d: &Defaults) -> Vec<(String, Value)> {
         ("lambda", json!(d.lambda)),
     ];
     let max_policy_lag = ("maxPolicyLag", json!(d.max_policy_lag));
+    let off_policy =
+        |n_steps: u32| vec![("discount", json!(d.discount)), ("nSteps", json!(n_steps)), max_policy_lag.clone()];
     let fields = match d.kind {
         AlgorithmKind::Impala => {
             let impala =
@@ -100,8 +112,47 @@ fn algorithm_defaults(d: &Defaults) -> Vec<(String, Value)> {
         }
         AlgorithmKind::A2c => actor_critic,
         AlgorithmKind::A3c => [actor_critic, vec![max_policy_lag]].concat(),
+        AlgorithmKind::Dqn => {
+            let dqn = vec![
+                ("doubleQ", json!(true)),
+                ("dueling", json!(true)),
+                ("targetUpdatePeriod", json!(defaults::DQN_TARGET_UPDATE_PERIOD)),
+                ("epsilon", json!(defaults::DQN_EPSILON)),
+                ("epsilonSteps", json!(defaults::DQN_EPSILON_STEPS)),
+            ];
+            [off_policy(defaults::DQN_N_STEPS), dqn].concat()
+        }
+        AlgorithmKind::R2d2 => {
+            let r2d2 = vec![
+                ("burnIn", json!(defaults::R2D2_BURN_IN)),
+                ("targetUpdatePeriod", json!(defaults::R2D2_TARGET_UPDATE_PERIOD)),
+                ("epsilon", json!(defaults::R2D2_EPSILON)),
+                ("epsilonExponent", json!(defaults::R2D2_EPSILON_EXPONENT)),
+                ("previousReward", json!(false)),
+            ];
+            [off_policy(defaults::R2D2_N_STEPS), r2d2].concat()
+        }
+        AlgorithmKind::Sac => {
+            let sac = vec![
+                ("tau", json!(defaults::SAC_TAU)),
+                ("initialTemperature", json!(defaults::SAC_INITIAL_TEMPERATURE)),
+            ];
+            [off_policy(defaults::SAC_N_STEPS), sac].concat()
+        }
     };
     fields.into_iter().map(|(name, value)| (format!("algorithm.{}.{name}", d.algorithm), value)).collect()
+}
+
+/// Returns the defaults of the fields below `replay`. An on-policy algorithm has none.
+fn replay_defaults(d: &Defaults) -> Vec<(&'static str, Value)> {
+    let Some(replay) = d.replay else { return Vec::new() };
+    vec![
+        ("replay.capacity", json!(replay.capacity)),
+        ("replay.minSize", json!(replay.min_size)),
+        ("replay.samplesPerInsert", json!(replay.samples_per_insert)),
+        ("replay.priorityExponent", json!(replay.priority_exponent)),
+        ("replay.importanceExponent", json!(replay.importance_exponent)),
+    ]
 }
 
 /// Returns the defaults that one algorithm implies for the fields outside `algorithm`.
@@ -117,7 +168,7 @@ fn shared_defaults(d: &Defaults) -> Vec<(&'static str, Value)> {
         ("evaluation.intervalSeconds", json!(defaults::EVALUATION_INTERVAL_SECONDS)),
         ("evaluation.finalTimeoutSeconds", json!(defaults::EVALUATION_FINAL_TIMEOUT_SECONDS)),
         ("model.encoder", json!("auto")),
-        ("model.memory", json!("none")),
+        ("model.memory", json!(d.memory)),
         ("model.memorySize", json!(defaults::MEMORY_SIZE)),
         ("model.valueNetwork", json!(d.value_network)),
         ("training.unrollLength", json!(d.unroll_length)),
@@ -151,7 +202,7 @@ fn shared_defaults(d: &Defaults) -> Vec<(&'static str, Value)> {
         ("storage.checkpointSeconds", json!(defaults::CHECKPOINT_SECONDS)),
         ("storage.allowChanges", json!(false)),
         ("storage.ephemeral", json!(false)),
-        ("storage.size", json!(defaults::STORAGE_SIZE)),
+        ("storage.size", json!(format!("{}Gi", defaults::STORAGE_GIB))),
         ("storage.keepLast", json!(defaults::KEEP_LAST)),
     ]
 }
@@ -163,7 +214,7 @@ mod tests {
     use super::*;
 
     fn resolved(algorithm: &str, path: &str, value: Value) -> Settings {
-        let mut spec = json!({"environment": {"id": "ALE/Pong-v5"}, "stop": {}, "algorithm": {algorithm: {}}});
+        let mut spec = json!({"environment": {"id": "LunarLander-v3"}, "stop": {}, "algorithm": {algorithm: {}}});
         if path == "learners.gpuMemoryFraction" {
             spec["learners"]["gpus"] = json!(1);
         }
@@ -180,7 +231,10 @@ mod tests {
     #[test]
     fn writing_a_stated_default_changes_nothing() {
         for defaults in &ALGORITHMS {
-            let shared = shared_defaults(defaults).into_iter().map(|(path, value)| (path.to_owned(), value));
+            let shared = shared_defaults(defaults)
+                .into_iter()
+                .chain(replay_defaults(defaults))
+                .map(|(path, value)| (path.to_owned(), value));
             for (path, value) in shared.chain(algorithm_defaults(defaults)) {
                 let algorithm = defaults.algorithm;
                 assert_eq!(resolved(algorithm, &path, value), resolved(algorithm, &path, Value::Null), "{path}");
@@ -191,7 +245,10 @@ mod tests {
     #[test]
     fn writing_another_number_or_flag_changes_the_settings() {
         for defaults in &ALGORITHMS {
-            let shared = shared_defaults(defaults).into_iter().map(|(path, value)| (path.to_owned(), value));
+            let shared = shared_defaults(defaults)
+                .into_iter()
+                .chain(replay_defaults(defaults))
+                .map(|(path, value)| (path.to_owned(), value));
             for (path, value) in shared.chain(algorithm_defaults(defaults)) {
                 let other = match value {
                     Value::Bool(flag) => json!(!flag),
@@ -209,7 +266,10 @@ mod tests {
 
     #[test]
     fn exceptions_follow_the_usual_value() {
-        assert_eq!(by_algorithm(|d| json!(d.algorithm.len() == 3)), "false (ppo: true, a2c: true, a3c: true)");
+        assert_eq!(
+            by_algorithm(|d| json!(d.algorithm.len() == 3)),
+            "false (ppo: true, a2c: true, a3c: true, dqn: true, sac: true)"
+        );
         assert_eq!(by_algorithm(|_| json!(1e-5)), "0.00001");
     }
 }

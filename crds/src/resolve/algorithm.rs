@@ -5,10 +5,15 @@
 
 use rljob_config::{
     defaults::{self, ALGORITHMS},
-    settings::{ActorCritic, Algorithm, AlgorithmKind, Impala, KlPenalty, Memory, Model, Ppo, Training},
+    settings::{
+        ActorCritic, Algorithm, AlgorithmKind, Dqn, Impala, KlPenalty, Memory, Model, Ppo, R2d2, Sac, Training,
+    },
 };
 
-use crate::spec::{A2cSpec, A3cSpec, AlgorithmSpec, ImpalaSpec, KlPenaltySpec, LossSpec, PpoSpec};
+use crate::spec::{
+    A2cSpec, A3cSpec, AlgorithmSpec, DqnSpec, ImpalaSpec, KlPenaltySpec, LossSpec, OffPolicySpec, PpoSpec, R2d2Spec,
+    SacSpec,
+};
 
 /// An algorithm's settings, and the fields of its spec that belong to other sections of the settings.
 pub struct Resolved {
@@ -20,13 +25,16 @@ pub struct Resolved {
 /// Returns the algorithm that the spec selects, or the default algorithm if it selects none. Validation rejects a spec
 /// that selects several.
 pub fn kind(spec: &AlgorithmSpec) -> AlgorithmKind {
-    let AlgorithmSpec { impala, ppo, a2c, a3c } = spec;
+    let AlgorithmSpec { impala, ppo, a2c, a3c, dqn, r2d2, sac } = spec;
     // The length makes an algorithm that is missing from `ALGORITHMS` a compile error.
     let selected: [Option<AlgorithmKind>; ALGORITHMS.len()] = [
         impala.is_some().then_some(AlgorithmKind::Impala),
         ppo.is_some().then_some(AlgorithmKind::Ppo),
         a2c.is_some().then_some(AlgorithmKind::A2c),
         a3c.is_some().then_some(AlgorithmKind::A3c),
+        dqn.is_some().then_some(AlgorithmKind::Dqn),
+        r2d2.is_some().then_some(AlgorithmKind::R2d2),
+        sac.is_some().then_some(AlgorithmKind::Sac),
     ];
     selected.into_iter().flatten().next().unwrap_or(ALGORITHMS[0].kind)
 }
@@ -37,6 +45,9 @@ pub fn resolve(spec: AlgorithmSpec, model: &Model, training: &Training) -> Resol
         AlgorithmKind::Ppo => ppo(spec.ppo.unwrap_or_default(), model, training),
         AlgorithmKind::A2c => a2c(spec.a2c.unwrap_or_default()),
         AlgorithmKind::A3c => a3c(spec.a3c.unwrap_or_default()),
+        AlgorithmKind::Dqn => dqn(spec.dqn.unwrap_or_default()),
+        AlgorithmKind::R2d2 => r2d2(spec.r2d2.unwrap_or_default(), training),
+        AlgorithmKind::Sac => sac(spec.sac.unwrap_or_default()),
     }
 }
 
@@ -80,4 +91,50 @@ fn a3c(spec: A3cSpec) -> Resolved {
     let A3cSpec { shared: A2cSpec { loss, lambda }, max_policy_lag } = spec;
     let settings = ActorCritic { lambda: lambda.unwrap_or(defaults::A3C.lambda) };
     Resolved { algorithm: Algorithm::A3c(settings), loss, max_policy_lag }
+}
+
+/// `algorithm` builds the settings from the spec's `nSteps`.
+fn off_policy(spec: OffPolicySpec, algorithm: impl FnOnce(Option<u32>) -> Algorithm) -> Resolved {
+    let OffPolicySpec { discount, n_steps, max_policy_lag } = spec;
+    Resolved { algorithm: algorithm(n_steps), loss: LossSpec { discount, ..LossSpec::default() }, max_policy_lag }
+}
+
+fn dqn(spec: DqnSpec) -> Resolved {
+    let DqnSpec { shared, double_q, dueling, target_update_period, epsilon, epsilon_steps } = spec;
+    off_policy(shared, |n_steps| {
+        Algorithm::Dqn(Dqn {
+            n_steps: n_steps.unwrap_or(defaults::DQN_N_STEPS),
+            double_q: double_q.unwrap_or(true),
+            dueling: dueling.unwrap_or(true),
+            target_update_period: target_update_period.unwrap_or(defaults::DQN_TARGET_UPDATE_PERIOD),
+            epsilon: epsilon.unwrap_or(defaults::DQN_EPSILON),
+            epsilon_steps: epsilon_steps.unwrap_or(defaults::DQN_EPSILON_STEPS),
+        })
+    })
+}
+
+fn r2d2(spec: R2d2Spec, training: &Training) -> Resolved {
+    let R2d2Spec { shared, burn_in, target_update_period, epsilon, epsilon_exponent, previous_reward } = spec;
+    off_policy(shared, |n_steps| {
+        Algorithm::R2d2(R2d2 {
+            n_steps: n_steps.unwrap_or(defaults::R2D2_N_STEPS),
+            burn_in: burn_in.unwrap_or(defaults::R2D2_BURN_IN.min(training.unroll_length)),
+            target_update_period: target_update_period.unwrap_or(defaults::R2D2_TARGET_UPDATE_PERIOD),
+            epsilon: epsilon.unwrap_or(defaults::R2D2_EPSILON),
+            epsilon_exponent: epsilon_exponent.unwrap_or(defaults::R2D2_EPSILON_EXPONENT),
+            previous_reward: previous_reward == Some(true),
+        })
+    })
+}
+
+fn sac(spec: SacSpec) -> Resolved {
+    let SacSpec { shared, tau, initial_temperature, target_entropy } = spec;
+    off_policy(shared, |n_steps| {
+        Algorithm::Sac(Sac {
+            n_steps: n_steps.unwrap_or(defaults::SAC_N_STEPS),
+            tau: tau.unwrap_or(defaults::SAC_TAU),
+            initial_temperature: initial_temperature.unwrap_or(defaults::SAC_INITIAL_TEMPERATURE),
+            target_entropy,
+        })
+    })
 }

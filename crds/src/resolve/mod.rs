@@ -27,12 +27,13 @@ impl RLJobSpec {
         let environment = environment(&self.environment.clone().unwrap_or_default());
         let envs_per_actor = workers::envs_per_actor(self, &environment, &training, defaults);
         let (learners, inference, actors) = workers::resolve(self, defaults, envs_per_actor);
-        Settings {
+        let mut settings = Settings {
             environment,
             algorithm: resolved.algorithm,
             loss: loss(&resolved.loss, defaults, &self.stop),
             model,
             training,
+            replay: defaults.replay.map(|defaults| replay(self.replay.clone().unwrap_or_default(), defaults)),
             learners,
             inference,
             actors,
@@ -42,7 +43,25 @@ impl RLJobSpec {
             defaults_version: defaults::VERSION,
             loss_v1: Some(loss(&resolved.loss, kind.defaults_v1(), &self.stop)),
             task: None,
+        };
+        // While replay is divided among another number of ranks, the volume holds it twice.
+        let replay_bytes = settings.planned_replay_memory().map_or(0, |memory| memory.bytes);
+        if let Some(size) = settings.storage.own_volume_size.as_mut().filter(|_| self.storage.size.is_none()) {
+            *size = format!("{}Gi", defaults::STORAGE_GIB.max(replay_bytes.div_ceil(1 << 30) * 5 / 2 + 5));
         }
+        settings
+    }
+}
+
+fn replay(spec: ReplaySpec, defaults: Replay) -> Replay {
+    let ReplaySpec { capacity, min_size, samples_per_insert, priority_exponent, importance_exponent } = spec;
+    let capacity = capacity.unwrap_or(defaults.capacity);
+    Replay {
+        capacity,
+        min_size: min_size.unwrap_or(defaults.min_size.min(capacity)),
+        samples_per_insert: samples_per_insert.unwrap_or(defaults.samples_per_insert),
+        priority_exponent: priority_exponent.unwrap_or(defaults.priority_exponent),
+        importance_exponent: importance_exponent.unwrap_or(defaults.importance_exponent),
     }
 }
 
@@ -109,7 +128,7 @@ fn storage(job: &RLJobSpec) -> Storage {
     } = job.storage.clone();
     let needs_a_volume = claim_name.is_none() && uri.is_none() && ephemeral != Some(true) && !job.has_own_trainer();
     Storage {
-        own_volume_size: needs_a_volume.then(|| size.unwrap_or(defaults::STORAGE_SIZE.into())),
+        own_volume_size: needs_a_volume.then(|| size.unwrap_or_default()),
         folder,
         allow_changes: allow_changes == Some(true),
         claim_name,
@@ -127,7 +146,7 @@ fn model(spec: &ModelSpec, defaults: &Defaults) -> Model {
         encoder_file: spec.encoder_file.clone(),
         hidden: spec.hidden.clone(),
         activation: spec.activation,
-        memory: spec.memory.unwrap_or(Memory::None),
+        memory: spec.memory.unwrap_or(defaults.memory),
         memory_size: spec.memory_size.unwrap_or(defaults::MEMORY_SIZE),
         separate_value: spec.value_network.unwrap_or(defaults.value_network) == ValueNetwork::Separate,
     }
@@ -137,11 +156,12 @@ fn model(spec: &ModelSpec, defaults: &Defaults) -> Model {
 fn training(job: &RLJobSpec, defaults: &Defaults) -> Training {
     let spec = &job.training;
     let unroll_length = spec.unroll_length.unwrap_or(defaults.unroll_length);
+    let item_length = if defaults.trains_on_unrolls { unroll_length } else { 1 };
     let deterministic = spec.deterministic == Some(true);
     let learning_rate = spec.learning_rate.unwrap_or(defaults.learning_rate);
     Training {
         unroll_length,
-        batch_size: spec.batch_size.unwrap_or_else(|| defaults.batch_size.next_multiple_of(unroll_length)),
+        batch_size: spec.batch_size.unwrap_or_else(|| defaults.batch_size.next_multiple_of(item_length)),
         micro_batch_size: spec.micro_batch_size,
         max_policy_lag: defaults.max_policy_lag,
         learning_rate: schedule(learning_rate, spec.learning_rate_schedule.as_ref(), &job.stop),

@@ -10,7 +10,9 @@ use crate::spec::*;
 pub fn resolve(spec: &RLJobSpec, defaults: &Defaults, envs_per_actor: u32) -> (Learners, Inference, Actors) {
     let location = spec.inference.location.unwrap_or(defaults.inference_location);
     let choice = spec.inference.device.unwrap_or(DeviceChoice::Auto);
-    let actors = actors(&spec.actors, envs_per_actor);
+    // With replay, each learner gets groups of its own, so that an environment's unrolls can be joined.
+    let learners_to_pin = spec.learners.replicas.filter(|_| defaults.replay.is_some()).unwrap_or(1);
+    let actors = actors(&spec.actors, envs_per_actor, defaults::GROUPS.max(learners_to_pin));
     let (inferring, training) = match location {
         Location::Learner => split_gpus(spec, choice),
         Location::Actor => {
@@ -73,14 +75,11 @@ fn learners(spec: &LearnersSpec, training: Vec<u32>) -> Learners {
     }
 }
 
-fn actors(spec: &ActorsSpec, default_envs: u32) -> Actors {
-    let envs_per_actor = spec.envs_per_actor.unwrap_or(default_envs.max(spec.groups.unwrap_or(0)));
+fn actors(spec: &ActorsSpec, default_envs: u32, default_groups: u32) -> Actors {
+    let groups = spec.groups.unwrap_or(default_groups);
+    let envs_per_actor = spec.envs_per_actor.unwrap_or(default_envs.max(groups));
     let gpu = |share| ActorGpu { share, resource: resource(&spec.gpu_resource), indices: spec.gpu_indices.clone() };
-    Actors {
-        envs_per_actor,
-        groups: spec.groups.unwrap_or(defaults::GROUPS).min(envs_per_actor),
-        gpu: spec.gpus.filter(|&share| share > 0.).map(gpu),
-    }
+    Actors { envs_per_actor, groups: groups.min(envs_per_actor), gpu: spec.gpus.filter(|&share| share > 0.).map(gpu) }
 }
 
 fn resource(named: &Option<String>) -> String {

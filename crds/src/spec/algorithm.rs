@@ -1,9 +1,13 @@
-//! The spec of each algorithm.
+//! The choice of an algorithm, and the spec of each on-policy one.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{bounds::ABOVE_ZERO, training::ScheduleSpec};
+use super::{
+    bounds::ABOVE_ZERO,
+    off_policy::{DqnSpec, R2d2Spec, SacSpec},
+    training::ScheduleSpec,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -16,9 +20,15 @@ pub struct AlgorithmSpec {
     pub a2c: Option<A2cSpec>,
     /// Actors compute gradients, and one rank applies them as they arrive.
     pub a3c: Option<A3cSpec>,
+    /// Deep Q-learning from replay, for one discrete action.
+    pub dqn: Option<DqnSpec>,
+    /// Recurrent Q-learning from replayed sequences, for one discrete action.
+    pub r2d2: Option<R2d2Spec>,
+    /// Soft actor-critic from replay, for bounded Box actions.
+    pub sac: Option<SacSpec>,
 }
 
-/// The terms that every algorithm's loss has.
+/// The terms that every on-policy algorithm's loss has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LossSpec {

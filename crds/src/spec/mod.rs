@@ -7,6 +7,7 @@
 mod algorithm;
 mod bounds;
 mod environment;
+mod off_policy;
 mod scaling;
 mod storage;
 mod training;
@@ -23,6 +24,7 @@ pub use self::{
     algorithm::*,
     bounds::{MAX_ACTORS, MAX_GPUS, MAX_NAME_LENGTH},
     environment::*,
+    off_policy::*,
     scaling::*,
     storage::*,
     training::*,
@@ -56,6 +58,8 @@ pub struct RLJobSpec {
     /// Batches, the optimizer and reward handling, for any algorithm.
     #[serde(default)]
     pub training: TrainingSpec,
+    /// The replay buffer of dqn, r2d2 and sac. Each rank holds one shard of it.
+    pub replay: Option<ReplaySpec>,
     /// At least one limit. The first that is reached completes the job. Can be edited while the job runs. A trainer
     /// of your own needs none, and takes only seconds.
     #[serde(default)]
@@ -87,7 +91,7 @@ pub struct RLJobSpec {
     /// and deletions do not count.
     #[schemars(range(max = 100_000))]
     pub backoff_limit: Option<u32>,
-    /// After this long without an update the job is Stalled, and what it waits for is restarted. A learner that
+    /// After this long without an update or a step for replay, the job is Stalled, and what it waits for is restarted. A learner that
     /// has frozen gets a tenth of this, but at least 10 s.
     #[schemars(range(min = 1, max = MAX_SECONDS))]
     pub progress_deadline_seconds: Option<u32>,
@@ -130,7 +134,7 @@ impl RLJobSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StopSpec {
-    /// Stop after training on this many agent steps.
+    /// Stop after this many agent steps, each counted once.
     #[schemars(range(min = 1, max = MAX_STEPS))]
     pub env_steps: Option<u64>,
     /// Stop when the mean return of the last 100 episodes reaches this.

@@ -23,10 +23,10 @@ pub struct ModelSpec {
     /// own. It is that job's name in the same storage, or the folder or URI of a run or of one checkpoint.
     #[schemars(length(max = 1024))]
     pub init_from: Option<String>,
-    /// The widths of the layers after the encoder. Left out, they follow the encoder.
+    /// The widths of the layers after the encoder. Left out, they follow the encoder and the algorithm.
     #[schemars(length(max = 16), inner(range(min = 1, max = 16_384)))]
     pub hidden: Option<Vec<u32>>,
-    /// The non-linearity of the hidden layers. Left out, it follows the encoder.
+    /// The non-linearity of the hidden layers. Left out, it follows the encoder and the algorithm.
     pub activation: Option<Activation>,
     /// A recurrent layer, with state kept per environment.
     pub memory: Option<Memory>,
@@ -40,13 +40,13 @@ pub struct ModelSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TrainingSpec {
-    /// Consecutive steps of one environment that are trained on together.
+    /// Consecutive steps of one environment that are collected together and, except by dqn and sac, trained on together.
     #[schemars(range(min = 1, max = 16_384))]
     pub unroll_length: Option<u32>,
-    /// Environment steps per update, over all ranks: a multiple of unrollLength.
+    /// The steps of one update, over all ranks. Except for dqn and sac, it is a multiple of unrollLength.
     #[schemars(range(min = 1, max = MAX_BATCH_SIZE))]
     pub batch_size: Option<u32>,
-    /// The most steps in one backward pass: a multiple of unrollLength. It bounds memory and does not change the
+    /// The most steps in one backward pass: a multiple of unrollLength where batchSize is. It bounds memory and does not change the
     /// result. Left out, a rank takes its whole share at once. It is lowered at start-up if it does not fit.
     #[schemars(range(min = 1, max = MAX_BATCH_SIZE))]
     pub micro_batch_size: Option<u32>,

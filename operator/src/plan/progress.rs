@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rljob_config::outcome::{MAX_WARNINGS, Progress, RETURN_WINDOW, Score};
+use rljob_config::outcome::{MAX_WARNINGS, Progress, RETURN_WINDOW, ReplayProgress, Score};
 use rljob_crds::status::Phase;
 
 use super::{
@@ -54,6 +54,7 @@ pub fn record(context: &mut Context) {
         status.phase == Phase::Pending || status.progress.as_ref().is_none_or(|old| new.recency() >= old.recency());
     let before = status.progress.as_ref().map(|old| old.updates);
     let now = new.updates;
+    let has_advanced = status.progress.as_ref().is_none_or(|old| old.work_done() != new.work_done());
     if is_newer {
         status.progress = Some(new);
     }
@@ -62,7 +63,7 @@ pub fn record(context: &mut Context) {
         status.phase = Phase::Running;
         context.inform(Cause::new("Training", "training has begun"));
     }
-    if is_newer && before != Some(now) {
+    if is_newer && has_advanced {
         context.decision.status.quiet_since = Some(Time(context.now));
         conditions::set_stalled(context, None);
         if let Some(before) = before.filter(|&before| before > now) {
@@ -147,6 +148,10 @@ fn sanitize_progress(progress: &Progress) -> Progress {
         micro_batch_size: progress.micro_batch_size,
         learner_time: progress.learner_time.map(|time| time.map(rounded)),
         actor_time: progress.actor_time.map(|time| time.map(rounded)),
+        replay: progress.replay.map(|replay| ReplayProgress {
+            size: clamp_to_i64(replay.size),
+            samples_per_insert: Some(replay.samples_per_insert).filter(|ratio| ratio.is_finite()).unwrap_or_default(),
+        }),
     }
 }
 

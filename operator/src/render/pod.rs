@@ -30,7 +30,9 @@ use crate::{
 
 const OUTCOME_FILE: &str = "/dev/termination-log";
 const FILES_FOLDER: &str = "/etc/rljob/files";
-const REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "256Mi")];
+const CPU_REQUEST: &str = "100m";
+/// A worker's request for memory, apart from replay.
+const MEMORY_REQUEST_MIB: u64 = 256;
 /// The termination grace period, in which a learner finishes an update and writes a checkpoint.
 pub(super) const GRACE_SECONDS: u32 = 60;
 /// How long a pod stays on a node that Kubernetes has found to be lost, instead of the usual five minutes.
@@ -154,6 +156,7 @@ impl<'a> PodBuilder<'a> {
             mounts.push(json!({"name": "files", "mountPath": FILES_FOLDER, "readOnly": true}));
             env.push(json!({"name": FILES_VAR, "value": FILES_FOLDER}));
         }
+        let replay_memory = self.settings().planned_replay_memory().filter(|_| id.role == Role::Learner);
         let mut pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -169,7 +172,7 @@ impl<'a> PodBuilder<'a> {
                     "imagePullPolicy": self.images.pull_policy,
                     "command": ["rljob-trainer", id.role.to_string()],
                     "env": env,
-                    "resources": resources(user_resources),
+                    "resources": resources(user_resources, replay_memory.map_or(0, |memory| memory.bytes_per_learner)),
                     "terminationMessagePath": OUTCOME_FILE,
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                     "volumeMounts": mounts,
@@ -298,10 +301,12 @@ fn cpus_variable(user_resources: &Value) -> Value {
     json!({"name": CPUS_VAR, "valueFrom": {"resourceFieldRef": {"resource": resource, "divisor": "1"}}})
 }
 
-fn resources(user_resources: &Value) -> Value {
+fn resources(user_resources: &Value, replay_bytes: u64) -> Value {
+    let memory = format!("{}Mi", MEMORY_REQUEST_MIB + replay_bytes.div_ceil(1 << 20));
+    let requests = [("cpu", CPU_REQUEST), ("memory", &memory)];
     let mut resources = json!({"requests": {}});
     // Kubernetes takes a lone limit as the request too, and refuses a request above the limit.
-    for (name, amount) in REQUESTS.into_iter().filter(|(name, _)| user_resources["limits"][name].is_null()) {
+    for (name, amount) in requests.into_iter().filter(|(name, _)| user_resources["limits"][name].is_null()) {
         resources["requests"][name] = json!(amount);
     }
     resources

@@ -19,7 +19,22 @@ pub struct OpenGrant {
 /// The sending end of the queues, which the sessions share.
 ///
 /// The queues are unbounded, because each learner limits its open grants to the actor's slots or to one batch.
-pub struct GrantRouter(Vec<Sender<OpenGrant>>);
+pub struct GrantRouter {
+    queues: Vec<Sender<OpenGrant>>,
+    routing: Routing,
+}
+
+/// Decides which groups may fill a grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routing {
+    /// Any idle group fills it.
+    AnyGroup,
+    /// The groups are dealt out to the learners, and each fills only its learner's grants. The number of groups must be
+    /// a multiple of the number of learners.
+    ByLearner,
+    /// The grant names the group, as it does in deterministic mode.
+    Lockstep,
+}
 
 /// A group's receiving end. As an iterator it blocks until the next grant is due, and ends when the router is dropped.
 pub struct GrantQueue {
@@ -31,23 +46,28 @@ pub struct GrantQueue {
     next_turn: (u64, u64),
 }
 
-/// Returns the router and a queue for each group. In lockstep the queues are separate. Otherwise they share one
-/// channel.
-pub fn channels(groups: usize, lockstep: bool) -> (GrantRouter, Vec<GrantQueue>) {
-    let channels = if lockstep { groups } else { 1 };
+/// Returns the router and a queue for each group. Groups that may fill the same grants share one channel.
+pub fn channels(groups: usize, learners: usize, routing: Routing) -> (GrantRouter, Vec<GrantQueue>) {
+    let channels = match routing {
+        Routing::AnyGroup => 1,
+        Routing::ByLearner => learners,
+        Routing::Lockstep => groups,
+    };
     let (senders, receivers): (_, Vec<_>) = (0..channels).map(|_| flume::unbounded()).unzip();
     let queues = receivers.iter().cycle().take(groups).map(|receiver| GrantQueue {
         receiver: receiver.clone(),
         out_of_order: BTreeMap::new(),
         next_turn: (0, 0),
     });
-    (GrantRouter(senders), queues.collect())
+    (GrantRouter { queues: senders, routing }, queues.collect())
 }
 
 impl GrantRouter {
-    pub fn send(&self, open: OpenGrant) -> Result<(), ProtocolError> {
-        let group = open.grant.turn.map_or(0, |turn| turn.group as usize);
-        let queue = self.0.get(group).ok_or_else(|| ProtocolError(format!("a grant names group {group}")))?;
+    /// Queues a grant from the learner with the index `learner`.
+    pub fn send(&self, learner: usize, open: OpenGrant) -> Result<(), ProtocolError> {
+        let unnamed = if self.routing == Routing::ByLearner { learner } else { 0 };
+        let group = open.grant.turn.map_or(unnamed, |turn| turn.group as usize);
+        let queue = self.queues.get(group).ok_or_else(|| ProtocolError(format!("a grant names group {group}")))?;
         // Sending fails only if the group has stopped, and the group's thread reports why.
         queue.send(open).ok();
         Ok(())
@@ -81,12 +101,12 @@ mod tests {
 
     #[test]
     fn in_lockstep_a_group_takes_its_grants_by_position_within_the_newest_generation() {
-        let (router, queues) = channels(2, true);
+        let (router, queues) = channels(2, 1, Routing::Lockstep);
         let first = [(0, 1, 5, 1, 7), (1, 1, 2, 3, 7), (2, 0, 0, 4, 7), (3, 1, 0, 2, 7)];
         let after_a_gap = [(4, 0, 5, 1, 7), (5, 0, 1, 1, 8), (6, 0, 4, 1, 7), (7, 0, 0, 1, 8)];
         for (ticket, group, position, unrolls, generation) in first.into_iter().chain(after_a_gap) {
             let grant = Grant { ticket, unrolls, turn: Some(Turn { group, position, generation }), ..Grant::default() };
-            router.send(OpenGrant { grant, outbox: flume::bounded(1).0, actions: flume::bounded(1).1 }).unwrap();
+            router.send(0, OpenGrant { grant, outbox: flume::bounded(1).0, actions: flume::bounded(1).1 }).unwrap();
         }
         drop(router);
         let tickets = |queue: GrantQueue| queue.map(|open| open.grant.ticket).collect::<Vec<_>>();

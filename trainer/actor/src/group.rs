@@ -2,7 +2,12 @@
 //!
 //! A member is one agent of one environment. Each member has one row in a step, and produces its own unrolls.
 
-use std::{mem, ops::Range, sync::Arc};
+use std::{
+    hash::{BuildHasher, RandomState},
+    mem,
+    ops::Range,
+    sync::Arc,
+};
 
 use rljob_core::{
     BoxError,
@@ -78,10 +83,13 @@ impl Group {
     ) -> Self {
         actor.reporter.record_warnings(env.take_warnings());
         let action_layout = ActionLayout::new(&env.spaces().action);
+        let mut context = StepContext::after_reset((first_env_id..).take(env.count()), action_layout.width());
+        // The ids do not follow the seed, since they must differ from those of every earlier start of this actor.
+        context.unroll_ids.fill_with(|| RandomState::new().hash_one(()));
         Self {
             actor,
             timer,
-            context: StepContext::after_reset((first_env_id..).take(env.count()), action_layout.width()),
+            context,
             action_layout,
             unroll_length,
             sampling_key,
@@ -119,6 +127,7 @@ impl Group {
         for member in members.clone() {
             keys.push(self.sampling_key.child(member as u64).child(self.unrolls_started[member]));
             self.unrolls_started[member] += 1;
+            self.context.unroll_ids[member] = self.context.unroll_ids[member].wrapping_add(1);
         }
         // The state is moved out, leaving zeros. If the unroll is abandoned, zeros are a better guess than a stale
         // state.

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! A grant is a learner's request for some unrolls. An idle group takes the oldest grant, and between grants a group
-//! belongs to no learner. The actions come from the learner (`learner_inference`) or from the actor's copy of the model
+//! belongs to no learner, unless its [`Routing`] says otherwise. The actions come from the learner (`learner_inference`) or from the actor's copy of the model
 //! (`actor_inference`).
 
 mod actor_inference;
@@ -42,6 +42,7 @@ pub use crate::{
     episodes::{PlayedEpisodes, play},
     error::ActorError,
     evaluation::Evaluator,
+    grants::Routing,
     origin::fetch_origin,
     stage_timer::StageTimer,
 };
@@ -70,8 +71,7 @@ pub struct Actor {
     pub groups: Vec<(Box<dyn Env>, Key)>,
     /// The model, if inference runs on the actor.
     pub model: Option<Model>,
-    /// Whether learners name the group for each grant, as they do in deterministic mode.
-    pub lockstep: bool,
+    pub routing: Routing,
     pub evaluator: Option<Evaluator>,
     pub timer: Arc<StageTimer>,
     /// The job's step count when the environments were created.
@@ -112,7 +112,7 @@ impl Actor {
     ) -> Result<(), ActorError> {
         let hello = self.hello()?;
         let model = self.model.map(|model| Arc::new(SharedModel::new(model)));
-        let (router, queues) = grants::channels(self.groups.len(), self.lockstep);
+        let (router, queues) = grants::channels(self.groups.len(), self.learners.len(), self.routing);
         let (error_sender, errors) = flume::bounded(self.groups.len() + 1);
         // All actors have the same number of members.
         let members: usize = self.groups.iter().map(|(env, _)| env.count()).sum();
@@ -149,9 +149,10 @@ impl Actor {
             });
         }
 
-        let sessions = self.learners.iter().zip(&clients).map(|(learner, client)| {
+        let sessions = self.learners.iter().zip(&clients).enumerate().map(|(learner_index, (learner, client))| {
             let session = Session {
                 learner,
+                learner_index,
                 hello: &hello,
                 router: &router,
                 model: model.as_deref(),

@@ -28,6 +28,7 @@ const OUTBOX_CAPACITY: usize = 16;
 pub struct Session<'a> {
     /// The learner's `host:port`.
     pub learner: &'a str,
+    pub learner_index: usize,
     pub hello: &'a Hello,
     pub router: &'a GrantRouter,
     pub model: Option<&'a SharedModel>,
@@ -119,7 +120,8 @@ impl Session<'_> {
                     let (sender, actions) = flume::bounded(1);
                     senders_by_ticket.retain(|_, sender| !sender.is_disconnected());
                     senders_by_ticket.insert(grant.ticket, sender);
-                    self.router.send(OpenGrant { grant, outbox: outbox.clone(), actions }).map_err(invalid)?;
+                    let open = OpenGrant { grant, outbox: outbox.clone(), actions };
+                    self.router.send(self.learner_index, open).map_err(invalid)?;
                 }
                 Some(Message::Actions(actions)) => {
                     let sent = senders_by_ticket.get(&actions.ticket).and_then(|sender| sender.try_send(actions).ok());

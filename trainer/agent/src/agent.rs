@@ -9,6 +9,7 @@ use rljob_core::{
     space::Spaces,
     unrolls::{Schema, Unrolls},
 };
+use rljob_replay::ItemKind;
 use rljob_torch::Collective;
 use tch::{Device, Tensor};
 
@@ -51,11 +52,25 @@ impl Agent {
     /// Builds the job's algorithm with all parameters at zero, for loading.
     pub fn uninitialized(settings: &Settings, spaces: &Spaces, backend: Backend) -> Result<Self> {
         let algorithm = builder(settings).algorithm(Job { settings, spaces }, backend)?;
-        Ok(Self { algorithm, dropout: DropoutSeed::new(settings), batch_unrolls: settings.training.unrolls() })
+        Ok(Self { algorithm, dropout: DropoutSeed::new(settings), batch_unrolls: settings.batch_items() })
     }
 
     pub fn schema(&self) -> &Schema {
         self.algorithm.schema()
+    }
+
+    pub fn replay_items(&self) -> Option<ItemKind> {
+        self.algorithm.replay_items()
+    }
+
+    /// Returns the schema of the batches that [`update`](Self::update) takes.
+    pub fn batch_schema(&self) -> Schema {
+        self.replay_items().map_or_else(|| self.schema().clone(), |kind| kind.batch_schema(self.schema()))
+    }
+
+    /// Calls [`Algorithm::observe`].
+    pub fn observe(&mut self, unrolls: &Unrolls, ranks: &mut dyn Collective) -> Result<Vec<f32>> {
+        self.algorithm.observe(unrolls, ranks)
     }
 
     /// Returns the number of trained values.

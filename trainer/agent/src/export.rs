@@ -49,6 +49,8 @@ pub struct TracedPolicy {
     /// Takes the [`TraceInputs`] in order. Returns the environment's actions and the next state, side by side.
     pub graph: CModule,
     pub state_size: usize,
+    /// Whether the caller must write the previous reward to the state's last column before each step.
+    pub reads_reward: bool,
     pub user_encoder: Option<UserEncoderCall>,
 }
 
@@ -88,7 +90,7 @@ pub fn trace(
         let outputs: Vec<_> = [scale_to_bounds(&layout, &actions)?].into_iter().chain(next_state).collect();
         Ok(Tensor::f_cat(&outputs, 1)?)
     })?;
-    Ok(TracedPolicy { graph, state_size, user_encoder })
+    Ok(TracedPolicy { graph, state_size, reads_reward: false, user_encoder })
 }
 
 /// Returns the number of values in each leaf of an observation.

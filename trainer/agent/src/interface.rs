@@ -9,7 +9,7 @@ use rljob_core::{
     space::Spaces,
     unrolls::{Schema, Unrolls},
 };
-use rljob_replay::ExperienceSource;
+use rljob_replay::ItemKind;
 use rljob_torch::Collective;
 use tch::Device;
 
@@ -45,10 +45,6 @@ pub trait AgentBuilder {
     /// Builds the part that acts. It has no weights until it loads some.
     fn policy(&self, job: Job<'_>, selection: ActionSelection, device: Device) -> Result<Box<dyn DevicePolicy>>;
 
-    /// Builds the source of one learner's experience. The learner contributes `share` unrolls to each batch, and the
-    /// job has completed `updates` updates.
-    fn source(&self, job: Job<'_>, schema: &Schema, share: usize, updates: u64) -> Box<dyn ExperienceSource>;
-
     /// Runs the policy with these weights under [`trace`](crate::export::trace), for `rljob export`.
     fn export(&self, job: Job<'_>, selection: ActionSelection, weights: &Snapshot) -> Result<TracedPolicy>;
 
@@ -73,7 +69,7 @@ pub trait DevicePolicy: Policy {
     }
 }
 
-/// One rank's part of the job's batch. It may be empty.
+/// One rank's part of the job's batch. It may be empty. With replay, its unrolls are [items](ItemKind).
 #[derive(Clone, Copy, Debug)]
 pub struct Shard<'a> {
     pub unrolls: &'a Unrolls,
@@ -81,13 +77,16 @@ pub struct Shard<'a> {
     pub first_unroll: usize,
 }
 
-/// The result of an update. It is the same on all ranks.
+/// The result of an update. Apart from `errors`, it is the same on all ranks.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Update {
     /// The reason, if a loss or a gradient was not finite and the update was abandoned.
     pub skipped: Option<String>,
     /// Metrics of the whole batch, under names that the algorithm chooses. Those that are not finite are not reported.
     pub metrics: Vec<(String, f64)>,
+    /// With replay, the TD error of each step of this rank's shard, from which priorities follow. It is NaN for a step that
+    /// has no loss.
+    pub errors: Vec<f32>,
 }
 
 /// A message for the user about one field of the manifest.
@@ -99,8 +98,19 @@ pub struct Warning {
 
 /// Owns an agent's networks, target networks and optimizers on one rank, and trains them.
 pub trait Algorithm: Send {
-    /// Returns the schema of the unrolls that it trains on.
+    /// Returns the schema of the unrolls that its policy collects.
     fn schema(&self) -> &Schema;
+
+    /// Returns the kind of item that it draws from replay. With `None`, it trains on each collected unroll once.
+    fn replay_items(&self) -> Option<ItemKind> {
+        None
+    }
+
+    /// With replay, sees this rank's new unrolls once, before they are stored. All ranks call it together, under the same
+    /// rules as [`update`](Self::update). It may return an estimate of each step's TD error, for the first priorities.
+    fn observe(&mut self, _unrolls: &Unrolls, _ranks: &mut dyn Collective) -> Result<Vec<f32>> {
+        Ok(Vec::new())
+    }
 
     /// Returns the groups of parameters that optimizers train.
     fn parameter_groups(&self) -> Vec<&ParameterGroup>;

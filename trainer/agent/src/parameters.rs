@@ -12,9 +12,12 @@ use crate::{
     backend::Backend,
     buffers::Buffers,
     error::Result,
-    state_dict::{NamedTensors, StateLoader, deep_copy},
+    state_dict::{NamedTensors, StateLoader, deep_copy, numbers},
     tape::TapeEntry,
 };
+
+/// The name of a group's [`Buffers`] in a state dict.
+const BUFFERS: &str = "encoder.buffers";
 
 /// Identifies one parameter of a [`Layout`]. Layers hold slots in place of tensors, so that one network can run with
 /// its own parameters or with those of its target.
@@ -132,11 +135,12 @@ impl ParameterGroup {
         Ok(target)
     }
 
-    /// Moves the parameters the fraction `tau` of the way to `online` (Polyak averaging). With 1 it copies them.
+    /// Moves the parameters the fraction `tau` of the way to `online` (Polyak averaging). With 1 it copies them. Buffers
+    /// are always copied.
     pub fn move_towards(&mut self, online: &Self, tau: f64) -> Result<()> {
         // Each operation rounds once, so the result is the same on every processor. `lerp` may use a fused multiply-add.
         drop(self.flat.f_mul_scalar_(1. - tau)?.f_add_(&online.flat.f_mul_scalar(tau)?)?);
-        Ok(())
+        self.buffers.load_exact(online.buffers.synchronized().into())
     }
 
     pub fn size(&self) -> usize {
@@ -181,13 +185,16 @@ impl ParameterGroup {
         Ok(self.flat.f_copy_(&Tensor::f_from_slice(values)?)?)
     }
 
-    /// Returns a copy of the parameters.
+    /// Returns a copy of the parameters and the buffers.
     pub fn state_dict(&self) -> Result<NamedTensors> {
-        self.named_views(&deep_copy(&self.flat)?)
+        let mut state = self.named_views(&deep_copy(&self.flat)?)?;
+        state.extend(numbers(&self.qualified(BUFFERS), self.buffers.synchronized()));
+        Ok(state)
     }
 
     pub fn load_state_dict(&mut self, loader: &mut StateLoader<'_>) -> Result<()> {
-        self.named_parameters()?.into_iter().try_for_each(|(name, mut view)| loader.load(&name, &mut view))
+        self.named_parameters()?.into_iter().try_for_each(|(name, mut view)| loader.load(&name, &mut view))?;
+        self.buffers.load_exact(loader.numbers(&self.qualified(BUFFERS), self.layout.buffer_size())?)
     }
 
     fn named_views(&self, flat: &Tensor) -> Result<NamedTensors> {

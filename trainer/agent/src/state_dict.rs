@@ -15,6 +15,8 @@ use crate::{
 
 pub type NamedTensors = Vec<(String, Tensor)>;
 
+const ENCODER_CHECKSUM: &str = "encoder.checksum";
+
 /// The types that a state dict can hold.
 const DTYPES: [(Kind, Dtype); 9] = [
     (Kind::Bool, Dtype::Bool),
@@ -84,6 +86,11 @@ pub fn numbers(name: &str, values: &[f64]) -> Option<(String, Tensor)> {
     (!values.is_empty()).then(|| (name.into(), Tensor::from_slice(values)))
 }
 
+/// Returns the entry that [`StateLoader::check_encoder`] checks, for the checksum of the user's encoder file.
+pub fn encoder_checksum_entry(checksum: &[f32]) -> Option<(String, Tensor)> {
+    numbers(ENCODER_CHECKSUM, &checksum.iter().copied().map(f64::from).collect::<Vec<_>>())
+}
+
 /// Loads arrays by name, and checks their shapes. Its errors speak of the checkpoint as "it".
 pub struct StateLoader<'a> {
     arrays: &'a Arrays,
@@ -118,6 +125,15 @@ impl<'a> StateLoader<'a> {
         let mut values = Tensor::f_zeros([count as i64], (Kind::Double, Device::Cpu))?;
         self.load(name, &mut values)?;
         Ok(Vec::try_from(values)?)
+    }
+
+    /// Fails unless the state was trained with the encoder file that has this checksum.
+    pub fn check_encoder(&mut self, checksum: &[f32]) -> Result<()> {
+        let saved = self.numbers(ENCODER_CHECKSUM, checksum.len())?;
+        match saved.into_iter().eq(checksum.iter().copied().map(f64::from)) {
+            true => Ok(()),
+            false => Err(AgentError::Model("it was trained with another model.encoderFile".into())),
+        }
     }
 
     pub fn contains(&self, name: &str) -> bool {

@@ -43,12 +43,13 @@ struct FileEntry {
 
 impl FileEntry {
     fn of(contents: &[u8]) -> Self {
-        let digest = ring::digest::digest(&ring::digest::SHA256, contents);
-        Self {
-            bytes: contents.len() as u64,
-            sha256: digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect(),
-        }
+        Self { bytes: contents.len() as u64, sha256: sha256(contents) }
     }
+}
+
+/// Returns the digest in hexadecimal.
+pub fn sha256(contents: &[u8]) -> String {
+    ring::digest::digest(&ring::digest::SHA256, contents).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn damaged(file: &str, cause: impl ToString) -> Error {

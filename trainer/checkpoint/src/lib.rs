@@ -6,6 +6,7 @@
 //!         optimizer.safetensors
 //!         state.json                     counters, spaces and settings
 //!         manifest.json                  the format's version, and the files' sizes and checksums; written last
+//! RUN/replay/0001-4-2-IDENTITY/          one rank's shard of replay, as [`ReplayStore`] describes
 //! RUN/lineages/0001-0-UID                a claim on the run: the fencing epoch, the job's attempts and its UID
 //! RUN/owner.json                         the job or local run that owns the folder
 //! RUN/best.json                          the best checkpoint's name and score
@@ -21,6 +22,7 @@ mod format;
 mod journal;
 mod manager;
 mod names;
+mod replay;
 mod state;
 mod store;
 mod tensors;
@@ -29,5 +31,6 @@ pub use error::Error;
 pub use format::{Checkpoint, Files};
 pub use journal::Journal;
 pub use manager::{Best, CheckpointManager, LoadedCheckpoint};
-pub use state::{SavedCounters, State, full_window_return, mean_return};
+pub use replay::{ChunkPart, LoadedSegments, ReplayStore, ShardOwner};
+pub use state::{ReplayCounters, SavedCounters, State, full_window_return, mean_return};
 pub use store::{Server, Store, serve};

@@ -6,6 +6,7 @@ use rljob_config::{
     outcome::{RETURN_WINDOW, Score},
 };
 use rljob_core::{episodes::Episode, space::Spaces};
+use rljob_replay::Limiter;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +47,16 @@ pub struct SavedCounters {
     /// The changes made when the job was resumed, oldest first. Release 0.1 did not store them.
     #[serde(default)]
     pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<ReplayCounters>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplayCounters {
+    pub limiter: Limiter,
+    /// The fencing epoch in which the run began. Replay of an earlier epoch is left from a run that was given up.
+    pub first_epoch: u32,
 }
 
 /// Returns the mean of `returns`, or `None` if there are none or the mean is not finite.

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use clap::builder::PossibleValuesParser;
-use rljob_config::{Settings, defaults::ALGORITHMS};
+use rljob_config::{Settings, defaults::ALGORITHMS, settings::Memory};
 use rljob_crds::{RLJob, crd, manifest, spec::MAX_NAME_LENGTH};
 use serde_json::json;
 
@@ -20,10 +20,10 @@ const SOLVED_RETURNS: [(&str, f64); 2] = [("CartPole-v1", 475.), ("Acrobot-v1", 
 
 #[derive(clap::Args)]
 pub struct Init {
-    /// An id such as CartPole-v1, ALE/Pong-v5 or my_module:MyEnv-v0
-    #[arg(default_value = "CartPole-v1")]
+    /// An id such as CartPole-v1, ALE/Pong-v5 or my_module:MyEnv-v0. With sac, the default is Pendulum-v1
+    #[arg(default_value = "CartPole-v1", default_value_if("algorithm", "sac", "Pendulum-v1"))]
     environment: String,
-    /// impala is the fastest, and ppo needs the fewest steps
+    /// impala is the fastest; dqn, r2d2 and sac replay experience, and need the fewest steps
     #[arg(short, long, default_value = ALGORITHMS[0].algorithm,
         value_parser = PossibleValuesParser::new(ALGORITHMS.map(|defaults| defaults.algorithm)))]
     algorithm: String,
@@ -74,7 +74,7 @@ impl Init {
     }
 
     fn text(&self) -> Result<String> {
-        let Settings { training, actors, environment, .. } = self.default_job()?.spec.resolve();
+        let Settings { training, actors, environment, algorithm, replay, .. } = self.default_job()?.spec.resolve();
         let scalar = |text: &str| manifest::yaml(&json!(text)).trim_end().to_owned();
         let is_atari = self.environment.starts_with("ALE/") || self.environment.contains("NoFrameskip");
         let provider = self.provider.iter().map(|provider| format!("    provider: {provider}\n")).collect::<String>();
@@ -90,6 +90,26 @@ impl Init {
             true => "    rewardClip: 1  # as usual for Atari; returns are still the game's score\n",
             false => "",
         };
+        let defaults = algorithm.kind().defaults();
+        let memory = match defaults.memory {
+            Memory::None if !defaults.trains_on_unrolls => "",
+            Memory::None => "    memory: none  # lstm or gru, where one observation does not show all\n",
+            Memory::Lstm | Memory::Gru => "    memory: lstm  # or gru\n",
+        };
+        let replay_section = replay.map(|replay| {
+            format!(
+                "  replay:\n    capacity: {}  # steps, over all ranks; `rljob plan FILE` prints their memory\n    \
+                 minSize: {}  # steps before the first update\n    \
+                 samplesPerInsert: {}  # steps trained on for each step collected\n",
+                replay.capacity, replay.min_size, replay.samples_per_insert
+            )
+        });
+        let steps = match replay {
+            _ if is_atari => 10_000_000,
+            None if environment.python.is_none() => 10_000_000,
+            Some(_) if !defaults.trains_on_unrolls => 200_000,
+            _ => 1_000_000,
+        };
         Ok(format!(
             include_str!("init.template"),
             name = scalar(&self.name()),
@@ -97,7 +117,11 @@ impl Init {
             provider = provider,
             kwargs = kwargs,
             algorithm = self.algorithm,
-            steps = if is_atari || environment.python.is_none() { 10_000_000 } else { 1_000_000 },
+            algorithms = ALGORITHMS.map(|defaults| defaults.algorithm).join(", "),
+            steps = steps,
+            memory = memory,
+            whole_unrolls = if defaults.trains_on_unrolls { "; a multiple of unrollLength" } else { "" },
+            replay = replay_section.unwrap_or_default(),
             goal = goal,
             unroll = training.unroll_length,
             batch = training.batch_size,

@@ -1,11 +1,12 @@
 //! `rljob plan`: shows each rank's device and share of the batch, as a table or as JSON.
 
 use anyhow::Result;
+use indicatif::HumanCount;
 use rljob_config::{
     Plan, Settings,
     defaults::GPU_RESOURCE,
     local_gpus::LocalGpus,
-    settings::Location,
+    settings::{Location, ObservationSize, format_bytes},
     worker::{Budget, Device},
 };
 use rljob_crds::RLJob;
@@ -27,6 +28,9 @@ pub fn json(job: &RLJob, plan: &Plan) -> Value {
     let settings = &plan.settings;
     let (devices, budget) = (settings.inference_devices(Location::Actor), settings.actor_budget());
     document["actors"] = json!({"inference": devices, "gpuMemory": budget.as_slice()});
+    if let Some(memory) = settings.planned_replay_memory() {
+        document["replayMemory"] = json!(memory);
+    }
     document["localGpus"] = json!(LocalGpus::new(settings, job.spec.actors.max_replicas()).ok());
     document
 }
@@ -53,12 +57,14 @@ fn table(job: &RLJob, plan: &Plan) -> Vec<String> {
     let training = &plan.settings.training;
     let collective = if plan.settings.learners.gpus.is_some() { "NCCL" } else { "Gloo" };
     let exchange = if plan.ranks.len() > 1 { format!(", all-reduced over {collective}") } else { String::new() };
-    let unrolls = count(training.unrolls() as u32, "unroll");
-    let mut lines = vec![
-        headline(job, plan),
-        format!("Each update takes {} steps ({unrolls} of {}){exchange}.", training.batch_size, training.unroll_length),
-        String::new(),
-    ];
+    let unrolls = match plan.settings.algorithm.kind().defaults().trains_on_unrolls {
+        true => format!(" ({} of {})", count(training.unrolls() as u32, "unroll"), training.unroll_length),
+        false => String::new(),
+    };
+    let mut lines =
+        vec![headline(job, plan), format!("Each update takes {} steps{unrolls}{exchange}.", training.batch_size)];
+    lines.extend(describe_replay(&plan.settings));
+    lines.push(String::new());
     lines.extend(device_table(plan));
     lines.extend(describe_actor_devices(&plan.settings).map(|line| format!("\n{line}")));
     lines.extend(plan.settings.actors.gpu.iter().map(|gpu| {
@@ -74,6 +80,31 @@ fn table(job: &RLJob, plan: &Plan) -> Vec<String> {
     let idle = plan.ranks.iter().filter(|rank| rank.batch_size == 0).count() as u32;
     if idle > 0 {
         lines.push(format!("\nNo steps are left for {}; raise training.batchSize.", count(idle, "rank")));
+    }
+    lines
+}
+
+fn describe_replay(settings: &Settings) -> Vec<String> {
+    let Some((replay, memory)) = settings.replay.zip(settings.planned_replay_memory()) else { return Vec::new() };
+    let mut lines = vec![
+        format!(
+            "Training begins after {} steps, and then trains on {} steps for each one collected.",
+            HumanCount(replay.min_size),
+            replay.samples_per_insert
+        ),
+        format!(
+            "Replay holds {} steps in {} of memory: {} for each step, and {} on each learner.",
+            HumanCount(replay.capacity),
+            format_bytes(memory.bytes),
+            format_bytes(memory.bytes_per_step),
+            format_bytes(memory.bytes_per_learner)
+        ),
+    ];
+    if settings.environment.observation_size().is_none() {
+        lines.push(format!(
+            "That assumes observations of up to {}; `rljob doctor` makes the environment and prints the real figure.",
+            format_bytes(ObservationSize::ASSUMED.whole)
+        ));
     }
     lines
 }

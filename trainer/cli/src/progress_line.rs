@@ -12,7 +12,7 @@ use crate::text::decimal;
 pub fn format_progress(progress: &Progress, limits: &Limits) -> String {
     let goal = |limit: Option<String>| limit.map(|limit| format!("/{limit}")).unwrap_or_default();
     format!(
-        "{:.0}{} s  return {}{}{}  {}{} steps  {} steps/s  lag {:.1}{}",
+        "{:.0}{} s  return {}{}{}  {}{} steps  {} steps/s  lag {:.1}{}{}",
         progress.seconds,
         goal(limits.seconds.map(|limit| limit.to_string())),
         progress.mean_return.map_or("-".into(), |mean| format!("{mean:.1}")),
@@ -23,6 +23,7 @@ pub fn format_progress(progress: &Progress, limits: &Limits) -> String {
         HumanCount(progress.steps_per_second as u64),
         progress.policy_lag,
         progress.bottleneck.as_ref().map(|stage| format!("  limited by {stage}")).unwrap_or_default(),
+        progress.replay.map(|replay| format!("  replay {}", HumanCount(replay.size))).unwrap_or_default(),
     )
 }
 

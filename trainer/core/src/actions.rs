@@ -142,11 +142,13 @@ pub struct Bounds {
     pub center: f32,
     pub radius: f32,
     pub is_integer: bool,
+    /// Whether sampled values from -1 to 1 span `low` to `high`.
+    pub is_bounded: bool,
 }
 
 impl Bounds {
     fn choices(count: usize) -> Self {
-        Self { low: 0., high: (count - 1) as f32, center: 0., radius: 1., is_integer: false }
+        Self { low: 0., high: (count - 1) as f32, center: 0., radius: 1., is_integer: false, is_bounded: false }
     }
 
     /// A new policy draws around 0, and would learn nothing if that were far outside the bounds or deep within them.
@@ -155,7 +157,15 @@ impl Bounds {
             range @ ..=MAX_RANGE => (low + range / 2., range / 2.),
             _ => (0f64.max(low).min(high), 1.),
         };
-        Self { low: low as f32, high: high as f32, center: center as f32, radius: radius as f32, is_integer }
+        let is_bounded = high - low <= MAX_RANGE;
+        Self {
+            low: low as f32,
+            high: high as f32,
+            center: center as f32,
+            radius: radius as f32,
+            is_integer,
+            is_bounded,
+        }
     }
 }
 
@@ -254,7 +264,7 @@ impl ActionLayout {
 
     /// Turns rows of sampled actions into the environment's: for a Box, -1 to 1 spans its bounds.
     pub fn scale_to_bounds(&self, actions: &mut [f32]) {
-        for (action, Bounds { low, high, center, radius, is_integer }) in
+        for (action, Bounds { low, high, center, radius, is_integer, .. }) in
             actions.iter_mut().zip(self.bounds.iter().cycle())
         {
             let value = center + radius * *action;

@@ -18,7 +18,7 @@ macro_rules! elements {
         })+
     };
 }
-elements!(u8 => U8, i32 => I32, i64 => I64, u64 => U64, f32 => F32, f64 => F64);
+elements!(u8 => U8, i32 => I32, u32 => U32, i64 => I64, u64 => U64, f32 => F32, f64 => F64);
 
 /// A list of numbers whose type is known only at run time.
 #[derive(Clone, Debug, PartialEq, Eq)]

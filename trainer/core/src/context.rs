@@ -19,6 +19,9 @@ pub struct StepContext {
     pub is_first: Vec<bool>,
     /// Identifies the environment within the job, counting from 0. Each agent of a multi-agent environment has an id.
     pub env_ids: Vec<u64>,
+    /// Identifies the current unroll. An environment's unrolls count up from a random number, and an unroll that is lost
+    /// leaves a gap, so an unroll continues another only if its id is one higher.
+    pub unroll_ids: Vec<u64>,
 }
 
 impl StepContext {
@@ -31,6 +34,7 @@ impl StepContext {
             previous_rewards: vec![0.; rows],
             is_first: vec![true; rows],
             env_ids,
+            unroll_ids: vec![0; rows],
         }
     }
 
@@ -73,7 +77,8 @@ impl StepContext {
         self.previous_actions.extend_from_slice(&source.previous_actions[rows.start * width..rows.end * width]);
         self.previous_rewards.extend_from_slice(&source.previous_rewards[rows.clone()]);
         self.is_first.extend_from_slice(&source.is_first[rows.clone()]);
-        self.env_ids.extend_from_slice(&source.env_ids[rows]);
+        self.env_ids.extend_from_slice(&source.env_ids[rows.clone()]);
+        self.unroll_ids.extend_from_slice(&source.unroll_ids[rows]);
     }
 
     /// Returns a copy of some rows.
@@ -87,6 +92,7 @@ impl StepContext {
         WrongSize::check("previous_actions", self.previous_actions.len(), rows * action_width)?;
         WrongSize::check("previous_rewards", self.previous_rewards.len(), rows)?;
         WrongSize::check("is_first", self.is_first.len(), rows)?;
+        WrongSize::check("unroll_ids", self.unroll_ids.len(), rows)?;
         WrongSize::check("env_ids", self.env_ids.len(), rows)
     }
 }

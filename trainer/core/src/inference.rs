@@ -106,7 +106,7 @@ mod tests {
             Ok(())
         }
         fn act(&mut self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<PolicyOutput, BoxError> {
-            let StepContext { previous_actions, previous_rewards, is_first, env_ids } = input.context;
+            let StepContext { previous_actions, previous_rewards, is_first, env_ids, .. } = input.context;
             let context: Vec<_> = (0..input.rows())
                 .flat_map(|row| {
                     [previous_actions[row], previous_rewards[row], is_first[row].into(), env_ids[row] as f32]

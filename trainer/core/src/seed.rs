@@ -19,6 +19,9 @@ pub enum Purpose {
     Environments,
     Sampling,
     Evaluation,
+    Replay,
+    /// The noise that an update draws for each item of its batch.
+    UpdateNoise,
 }
 
 /// Identifies a stream of random numbers.

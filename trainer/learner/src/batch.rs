@@ -1,7 +1,6 @@
 //! The batches that the serving thread sends to the learner's first rank.
 
 use rljob_core::{episodes::Episode, policy::Gradient, space::Spaces, unrolls::Unrolls};
-use rljob_replay::Collected;
 
 /// A message from the serving thread to the first rank, which ignores any that is for an earlier generation.
 #[derive(Debug)]
@@ -20,11 +19,20 @@ pub enum RankMessage {
     },
 }
 
-/// One learner's or one rank's share of an update.
+/// New experience, for the job's counters and its mean return.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Collected {
+    /// The number of steps that are not padding.
+    pub steps: u64,
+    /// The episodes that ended in those steps.
+    pub episodes: Vec<Episode>,
+}
+
+/// One learner's or one rank's share of a collected batch, which is trained on once or else inserted into replay.
 #[derive(Debug)]
 pub struct Batch {
     pub data: BatchData,
-    /// The experience that the job counts with this update. A learner's first rank holds it for the whole learner.
+    /// The experience that the job counts with this batch. A learner's first rank holds it for the whole learner.
     pub collected: Collected,
 }
 
@@ -40,6 +48,12 @@ pub enum BatchData {
 }
 
 impl Batch {
+    pub fn of(unrolls: Unrolls) -> Self {
+        let collected =
+            Collected { steps: unrolls.present_versions().count() as u64, episodes: unrolls.episodes.clone() };
+        Self { data: BatchData::Unrolls(unrolls), collected }
+    }
+
     /// Returns the collected episodes in order of time. The agents of one game are adjacent.
     pub fn episodes(&self) -> Vec<Episode> {
         let mut episodes = self.collected.episodes.clone();

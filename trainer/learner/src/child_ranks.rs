@@ -7,6 +7,7 @@ use std::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::net::UnixStream,
     },
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,10 +15,11 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered}
 use rljob_config::{outcome::Outcome, worker::OUTCOME_VAR};
 use rustix::{
     fs::{MemfdFlags, memfd_create},
-    process::{Signal, getppid, set_parent_process_death_signal},
+    process::{Pid, Signal, getppid, kill_process, set_parent_process_death_signal},
 };
 use tokio::{
     process::{Child, Command},
+    sync::SetOnce,
     time::timeout,
 };
 
@@ -59,7 +61,11 @@ fn fd_path(fd: i32) -> String {
 }
 
 /// One future for each child, which resolves to the child's outcome when it exits.
-pub struct ChildRanks(FuturesUnordered<BoxFuture<'static, Outcome>>);
+pub struct ChildRanks {
+    outcomes: FuturesUnordered<BoxFuture<'static, Outcome>>,
+    /// When it is set, each child that still runs is sent SIGTERM.
+    termination: Arc<SetOnce<()>>,
+}
 
 /// Starts `count` children, and returns the writers that send batches to them, in order of rank.
 ///
@@ -68,6 +74,7 @@ pub fn spawn(
     count: usize,
     command: impl Fn(&ParentLink) -> Command,
 ) -> Result<(Vec<SharedMemoryWriter>, ChildRanks), LearnerError> {
+    let termination = Arc::new(SetOnce::new());
     let start = |local_rank| {
         let inheritable_file = |name| memfd_create(name, MemfdFlags::empty()).map(File::from);
         let memory = inheritable_file("rljob-batch")?;
@@ -76,7 +83,7 @@ pub fn spawn(
         let link = ParentLink { local_rank, parent_pid: std::process::id(), memory_fd: memory.as_raw_fd() };
         let mut command = command(&link);
         command.stdin(OwnedFd::from(child_socket)).env(OUTCOME_VAR, fd_path(outcome_file.as_raw_fd()));
-        let outcome = await_outcome(local_rank, command.spawn()?, outcome_file).boxed();
+        let outcome = await_outcome(local_rank, command.spawn()?, outcome_file, termination.clone()).boxed();
         io::Result::Ok((SharedMemoryWriter::new(memory, parent_socket), outcome))
     };
     let mut writers = Vec::new();
@@ -86,11 +93,23 @@ pub fn spawn(
         writers.push(writer);
         outcomes.push(outcome);
     }
-    Ok((writers, ChildRanks(outcomes)))
+    Ok((writers, ChildRanks { outcomes, termination }))
 }
 
 /// Waits for `child` to exit, and returns the outcome that it wrote. A child that wrote none has crashed.
-async fn await_outcome(local_rank: usize, mut child: Child, mut outcome_file: File) -> Outcome {
+async fn await_outcome(
+    local_rank: usize,
+    mut child: Child,
+    mut outcome_file: File,
+    termination: Arc<SetOnce<()>>,
+) -> Outcome {
+    tokio::select! {
+        _ = child.wait() => {}
+        _ = termination.wait() => {
+            let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+            pid.into_iter().for_each(|pid| _ = kill_process(pid, Signal::TERM));
+        }
+    }
     let status = child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
     let mut text = String::new();
     let read = outcome_file.rewind().and_then(|()| outcome_file.read_to_string(&mut text));
@@ -103,7 +122,7 @@ async fn await_outcome(local_rank: usize, mut child: Child, mut outcome_file: Fi
 impl ChildRanks {
     /// Resolves only if a child fails.
     pub async fn failure(&mut self) -> LearnerError {
-        while let Some(outcome) = self.0.next().await {
+        while let Some(outcome) = self.outcomes.next().await {
             if !outcome.success && outcome.reason != Outcome::SUSPENDED {
                 return LearnerError::Child(Box::new(outcome));
             }
@@ -113,6 +132,12 @@ impl ChildRanks {
 
     /// Waits for all children to exit, for at most [`EXIT_TIMEOUT`].
     pub async fn wait(self) {
-        timeout(EXIT_TIMEOUT, self.0.count()).await.ok();
+        timeout(EXIT_TIMEOUT, self.outcomes.count()).await.ok();
+    }
+
+    /// Asks all children to shut down, and waits until they have.
+    pub async fn terminate(self) {
+        self.termination.set(()).ok();
+        self.outcomes.count().await;
     }
 }

@@ -25,6 +25,7 @@ mod error;
 mod process;
 mod rank;
 mod rendezvous;
+mod replay;
 mod rpc;
 mod serving;
 mod status;

@@ -8,7 +8,7 @@ use rustix::process::Resource;
 use tokio::{
     process::Command,
     sync::{SetOnce, oneshot},
-    time::timeout,
+    time::{Instant, timeout, timeout_at},
 };
 
 use crate::{
@@ -27,6 +27,9 @@ use crate::{
 const FINAL_REPORTS_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long actors have to receive the message that the job is over.
 const SERVER_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How long a rank that is asked to shut down has to save its state.
+const SHUTDOWN_TIMEOUT: Duration = SAVE_ON_EXIT_TIMEOUT.saturating_add(Duration::from_secs(5));
 
 /// Runs a learner's main process until the job ends or, once `shutdown` is set, until the state is saved.
 ///
@@ -49,12 +52,24 @@ pub async fn run(
     result
 }
 
-/// Runs one of the learner's other ranks, in a child process.
-pub async fn run_child(learner: LearnerConfig, link: ParentLink) -> Result<Outcome, LearnerError> {
+/// Runs one of the learner's other ranks, in a child process. Once `shutdown` is set, it saves any shard of replay.
+pub async fn run_child(
+    learner: LearnerConfig,
+    link: ParentLink,
+    shutdown: &SetOnce<()>,
+) -> Result<Outcome, LearnerError> {
     let source = link.attach()?;
     let status = Arc::new(LearnerStatus::new(learner.index(), learner.plan.limits));
-    let rank = Rank::new(&learner, link.local_rank, status, None)?;
-    spawn_thread("rank", move || rank.run(source)).await
+    let rank = Rank::new(&learner, link.local_rank, status.clone(), None)?;
+    let mut training = pin!(spawn_thread("rank", move || rank.run(source)));
+    tokio::select! {
+        result = &mut training => return result,
+        _ = shutdown.wait() => status.request_shutdown(),
+    }
+    if learner.settings.replay.is_some() {
+        timeout(SHUTDOWN_TIMEOUT, training).await.ok();
+    }
+    Err(LearnerError::Interrupted)
 }
 
 async fn serve_and_train(
@@ -92,10 +107,15 @@ async fn serve_and_train(
         // The rank is still running, and saves its state before it stops. It may even reach a stop condition first.
         Err(error) => {
             status.request_shutdown();
-            match timeout(SAVE_ON_EXIT_TIMEOUT + Duration::from_secs(5), training).await {
-                Ok(Ok(outcome)) => outcome,
-                _ => return Err(error),
-            }
+            let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+            let Ok(Ok(outcome)) = timeout_at(deadline, training).await else {
+                // Each child has a shard of replay of its own to save.
+                if learner.settings.replay.is_some() {
+                    timeout_at(deadline, children.terminate()).await.ok();
+                }
+                return Err(error);
+            };
+            outcome
         }
     };
     tracing::info!(reason = outcome.reason, "{}", outcome.message);

@@ -11,7 +11,11 @@
 //! still holds a [`RecoveryState`]: a copy of its state after the last confirmed update. All ranks then join the next
 //! generation, load the newest of those copies, and continue. If no rank has a copy, they load the newest checkpoint.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use rljob_agent::AgentError;
 use rljob_config::{outcome::Outcome, worker::Device};
@@ -21,11 +25,12 @@ use rljob_torch::{
 };
 
 use crate::{
-    checkpointer::Checkpointer,
+    checkpointer::{Checkpointer, SAVE_ON_EXIT_TIMEOUT},
     config::LearnerConfig,
     context::RankContext,
     error::LearnerError,
     rendezvous::{Connector, Membership, TimedCollective},
+    replay::RankReplay,
     status::LearnerStatus,
     training::{BatchSource, BestStateSelector, MemoryTrial, RecoveryState, StateSync, TrainingLoop},
 };
@@ -45,6 +50,8 @@ pub struct Rank {
     best_state: BestStateSelector,
     /// The state after the last update that all ranks confirmed.
     recovery: Option<RecoveryState>,
+    /// It is created with the first state, if the agent has replay.
+    replay: Option<RankReplay>,
     failed_starts: FailedStarts,
 }
 
@@ -64,6 +71,7 @@ impl Rank {
             memory_trial: MemoryTrial::default(),
             best_state: BestStateSelector::default(),
             recovery: None,
+            replay: None,
             failed_starts: FailedStarts::default(),
         })
     }
@@ -120,6 +128,9 @@ impl Rank {
         let state = state_sync.sync_state(source)?;
         self.connector.mark_synced(membership);
         self.failed_starts.reset();
+        if self.replay.is_none() {
+            self.replay = RankReplay::new(&self.context, &state)?;
+        }
 
         let training_loop = TrainingLoop {
             context: &self.context,
@@ -128,6 +139,7 @@ impl Rank {
             checkpointer: self.checkpointer.as_deref().filter(|_| self.context.is_rank_zero()),
             best_state: &mut self.best_state,
             recovery: &mut self.recovery,
+            replay: self.replay.as_mut(),
             state,
         };
         training_loop.run()
@@ -140,12 +152,14 @@ impl Rank {
     }
 
     fn save_before_exit(&mut self, error: &LearnerError) {
-        if error.leaves_state_valid()
-            && let Some(checkpointer) = &self.checkpointer
-            && let Some(recovery) = self.recovery.take()
-        {
+        if !error.leaves_state_valid() {
+            return;
+        }
+        let deadline = Instant::now() + SAVE_ON_EXIT_TIMEOUT;
+        if let Some((checkpointer, recovery)) = self.checkpointer.as_ref().zip(self.recovery.take()) {
             checkpointer.save_before_exit(recovery.into_checkpoint(&self.context.status));
         }
+        self.replay.iter_mut().for_each(|replay| replay.save_before_exit(deadline));
     }
 }
 

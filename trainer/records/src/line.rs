@@ -46,6 +46,8 @@ impl Line {
             ("charts/SPS", Some(progress.steps_per_second)),
             ("charts/policy_lag", Some(progress.policy_lag)),
             ("charts/episodic_length", progress.episode_length),
+            ("replay/size", progress.replay.map(|replay| replay.size as f64)),
+            ("replay/samples_per_insert", progress.replay.map(|replay| replay.samples_per_insert)),
             ("eval/episodic_return", score.map(|score| score.mean_return)),
             ("eval/episodic_length", score.and_then(|score| score.episode_length)),
         ];

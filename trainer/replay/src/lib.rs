@@ -1,9 +1,25 @@
-//! The sources of experience that learners train on. A source decides how much actors may collect, keeps what they
-//! deliver, and makes batches of it. This crate does not depend on libtorch.
+//! The replay buffer. Each rank holds one [`ReplayShard`], and the ranks together draw from them as from one buffer.
+//!
+//! ```text
+//! Unrolls ─► Segments ─► ring of entries, with a sum tree of priorities ─► items ─► Unrolls for an update
+//!                └─► chunks, for storage
+//! ```
+//!
+//! A *segment* is the part of one unroll that lies in one episode. An *item* is what is drawn: a transition or a
+//! sequence. This crate does not depend on libtorch, and does no I/O.
 
-mod credits;
-mod queue;
-mod source;
+mod allocation;
+pub mod chunk;
+mod frames;
+mod items;
+mod limiter;
+mod segment;
+mod shard;
+mod sum_tree;
 
-pub use queue::Queue;
-pub use source::{Collected, ExperienceSource, Sample};
+pub use allocation::{Allocation, ShardSummary, importance_weights};
+pub use frames::observation_size;
+pub use items::{DISCOUNT, ItemKind, ReplayLayout, STATE, WEIGHT};
+pub use limiter::Limiter;
+pub use segment::{Segment, StoredAt};
+pub use shard::{Draw, ReplayShard, SavedSegment};

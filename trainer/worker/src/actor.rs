@@ -3,11 +3,11 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use rljob_actor::{Actor, ActorError, Evaluator, Model, StageTimer};
+use rljob_actor::{Actor, ActorError, Evaluator, Model, Routing, StageTimer};
 use rljob_agent::{AgentError, Job};
 use rljob_config::{
     outcome::Outcome,
-    settings::{Location, Settings},
+    settings::{Location, ObservationSize, Settings, format_bytes},
     worker::{Role, WorkerConfig},
 };
 use rljob_core::{
@@ -94,9 +94,19 @@ pub fn probe(config: WorkerConfig) -> Outcome {
             warnings.iter().map(|(subject, message)| format!(". Warning: {subject}: {message}")).collect();
         let spaces = environments.groups[0].0.spaces();
         rljob_agent::policy(&settings, spaces, Device::Cpu).map_err(agent_failure)?;
-        Ok::<_, Box<Outcome>>(Outcome::success("Probed", format!("{} has {spaces}{warnings}", settings.environment.id)))
+        let replay = describe_replay_memory(&settings, spaces).unwrap_or_default();
+        let message = format!("{} has {spaces}{replay}{warnings}", settings.environment.id);
+        Ok::<_, Box<Outcome>>(Outcome::success("Probed", message))
     };
     try_probe().unwrap_or_else(|outcome| *outcome)
+}
+
+fn describe_replay_memory(settings: &Settings, spaces: &Spaces) -> Option<String> {
+    let stacked = rljob_replay::observation_size(&spaces.observation, None);
+    let bytes = |size| settings.replay_memory(size).map(|memory| format_bytes(memory.bytes));
+    let (least, most) = (bytes(stacked)?, bytes(ObservationSize::plain(stacked.whole))?);
+    let otherwise = if least == most { String::new() } else { format!(" for stacks of frames, and otherwise {most}") };
+    Some(format!(". A full replay needs {least}{otherwise}"))
 }
 
 /// Claims the actor's GPU, if it has one. If only the environments use the GPU, libtorch's CUDA libraries are not
@@ -161,7 +171,11 @@ fn build_actor(
         env_steps,
         // The margin is for killing a Python worker that has not closed in time.
         close_timeout: CLOSE_TIMEOUT + Duration::from_secs(5),
-        lockstep: settings.training.lockstep_actors.is_some(),
+        routing: match settings.training.lockstep_actors {
+            Some(_) => Routing::Lockstep,
+            None if settings.pins_groups() => Routing::ByLearner,
+            None => Routing::AnyGroup,
+        },
         evaluator: build_evaluator(&settings, evaluation).map_err(agent_failure)?,
     })
 }

@@ -39,10 +39,7 @@ pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<ParentLi
     };
     let outcome = exit::run_with_shutdown(async |shutdown| {
         let result = match link {
-            Some(link) => tokio::select! {
-                result = rljob_learner::run_child(learner, link) => result,
-                _ = shutdown.wait() => Err(LearnerError::Interrupted),
-            },
+            Some(link) => rljob_learner::run_child(learner, link, shutdown).await,
             None => {
                 metrics::serve_learner(status.clone());
                 rljob_learner::run(learner, status.clone(), shutdown, rank_command).await

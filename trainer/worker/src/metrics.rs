@@ -62,6 +62,11 @@ pub fn serve_learner(status: Arc<LearnerStatus>) {
             Metric::gauge("learner_time_ratio", "The share of the learners' time in each stage.")
                 .labelled("stage", progress.learner_time.into_iter().flat_map(|time| time.named())),
         ]);
+        if let Some(replay) = progress.replay {
+            let help = "The steps trained on for each step collected.";
+            metrics.push(Metric::gauge("replay_samples_per_insert", help).value(replay.samples_per_insert));
+            metrics.push(Metric::gauge("replay_size", "The steps that replay holds.").value(replay.size as f64));
+        }
         metrics
     });
 }

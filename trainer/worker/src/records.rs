@@ -110,7 +110,7 @@ impl RecordWriter {
         let Some([lines, events]) = &mut self.metrics else { return };
         let snapshot = status.snapshot();
         self.actors = (snapshot.actors as u32).max(if is_final { self.actors } else { 0 });
-        if let Some(progress) = snapshot.progress.filter(|progress| progress.updates > 0) {
+        if let Some(progress) = snapshot.progress.filter(|progress| progress.work_done() > 0) {
             let metrics = snapshot.metrics.into_iter().collect();
             let line = Line { progress, actors: self.actors, metrics };
             lines.add(line.to_json().as_bytes());

@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 
-use rljob_config::defaults::{ALGORITHMS, Defaults};
+use rljob_config::{
+    defaults::{ALGORITHMS, Defaults},
+    settings::Memory,
+};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -51,7 +54,14 @@ pub fn get(path: &str, default: impl Display) -> String {
 
 /// Returns CEL that tests whether the model has a recurrent layer.
 pub fn recurrent() -> String {
-    format!("({} != 'none')", get("model.memory", "'none'"))
+    format!("({} ? self.model.memory != 'none' : {})", has("model.memory"), uses_any(|d| d.memory != Memory::None))
+}
+
+/// Returns CEL that tests whether the job names one of the algorithms that `is_included` selects.
+pub fn uses_any(is_included: fn(&Defaults) -> bool) -> String {
+    let included = ALGORITHMS.iter().filter(|defaults| is_included(defaults));
+    let tests: Vec<_> = included.map(|defaults| format!("has(self.algorithm.{})", defaults.algorithm)).collect();
+    format!("(has(self.algorithm) && ({}))", tests.join(" || "))
 }
 
 /// Returns CEL for a default that depends on the algorithm.

@@ -4,6 +4,7 @@
 mod cel;
 mod own_trainer;
 mod placement;
+mod replay;
 mod scaling;
 mod storage;
 
@@ -13,7 +14,7 @@ use rljob_config::{
 };
 use serde_json::json;
 
-use self::cel::{Rule, algorithm_default, exactly_one, get, has, recurrent, reject};
+use self::cel::{Rule, algorithm_default, exactly_one, get, has, recurrent, reject, uses_any};
 use super::help::by_algorithm;
 use crate::spec::{MAX_NAME_LENGTH, NATIVE_ENVIRONMENTS};
 
@@ -43,6 +44,7 @@ pub fn spec_rules() -> Vec<Rule> {
         scaling::rules(),
         own_trainer::rules(),
         a3c(),
+        replay::rules(),
         deterministic(),
         immutable_fields(),
     ];
@@ -114,7 +116,8 @@ fn choices() -> Vec<Rule> {
         reject(
             "model.activation",
             format!(
-                "{} && {} && size({}) == 0",
+                "!{} && {} && {} && size({}) == 0",
+                uses_any(|d| [AlgorithmKind::R2d2, AlgorithmKind::Sac].contains(&d.kind)),
                 has("model.activation"),
                 has("model.encoderFile"),
                 get("model.hidden", "[]")
@@ -146,15 +149,17 @@ fn batches() -> Vec<Rule> {
     let unroll = get("training.unrollLength", algorithm_default(|d| d.unroll_length));
     // The bounds reject an unroll length of 0, but the API server still runs these rules and would divide by it.
     let has_valid_unroll = format!("{} > 0", get("training.unrollLength", 1));
+    let single_steps = uses_any(|d| !d.trains_on_unrolls);
+    let default_batch = algorithm_default(|d| d.batch_size);
     let batch = get(
         "training.batchSize",
-        format!("({} + {unroll} - 1) / {unroll} * {unroll}", algorithm_default(|d| d.batch_size)),
+        format!("({single_steps} ? {default_batch} : ({default_batch} + {unroll} - 1) / {unroll} * {unroll})"),
     );
     let whole_unrolls = |path| {
         let default = by_algorithm(|d| json!(d.unroll_length));
         reject(
             path,
-            format!("{} && {has_valid_unroll} && self.{path} % {unroll} != 0", has(path)),
+            format!("{} && !{single_steps} && {has_valid_unroll} && self.{path} % {unroll} != 0", has(path)),
             format!("must be a multiple of training.unrollLength, which defaults to {default}; change either"),
         )
     };
@@ -187,13 +192,9 @@ fn batches() -> Vec<Rule> {
 }
 
 fn schedules() -> Vec<Rule> {
-    let mut scheduled = Vec::new();
-    for defaults in ALGORITHMS {
-        let fields = match defaults.kind {
-            AlgorithmKind::Impala | AlgorithmKind::Ppo | AlgorithmKind::A2c | AlgorithmKind::A3c => &["entropyCost"],
-        };
-        scheduled.extend(fields.iter().map(|field| format!("algorithm.{}.{field}", defaults.algorithm)));
-    }
+    let on_policy = ALGORITHMS.iter().filter(|defaults| defaults.replay.is_none());
+    let mut scheduled: Vec<_> =
+        on_policy.map(|defaults| format!("algorithm.{}.entropyCost", defaults.algorithm)).collect();
     scheduled.push("training.learningRate".into());
     scheduled.iter().flat_map(|path| schedule(path)).collect()
 }
@@ -264,7 +265,11 @@ fn deterministic() -> Vec<Rule> {
     let mut rules = Vec::new();
     for defaults in ALGORITHMS {
         match defaults.kind {
-            AlgorithmKind::Impala | AlgorithmKind::Ppo => {
+            AlgorithmKind::Impala
+            | AlgorithmKind::Ppo
+            | AlgorithmKind::Dqn
+            | AlgorithmKind::R2d2
+            | AlgorithmKind::Sac => {
                 let path = format!("algorithm.{}.maxPolicyLag", defaults.algorithm);
                 let message = "training.deterministic runs with no policy lag; remove this, or set it to 0";
                 rules.push(reject(&path, format!("{} > 0", get(&path, 0)), message));
@@ -311,7 +316,7 @@ fn immutable_fields() -> Vec<Rule> {
     let actors = ["envsPerActor", "groups", "gpus", "gpuResource", "gpuIndices", "template"];
     let immutable = sections
         .into_iter()
-        .chain(["scheduling"])
+        .chain(["replay", "scheduling"])
         .map(String::from)
         .chain(actors.map(|field| format!("actors.{field}")));
     let rule = |path: String| {

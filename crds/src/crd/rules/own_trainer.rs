@@ -10,6 +10,7 @@ pub fn rules() -> Vec<Rule> {
     let message = "has no effect on a trainer of your own; remove it, or add spec.environment to use the bundled one";
     let fields = [
         "algorithm",
+        "replay",
         "evaluation",
         "stop.envSteps",
         "stop.meanReturn",

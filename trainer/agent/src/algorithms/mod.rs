@@ -1,10 +1,16 @@
-//! The agents, each in a folder of its own. `actor_critic` holds what the four on-policy agents share.
+//! The agents, each in a folder of its own. `actor_critic` holds what the four on-policy agents share,
+//! `off_policy` what the agents with replay share, and `q_learning` what DQN and R2D2 share.
 
 mod a2c;
 mod a3c;
 mod actor_critic;
+mod dqn;
 mod impala;
+mod off_policy;
 mod ppo;
+mod q_learning;
+mod r2d2;
+mod sac;
 
 use rljob_config::settings::{Algorithm, Settings};
 
@@ -17,5 +23,8 @@ pub fn builder(settings: &Settings) -> Box<dyn AgentBuilder + '_> {
         Algorithm::Ppo(settings) => Box::new(ppo::Builder(settings)),
         Algorithm::A2c(settings) => Box::new(a2c::Builder(settings)),
         Algorithm::A3c(settings) => Box::new(a3c::Builder(settings)),
+        Algorithm::Dqn(settings) => Box::new(q_learning::Builder(dqn::Dqn(settings.clone()))),
+        Algorithm::R2d2(settings) => Box::new(q_learning::Builder(r2d2::R2d2(settings.clone()))),
+        Algorithm::Sac(settings) => Box::new(sac::Builder(settings)),
     }
 }

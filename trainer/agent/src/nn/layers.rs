@@ -1,6 +1,7 @@
 //! The layers that have parameters.
 
-use rljob_config::settings::Activation;
+use rljob_config::settings::{Activation, Precision, Settings};
+use rljob_torch::device::autocast_bf16;
 use tch::Tensor;
 
 use crate::{
@@ -48,6 +49,42 @@ impl Linear {
 
     pub(crate) fn slots(&self) -> [Slot; 2] {
         [self.weight, self.bias]
+    }
+}
+
+/// Hidden layers and an output layer, for a head that needs more than one [`Linear`].
+#[derive(Debug)]
+pub struct Mlp {
+    hidden: Vec<Linear>,
+    pub output: Linear,
+    activation: Activation,
+    bf16: bool,
+}
+
+impl Mlp {
+    /// `widths` lists the inputs, each hidden layer and the outputs. `gain` is that of the output layer.
+    pub fn new(layout: &mut Layout, name: &str, widths: &[usize], gain: f64, settings: &Settings) -> Self {
+        let [.., features, outputs] = *widths else { panic!("a network has inputs and outputs") };
+        let layer = |(index, pair): (usize, &[usize])| {
+            Linear::new(layout, &format!("{name}.hidden.{index}"), pair[0], pair[1], HIDDEN_GAIN)
+        };
+        Self {
+            hidden: widths[..widths.len() - 1].windows(2).enumerate().map(layer).collect(),
+            output: Linear::new(layout, &format!("{name}.output"), features, outputs, gain),
+            activation: settings.model.activation.unwrap_or(Activation::Relu),
+            bf16: settings.training.precision == Precision::Bf16,
+        }
+    }
+
+    /// Maps `[n, inputs]` to `[n, outputs]`.
+    pub fn forward(&self, parameters: &ParameterGroup, inputs: &Tensor) -> Result<Tensor> {
+        let apply = |values: Tensor, layer: &Linear| activate(self.activation, layer.forward(parameters, &values)?);
+        let hidden = || self.hidden.iter().try_fold(inputs.shallow_clone(), apply);
+        let features = match self.bf16 {
+            true => autocast_bf16(inputs.device(), hidden)??.f_to_kind(inputs.f_kind()?)?,
+            false => hidden()?,
+        };
+        self.output.forward(parameters, &features)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use rljob_config::settings::{Activation, Precision, Settings};
+use rljob_config::settings::{Activation, Memory, Precision, Settings};
 use rljob_core::space::Spaces;
 use rljob_torch::device::autocast_bf16;
 use tch::{Device, Tensor};
@@ -25,6 +25,33 @@ use crate::{
     kernels::{convolutions::ConvolutionKernel, mlp::MlpSpec},
     parameters::{Layout, ParameterGroup},
 };
+
+/// This limit is far above any standard model. It turns a mistake, such as a flattened image, into an error before
+/// anything is allocated.
+const MAX_PARAMETERS: usize = 250_000_000;
+
+/// Fails if `layout` is too large to be meant.
+pub fn check_parameter_count(layout: &Layout, spaces: &Spaces) -> Result<()> {
+    if layout.size() <= MAX_PARAMETERS {
+        return Ok(());
+    }
+    let cause = format!(
+        "it would have {} parameters, and the limit is {MAX_PARAMETERS}; make model.hidden narrower, choose another \
+         model.encoder or shrink the spaces",
+        layout.size()
+    );
+    Err(AgentError::model_mismatch(spaces, &cause))
+}
+
+/// The layers of a torso after its encoders.
+#[derive(Clone, Copy, Debug)]
+pub struct TorsoShape<'a> {
+    /// The widths of the dense layers. With `None`, they follow the encoder.
+    pub hidden: Option<&'a [u32]>,
+    /// The widths and the activation that follow a flat observation by default.
+    pub flat_default: (&'a [u32], Activation),
+    pub memory: Memory,
+}
 
 /// Builds any number of torsos from the job's `model` settings.
 pub struct TorsoBuilder<'a> {
@@ -52,13 +79,25 @@ impl<'a> TorsoBuilder<'a> {
         Ok(Self { settings, inputs: inputs.map_err(mismatch)?, file })
     }
 
-    /// Returns the CRC-32 of the user's encoder file, if the job has one.
-    pub fn encoder_checksum(&self) -> Option<u32> {
-        self.file.as_ref().map(|(file, _)| file.checksum)
+    /// Returns the CRC-32 of the user's encoder file, in two halves that f32 holds exactly. It is empty without such a file.
+    pub fn encoder_checksum(&self) -> Vec<f32> {
+        let halves = self.file.iter().flat_map(|(file, _)| [file.checksum >> 16, file.checksum & 0xffff]);
+        halves.map(|half| half as f32).collect()
     }
 
     /// Adds the parameters of a new torso to `layout`, with names that start with `name`.
     pub fn build(&self, layout: &mut Layout, name: &str) -> Result<Torso> {
+        let model = &self.settings.model;
+        let shape = TorsoShape {
+            hidden: model.hidden.as_deref(),
+            flat_default: (&[64, 64], Activation::Tanh),
+            memory: model.memory,
+        };
+        self.build_shaped(layout, name, shape)
+    }
+
+    /// Like [`build`](Self::build), for an agent that arranges the layers after the encoders in its own way.
+    pub fn build_shaped(&self, layout: &mut Layout, name: &str, shape: TorsoShape<'_>) -> Result<Torso> {
         let model = &self.settings.model;
         let user_encoder = match &self.file {
             Some((file, order)) => Some(UserEncoder::new(layout, &format!("{name}.encoder"), file, order)?),
@@ -77,7 +116,7 @@ impl<'a> TorsoBuilder<'a> {
         }
         let (default_widths, default_activation): (&[u32], _) = match self.inputs.streams[0].kind {
             StreamKind::Raw => (&[], Activation::Relu),
-            StreamKind::Flat => (&[64, 64], Activation::Tanh),
+            StreamKind::Flat => shape.flat_default,
             StreamKind::Nature(_) => (&[512], Activation::Relu),
             StreamKind::Resnet(_) => (&[256], Activation::Relu),
             StreamKind::Causal(_) => (&[128], Activation::Relu),
@@ -85,12 +124,12 @@ impl<'a> TorsoBuilder<'a> {
         let encoded: usize = encoders.iter().map(|encoder| encoder.features()).sum();
         let mut features = encoded + user_encoder.as_ref().map_or(0, |encoder| encoder.features);
         let mut hidden = Vec::new();
-        for (index, &width) in model.hidden.as_deref().unwrap_or(default_widths).iter().enumerate() {
+        for (index, &width) in shape.hidden.unwrap_or(default_widths).iter().enumerate() {
             hidden.push(Linear::new(layout, &format!("{name}.hidden.{index}"), features, width as usize, HIDDEN_GAIN));
             features = width as usize;
         }
         let memory =
-            Recurrent::new(layout, &format!("{name}.memory"), model.memory, features, model.memory_size as usize);
+            Recurrent::new(layout, &format!("{name}.memory"), shape.memory, features, model.memory_size as usize);
         Ok(Torso {
             kernels: encoders.iter().map(|_| OnceCell::new()).collect(),
             is_flat: self.inputs.streams.iter().all(|stream| stream.kind == StreamKind::Flat),

@@ -4,11 +4,15 @@
 //! 2. [`GradientBuffer::set_counts`], then [`all_reduce`](GradientBuffer::all_reduce), which sums the gradient and the metrics over ranks;
 //! 3. [`GradientBuffer::read`], the only wait for the device;
 //! 4. [`Optimizer::step`], which checks, clips and steps.
+//!
+//! A [`TrainedGroup`] holds a parameter group with both, and takes the last three steps in one call.
 
 mod gradient;
 mod metrics;
 mod optimizer;
+mod trained;
 
 pub use gradient::{GradientBuffer, LossTerm, Readback};
 pub use metrics::{Metric, MetricSums, not_finite};
 pub use optimizer::{Optimizer, StepResult};
+pub use trained::TrainedGroup;

@@ -81,7 +81,7 @@ fn completion_from_events(kubectl: &Kubectl, name: &str, job: Option<Job>) -> Re
 
 fn status_lines(Job { status, typed, .. }: &Job) -> Vec<String> {
     let (reason, message) = explain_phase(status);
-    let progress = status.progress.iter().filter(|progress| progress.updates > 0);
+    let progress = status.progress.iter().filter(|progress| progress.work_done() > 0);
     let progress = progress.map(|progress| format_progress(progress, &typed.spec.limits(0)));
     progress.chain(problem_lines(status)).chain([format!("{:?} ({reason}): {message}", status.phase)]).collect()
 }

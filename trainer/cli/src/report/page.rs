@@ -76,7 +76,8 @@ fn label(index: usize, run: &Run) -> Markup {
 
 /// Returns the progress in the run's summary or, if the run has not ended, in the last line of its metrics.
 fn latest_progress(run: &Run) -> Progress {
-    let ended = serde_json::from_value::<Progress>(run.summary.clone()).ok().filter(|progress| progress.updates > 0);
+    let ended =
+        serde_json::from_value::<Progress>(run.summary.clone()).ok().filter(|progress| progress.work_done() > 0);
     ended.or_else(|| run.lines.last().map(|line| line.progress.clone())).unwrap_or_default()
 }
 

@@ -120,7 +120,7 @@ impl Display {
     pub fn finish(&self, summary: &Summary) {
         self.bar.finish_and_clear();
         self.show_warnings(&summary.progress);
-        if summary.progress.updates > 0 {
+        if summary.progress.work_done() > 0 {
             print_line(format_progress(&summary.progress, &self.limits));
         }
         named_means(&summary.progress.agent_returns)

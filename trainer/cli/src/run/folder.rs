@@ -45,8 +45,8 @@ pub struct Folder {
     pub owner: Owner,
     /// How many of the learners' earlier starts were not restarts.
     pub resumed_starts: u64,
-    /// The number of updates in the last line of an earlier run's metrics, or 0.
-    pub earlier_updates: u64,
+    /// The [work](Progress::work_done) in the last line of an earlier run's metrics, or 0.
+    pub earlier_work: u64,
     /// Whether the folder held no results when it was claimed.
     pub is_new: bool,
     is_taken_over: Cell<bool>,
@@ -85,7 +85,7 @@ impl Folder {
             attempts: RefCell::new(attempts),
             owner,
             resumed_starts,
-            earlier_updates: last_line.progress.updates,
+            earlier_work: last_line.progress.work_done(),
             is_new: !has_results,
             is_taken_over: Cell::new(false),
             snapshot,
@@ -159,7 +159,7 @@ impl Folder {
         if !self.is_taken_over.replace(true) {
             fs::remove_file(self.path.join(SUMMARY)).ok();
         }
-        if !self.is_new && final_progress.is_some_and(|progress| progress.updates == self.earlier_updates) {
+        if !self.is_new && final_progress.is_some_and(|progress| progress.work_done() == self.earlier_work) {
             return Ok(());
         }
         let settings = layout::with_checkpoint_defaults(run.settings.clone(), &self.path);

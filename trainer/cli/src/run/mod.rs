@@ -80,7 +80,7 @@ async fn train(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) 
     let poll_results = monitor.poll_results();
     let mut signal = None;
     let has_trained = |polled: &PollResult| {
-        polled.progress.as_ref().is_some_and(|progress| progress.updates != folder.earlier_updates)
+        polled.progress.as_ref().is_some_and(|progress| progress.work_done() != folder.earlier_work)
     };
     let take_over_once_trained = async {
         if !folder.is_taken_over() && poll_results.clone().wait_for(has_trained).await.is_ok() {
@@ -114,7 +114,7 @@ async fn train(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) 
     let is_refused = [Outcome::FOLDER_OWNED, Outcome::CHECKPOINT_MISMATCH].contains(&summary.reason.as_str());
     if !folder.is_taken_over() && is_refused {
         folder.restore()?;
-    } else if summary.progress.updates > 0 {
+    } else if summary.progress.work_done() > 0 {
         // The plan is written again, because only at this point is there sure to be a checkpoint, which determines the
         // defaults that depend on the environment.
         folder.take_over(&description, Some(&summary.progress))?;

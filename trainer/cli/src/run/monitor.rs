@@ -71,7 +71,7 @@ impl<'a> Monitor<'a> {
             };
             let Some(polled) = round else { continue };
             self.display.show(&polled);
-            if let Some(progress) = polled.progress.as_ref().filter(|progress| progress.updates > 0) {
+            if let Some(progress) = polled.progress.as_ref().filter(|progress| progress.work_done() > 0) {
                 if polls % POLLS_PER_LINE == 0 {
                     self.append(progress, polled.actors, &polled.metrics);
                 }
@@ -81,13 +81,13 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    /// Writes the last line, unless there was no update.
+    /// Writes the last line, unless the job did no work.
     pub fn finish(mut self, progress: &Progress, learners: &[Outcome]) {
         let metrics = match learners.iter().find(|learner| !learner.metrics.is_empty()) {
             Some(learner) => learner.metrics.clone().into_iter().collect(),
             None => self.latest.borrow().metrics.clone(),
         };
-        if progress.updates > 0 {
+        if progress.work_done() > 0 {
             let actors = self.latest.borrow().actors.max(self.actors);
             self.append(progress, actors, &metrics);
         }

@@ -169,10 +169,11 @@ impl Checkpointer {
         self.job_folder.is_some()
     }
 
-    /// Returns true if the job has a folder, and its newest checkpoint has fewer than `updates` updates.
-    pub fn needs_save(&self, updates: u64) -> bool {
-        let saved_updates = self.status.saved_updates().unwrap_or(0);
-        self.has_folder() && saved_updates < updates
+    /// Returns true if the job has a folder, and its newest checkpoint has fewer than `updates` updates. Steps that entered
+    /// replay before the first update need a checkpoint too, since replay is read only on resuming from one.
+    pub fn needs_save(&self, updates: u64, env_steps: u64) -> bool {
+        let is_filling_replay = updates == 0 && env_steps > 0 && !self.status.has_written_checkpoint();
+        self.has_folder() && (self.status.saved_updates().unwrap_or(0) < updates || is_filling_replay)
     }
 
     /// Returns the number of tasks that are queued behind the running one.
@@ -202,13 +203,16 @@ impl Checkpointer {
     /// Every exiting learner does this, because any one may hold the only copy of the state. Learners with a higher
     /// index start later. When many exit together, most therefore find that the checkpoint is already written.
     pub fn save_before_exit(&self, checkpoint: DeviceCheckpoint) {
-        let updates = checkpoint.counters.updates;
+        let (updates, env_steps) = (checkpoint.counters.updates, checkpoint.counters.env_steps);
         let start = Instant::now();
-        if self.needs_save(updates) {
+        if self.needs_save(updates, env_steps) {
             thread::sleep(Duration::from_millis(300) * (self.learner_index + 1).ilog2());
             self.save(checkpoint);
         }
-        while self.needs_save(updates) && start.elapsed() < SAVE_ON_EXIT_TIMEOUT && !self.status.is_superseded() {
+        while self.needs_save(updates, env_steps)
+            && start.elapsed() < SAVE_ON_EXIT_TIMEOUT
+            && !self.status.is_superseded()
+        {
             thread::sleep(Duration::from_millis(5));
         }
     }

@@ -7,6 +7,7 @@ mod task;
 mod writer;
 
 pub use self::{
+    backoff::retry_delays,
     handle::{Checkpointer, SAVE_ON_EXIT_TIMEOUT},
     task::{DeviceCheckpoint, build_checkpoint},
 };

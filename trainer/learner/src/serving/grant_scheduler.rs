@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 
 use rljob_proto::v1::Turn;
-use rljob_replay::ExperienceSource;
 
 use super::{
     actor_registry::{ActorRegistry, SessionId},
+    credits::Credits,
     lockstep::{Assignment, LockstepSchedule},
 };
 use crate::config::LearnerConfig;
 
 pub enum GrantScheduler {
-    /// The slot that has been idle longest gets as many unrolls as the experience source has room for.
-    OnDemand { size: GrantSize },
+    /// The slot that has been idle longest gets as many unrolls as there is credit for.
+    OnDemand { size: GrantSize, credits: Credits },
     /// Deterministic mode follows a fixed schedule. The current batch's assignments stay in `pending` until their
     /// actors have connected.
     Lockstep { schedule: LockstepSchedule, pending: VecDeque<Assignment> },
@@ -38,52 +38,51 @@ pub struct ScheduledGrant {
 }
 
 impl GrantScheduler {
-    /// Creates the scheduler for a generation that begins after `updates` updates. Each environment has `agents` agents.
-    pub fn new(learner: &LearnerConfig, agents: usize, generation: u64, updates: u64) -> Self {
+    /// Creates the scheduler for a new generation. Each environment has `agents` agents.
+    pub fn new(learner: &LearnerConfig, agents: usize, generation: u64) -> Self {
         let LearnerConfig { plan, settings, .. } = learner;
-        let training = &settings.training;
-        let share = learner_share(learner);
-        if let Some(actors) = training.lockstep_actors {
-            let first_unroll = plan.ranks[0].first_unroll as usize;
+        let collection = settings.collection();
+        if let Some(actors) = settings.training.lockstep_actors {
             let schedule = LockstepSchedule {
                 actors,
                 layout: settings.actors.clone(),
                 agents,
-                batch_unrolls: training.unrolls(),
-                learner_range: first_unroll..first_unroll + share,
+                batch_unrolls: collection.unrolls,
+                learner_range: settings.collected_by(&plan.ranks),
                 generation,
-                first_update: updates,
             };
             return Self::Lockstep { schedule, pending: VecDeque::new() };
         }
         let size = if rljob_agent::builder(settings).actors_send_gradients() {
             GrantSize::Batch
-        } else if training.max_policy_lag == 0 {
+        } else if collection.batches_ahead == 0 {
             GrantSize::Spread
         } else {
             GrantSize::Group
         };
-        Self::OnDemand { size }
+        Self::OnDemand { size, credits: Credits::new(learner_share(learner), collection.batches_ahead) }
+    }
+
+    /// Allows the grants that follow once the generation has consumed this many batches.
+    pub fn set_consumed_batches(&mut self, count: u64) {
+        match self {
+            Self::OnDemand { credits, .. } => credits.set_consumed_batches(count),
+            Self::Lockstep { schedule, pending } => pending.extend(schedule.assignments(count)),
+        }
     }
 
     /// Returns the next grant, or `None` if none can be made now. `share` is the [`learner_share`].
-    pub fn next_grant(
-        &mut self,
-        actors: &mut ActorRegistry,
-        source: &mut dyn ExperienceSource,
-        share: usize,
-        agents: usize,
-    ) -> Option<ScheduledGrant> {
+    pub fn next_grant(&mut self, actors: &mut ActorRegistry, share: usize, agents: usize) -> Option<ScheduledGrant> {
         let (slots, environments) = (actors.total_slots, actors.total_environments);
         match self {
-            Self::OnDemand { size } => {
+            Self::OnDemand { size, credits } => {
                 let (session, unrolls) = actors.acquire_slot(|group_size| match size {
-                    GrantSize::Group => source.reserve(group_size, environments),
+                    GrantSize::Group => credits.take(group_size, environments),
                     GrantSize::Spread => {
                         let unrolls_per_slot = share.div_ceil(slots).next_multiple_of(agents);
-                        source.reserve(group_size.min(unrolls_per_slot), environments)
+                        credits.take(group_size.min(unrolls_per_slot), environments)
                     }
-                    GrantSize::Batch => source.reserve(share, share * slots),
+                    GrantSize::Batch => credits.take(share, share * slots),
                 })?;
                 Some(ScheduledGrant { session, unrolls, turn: None })
             }
@@ -97,7 +96,7 @@ impl GrantScheduler {
     }
 }
 
-/// Returns the number of unrolls that this learner contributes to each batch.
+/// Returns the number of unrolls that this learner contributes to each collected batch.
 pub fn learner_share(LearnerConfig { plan, settings, .. }: &LearnerConfig) -> usize {
-    plan.ranks.iter().map(|rank| (rank.batch_size / settings.training.unroll_length) as usize).sum()
+    settings.collected_by(&plan.ranks).len()
 }

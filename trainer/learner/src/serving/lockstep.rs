@@ -24,18 +24,17 @@ pub struct LockstepSchedule {
     pub batch_unrolls: usize,
     /// The unrolls of each batch that this learner collects.
     pub learner_range: Range<usize>,
+    /// The schedule restarts with each generation.
     pub generation: u64,
-    /// The first update of the generation. The schedule restarts with each generation.
-    pub first_update: u64,
 }
 
 impl LockstepSchedule {
-    /// Returns this learner's assignments for the batch that follows `update` updates, in the order of the batch.
-    pub fn assignments(&self, update: u64) -> Vec<Assignment> {
+    /// Returns this learner's assignments for the generation's batch with this index, in the order of the batch.
+    pub fn assignments(&self, batch: u64) -> Vec<Assignment> {
         let rows_per_actor = self.layout.envs_per_actor as usize * self.agents;
         let total_rows = self.actors as usize * rows_per_actor;
         // Unrolls are numbered from the start of the generation.
-        let batch_start = (update - self.first_update) as usize * self.batch_unrolls;
+        let batch_start = batch as usize * self.batch_unrolls;
         let mut next = batch_start + self.learner_range.start;
         let end = batch_start + self.learner_range.end;
         let mut assignments = Vec::new();
@@ -73,10 +72,9 @@ mod tests {
                 batch_unrolls: batch,
                 learner_range,
                 generation: 1,
-                first_update: 9,
             });
             let mut positions = HashMap::new();
-            for assignment in (9..9 + 15 * agents as u64)
+            for assignment in (0..15 * agents as u64)
                 .flat_map(|update| learners.iter().flat_map(move |learner| learner.assignments(update)))
             {
                 let position = positions.entry((assignment.actor, assignment.turn.group)).or_insert(0);

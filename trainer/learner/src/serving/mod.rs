@@ -7,12 +7,14 @@
 
 mod actor_registry;
 mod batcher;
+mod credits;
 mod dispatcher;
 mod event;
 mod grant_scheduler;
 mod inference_workers;
 mod lockstep;
 mod pipeline;
+mod queue;
 mod reorder_buffer;
 
 pub use self::{

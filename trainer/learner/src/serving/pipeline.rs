@@ -4,22 +4,15 @@
 //! 2. If the learner runs inference, the actor sends each step to [`Pipeline::handle_step`], and the [`Batcher`]
 //!    returns actions and records the unrolls. Otherwise the actor sends finished unrolls, or a gradient, to
 //!    [`Pipeline::handle_delivery`].
-//! 3. The agent's [`ExperienceSource`] takes the unrolls, and returns this learner's share of each batch, which goes to
-//!    the first rank.
-//! 4. After the update, [`Pipeline::publish`] receives the new weights, which allows new grants.
+//! 3. The [`Queue`] gathers the unrolls into this learner's share of each batch, which goes to the first rank.
+//! 4. Once the ranks have consumed a batch, [`Pipeline::publish`] receives the new weights, which allows new grants.
 
 use std::{collections::HashMap, mem, time::Instant};
 
 use flume::Sender;
-use rljob_agent::Job;
 use rljob_core::{
-    BoxError,
-    actions::ActionLayout,
-    counters::Counters,
-    error::WrongSize,
-    policy::Gradient,
-    space::Spaces,
-    unrolls::{Schema, Unrolls},
+    BoxError, actions::ActionLayout, counters::Counters, error::WrongSize, policy::Gradient, space::Spaces,
+    unrolls::Unrolls,
 };
 use rljob_proto::{
     ProtocolError,
@@ -27,7 +20,6 @@ use rljob_proto::{
     packing::{unpack, unpack_episodes},
     v1::{self, Chunk, Delivery, Grant, Step, delivery::Content, from_learner::Message},
 };
-use rljob_replay::{Collected, ExperienceSource, Sample};
 
 use super::{
     actor_registry::{ActorRegistry, SessionId},
@@ -35,10 +27,11 @@ use super::{
     event::{InferenceBatch, ModelSizes},
     grant_scheduler::{GrantScheduler, ScheduledGrant, learner_share},
     inference_workers::InferenceWorkers,
+    queue::Queue,
     reorder_buffer::ReorderBuffer,
 };
 use crate::{
-    batch::{Batch, BatchData, RankMessage},
+    batch::{Batch, BatchData, Collected, RankMessage},
     config::LearnerConfig,
     error::LearnerError,
     weights::PublishedWeights,
@@ -52,7 +45,6 @@ struct OpenGrant {
 
 pub struct Pipeline {
     sizes: ModelSizes,
-    spaces: Spaces,
     action_layout: ActionLayout,
     /// The number of unrolls that this learner contributes to each batch.
     share: usize,
@@ -70,7 +62,9 @@ pub struct Pipeline {
     batcher: Option<Batcher>,
     /// Only deterministic mode has one.
     reorder_buffer: Option<ReorderBuffer<Unrolls>>,
-    source: Box<dyn ExperienceSource>,
+    queue: Queue,
+    /// How often this generation has published weights: once at its start, and once for each batch that it has consumed.
+    publications: u64,
     to_rank: Sender<RankMessage>,
 }
 
@@ -86,13 +80,11 @@ impl Pipeline {
         to_rank: Sender<RankMessage>,
     ) -> Self {
         let lockstep = learner.settings.training.lockstep_actors.is_some();
-        // A generation publishes its first weights at once, so their version is its number of updates.
-        let updates = weights.version;
         Self {
             action_layout: ActionLayout::new(&spaces.action),
             share: learner_share(learner),
             agents,
-            scheduler: GrantScheduler::new(learner, agents, weights.generation, updates),
+            scheduler: GrantScheduler::new(learner, agents, weights.generation),
             open_grants: HashMap::new(),
             next_ticket: 0,
             weights: weights.clone(),
@@ -100,9 +92,9 @@ impl Pipeline {
             weight_chunks: None,
             batcher: workers.map(|workers| Batcher::new(workers, sizes.schema.clone(), agents, lockstep)),
             reorder_buffer: lockstep.then(|| ReorderBuffer::new(0)),
-            source: build_source(learner, spaces, &sizes.schema, updates),
+            queue: Queue::new(&sizes.schema, learner_share(learner)),
+            publications: 0,
             sizes,
-            spaces: spaces.clone(),
             to_rank,
         }
     }
@@ -114,8 +106,9 @@ impl Pipeline {
     /// Drops all open grants and queued unrolls, for the new generation of `weights`. Returns the sessions that had
     /// open grants, which the caller must close.
     pub fn reset(&mut self, learner: &LearnerConfig, weights: &PublishedWeights) -> Vec<SessionId> {
-        self.scheduler = GrantScheduler::new(learner, self.agents, weights.generation, weights.version);
-        self.source = build_source(learner, &self.spaces, &self.sizes.schema, weights.version);
+        self.scheduler = GrantScheduler::new(learner, self.agents, weights.generation);
+        self.queue = Queue::new(&self.sizes.schema, self.share);
+        self.publications = 0;
         if let Some(buffer) = &mut self.reorder_buffer {
             *buffer = ReorderBuffer::new(self.next_ticket);
         }
@@ -140,22 +133,20 @@ impl Pipeline {
         self.batcher.as_mut().is_none_or(Batcher::check_responsive)
     }
 
-    /// Switches to new weights. It tells the source and any deterministic schedule how many updates are complete, which
-    /// allows new grants.
+    /// Switches to new weights, and allows the grants for a further batch.
     pub fn publish(&mut self, weights: PublishedWeights, counters: Counters) {
-        if let GrantScheduler::Lockstep { schedule, pending } = &mut self.scheduler {
-            pending.extend(schedule.assignments(counters.updates));
-        }
-        self.source.set_updates(counters.updates);
+        self.scheduler.set_consumed_batches(self.publications);
+        self.publications += 1;
+        self.queue.begin_batch();
         self.weights = weights;
         self.counters = counters;
         self.weight_chunks = None;
-        self.send_samples();
+        self.send_full_shares();
     }
 
     /// Sends every grant that is possible now. An actor that runs inference itself first gets the newest weights.
     pub fn send_grants(&mut self, actors: &mut ActorRegistry) -> Result<(), LearnerError> {
-        while let Some(scheduled) = self.scheduler.next_grant(actors, self.source.as_mut(), self.share, self.agents) {
+        while let Some(scheduled) = self.scheduler.next_grant(actors, self.share, self.agents) {
             let ScheduledGrant { session: id, unrolls, turn } = scheduled;
             let Some(session) = actors.get_mut(id) else { continue };
             if session.open_grants == 0 {
@@ -240,15 +231,15 @@ impl Pipeline {
         }
     }
 
-    /// Drops the partial unrolls of a session that has ended, and releases their reservations. In deterministic mode no other
+    /// Drops the partial unrolls of a session that has ended, and returns their credit. In deterministic mode no other
     /// actor can replace those unrolls, so the rank is told that `actor` was lost.
     pub fn cancel_grants(&mut self, id: SessionId, actor: u32) {
-        if let GrantScheduler::Lockstep { .. } = self.scheduler {
+        let GrantScheduler::OnDemand { credits, .. } = &mut self.scheduler else {
             self.to_rank.send(RankMessage::ActorLost { generation: self.weights.generation, actor }).ok();
             return;
-        }
+        };
         for (ticket, grant) in self.open_grants.extract_if(|_, grant| grant.session == id) {
-            self.source.cancel(grant.unrolls);
+            credits.refund(grant.unrolls);
             if let Some(batcher) = &mut self.batcher {
                 batcher.cancel(ticket);
             }
@@ -306,18 +297,18 @@ impl Pipeline {
         }
     }
 
-    /// Passes the unrolls of a filled grant to the experience source.
+    /// Passes the unrolls of a filled grant to the queue.
     fn insert(&mut self, ticket: u64, unrolls: Unrolls) {
         match &mut self.reorder_buffer {
-            Some(buffer) => buffer.push(ticket, unrolls).into_iter().for_each(|unrolls| self.source.insert(unrolls)),
-            None => self.source.insert(unrolls),
+            Some(buffer) => buffer.push(ticket, unrolls).into_iter().for_each(|unrolls| self.queue.push(unrolls)),
+            None => self.queue.push(unrolls),
         }
-        self.send_samples();
+        self.send_full_shares();
     }
 
-    fn send_samples(&mut self) {
-        while let Some(Sample { unrolls, collected }) = self.source.sample() {
-            self.send_batch(Batch { data: BatchData::Unrolls(unrolls), collected });
+    fn send_full_shares(&mut self) {
+        while let Some(unrolls) = self.queue.pop() {
+            self.send_batch(Batch::of(unrolls));
         }
     }
 
@@ -325,9 +316,4 @@ impl Pipeline {
         // Sending fails only if the rank has stopped, in which case the learner is about to exit.
         self.to_rank.send(RankMessage::Batch { generation: self.weights.generation, batch }).ok();
     }
-}
-
-fn build_source(learner: &LearnerConfig, spaces: &Spaces, schema: &Schema, updates: u64) -> Box<dyn ExperienceSource> {
-    let settings = &learner.settings;
-    rljob_agent::builder(settings).source(Job { settings, spaces }, schema, learner_share(learner), updates)
 }

@@ -19,10 +19,15 @@ impl LearnerStatus {
         self.lock().checkpoint.as_ref()?.updates
     }
 
+    pub(crate) fn has_written_checkpoint(&self) -> bool {
+        self.lock().has_written_checkpoint
+    }
+
     /// Records the location and update count of each checkpoint in `written`. If `all_succeeded`, also clears the
     /// storage error.
     pub(crate) fn record_checkpoints(&self, written: Vec<(String, u64)>, all_succeeded: bool) {
         let mut state = self.lock();
+        state.has_written_checkpoint |= !written.is_empty();
         let checkpoint = state.checkpoint.get_or_insert_default();
         for (location, updates) in written {
             if checkpoint.updates <= Some(updates) {

@@ -74,6 +74,8 @@ struct State {
     inference_responded_at: Option<Instant>,
 
     checkpoint: Option<CheckpointStatus>,
+    /// Whether this start of the learner has written a checkpoint.
+    has_written_checkpoint: bool,
     /// The weights that rank 0 last provided for evaluation.
     evaluation_weights: Option<PublishedWeights>,
     /// Whether the evaluator is waiting for newer weights.

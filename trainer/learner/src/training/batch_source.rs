@@ -24,6 +24,7 @@ pub trait BatchSource {
     /// Returns this rank's share of the next batch, or `None` if the batch is not complete yet.
     fn next_batch(&mut self, timeout: Duration) -> Result<Option<Batch>, LearnerError>;
 
-    /// Makes the agent's current weights available for inference.
+    /// Makes the agent's current weights available for inference, and gives actors the credit for one more batch. Call it
+    /// at the start of a generation, and then once for each batch that has been consumed.
     fn publish_weights(&mut self, counters: Counters, agent: &mut Agent) -> Result<(), LearnerError>;
 }

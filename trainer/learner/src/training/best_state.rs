@@ -52,7 +52,7 @@ impl BestStateSelector {
         if context.settings().evaluation.is_some() {
             return provide_for_evaluation(&context.status, checkpointer, state, is_final);
         }
-        let mean_return = state.tracker.full_window_return();
+        let mean_return = state.tracker.full_window_return().filter(|_| state.tracker.updates() > 0);
         let start = Instant::now();
         if let Some((checkpointer, mean_return)) = checkpointer.zip(mean_return)
             && (is_final || (checkpointer.backlog() == 0 && self.should_copy(mean_return, start)))

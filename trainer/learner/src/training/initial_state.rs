@@ -3,7 +3,7 @@
 
 use flume::{Receiver, RecvTimeoutError};
 use rljob_agent::{Agent, Backend};
-use rljob_checkpoint::{Checkpoint, LoadedCheckpoint, SavedCounters};
+use rljob_checkpoint::{Checkpoint, LoadedCheckpoint, ReplayCounters, SavedCounters};
 use rljob_config::Settings;
 use rljob_core::space::Spaces;
 use rljob_torch::Collective;
@@ -78,6 +78,8 @@ impl InitialStateLoader<'_> {
             counters.fencing_epoch = fencing_epoch;
             counters.changes = changes;
         }
+        let first_replay = ReplayCounters { first_epoch: counters.fencing_epoch, ..ReplayCounters::default() };
+        counters.replay = settings.replay.map(|_| counters.replay.unwrap_or(first_replay));
         Ok(build_checkpoint(settings, counters, spaces, agent.state_dict()?.read()?))
     }
 

@@ -48,6 +48,11 @@ impl MemoryTrial {
         let smallest = sizes.into_iter().filter(|&steps| steps > 0).min().map(|steps| steps as u32);
         context.status.set_micro_batch_size(smallest);
         let mut settings = context.settings().clone();
+        // A rank that draws more than it was tried with takes a second pass.
+        if settings.replay.is_some() {
+            let tried = settings.steps_per_pass(&context.plan);
+            settings.training.micro_batch_size = Some(settings.training.micro_batch_size.unwrap_or(tried).min(tried));
+        }
         if let Some(steps) = smallest {
             tracing::warn!("a rank ran out of memory in the trial update, so training.microBatchSize is now {steps}");
             settings.training.micro_batch_size = Some(steps);
@@ -60,7 +65,7 @@ impl MemoryTrial {
 /// fits.
 fn find_reduced_size(context: &RankContext, spaces: &Spaces) -> Result<Option<u32>, LearnerError> {
     let settings = context.settings();
-    let (unroll_length, batch_size) = (settings.training.unroll_length, context.plan.batch_size);
+    let (unroll_length, batch_size) = (settings.item_length(), settings.steps_per_pass(&context.plan));
     // If the actors compute the gradients, the learner needs no trial.
     if batch_size == 0 || rljob_agent::builder(settings).actors_send_gradients() {
         return Ok(None);
@@ -84,7 +89,7 @@ fn find_reduced_size(context: &RankContext, spaces: &Spaces) -> Result<Option<u3
 /// Returns the peak fraction of the GPU's memory that an update uses, with `micro_batch_unrolls` unrolls in each pass.
 fn try_update(context: &RankContext, spaces: &Spaces, micro_batch_unrolls: u32) -> Result<f64, LearnerError> {
     let settings = context.settings();
-    let unrolls = context.plan.batch_size / settings.training.unroll_length;
+    let unrolls = settings.steps_per_pass(&context.plan) / settings.item_length();
     take_gpu_peak(&context.plan)?;
     trial_update(settings, spaces, context.device(), unrolls as usize, micro_batch_unrolls as usize)
         .map_err(without_advice)?;
@@ -122,7 +127,7 @@ fn take_gpu_peak(plan: &RankPlan) -> Result<f64, LearnerError> {
 
 fn nothing_fits_error(context: &RankContext, spaces: &Spaces, cause: &str) -> LearnerError {
     let RankPlan { rank, device, batch_size, gpu_memory, .. } = &context.plan;
-    let unroll_length = context.settings().training.unroll_length;
+    let unroll_length = context.settings().item_length();
     let observation_bytes = spaces.observation.bytes();
     let memory = if gpu_memory.is_empty() { "the learner's memory" } else { "learners.gpuMemoryFraction" };
     LearnerError::OutOfMemory(format!(

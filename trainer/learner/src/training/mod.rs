@@ -3,12 +3,14 @@
 
 mod batch_source;
 mod best_state;
+mod final_save;
 mod initial_state;
 mod memory_trial;
 mod progress;
 mod resume;
 mod scatter;
 mod shared_memory;
+mod splitter;
 mod stage_times;
 mod state;
 mod stop;
@@ -22,7 +24,8 @@ pub use self::{
     memory_trial::MemoryTrial,
     scatter::BatchScatter,
     shared_memory::{SharedMemoryReader, SharedMemoryWriter},
-    state::RecoveryState,
+    state::{RecoveryState, TrainingState},
     sync_state::StateSync,
+    sync_step::{SYNC_INTERVAL, all_ready},
     training_loop::TrainingLoop,
 };

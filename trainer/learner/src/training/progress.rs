@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use rljob_checkpoint::SavedCounters;
+use rljob_checkpoint::{ReplayCounters, SavedCounters};
 use rljob_config::{
     Settings,
     folder::Change,
-    outcome::{Progress, RETURN_WINDOW},
+    outcome::{Progress, RETURN_WINDOW, ReplayProgress},
 };
 use rljob_core::counters::Counters;
 use rljob_core::episodes::{Episode, Means};
@@ -16,7 +16,7 @@ use super::{
     sync_step::StepStatus,
 };
 
-/// Recent rates cover at least this many seconds, and at least one update.
+/// Recent rates cover at least this many seconds, and at least one collected batch.
 const RECENT_SECONDS: f64 = 2.;
 
 /// The running totals at one moment.
@@ -36,7 +36,9 @@ pub struct ProgressTracker {
     synchronous: bool,
     learners: usize,
     learner_restarts: u64,
-    fencing_epoch: u32,
+    pub fencing_epoch: u32,
+    /// The steps that all shards of replay held at the last `sync_step`.
+    pub replay_size: u64,
     /// The totals after the last update, except that `times` is updated after every `sync_step`.
     totals: Totals,
     /// The totals after some of the recent updates. Recent rates are measured from the first entry.
@@ -52,6 +54,7 @@ pub struct ProgressTracker {
     latest_episodes: VecDeque<Episode>,
     step_limit: Option<u64>,
     changes: Vec<Change>,
+    pub replay: Option<ReplayCounters>,
 }
 
 impl ProgressTracker {
@@ -80,6 +83,8 @@ impl ProgressTracker {
             latest_episodes: counters.latest_episodes.into(),
             step_limit: counters.step_limit,
             changes: counters.changes,
+            replay: counters.replay,
+            replay_size: 0,
         }
     }
 
@@ -98,6 +103,7 @@ impl ProgressTracker {
             latest_episodes: self.latest_episodes.iter().cloned().collect(),
             step_limit: self.step_limit,
             changes: self.changes.clone(),
+            replay: self.replay,
             ..SavedCounters::default()
         }
     }
@@ -122,7 +128,7 @@ impl ProgressTracker {
         rljob_checkpoint::full_window_return(self.returns.iter())
     }
 
-    /// Returns the training time, in seconds, at which the last update ended.
+    /// Returns the training time, in seconds, at which the last update or insertion ended.
     pub fn last_update_at(&self) -> f64 {
         self.totals.seconds
     }
@@ -153,14 +159,21 @@ impl ProgressTracker {
         self.totals.times = self.totals.times.plus(times);
     }
 
-    /// Counts an update that ended at the training time `seconds`. `step` describes the batch of all ranks.
-    pub fn record_update(&mut self, step: &StepStatus, skipped: bool, seconds: f64) {
+    /// Counts an update on a batch of `steps` that ended at the training time `seconds`.
+    pub fn record_update(&mut self, steps: u32, skipped: bool, seconds: f64) {
         self.totals.seconds = seconds;
         self.totals.updates += 1;
+        self.skipped_updates += u64::from(skipped);
+        self.replay.iter_mut().for_each(|replay| replay.limiter.record_sample(steps.into()));
+    }
+
+    /// Counts the collected batch of all ranks that `step` describes, which was trained on or inserted at `seconds`.
+    pub fn record_collected(&mut self, step: &StepStatus, seconds: f64) {
+        self.totals.seconds = seconds;
         self.totals.steps += step.steps;
         self.totals.total_lag += step.total_lag;
         self.episodes += step.episodes;
-        self.skipped_updates += u64::from(skipped);
+        self.replay.iter_mut().for_each(|replay| replay.limiter.record_insert(step.steps));
 
         let episodes = &step.latest_episodes[step.latest_episodes.len().saturating_sub(RETURN_WINDOW)..];
         self.latest_episodes.extend(episodes.iter().cloned());
@@ -174,6 +187,11 @@ impl ProgressTracker {
         if self.history.back().is_some_and(|earlier| seconds - earlier.seconds >= RECENT_SECONDS / 8.) {
             self.history.push_back(self.totals);
         }
+    }
+
+    pub fn replay_progress(&self) -> Option<ReplayProgress> {
+        let samples_per_insert = self.replay?.limiter.samples_per_insert();
+        Some(ReplayProgress { size: self.replay_size, samples_per_insert })
     }
 
     /// Returns the progress at the training time `seconds`, with rates over the last [`RECENT_SECONDS`].
@@ -207,6 +225,7 @@ impl ProgressTracker {
             episodes: self.episodes,
             skipped_updates: self.skipped_updates,
             learner_restarts: self.learner_restarts,
+            replay: self.replay_progress(),
             ..Progress::default()
         }
     }
@@ -227,10 +246,11 @@ mod tests {
             latest_episodes: vec![Episode { total, length: 3, ..Episode::default() }; 4],
             ..StepStatus::default()
         };
-        tracker.record_update(&step(41, 0.), true, 10.);
+        tracker.record_update(10, true, 10.);
+        tracker.record_collected(&step(41, 0.), 10.);
         assert_eq!(tracker.recent(10.).steps_per_second, 1.);
         for quarter in 1..=40 {
-            tracker.record_update(&step(0, 7.), false, 10. + f64::from(quarter) / 4.);
+            tracker.record_collected(&step(0, 7.), 10. + f64::from(quarter) / 4.);
         }
         let (recent, overall) = (tracker.recent(20.), tracker.overall(20.));
         assert_eq!((recent.steps_per_second, recent.policy_lag, recent.mean_return), (40., 0., Some(7.)));

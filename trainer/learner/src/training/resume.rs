@@ -4,6 +4,7 @@ use rljob_agent::{Agent, AgentError};
 use rljob_checkpoint::{Checkpoint, LoadedCheckpoint, SavedCounters};
 use rljob_config::{Settings, folder::Change, settings::Difference, worker::Limits};
 use rljob_core::space::Spaces;
+use rljob_replay::Limiter;
 use serde_json::{Value, json};
 
 use crate::error::LearnerError;
@@ -67,6 +68,7 @@ pub fn resume(
         counters.returns.clear();
         counters.latest_episodes.clear();
         counters.evaluation = None;
+        counters.replay.iter_mut().for_each(|replay| replay.limiter = Limiter::default());
     }
     if settings.environment.info_keys() != saved.settings.environment.info_keys() {
         for episode in &mut counters.latest_episodes {

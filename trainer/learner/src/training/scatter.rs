@@ -11,7 +11,7 @@ use rljob_core::counters::Counters;
 use rljob_core::space::Spaces;
 use rljob_torch::Store;
 
-use super::{batch_source::BatchSource, shared_memory::SharedMemoryWriter};
+use super::{batch_source::BatchSource, shared_memory::SharedMemoryWriter, splitter::Splitter};
 use crate::{
     batch::{Batch, BatchData, RankMessage},
     config::LearnerConfig,
@@ -23,10 +23,9 @@ use crate::{
 pub struct BatchScatter {
     from_serving: Receiver<RankMessage>,
     to_serving: Sender<Event>,
-    /// The number of unrolls that the first rank keeps from each batch.
-    first_shard_size: usize,
-    /// The other ranks in order, each with its number of unrolls.
-    children: Vec<(SharedMemoryWriter, usize)>,
+    splitter: Splitter,
+    /// The other ranks, in order.
+    children: Vec<SharedMemoryWriter>,
     spaces: Option<Spaces>,
     generation: u64,
 }
@@ -38,17 +37,7 @@ impl BatchScatter {
         to_serving: Sender<Event>,
         children: Vec<SharedMemoryWriter>,
     ) -> Self {
-        let unroll_length = learner.settings.training.unroll_length;
-        let mut shard_sizes = learner.plan.ranks.iter().map(|rank| (rank.batch_size / unroll_length) as usize);
-        let first_shard_size = shard_sizes.next().unwrap_or(0);
-        Self {
-            from_serving,
-            to_serving,
-            first_shard_size,
-            children: children.into_iter().zip(shard_sizes).collect(),
-            spaces: None,
-            generation: 0,
-        }
+        Self { from_serving, to_serving, splitter: Splitter::new(learner), children, spaces: None, generation: 0 }
     }
 
     /// Receives one message, skipping any that are for an earlier generation. Returns `None` after a timeout, or if
@@ -78,7 +67,7 @@ impl BatchScatter {
 impl BatchSource for BatchScatter {
     fn begin_generation(&mut self, generation: u64, _: Arc<dyn Store>) {
         self.generation = generation;
-        for (child, _) in &mut self.children {
+        for child in &mut self.children {
             child.generation = generation;
         }
     }
@@ -87,7 +76,7 @@ impl BatchSource for BatchScatter {
         if self.spaces.is_none() {
             self.receive(timeout)?;
         }
-        for (child, _) in &mut self.children {
+        for child in &mut self.children {
             child.send_spaces(self.spaces.as_ref())?;
         }
         Ok(self.spaces.clone())
@@ -95,19 +84,15 @@ impl BatchSource for BatchScatter {
 
     fn next_batch(&mut self, timeout: Duration) -> Result<Option<Batch>, LearnerError> {
         let mut batch = self.receive(timeout)?;
-        let mut start = self.first_shard_size;
-        for (child, size) in &mut self.children {
-            match batch.as_ref().map(|batch| &batch.data) {
-                Some(BatchData::Unrolls(unrolls)) => child.send_unrolls(unrolls.slice(start..start + *size))?,
-                Some(BatchData::Gradient { .. }) => unreachable!("a job whose actors send gradients has one rank"),
-                None => child.send_none()?,
+        match batch.as_mut().map(|batch| &mut batch.data) {
+            _ if self.children.is_empty() => {}
+            Some(BatchData::Unrolls(unrolls)) => {
+                let mut parts = self.splitter.split(unrolls);
+                *unrolls = parts.remove(0);
+                self.children.iter_mut().zip(parts).try_for_each(|(child, part)| child.send_unrolls(part))?;
             }
-            start += *size;
-        }
-        if let Some(Batch { data: BatchData::Unrolls(unrolls), .. }) = &mut batch
-            && unrolls.count() > self.first_shard_size
-        {
-            *unrolls = unrolls.slice(0..self.first_shard_size);
+            Some(BatchData::Gradient { .. }) => unreachable!("a job whose actors send gradients has one rank"),
+            None => self.children.iter_mut().try_for_each(SharedMemoryWriter::send_none)?,
         }
         Ok(batch)
     }

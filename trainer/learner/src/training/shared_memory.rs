@@ -21,12 +21,11 @@ use rljob_core::{
     unrolls::{Schema, Unrolls},
 };
 use rljob_proto::v1;
-use rljob_replay::Collected;
 use rljob_torch::{CollectiveError, Store};
 
 use super::batch_source::BatchSource;
 use crate::{
-    batch::{Batch, BatchData},
+    batch::{Batch, BatchData, Collected},
     error::LearnerError,
 };
 

@@ -203,7 +203,7 @@ impl StateSync<'_> {
 
         let restarts = self.restarts.saturating_sub(learner.plan.resumed_starts);
         let clock = TrainingClock::starting_from(counters.seconds);
-        let synchronous = settings.training.max_policy_lag == 0;
+        let synchronous = settings.collection().batches_ahead == 0;
         let mut tracker = ProgressTracker::new(synchronous, learner.learners.len(), restarts, counters);
         tracker.info_keys = settings.environment.info_keys().into();
         if settings.training.normalize_observations == Some(true) && !has_box_observation(&spaces) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rljob_config::outcome::RETURN_WINDOW;
 use rljob_core::episodes::{Episode, RunningMean};
+use rljob_replay::ShardSummary;
 use rljob_torch::{Collective, CollectiveError};
 
 use super::{stage_times::StageTimes, stop::StopReason};
@@ -16,6 +17,9 @@ pub const SYNC_INTERVAL: Duration = Duration::from_millis(250);
 const EPISODE_SLOTS: usize = 1600;
 /// The number of values that encode an episode, not counting the two for each info key.
 const EPISODE_FIELDS: usize = 4;
+
+/// The number of values before the episodes in a rank's section: its shard's summary and their count.
+const SECTION_HEADER: usize = 4;
 
 /// Combines the `local` status of every rank, and returns the same result on all of them. Fails if this learner has
 /// been replaced or asked to shut down.
@@ -56,6 +60,8 @@ pub struct StepStatus {
     pub episodes: u64,
     /// The last episodes that ended in the collected steps, in order of time.
     pub latest_episodes: Vec<Episode>,
+    /// The summary of each rank's shard of replay, or nothing.
+    pub shards: Vec<ShardSummary>,
 }
 
 impl StepStatus {
@@ -68,7 +74,7 @@ impl StepStatus {
     }
 
     /// Sums one buffer over all ranks. The buffer begins with a header of values that add up. One section for each
-    /// rank follows, with a count and then that many episodes. A rank leaves the other ranks' sections zero, so the
+    /// rank follows, with its shard's summary, a count and then that many episodes. A rank leaves the other ranks' sections zero, so the
     /// sum gathers the episodes.
     fn all_reduce(self, info_keys: usize, ranks: &mut dyn Collective) -> Result<Self, CollectiveError> {
         if ranks.size() == 1 {
@@ -78,25 +84,28 @@ impl StepStatus {
         let header_len = values.len();
         let max_episodes = (EPISODE_SLOTS / ranks.size()).clamp(2, RETURN_WINDOW);
         let episode_len = EPISODE_FIELDS + 2 * info_keys;
-        let section_len = 1 + max_episodes * episode_len;
+        let section_len = SECTION_HEADER + max_episodes * episode_len;
         values.resize(header_len + ranks.size() * section_len, 0.);
 
         let episodes = &self.latest_episodes[self.latest_episodes.len().saturating_sub(max_episodes)..];
         let section = &mut values[header_len + ranks.rank() * section_len..];
-        section[0] = episodes.len() as f64;
-        for (slot, episode) in section[1..].chunks_mut(episode_len).zip(episodes) {
+        let ShardSummary { steps, mass, max_priority } = self.shards.first().copied().unwrap_or_default();
+        section[..SECTION_HEADER].copy_from_slice(&[steps as f64, mass, max_priority, episodes.len() as f64]);
+        for (slot, episode) in section[SECTION_HEADER..].chunks_mut(episode_len).zip(episodes) {
             encode_episode(episode, slot);
         }
 
         ranks.sum(&mut values)?;
 
         let (header, sections) = values.split_at(header_len);
-        let mut latest_episodes = Vec::new();
+        let (mut latest_episodes, mut shards) = (Vec::new(), Vec::new());
         for section in sections.chunks(section_len) {
-            latest_episodes.extend(section[1..].chunks(episode_len).take(section[0] as usize).map(decode_episode));
+            let (&[steps, mass, max_priority, count], episodes) = section.split_first_chunk().expect("it has a header");
+            shards.extend(self.shards.first().map(|_| ShardSummary { steps: steps as u64, mass, max_priority }));
+            latest_episodes.extend(episodes.chunks(episode_len).take(count as usize).map(decode_episode));
         }
         latest_episodes.sort_by_key(|episode| episode.step);
-        Ok(Self { latest_episodes, ..Self::decode_header(header) })
+        Ok(Self { latest_episodes, shards, ..Self::decode_header(header) })
     }
 
     fn encode_header(&self) -> Vec<f64> {
@@ -122,7 +131,7 @@ impl StepStatus {
             step_limit: Some(header[4] as u64).filter(|&limit| limit > 0),
             stop: stop_counts.iter().position(|&count| count > 0.).map(|index| StopReason::ALL[index]),
             times: StageTimes::from_array(std::array::from_fn(|stage| times[stage])),
-            latest_episodes: Vec::new(),
+            ..Self::default()
         }
     }
 }
@@ -191,10 +200,12 @@ mod tests {
             total_lag: 7,
             episodes: 3,
             latest_episodes: vec![first, second, third],
+            shards: (0..3).map(|steps| ShardSummary { steps, mass: 0.1 * steps as f64, max_priority: 2. }).collect(),
         };
         std::thread::scope(|scope| {
             for (mut group, status) in rljob_torch::loopback(3).into_iter().zip(statuses) {
                 scope.spawn(move || {
+                    let status = StepStatus { shards: vec![expected.shards[group.rank()]], ..status };
                     assert_eq!(&status.all_reduce(1, &mut group).unwrap(), expected);
                     group.final_barrier();
                 });

@@ -3,26 +3,28 @@
 //! No rank begins an update until all ranks have their shard of the batch. A rank that has none says so in a
 //! [`sync_step`] a few times a second. A job without actors therefore still reports progress and stops on time, and
 //! no collective operation times out.
+//!
+//! With replay, each pass of the loop does one of two things. If the limiter allows an update, the ranks draw a batch
+//! from their shards and train on it. Otherwise they wait for a collected batch, and insert it.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use rljob_agent::{AgentError, Update};
 use rljob_config::{
     outcome::{Outcome, Progress},
     wait::Stage,
 };
+use rljob_core::unrolls::Unrolls;
 use rljob_torch::Collective;
 
 use super::{
     batch_source::BatchSource,
     best_state::{BestStateSelector, Moment},
+    final_save::save_final_state,
     stage_times::StageTimes,
     state::{RecoveryState, TrainingState},
     stop::StopReason,
-    sync_step::{SYNC_INTERVAL, StepStatus, all_ready, sync_step},
+    sync_step::{SYNC_INTERVAL, StepStatus, sync_step},
 };
 use crate::{
     batch::{Batch, BatchData},
@@ -30,14 +32,12 @@ use crate::{
     context::RankContext,
     error::LearnerError,
     rendezvous::TimedCollective,
+    replay::RankReplay,
     status::LONG_WAIT,
 };
 
 const UPDATES_BETWEEN_CHECKSUMS: u64 = 50;
 const MAX_CONSECUTIVE_SKIPS: u32 = 20;
-/// How long writing the final checkpoint is retried. It holds the job's result, so the user gets time to free a disk.
-const FINAL_CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const FINAL_CHECKPOINT_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// One rank's training in one generation.
 pub struct TrainingLoop<'a> {
@@ -49,14 +49,25 @@ pub struct TrainingLoop<'a> {
     pub best_state: &'a mut BestStateSelector,
     /// Where the loop leaves the last confirmed state, for the next generation or for a checkpoint on exit.
     pub recovery: &'a mut Option<RecoveryState>,
+    pub replay: Option<&'a mut RankReplay>,
     pub state: TrainingState,
+}
+
+/// What a pass of the loop has done.
+enum Work {
+    /// It holds the cause if the optimizer step was skipped.
+    Update(Option<String>),
+    Insertion,
 }
 
 impl TrainingLoop<'_> {
     pub fn run(mut self) -> Result<Outcome, LearnerError> {
+        if let Some(replay) = &mut self.replay {
+            replay.begin_generation(self.context, &mut self.state, self.ranks)?;
+        }
         *self.recovery = None;
         self.update_recovery_state()?;
-        self.batch_source.publish_weights(self.state.tracker.advance_weight_version(), &mut self.state.agent)?;
+        self.publish_weights()?;
         let result = self.train_until_stopped().and_then(|reason| self.finish(reason));
         // A job's only rank is never interrupted during an update, so it copies its state only when it stops.
         if self.ranks.size() == 1 && result.as_ref().is_err_and(LearnerError::leaves_state_valid) {
@@ -74,6 +85,8 @@ impl TrainingLoop<'_> {
         let mut next_batch = None;
         let mut times = StageTimes::default();
         let mut consecutive_skips = 0;
+        // Whether a collected batch has been taken whose credit has not returned to the actors.
+        let mut holds_credit = false;
         // Discard the time that state synchronization spent in the collective.
         self.ranks.take_seconds();
         loop {
@@ -84,10 +97,11 @@ impl TrainingLoop<'_> {
             let step = sync_step(context, self.ranks, local)?;
             times = StageTimes { sync_step: self.ranks.take_seconds(), ..StageTimes::default() };
             self.state.tracker.record_times(step.times);
+            self.state.tracker.replay_size = step.shards.iter().map(|shard| shard.steps).sum();
 
             // 2. Every rank has completed the previous update, so losing a rank can no longer undo that update. It is
             //    safe to report it and to save it.
-            context.status.set_progress(progress);
+            context.status.set_progress(Progress { replay: self.state.tracker.replay_progress(), ..progress });
             if let Some(reason) = step.stop {
                 self.best_state.save_candidate(context, self.checkpointer, &self.state, Moment::Final)?;
                 return Ok(reason);
@@ -98,12 +112,12 @@ impl TrainingLoop<'_> {
             self.best_state.save_candidate(context, self.checkpointer, &self.state, Moment::Training)?;
 
             // 3. Start again unless every rank has its shard.
-            let Some(batch) = next_batch.take_if(|_| step.unready_ranks == 0) else {
+            if step.unready_ranks > 0 {
                 if clock.seconds() - self.state.tracker.last_update_at() > LONG_WAIT.as_secs_f64() {
                     self.report_waiting_for_data(next_batch.is_some());
                 }
                 continue;
-            };
+            }
             context.status.clear_waiting();
             if let Some(change) = self.state.tracker.update_step_limit(step.step_limit, context.settings()) {
                 tracing::warn!("{change}");
@@ -111,23 +125,38 @@ impl TrainingLoop<'_> {
                 next_checkpoint_at = step_start;
             }
 
-            // 4. Update the weights, and check the result.
+            // 4. Update the weights or insert the batch, and check the result.
             let update_start = clock.seconds();
-            let skip_cause = self.update(&batch, &step)?;
-            consecutive_skips = if skip_cause.is_some() { consecutive_skips + 1 } else { 0 };
-            if let Some(cause) = skip_cause.filter(|_| consecutive_skips >= MAX_CONSECUTIVE_SKIPS) {
-                context.status.set_progress(self.state.tracker.overall(clock.seconds()));
-                return Err(LearnerError::NonFinite { count: consecutive_skips, cause });
+            let batch = next_batch.take();
+            holds_credit |= batch.is_some();
+            let work = self.work(batch, &step)?;
+            if holds_credit && !self.is_update_due() {
+                holds_credit = false;
+                self.publish_weights()?;
             }
-            if self.ranks.size() > 1 && self.state.tracker.updates().is_multiple_of(UPDATES_BETWEEN_CHECKSUMS) {
-                self.verify_checksums()?;
+            self.update_recovery_state()?;
+            if let Work::Update(skip_cause) = work {
+                consecutive_skips = if skip_cause.is_some() { consecutive_skips + 1 } else { 0 };
+                if let Some(cause) = skip_cause.filter(|_| consecutive_skips >= MAX_CONSECUTIVE_SKIPS) {
+                    context.status.set_progress(self.state.tracker.overall(clock.seconds()));
+                    return Err(LearnerError::NonFinite { count: consecutive_skips, cause });
+                }
+                if self.ranks.size() > 1 && self.state.tracker.updates().is_multiple_of(UPDATES_BETWEEN_CHECKSUMS) {
+                    self.verify_checksums()?;
+                }
             }
             times.all_reduce = self.ranks.take_seconds();
             times.training = clock.seconds() - update_start - times.all_reduce;
         }
     }
 
-    /// Checks the stop conditions, and tries to fill `next_batch` if it is empty. Returns this rank's status for
+    /// Returns whether the limiter of replay allows an update. It is the same on all ranks.
+    fn is_update_due(&self) -> bool {
+        let limiter = self.state.tracker.replay.zip(self.context.settings().replay);
+        limiter.is_some_and(|(counters, replay)| counters.limiter.allows_update(replay.samples_per_insert))
+    }
+
+    /// Checks the stop conditions, and tries to fill `next_batch` if one is needed. Returns this rank's status for
     /// [`sync_step`].
     ///
     /// `progress` is the progress at the start of this step, and `times` holds the times of the previous step.
@@ -142,44 +171,91 @@ impl TrainingLoop<'_> {
         let limits = context.status.limits();
         let stop = StopReason::reached(&limits, progress, self.state.tracker.full_window_return())
             .filter(|_| context.is_first_local_rank());
-        if next_batch.is_none() {
+        // The last steps get their updates too.
+        let is_update_due = self.is_update_due();
+        let stop = stop.filter(|&reason| !(is_update_due && reason == StopReason::EnvSteps));
+        if next_batch.is_none() && !is_update_due {
             *next_batch = self.batch_source.next_batch(if stop.is_some() { Duration::ZERO } else { SYNC_INTERVAL })?;
         }
         times.waiting = self.state.clock.seconds() - progress.seconds;
         times.inference = context.status.take_inference_time().as_secs_f64();
+        let data = if is_update_due {
+            StepStatus::default()
+        } else {
+            StepStatus::for_batch(next_batch.as_ref(), progress.updates)
+        };
         Ok(StepStatus {
+            shards: self.replay.iter_mut().map(|replay| replay.prepare_step()).collect::<Result<_, _>>()?,
             stop,
             step_limit: limits.env_steps.filter(|_| context.is_rank_zero()),
             times: if context.is_first_local_rank() { times } else { StageTimes::default() },
-            ..StepStatus::for_batch(next_batch.as_ref(), progress.updates)
+            ..data
         })
     }
 
-    /// Makes one update together with the other ranks, and publishes the new weights. If the optimizer step was
-    /// skipped, returns the cause.
-    fn update(&mut self, batch: &Batch, step: &StepStatus) -> Result<Option<String>, LearnerError> {
-        let RankContext { plan, status, .. } = self.context;
-        let TrainingState { agent, tracker, clock, .. } = &mut self.state;
+    /// Trains on a collected `batch` or inserts it into replay. Without one, trains on a batch from replay.
+    fn work(&mut self, batch: Option<Batch>, step: &StepStatus) -> Result<Work, LearnerError> {
+        let context = self.context;
+        let TrainingState { agent, tracker, .. } = &mut self.state;
         let counters = tracker.counters();
-        if counters.updates == 0
-            && let BatchData::Unrolls(unrolls) = &batch.data
-        {
-            agent.warnings(unrolls).iter().for_each(|warning| status.warn(&warning.field, &warning.message));
+        let data = batch.map(|batch| batch.data);
+        if let Some(BatchData::Unrolls(unrolls)) = data.as_ref().filter(|_| counters.env_steps == 0) {
+            agent.warnings(unrolls).iter().for_each(|warning| context.status.warn(&warning.field, &warning.message));
         }
-
-        let result = match &batch.data {
-            // The agent computes the loss, all-reduces the gradient and steps the optimizer.
-            BatchData::Unrolls(unrolls) => agent.update(unrolls, plan.first_unroll as usize, counters, self.ranks),
-            BatchData::Gradient { gradient, .. } => agent.apply(gradient, counters),
+        let work = match (&data, &mut self.replay) {
+            (None, _) => return self.update_from_replay(step),
+            (Some(BatchData::Unrolls(unrolls)), Some(replay)) => {
+                let errors = agent.observe(unrolls, self.ranks)?;
+                replay.insert(context, unrolls, &errors, &step.shards)?;
+                Work::Insertion
+            }
+            (Some(BatchData::Unrolls(unrolls)), None) => {
+                Work::Update(self.update(unrolls, context.plan.first_unroll as usize)?.skipped)
+            }
+            (Some(BatchData::Gradient { gradient, .. }), _) => {
+                let result = agent.apply(gradient, counters);
+                Work::Update(self.record_update(result)?.skipped)
+            }
         };
-        let update = confirm_update(result, self.ranks)?;
+        self.state.tracker.record_collected(step, self.state.clock.seconds());
+        Ok(work)
+    }
 
-        tracker.record_update(step, update.skipped.is_some(), clock.seconds());
-        tracing::debug!(device = %plan.device, updates = tracker.updates(), "updated");
-        self.batch_source.publish_weights(tracker.advance_weight_version(), agent)?;
-        status.set_metrics(update.metrics);
-        self.update_recovery_state()?;
-        Ok(update.skipped)
+    fn update_from_replay(&mut self, step: &StepStatus) -> Result<Work, LearnerError> {
+        let (Some(replay), Some(counters)) = (&mut self.replay, &mut self.state.tracker.replay) else {
+            unreachable!("only replay allows an update without a collected batch")
+        };
+        // Every shard is empty only if learners were lost one after another, with nothing saved.
+        if step.shards.iter().all(|shard| shard.steps == 0) {
+            counters.limiter.wait_for(replay.settings.min_size);
+            return Ok(Work::Insertion);
+        }
+        let (draw, first_item) = replay.draw(self.context, &step.shards, self.state.tracker.updates(), self.ranks)?;
+        let update = self.update(&draw.unrolls, first_item)?;
+        if let Some(replay) = self.replay.as_mut().filter(|_| update.skipped.is_none()) {
+            replay.update_priorities(&draw, &update.errors);
+        }
+        Ok(Work::Update(update.skipped))
+    }
+
+    /// Makes one update together with the other ranks. The agent computes the loss, all-reduces the gradient and steps
+    /// the optimizer.
+    fn update(&mut self, unrolls: &Unrolls, first_unroll: usize) -> Result<Update, LearnerError> {
+        let result = self.state.agent.update(unrolls, first_unroll, self.state.tracker.counters(), self.ranks);
+        self.record_update(result)
+    }
+
+    fn record_update(&mut self, result: Result<Update, AgentError>) -> Result<Update, LearnerError> {
+        let mut update = confirm_update(result, self.ranks)?;
+        let TrainingState { tracker, clock, .. } = &mut self.state;
+        tracker.record_update(self.context.settings().training.batch_size, update.skipped.is_some(), clock.seconds());
+        tracing::debug!(device = %self.context.plan.device, updates = tracker.updates(), "updated");
+        self.context.status.set_metrics(std::mem::take(&mut update.metrics));
+        Ok(update)
+    }
+
+    fn publish_weights(&mut self) -> Result<(), LearnerError> {
+        self.batch_source.publish_weights(self.state.tracker.advance_weight_version(), &mut self.state.agent)
     }
 
     /// Copies the state if the job has several ranks, because losing a peer can leave the next update half done.
@@ -194,7 +270,10 @@ impl TrainingLoop<'_> {
     /// the checkpoint was queued or this rank writes none.
     fn try_save_checkpoint(&self) -> Result<bool, LearnerError> {
         let Some(checkpointer) = self.checkpointer else { return Ok(true) };
-        let should_save = checkpointer.backlog() == 0 && checkpointer.needs_save(self.state.tracker.updates());
+        let counters = self.state.tracker.counters();
+        let should_save = counters.updates > 0
+            && checkpointer.backlog() == 0
+            && checkpointer.needs_save(counters.updates, counters.env_steps);
         if should_save {
             checkpointer.save(self.state.copy_for_checkpoint(&self.context.status)?);
         }
@@ -226,36 +305,13 @@ impl TrainingLoop<'_> {
 
     fn finish(&mut self, reason: StopReason) -> Result<Outcome, LearnerError> {
         let progress = self.state.tracker.overall(self.state.clock.seconds());
-        self.save_final_checkpoint()?;
+        save_final_state(self.context, self.ranks, self.checkpointer, self.replay.as_deref_mut(), &self.state)?;
         let mut weight_checksums = self.verify_checksums()?;
         weight_checksums.truncate(self.context.learner.plan.ranks.len());
         self.ranks.final_barrier();
         let outcome = Outcome { weight_checksums, ..reason.outcome(&progress) };
         self.context.status.mark_finished(progress);
         Ok(outcome)
-    }
-
-    /// All ranks wait here until rank 0 has written the final checkpoint, so that the result survives if rank 0 is
-    /// lost first.
-    fn save_final_checkpoint(&mut self) -> Result<(), LearnerError> {
-        let (context, checkpointer) = (self.context, self.checkpointer);
-        let updates = self.state.tracker.updates();
-        let start = Instant::now();
-        let unsaved = || checkpointer.filter(|checkpointer| checkpointer.needs_save(updates));
-        if let Some(checkpointer) = unsaved() {
-            checkpointer.save(self.state.copy_for_checkpoint(&context.status)?);
-        }
-        while !all_ready(context, self.ranks, unsaved().is_none())? {
-            if unsaved().is_some() && start.elapsed() > FINAL_CHECKPOINT_TIMEOUT {
-                let cause = context.status.storage_error().unwrap_or("the storage does not answer".into());
-                return Err(LearnerError::CheckpointFailed(cause));
-            }
-            if start.elapsed() > SYNC_INTERVAL {
-                context.status.set_waiting_for_storage("the last checkpoint to be written");
-            }
-            thread::sleep(FINAL_CHECKPOINT_POLL_INTERVAL);
-        }
-        Ok(())
     }
 }
 

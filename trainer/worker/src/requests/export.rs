@@ -45,6 +45,7 @@ pub async fn export(request: Export) -> Result<Origin> {
         "observations": describe_leaves(&spaces.observation),
         "actions": describe_leaves(&spaces.action),
         "stateSize": traced.state_size,
+        "readsReward": traced.reads_reward,
         "encoderInputWidths": traced.user_encoder.as_ref().map(|call| &call.widths),
     });
     structure["interface"] = interface(&settings, &spaces, origin.env_steps)?;

@@ -3,8 +3,7 @@
 mod worker;
 
 use rljob_config::settings;
-use rljob_core::{policy::GradientWorker, unrolls::Schema};
-use rljob_replay::ExperienceSource;
+use rljob_core::policy::GradientWorker;
 use tch::Device;
 
 use super::actor_critic::{self, returns::Estimator, update::ActorCritic};
@@ -33,10 +32,6 @@ impl AgentBuilder for Builder<'_> {
 
     fn policy(&self, job: Job<'_>, selection: ActionSelection, device: Device) -> Result<Box<dyn DevicePolicy>> {
         actor_critic::policy::new(job, selection, device)
-    }
-
-    fn source(&self, job: Job<'_>, schema: &Schema, share: usize, updates: u64) -> Box<dyn ExperienceSource> {
-        actor_critic::queue(job, schema, share, updates)
     }
 
     fn export(&self, job: Job<'_>, selection: ActionSelection, weights: &Snapshot) -> Result<TracedPolicy> {

@@ -67,5 +67,5 @@ pub fn report(settings: &Settings, counters: Counters, step: &StepResult, explai
     metrics.extend([POLICY_LOSS, VALUE_LOSS, ENTROPY, APPROX_KL].map(|metric| step.sums.report(metric)));
     metrics.push(("losses/explained_variance".into(), explained_variance));
     metrics.extend(step.gradient_norm.map(|norm| ("losses/grad_norm".into(), norm)));
-    Update { skipped: step.skipped.clone(), metrics }
+    Update { skipped: step.skipped.clone(), metrics, errors: Vec::new() }
 }

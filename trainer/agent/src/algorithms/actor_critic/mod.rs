@@ -16,12 +16,3 @@ pub mod returns;
 pub mod update;
 
 pub use export::export;
-use rljob_core::unrolls::Schema;
-use rljob_replay::{ExperienceSource, Queue};
-
-use crate::interface::Job;
-
-/// Returns a queue whose credits bound the policy lag by `maxPolicyLag`.
-pub fn queue(job: Job<'_>, schema: &Schema, share: usize, updates: u64) -> Box<dyn ExperienceSource> {
-    Box::new(Queue::new(schema, share, job.settings.training.max_policy_lag, updates))
-}

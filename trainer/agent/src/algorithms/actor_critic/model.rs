@@ -8,22 +8,18 @@ use rljob_torch::{Collective, device};
 use tch::{Kind, Tensor};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::network::{Network, NetworkOutput, Statistics};
+use super::network::{Network, NetworkOutput};
 use crate::{
     backend::Backend,
-    error::{AgentError, Result},
+    error::Result,
     host,
     interface::{Job, Warning},
     kernels::mlp::MlpKernel,
     nn::{Distribution, DistributionParameters, Mode, MomentSums, Normalizer, Observations, Scale, Sequences},
     parameters::ParameterGroup,
-    snapshot::Snapshot,
-    state_dict::{NamedTensors, StateLoader, numbers},
+    snapshot::{Snapshot, Statistics},
+    state_dict::{NamedTensors, StateLoader, encoder_checksum_entry},
 };
-
-/// The names, in a state dict, of the arrays that belong to a user's encoder.
-const BUFFERS: &str = "encoder.buffers";
-const ENCODER_CHECKSUM: &str = "encoder.checksum";
 
 /// `n` steps on the device. With memory, they are whole unrolls without their padding, one after another.
 #[derive(Debug)]
@@ -180,22 +176,13 @@ impl Model {
     }
 
     pub fn warnings(&self, unrolls: &Unrolls) -> Vec<Warning> {
-        let warning = || Warning {
-            field: "training.normalizeObservations".into(),
-            message:
-                "an image of bytes uses under a tenth of its range, which makes learning slow; give its Box its true \
-                      upper bound, or set this to true"
-                    .into(),
-        };
-        self.network.inputs.has_dim_image(&unrolls.observations).then(warning).into_iter().collect()
+        self.network.inputs.warnings(&unrolls.observations)
     }
 
     /// Returns the weights for policies. The parameters are followed by the normalizer's scales, the buffers and the
     /// encoder's checksum.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        let mut statistics = Scale::flatten(&self.normalizer.scales);
-        statistics.extend(self.parameters.buffers.synchronized().iter().map(|&value| value as f32));
-        statistics.extend(&self.network.encoder_checksum);
+        let statistics = Statistics::flatten(&self.normalizer.scales, &self.parameters, &self.network.encoder_checksum);
         Snapshot::new(&self.parameters.flat, statistics)
     }
 
@@ -215,24 +202,14 @@ impl Model {
     pub fn state_dict(&self) -> Result<NamedTensors> {
         let mut state = self.parameters.state_dict()?;
         state.extend(self.normalizer.state_dict());
-        state.extend(numbers(BUFFERS, self.parameters.buffers.synchronized()));
-        state.extend(numbers(ENCODER_CHECKSUM, &self.encoder_checksum()));
+        state.extend(encoder_checksum_entry(&self.network.encoder_checksum));
         Ok(state)
     }
 
     pub fn load_state_dict(&mut self, loader: &mut StateLoader<'_>) -> Result<()> {
-        let checksum = self.encoder_checksum();
-        if loader.numbers(ENCODER_CHECKSUM, checksum.len())? != checksum {
-            return Err(AgentError::Model("it was trained with another model.encoderFile".into()));
-        }
+        loader.check_encoder(&self.network.encoder_checksum)?;
         self.parameters.load_state_dict(loader)?;
-        self.normalizer.load_state_dict(loader)?;
-        let buffers = loader.numbers(BUFFERS, self.parameters.layout.buffer_size())?;
-        self.parameters.buffers.load_exact(buffers)
-    }
-
-    fn encoder_checksum(&self) -> Vec<f64> {
-        self.network.encoder_checksum.iter().copied().map(f64::from).collect()
+        self.normalizer.load_state_dict(loader)
     }
 
     /// Hashes every bit of the parameters, the normalizer, the buffers and the encoder's checksum.

@@ -3,24 +3,22 @@
 use std::ops::Range;
 
 use rljob_config::Settings;
-use rljob_core::{actions::LOG_STD_BOUND, columns::ColumnSpec, error::WrongSize, unrolls::Schema};
+use rljob_core::{actions::LOG_STD_BOUND, columns::ColumnSpec, unrolls::Schema};
 use tch::{Device, Tensor};
 
 use crate::{
     debug_counters::ModelCopy,
-    error::{AgentError, Result},
+    error::Result,
     host::rows,
     interface::Job,
     kernels::mlp::MlpSpec,
-    nn::{Heads, InputLayout, Linear, Mode, Scale, Sequences, Torso, TorsoBuilder},
+    nn::{Heads, InputLayout, Linear, Mode, Sequences, Torso, TorsoBuilder, check_parameter_count},
     parameters::{Init, Layout, ParameterGroup, Slot},
+    snapshot::{Statistics, WeightSizes},
 };
 
 /// The column of extras that holds each action's log-probability under the policy that chose it.
 pub const LOG_PROB: &str = "log_prob";
-/// This limit is far above any standard model. It turns a mistake, such as a flattened image, into an error before
-/// anything is allocated.
-const MAX_PARAMETERS: usize = 250_000_000;
 /// The policy head starts with small weights, so that the first policy is nearly uniform.
 const POLICY_GAIN: f64 = 0.01;
 
@@ -33,12 +31,6 @@ pub struct NetworkOutput {
     pub values: Tensor,
     /// `[n, state_size]`: the recurrent state after each step.
     pub states: Option<Tensor>,
-}
-
-/// The values that follow the parameters in published weights.
-pub struct Statistics<'a> {
-    pub scales: Vec<Scale>,
-    pub buffers: &'a [f32],
 }
 
 #[derive(Debug)]
@@ -76,15 +68,7 @@ impl Network {
         let count = heads.log_stds();
         let initial = Init::Given(Tensor::f_from_slice(&vec![initial_log_std(settings, count); count])?);
         let log_stds = (count > 0).then(|| layout.add("log_std".into(), &[count], initial));
-        if layout.size() > MAX_PARAMETERS {
-            let cause = format!(
-                "it would have {} parameters, and the limit is {MAX_PARAMETERS}; make model.hidden narrower, choose \
-                 another model.encoder or shrink the spaces",
-                layout.size()
-            );
-            return Err(AgentError::model_mismatch(spaces, &cause));
-        }
-        let halves = builder.encoder_checksum().into_iter().flat_map(|checksum| [checksum >> 16, checksum & 0xffff]);
+        check_parameter_count(&layout, spaces)?;
         let network = Self {
             schema: Schema {
                 length: settings.training.unroll_length as usize,
@@ -93,7 +77,7 @@ impl Network {
                 state_size: torso.state_size() + value_torso.as_ref().map_or(0, Torso::state_size),
                 extras: [ColumnSpec::new::<f32>(LOG_PROB, 1)].into(),
             },
-            encoder_checksum: halves.map(|half| half as f32).collect(),
+            encoder_checksum: builder.encoder_checksum(),
             inputs: builder.inputs,
             heads,
             torso,
@@ -179,21 +163,9 @@ impl Network {
 
     /// Checks and parses the `values` that followed `parameter_count` parameters in published weights.
     pub fn parse_statistics<'a>(&self, parameter_count: usize, values: &'a [f32]) -> Result<Statistics<'a>> {
-        let Some(values) = values.strip_suffix(self.encoder_checksum.as_slice()) else {
-            return Err(AgentError::Input(
-                "the weights belong to another model.encoderFile than this worker's; give all workers the same file, \
-                 and leave it alone while the job runs"
-                    .into(),
-            ));
-        };
-        let scale_count = Scale::SIZE * self.channels();
-        WrongSize::check(
-            "weights",
-            parameter_count + values.len(),
-            self.parameter_count + scale_count + self.buffer_count,
-        )?;
-        let (scales, buffers) = values.split_at(scale_count);
-        Ok(Statistics { scales: Scale::unflatten(scales).collect(), buffers })
+        let sizes =
+            WeightSizes { parameters: self.parameter_count, channels: self.channels(), buffers: self.buffer_count };
+        Statistics::parse(sizes, &self.encoder_checksum, parameter_count, values)
     }
 }
 

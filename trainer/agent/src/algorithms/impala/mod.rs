@@ -1,8 +1,6 @@
 //! IMPALA (Espeholt et al., 2018): one actor-critic step for each batch, with V-trace to correct for policy lag.
 
 use rljob_config::settings;
-use rljob_core::unrolls::Schema;
-use rljob_replay::ExperienceSource;
 use tch::Device;
 
 use super::actor_critic::{self, returns::Estimator, update::ActorCritic};
@@ -25,10 +23,6 @@ impl AgentBuilder for Builder<'_> {
 
     fn policy(&self, job: Job<'_>, selection: ActionSelection, device: Device) -> Result<Box<dyn DevicePolicy>> {
         actor_critic::policy::new(job, selection, device)
-    }
-
-    fn source(&self, job: Job<'_>, schema: &Schema, share: usize, updates: u64) -> Box<dyn ExperienceSource> {
-        actor_critic::queue(job, schema, share, updates)
     }
 
     fn export(&self, job: Job<'_>, selection: ActionSelection, weights: &Snapshot) -> Result<TracedPolicy> {

@@ -10,8 +10,6 @@ mod minibatches;
 mod update;
 
 use rljob_config::settings::{self, Memory, Settings};
-use rljob_core::unrolls::Schema;
-use rljob_replay::ExperienceSource;
 use tch::Device;
 
 use super::actor_critic;
@@ -32,10 +30,6 @@ impl AgentBuilder for Builder<'_> {
 
     fn policy(&self, job: Job<'_>, selection: ActionSelection, device: Device) -> Result<Box<dyn DevicePolicy>> {
         actor_critic::policy::new(job, selection, device)
-    }
-
-    fn source(&self, job: Job<'_>, schema: &Schema, share: usize, updates: u64) -> Box<dyn ExperienceSource> {
-        actor_critic::queue(job, schema, share, updates)
     }
 
     fn export(&self, job: Job<'_>, selection: ActionSelection, weights: &Snapshot) -> Result<TracedPolicy> {

@@ -18,7 +18,7 @@ use super::{
     heads::Heads,
     normalizer::{MomentSums, Scale},
 };
-use crate::{backend::Backend, error::Result, host};
+use crate::{backend::Backend, error::Result, host, interface::Warning};
 
 /// Images of bytes have a known scale, and a user's encoder gets the values as they are. All other leaves are normalized.
 fn is_normalized_by_default(leaf: &Leaf<'_>, kind: StreamKind) -> bool {
@@ -138,8 +138,16 @@ impl InputLayout {
         sums
     }
 
+    /// Returns warnings about a job's first observations.
+    pub fn warnings(&self, packed_observations: &[u8]) -> Vec<Warning> {
+        let message = "an image of bytes uses under a tenth of its range, which makes learning slow; give its Box its true \
+                       upper bound, or set this to true";
+        let warning = || Warning { field: "training.normalizeObservations".into(), message: message.into() };
+        self.has_dim_image(packed_observations).then(warning).into_iter().collect()
+    }
+
     /// Returns true if an image of bytes is only divided by its upper bound, and stays below a tenth of that bound.
-    pub fn has_dim_image(&self, packed_observations: &[u8]) -> bool {
+    fn has_dim_image(&self, packed_observations: &[u8]) -> bool {
         let images = self.streams.iter().filter(|stream| stream.kind.image().is_some()).map(|stream| &stream.fields[0]);
         images.filter(|field| field.dtype == Dtype::U8 && field.channels.is_empty()).any(|field| {
             let observations = packed_observations.chunks(self.bytes);

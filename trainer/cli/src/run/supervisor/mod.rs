@@ -53,8 +53,8 @@ pub struct Supervisor<'a> {
     restarts: JoinSet<Worker>,
     /// The outcomes of the learners that have exited and not been restarted, by index.
     outcomes: BTreeMap<u32, Outcome>,
-    /// The number of updates that the learners last reported.
-    updates: u64,
+    /// The [work](rljob_config::outcome::Progress::work_done) that the learners last reported.
+    work_done: u64,
     /// When the progress deadline last restarted: at an update, a learner's start or a stall.
     last_activity: Instant,
 }
@@ -80,7 +80,7 @@ impl<'a> Supervisor<'a> {
             failures: BTreeMap::new(),
             restarts: JoinSet::new(),
             outcomes: BTreeMap::new(),
-            updates: 0,
+            work_done: 0,
             last_activity: Instant::now(),
         }
     }

@@ -1,6 +1,6 @@
 //! Applies to processes the policies that the operator applies to pods: retries, stalls and autoscaling.
 
-use rljob_config::outcome::{self, Outcome};
+use rljob_config::outcome::{self, Outcome, Progress};
 use rljob_crds::pods::Role;
 use rljob_supervision::{autoscale, poll_result::PollResult, stall};
 use rustix::process::{Signal, kill_process};
@@ -18,7 +18,7 @@ impl Supervisor<'_> {
         let history = self.failures.entry(worker).or_default();
         let delay = match outcome.reason == Outcome::INTERRUPTED {
             true => FIRST_DELAY,
-            false => history.fail(worker.role, Instant::now(), self.updates),
+            false => history.fail(worker.role, Instant::now(), self.work_done),
         };
         if history.failures_in_a_row > self.spec.backoff_limit() {
             let message = outcome::backoff_limit_message(history.failures_in_a_row, &outcome.message);
@@ -34,9 +34,9 @@ impl Supervisor<'_> {
 
     /// Kills the workers that are to blame if the job or an actor has made no progress within the deadline.
     pub(super) fn kill_stalled_workers(&mut self, polled: &PollResult) {
-        let updates = polled.progress.as_ref().map_or(0, |progress| progress.updates);
-        if updates != self.updates {
-            self.updates = updates;
+        let work_done = polled.progress.as_ref().map_or(0, Progress::work_done);
+        if work_done != self.work_done {
+            self.work_done = work_done;
             self.last_activity = Instant::now();
         }
         let deadline = f64::from(self.spec.progress_deadline_seconds());

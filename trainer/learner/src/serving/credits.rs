@@ -1,25 +1,26 @@
 //! Credit-based flow control: how many unrolls a learner may request from actors.
 //!
-//! A credit is taken when an unroll is granted, and is returned when the update that trained on it is complete.
-//! With `K + 1` batches of credit, an unroll sees on average at most `K` updates go by before its own (Little's
-//! law), however many actors there are. With one batch, every sample comes from the weights that train on it.
+//! A credit is taken when an unroll is granted, and is returned when its batch has been consumed: when the update that
+//! trained on it is complete or, with replay, the updates that its insertion allowed. With `K + 1` batches of credit, an
+//! unroll sees on average at most `K` batches go by before its own (Little's law), however many actors there are. With
+//! one batch, every sample comes from the newest weights.
 
 #[derive(Debug)]
 pub struct Credits {
     /// The number of unrolls that this learner contributes to each batch.
     share: u64,
     max_lag: u64,
-    updates: u64,
+    consumed_batches: u64,
     granted: u64,
 }
 
 impl Credits {
-    pub fn new(share: usize, max_lag: u32, updates: u64) -> Self {
-        Self { share: share as u64, max_lag: max_lag.into(), updates, granted: updates * share as u64 }
+    pub fn new(share: usize, max_lag: u32) -> Self {
+        Self { share: share as u64, max_lag: max_lag.into(), consumed_batches: 0, granted: 0 }
     }
 
-    pub fn set_updates(&mut self, updates: u64) {
-        self.updates = updates;
+    pub fn set_consumed_batches(&mut self, count: u64) {
+        self.consumed_batches = count;
     }
 
     /// Returns the credit of a grant that will never be filled.
@@ -31,7 +32,7 @@ impl Credits {
     pub fn take(&mut self, wanted: usize, capacity: usize) -> Option<usize> {
         // Once every actor is busy and two batches are waiting, more credit would add lag and no speed.
         let window = ((self.max_lag + 1) * self.share).min(capacity as u64 + 2 * self.share);
-        let open = self.granted - self.updates * self.share;
+        let open = self.granted - self.consumed_batches * self.share;
         let count = window.saturating_sub(open).min(wanted as u64);
         // A small grant costs as many messages as a full one, so it is made only to keep training going.
         let worthwhile = count == wanted as u64 || 2 * count >= window || open < self.share;
@@ -50,7 +51,7 @@ mod tests {
 
     /// Grants finish, are lost and are trained on in a random order. Returns the updates made and the mean lag.
     fn simulate(seed: u64, share: usize, max_lag: u32, group: usize, slots: usize) -> (u64, f64) {
-        let (mut rng, mut credits) = (Key(seed).rng(), Credits::new(share, max_lag, 0));
+        let (mut rng, mut credits) = (Key(seed).rng(), Credits::new(share, max_lag));
         let (mut open, mut queue, mut version, mut lag) = (Vec::new(), Vec::new(), 0, 0);
         for _ in 0..2000 {
             while open.len() < slots
@@ -62,7 +63,7 @@ mod tests {
             if queue.len() >= share && (open.is_empty() || rng.uniform() < 0.3) {
                 lag += queue.drain(..share).map(|granted: u64| version - granted).sum::<u64>();
                 version += 1;
-                credits.set_updates(version);
+                credits.set_consumed_batches(version);
             } else {
                 match open.swap_remove(rng.bits() as usize % open.len()) {
                     (count, _) if rng.uniform() < 0.05 => credits.refund(count),
@@ -91,6 +92,6 @@ mod tests {
 
     #[test]
     fn a_learner_with_no_share_asks_for_nothing() {
-        assert_eq!(Credits::new(0, 16, 0).take(8, 8), None);
+        assert_eq!(Credits::new(0, 16).take(8, 8), None);
     }
 }

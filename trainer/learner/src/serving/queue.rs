@@ -1,42 +1,24 @@
-//! The source of on-policy agents: every unroll is trained on in exactly one update, in order of arrival.
+//! Gathers unrolls into this learner's share of each collected batch, in order of arrival.
 
 use std::collections::VecDeque;
 
 use rljob_core::unrolls::{Schema, Unrolls};
 
-use crate::{
-    credits::Credits,
-    source::{Collected, ExperienceSource, Sample},
-};
-
 #[derive(Debug)]
 pub struct Queue {
     /// The number of unrolls that this learner contributes to each batch.
     share: usize,
-    credits: Credits,
     /// The share that is being filled.
     partial: Unrolls,
     full: VecDeque<Unrolls>,
 }
 
 impl Queue {
-    /// The mean policy lag stays within `max_lag`. The job has completed `updates` updates so far.
-    pub fn new(schema: &Schema, share: usize, max_lag: u32, updates: u64) -> Self {
-        let credits = Credits::new(share, max_lag, updates);
-        Self { share, credits, partial: Unrolls::empty(schema), full: VecDeque::new() }
-    }
-}
-
-impl ExperienceSource for Queue {
-    fn reserve(&mut self, wanted: usize, capacity: usize) -> Option<usize> {
-        self.credits.take(wanted, capacity)
+    pub fn new(schema: &Schema, share: usize) -> Self {
+        Self { share, partial: Unrolls::empty(schema), full: VecDeque::new() }
     }
 
-    fn cancel(&mut self, unrolls: usize) {
-        self.credits.refund(unrolls);
-    }
-
-    fn insert(&mut self, unrolls: Unrolls) {
+    pub fn push(&mut self, unrolls: Unrolls) {
         if self.partial.count() == 0 && unrolls.count() == self.share {
             self.full.push_back(unrolls);
             return;
@@ -55,12 +37,13 @@ impl ExperienceSource for Queue {
         }
     }
 
-    fn sample(&mut self) -> Option<Sample> {
-        self.full.pop_front().map(|unrolls| Sample { collected: Collected::of(&unrolls), unrolls })
+    /// Returns the oldest share that is complete.
+    pub fn pop(&mut self) -> Option<Unrolls> {
+        self.full.pop_front()
     }
 
-    fn set_updates(&mut self, updates: u64) {
-        self.credits.set_updates(updates);
+    /// Call it whenever the ranks are ready for another batch.
+    pub fn begin_batch(&mut self) {
         // A learner with no share of the batch still takes part in every update.
         if self.share == 0 {
             self.full.push_back(self.partial.clone());
@@ -73,6 +56,7 @@ mod tests {
     use rljob_core::env::Ending;
 
     use super::*;
+    use crate::batch::{Batch, BatchData};
 
     fn schema() -> Schema {
         Schema { length: 1, observation_bytes: 1, action_width: 1, state_size: 0, extras: [].into() }
@@ -80,21 +64,23 @@ mod tests {
 
     #[test]
     fn unrolls_fill_shares_in_order_of_arrival_and_padding_is_not_counted() {
-        let mut queue = Queue::new(&schema(), 2, 0, 0);
+        let mut queue = Queue::new(&schema(), 2);
         for rewards in [vec![1.], vec![2., 3., 4., 5., 6.], vec![0.]] {
             let endings = rewards.iter().map(|&it| if it == 4. { Ending::Absent } else { Ending::Continues }).collect();
             let zeroed = Unrolls::zeroed(&schema(), rewards.len());
-            queue.insert(Unrolls { rewards, endings, ..zeroed });
+            queue.push(Unrolls { rewards, endings, ..zeroed });
         }
-        let samples =
-            std::iter::from_fn(|| queue.sample()).map(|sample| (sample.unrolls.rewards, sample.collected.steps));
+        let samples = std::iter::from_fn(|| queue.pop()).map(Batch::of).map(|batch| match batch.data {
+            BatchData::Unrolls(unrolls) => (unrolls.rewards, batch.collected.steps),
+            BatchData::Gradient { .. } => unreachable!(),
+        });
         assert_eq!(samples.collect::<Vec<_>>(), [(vec![1., 2.], 2), (vec![3., 4.], 1), (vec![5., 6.], 2)]);
     }
 
     #[test]
     fn a_learner_with_no_share_gets_one_empty_sample_for_each_update() {
-        let mut queue = Queue::new(&schema(), 0, 4, 9);
-        queue.set_updates(9);
-        assert_eq!([queue.sample(), queue.sample()].map(|sample| sample.map(|it| it.unrolls.count())), [Some(0), None]);
+        let mut queue = Queue::new(&schema(), 0);
+        queue.begin_batch();
+        assert_eq!([queue.pop(), queue.pop()].map(|share| share.map(|it| it.count())), [Some(0), None]);
     }
 }

@@ -1,0 +1,213 @@
+//! A rank's shard of replay. It outlives the generations of the collective, so a rank that survives a lost learner keeps
+//! it. A rank that starts afresh reads its shard back from the job's storage.
+
+mod memory;
+mod storage_thread;
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use flume::{Receiver, RecvTimeoutError};
+use rljob_checkpoint::{LoadedSegments, ShardOwner};
+use rljob_config::settings::Replay;
+use rljob_core::{
+    seed::{Key, Purpose},
+    space::Space,
+    unrolls::Unrolls,
+};
+use rljob_replay::{Allocation, Draw, ReplayLayout, ReplayShard, ShardSummary, importance_weights, observation_size};
+use rljob_torch::Collective;
+
+use self::storage_thread::StorageThread;
+use crate::{
+    context::RankContext,
+    error::LearnerError,
+    training::{SYNC_INTERVAL, TrainingState, all_ready},
+};
+
+pub struct RankReplay {
+    pub settings: Replay,
+    shard: ReplayShard,
+    /// The space of observations, until the memory has been checked against real ones.
+    unchecked_space: Option<Space>,
+    /// It is `None` if the job has no storage.
+    storage: Option<StorageThread>,
+    /// The segments from storage, until all have arrived. Nothing is saved before then, since it would drop the rest.
+    loading: Option<Receiver<Result<LoadedSegments, LearnerError>>>,
+    /// Whether the shard has changed since a save was last queued.
+    is_changed: bool,
+    save_interval: Duration,
+    next_save_at: Instant,
+}
+
+impl RankReplay {
+    /// Returns `None` for an on-policy agent. Fails if the capacity cannot fit in memory.
+    pub fn new(context: &RankContext, state: &TrainingState) -> Result<Option<Self>, LearnerError> {
+        let (settings, TrainingState { agent, tracker, spaces, .. }) = (context.settings(), state);
+        let (Some(replay), Some(kind), Some(counters)) = (settings.replay, agent.replay_items(), tracker.replay) else {
+            return Ok(None);
+        };
+        memory::check(context, observation_size(&spaces.observation, None))?;
+        if context.status.limits().env_steps.is_some_and(|limit| limit <= replay.min_size) {
+            context
+                .status
+                .warn("replay.minSize", "it is not below stop.envSteps, so the job may stop before it trains");
+        }
+        let (rank, ranks) = (context.plan.rank, context.learner.plan.world_size);
+        let layout = ReplayLayout::new(settings, spaces, agent.schema(), kind);
+        let owner = ShardOwner {
+            rank,
+            ranks,
+            epoch: tracker.fencing_epoch,
+            attempt: context.learner.attempt,
+            first_epoch: counters.first_epoch,
+            identity: settings.replay_identity(),
+        };
+        let (storage, loading) = StorageThread::start(context, owner, layout.clone())?.unzip();
+        let capacity = (replay.capacity + u64::from(rank)) / u64::from(ranks);
+        Ok(Some(Self {
+            settings: replay,
+            shard: ReplayShard::new(layout, capacity, replay.priority_exponent),
+            unchecked_space: Some(spaces.observation.clone()),
+            storage,
+            loading,
+            is_changed: false,
+            save_interval: Duration::from_secs_f64(settings.storage.checkpoint_seconds),
+            next_save_at: Instant::now(),
+        }))
+    }
+
+    /// If no rank had a live state, waits until all have read their shards, and has the limiter wait for any steps that
+    /// they lack. A job that heals trains on at once, while the new ranks read theirs. All ranks must call it together.
+    pub fn begin_generation(
+        &mut self,
+        context: &RankContext,
+        state: &mut TrainingState,
+        ranks: &mut dyn Collective,
+    ) -> Result<(), LearnerError> {
+        // One failure is often followed by another, so a job that has healed saves at once.
+        self.next_save_at = Instant::now();
+        if state.is_from_live_rank {
+            return Ok(());
+        }
+        let start = Instant::now();
+        while !all_ready(context, ranks, self.loading.is_none())? {
+            let deadline = Instant::now() + SYNC_INTERVAL;
+            while self.loading.is_some() && Instant::now() < deadline {
+                self.load_next(deadline)?;
+            }
+            if start.elapsed() > SYNC_INTERVAL {
+                context.status.set_waiting_for_storage("replay to be read");
+            }
+        }
+        let size: u64 = ranks.all_gather(self.shard.summary().steps)?.iter().sum();
+        let tracker = &mut state.tracker;
+        tracker
+            .replay
+            .iter_mut()
+            .for_each(|replay| replay.limiter.wait_for(self.settings.min_size.saturating_sub(size)));
+        if size > 0 {
+            tracing::info!(steps = size, "resuming with replay");
+        } else if tracker.counters().env_steps > 0 {
+            let message = "none was saved for this environment and training.unrollLength, so it is filled again";
+            context.status.warn("replay", message);
+        }
+        self.next_save_at = Instant::now() + self.save_interval;
+        Ok(())
+    }
+
+    /// Stores the next segments from storage, if they arrive by `deadline`.
+    fn load_next(&mut self, deadline: Instant) -> Result<(), LearnerError> {
+        match self.loading.as_ref().map(|loading| loading.recv_deadline(deadline)) {
+            Some(Ok(segments)) => {
+                segments?.into_iter().for_each(|(segment, priorities)| self.shard.restore(segment, &priorities));
+                self.is_changed = true;
+            }
+            Some(Err(RecvTimeoutError::Disconnected)) => self.loading = None,
+            Some(Err(RecvTimeoutError::Timeout)) | None => {}
+        }
+        Ok(())
+    }
+
+    /// Does what is due before a `sync_step`, and returns the summary for it. The shard must not change between that and
+    /// a [`draw`](Self::draw).
+    pub fn prepare_step(&mut self) -> Result<ShardSummary, LearnerError> {
+        let now = Instant::now();
+        self.load_next(now)?;
+        if now >= self.next_save_at && self.try_save() {
+            self.next_save_at = now + self.save_interval;
+        }
+        Ok(self.shard.summary())
+    }
+
+    /// Queues a save of any changes, unless the storage thread is busy. Returns whether nothing is left to queue.
+    fn try_save(&mut self) -> bool {
+        let Some(storage) = self.storage.as_ref().filter(|_| self.is_changed) else { return true };
+        if self.loading.is_none() && storage.is_idle() {
+            storage.save(self.shard.saved_segments());
+            self.is_changed = false;
+        }
+        !self.is_changed
+    }
+
+    /// Works towards having the whole shard in storage. Returns true once it is there, or the storage has failed for good.
+    pub fn poll_save(&mut self) -> Result<bool, LearnerError> {
+        self.load_next(Instant::now())?;
+        Ok(self.try_save() && self.storage.as_ref().is_none_or(StorageThread::is_idle))
+    }
+
+    /// Saves the shard, and waits for that until `deadline`.
+    pub fn save_before_exit(&mut self, deadline: Instant) {
+        while matches!(self.poll_save(), Ok(false)) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// `errors` has the agent's estimates of the steps' TD errors, and `shards` the summaries of all ranks.
+    pub fn insert(
+        &mut self,
+        context: &RankContext,
+        unrolls: &Unrolls,
+        errors: &[f32],
+        shards: &[ShardSummary],
+    ) -> Result<(), LearnerError> {
+        if let Some(space) = self.unchecked_space.take_if(|_| unrolls.count() > 0) {
+            memory::check(context, observation_size(&space, Some(unrolls)))?;
+        }
+        self.shard.insert(unrolls, errors, shards.iter().map(|shard| shard.max_priority).fold(0., f64::max));
+        self.is_changed = true;
+        Ok(())
+    }
+
+    /// Returns this rank's part of the batch that follows `updates` updates, and the index of its first item in that
+    /// batch. All ranks must call it together.
+    pub fn draw(
+        &self,
+        context: &RankContext,
+        shards: &[ShardSummary],
+        updates: u64,
+        ranks: &mut dyn Collective,
+    ) -> Result<(Draw, usize), LearnerError> {
+        let settings = context.settings();
+        let key = Key::new(settings.training.seed, Purpose::Replay).child(updates);
+        let allocation = Allocation::new(shards, ranks.rank(), settings.batch_items(), key);
+        let mut draw = self.shard.draw(&allocation.positions);
+        if self.settings.priority_exponent > 0. {
+            let lowest = draw.priorities.iter().copied().fold(f64::INFINITY, f64::min);
+            let lowest = ranks.all_gather(lowest.to_bits())?.into_iter().map(f64::from_bits).fold(lowest, f64::min);
+            let weights: Vec<_> =
+                importance_weights(&draw.priorities, lowest, self.settings.importance_exponent).collect();
+            draw.set_weights(weights);
+        }
+        Ok((draw, allocation.first_item))
+    }
+
+    pub fn update_priorities(&mut self, draw: &Draw, errors: &[f32]) {
+        if self.settings.priority_exponent > 0. {
+            self.shard.update_priorities(draw, errors);
+            self.is_changed = true;
+        }
+    }
+}

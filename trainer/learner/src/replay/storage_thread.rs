@@ -1,0 +1,120 @@
+//! The thread that reads a rank's shard of replay from storage and then saves it, so that training waits for neither.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use flume::{Receiver, Sender};
+use rljob_checkpoint::{Error, LoadedSegments, ReplayStore, ShardOwner, Store};
+use rljob_replay::{ReplayLayout, SavedSegment};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::{checkpointer::retry_delays, context::RankContext, error::LearnerError, status::LearnerStatus};
+
+/// How long one save is retried. Unlike the model, replay can be collected again, so it must not hold up a job for long.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(60);
+
+type Loaded = Result<LoadedSegments, LearnerError>;
+
+pub struct StorageThread {
+    saves: Sender<Vec<SavedSegment>>,
+    is_saving: Arc<AtomicBool>,
+}
+
+impl StorageThread {
+    /// Returns the thread and the segments that it reads, or `None` if the job has no storage.
+    pub fn start(
+        context: &RankContext,
+        owner: ShardOwner,
+        layout: ReplayLayout,
+    ) -> Result<Option<(Self, Receiver<Loaded>)>, LearnerError> {
+        let Some(folder) = &context.learner.plan.folder else { return Ok(None) };
+        let store = ReplayStore::new(Store::open_through(context.learner.storage_server().as_ref(), folder)?, owner);
+        let ((saves, requests), (loaded, loading)) = (flume::unbounded::<Vec<_>>(), flume::bounded(2));
+        let is_saving = Arc::new(AtomicBool::new(false));
+        let (status, flag) = (context.status.clone(), is_saving.clone());
+        let run = move |runtime| {
+            let mut worker = Worker { store, runtime, status };
+            if let Err(error) = worker.load(&layout, &loaded) {
+                loaded.send(Err(LearnerError::Storage(format!("the job's replay cannot be read: {error}")))).ok();
+            }
+            drop(loaded);
+            for segments in requests {
+                worker.save(&segments);
+                flag.store(false, Ordering::Release);
+            }
+        };
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let started = runtime.and_then(|runtime| thread::Builder::new().name("replay".into()).spawn(|| run(runtime)));
+        started.map_err(|error| LearnerError::system("run a thread", error))?;
+        Ok(Some((Self { saves, is_saving }, loading)))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.is_saving.load(Ordering::Acquire)
+    }
+
+    /// Call it only when the thread is [idle](Self::is_idle).
+    pub fn save(&self, segments: Vec<SavedSegment>) {
+        self.is_saving.store(true, Ordering::Release);
+        self.saves.send(segments).ok();
+    }
+}
+
+struct Worker {
+    store: ReplayStore,
+    runtime: Runtime,
+    status: Arc<LearnerStatus>,
+}
+
+impl Worker {
+    /// Repeats `operation` while the storage is unavailable, for at most `timeout`.
+    fn retry<T>(
+        &mut self,
+        timeout: Duration,
+        mut operation: impl AsyncFnMut(&mut ReplayStore) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (start, mut delays) = (Instant::now(), retry_delays());
+        loop {
+            match self.runtime.block_on(operation(&mut self.store)) {
+                Err(Error::Unavailable(cause)) if start.elapsed() < timeout => {
+                    tracing::warn!("the storage of replay failed, and is being tried again: {cause}");
+                    thread::sleep(delays.next().unwrap_or_default());
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// A damaged file costs only its own steps.
+    fn load(&mut self, layout: &ReplayLayout, loaded: &Sender<Loaded>) -> Result<(), Error> {
+        let (parts, mut damaged) = self.retry(Duration::MAX, async |store| store.find().await)?;
+        for part in parts {
+            match self.retry(Duration::MAX, async |store| store.read(&part, layout).await) {
+                Ok(segments) => _ = loaded.send(Ok(segments)),
+                Err(Error::Damaged(cause)) => damaged.push(cause),
+                Err(error) => return Err(error),
+            }
+        }
+        if let Some(first) = damaged.first() {
+            let message = format!("{} of its files are damaged, and their steps are left out: {first}", damaged.len());
+            self.status.warn("reading replay", &message);
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, segments: &[SavedSegment]) {
+        let start = Instant::now();
+        match self.retry(SAVE_TIMEOUT, async |store| store.save(segments).await) {
+            Ok(()) => tracing::info!(seconds = start.elapsed().as_secs_f64(), "saved replay"),
+            Err(error) => {
+                self.status.warn("saving replay", &format!("a save failed, so storage lacks recent steps: {error}"))
+            }
+        }
+    }
+}
