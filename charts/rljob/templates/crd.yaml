@@ -96,7 +96,7 @@ spec:
                     - maxReplicas
                     type: object
                   envsPerActor:
-                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16), or more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows."
+                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16, dqn: 4, r2d2: 16, sac: 4), or more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows."
                     format: int64
                     maximum: 65536
                     minimum: 1
@@ -124,7 +124,7 @@ spec:
                     minimum: 0
                     type: number
                   groups:
-                    description: "Groups that share an actor's environments, so that one steps while another waits for actions. Default: 2, or envsPerActor if that is less."
+                    description: "Groups that share an actor's environments, so that one steps while another waits for actions. Default: 2, or with replay one for each learner if that is more; at most envsPerActor."
                     format: int64
                     maximum: 256
                     minimum: 1
@@ -305,6 +305,52 @@ spec:
                         maximum: 1000000
                         minimum: 0
                         type: number
+                    type: object
+                  dqn:
+                    description: Deep Q-learning from replay, for one discrete action.
+                    properties:
+                      discount:
+                        description: "The weight of a reward one step later (gamma). Default: 0.99."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      doubleQ:
+                        description: "Whether the online network chooses the action whose value the target network gives. Default: true."
+                        type: boolean
+                      dueling:
+                        description: "Whether action values are the sum of a state's value and centred advantages. Default: true."
+                        type: boolean
+                      epsilon:
+                        description: "The final probability of a random action. Default: 0.05."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      epsilonSteps:
+                        description: "The steps over which the probability of a random action falls from 1 to epsilon. Default: 20000."
+                        format: int64
+                        maximum: 1000000000000000
+                        minimum: 0
+                        type: integer
+                      maxPolicyLag:
+                        description: "The bound on the mean number of updates between choosing an action and inserting it into replay. It limits how many environments can step at once. With 0, collecting and training take turns. Default: 256."
+                        format: int64
+                        maximum: 1000000
+                        minimum: 0
+                        type: integer
+                      nSteps:
+                        description: "The rewards in a target before it bootstraps from the target network. Default: 3."
+                        format: int64
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                      targetUpdatePeriod:
+                        description: "The updates between two copies of the weights to the target network. Default: 250."
+                        format: int64
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
                     type: object
                   impala:
                     description: Asynchronous actor-critic with V-trace corrections.
@@ -528,6 +574,98 @@ spec:
                         description: "The weight of the value loss. Default: 0.5."
                         format: double
                         maximum: 1000000
+                        minimum: 0
+                        type: number
+                    type: object
+                  r2d2:
+                    description: Recurrent Q-learning from replayed sequences, for one discrete action.
+                    properties:
+                      burnIn:
+                        description: "The earlier steps that are replayed without a loss, to refresh the stored recurrent state before an unroll. Default: 16, or training.unrollLength if that is less."
+                        format: int64
+                        maximum: 16384
+                        minimum: 0
+                        type: integer
+                      discount:
+                        description: "The weight of a reward one step later (gamma). Default: 0.997."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      epsilon:
+                        description: "The probability of a random action in the environment that explores most. Default: 0.4."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      epsilonExponent:
+                        description: "Each environment of the job keeps its own probability, from epsilon down to epsilon to the power of 1 plus this. Default: 7."
+                        format: double
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                      maxPolicyLag:
+                        description: "The bound on the mean number of updates between choosing an action and inserting it into replay. It limits how many environments can step at once. With 0, collecting and training take turns. Default: 32."
+                        format: int64
+                        maximum: 1000000
+                        minimum: 0
+                        type: integer
+                      nSteps:
+                        description: "The rewards in a target before it bootstraps from the target network. Default: 5."
+                        format: int64
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                      previousReward:
+                        description: "Whether the recurrent layer reads the previous reward beside the previous action. An exported policy must then be given each reward. Default: false."
+                        type: boolean
+                      targetUpdatePeriod:
+                        description: "The updates between two copies of the weights to the target network. Default: 100."
+                        format: int64
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                    type: object
+                  sac:
+                    description: Soft actor-critic from replay, for bounded Box actions.
+                    properties:
+                      discount:
+                        description: "The weight of a reward one step later (gamma). Default: 0.99."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      initialTemperature:
+                        description: "The first weight of the entropy bonus. It is then learnt. Default: 1."
+                        format: double
+                        maximum: 1000000
+                        minimum: 1.0e-9
+                        type: number
+                      maxPolicyLag:
+                        description: "The bound on the mean number of updates between choosing an action and inserting it into replay. It limits how many environments can step at once. With 0, collecting and training take turns. Default: 256."
+                        format: int64
+                        maximum: 1000000
+                        minimum: 0
+                        type: integer
+                      nSteps:
+                        description: "The rewards in a target before it bootstraps from the target network. Default: 1."
+                        format: int64
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                      targetEntropy:
+                        description: >-
+                          The entropy that the temperature steers the policy towards. Left out, it is
+                          minus the count of numbers in an action.
+                        format: double
+                        maximum: 1000000
+                        minimum: -1000000
+                        type: number
+                      tau:
+                        description: "The fraction of the way that the target critics move towards the critics in each update. Default: 0.005."
+                        exclusiveMinimum: true
+                        format: double
+                        maximum: 1
                         minimum: 0
                         type: number
                     type: object
@@ -791,7 +929,9 @@ spec:
                 description: The network.
                 properties:
                   activation:
-                    description: The non-linearity of the hidden layers. Left out, it follows the encoder.
+                    description: >-
+                      The non-linearity of the hidden layers. Left out, it follows the encoder and
+                      the algorithm.
                     enum:
                     - tanh
                     - relu
@@ -810,7 +950,9 @@ spec:
                     maxLength: 4096
                     type: string
                   hidden:
-                    description: The widths of the layers after the encoder. Left out, they follow the encoder.
+                    description: >-
+                      The widths of the layers after the encoder. Left out, they follow the encoder
+                      and the algorithm.
                     items:
                       format: int64
                       maximum: 16384
@@ -826,7 +968,7 @@ spec:
                     maxLength: 1024
                     type: string
                   memory:
-                    description: "A recurrent layer, with state kept per environment. Default: none."
+                    description: "A recurrent layer, with state kept per environment. Default: none (r2d2: lstm)."
                     enum:
                     - none
                     - lstm
@@ -846,11 +988,45 @@ spec:
                     type: string
                 type: object
               progressDeadlineSeconds:
-                description: "After this long without an update the job is Stalled, and what it waits for is restarted. A learner that has frozen gets a tenth of this, but at least 10 s. Default: 600."
+                description: "After this long without an update or a step for replay, the job is Stalled, and what it waits for is restarted. A learner that has frozen gets a tenth of this, but at least 10 s. Default: 600."
                 format: int64
                 maximum: 1000000000
                 minimum: 1
                 type: integer
+              replay:
+                description: The replay buffer of dqn, r2d2 and sac. Each rank holds one shard of it.
+                properties:
+                  capacity:
+                    description: "The most steps that replay holds, over all ranks. The oldest are dropped first. `rljob plan` prints their memory. Default: 1000000 with dqn, 1000000 with r2d2, 1000000 with sac."
+                    format: int64
+                    maximum: 100000000000
+                    minimum: 1
+                    type: integer
+                  importanceExponent:
+                    description: "How far importance weights undo the bias of priorities (beta). 1 undoes all of it. Default: 0.6 with dqn, 0.6 with r2d2, 0.6 with sac."
+                    format: double
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                  minSize:
+                    description: "The steps that are collected with random actions before the first update. Default: 1000 with dqn, 5000 with r2d2, 1000 with sac, or capacity if that is less."
+                    format: int64
+                    maximum: 100000000000
+                    minimum: 1
+                    type: integer
+                  priorityExponent:
+                    description: "An item is drawn in proportion to its TD error to this power (alpha). 0 draws uniformly. Default: 0.6 with dqn, 0.9 with r2d2, 0 with sac."
+                    format: double
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                  samplesPerInsert:
+                    description: "The steps trained on for each step collected after minSize. Actors or learners wait as needed to hold it. Default: 32 with dqn, 16 with r2d2, 256 with sac."
+                    format: double
+                    maximum: 1000000
+                    minimum: 1.0e-6
+                    type: number
+                type: object
               scheduling:
                 description: >-
                   Admits the learners together or not at all, through exactly one of kueue,
@@ -891,7 +1067,7 @@ spec:
                   while the job runs. A trainer of your own needs none, and takes only seconds.
                 properties:
                   envSteps:
-                    description: Stop after training on this many agent steps.
+                    description: Stop after this many agent steps, each counted once.
                     format: int64
                     maximum: 1000000000000000
                     minimum: 1
@@ -953,7 +1129,7 @@ spec:
                     maxLength: 253
                     type: string
                   size:
-                    description: "With neither claimName nor uri, the size of the claim that the job gets from the default storage class. Default: 10Gi."
+                    description: "With neither claimName nor uri, the size of the claim that the job gets from the default storage class. Default: 10Gi, or 5Gi plus 2.5 times the memory of replay if that is more."
                     maxLength: 16
                     type: string
                   uri:
@@ -968,7 +1144,7 @@ spec:
                 description: Batches, the optimizer and reward handling, for any algorithm.
                 properties:
                   batchSize:
-                    description: "Environment steps per update, over all ranks: a multiple of unrollLength. Default: 512 (ppo: 2048, a2c: 256, a3c: 128), rounded up to whole unrolls."
+                    description: "The steps of one update, over all ranks. Except for dqn and sac, it is a multiple of unrollLength. Default: 512 (ppo: 2048, a2c: 256, a3c: 128, dqn: 128, r2d2: 1024, sac: 256), rounded up to whole unrolls where those are needed."
                     format: int64
                     maximum: 16777216
                     minimum: 1
@@ -998,7 +1174,7 @@ spec:
                     minimum: 0.01
                     type: number
                   learningRate:
-                    description: "The optimizer's step size. Default: 0.001."
+                    description: "The optimizer's step size. Default: 0.001 (dqn: 0.0005, sac: 0.0005)."
                     exclusiveMinimum: true
                     format: double
                     maximum: 1000000
@@ -1054,13 +1230,13 @@ spec:
                         type: array
                     type: object
                   maxGradNorm:
-                    description: "The cap on the norm of the whole batch's gradient. 0 turns clipping off. Default: 40 (ppo: 0.5, a2c: 0.5, a3c: 0.5)."
+                    description: "The cap on the norm of the whole batch's gradient. 0 turns clipping off. Default: 40 (ppo: 0.5, a2c: 0.5, a3c: 0.5, dqn: 10, sac: 0)."
                     format: double
                     maximum: 1000000000
                     minimum: 0
                     type: number
                   microBatchSize:
-                    description: "The most steps in one backward pass: a multiple of unrollLength. It bounds memory and does not change the result. Left out, a rank takes its whole share at once. It is lowered at start-up if it does not fit."
+                    description: "The most steps in one backward pass: a multiple of unrollLength where batchSize is. It bounds memory and does not change the result. Left out, a rank takes its whole share at once. It is lowered at start-up if it does not fit."
                     format: int64
                     maximum: 16777216
                     minimum: 1
@@ -1072,7 +1248,7 @@ spec:
                       of model.encoderFile.
                     type: boolean
                   normalizeReturns:
-                    description: "Whether to normalize returns with running statistics, merged across ranks. Default: true (a3c: false)."
+                    description: "Whether to normalize returns with running statistics, merged across ranks. Default: true (a3c: false, dqn: false, r2d2: false, sac: false)."
                     type: boolean
                   optimizer:
                     description: "Exactly one of adam and rmsProp, as in `rmsProp: {}`. Default: adam."
@@ -1158,7 +1334,7 @@ spec:
                     minimum: 0
                     type: integer
                   unrollLength:
-                    description: "Consecutive steps of one environment that are trained on together. Default: 32 (ppo: 64, a2c: 8, a3c: 16)."
+                    description: "Consecutive steps of one environment that are collected together and, except by dqn and sac, trained on together. Default: 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16)."
                     format: int64
                     maximum: 16384
                     minimum: 1
@@ -1272,13 +1448,13 @@ spec:
               message: >-
                 has no effect, since no hidden layers follow model.encoderFile; list some in
                 model.hidden, or remove it
-              rule: "!(has(self.model) && has(self.model.activation) && has(self.model) && has(self.model.encoderFile) && size((has(self.model) && has(self.model.hidden) ? self.model.hidden : [])) == 0)"
+              rule: "!(!(has(self.algorithm) && (has(self.algorithm.r2d2) || has(self.algorithm.sac))) && has(self.model) && has(self.model.activation) && has(self.model) && has(self.model.encoderFile) && size((has(self.model) && has(self.model.hidden) ? self.model.hidden : [])) == 0)"
             - fieldPath: .stop
               message: has no limit, so the job would never end; set envSteps, meanReturn or seconds
               rule: "!(has(self.environment) && !(has(self.stop) && (has(self.stop.envSteps) || has(self.stop.meanReturn) || has(self.stop.seconds))))"
             - fieldPath: .algorithm
-              message: "must have exactly one of impala, ppo, a2c, a3c; write, for example, ppo: {}"
-              rule: "!(has(self.algorithm) && (has(self.algorithm.impala) ? 1 : 0) + (has(self.algorithm.ppo) ? 1 : 0) + (has(self.algorithm.a2c) ? 1 : 0) + (has(self.algorithm.a3c) ? 1 : 0) != 1)"
+              message: "must have exactly one of impala, ppo, a2c, a3c, dqn, r2d2, sac; write, for example, ppo: {}"
+              rule: "!(has(self.algorithm) && (has(self.algorithm.impala) ? 1 : 0) + (has(self.algorithm.ppo) ? 1 : 0) + (has(self.algorithm.a2c) ? 1 : 0) + (has(self.algorithm.a3c) ? 1 : 0) + (has(self.algorithm.dqn) ? 1 : 0) + (has(self.algorithm.r2d2) ? 1 : 0) + (has(self.algorithm.sac) ? 1 : 0) != 1)"
             - fieldPath: .training.optimizer
               message: "must have exactly one of adam, rmsProp; write, for example, rmsProp: {}"
               rule: "!(has(self.training) && has(self.training.optimizer) && (has(self.training.optimizer.adam) ? 1 : 0) + (has(self.training.optimizer.rmsProp) ? 1 : 0) != 1)"
@@ -1286,27 +1462,27 @@ spec:
               message: >-
                 has no effect without memory; set model.memory to lstm or gru, or remove
                 memorySize
-              rule: "!(has(self.model) && has(self.model.memorySize) && !((has(self.model) && has(self.model.memory) ? self.model.memory : 'none') != 'none'))"
+              rule: "!(has(self.model) && has(self.model.memorySize) && !(has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))))"
             - fieldPath: .algorithm.ppo.lambda
               message: has no effect when gae is false; remove lambda, or turn gae on
               rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.lambda) && !(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.gae) ? self.algorithm.ppo.gae : true))"
             - fieldPath: .training.batchSize
-              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16); change either"
-              rule: "!(has(self.training) && has(self.training.batchSize) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.batchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) != 0)"
+              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16); change either"
+              rule: "!(has(self.training) && has(self.training.batchSize) && !(has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.batchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) != 0)"
             - fieldPath: .training.microBatchSize
-              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16); change either"
-              rule: "!(has(self.training) && has(self.training.microBatchSize) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.microBatchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) != 0)"
+              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16); change either"
+              rule: "!(has(self.training) && has(self.training.microBatchSize) && !(has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.microBatchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) != 0)"
             - fieldPath: .training.microBatchSize
               message: is larger than training.batchSize, so it has no effect; lower or remove it
-              rule: "!((has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.training) && has(self.training.microBatchSize) ? self.training.microBatchSize : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32))))"
+              rule: "!((has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.training) && has(self.training.microBatchSize) ? self.training.microBatchSize : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)))))"
             - fieldPath: .algorithm.ppo.minibatches
               message: is more than the steps in a batch; lower it, or raise training.batchSize
-              rule: "!(!((has(self.model) && has(self.model.memory) ? self.model.memory : 'none') != 'none') && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32))))"
+              rule: "!(!(has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)))))"
             - fieldPath: .algorithm.ppo.minibatches
               message: >-
                 is more than the unrolls in a batch (batchSize / unrollLength), and a model
                 with memory trains on whole unrolls; lower it, or raise training.batchSize
-              rule: "!(((has(self.model) && has(self.model.memory) ? self.model.memory : 'none') != 'none') && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32))) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : 32)))"
+              rule: "!((has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)))) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)))"
             - fieldPath: .actors.groups
               message: >-
                 is more than the environments of an actor; lower it, or raise
@@ -1546,6 +1722,11 @@ spec:
                 has no effect on a trainer of your own; remove it, or add spec.environment to
                 use the bundled one
               rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.algorithm))"
+            - fieldPath: .replay
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.replay))"
             - fieldPath: .evaluation
               message: >-
                 has no effect on a trainer of your own; remove it, or add spec.environment to
@@ -1669,12 +1850,56 @@ spec:
                 a3c's learner sees no rewards to take statistics from; use
                 training.rewardScale, or choose a2c
               rule: "!(has(self.algorithm) && has(self.algorithm.a3c) && (has(self.training) && has(self.training.normalizeReturns) ? self.training.normalizeReturns : false) == true)"
+            - fieldPath: .replay
+              message: >-
+                has no effect on an on-policy algorithm; remove it, or choose one of dqn, r2d2,
+                sac
+              rule: "!(has(self.environment) && has(self.replay) && !(has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))))"
+            - fieldPath: .replay.minSize
+              message: is more than replay.capacity; lower it, or raise the capacity
+              rule: "!((has(self.replay) && has(self.replay.minSize) ? self.replay.minSize : 0) > (has(self.replay) && has(self.replay.capacity) ? self.replay.capacity : 1000000))"
+            - fieldPath: .replay.importanceExponent
+              message: >-
+                has no effect on uniform sampling; remove it, or set replay.priorityExponent
+                above 0
+              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && has(self.replay) && has(self.replay.importanceExponent) && (has(self.replay) && has(self.replay.priorityExponent) ? self.replay.priorityExponent == 0.0 : (has(self.algorithm) && (has(self.algorithm.sac)))))"
+            - fieldPath: .model.valueNetwork
+              message: applies only to the on-policy algorithms; remove it
+              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && has(self.model) && has(self.model.valueNetwork))"
+            - fieldPath: .training.normalizeReturns
+              message: applies only to the on-policy algorithms; remove it, or use training.rewardScale
+              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && (has(self.training) && has(self.training.normalizeReturns) ? self.training.normalizeReturns : false))"
+            - fieldPath: .training.initialActionStd
+              message: applies only to the on-policy algorithms; remove it
+              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && has(self.training) && has(self.training.initialActionStd))"
+            - fieldPath: .model.memory
+              message: >-
+                dqn and sac train on single steps, so they cannot have memory; remove it, or
+                choose r2d2 or ppo
+              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) && (has(self.model) && has(self.model.memory) ? self.model.memory : 'none') != 'none')"
+            - fieldPath: .model.memory
+              message: r2d2 needs memory; use lstm or gru, or choose dqn
+              rule: "!(has(self.algorithm) && has(self.algorithm.r2d2) && (has(self.model) && has(self.model.memory) ? self.model.memory : '') == 'none')"
+            - fieldPath: .algorithm.r2d2.burnIn
+              message: >-
+                is longer than training.unrollLength, and comes from the previous unroll; lower
+                it, or raise that
+              rule: "!((has(self.algorithm) && has(self.algorithm.r2d2) && has(self.algorithm.r2d2.burnIn) ? self.algorithm.r2d2.burnIn : 0) > (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 32))"
             - fieldPath: .algorithm.impala.maxPolicyLag
               message: training.deterministic runs with no policy lag; remove this, or set it to 0
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.maxPolicyLag) ? self.algorithm.impala.maxPolicyLag : 0) > 0)"
             - fieldPath: .algorithm.ppo.maxPolicyLag
               message: training.deterministic runs with no policy lag; remove this, or set it to 0
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.maxPolicyLag) ? self.algorithm.ppo.maxPolicyLag : 0) > 0)"
+            - fieldPath: .algorithm.dqn.maxPolicyLag
+              message: training.deterministic runs with no policy lag; remove this, or set it to 0
+              rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.dqn) && has(self.algorithm.dqn.maxPolicyLag) ? self.algorithm.dqn.maxPolicyLag : 0) > 0)"
+            - fieldPath: .algorithm.r2d2.maxPolicyLag
+              message: training.deterministic runs with no policy lag; remove this, or set it to 0
+              rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.r2d2) && has(self.algorithm.r2d2.maxPolicyLag) ? self.algorithm.r2d2.maxPolicyLag : 0) > 0)"
+            - fieldPath: .algorithm.sac.maxPolicyLag
+              message: training.deterministic runs with no policy lag; remove this, or set it to 0
+              rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.sac) && has(self.algorithm.sac.maxPolicyLag) ? self.algorithm.sac.maxPolicyLag : 0) > 0)"
             - fieldPath: .actors.autoscaling
               message: training.deterministic needs a fixed set of actors; remove one of the two
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && has(self.actors) && has(self.actors.autoscaling))"
@@ -1737,6 +1962,11 @@ spec:
                 is immutable, unlike the number of actors, autoscaling, stop, suspend and the
                 limits on retries and time; delete the job and create it again
               rule: "!(has(self.storage) != has(oldSelf.storage) || has(self.storage) && self.storage != oldSelf.storage)"
+            - fieldPath: .replay
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
+                limits on retries and time; delete the job and create it again
+              rule: "!(has(self.replay) != has(oldSelf.replay) || has(self.replay) && self.replay != oldSelf.replay)"
             - fieldPath: .scheduling
               message: >-
                 is immutable, unlike the number of actors, autoscaling, stop, suspend and the
@@ -2213,7 +2443,7 @@ spec:
                     description: "The stage that limits speed: actors, transport, inference, training or allReduce."
                     type: string
                   envSteps:
-                    description: Agent steps trained on, each counted once.
+                    description: Agent steps trained on or inserted into replay, each counted once.
                     format: int64
                     minimum: 0
                     type: integer
@@ -2229,7 +2459,7 @@ spec:
                     format: double
                     type: number
                   episodes:
-                    description: Episodes that have ended in the steps trained on.
+                    description: Episodes that have ended in those steps.
                     format: int64
                     minimum: 0
                     type: integer
@@ -2338,9 +2568,27 @@ spec:
                   policyLag:
                     description: >-
                       The mean, over samples, of the updates between choosing an action and training
-                      on it.
+                      on it, or inserting it into replay.
                     format: double
                     type: number
+                  replay:
+                    description: The state of replay, for an agent that has it.
+                    properties:
+                      samplesPerInsert:
+                        description: >-
+                          The steps trained on for each step collected since replay reached minSize. It
+                          is 0 until then.
+                        format: double
+                        type: number
+                      size:
+                        description: The steps that all shards together hold.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                    required:
+                    - samplesPerInsert
+                    - size
+                    type: object
                   seconds:
                     description: Seconds since training began.
                     format: double
@@ -2353,7 +2601,7 @@ spec:
                     minimum: 0
                     type: integer
                   stepsPerSecond:
-                    description: "Agent steps trained on per second: recently while the job runs, and over the whole run at its end."
+                    description: "The rise of envSteps per second: recently while the job runs, and over the whole run at its end."
                     format: double
                     type: number
                   updates:
