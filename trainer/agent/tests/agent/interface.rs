@@ -62,16 +62,12 @@ fn q_learning_gives_up_a_reward_now_for_a_larger_one_later_and_exports_that_poli
     let job = Job { settings: &settings, spaces: &spaces };
     let mut algorithm = new_algorithm(job, Backend::new(Device::Cpu));
     let mut collector = new_collector(job, Task { spaces: spaces.clone(), observe, respond: Box::new(respond) });
-    let mut source = Builder.source(job, algorithm.schema(), 16, 0);
-    for updates in 1..=200 {
-        assert_eq!(source.reserve(16, 16), Some(16));
-        source.insert(collector.collect_with(&weights(&*algorithm)));
-        let batch = source.sample().unwrap().unrolls;
+    for _ in 0..200 {
+        let batch = collector.collect_with(&weights(&*algorithm));
         let explored = batch.extras.get::<u8>(EXPLORED);
         assert!(explored.chunks(4).step_by(2).all(|unroll| unroll == [0; 4]), "environments with even ids are greedy");
         let fraction = explored.iter().map(|&flag| f64::from(flag)).sum::<f64>() / 64.;
         assert_eq!(metric(&update(&mut *algorithm, &batch, &mut SingleRank), "charts/exploration"), fraction);
-        source.set_updates(updates);
     }
 
     let traced = Builder.export(job, ActionSelection::Greedy, &algorithm.policy_weights().unwrap()).unwrap();

@@ -147,7 +147,7 @@ fn a_batch_of_nothing_but_padding_changes_nothing_and_is_not_an_error() {
             agent.update(&batch, 0, Counters::default(), &mut SingleRank).unwrap();
         }
         let empty = padding(&batch.schema, 7);
-        let Update { skipped, metrics } = match gradient_worker(&settings, &spaces(), Device::Cpu) {
+        let Update { skipped, metrics, .. } = match gradient_worker(&settings, &spaces(), Device::Cpu) {
             Ok(mut worker) => {
                 idle.apply(&worker.gradient(&empty, Counters::default()).unwrap(), Counters::default()).unwrap()
             }

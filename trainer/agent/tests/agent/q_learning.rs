@@ -8,11 +8,11 @@ use rljob_agent::{
     host,
     interface::{AgentBuilder, Algorithm, Shard},
     nn::{Heads, InputLayout, Linear, Mode, Torso, TorsoBuilder},
-    optim::{GradientBuffer, LossTerm, Metric, Optimizer, StepResult},
+    optim::{LossTerm, Metric, TrainedGroup},
     parameters::{Init, Layout, ParameterGroup, Slot},
     state_dict::StateLoader,
 };
-use rljob_config::settings::{self, Settings};
+use rljob_config::settings::{Optimizer, Settings, Training};
 use rljob_core::{
     BoxError,
     arrays::Values,
@@ -23,7 +23,6 @@ use rljob_core::{
     seed::Key,
     unrolls::Schema,
 };
-use rljob_replay::{ExperienceSource, Queue};
 use rljob_torch::Collective;
 use tch::{Device, Kind, Reduction, Tensor};
 
@@ -45,10 +44,6 @@ impl AgentBuilder for Builder {
     fn policy(&self, job: Job<'_>, selection: ActionSelection, device: Device) -> Result<Box<dyn DevicePolicy>> {
         let (network, parameters) = QNetwork::new(job, Backend::new(device))?;
         Ok(Box::new(EpsilonGreedy { network, parameters, selection }))
-    }
-
-    fn source(&self, job: Job<'_>, schema: &Schema, share: usize, updates: u64) -> Box<dyn ExperienceSource> {
-        Box::new(Queue::new(schema, share, job.settings.training.max_policy_lag, updates))
     }
 
     fn export(&self, job: Job<'_>, _: ActionSelection, weights: &Snapshot) -> Result<TracedPolicy> {
@@ -140,34 +135,13 @@ impl Policy for EpsilonGreedy {
 
 impl DevicePolicy for EpsilonGreedy {}
 
-/// A parameter group with its gradient and its optimizer.
-struct Trained {
-    parameters: ParameterGroup,
-    gradient: GradientBuffer,
-    optimizer: Optimizer,
-}
-
-impl Trained {
-    fn new(parameters: ParameterGroup, metrics: &'static [Metric], optimizer: settings::Optimizer) -> Result<Self> {
-        let gradient = GradientBuffer::new(&parameters, metrics)?;
-        Ok(Self { optimizer: Optimizer::new(&parameters, optimizer, 0.)?, gradient, parameters })
-    }
-
-    /// Sums the gradient of this rank's `steps` over all ranks, and takes one step.
-    fn step(&mut self, steps: usize, learning_rate: f64, ranks: &mut dyn Collective) -> Result<StepResult> {
-        self.gradient.set_counts(steps, 0)?;
-        self.gradient.all_reduce(ranks)?;
-        self.optimizer.step(&mut self.parameters, &self.gradient, &self.gradient.read(&[])?, learning_rate)
-    }
-}
-
 struct QLearning {
     settings: Settings,
     network: QNetwork,
-    online: Trained,
+    online: TrainedGroup,
     target: ParameterGroup,
     /// A second group, with an optimizer of another kind, holds the estimate of the mean reward.
-    centering: Trained,
+    centering: TrainedGroup,
     mean_reward: Slot,
 }
 
@@ -176,18 +150,24 @@ impl QLearning {
         let (network, parameters) = QNetwork::new(job, backend)?;
         let mut layout = Layout::default();
         let mean_reward = layout.add("mean_reward".into(), &[1], Init::Zeros);
-        let rms_prop = settings::Optimizer::RmsProp { decay: 0.9, momentum: 0., epsilon: 1e-2 };
+        let optimizer = Optimizer::RmsProp { decay: 0.9, momentum: 0., epsilon: 1e-2 };
+        let training = &Training { max_grad_norm: 0., ..job.settings.training.clone() };
+        let rms_prop = &Training { optimizer, ..training.clone() };
         Ok(Self {
             settings: job.settings.clone(),
             network,
             target: parameters.new_target("target")?,
-            online: Trained::new(parameters, &[TD_LOSS, EXPLORATION], job.settings.training.optimizer)?,
-            centering: Trained::new(ParameterGroup::zeros("centering", layout, backend)?, &[REWARD_LOSS], rms_prop)?,
+            online: TrainedGroup::new(parameters, &[TD_LOSS, EXPLORATION], training)?,
+            centering: TrainedGroup::new(
+                ParameterGroup::zeros("centering", layout, backend)?,
+                &[REWARD_LOSS],
+                rms_prop,
+            )?,
             mean_reward,
         })
     }
 
-    /// Adds the gradients of this rank's steps to both buffers.
+    /// Adds the gradients of this rank's steps to both groups.
     fn backward(&mut self, Shard { unrolls, .. }: Shard<'_>) -> Result<()> {
         let Backend { device, kind, .. } = self.target.backend;
         let Schema { length, observation_bytes, .. } = unrolls.schema;
@@ -216,9 +196,9 @@ impl QLearning {
             LossTerm { metric: TD_LOSS, sum: td_loss, coefficient: 1. },
             LossTerm { metric: EXPLORATION, sum: explored, coefficient: 0. },
         ];
-        self.online.gradient.backward(&self.online.parameters, &terms)?;
+        self.online.backward(&terms)?;
         let reward_loss = LossTerm { metric: REWARD_LOSS, sum: centered.f_dot(&centered)?, coefficient: 1. };
-        self.centering.gradient.backward(&self.centering.parameters, &[reward_loss])
+        self.centering.backward(&[reward_loss])
     }
 }
 
@@ -240,19 +220,20 @@ impl Algorithm for QLearning {
         let training = &self.settings.training;
         let learning_rate = training.learning_rate.at(counters.env_steps, counters.step_limit);
         for group in [&mut self.online, &mut self.centering] {
-            group.gradient.begin(&group.parameters, training.batch_size as usize)?;
+            group.begin(training.batch_size as usize)?;
         }
         let steps = shard.unrolls.steps();
         if steps > 0 {
             self.backward(shard)?;
         }
-        let step = self.online.step(steps, learning_rate, ranks)?;
+        let (step, _) = self.online.step(steps, learning_rate, Vec::new(), ranks)?;
         let mut metrics = vec![step.sums.report(TD_LOSS), step.sums.report(EXPLORATION)];
         if step.skipped.is_none() {
-            metrics.push(self.centering.step(steps, learning_rate, ranks)?.sums.report(REWARD_LOSS));
+            let (centering, _) = self.centering.step(steps, learning_rate, Vec::new(), ranks)?;
+            metrics.push(centering.sums.report(REWARD_LOSS));
             self.target.move_towards(&self.online.parameters, TAU)?;
         }
-        Ok(Update { skipped: step.skipped, metrics })
+        Ok(Update { skipped: step.skipped, metrics, errors: Vec::new() })
     }
 
     fn policy_weights(&self) -> Result<Snapshot> {
