@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rljob_config::{
-    outcome::{Outcome, Progress},
+    outcome::{Outcome, Progress, ReplayProgress},
     worker::WorkerConfig,
 };
 use rljob_crds::{RLJobSpec, status::Images};
@@ -54,12 +54,21 @@ impl Fixture {
         Self::new(json!({})).trained()
     }
 
-    pub fn trained(mut self) -> Self {
+    /// Creates a DQN job that has just begun to fill replay, with all pods running.
+    pub fn filling() -> Self {
+        Self::new(json!({"algorithm": {"dqn": {}}})).started(filling(100))
+    }
+
+    pub fn trained(self) -> Self {
+        self.started(progress(10))
+    }
+
+    fn started(mut self, progress: Progress) -> Self {
         for pod in self.plan().created() {
             self.set(pod, running());
         }
         self.observed.has_service = true;
-        self.poll_result().progress = Some(progress(10));
+        self.poll_result().progress = Some(progress);
         self.plan();
         self
     }
@@ -185,6 +194,12 @@ pub fn config(pod: &Value) -> WorkerConfig {
 
 pub fn progress(updates: u64) -> Progress {
     Progress { updates, env_steps: updates * 100, ..Progress::default() }
+}
+
+/// Returns the progress of a job that has collected `steps` steps for replay and made no update.
+pub fn filling(steps: u64) -> Progress {
+    let replay = Some(ReplayProgress { size: steps, samples_per_insert: 0. });
+    Progress { env_steps: steps, replay, ..Progress::default() }
 }
 
 fn trainer(state: Value) -> Value {

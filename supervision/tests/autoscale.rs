@@ -3,6 +3,7 @@
 use proptest::{prelude::*, test_runner::TestRng};
 use rljob_config::outcome::{ActorTime, LearnerTime, Progress};
 use rljob_crds::{
+    RLJobSpec,
     spec::{ActorsSpec, Autoscaling},
     status::Autoscaler,
 };
@@ -62,6 +63,8 @@ struct Simulation {
     steps: f64,
     /// The most actors that can contribute to a synchronous batch.
     batch_actors: u32,
+    /// The steps that are collected for replay before the first update.
+    min_size: f64,
 }
 
 impl Simulation {
@@ -79,6 +82,7 @@ impl Simulation {
             seconds: 0.,
             steps: 0.,
             batch_actors: 1000,
+            min_size: 0.,
         }
     }
 
@@ -100,13 +104,14 @@ impl Simulation {
                 self.actors = self.scaler.target.min(scenario.capacity);
             }
             let noisy = Scenario {
-                learner_rate: scenario.learner_rate * self.noise(),
+                // While replay fills, learners only insert, which takes them almost no time.
+                learner_rate: scenario.learner_rate * self.noise() * if self.steps < self.min_size { 1e3 } else { 1. },
                 transport_rate: scenario.transport_rate * self.noise(),
                 ..scenario
             };
             let ([rate, waiting, busy], speed) = (noisy.at(self.actors), self.noise());
             self.steps += 1000. * rate * speed * POLL_SECONDS;
-            let updates = (self.steps / f64::from(batch_size)) as u64;
+            let updates = ((self.steps - self.min_size) / f64::from(batch_size)) as u64;
             let progress = Progress {
                 seconds: self.seconds,
                 updates,
@@ -200,6 +205,31 @@ fn policy_lag_bounds_the_count_from_either_side() {
 fn a_starved_synchronous_job_sheds_the_actors_that_its_batch_has_no_room_for() {
     let mut job = Simulation { batch_actors: 8, ..Simulation::new(64, 0) };
     assert_eq!(job.run(Scenario { synchronous: true, ..BASELINE }), [("ScaledDown", 8)]);
+}
+
+#[test]
+fn filling_replay_adds_no_actors_and_the_count_then_follows_what_the_limiter_admits() {
+    // The higher `samplesPerInsert` is, the fewer collected steps the learners can take.
+    for (seed, learner_rate) in (0..).zip([0.1, 3., 50.]) {
+        let scenario = Scenario { learner_rate, ..BASELINE };
+        // Eight actors collect about 24 million steps in one run.
+        let mut job = Simulation { min_size: 25e6, ..Simulation::new(8, seed) };
+        assert_eq!(job.run(scenario), []);
+        assert!(job.settle(scenario) > 0);
+    }
+}
+
+#[test]
+fn replay_limits_the_actors_only_without_lag_and_then_by_the_collected_batch() {
+    let limit = |lag: u32, samples_per_insert: f64| {
+        let mut spec = RLJobSpec::default();
+        spec.algorithm.dqn.get_or_insert_default().shared.max_policy_lag = Some(lag);
+        spec.replay.get_or_insert_default().samples_per_insert = Some(samples_per_insert);
+        (spec.training.unroll_length, spec.training.batch_size, spec.actors.groups) = (Some(8), Some(128), Some(2));
+        ScalingLimit::of(&spec.resolve()).synchronous
+    };
+    assert_eq!([0.5, 4., 1000.].map(|ratio| limit(0, ratio)), [Some(16), Some(2), Some(1)]);
+    assert_eq!([0.5, 4., 1000.].map(|ratio| limit(1, ratio)), [None; 3]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import BUNDLE, Harness, Spec, require
 
-PARITY_TOLERANCES = {"f32": 1e-4, "f64": 1e-7, "acting": 1e-3}
+PARITY_TOLERANCES = {"f32": 1e-4, "f64": 1e-7, "acting": 1e-3, "priorities": 1e-3}
 # Errors relative to the gradient's norm. Rounding flips some ReLUs, so the error is near the square root of each type's
 # precision.
 CONVOLUTION_TOLERANCES = {"f32": 3e-3, "tf32": 6e-2, "bf16": 2e-1}
@@ -90,6 +90,37 @@ def own_encoder(harness: Harness) -> str:
         warnings = [line for line in job.log("learner-0").splitlines() if "Warning" in line]
         require(not warnings, f"libtorch warned in {precision}: {warnings[:3]}")
     return f"BatchNorm, dropout, an LSTM and a GRU made {summary['updates']} updates in f32 and in bf16"
+
+
+def learn_from_replay(harness: Harness, algorithm: Spec) -> str:
+    """The action that matches the observation earns 1, so random play earns 4 per episode and the best is 8."""
+    spec = {
+        "environment": {"id": "Synthetic-v0", "kwargs": {"episodeSteps": 8}},
+        "algorithm": algorithm,
+        "model": {"hidden": [32]},
+        "training": {"unrollLength": 8, "batchSize": 128, "learningRate": 3e-3},
+        "replay": {"minSize": 256, "samplesPerInsert": 4},
+        "actors": {"replicas": 1, "envsPerActor": 16},
+        "stop": {"meanReturn": 7, "envSteps": 100_000},
+    }
+    summary = harness.job("job", spec).summary()
+    result = "a return of {meanReturn:.1f} out of 8 after {envSteps:,} steps and {updates:,} updates".format(**summary)
+    return require(summary["reason"] == "MeanReturnReached" and summary["skippedUpdates"] == 0, result)
+
+
+def sac(harness: Harness) -> str:
+    """Solving Pendulum takes too long, so this only requires one finite update for each step after the first 256."""
+    updates = 64 if harness.small else 1024
+    spec = {
+        "environment": {"id": "Pendulum-v1"},
+        "algorithm": {"sac": {}},
+        "training": {"unrollLength": 16, "batchSize": 64},
+        "replay": {"minSize": 256, "samplesPerInsert": 64},
+        "stop": {"envSteps": 256 + updates},
+    }
+    summary = harness.job("job", spec).summary()
+    result = "{updates:,} updates on Pendulum, of which {skippedUpdates} were skipped".format(**summary)
+    return require(summary["updates"] == updates and summary["skippedUpdates"] == 0, result)
 
 
 def rljob_with_a_host_for_each_learner(harness: Harness, learners: int) -> Path:
@@ -230,6 +261,9 @@ CHECKS: dict[str, Callable[[Harness], str]] = {
     "two-gpus": two_gpus,
     "actor-inference": actor_inference,
     "own-encoder": own_encoder,
+    "dqn": lambda harness: learn_from_replay(harness, {"dqn": {"discount": 0.5, "epsilonSteps": 1000}}),
+    "r2d2": lambda harness: learn_from_replay(harness, {"r2d2": {"discount": 0.5, "nSteps": 1}}),
+    "sac": sac,
     "out-of-memory": out_of_memory,
     "images-learn": images_learn,
     "images-speed": images_speed,

@@ -859,3 +859,186 @@ spec:
   environment: {id: CartPole-v1}
   stop: {envSteps: 1000}
   storage: {size: 5 GB}
+---
+# field: spec.replay
+# says: choose one of dqn, r2d2, sac
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  replay: {capacity: 100}
+---
+# field: spec.replay
+# says: has no effect on an on-policy algorithm
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {ppo: {}}
+  replay: {}
+---
+# field: spec.replay
+# says: has no effect on a trainer of your own
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  learners: {template: {spec: {containers: [{name: trainer, image: mine}]}}}
+  replay: {capacity: 100}
+---
+# field: spec.replay.minSize
+# says: is more than replay.capacity
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dqn: {}}
+  replay: {capacity: 100, minSize: 101}
+---
+# field: spec.replay.minSize
+# says: is more than replay.capacity
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {sac: {}}
+  replay: {minSize: 100000000000}
+---
+# field: spec.replay.importanceExponent
+# says: has no effect on uniform sampling
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dqn: {}}
+  replay: {priorityExponent: 0, importanceExponent: 0.5}
+---
+# field: spec.replay.importanceExponent
+# says: has no effect on uniform sampling
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {sac: {}}
+  replay: {importanceExponent: 0.5}
+---
+# field: spec.model.valueNetwork
+# says: applies only to the on-policy algorithms
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {sac: {}}
+  model: {valueNetwork: separate}
+---
+# field: spec.training.normalizeReturns
+# says: applies only to the on-policy algorithms
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dqn: {}}
+  training: {normalizeReturns: true}
+---
+# field: spec.training.initialActionStd
+# says: applies only to the on-policy algorithms
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {sac: {}}
+  training: {initialActionStd: 0.5}
+---
+# field: spec.model.memory
+# says: cannot have memory
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dqn: {}}
+  model: {memory: lstm}
+---
+# field: spec.model.memory
+# says: cannot have memory
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {sac: {}}
+  model: {memory: gru}
+---
+# field: spec.model.memory
+# says: r2d2 needs memory
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {r2d2: {}}
+  model: {memory: none}
+---
+# field: spec.algorithm.r2d2.burnIn
+# says: is longer than training.unrollLength
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {r2d2: {burnIn: 9}}
+  training: {unrollLength: 8}
+---
+# field: spec.algorithm.r2d2.burnIn
+# says: is longer than training.unrollLength
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {r2d2: {burnIn: 16384}}
+---
+# field: spec.training.batchSize
+# says: must be a multiple of training.unrollLength
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {r2d2: {}}
+  training: {unrollLength: 8, batchSize: 100}
+---
+# field: spec.algorithm.sac.maxPolicyLag
+# says: no policy lag
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {sac: {maxPolicyLag: 1}}
+  training: {deterministic: true}

@@ -59,8 +59,8 @@ spec:
   stop: {envSteps: 1000}
   algorithm: {a2c: {maxPolicyLag: 4}}
 ---
-# field: spec.algorithm.dqn
-# says: use one of a2c, a3c, impala, ppo
+# field: spec.algorithm.muzero
+# says: use one of a2c, a3c, dqn, impala, ppo, r2d2, sac
 # server: unknown field
 apiVersion: rljob.dev/v1alpha1
 kind: RLJob
@@ -68,7 +68,7 @@ metadata: {name: job}
 spec:
   environment: {id: CartPole-v1}
   stop: {envSteps: 1000}
-  algorithm: {dqn: {}}
+  algorithm: {muzero: {}}
 ---
 # field: spec.algorithm
 # says: write {ppo: {}}

@@ -241,3 +241,35 @@ spec:
   stop: {envSteps: 1000}
   actors: {replicas: 0, autoscaling: {minReplicas: 4, maxReplicas: 4, maxPolicyLag: 0.5}}
   scheduling: {volcano: {}}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: dqn-on-single-steps}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dqn: {nSteps: 1, doubleQ: false, dueling: false, epsilon: 0, epsilonSteps: 0, maxPolicyLag: 0}}
+  model: {memory: none}
+  training: {unrollLength: 32, batchSize: 50, microBatchSize: 7, normalizeReturns: false, deterministic: true}
+  replay: {capacity: 100, minSize: 100, samplesPerInsert: 0.25, priorityExponent: 0}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: r2d2-with-its-default-memory}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {r2d2: {burnIn: 8, epsilonExponent: 0, previousReward: true}}
+  model: {memorySize: 16}
+  training: {unrollLength: 8, batchSize: 8}
+  replay: {capacity: 10, importanceExponent: 1}
+  learners: {replicas: 3}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: sac-with-priorities}
+spec:
+  environment: {id: Pendulum-v1}
+  stop: {envSteps: 1000}
+  algorithm: {sac: {tau: 1, initialTemperature: 0.1, targetEntropy: -2}}
+  replay: {priorityExponent: 1, importanceExponent: 0}

@@ -8,7 +8,7 @@ use rljob_config::{
     Plan, Settings,
     defaults::{self, ALGORITHMS},
     plan::Launch,
-    settings::{Algorithm, Optimizer},
+    settings::{Algorithm, Collection, Optimizer},
     worker::{Device, Limits, Listen, Role, WorkerConfig},
 };
 use rljob_crds::{RLJob, validate};
@@ -45,6 +45,24 @@ prop_compose! {
             "inference": {"location": location, "device": device},
             "training": {"unrollLength": length, "batchSize": length * unrolls},
         })
+    }
+}
+
+prop_compose! {
+    /// A placement with an agent that has replay. Only R2D2's batch is made of whole unrolls.
+    fn replay_job()(
+        mut spec in placement(),
+        algorithm in one_of(&["dqn", "r2d2", "sac"]),
+        length in prop_oneof![1..100u32, 1..5000u32],
+        items in 1..600u32,
+        log_ratio in -6.0..6.0f64,
+        lag in prop_oneof![Just(0), 1..1000u32],
+    ) -> Value {
+        let batch = if algorithm == "r2d2" { items * length } else { items };
+        spec["algorithm"] = json!({algorithm: {"maxPolicyLag": lag}});
+        spec["training"] = json!({"unrollLength": length, "batchSize": batch});
+        spec["replay"] = json!({"samplesPerInsert": 10f64.powf(log_ratio)});
+        spec
     }
 }
 
@@ -96,6 +114,56 @@ proptest! {
         prop_assert_eq!(ranks, plan.ranks);
     }
 
+    #[test]
+    fn with_replay_ranks_tile_the_batch_in_items_and_each_is_prepared_for_its_share(
+        plan in replay_job().prop_filter_map("refused", try_plan),
+    ) {
+        let (settings, mut next_item) = (&plan.settings, 0);
+        let (length, batch) = (settings.item_length(), settings.training.batch_size);
+        for rank in &plan.ranks {
+            prop_assert_eq!((rank.first_unroll, rank.batch_size % length), (next_item, 0));
+            next_item += rank.batch_size / length;
+            // A rank with no share of an even split can still be drawn from.
+            let pass = settings.steps_per_pass(rank);
+            prop_assert!((rank.batch_size.max(length)..=batch).contains(&pass) && pass.is_multiple_of(length));
+        }
+        prop_assert_eq!(next_item * length, batch);
+        prop_assert!(spread(plan.ranks.iter().map(|rank| rank.batch_size)) <= length);
+    }
+
+    #[test]
+    fn learners_tile_each_collected_batch_and_with_replay_every_shard_gets_an_equal_part(
+        plan in prop_oneof![placement(), replay_job()].prop_filter_map("refused", try_plan),
+    ) {
+        let (settings, mut next_unroll) = (&plan.settings, 0);
+        let unrolls = settings.collection().unrolls;
+        for ranks in plan.ranks.chunk_by(|a, b| a.learner == b.learner) {
+            let collected = settings.collected_by(ranks);
+            prop_assert_eq!(collected.start, next_unroll);
+            next_unroll = collected.end;
+            if settings.replay.is_some() {
+                prop_assert_eq!(collected.len() * plan.ranks.len(), unrolls * ranks.len());
+            }
+        }
+        prop_assert!(unrolls > 0 && next_unroll == unrolls);
+    }
+
+    #[test]
+    fn with_replay_actors_run_as_far_ahead_as_the_lag_allows_and_each_learner_has_its_own_groups(
+        plan in replay_job().prop_filter_map("refused", try_plan),
+    ) {
+        let Settings { training, replay, actors, learners, .. } = &plan.settings;
+        let Collection { unrolls, batches_ahead } = plan.settings.collection();
+        let steps = unrolls as f64 * f64::from(training.unroll_length);
+        let updates_per_batch = steps * replay.unwrap().samples_per_insert / f64::from(training.batch_size);
+        let (ahead, lag) = (f64::from(batches_ahead), f64::from(training.max_policy_lag));
+        // One batch ahead is allowed with any lag above 0, so that collecting and training overlap.
+        prop_assert_eq!(batches_ahead == 0, lag == 0.);
+        prop_assert!(batches_ahead <= 1 || ahead * updates_per_batch <= lag * (1. + 1e-9));
+        prop_assert!(batches_ahead == u32::MAX || (ahead + 1.) * updates_per_batch >= lag * (1. - 1e-9));
+        prop_assert!(plan.settings.pins_groups() && actors.groups >= learners.replicas);
+    }
+
     /// The rules compute the default batch size in CEL, and `resolve` computes it in Rust.
     #[test]
     fn the_rules_and_the_plan_agree_on_the_default_batch(
@@ -106,8 +174,9 @@ proptest! {
             json!({"algorithm": {algorithm: {}}, "training": {"unrollLength": length, "microBatchSize": micro}})
         };
         let batch = settings(spec(None)).training.batch_size;
-        prop_assert!(batch > 0 && batch.is_multiple_of(length));
-        prop_assert!(try_plan(spec(Some(batch))).is_some() && try_plan(spec(Some(batch + length))).is_none());
+        let item = if ["dqn", "sac"].contains(&algorithm) { 1 } else { length };
+        prop_assert!(batch > 0 && batch.is_multiple_of(item));
+        prop_assert!(try_plan(spec(Some(batch))).is_some() && try_plan(spec(Some(batch + item))).is_none());
     }
 }
 

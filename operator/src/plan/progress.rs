@@ -209,11 +209,13 @@ mod tests {
             policy_lag: f64::INFINITY,
             info: [("profit".into(), f64::NAN), ("trades".into(), 3.0)].into(),
             evaluation: Some(Score { mean_return: f64::INFINITY, episodes: 1, updates: 1, ..Score::default() }),
+            replay: Some(ReplayProgress { size: u64::MAX, samples_per_insert: f64::NAN }),
             ..progress(20)
         };
         fixture.poll_result().progress = Some(odd);
         let shown = fixture.plan().status.progress.unwrap();
         assert_eq!((shown.updates, shown.mean_return, shown.policy_lag), (20, None, 0.0));
+        assert_eq!(shown.replay, Some(ReplayProgress { size: i64::MAX.unsigned_abs(), samples_per_insert: 0. }));
         assert_eq!((shown.info, shown.evaluation), ([("trades".into(), 3.0)].into(), None));
     }
 

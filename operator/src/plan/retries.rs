@@ -10,6 +10,7 @@ use rljob_supervision::retry;
 use super::{
     context::{Context, after},
     failure::Failure,
+    progress::clamp_to_i64,
 };
 use crate::{
     cause::Cause,
@@ -35,8 +36,9 @@ pub fn is_counted(context: &Context, worker: &Worker) -> bool {
     find(context, worker.id).is_some_and(|retry| retry.attempt == worker.id.attempt)
 }
 
-fn updates(context: &Context) -> u64 {
-    context.decision.status.progress.as_ref().map_or(0, |progress| progress.updates)
+/// Returns the job's updates. With replay, each collected step counts too, since filling replay is progress.
+fn work_done(context: &Context) -> u64 {
+    context.decision.status.progress.as_ref().map_or(0, |progress| clamp_to_i64(progress.work_done()))
 }
 
 /// Counts a failure. The count reaches the status before the pod is deleted, and the attempt number stored with it
@@ -59,7 +61,7 @@ pub fn count_against(
     }
     let (failures, max_updates) = find(context, id).map_or((0, 0), |retry| (retry.failures, retry.updates));
     let failures = failures.saturating_add(1);
-    let updates = max_updates.max(updates(context));
+    let updates = max_updates.max(work_done(context));
     // A learner restarts at once after its first failure, since the whole job would wait for it.
     let wait = retry::delay(failures, Duration::from_secs(1), MAX_DELAY).as_secs() as i64;
     let not_before = Time(after(context.now, if role == Role::Learner && failures == 1 { 0 } else { wait }));
@@ -83,8 +85,25 @@ pub fn reset_if_stable(context: &mut Context, worker: &Worker) {
     let role = worker.id.role;
     let is_new = retry.attempt != worker.id.attempt;
     // A user-supplied trainer reports no updates.
-    let made_progress = updates(context) > retry.updates || (role == Role::Actor && context.has_own_trainer());
+    let made_progress = work_done(context) > retry.updates || (role == Role::Actor && context.has_own_trainer());
     if is_new && retry::should_reset(role, made_progress, || !context.requeue_if_before(after(since, STABLE_SECONDS))) {
         context.workers_status_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{Fixture, filling, running, terminated};
+
+    #[test]
+    fn a_learners_failures_are_forgotten_once_replay_fills_further() {
+        let mut fixture = Fixture::filling();
+        fixture.set("learner-1-0", terminated(1, "Error", ""));
+        fixture.plan();
+        fixture.remove("learner-1-0");
+        fixture.set("learner-1-1", running());
+        assert_eq!(fixture.plan().status.learners.retries.len(), 1);
+        fixture.poll_result().progress = Some(filling(200));
+        assert_eq!(fixture.plan().status.learners.retries, []);
     }
 }

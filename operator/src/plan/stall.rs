@@ -79,7 +79,7 @@ mod tests {
     use rljob_supervision::poll_result::ActorHealth;
     use serde_json::json;
 
-    use crate::testing::{Fixture, progress, running, waiting};
+    use crate::testing::{Fixture, filling, progress, running, waiting};
 
     fn waiting_for(stage: Stage, learners: &[u32], actors: &[u32]) -> Fixture {
         let mut fixture = Fixture::training();
@@ -147,5 +147,22 @@ mod tests {
         }
         assert!(queued.plan().status.conditions.iter().all(|condition| condition.type_ != "Stalled"));
         assert_eq!(trained.plan().condition("Stalled"), ("True", "Starting"));
+    }
+
+    #[test]
+    fn a_job_that_only_fills_replay_stalls_only_once_its_steps_stop_rising() {
+        let mut fixture = Fixture::filling();
+        fixture.poll_result().wait_reason =
+            Some(WaitReason { stage: Stage::Actors, what: "a batch".into(), learners: vec![], actors: vec![1] });
+        for steps in [200, 300, 400] {
+            fixture.wait(600);
+            fixture.poll_result().progress = Some(filling(steps));
+            let decision = fixture.plan();
+            let is_stalled = decision.status.conditions.iter().any(|it| it.type_ == "Stalled" && it.status == "True");
+            assert!(!is_stalled && decision.delete.is_empty(), "{decision:?}");
+            assert_eq!(decision.status.progress, Some(filling(steps)));
+        }
+        fixture.wait(600);
+        assert_eq!(fixture.plan().condition("Stalled"), ("True", "Actors"));
     }
 }

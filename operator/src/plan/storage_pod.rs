@@ -187,6 +187,23 @@ mod tests {
     }
 
     #[test]
+    fn the_jobs_own_claim_holds_its_replay_twice_unless_a_size_is_given() {
+        let gibibytes = |id: &str, capacity: u64, storage: Value| {
+            let mut spec = json!({"environment": {"id": id}, "algorithm": {"dqn": {}}, "storage": storage});
+            spec["replay"] = json!({"capacity": capacity});
+            let claim = Fixture::new(spec).plan().own_claim.unwrap();
+            let size = claim["spec"]["resources"]["requests"]["storage"].as_str().unwrap();
+            size.strip_suffix("Gi").unwrap().parse::<u64>().unwrap()
+        };
+        assert_eq!(gibibytes("CartPole-v1", 1_000_000, json!({})), rljob_config::defaults::STORAGE_GIB);
+        for capacity in [1_000_000, 10_000_000] {
+            let (bytes, frames) = (gibibytes("ALE/Pong-v5", capacity, json!({})) << 30, capacity * 84 * 84);
+            assert!((2 * frames..4 * frames).contains(&bytes), "{bytes} bytes for {capacity} steps");
+        }
+        assert_eq!(gibibytes("ALE/Pong-v5", 1_000_000, json!({"size": "3Gi"})), 3);
+    }
+
+    #[test]
     fn only_the_storage_pod_mounts_a_claim_that_hosts_cannot_share() {
         let claim_of = |pod: &Value| {
             let mut volumes = pod["spec"]["volumes"].as_array().unwrap().iter();

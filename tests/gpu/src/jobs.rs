@@ -22,10 +22,10 @@ pub fn array(dtype: Dtype, shape: &[usize]) -> Space {
 }
 
 /// Returns a random batch with one terminated and one truncated episode. The observation must be one array of u8 or
-/// f32.
+/// f32. For an agent with replay, it is a batch of items as they are drawn.
 pub fn batch(agent: &Agent, settings: &Settings, spaces: &Spaces, seed: u64) -> Unrolls {
-    let (mut rng, schema) = (Key(seed).rng(), agent.schema());
-    let mut batch = Unrolls::zeroed(schema, settings.training.unrolls());
+    let (mut rng, schema) = (Key(seed).rng(), &agent.batch_schema());
+    let mut batch = Unrolls::zeroed(schema, settings.batch_items());
     if let Space::Box { dtype: Dtype::U8, .. } = spaces.observation {
         batch.observations.fill_with(|| rng.bits() as u8);
     } else {
@@ -33,6 +33,19 @@ pub fn batch(agent: &Agent, settings: &Settings, spaces: &Spaces, seed: u64) -> 
     }
     batch.actions.fill_with(|| (rng.bits() % 2) as f32);
     batch.rewards.fill_with(|| rng.normal() as f32);
+    if settings.replay.is_some() {
+        batch.state.fill_with(|| rng.within(1.) as f32);
+        batch.extras.get_mut::<f64>("discount").fill(settings.loss.discount);
+        for weights in batch.extras.get_mut::<f32>("weight").chunks_mut(schema.length) {
+            weights.fill(rng.uniform() as f32);
+        }
+        // The first item ends its episode. If it is a sequence, its last two steps are padding.
+        let last = schema.length.saturating_sub(3);
+        batch.endings[last..schema.length].fill(Ending::Absent);
+        batch.endings[last] = Ending::Terminated;
+        batch.extras.get_mut::<f64>("discount")[last] = 0.;
+        return batch;
+    }
     batch.extras.get_mut::<f32>("log_prob").fill(-1.5);
     for (step, ending) in [(1, Ending::Terminated), (schema.length + 2, Ending::Truncated)] {
         batch.endings[step] = ending;

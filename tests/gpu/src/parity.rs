@@ -34,17 +34,33 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
         // Each micro-batch of these frames is large enough to be uploaded on the copy stream.
         ("f64", "impala", json!({"encoder": "natureCnn", "hidden": [32]}), &frames, &choice),
         ("f64", "a2c", json!({"encoder": "causalConv"}), &array(Dtype::F32, &[40, 2]), &torques),
+        ("f32", "dqn", json!({"hidden": [32]}), &vector, &choice),
+        ("f32", "r2d2", json!({"memory": "gru"}), &vector, &choice),
+        ("f32", "sac", json!({"hidden": [32]}), &vector, &torques),
+        ("f64", "dqn", json!({"encoder": "natureCnn", "hidden": [32]}), &image, &choice),
+        ("f64", "r2d2", json!({"encoder": "natureCnn", "hidden": [32], "memory": "lstm"}), &image, &choice),
+        ("f64", "sac", json!({"encoder": "natureCnn", "hidden": [32]}), &image, &torques),
     ];
-    let mut largest = json!({"f32": 0., "f64": 0., "acting": 0.});
+    let mut largest = json!({"f32": 0., "f64": 0., "acting": 0., "priorities": 0.});
     for (precision, algorithm, model, observation, action) in cases {
         let training = json!({"unrollLength": 8, "batchSize": 64, "microBatchSize": 24, "normalizeObservations": true});
-        let settings = settings(json!({"algorithm": {algorithm: {}}, "model": model, "training": training}))?;
+        // The last update uses a target network that has been copied.
+        let options = match algorithm {
+            "dqn" => json!({"targetUpdatePeriod": UPDATES - 1}),
+            "r2d2" => json!({"targetUpdatePeriod": UPDATES - 1, "burnIn": 4}),
+            _ => json!({}),
+        };
+        let settings = settings(json!({"algorithm": {algorithm: options}, "model": model, "training": training}))?;
         let spaces = Spaces::new(observation.clone(), action.clone());
         let kind = if precision == "f64" { Kind::Double } else { Kind::Float };
-        let reference = train(&settings, &spaces, Backend { kind, ..Backend::new(Device::Cpu) })?;
-        let candidate = train(&settings, &spaces, Backend { device, kind, kernels: false })?;
+        let (reference, reference_errors) = train(&settings, &spaces, Backend { kind, ..Backend::new(Device::Cpu) })?;
+        let (candidate, errors) = train(&settings, &spaces, Backend { device, kind, kernels: false })?;
         let acted = act(&settings, &spaces, &reference, Device::Cpu)? - act(&settings, &spaces, &candidate, device)?;
-        for (name, difference) in [(precision, parameters(&reference)? - parameters(&candidate)?), ("acting", acted)] {
+        let mut differences = vec![(precision, parameters(&reference)? - parameters(&candidate)?), ("acting", acted)];
+        if settings.replay.is_some() {
+            differences.push(("priorities", reference_errors - errors));
+        }
+        for (name, difference) in differences {
             record(&mut largest, name, &difference).with_context(|| format!("{algorithm} with {model}"))?;
         }
     }
@@ -52,7 +68,7 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
     // Dropout draws different numbers on each device, so a user's encoder trains only on the CPU and acts on both.
     let settings = settings(json!({"model": {"encoderFile": encoder_file}}))?;
     let spaces = Spaces::new(cartpole, choice);
-    let agent = train(&settings, &spaces, Backend::new(Device::Cpu))?;
+    let (agent, _) = train(&settings, &spaces, Backend::new(Device::Cpu))?;
     let acted = act(&settings, &spaces, &agent, Device::Cpu)? - act(&settings, &spaces, &agent, device)?;
     record(&mut largest, "acting", &acted).context("a user's encoder")?;
     Ok(largest)
@@ -65,14 +81,19 @@ fn record(largest: &mut Value, name: &str, difference: &Tensor) -> Result<()> {
     Ok(())
 }
 
-fn train(settings: &Settings, spaces: &Spaces, backend: Backend) -> Result<Agent> {
+/// Returns the trained agent, and the TD errors from which replay would compute priorities.
+fn train(settings: &Settings, spaces: &Spaces, backend: Backend) -> Result<(Agent, Tensor)> {
     let mut agent = Agent::new(settings, spaces, backend)?;
+    let mut errors = Vec::new();
     for updates in 0..UPDATES {
         let batch = batch(&agent, settings, spaces, updates);
         let update = agent.update(&batch, 0, Counters { updates, ..Counters::default() }, &mut SingleRank)?;
         ensure!(update.skipped.is_none(), "{update:?}");
+        // A step that is not trained on has NaN.
+        errors.extend(update.errors.into_iter().filter(|error| !error.is_nan()));
     }
-    Ok(agent)
+    ensure!(errors.is_empty() == settings.replay.is_none(), "the updates gave {} TD errors", errors.len());
+    Ok((agent, Tensor::from_slice(&errors)))
 }
 
 fn parameters(agent: &Agent) -> Result<Tensor> {
@@ -80,8 +101,8 @@ fn parameters(agent: &Agent) -> Result<Tensor> {
     Ok(Tensor::cat(&arrays.collect::<Vec<_>>(), 0))
 }
 
-/// Returns the policy's log-probabilities and recurrent state. Inference uses a separate thread and stream, as in a
-/// learner.
+/// Returns the policy's recurrent state, and its log-probabilities or, with replay, its greedy actions. Inference uses a
+/// separate thread and stream, as in a learner.
 fn act(settings: &Settings, spaces: &Spaces, agent: &Agent, device: Device) -> Result<Tensor> {
     let (snapshot, batch) = (agent.snapshot()?, batch(agent, settings, spaces, UPDATES));
     let keys = vec![Key(0); batch.observations.len() / batch.schema.observation_bytes];
@@ -91,7 +112,8 @@ fn act(settings: &Settings, spaces: &Spaces, agent: &Agent, device: Device) -> R
         let mut state = vec![0.; keys.len() * policy.schema().state_size];
         policy.load_snapshot(&snapshot).map_err(|error| anyhow!(error))?;
         let output = policy.act_after_reset(&batch.observations, &keys, &mut state).map_err(|error| anyhow!(error))?;
-        Ok(Tensor::from_slice(&[output.extras.get("log_prob"), &state].concat()))
+        let chosen = if settings.replay.is_some() { &output.actions } else { output.extras.get("log_prob") };
+        Ok(Tensor::from_slice(&[chosen, &state].concat()))
     };
     thread::scope(|scope| scope.spawn(infer).join().expect("inference does not panic"))
 }

@@ -64,6 +64,32 @@ fn learners_on_two_hosts_keep_their_work_through_a_suspension_with_no_storage_or
 }
 
 #[test]
+fn two_learners_resume_with_their_replay_from_the_storage_pod() {
+    let Some(cluster) = &cluster() else { return };
+    let job = Job::named(cluster, "replay").submit(json!({
+        "algorithm": {"dqn": {}},
+        "model": {"hidden": [16]},
+        "training": {"unrollLength": 8, "batchSize": 64},
+        "replay": {"capacity": 1_000_000, "minSize": 1024, "samplesPerInsert": 1},
+        "learners": {"replicas": 2},
+        "actors": {"replicas": 1},
+    }));
+    job.await_training(1);
+    job.edit(json!({"suspend": true}));
+    job.await_condition("Suspended", "True", "Suspended");
+    job.await_storage_pods(&["storage-0"]);
+    let suspended = job.status()["progress"]["envSteps"].as_u64().unwrap();
+
+    // These steps are fewer than minSize, so a job that had lost its replay would make no further update.
+    let steps = suspended + 640;
+    job.edit(json!({"suspend": false, "stop": {"envSteps": steps}}));
+    let status = job.await_status("the job completes", |status| status["phase"] == "Complete");
+    let progress = &status["progress"];
+    assert!(status["checkpoint"]["resumedFrom"].is_string() && progress["envSteps"] == steps, "{status}");
+    assert!(progress["replay"]["size"] == steps && progress["updates"] == (steps - 1024) / 64, "{status}");
+}
+
+#[test]
 fn a_job_of_another_namespace_or_other_settings_neither_touches_nor_fetches_a_folder() {
     let Some(cluster) = &cluster() else { return };
     let spec = |seed: u32| json!({"storage": {"claimName": "runs"}, "actors": {"replicas": 1}, "stop": {"envSteps": 5120}, "training": {"seed": seed}});

@@ -45,6 +45,32 @@ fn two_learners_of_two_gpus_solve_cartpole_though_one_is_killed() {
     assert_no_errors(&run);
 }
 
+/// The learner is killed before its first save, so exactly its half of replay is lost.
+#[test]
+fn the_survivor_keeps_its_shard_of_replay_and_training_does_not_stop_to_refill() {
+    const MIN_SIZE: u64 = 4096;
+    let Some(cuda) = FakeCuda::new() else { return };
+    let replay = format!("replay={{capacity: 1000000, minSize: {MIN_SIZE}, samplesPerInsert: 1}}");
+    let dqn = ["algorithm={dqn: {}}", "model.hidden=[16]", "training={unrollLength: 8, batchSize: 64}", &replay];
+    let mut run = start_training(&cuda, &[&dqn[..], &[TWO_LEARNERS, "storage.checkpointSeconds=3600"]].concat());
+    run.await_fresh_updates();
+    let survivor = run.worker("learner", 1).unwrap();
+    run.worker("learner", 0).unwrap().signal(Signal::KILL);
+    await_healing(&mut run, 1);
+    assert!(survivor.is_alive());
+
+    // Each update follows 64 collected steps. A second wait for minSize would leave a gap between the two counts.
+    let steps_at = |updates: u64| MIN_SIZE + 64 * updates;
+    let line = run.await_fresh_updates();
+    let [steps, updates, size] =
+        [&line["envSteps"], &line["updates"], &line["replay"]["size"]].map(|count| count.as_u64().unwrap());
+    assert!(steps.abs_diff(steps_at(updates)) <= 64, "{line}");
+    let log = run.log("learner-1");
+    let adopted = log.lines().find(|line| line.contains("adopted the state")).unwrap();
+    let lost = steps_at(field(adopted, "updates").unwrap().parse().unwrap()) / 2;
+    assert!(steps.abs_diff(size + lost) <= 64, "{lost} steps were lost: {line}");
+}
+
 /// Rank 0 gets a partial sum and no error, rank 1 gets an error, and rank 2 gets the right sum.
 #[test]
 fn no_rank_keeps_an_update_whose_all_reduce_another_rank_did_not_complete() {

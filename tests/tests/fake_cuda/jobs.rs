@@ -28,6 +28,16 @@ const PPO: &str = "algorithm={ppo: {epochs: 2, minibatches: 2}}";
 const IMAGES: &str = "environment={id: Synthetic-v0, kwargs: {observationShape: [4, 84, 84]}}";
 const SERIES: &str = "environment={id: Synthetic-v0, kwargs: {observationShape: [40, 2]}}";
 const ON_ACTOR: &str = "inference.location=actor";
+/// With these settings an agent with replay makes one update for each collected batch, and overwrites old steps.
+const REPLAY: &str = "replay={capacity: 128, minSize: 1, samplesPerInsert: 1}";
+/// The target network is copied in every second update.
+const DQN: &str = "algorithm={dqn: {targetUpdatePeriod: 2}}";
+const R2D2: &str = "algorithm={r2d2: {targetUpdatePeriod: 2, burnIn: 4, previousReward: true}}";
+const SAC: &str = "algorithm={sac: {}}";
+const PENDULUM: &str = "environment.id=Pendulum-v1";
+/// No native environment has both images and Box actions.
+const IMAGES_AND_BOX_ACTIONS: &str = "environment={id: 'tasks:Steering'}";
+const MASKED_ACTIONS: &str = "environment={id: 'tasks:Masked'}";
 /// `{encoder}` stands for the file that `tests/gpu/encoder.py` saves.
 const OWN_ENCODER: &str = "model.encoderFile={encoder}";
 
@@ -94,6 +104,16 @@ jobs! {
     actor_evaluates_on_a_gpu: 1, "train 0, actor 0", [ON_ACTOR, "actors.gpus=0.5", "evaluation={environments: 1}"];
     a3c_on_an_actors_gpu: 1, "train 0, actor 0", ["algorithm={a3c: {}}", "actors.gpus=0.5", OWN_ENCODER];
     actors_gpu_only_renders: 1, ONE_GPU, ["actors.gpus=0.5"];
+
+    dqn: 1, ONE_GPU, [DQN, REPLAY, "training.normalizeObservations=true", "evaluation={environments: 1}"];
+    dqn_on_images_and_two_ranks: 2, "infer 0, train 1 2", [DQN, REPLAY, IMAGES, "learners.gpus=3"];
+    dqn_on_an_actors_gpu: 1, "train 0, actor 0", [DQN, REPLAY, MASKED_ACTIONS, ON_ACTOR, "actors.gpus=0.5"];
+    r2d2: 1, ONE_GPU, [R2D2, REPLAY, MASKED_ACTIONS, "training.microBatchSize=24"];
+    r2d2_on_two_learners: 2, "infer 0, train 1", [R2D2, REPLAY, "model.memory=gru", "learners={replicas: 2, gpus: 2}"];
+    r2d2_on_images_and_an_actors_gpu: 1, "train 0, actor 0", [R2D2, REPLAY, IMAGES, ON_ACTOR, "actors.gpus=0.5", "training.precision=bf16"];
+    sac: 2, ONE_GPU, [SAC, REPLAY, IMAGES_AND_BOX_ACTIONS, "training.precision=bf16"];
+    sac_on_two_ranks: 4, "infer 0, train 1 2", [SAC, REPLAY, PENDULUM, "learners.gpus=3", "replay.priorityExponent=0.5"];
+    sac_on_an_actors_gpu: 2, "train 0, actor 0", [SAC, REPLAY, PENDULUM, ON_ACTOR, "actors.gpus=0.5"];
 }
 
 static ENCODER: LazyLock<String> = LazyLock::new(|| {
@@ -109,7 +129,9 @@ fn check(job: Job) {
         other => other.into(),
     };
     let settings: Vec<_> = BASE.iter().chain(job.settings).map(substitute).collect();
-    let mut run = cuda.start(CARTPOLE, &settings.iter().map(String::as_str).collect::<Vec<_>>());
+    let mut rljob = cuda.rljob();
+    rljob.env("PYTHONPATH", repository().join("tests/tests/fake_cuda"));
+    let mut run = Run::start_with(rljob, CARTPOLE, &settings.iter().map(String::as_str).collect::<Vec<_>>());
     let summary = run.complete();
     assert_no_errors(&run);
     assert!(summary["updates"] == 4 && summary["skippedUpdates"] == 0, "{summary}");

@@ -28,6 +28,7 @@ examples! {
     breakout: "examples/breakout.yaml" => follows_its_schedule_on_a_cpu;
     cartpole: "examples/cartpole.yaml" => reaches_its_goal_unchanged;
     custom_env: "examples/custom-env/job.yaml" => is_learned_and_evaluated;
+    dqn: "examples/dqn.yaml" => trains_from_replay;
     gpus_actors: "examples/gpus/actors.yaml" => trains_on_cpu_ranks_at_a_small_size;
     gpus_auto: "examples/gpus/auto.yaml" => trains_on_cpu_ranks_at_a_small_size;
     gpus_budget: "examples/gpus/budget.yaml" => trains_on_cpu_ranks_at_a_small_size;
@@ -38,6 +39,9 @@ examples! {
     multi_agent: "examples/multi-agent.yaml" => beats_random_play;
     multi_host_gpu: "examples/multi-host-gpu.yaml" => trains_on_cpu_ranks;
     own_encoder: "examples/own-encoder/job.yaml" => trains_on_two_ranks_that_agree;
+    r2d2: "examples/r2d2.yaml" => trains_from_replay;
+    r2d2_atari: "examples/r2d2-atari.yaml" => replays_sequences_on_a_cpu;
+    sac: "examples/sac.yaml" => trains_from_replay;
     tictactoe: "examples/tictactoe.yaml" => reports_a_return_for_each_player;
     two_learners: "examples/two-learners.yaml" => reaches_its_goal_unchanged;
 }
@@ -114,6 +118,18 @@ fn follows_its_schedule_on_a_cpu(manifest: &str) {
     let small = ["learners.gpus=0", "actors={replicas: 1, envsPerActor: 2}", "training.batchSize=40"];
     let last = trains(manifest, 400, &small);
     assert!((last["charts/learning_rate"].as_f64().unwrap() - 6e-5).abs() < 1e-9, "{last}");
+}
+
+fn trains_from_replay(manifest: &str) {
+    let last = trains(manifest, 600, &["replay.minSize=500"]);
+    assert!(last["updates"].as_u64() > Some(0) && last["evaluation"].is_object(), "{last}");
+}
+
+fn replays_sequences_on_a_cpu(manifest: &str) {
+    let small =
+        ["learners.gpus=0", "actors={replicas: 1, envsPerActor: 2}", "training.batchSize=160", "evaluation=null"];
+    let last = trains(manifest, 640, &[&small[..], &["replay.capacity=1000", "replay.minSize=320"]].concat());
+    assert!(last["updates"].as_u64() > Some(0) && last["losses/td_loss"].is_f64(), "{last}");
 }
 
 fn reports_full_episodes(manifest: &str) {

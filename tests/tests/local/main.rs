@@ -9,6 +9,7 @@ mod environments;
 mod examples;
 mod install;
 mod recovery;
+mod replay;
 mod results;
 mod runs;
 mod supervision;

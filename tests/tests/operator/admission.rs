@@ -2,10 +2,15 @@
 
 use std::sync::LazyLock;
 
-use rljob_config::defaults;
+use rljob_config::{
+    defaults,
+    outcome::{Progress, ReplayProgress},
+};
 use rljob_tests::{
     cluster::{Cluster, Namespace},
+    local::binary,
     manifests,
+    programs::succeed,
     wait::eventually,
 };
 use serde_json::{Value, json};
@@ -102,6 +107,39 @@ fn rejects_every_other_edit() {
 }
 
 #[test]
+fn rejects_adding_changing_or_removing_the_settings_of_replay() {
+    for (replay, changes) in [
+        (Value::Null, vec![json!({"capacity": 200})]),
+        (json!({"capacity": 100}), vec![json!({"capacity": 200}), json!({"samplesPerInsert": 2}), Value::Null]),
+    ] {
+        let Some(namespace) = namespace("replay") else { return };
+        create(&namespace, json!({"algorithm": {"dqn": {}}, "replay": replay}));
+        for change in changes {
+            let why = edit(&namespace, &json!({"replay": change})).unwrap_err();
+            assert!(why.contains("spec.replay: ") && why.contains("is immutable"), "{why}");
+        }
+        scale(&namespace, 7).unwrap();
+    }
+}
+
+#[test]
+fn kubectl_rljob_status_shows_replay() {
+    let Some(namespace) = namespace("filled") else { return };
+    create(&namespace, json!({"algorithm": {"dqn": {}}, "replay": {"capacity": 8000, "minSize": 2000}}));
+    for (size, ratio, expected) in [
+        (1500, 0., "1,500 of 8,000 steps; training begins at 2,000"),
+        (4000, 7.96, "4,000 of 8,000 steps, at 7.96 samples per insert"),
+    ] {
+        let replay = Some(ReplayProgress { size, samples_per_insert: ratio });
+        let status = json!({"status": {"phase": "Running", "progress": Progress { replay, ..Progress::default() }}});
+        namespace.kubectl(&["patch", "rljob/job", "--subresource=status", "--type=merge", "-p", &status.to_string()]);
+        let mut plugin = namespace.cluster.command(binary("kubectl-rljob"));
+        let shown = succeed(plugin.args(["-n", &namespace.name, "status", "job"]));
+        assert!(shown.lines().any(|line| line.starts_with("Replay ") && line.ends_with(expected)), "{shown}");
+    }
+}
+
+#[test]
 fn scales_a_job_that_never_mentions_actors() {
     let Some(namespace) = namespace("scale") else { return };
     create(&namespace, json!({}));
@@ -128,12 +166,8 @@ fn rejects_scaling_a_deterministic_job() {
 fn kubectl_get_shows_progress() {
     let Some(namespace) = namespace("columns") else { return };
     create(&namespace, json!({}));
-    let progress = rljob_config::outcome::Progress {
-        env_steps: 4096,
-        steps_per_second: 1234.56,
-        mean_return: Some(21.5),
-        ..Default::default()
-    };
+    let progress =
+        Progress { env_steps: 4096, steps_per_second: 1234.56, mean_return: Some(21.5), ..Default::default() };
     let status = json!({"status": {"phase": "Running", "progress": progress, "actors": {"ready": 3}}});
     namespace.kubectl(&["patch", "rljob/job", "--subresource=status", "--type=merge", "-p", &status.to_string()]);
     let table = namespace.kubectl(&["get", "rlj"]);

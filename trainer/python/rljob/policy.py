@@ -14,7 +14,7 @@ from .adapter import Adapter
 from .environment import make_env
 from .worker import screens
 
-VERSION = 2
+VERSION = 3
 
 
 class Policy:
@@ -33,13 +33,29 @@ class Policy:
         self.state = [torch.zeros(1, state_size)] if state_size else []
         self.stack, self.action = screens.FrameStack(), None
         self.screens: list[Any] = []
+        self.has_acted = False
 
-    def act(self, observation: Any, info: Any = None, *, action_mask: Any = None, agent: Hashable | None = None) -> Any:
+    def act(
+        self,
+        observation: Any,
+        info: Any = None,
+        *,
+        action_mask: Any = None,
+        agent: Hashable | None = None,
+        reward: float | None = None,
+    ) -> Any:
         """Takes an observation as the environment returns it, and returns an action for the environment's `step`.
 
         A mask that is not in the observation comes in `info` or as `action_mask`. `agent` is needed where the spaces
-        of a PettingZoo environment's agents differ.
+        of a PettingZoo environment's agents differ. `reward` is the one that came with the observation, and only a
+        policy that was trained with `previousReward` needs it.
         """
+        if self.interface.get("readsReward") and self.has_acted:
+            if reward is None:
+                raise ValueError("this policy reads the previous reward; call act(observation, reward=reward)")
+            # The column is 0 after each step of the policy, which may cover several raw Atari screens.
+            self.state[0][0, -1] += float(reward)
+        self.has_acted = True
         if self.repeat and screens.is_raw(observation):
             self.screens.append(np.array(observation))
             if self.action is not None and len(self.screens) < self.repeat:

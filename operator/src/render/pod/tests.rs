@@ -112,6 +112,40 @@ fn a_template_that_asks_for_gpus_gets_the_cuda_image_and_no_second_request() {
     assert!(render(Role::Learner, json!({"gpus": 2, "template": none})).unwrap_err().contains("below learners.gpus"));
 }
 
+/// Returns the memory in the requests and in the limits of a learner's pod and an actor's, in a job on Atari.
+fn memory_of_atari_job(algorithm: &str, learners: Value) -> [Value; 2] {
+    let replay = (algorithm == "dqn").then(|| json!({"capacity": 1_000_000}));
+    let environment = json!({"id": "ALE/Pong-v5"});
+    let spec =
+        json!({"environment": environment, "algorithm": {algorithm: {}}, "replay": replay, "learners": learners});
+    let decision = Fixture::new(spec).plan();
+    [Role::Learner, Role::Actor].map(|role| {
+        let pod = &decision.create.iter().find(|pod| pod.id.role == role).unwrap().manifest;
+        json!(["requests", "limits"].map(|kind| &trainer(pod)["resources"][kind]["memory"]))
+    })
+}
+
+#[test]
+fn each_learner_requests_the_memory_of_its_part_of_replay_and_an_actor_does_not() {
+    let plain = json!(["256Mi", null]);
+    assert_eq!(memory_of_atari_job("ppo", json!({})), [plain.clone(), plain.clone()]);
+    for (replicas, ranks) in [(1, 1), (1, 4), (4, 1)] {
+        let [learner, actor] = memory_of_atari_job("dqn", json!({"replicas": replicas, "cpuRanks": ranks}));
+        let mebibytes: u64 = learner[0].as_str().unwrap().strip_suffix("Mi").unwrap().parse().unwrap();
+        let bytes_per_step = ((mebibytes - MEMORY_REQUEST_MIB) << 20) * replicas / 1_000_000;
+        assert!((84 * 84..=7500).contains(&bytes_per_step), "{replicas} learners each request {learner}");
+        assert_eq!((&learner[1], &actor), (&Value::Null, &plain));
+    }
+}
+
+#[test]
+fn a_templates_request_or_limit_replaces_the_request_for_replay() {
+    for (kind, expected) in [("requests", json!(["1Gi", null])), ("limits", json!([null, "1Gi"]))] {
+        let template = with_trainer(json!({"resources": {kind: {"memory": "1Gi"}}}));
+        assert_eq!(memory_of_atari_job("dqn", json!({"template": template}))[0], expected);
+    }
+}
+
 #[test]
 fn an_actors_cores_are_its_limit_or_else_its_request_unless_the_template_names_them() {
     let source = |container: Value| {

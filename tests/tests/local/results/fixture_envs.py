@@ -22,6 +22,8 @@ SPACES = {
         Dict(a=Discrete(4), b=MultiDiscrete([2, 3]), c=Box(-2, 2, (1,)), d=MultiBinary(2)),
     ),
     "image": (Box(0, 255, (3, 9, 14), np.uint8), Tuple([Discrete(6), Box(-1, 1, (2,))])),
+    "masked": (Dict(action_mask=MultiBinary(200), seen=Box(-3, 3, (5,))), Discrete(200)),
+    "pixels": (Dict(frame=Box(0, 255, (36, 40, 3), np.uint8), seen=Box(0, 9, (2,))), Box(2, 50, (2,))),
     "own": (Dict(z=Box(-5, 9, (4,)), y=Discrete(3)), Tuple([Discrete(4), Box(-1, 1, (2,))])),
 }
 
@@ -47,7 +49,9 @@ class RecordingEnv(gymnasium.Env):
         if terminated and (episode_log := os.environ.get("EPISODE_LOG")):
             with open(episode_log, "ab", buffering=0) as file:
                 file.write(pickle.dumps(self.episodes[-1]))
-        return self.observation, float(gymnasium.spaces.flatten(self.action_space, action)[0]), terminated, False, {}
+        discrete = isinstance(self.action_space, Discrete)
+        reward = action if discrete else gymnasium.spaces.flatten(self.action_space, action)[0]
+        return self.observation, float(reward), terminated, False, {}
 
 
 def save_encoder(path):

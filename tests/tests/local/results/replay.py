@@ -36,7 +36,7 @@ for folder in map(Path, sys.argv[1:]):
     torchscript = torch.jit.load(folder / "export/policy.pt")
     session = onnxruntime.InferenceSession(folder / "export/policy.onnx")
     runners = [
-        lambda inputs, torchscript=torchscript: [item.numpy() for item in torchscript(*map(torch.from_numpy, inputs))],
+        lambda inputs, torchscript=torchscript: leaves(torchscript(*map(torch.from_numpy, inputs))),
         lambda inputs, session=session, names=names: session.run(None, dict(zip(names, inputs, strict=True))),
     ]
     for runner in runners:
@@ -52,11 +52,16 @@ for folder in map(Path, sys.argv[1:]):
             )
             state = [outputs.pop()] if has_state else []
             assert_close(outputs, actions)
+            # With one Discrete action, the reward is that action.
+            if interface["readsReward"]:
+                state[0][:, -1] = actions[0]
 
     policy = rljob.load_policy(folder / "export")
     for episode in episodes:
         policy.reset()
+        reward = None
         for observation, action in episode:
-            chosen = policy.act(observation)
+            chosen = policy.act(observation, reward=reward)
+            reward = action if interface["readsReward"] else None
             assert type(chosen) is type(action)
             assert_close(leaves(chosen), leaves(action))

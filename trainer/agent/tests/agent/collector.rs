@@ -10,9 +10,10 @@ use rljob_core::{
     space::{Dtype, Space, Spaces},
     unrolls::{Schema, Unrolls},
 };
+use rljob_torch::SingleRank;
 use tch::{Device, Kind, Tensor};
 
-use crate::jobs;
+use crate::{jobs, replay::Replay};
 
 #[derive(Clone, Copy)]
 pub struct EnvState {
@@ -96,14 +97,15 @@ pub struct Collector {
 impl Collector {
     pub fn new(task: Task, settings: &Settings) -> Self {
         let policy = policy(settings, &task.spaces, Device::Cpu).unwrap();
-        Self::with_policy(task, policy, settings.training.unrolls())
+        Self::with_policy(task, policy, settings.batch_items())
     }
 
     pub fn with_policy(task: Task, policy: Box<dyn Policy>, count: usize) -> Self {
         let mut rng = Key(11).rng();
         let envs: Vec<_> = (0..count).map(|_| EnvState { cue: rng.uniform() < 0.5, time: 0 }).collect();
         let observations = envs.iter().map(|&env| (task.observe)(env, &mut rng)).collect();
-        let context = StepContext::after_reset(0..count as u64, policy.schema().action_width);
+        let mut context = StepContext::after_reset(0..count as u64, policy.schema().action_width);
+        context.unroll_ids = context.env_ids.iter().map(|id| id << 32).collect();
         Self { task, rng, envs, observations, context, state: vec![0.; count * policy.schema().state_size], policy }
     }
 
@@ -132,6 +134,7 @@ impl Collector {
                 self.step(index, &output.actions[index * action_width..][..action_width], unroll);
             }
         }
+        self.context.unroll_ids.iter_mut().for_each(|id| *id += 1);
         let mut batch = Unrolls::empty(&schema);
         unrolls.iter().for_each(|unroll| batch.extend(unroll, 0..1));
         batch
@@ -163,8 +166,28 @@ impl Collector {
     }
 }
 
-/// Returns batches of [noise](Task::noise), all under the first weights.
+/// Returns batches of [noise](Task::noise) to train on, all under the first weights. With replay they hold drawn items.
 pub fn batches(settings: &Settings, spaces: &Spaces, count: usize) -> Vec<Unrolls> {
+    if settings.replay.is_none() {
+        return collected(settings, spaces, count);
+    }
+    let mut replay = Replay::new(settings, spaces, &jobs::agent(settings, spaces));
+    collected(settings, spaces, 3).iter().for_each(|unrolls| replay.insert(unrolls));
+    (0..count).map(|_| replay.draw_weighted()).collect()
+}
+
+/// Returns an agent that has made some updates on [`batches`]. With replay, it has first observed some unrolls.
+pub fn trained(settings: &Settings, spaces: &Spaces, updates: usize) -> Agent {
+    let mut agent = jobs::agent(settings, spaces);
+    agent.observe(&collected(settings, spaces, 1)[0], &mut SingleRank).unwrap();
+    for (update, batch) in batches(settings, spaces, updates).iter().enumerate() {
+        assert_eq!(agent.update(batch, 0, jobs::counters(settings, update), &mut SingleRank).unwrap().skipped, None);
+    }
+    agent
+}
+
+/// Returns consecutive unrolls of [noise](Task::noise), all under the first weights.
+pub fn collected(settings: &Settings, spaces: &Spaces, count: usize) -> Vec<Unrolls> {
     let (agent, mut collector) = (jobs::agent(settings, spaces), Collector::new(Task::noise(spaces), settings));
     (0..count).map(|_| collector.collect(&agent)).collect()
 }

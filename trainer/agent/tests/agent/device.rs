@@ -62,15 +62,19 @@ fn a_snapshot_gives_a_policy_the_weights_as_they_were_whatever_training_does_nex
 
 #[test]
 fn bf16_stays_near_f32_keeps_ranks_identical_and_learns() {
-    let (spaces, mut settings) = (mixed(array(Dtype::U8, &[2, 36, 36])), settings(IMPALA));
-    let batches = batches(&settings, &spaces, 1);
-    let [full, half] = [Precision::F32, Precision::Bf16].map(|precision| {
-        settings.training.precision = precision;
-        metric(&train(&settings, &spaces, Kind::Float, &batches, &[4, 3]).updates[0], "losses/grad_norm")
-    });
-    assert!((1e-5..0.05).contains(&(half / full - 1.).abs()), "{half} against {full}");
+    for algorithm in [IMPALA, DQN, R2D2, SAC] {
+        let (spaces, mut settings) = (spaces_for(&algorithm, array(Dtype::U8, &[2, 36, 36])), settings(algorithm));
+        let batches = batches(&settings, &spaces, 1);
+        let [full, half] = [Precision::F32, Precision::Bf16].map(|precision| {
+            settings.training.precision = precision;
+            metric(&train(&settings, &spaces, Kind::Float, &batches, &[4, 3]).updates[0], "losses/grad_norm")
+        });
+        assert!((1e-5..0.05).contains(&(half / full - 1.).abs()), "{:?}: {half} against {full}", settings.algorithm);
+    }
 
-    let mut settings = quick(PPO);
-    settings.training.precision = Precision::Bf16;
-    solves(guess(array(Dtype::F32, &[1]), |cue, _| pack(Dtype::F32, [cue])), &settings, 100);
+    for algorithm in [PPO, DQN, R2D2] {
+        let mut settings = quick(algorithm);
+        settings.training.precision = Precision::Bf16;
+        solves(guess(array(Dtype::F32, &[1]), |cue, _| pack(Dtype::F32, [cue])), &settings, 100);
+    }
 }

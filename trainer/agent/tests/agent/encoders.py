@@ -97,6 +97,8 @@ def main(folder: Path) -> None:
     image = 30 * torch.arange(9.0).view(1, 1, 3, 3)
     features = nested({"action_mask": torch.tensor([[0.0, 1.0]]), "image": image, "parts": parts})[0].tolist()
 
+    save_encoder(nn.Linear(3, 5), VECTOR, folder / "linear.pt")
+
     refused = {
         "class": (nn.Identity, VECTOR),
         "scripted": (torch.jit.script(nn.Linear(3, 2)), VECTOR),

@@ -12,7 +12,11 @@ use rljob_core::{
 use rljob_torch::SingleRank;
 use tch::{Device, Kind};
 
-use crate::{collector::batches, jobs::*, ranks::train};
+use crate::{
+    collector::{batches, collected, trained},
+    jobs::*,
+    ranks::train,
+};
 
 fn vector() -> Spaces {
     choice(array(Dtype::F32, &[4]))
@@ -50,6 +54,72 @@ fn a_non_finite_batch_on_one_rank_is_skipped_by_all_and_leaves_no_trace() {
         assert!(found.updates.iter().flat_map(|update| &update.metrics).all(|metric| metric.1.is_finite()));
         assert!(distance(&found.parameters, &expected.parameters) < 1e-14);
         assert_eq!(found.weights, expected.weights);
+    }
+}
+
+#[test]
+fn with_replay_a_skipped_update_moves_no_target_and_loses_no_copy_to_it() {
+    // Each spoils the last item.
+    let poisons: [fn(&mut Unrolls); 3] = [
+        |batch| batch.rewards[6 * batch.schema.length..].fill(f32::NAN),
+        |batch| batch.rewards[6 * batch.schema.length..].fill(f32::INFINITY),
+        |batch| {
+            for observation in
+                batch.observations.rchunks_mut(batch.schema.observation_bytes).take(batch.schema.length + 1)
+            {
+                *observation.last_chunk_mut().unwrap() = f32::NAN.to_le_bytes();
+            }
+        },
+    ];
+    for algorithm in OFF_POLICY {
+        let (settings, spaces) = (normalized(algorithm.clone()), spaces_for(&algorithm, array(Dtype::F32, &[4])));
+        let clean = batches(&settings, &spaces, 3);
+        let poisoned = poisons.map(|poison| {
+            let mut batch = clean[0].clone();
+            poison(&mut batch);
+            batch
+        });
+        let run = |parts: &[&[Unrolls]]| train(&settings, &spaces, Kind::Float, &parts.concat(), &[4, 0, 3]);
+        // The third update is the one that would copy to a target network.
+        let found = run(&[&clean[..2], &poisoned]);
+        for update in &found.updates[2..] {
+            assert!(update.skipped.as_ref().is_some_and(|cause| cause.contains("is not finite")), "{update:?}");
+        }
+        assert!(found.state == run(&[&clean[..2]]).state, "{} has changed", algorithm.name());
+
+        if algorithm != SAC {
+            let weights = run(&[&clean[..2], &poisoned[..1], &clean[2..]]).state.weights;
+            assert_eq!(weights["target.value.output.bias"], weights["online.value.output.bias"]);
+        }
+    }
+}
+
+#[test]
+fn sac_keeps_only_its_critics_step_if_the_actors_is_not_finite() {
+    let (mut settings, spaces) = (settings(SAC), spaces_for(&SAC, array(Dtype::F32, &[4])));
+    settings.training.learning_rate = constant(1e30);
+    let rank = train(&settings, &spaces, Kind::Float, &batches(&settings, &spaces, 1), &[3, 4]);
+    assert!(rank.updates[0].skipped.as_ref().unwrap().starts_with("the actor's loss is not finite"));
+    let before = state(&trained(&settings, &spaces, 0));
+    for (before, after) in [(before.weights, rank.state.weights), (before.optimizer, rank.state.optimizer)] {
+        for (name, array) in before.iter().filter(|(name, _)| !name.starts_with("normalizer")) {
+            assert_eq!(*array != after[name], name.starts_with("critics"), "{name}");
+        }
+    }
+}
+
+#[test]
+fn with_replay_a_non_finite_observation_does_not_reach_the_normalizer() {
+    for algorithm in OFF_POLICY {
+        let (settings, spaces) = (normalized(algorithm.clone()), spaces_for(&algorithm, array(Dtype::F32, &[4])));
+        let (mut agent, clean) = (trained(&settings, &spaces, 0), collected(&settings, &spaces, 1).remove(0));
+        let mut poisoned = clean.clone();
+        *poisoned.observations[..clean.schema.observation_bytes].last_chunk_mut().unwrap() = f32::NAN.to_le_bytes();
+        let before = agent.checksum().unwrap();
+        for (unrolls, is_unchanged) in [(poisoned, true), (clean, false)] {
+            agent.observe(&unrolls, &mut SingleRank).unwrap();
+            assert_eq!(agent.checksum().unwrap() == before, is_unchanged);
+        }
     }
 }
 
@@ -135,6 +205,36 @@ fn a_model_that_does_not_fit_names_both_spaces_and_the_fix() {
             let Some(AgentError::Model(text)) = error else { panic!("{spaces} gave {error:?}") };
             let parts = [&spaces.observation.to_string(), "actions Discrete(2)", fix];
             assert!(parts.iter().all(|part| text.contains(part)), "{text}");
+        }
+    }
+}
+
+#[test]
+fn an_action_space_that_an_agent_cannot_use_is_refused_by_name() {
+    let real = || Space::symmetric(&[1., 1.]);
+    let others =
+        [Space::MultiDiscrete(vec![2, 3]), Space::MultiBinary(1), Space::Tuple(vec![Space::Discrete(2), real()])];
+    let mut cases = Vec::new();
+    for action in others.iter().cloned().chain([real()]) {
+        cases.push((DQN, action.clone(), "algorithm.dqn needs one Discrete action"));
+        cases.push((R2D2, action, "algorithm.r2d2 needs one Discrete action"));
+    }
+    cases.extend(
+        others.into_iter().chain([Space::Discrete(2)]).map(|action| (SAC, action, "algorithm.sac needs Box actions")),
+    );
+    for high in [f64::INFINITY, f32::MAX.into()] {
+        cases.push((SAC, bounded(&[0., 0.], &[1., high]), "algorithm.sac squashes actions into their bounds"));
+    }
+    for (algorithm, action, cause) in cases {
+        let (settings, spaces) = (settings(algorithm), Spaces::new(array(Dtype::F32, &[4]), action));
+        let errors = [
+            Agent::new(&settings, &spaces, Backend::new(Device::Cpu)).err(),
+            policy(&settings, &spaces, Device::Cpu).err(),
+        ];
+        for error in errors {
+            let Some(AgentError::Model(text)) = error else { panic!("{spaces} gave {error:?}") };
+            assert!(text.starts_with(cause) && text.contains("choose"), "{text}");
+            assert!(cause.contains("bounds") || text.contains(&spaces.action.to_string()), "{text}");
         }
     }
 }

@@ -22,6 +22,7 @@ use crate::{
     jobs::*,
     learning::quick,
     q_learning::{Builder, EXPLORED},
+    user_encoder::lock_generator,
 };
 
 fn new_algorithm(job: Job<'_>, backend: Backend) -> Box<dyn Algorithm> {
@@ -70,6 +71,7 @@ fn q_learning_gives_up_a_reward_now_for_a_larger_one_later_and_exports_that_poli
         assert_eq!(metric(&update(&mut *algorithm, &batch, &mut SingleRank), "charts/exploration"), fraction);
     }
 
+    let _lock = lock_generator();
     let traced = Builder.export(job, ActionSelection::Greedy, &algorithm.policy_weights().unwrap()).unwrap();
     let actions = traced.graph.forward_ts(&[Tensor::from_slice(&[0f32, 1., 2.]).view([3, 1])]).unwrap();
     assert_eq!(Vec::<f32>::try_from(actions.view([-1])).unwrap(), [1.; 3]);

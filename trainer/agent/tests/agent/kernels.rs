@@ -26,12 +26,9 @@ fn the_network_kernels_match_autograd_at_any_width() {
         shapes.into_iter().flat_map(|it| [(it, IMPALA), (it, A2C), (it, PPO)])
     {
         let spaces = mixed(observation_space.clone());
-        let mut settings = normalized(algorithm);
+        let mut settings = plain_descent(normalized(algorithm));
         let (model, training) = (&mut settings.model, &mut settings.training);
         (model.hidden, model.activation, model.separate_value) = (Some(hidden.into()), Some(activation), separate);
-        // With so large an epsilon, a step is the gradient itself, and no error in its size can hide.
-        training.optimizer = Optimizer::RmsProp { decay: 0.9, momentum: 0., epsilon: 1e4 };
-        (training.learning_rate, training.max_grad_norm) = (crate::jobs::constant(100.), 0.);
         (training.batch_size, training.micro_batch_size) = (108, Some(76));
         let batches = batches(&settings, &spaces, 2);
         let [kernel, autograd] = [true, false].map(|kernels| {

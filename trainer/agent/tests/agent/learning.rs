@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use rljob_config::settings::{Algorithm, Encoder, Memory, Settings};
 use rljob_core::{
+    actions::ActionLayout,
     env::Ending,
     seed::Rng,
     space::{ACTION_MASK, Dtype, Space, Spaces},
@@ -13,6 +14,7 @@ use rljob_torch::SingleRank;
 use crate::{
     collector::{Collector, EnvState, Task, pack},
     jobs::*,
+    replay::Replay,
 };
 
 /// Guessing earns at most 0.5 on every task here, and the right answer 1.
@@ -22,6 +24,10 @@ pub fn quick(algorithm: Algorithm) -> Settings {
     let mut settings = settings(algorithm);
     settings.training.batch_size = 64;
     settings.training.learning_rate = crate::jobs::constant(3e-3);
+    if let Algorithm::R2d2(r2d2) = &mut settings.algorithm {
+        // Random actions count towards the returns, and R2D2 never stops taking them.
+        r2d2.epsilon = 0.2;
+    }
     settings
 }
 
@@ -29,6 +35,7 @@ pub fn quick(algorithm: Algorithm) -> Settings {
 fn train(task: Task, settings: &Settings, updates: usize) -> f64 {
     let mut agent = agent(settings, &task.spaces);
     let mut worker = gradient_worker(settings, &task.spaces, tch::Device::Cpu).ok();
+    let mut replay = settings.replay.map(|_| Replay::new(settings, &task.spaces, &agent));
     let mut collector = Collector::new(task, settings);
     let (mut queue, mut returns, mut mean) = (VecDeque::new(), Vec::new(), 0.);
     for update in 0..updates {
@@ -36,12 +43,17 @@ fn train(task: Task, settings: &Settings, updates: usize) -> f64 {
             queue.push_back((collector.collect(&agent), agent.weights().unwrap()));
         }
         let ((batch, weights), counters) = (queue.pop_front().unwrap(), counters(settings, update));
-        let outcome = match &mut worker {
-            Some(worker) => {
+        let outcome = match (&mut worker, &mut replay) {
+            (Some(worker), _) => {
                 worker.load(&weights).unwrap();
                 agent.apply(&worker.gradient(&batch, counters).unwrap(), counters)
             }
-            None => agent.update(&batch, 0, counters, &mut SingleRank),
+            (_, Some(replay)) => {
+                agent.observe(&batch, &mut SingleRank).unwrap();
+                replay.insert(&batch);
+                agent.update(&replay.draw(), 0, counters, &mut SingleRank)
+            }
+            _ => agent.update(&batch, 0, counters, &mut SingleRank),
         };
         assert_eq!(outcome.unwrap().skipped, None);
         returns.push(batch.episodes.iter().map(|episode| episode.total).collect::<Vec<_>>());
@@ -87,7 +99,7 @@ fn every_algorithm_gives_up_a_reward_now_for_a_larger_one_later() {
         (_, 2) => (1., Ending::Terminated),
         _ => (0., Ending::Continues),
     };
-    for (algorithm, lag) in [(IMPALA, 0), (IMPALA, 4), (PPO, 0), (PPO, 4), (A2C, 0), (A3C, 2)] {
+    for (algorithm, lag) in [(IMPALA, 0), (IMPALA, 4), (PPO, 0), (PPO, 4), (A2C, 0), (A3C, 2), (DQN, 2), (R2D2, 2)] {
         let observe = Box::new(|env: EnvState, _: &mut Rng| pack(Dtype::I64, [env.time as f64]));
         let mut settings = quick(algorithm);
         settings.training.max_policy_lag = lag;
@@ -154,7 +166,8 @@ fn every_kind_of_action_is_learned() {
 
 #[test]
 fn a_masked_action_is_never_taken_and_the_best_of_the_rest_is_learned() {
-    for memory in [Memory::None, Memory::Gru] {
+    for (algorithm, memory) in [(IMPALA, Memory::None), (IMPALA, Memory::Gru), (DQN, Memory::None), (R2D2, Memory::Gru)]
+    {
         let observation = dict([(ACTION_MASK, array(Dtype::F32, &[4])), ("seen", Space::Discrete(1))]);
         let observe = |env: EnvState, _: &mut Rng| {
             let cue = f64::from(env.cue);
@@ -166,7 +179,7 @@ fn a_masked_action_is_never_taken_and_the_best_of_the_rest_is_learned() {
             (f32::from(action[0] == 1. + cue), Ending::Terminated)
         };
         let spaces = Spaces::new(observation, Space::Discrete(4));
-        let mut settings = quick(IMPALA);
+        let mut settings = quick(algorithm);
         settings.model.memory = memory;
         solves(Task { spaces, observe: Box::new(observe), respond: Box::new(respond) }, &settings, 300);
     }
@@ -190,6 +203,25 @@ fn image_encoders_see_which_half_is_brighter() {
         settings.training.learning_rate = crate::jobs::constant(1e-3);
         solves(guess(array(dtype, &shape), observe), &settings, 150);
     }
+}
+
+#[test]
+fn sac_learns_actions_within_asymmetric_bounds_from_an_image() {
+    let observe = |env: EnvState, rng: &mut Rng| {
+        let lit = |at: usize| f64::from((at % 36 < 18) == env.cue);
+        pack(Dtype::U8, (0..36 * 36).map(|at| 127. * (lit(at) + rng.uniform())))
+    };
+    let spaces = Spaces::new(array(Dtype::U8, &[36, 36]), bounded(&[2.], &[6.]));
+    let layout = ActionLayout::new(&spaces.action);
+    let respond = move |env: EnvState, action: &[f32], _: &mut Rng| {
+        let mut action = action.to_vec();
+        layout.scale_to_bounds(&mut action);
+        (f32::from((action[0] - if env.cue { 5. } else { 3. }).abs() < 1.), Ending::Terminated)
+    };
+    let mut settings = quick(SAC);
+    (settings.training.batch_size, settings.training.unroll_length) = (32, 1);
+    (settings.training.learning_rate, settings.training.reward_scale) = (constant(1e-3), 5.);
+    solves(Task { spaces, observe: Box::new(observe), respond: Box::new(respond) }, &settings, 300);
 }
 
 #[test]
@@ -221,6 +253,7 @@ fn only_memory_recalls_a_cue_from_an_earlier_step() {
         settings.model.memory = memory;
         solves(recall(), &settings, 300);
     }
+    solves(recall(), &quick(R2D2), 300);
 }
 
 #[test]

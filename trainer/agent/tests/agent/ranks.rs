@@ -5,26 +5,34 @@ use std::thread;
 use rljob_agent::{Agent, AgentError, Backend, Update};
 use rljob_config::settings::{Algorithm, Encoder, Memory, Settings};
 use rljob_core::{
+    arrays::StateDict,
     space::{Dtype, Spaces},
     unrolls::Unrolls,
 };
 use rljob_torch::{Collective, CollectiveError, loopback};
 use tch::{Device, Kind, Tensor};
 
-use crate::{collector::batches, jobs::*};
+use crate::{
+    collector::{batches, collected},
+    jobs::*,
+};
 
 pub struct Rank {
     pub parameters: Vec<f64>,
     pub weights: Vec<f32>,
     pub checksum: u64,
+    pub state: StateDict,
+    /// The TD errors of each are those of all ranks, with 0 for a step that has no loss.
     pub updates: Vec<Update>,
 }
 
 /// Trains on `batches` with a rank for each of `shares`, checks that they all agree to the last bit, and returns one rank's result.
+/// With replay, the ranks first observe their shares of some unrolls.
 pub fn train(settings: &Settings, spaces: &Spaces, kind: Kind, batches: &[Unrolls], shares: &[usize]) -> Rank {
     let backend = Backend { kind, ..Backend::new(Device::Cpu) };
     one_thread();
     let seeded = Agent::new(settings, spaces, backend).unwrap().state_dict().unwrap().read().unwrap();
+    let observed = collected(settings, spaces, settings.replay.iter().len());
     let run = |group: &mut dyn Collective| {
         let rank = group.rank();
         // Hosts may differ in their number of threads.
@@ -32,11 +40,16 @@ pub fn train(settings: &Settings, spaces: &Spaces, kind: Kind, batches: &[Unroll
         let mut agent = Agent::uninitialized(settings, spaces, backend).unwrap();
         agent.load_state_dict(&seeded).unwrap();
         let first = shares[..rank].iter().sum();
+        let share = |batch: &Unrolls| batch.slice(first..first + shares[rank]);
+        for unrolls in &observed {
+            agent.observe(&share(unrolls), group).unwrap();
+        }
         let update = |(index, batch): (usize, &Unrolls)| {
-            agent.update(&batch.slice(first..first + shares[rank]), first, counters(settings, index), group).unwrap()
+            agent.update(&share(batch), first, counters(settings, index), group).unwrap()
         };
         let updates = batches.iter().enumerate().map(update).collect();
         Rank {
+            state: state(&agent),
             parameters: parameters(&agent),
             weights: agent.weights().unwrap(),
             checksum: agent.checksum().unwrap(),
@@ -48,6 +61,12 @@ pub fn train(settings: &Settings, spaces: &Spaces, kind: Kind, batches: &[Unroll
             loopback(shares.len()).into_iter().map(|mut group| scope.spawn(move || run(&mut group))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
+    let mut errors = vec![Vec::new(); batches.len()];
+    for rank in &mut ranks {
+        for (errors, update) in errors.iter_mut().zip(&mut rank.updates) {
+            errors.extend(update.errors.drain(..).map(|error| if error.is_nan() { 0. } else { error }));
+        }
+    }
     for other in &ranks[1..] {
         assert!(
             other.parameters == ranks[0].parameters && other.weights == ranks[0].weights,
@@ -55,6 +74,7 @@ pub fn train(settings: &Settings, spaces: &Spaces, kind: Kind, batches: &[Unroll
         );
         assert_eq!((other.checksum, &other.updates), (ranks[0].checksum, &ranks[0].updates));
     }
+    ranks[0].updates.iter_mut().zip(errors).for_each(|(update, errors)| update.errors = errors);
     ranks.swap_remove(0)
 }
 
@@ -114,6 +134,51 @@ fn the_causal_encoder_with_two_lstms_is_the_same_in_f64() {
     });
 }
 
+/// Seven updates with Adam, clipping and the normalizer, which span two copies to a target network.
+pub fn same_from_replay_on_any_ranks(mut settings: Settings, spaces: &Spaces, kind: Kind, tolerance: f64) {
+    settings.training.max_grad_norm = 0.05;
+    let batches = batches(&settings, spaces, 7);
+    // They include the target networks and the temperature. The normalizer's arrays are compared with the metrics.
+    let arrays = |rank: &Rank, of_normalizer: bool| -> Vec<_> {
+        let arrays = rank.state.weights.iter().filter(|(name, _)| name.starts_with("normalizer") == of_normalizer);
+        arrays.flat_map(|(_, array)| floats(array)).collect()
+    };
+    let reports = |rank: &Rank| -> Vec<_> {
+        let metrics = rank.updates.iter().flat_map(|update| &update.metrics).map(|metric| metric.1);
+        let errors = rank.updates.iter().flat_map(|update| widen(&update.errors));
+        metrics.chain(errors).chain(arrays(rank, true)).collect()
+    };
+    let alone = train(&settings, spaces, kind, &batches, &[7]);
+    for (update, batch) in alone.updates.iter().zip(&batches) {
+        assert!(update.skipped.is_none() && metric(update, "losses/grad_norm") > 0.05);
+        assert_eq!(update.errors.len(), batch.steps());
+    }
+    assert!(distance(&alone.parameters, &parameters(&agent(&settings, spaces))) > 1e-3);
+
+    let splits: [(&[usize], _); 4] =
+        [(&[7], Some(2)), (&[4, 3], None), (&[1, 4, 2], Some(3)), (&[0, 3, 1, 3], Some(1))];
+    let mut largest = 0f64;
+    for (shares, micro_batch_items) in splits {
+        settings.training.micro_batch_size = micro_batch_items.map(|items| items * settings.item_length());
+        let split = train(&settings, spaces, kind, &batches, shares);
+        let difference = distance(&arrays(&split, false), &arrays(&alone, false));
+        assert!(difference <= tolerance, "{:?} on {shares:?} differs by {difference}", settings.algorithm);
+        largest = largest.max(difference);
+        let [ours, theirs] = [&split, &alone].map(reports);
+        assert!(distance(&ours, &theirs) < 1e-4, "metrics, TD errors and normalizers: {ours:?} against {theirs:?}");
+    }
+    println!("{} in {kind:?}: {largest:.1e}", settings.algorithm.name());
+}
+
+#[test]
+fn the_agents_with_replay_have_the_same_weights_and_td_errors() {
+    for algorithm in OFF_POLICY {
+        let (settings, spaces) = (normalized(algorithm.clone()), spaces_for(&algorithm, array(Dtype::F32, &[4])));
+        same_from_replay_on_any_ranks(settings.clone(), &spaces, Kind::Float, 1e-5);
+        same_from_replay_on_any_ranks(settings, &spaces, Kind::Double, 1e-12);
+    }
+}
+
 /// One rank, whose all-reduces fail once it has made this many.
 struct Failing(usize);
 
@@ -142,11 +207,18 @@ impl Collective for Failing {
 
 #[test]
 fn an_update_makes_one_all_reduce_a_step_and_one_for_each_set_of_moments() {
-    let spaces = choice(array(Dtype::F32, &[4]));
     type Job = fn(Algorithm) -> Settings;
-    let cases: [(Job, _, _); 4] =
-        [(settings, IMPALA, 1), (settings, A2C, 1), (normalized, IMPALA, 2), (settings, PPO, 1 + 2 * 3)];
+    let cases: [(Job, _, _); 7] = [
+        (settings, IMPALA, 1),
+        (settings, A2C, 1),
+        (normalized, IMPALA, 2),
+        (settings, PPO, 1 + 2 * 3),
+        (normalized, DQN, 1),
+        (normalized, R2D2, 1),
+        (normalized, SAC, 2),
+    ];
     for (settings, algorithm, needed) in cases {
+        let spaces = spaces_for(&algorithm, array(Dtype::F32, &[4]));
         let settings = settings(algorithm);
         let batch = &batches(&settings, &spaces, 1)[0];
         let update =

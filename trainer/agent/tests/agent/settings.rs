@@ -2,30 +2,22 @@
 
 use std::collections::HashMap;
 
-use rljob_config::settings::{Memory, Optimizer, Settings};
+use rljob_config::settings::{Activation, Memory, Optimizer, Settings};
 use rljob_core::space::Dtype;
-use rljob_torch::SingleRank;
 use serde_json::{Value, json};
 
-use crate::{collector::batches, jobs::*};
+use crate::{collector::trained, jobs::*};
 
 /// Returns the checksum after three updates.
 fn result(settings: &Settings) -> u64 {
-    let spaces = mixed(array(Dtype::F32, &[32]));
-    let mut agent = agent(settings, &spaces);
-    for (update, batch) in batches(settings, &spaces, 3).iter().enumerate() {
-        assert_eq!(agent.update(batch, 0, counters(settings, update), &mut SingleRank).unwrap().skipped, None);
-    }
-    agent.checksum().unwrap()
+    trained(settings, &spaces_for(&settings.algorithm, array(Dtype::F32, &[32])), 3).checksum().unwrap()
 }
 
 fn each_changes_the_result(base: &Settings, changes: &[(&str, Value)]) {
     let mut seen = HashMap::from([(result(base), "no change")]);
     assert!(seen.contains_key(&result(base)), "the same settings gave another result");
     for (pointer, value) in changes {
-        let mut changed = serde_json::to_value(base).unwrap();
-        *changed.pointer_mut(pointer).unwrap() = value.clone();
-        let clash = seen.insert(result(&serde_json::from_value(changed).unwrap()), pointer);
+        let clash = seen.insert(result(&changed(base, &[(pointer, value.clone())])), pointer);
         assert_eq!(clash, None, "{pointer} = {value} with {}", base.algorithm.name());
     }
 }
@@ -63,6 +55,15 @@ fn shared_settings_take_effect_in_every_algorithm() {
         (base.model.memory, base.training.max_grad_norm) = (Memory::Lstm, 0.05);
         each_changes_the_result(&base, &changes);
     }
+    let not_with_replay =
+        ["/loss/valueCost", "/loss/entropyCost", "/model/memory", "/model/separateValue", "/training/normalizeReturns"];
+    let mut changes = changes.to_vec();
+    changes.retain(|(pointer, _)| !not_with_replay.iter().any(|prefix| pointer.starts_with(prefix)));
+    for algorithm in OFF_POLICY {
+        let mut base = settings(algorithm);
+        (base.model.activation, base.training.max_grad_norm) = (Some(Activation::Tanh), 0.05);
+        each_changes_the_result(&base, &changes);
+    }
 }
 
 #[test]
@@ -83,6 +84,30 @@ fn each_algorithms_own_settings_take_effect() {
         ("/training/maxPolicyLag", json!(1)),
     ];
     each_changes_the_result(&settings(PPO), &ppo);
+}
+
+#[test]
+fn the_own_settings_of_the_agents_with_replay_take_effect() {
+    let dqn = [
+        ("/algorithm/dqn/nSteps", json!(1)),
+        ("/algorithm/dqn/doubleQ", json!(false)),
+        ("/algorithm/dqn/dueling", json!(false)),
+        ("/algorithm/dqn/targetUpdatePeriod", json!(1)),
+        ("/algorithm/dqn/epsilon", json!(0.5)),
+        ("/algorithm/dqn/epsilonSteps", json!(0)),
+    ];
+    each_changes_the_result(&changed(&settings(DQN), &[("/training/learningRate/start", json!(0.05))]), &dqn);
+    let r2d2 = [
+        ("/algorithm/r2d2/nSteps", json!(1)),
+        ("/algorithm/r2d2/burnIn", json!(1)),
+        ("/algorithm/r2d2/targetUpdatePeriod", json!(1)),
+        ("/algorithm/r2d2/previousReward", json!(false)),
+        ("/model/memory", json!("gru")),
+        ("/model/memorySize", json!(5)),
+    ];
+    each_changes_the_result(&settings(R2D2), &r2d2);
+    let sac = ["nSteps", "tau", "initialTemperature", "targetEntropy"].map(|name| format!("/algorithm/sac/{name}"));
+    each_changes_the_result(&settings(SAC), &sac.each_ref().map(|pointer| (pointer.as_str(), json!(1))));
 }
 
 #[test]

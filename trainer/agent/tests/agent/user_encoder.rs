@@ -22,11 +22,11 @@ use serde::Deserialize;
 use tch::{Device, Kind, Tensor};
 
 use crate::{
-    collector::{Collector, Task, batches, pack},
+    collector::{Collector, Task, batches, pack, trained},
     jobs::*,
     learning::{guess, quick, solves},
     padding::padding,
-    ranks::train,
+    ranks::{same_from_replay_on_any_ranks, train},
 };
 
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -51,19 +51,23 @@ fn expected() -> Expected {
     serde_json::from_slice(&fs::read(FOLDER.join("facts.json")).unwrap()).unwrap()
 }
 
-/// Updates seed libtorch's generator, of which the process has one.
-fn lock_generator() -> MutexGuard<'static, ()> {
+/// Updates with a user's encoder, and exports, seed libtorch's generator, of which the process has one.
+pub fn lock_generator() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn with(name: &str, mut settings: Settings) -> Settings {
+pub fn with(name: &str, mut settings: Settings) -> Settings {
     settings.model.encoder_file = Some(FOLDER.join(format!("{name}.pt")).display().to_string());
     settings
 }
 
 fn vector() -> Spaces {
     choice(array(Dtype::F32, &[3]))
+}
+
+fn real_actions() -> Spaces {
+    Spaces::new(vector().observation, Space::symmetric(&[1., 1.]))
 }
 
 /// Returns a space whose keys are in another order than in the file.
@@ -130,6 +134,39 @@ fn without_dropout_or_batch_norm_it_replays_exactly_and_is_the_same_on_any_ranks
     }
     let split = train(&settings, &spaces, Kind::Float, &batches, &[2, 0, 5]);
     assert!(distance(&split.parameters, &parameters(&trained)) < 1e-5);
+}
+
+#[test]
+fn the_agents_with_replay_train_it_and_are_the_same_on_any_ranks() {
+    let _lock = lock_generator();
+    // The nested encoder reads an action mask, which SAC cannot have.
+    let cases =
+        [(DQN, "nested", choice(nested())), (R2D2, "nested", choice(nested())), (SAC, "linear", real_actions())];
+    for (algorithm, name, spaces) in cases {
+        let settings = with(name, settings(algorithm));
+        let [before, after] = [0, 2].map(|updates| trained(&settings, &spaces, updates).named_parameters().unwrap());
+        assert!(before.iter().any(|(name, _)| name.contains(".torso.encoder.")));
+        for ((name, before), (_, after)) in before.iter().zip(&after) {
+            assert_eq!(before.equal(after), name.contains("unused"), "{name}");
+        }
+        same_from_replay_on_any_ranks(settings, &spaces, Kind::Double, 1e-12);
+    }
+}
+
+#[test]
+fn with_replay_only_trained_steps_count_in_the_buffers_and_the_target_gets_them() {
+    let _lock = lock_generator();
+    let cases =
+        [(DQN, vector(), &["online"][..]), (R2D2, vector(), &["online"]), (SAC, real_actions(), &["actor", "critics"])];
+    for (algorithm, spaces, groups) in cases {
+        let settings = with("batch_norm", settings(algorithm));
+        let weights = state(&trained(&settings, &spaces, 3)).weights;
+        let buffers = |group: &str| floats(&weights[&format!("{group}.encoder.buffers")]);
+        for group in groups {
+            assert_eq!(buffers(group)[6], 3., "{group} makes one pass in training mode in each update");
+        }
+        assert_eq!(buffers("target"), buffers(groups.last().unwrap()));
+    }
 }
 
 #[test]
@@ -266,7 +303,7 @@ fn dropout_is_off_for_acting_and_seeded_anew_for_each_update() {
 fn every_algorithm_learns_through_batch_norm_and_dropout() {
     let _lock = lock_generator();
     for (name, algorithm) in
-        [IMPALA, PPO, A2C, A3C].into_iter().flat_map(|a| [("batch_norm", a.clone()), ("dropout", a)])
+        [IMPALA, PPO, A2C, A3C, DQN, R2D2].into_iter().flat_map(|a| [("batch_norm", a.clone()), ("dropout", a)])
     {
         // Only statistics that have reached the policy bring these values near zero.
         let offset = if name == "batch_norm" { 100. } else { 0. };

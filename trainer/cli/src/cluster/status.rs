@@ -6,7 +6,12 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
-use rljob_config::{Plan, outcome::Progress, settings::Location, worker::Limits};
+use rljob_config::{
+    Plan,
+    outcome::{Progress, ReplayProgress},
+    settings::{Location, Replay},
+    worker::Limits,
+};
 use rljob_crds::{
     pods::Role,
     status::{Phase, STORAGE_READY},
@@ -73,7 +78,8 @@ fn describe(kubectl: &Kubectl, job: &Job) {
 }
 
 /// Returns the labelled lines of the overview.
-fn overview(Job { status, typed, .. }: &Job) -> Vec<(&'static str, String)> {
+fn overview(job: &Job) -> Vec<(&'static str, String)> {
+    let Job { status, typed, .. } = job;
     let limits = typed.spec.limits(0);
     let mut overview = Vec::new();
     if let Some(progress) = &status.progress {
@@ -91,6 +97,8 @@ fn overview(Job { status, typed, .. }: &Job) -> Vec<(&'static str, String)> {
         overview.extend(progress.mean_return.map(|mean| ("Return", format!("{}{greedy}{goal}", decimal(mean)))));
         overview.extend(crate::progress_line::named_means(&progress.agent_returns).map(|means| ("By agent", means)));
         overview.extend(progress.warnings.iter().map(|warning| ("Warning", warning.clone())));
+        let replay = progress.replay.and_then(|state| Some(describe_replay(state, job.settings().replay?)));
+        overview.extend(replay.map(|replay| ("Replay", replay)));
         let rate = HumanCount(progress.steps_per_second as u64);
         overview.push(("Speed", format!("{rate} steps/s, at a policy lag of {policy_lag:.1}")));
         overview.extend((status.phase == Phase::Running).then(|| ("Time left", time_left(progress, &limits))));
@@ -114,6 +122,14 @@ fn overview(Job { status, typed, .. }: &Job) -> Vec<(&'static str, String)> {
             .filter_map(|checkpoint| Some(("Changed", checkpoint.last_change.as_ref()?.to_string()))),
     );
     overview
+}
+
+fn describe_replay(ReplayProgress { size, samples_per_insert }: ReplayProgress, settings: Replay) -> String {
+    let held = format!("{} of {} steps", HumanCount(size), HumanCount(settings.capacity));
+    match samples_per_insert > 0. {
+        true => format!("{held}, at {samples_per_insert:.2} samples per insert"),
+        false => format!("{held}; training begins at {}", HumanCount(settings.min_size)),
+    }
 }
 
 fn time_left(progress: &Progress, limits: &Limits) -> String {

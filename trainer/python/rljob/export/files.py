@@ -14,8 +14,8 @@ from .actions import ActionDecoder
 from .graph import TracedPolicy
 from .observations import ObservationEncoder
 
-# The format version of policy.json.
-VERSION = 2
+# The format version of policy.json. Only a policy that reads rewards needs the later one.
+VERSION, VERSION_WITH_REWARD = 2, 3
 OPSET = 17
 
 
@@ -48,10 +48,11 @@ class Policy(nn.Module):
 def describe(structure: dict[str, Any]) -> dict[str, Any]:
     """Returns the contents of policy.json. Shapes leave out the batch."""
     description = {
-        "version": VERSION,
+        "version": VERSION_WITH_REWARD if structure["readsReward"] else VERSION,
         **structure["origin"],
         "sample": structure["sample"],
         "stateSize": structure["stateSize"],
+        "readsReward": structure["readsReward"],
     }
     sides = [
         ("observation", "inputs", "state", signature.inputs(structure)),

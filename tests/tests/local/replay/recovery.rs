@@ -1,0 +1,87 @@
+//! Replay outlives lost learners, signals and changes in the number of ranks.
+
+use std::fs;
+
+use rljob_tests::{
+    local::{Run, Signal},
+    wait::eventually,
+};
+
+use super::{number, size, start};
+
+const ENDLESS: &str = "stop={seconds: 1e6}";
+
+/// Returns the steps that learner 0 last found in storage.
+#[track_caller]
+fn steps_resumed(run: &Run) -> f64 {
+    let log = run.log("learner-0");
+    let line = log.lines().rfind(|line| line.contains("resuming with replay")).unwrap_or_else(|| panic!("{log}"));
+    line.rsplit("steps=").next().unwrap().trim().parse().unwrap()
+}
+
+#[test]
+fn a_survivor_keeps_its_shard_and_training_does_not_wait_for_the_lost_one() {
+    // Nothing is saved before the loss, and half of replay is far below its minimum size.
+    let mut run = start(&[ENDLESS, "learners.replicas=2", "replay={minSize: 40000, samplesPerInsert: 200}"]);
+    let before = run.await_fresh_updates();
+    run.worker("learner", 1).unwrap().signal(Signal::KILL);
+    let after = eventually("healing", || Some(run.await_fresh_updates()).filter(|line| line["learnerRestarts"] == 1));
+    assert!(size(&after) >= 0.49 * size(&before) && size(&after) < 40_000., "{before} and then {after}");
+    assert!(number(&after["updates"]) > number(&before["updates"]) && !run.console().contains("resumed from"));
+}
+
+#[test]
+fn a_replacement_reads_its_ranks_shards_back() {
+    let job = ["learners={replicas: 2, cpuRanks: 2}", "replay={minSize: 4000, samplesPerInsert: 2000}"];
+    let mut run = start(&[&job[..], &[ENDLESS, "storage.checkpointSeconds=0.5"]].concat());
+    run.await_fresh_updates();
+    let saves = |run: &Run| run.log("learner-0").matches("saved replay").count();
+    let earlier = saves(&run);
+    eventually("further saves", || (saves(&run) >= earlier + 6).then_some(()));
+    run.worker("learner", 0).unwrap().signal(Signal::KILL);
+    eventually("the shards to be read", || {
+        let line = run.await_fresh_updates();
+        assert!(number(&line["envSteps"]) < 5000., "replay was collected again: {line}");
+        (line["learnerRestarts"] == 1 && size(&line) >= 4000.).then_some(())
+    });
+}
+
+#[test]
+fn a_job_resumes_with_all_its_replay_on_any_number_of_ranks() {
+    let mut run = start(&["algorithm={r2d2: {}}", "learners.cpuRanks=2", "stop.envSteps=1000"]);
+    let mut summary = run.complete();
+    for (steps, learners) in [(1500, "{replicas: 3}"), (2000, "{replicas: 3}"), (2500, "{}")] {
+        let (learners, stop) = (format!("learners={learners}"), format!("stop.envSteps={steps}"));
+        let resumed = run.resume(&["algorithm={r2d2: {}}", &learners, &stop]).complete();
+        assert_eq!((steps_resumed(&run), size(&resumed)), (size(&summary), number(&resumed["envSteps"])));
+        summary = resumed;
+    }
+    assert!((number(&summary["replay"]["samplesPerInsert"]) - 2.).abs() < 0.1, "{summary}");
+    assert_eq!(fs::read_dir(run.folder().join("replay")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_signal_saves_every_ranks_shard_even_before_the_first_update() {
+    let slow = "environment={id: Synthetic-v0, kwargs: {stepMillis: 2}}";
+    let job = [slow, "learners.cpuRanks=2", "replay={minSize: 900000}", ENDLESS];
+    let mut run = start(&job);
+    let mut steps = 0;
+    for _ in 0..2 {
+        run.await_steps_beyond(steps + 500);
+        run.process().signal(Signal::INT);
+        run.wait();
+        steps = run.summary()["envSteps"].as_u64().unwrap();
+        run.resume(&job).await_steps_beyond(steps);
+        assert!(steps_resumed(&run) >= steps as f64, "{steps}: {}", run.log("learner-0"));
+    }
+}
+
+#[test]
+fn steps_of_another_environment_are_not_replayed() {
+    let environment = |steps| format!("environment={{id: Synthetic-v0, kwargs: {{episodeSteps: {steps}}}}}");
+    let mut run = start(&[&environment(10), "stop.envSteps=1000"]);
+    let before = run.complete();
+    let after = run.resume(&[&environment(20), "storage.allowChanges=true"]).complete();
+    assert_eq!(size(&after), number(&after["envSteps"]) - number(&before["envSteps"]));
+    assert!(after["warnings"].to_string().contains("filled again"), "{after}");
+}
