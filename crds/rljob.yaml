@@ -338,13 +338,13 @@ spec:
                         minimum: 0
                         type: integer
                       nSteps:
-                        description: "The rewards in a target before it bootstraps from the target network. Default: 3."
+                        description: "The rewards in a target before it bootstraps from the target network. Default: 5."
                         format: int64
                         maximum: 100
                         minimum: 1
                         type: integer
                       targetUpdatePeriod:
-                        description: "The updates between two copies of the weights to the target network. Default: 250."
+                        description: "The updates between two copies of the weights to the target network. Default: 100."
                         format: int64
                         maximum: 1000000
                         minimum: 1
@@ -1243,7 +1243,7 @@ spec:
                     description: >-
                       Whether to standardise every Box of an observation with running statistics,
                       merged across ranks. Left out, it applies to all but images of bytes and the inputs
-                      of model.encoderFile.
+                      of model.encoderFile, and dqn only scales large values down.
                     type: boolean
                   normalizeReturns:
                     description: "Whether to normalize returns with running statistics, merged across ranks. Default: true (a3c: false, dqn: false, r2d2: false, sac: false)."

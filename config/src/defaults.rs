@@ -210,8 +210,8 @@ pub const PPO_NORMALIZE_ADVANTAGES: bool = true;
 pub const KL_TARGET: f64 = 0.01;
 pub const KL_INITIAL_COST: f64 = 0.2;
 
-pub const DQN_N_STEPS: u32 = 3;
-pub const DQN_TARGET_UPDATE_PERIOD: u32 = 250;
+pub const DQN_N_STEPS: u32 = 5;
+pub const DQN_TARGET_UPDATE_PERIOD: u32 = 100;
 pub const DQN_EPSILON: f64 = 0.05;
 pub const DQN_EPSILON_STEPS: u64 = 20_000;
 

@@ -223,7 +223,7 @@ fn filling_replay_adds_no_actors_and_the_count_then_follows_what_the_limiter_adm
 fn replay_limits_the_actors_only_without_lag_and_then_by_the_collected_batch() {
     let limit = |lag: u32, samples_per_insert: f64| {
         let mut spec = RLJobSpec::default();
-        spec.algorithm.dqn.get_or_insert_default().shared.max_policy_lag = Some(lag);
+        spec.algorithm.get_or_insert_default().dqn.get_or_insert_default().shared.max_policy_lag = Some(lag);
         spec.replay.get_or_insert_default().samples_per_insert = Some(samples_per_insert);
         (spec.training.unroll_length, spec.training.batch_size, spec.actors.groups) = (Some(8), Some(128), Some(2));
         ScalingLimit::of(&spec.resolve()).synchronous

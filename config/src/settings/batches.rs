@@ -42,7 +42,7 @@ impl Settings {
         let per_rank = (unrolls_per_update / f64::from(ranks)).ceil() as u32;
         let unrolls = ranks * per_rank.min(MAX_INSERTED_STEPS / length).max(1);
         let ahead = f64::from(training.max_policy_lag) * unrolls_per_update / f64::from(unrolls);
-        Collection { unrolls: unrolls as usize, batches_ahead: (ahead as u32).max(training.max_policy_lag.min(1)) }
+        Collection { unrolls: unrolls as usize, batches_ahead: ahead as u32 }
     }
 
     /// Returns the unrolls of each collected batch that a learner with these ranks collects.

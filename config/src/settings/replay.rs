@@ -10,8 +10,8 @@ use super::{
 
 /// The bytes of a step besides its observation: its action, reward and priority, and the indices of its frames.
 const STEP_OVERHEAD: f64 = 96.;
-/// The bytes of bookkeeping for each unroll.
-const UNROLL_OVERHEAD: f64 = 640.;
+/// The bytes of bookkeeping for each segment, which is the part of an unroll that lies in one episode.
+const SEGMENT_OVERHEAD: f64 = 640.;
 const ATARI_FRAME_BYTES: u64 = 84 * 84;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,10 +106,22 @@ impl Settings {
     /// Estimates the memory of a full replay buffer, for the observations that the settings determine or else for
     /// [assumed](ObservationSize::ASSUMED) ones. Returns `None` for an on-policy agent.
     pub fn planned_replay_memory(&self) -> Option<ReplayMemory> {
-        self.replay_memory(self.environment.observation_size().unwrap_or(ObservationSize::ASSUMED))
+        self.replay_memory(self.planned_observation_size(), 0.)
     }
 
-    pub fn replay_memory(&self, observation: ObservationSize) -> Option<ReplayMemory> {
+    /// Like [`Self::planned_replay_memory`], for the bytes in storage. There, unrolls share no frames with each other.
+    pub fn planned_replay_storage(&self) -> Option<u64> {
+        let unrolls = self.replay?.capacity / u64::from(self.training.unroll_length);
+        let first_observations = unrolls.saturating_mul(self.planned_observation_size().whole);
+        Some(self.planned_replay_memory()?.bytes.saturating_add(first_observations))
+    }
+
+    fn planned_observation_size(&self) -> ObservationSize {
+        self.environment.observation_size().unwrap_or(ObservationSize::ASSUMED)
+    }
+
+    /// `episodes_per_step` may be 0 if episodes are long or their length is not known.
+    pub fn replay_memory(&self, observation: ObservationSize, episodes_per_step: f64) -> Option<ReplayMemory> {
         let capacity = self.replay?.capacity;
         let state_values = self.model.memory_size
             * match self.model.memory {
@@ -117,13 +129,14 @@ impl Settings {
                 Memory::Gru => 1,
                 Memory::Lstm => 2,
             };
-        // An unroll holds two recurrent states. It shares its first observation with the unroll that it is joined to.
+        // A segment holds two recurrent states. An unroll shares its first observation with the one that it is joined to.
         let is_joined = self.learners.replicas == 1 || self.pins_groups();
         let first_observation = if is_joined { observation.new.min(1000) } else { observation.whole };
-        let per_unroll = UNROLL_OVERHEAD + 8. * f64::from(state_values) + first_observation as f64;
-        // Resets add whole observations.
-        let per_step =
-            1.02 * observation.new as f64 + STEP_OVERHEAD + per_unroll / f64::from(self.training.unroll_length);
+        let per_segment = SEGMENT_OVERHEAD + 8. * f64::from(state_values);
+        let per_unroll = (per_segment + first_observation as f64) / f64::from(self.training.unroll_length);
+        // The end of an episode begins another segment, with a new observation. 2% of the observations allow for some.
+        let new = observation.new as f64;
+        let per_step = new + STEP_OVERHEAD + per_unroll + (episodes_per_step * (per_segment + new)).max(0.02 * new);
         let bytes_per_step = per_step.ceil() as u64;
         let bytes = bytes_per_step.saturating_mul(capacity);
         Some(ReplayMemory { bytes_per_step, bytes_per_learner: bytes.div_ceil(self.learners.replicas.into()), bytes })

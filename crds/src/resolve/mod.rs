@@ -45,7 +45,7 @@ impl RLJobSpec {
             task: None,
         };
         // While replay is divided among another number of ranks, the volume holds it twice.
-        let replay_bytes = settings.planned_replay_memory().map_or(0, |memory| memory.bytes);
+        let replay_bytes = settings.planned_replay_storage().unwrap_or(0);
         if let Some(size) = settings.storage.own_volume_size.as_mut().filter(|_| self.storage.size.is_none()) {
             *size = format!("{}Gi", defaults::STORAGE_GIB.max(replay_bytes.div_ceil(1 << 30) * 5 / 2 + 5));
         }

@@ -67,7 +67,7 @@ pub struct TrainingSpec {
     #[schemars(range(min = ABOVE_ZERO, max = 1e9))]
     pub reward_scale: Option<f64>,
     /// Whether to standardise every Box of an observation with running statistics, merged across ranks. Left out, it
-    /// applies to all but images of bytes and the inputs of model.encoderFile.
+    /// applies to all but images of bytes and the inputs of model.encoderFile, and dqn only scales large values down.
     pub normalize_observations: Option<bool>,
     /// Whether to normalize returns with running statistics, merged across ranks.
     pub normalize_returns: Option<bool>,

@@ -158,8 +158,7 @@ proptest! {
         let updates_per_batch = steps * replay.unwrap().samples_per_insert / f64::from(training.batch_size);
         let (ahead, lag) = (f64::from(batches_ahead), f64::from(training.max_policy_lag));
         // One batch ahead is allowed with any lag above 0, so that collecting and training overlap.
-        prop_assert_eq!(batches_ahead == 0, lag == 0.);
-        prop_assert!(batches_ahead <= 1 || ahead * updates_per_batch <= lag * (1. + 1e-9));
+        prop_assert!(ahead * updates_per_batch <= lag * (1. + 1e-9));
         prop_assert!(batches_ahead == u32::MAX || (ahead + 1.) * updates_per_batch >= lag * (1. - 1e-9));
         prop_assert!(plan.settings.pins_groups() && actors.groups >= learners.replicas);
     }

@@ -136,8 +136,8 @@ impl ChildRanks {
     }
 
     /// Asks all children to shut down, and waits until they have.
-    pub async fn terminate(self) {
+    pub async fn terminate(&mut self) {
         self.termination.set(()).ok();
-        self.outcomes.count().await;
+        self.outcomes.by_ref().count().await;
     }
 }

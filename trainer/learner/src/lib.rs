@@ -37,5 +37,6 @@ pub use crate::{
     config::{LearnerConfig, torch_device},
     error::LearnerError,
     process::{run, run_child},
+    replay::check_replay_memory,
     status::{LearnerStatus, StatusSnapshot},
 };

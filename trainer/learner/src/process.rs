@@ -108,11 +108,13 @@ async fn serve_and_train(
         Err(error) => {
             status.request_shutdown();
             let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
-            let Ok(Ok(outcome)) = timeout_at(deadline, training).await else {
-                // Each child has a shard of replay of its own to save.
+            // Each child has a shard of replay of its own to save meanwhile.
+            let children_saved = async {
                 if learner.settings.replay.is_some() {
                     timeout_at(deadline, children.terminate()).await.ok();
                 }
+            };
+            let (Ok(Ok(outcome)), ()) = tokio::join!(timeout_at(deadline, training), children_saved) else {
                 return Err(error);
             };
             outcome

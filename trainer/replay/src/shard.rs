@@ -17,6 +17,8 @@ use crate::{
 
 /// It is added to each error, so that an item with none can still be drawn.
 const MIN_ERROR: f64 = 1e-6;
+/// An item with this priority is all but never drawn. It is not zero, so that a shard with steps always has some mass.
+const SUPPRESSED_PRIORITY: f64 = 1e-12;
 /// A sequence's priority is this mixture of its largest error and its mean error (Kapturowski et al., 2019).
 const MAX_ERROR_SHARE: f64 = 0.9;
 
@@ -54,7 +56,7 @@ impl Draw {
 #[derive(Debug)]
 pub struct SavedSegment {
     pub segment: Weak<Segment>,
-    /// The priority of each of its items, before `priorityExponent`.
+    /// The priority of each of its items, before `priorityExponent`, or 0 if it is [suppressed](ReplayShard::suppress).
     pub priorities: Vec<f32>,
 }
 
@@ -138,7 +140,10 @@ impl ReplayShard {
     /// Stores a segment from a checkpoint with its [saved](SavedSegment) priorities.
     pub fn restore(&mut self, segment: Segment, priorities: &[f32]) {
         let raise = |&priority: &f32| f64::from(priority).powf(self.priority_exponent);
-        let saved = |item: usize| priorities.get(item).filter(|it| it.is_normal() && **it > 0.).map_or(1., raise);
+        let saved = |item: usize| match priorities.get(item) {
+            Some(0.) => SUPPRESSED_PRIORITY,
+            priority => priority.filter(|it| it.is_normal() && **it > 0.).map_or(1., raise),
+        };
         let priorities: Vec<_> = (0..self.items_of(&segment).0).map(saved).collect();
         self.push(segment, &priorities);
     }
@@ -221,13 +226,22 @@ impl ReplayShard {
         }
     }
 
+    /// Keeps the drawn items from being drawn again, in uniform sampling too.
+    pub fn suppress(&mut self, draw: &Draw) {
+        let start = self.start();
+        for &step in draw.steps.iter().filter(|&&step| step >= start) {
+            self.set_priority(step, SUPPRESSED_PRIORITY);
+        }
+    }
+
     /// Lists the segments for a checkpoint, oldest first. It copies no observations.
     pub fn saved_segments(&self) -> Vec<SavedSegment> {
         // Uniform sampling has no priorities to keep, and gives each item the same one.
         let root = if self.priority_exponent > 0. { self.priority_exponent.recip() } else { 1. };
         let saved = |Entry { segment, first_step, .. }: &Entry| {
             let steps = (*first_step..).take(self.items_of(segment).0);
-            let priorities = steps.map(|step| self.tree.get(self.leaf(step)).powf(root) as f32).collect();
+            let lower = |priority: f64| if priority == SUPPRESSED_PRIORITY { 0. } else { priority.powf(root) as f32 };
+            let priorities = steps.map(|step| lower(self.tree.get(self.leaf(step)))).collect();
             SavedSegment { segment: Arc::downgrade(segment), priorities }
         };
         self.entries.iter().map(saved).collect()

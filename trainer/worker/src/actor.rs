@@ -94,19 +94,25 @@ pub fn probe(config: WorkerConfig) -> Outcome {
             warnings.iter().map(|(subject, message)| format!(". Warning: {subject}: {message}")).collect();
         let spaces = environments.groups[0].0.spaces();
         rljob_agent::policy(&settings, spaces, Device::Cpu).map_err(agent_failure)?;
-        let replay = describe_replay_memory(&settings, spaces).unwrap_or_default();
+        let replay = describe_replay_memory(&settings, spaces)?;
         let message = format!("{} has {spaces}{replay}{warnings}", settings.environment.id);
         Ok::<_, Box<Outcome>>(Outcome::success("Probed", message))
     };
     try_probe().unwrap_or_else(|outcome| *outcome)
 }
 
-fn describe_replay_memory(settings: &Settings, spaces: &Spaces) -> Option<String> {
+/// Fails if the replay of all ranks does not fit in this host's memory.
+fn describe_replay_memory(settings: &Settings, spaces: &Spaces) -> Result<String, Box<Outcome>> {
     let stacked = rljob_replay::observation_size(&spaces.observation, None);
-    let bytes = |size| settings.replay_memory(size).map(|memory| format_bytes(memory.bytes));
-    let (least, most) = (bytes(stacked)?, bytes(ObservationSize::plain(stacked.whole))?);
+    let sizes = [stacked, ObservationSize::plain(stacked.whole)];
+    let [Some(least), Some(most)] = sizes.map(|size| settings.replay_memory(size, 0.)) else {
+        return Ok(String::new());
+    };
+    rljob_learner::check_replay_memory(settings, least, settings.learners.world_size())
+        .map_err(|message| Outcome::failure("OutOfMemory", message, false))?;
+    let [least, most] = [least, most].map(|memory| format_bytes(memory.bytes));
     let otherwise = if least == most { String::new() } else { format!(" for stacks of frames, and otherwise {most}") };
-    Some(format!(". A full replay needs {least}{otherwise}"))
+    Ok(format!(". A full replay needs {least}{otherwise}"))
 }
 
 /// Claims the actor's GPU, if it has one. If only the environments use the GPU, libtorch's CUDA libraries are not

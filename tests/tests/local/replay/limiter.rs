@@ -62,4 +62,8 @@ fn plan_prints_the_memory_and_a_capacity_that_cannot_fit_is_refused_with_it() {
         summary["reason"] == "OutOfMemory" && message.contains("replay.capacity of 10000000000 steps needs 75."),
         "{message}"
     );
+
+    let doctor = rljob().args(["doctor", "examples/dqn.yaml", "--set=replay.capacity=1e11"]).output().unwrap();
+    let text = String::from_utf8_lossy(&doctor.stdout);
+    assert!(!doctor.status.success() && text.contains("replay.capacity of 100000000000 steps needs"), "{text}");
 }

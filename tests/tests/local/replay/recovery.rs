@@ -1,6 +1,6 @@
 //! Replay outlives lost learners, signals and changes in the number of ranks.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use rljob_tests::{
     local::{Run, Signal},
@@ -84,4 +84,57 @@ fn steps_of_another_environment_are_not_replayed() {
     let after = run.resume(&[&environment(20), "storage.allowChanges=true"]).complete();
     assert_eq!(size(&after), number(&after["envSteps"]) - number(&before["envSteps"]));
     assert!(after["warnings"].to_string().contains("filled again"), "{after}");
+}
+
+#[test]
+fn a_learner_that_is_killed_before_the_first_update_keeps_its_saved_steps() {
+    let slow = "environment={id: Synthetic-v0, kwargs: {stepMillis: 2}}";
+    let mut run = start(&[slow, "replay={minSize: 900000}", "storage.checkpointSeconds=0.3", ENDLESS]);
+    let saves = |run: &Run| run.log("learner-0").matches("saved replay").count();
+    eventually("a checkpoint", || run.log("learner-0").contains("the newest checkpoint").then_some(()));
+    let steps = run.await_steps_beyond(1000) as f64;
+    let earlier = saves(&run);
+    eventually("further saves", || (saves(&run) >= earlier + 2).then_some(()));
+    run.worker("learner", 0).unwrap().signal(Signal::KILL);
+    eventually("resuming", || run.log("learner-0").contains("resuming with replay").then_some(()));
+    let resumed = steps_resumed(&run);
+    run.await_steps_beyond(resumed as u64 + 500);
+    let line = run.metrics().pop().unwrap();
+    assert!(resumed >= steps && size(&line) <= number(&line["envSteps"]), "{steps}, {resumed} and then {line}");
+}
+
+#[test]
+fn steps_that_allowed_no_update_are_checkpointed_with_their_settings() {
+    let mut run = start(&["stop.envSteps=1000"]);
+    let before = run.complete();
+    let changed = ["training.unrollLength=4", "storage.allowChanges=true"];
+    let refilling = run.resume(&[&changed[..], &["stop.envSteps=1100"]].concat()).complete();
+    assert_eq!(refilling["updates"], before["updates"]);
+    run.resume(&[changed[0], "stop.envSteps=1500"]).complete();
+    assert_eq!(steps_resumed(&run), size(&refilling));
+}
+
+#[test]
+fn the_job_warns_of_a_damaged_file_in_any_ranks_shard() {
+    let mut run = start(&["learners.cpuRanks=2", "stop.envSteps=1000"]);
+    let before = run.complete();
+    let paths = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let last_shard = paths(&run.folder().join("replay")).max().unwrap();
+    let chunk = paths(&last_shard).find(|path| path.extension().is_some()).unwrap();
+    fs::write(&chunk, "damaged").unwrap();
+    let after = run.resume(&["learners.cpuRanks=2", "stop.envSteps=1500"]).complete();
+    assert_eq!(steps_resumed(&run), size(&before) / 2.);
+    assert!(after["warnings"].to_string().contains("damaged"), "{after}");
+    assert!(run.log("learner-0").contains(chunk.file_name().unwrap().to_str().unwrap()));
+}
+
+#[test]
+fn one_step_that_makes_an_update_overflow_does_not_fail_the_job() {
+    for (algorithm, continuous) in [("r2d2", false), ("sac", true)] {
+        let environment = format!("environment={{factory: 'tasks:Overflow', kwargs: {{continuous: {continuous}}}}}");
+        let algorithm = format!("algorithm={{{algorithm}: {{}}}}");
+        let job = [&environment, &algorithm, "actors.envsPerActor=2", "replay.samplesPerInsert=8"];
+        let summary = start(&job).complete();
+        assert!((1. ..10.).contains(&number(&summary["skippedUpdates"])), "{summary}");
+    }
 }

@@ -1,4 +1,4 @@
-"""A task for the agents with replay."""
+"""Tasks for the agents with replay."""
 
 import gymnasium
 import numpy as np
@@ -27,3 +27,14 @@ class Patience(gymnasium.Env):
         self.steps += 1
         leaves = bool(np.sum(action) > 0)
         return self.observe(), 3.0 if leaves else 1.0, leaves, self.steps == 2 and not leaves, {}
+
+
+class Overflow(Patience):
+    """Pays one reward whose square is beyond f32."""
+
+    total_steps = 0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.total_steps += 1
+        return observation, 1e30 if self.total_steps == 150 else reward, *rest

@@ -28,7 +28,9 @@ for folder in map(Path, sys.argv[1:]):
     with (folder / "episodes.pickle").open("rb") as file, contextlib.suppress(EOFError):
         while True:
             episodes.append(pickle.load(file))
-    assert len(episodes) == 11 and len({str(action) for episode in episodes for _, action in episode}) > 30
+    # A greedy policy with one Discrete action keeps to the few that it values most, as far as the mask allows.
+    variety = 3 if np.isscalar(episodes[0][0][1]) else 30
+    assert len(episodes) == 11 and len({str(action) for episode in episodes for _, action in episode}) > variety
 
     interface = json.loads((folder / "export/policy.json").read_text())
     names = [item["name"] for item in interface["inputs"]]

@@ -13,6 +13,8 @@ const SCALES: &str = "normalizer.scales";
 pub const OBSERVATION_CLIP: f32 = 10.;
 /// An observation's deviation is at least this share of its mean, since smaller changes are only rounding in f32.
 const OBSERVATION_RESOLUTION: f64 = 1e-6;
+/// See [`Normalizer::only_shrink`].
+const MAX_ROOT_MEAN_SQUARE: f32 = 2.;
 /// Runs of the first release add this to an observation's variance instead, which hides observations that are small.
 const FIRST_OBSERVATION_EPSILON: f64 = 1e-8;
 /// Added to the variance of returns. It is larger, since returns can be all but zero until the first reward.
@@ -109,6 +111,7 @@ pub struct Normalizer {
     /// The number of channels that belong to observations.
     observations: usize,
     has_first_defaults: bool,
+    only_shrinks: bool,
 }
 
 impl Normalizer {
@@ -116,7 +119,13 @@ impl Normalizer {
         let channels = observations + usize::from(returns);
         let mut scales = vec![if has_first_defaults { Scale::IDENTITY } else { Scale::UNKNOWN }; observations];
         scales.resize(channels, Scale::IDENTITY);
-        Self { channels: vec![Moments::default(); channels], scales, observations, has_first_defaults }
+        let channels = vec![Moments::default(); channels];
+        Self { channels, scales, observations, has_first_defaults, only_shrinks: false }
+    }
+
+    /// Makes it divide large channels down to [`MAX_ROOT_MEAN_SQUARE`], and neither center nor magnify any.
+    pub fn only_shrink(&mut self) {
+        self.only_shrinks = true;
     }
 
     /// Returns the units in which a value head predicts.
@@ -136,7 +145,11 @@ impl Normalizer {
                 true => (OBSERVATION_RESOLUTION * moments.mean).powi(2),
             };
             let deviation = ((moments.variance + epsilon).sqrt() as f32).clamp(f32::MIN_POSITIVE, f32::INFINITY);
-            let scale = Scale { mean: moments.mean as f32, deviation };
+            let mut scale = Scale { mean: moments.mean as f32, deviation };
+            if self.only_shrinks {
+                let divisor = scale.mean.hypot(deviation) / MAX_ROOT_MEAN_SQUARE;
+                scale = Scale { mean: 0., deviation: divisor.clamp(1., f32::INFINITY) };
+            }
             (scale.mean.is_finite() && scale.deviation.is_finite()).then_some(scale)
         };
         self.scales = merged.iter().enumerate().map(scale).collect::<Option<_>>()?;
@@ -181,6 +194,18 @@ mod tests {
         assert_eq!(normalizer.merge(&sums(&[1., f64::INFINITY])), None);
         let scales = normalizer.merge(&sums(&[1004., 1005., 1005., 1007., 1009.]));
         assert_eq!(scales, Some(&[Scale { mean: 1005., deviation: 2. }][..]));
+    }
+
+    #[test]
+    fn shrinking_leaves_small_observations_as_they_are() {
+        let scale = |values: [f64; 2]| {
+            let mut normalizer = Normalizer::new(1, false, false);
+            normalizer.only_shrink();
+            normalizer.merge(&sums(&values)).map(|scales| scales[0])
+        };
+        assert_eq!(scale([0.99, 1.]), Some(Scale::IDENTITY));
+        assert_eq!(scale([-100., 700.]), Some(Scale { mean: 0., deviation: 250. }));
+        assert_eq!(scale([1., f64::NAN]), None);
     }
 
     #[test]

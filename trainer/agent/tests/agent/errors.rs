@@ -58,7 +58,7 @@ fn a_non_finite_batch_on_one_rank_is_skipped_by_all_and_leaves_no_trace() {
 }
 
 #[test]
-fn with_replay_a_skipped_update_moves_no_target_and_loses_no_copy_to_it() {
+fn with_replay_a_skipped_update_trains_nothing_and_loses_no_copy_to_the_target() {
     // Each spoils the last item.
     let poisons: [fn(&mut Unrolls); 3] = [
         |batch| batch.rewards[6 * batch.schema.length..].fill(f32::NAN),
@@ -80,17 +80,18 @@ fn with_replay_a_skipped_update_moves_no_target_and_loses_no_copy_to_it() {
             batch
         });
         let run = |parts: &[&[Unrolls]]| train(&settings, &spaces, Kind::Float, &parts.concat(), &[4, 0, 3]);
-        // The third update is the one that would copy to a target network.
-        let found = run(&[&clean[..2], &poisoned]);
+        let (found, mut expected) = (run(&[&clean[..2], &poisoned]), run(&[&clean[..2]]).state);
         for update in &found.updates[2..] {
             assert!(update.skipped.as_ref().is_some_and(|cause| cause.contains("is not finite")), "{update:?}");
         }
-        assert!(found.state == run(&[&clean[..2]]).state, "{} has changed", algorithm.name());
-
         if algorithm != SAC {
-            let weights = run(&[&clean[..2], &poisoned[..1], &clean[2..]]).state.weights;
-            assert_eq!(weights["target.value.output.bias"], weights["online.value.output.bias"]);
+            // The third update copies to the target network, and epsilon follows the steps.
+            for (name, array) in expected.weights.clone() {
+                expected.weights.extend(name.strip_prefix("online.").map(|name| (format!("target.{name}"), array)));
+            }
+            expected.weights.insert("random_action_rate".into(), found.state.weights["random_action_rate"].clone());
         }
+        assert!(found.state == expected, "{} has changed", algorithm.name());
     }
 }
 

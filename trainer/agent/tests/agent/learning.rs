@@ -219,8 +219,10 @@ fn sac_learns_actions_within_asymmetric_bounds_from_an_image() {
         (f32::from((action[0] - if env.cue { 5. } else { 3. }).abs() < 1.), Ending::Terminated)
     };
     let mut settings = quick(SAC);
-    (settings.training.batch_size, settings.training.unroll_length) = (32, 1);
-    (settings.training.learning_rate, settings.training.reward_scale) = (constant(1e-3), 5.);
+    settings.training.unroll_length = 1;
+    (settings.training.learning_rate, settings.training.reward_scale) = (constant(5e-4), 5.);
+    // With narrow layers, the action is lost among the image's 512 features.
+    (settings.model.hidden, settings.training.max_grad_norm) = (None, 0.);
     solves(Task { spaces, observe: Box::new(observe), respond: Box::new(respond) }, &settings, 300);
 }
 

@@ -16,7 +16,9 @@ const N_STEPS: usize = 2;
 
 #[test]
 fn the_burn_in_changes_the_state_and_gets_no_gradient() {
-    let (settings, spaces) = (settings(R2D2), choice(array(Dtype::F32, &[2])));
+    let (mut settings, spaces) = (settings(R2D2), choice(array(Dtype::F32, &[2])));
+    // Episodes are short, so only some items have a burn-in.
+    settings.training.batch_size = 160;
     let batch = batches(&settings, &spaces, 1).remove(0);
     // The first value of an observation is 1 at these steps of each item, and 0 at the others.
     let update = |signal: std::ops::Range<usize>| {

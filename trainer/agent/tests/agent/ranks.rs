@@ -136,12 +136,13 @@ fn the_causal_encoder_with_two_lstms_is_the_same_in_f64() {
 
 /// Seven updates with Adam, clipping and the normalizer, which span two copies to a target network.
 pub fn same_from_replay_on_any_ranks(mut settings: Settings, spaces: &Spaces, kind: Kind, tolerance: f64) {
-    settings.training.max_grad_norm = 0.05;
+    settings.training.max_grad_norm = 0.01;
     let batches = batches(&settings, spaces, 7);
     // They include the target networks and the temperature. The normalizer's arrays are compared with the metrics.
     let arrays = |rank: &Rank, of_normalizer: bool| -> Vec<_> {
         let arrays = rank.state.weights.iter().filter(|(name, _)| name.starts_with("normalizer") == of_normalizer);
-        arrays.flat_map(|(_, array)| floats(array)).collect()
+        // An encoder may have a constant buffer of negative infinity.
+        arrays.flat_map(|(_, array)| floats(array)).filter(|&value| value != f64::NEG_INFINITY).collect()
     };
     let reports = |rank: &Rank| -> Vec<_> {
         let metrics = rank.updates.iter().flat_map(|update| &update.metrics).map(|metric| metric.1);
@@ -150,7 +151,7 @@ pub fn same_from_replay_on_any_ranks(mut settings: Settings, spaces: &Spaces, ki
     };
     let alone = train(&settings, spaces, kind, &batches, &[7]);
     for (update, batch) in alone.updates.iter().zip(&batches) {
-        assert!(update.skipped.is_none() && metric(update, "losses/grad_norm") > 0.05);
+        assert!(update.skipped.is_none() && metric(update, "losses/grad_norm") > 0.01, "{update:?}");
         assert_eq!(update.errors.len(), batch.steps());
     }
     assert!(distance(&alone.parameters, &parameters(&agent(&settings, spaces))) > 1e-3);

@@ -96,7 +96,9 @@ fn the_own_settings_of_the_agents_with_replay_take_effect() {
         ("/algorithm/dqn/epsilon", json!(0.5)),
         ("/algorithm/dqn/epsilonSteps", json!(0)),
     ];
-    each_changes_the_result(&changed(&settings(DQN), &[("/training/learningRate/start", json!(0.05))]), &dqn);
+    // Double Q-learning differs only on an item for which the two networks prefer different actions.
+    let large_steps = [("/training/learningRate/start", json!(0.05)), ("/training/batchSize", json!(64))];
+    each_changes_the_result(&changed(&settings(DQN), &large_steps), &dqn);
     let r2d2 = [
         ("/algorithm/r2d2/nSteps", json!(1)),
         ("/algorithm/r2d2/burnIn", json!(1)),
@@ -105,7 +107,8 @@ fn the_own_settings_of_the_agents_with_replay_take_effect() {
         ("/model/memory", json!("gru")),
         ("/model/memorySize", json!(5)),
     ];
-    each_changes_the_result(&settings(R2D2), &r2d2);
+    // Episodes are short, so only some items have a burn-in.
+    each_changes_the_result(&changed(&settings(R2D2), &[("/training/batchSize", json!(160))]), &r2d2);
     let sac = ["nSteps", "tau", "initialTemperature", "targetEntropy"].map(|name| format!("/algorithm/sac/{name}"));
     each_changes_the_result(&settings(SAC), &sac.each_ref().map(|pointer| (pointer.as_str(), json!(1))));
 }

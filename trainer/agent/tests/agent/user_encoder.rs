@@ -149,7 +149,8 @@ fn the_agents_with_replay_train_it_and_are_the_same_on_any_ranks() {
         for ((name, before), (_, after)) in before.iter().zip(&after) {
             assert_eq!(before.equal(after), name.contains("unused"), "{name}");
         }
-        same_from_replay_on_any_ranks(settings, &spaces, Kind::Double, 1e-12);
+        // The trace of the nested encoder's GRU makes its first state in f32.
+        same_from_replay_on_any_ranks(settings, &spaces, Kind::Float, 1e-5);
     }
 }
 

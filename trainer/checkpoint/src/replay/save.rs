@@ -9,7 +9,7 @@ use std::{
 use rljob_replay::{SavedSegment, Segment, StoredAt, chunk};
 
 use super::{
-    Division, INDEX_PREFIX, REPLAY, ReplayStore, chunk_file,
+    Division, INDEX_PREFIX, MAX_FILE_BYTES, REPLAY, ReplayStore, chunk_file,
     index::{self, IndexEntry},
 };
 use crate::{error::Error, format::sha256, tensors};
@@ -26,8 +26,8 @@ impl ReplayStore {
             return Err(Error::Superseded);
         }
         let mut new_chunks = Vec::new();
-        let (entries, listed) = match self.write_chunks(segments, &mut new_chunks).await {
-            Ok(entries) => entries.into_iter().unzip::<_, _, Vec<_>, Vec<_>>(),
+        let (entries, listed) = match self.write_chunks_and_index(segments, &mut new_chunks).await {
+            Ok(written) => written,
             Err(error) => {
                 for file in new_chunks {
                     self.store.remove_file(&file).await.ok();
@@ -35,12 +35,25 @@ impl ReplayStore {
                 return Err(error);
             }
         };
-        self.store.write(&format!("{folder}/{}", self.own_index()), index::encode(&entries)).await?;
         for (entry, segment) in entries.iter().zip(listed).filter_map(|(entry, it)| Some((entry, it.upgrade()?))) {
             segment.stored_at.get_or_init(|| entry.at.clone());
         }
         self.remove_unlisted(&entries).await?;
         self.remove_other_divisions().await
+    }
+
+    async fn write_chunks_and_index(
+        &self,
+        segments: &[SavedSegment],
+        written: &mut Vec<String>,
+    ) -> Result<(Vec<IndexEntry>, Vec<Weak<Segment>>), Error> {
+        let (entries, listed): (Vec<_>, _) = self.write_chunks(segments, written).await?.into_iter().unzip();
+        let (path, contents) = (format!("{}/{}", self.own_folder(), self.own_index()), index::encode(&entries));
+        match self.store.write(&path, contents.clone()).await {
+            // A write can land although its response is lost.
+            Err(error) if self.store.read(&path, MAX_FILE_BYTES).await.ok().flatten() != Some(contents) => Err(error),
+            _ => Ok((entries, listed)),
+        }
     }
 
     /// Returns an entry for each segment that is in a chunk afterwards, and adds the paths that it writes to `written`.

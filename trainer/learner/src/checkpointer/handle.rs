@@ -154,6 +154,7 @@ impl Checkpointer {
         }
         let updates = checkpoint.state.counters.updates;
         tracing::info!(updates, "resuming from {location}");
+        self.status.set_resumed_steps(checkpoint.state.counters.env_steps);
         self.status.set_checkpoint_status(CheckpointStatus {
             latest: Some(location.clone()),
             updates: Some(updates),
@@ -169,10 +170,10 @@ impl Checkpointer {
         self.job_folder.is_some()
     }
 
-    /// Returns true if the job has a folder, and its newest checkpoint has fewer than `updates` updates. Steps that entered
-    /// replay before the first update need a checkpoint too, since replay is read only on resuming from one.
+    /// Returns true if the job has a folder, and its newest checkpoint has fewer than `updates` updates. Steps that enter
+    /// replay with no update need one checkpoint too, since replay is read only on resuming from one.
     pub fn needs_save(&self, updates: u64, env_steps: u64) -> bool {
-        let is_filling_replay = updates == 0 && env_steps > 0 && !self.status.has_written_checkpoint();
+        let is_filling_replay = self.status.has_steps_but_no_checkpoint(env_steps);
         self.has_folder() && (self.status.saved_updates().unwrap_or(0) < updates || is_filling_replay)
     }
 

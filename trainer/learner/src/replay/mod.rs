@@ -1,6 +1,7 @@
 //! A rank's shard of replay. It outlives the generations of the collective, so a rank that survives a lost learner keeps
 //! it. A rank that starts afresh reads its shard back from the job's storage.
 
+mod faults;
 mod memory;
 mod storage_thread;
 
@@ -10,6 +11,7 @@ use std::{
 };
 
 use flume::{Receiver, RecvTimeoutError};
+use rljob_agent::Update;
 use rljob_checkpoint::{LoadedSegments, ShardOwner};
 use rljob_config::settings::Replay;
 use rljob_core::{
@@ -17,10 +19,11 @@ use rljob_core::{
     space::Space,
     unrolls::Unrolls,
 };
-use rljob_replay::{Allocation, Draw, ReplayLayout, ReplayShard, ShardSummary, importance_weights, observation_size};
+use rljob_replay::{Allocation, Draw, ReplayLayout, ReplayShard, ShardSummary, importance_weights};
 use rljob_torch::Collective;
 
 use self::storage_thread::StorageThread;
+pub use self::{faults::StorageFaults, memory::check_replay_memory};
 use crate::{
     context::RankContext,
     error::LearnerError,
@@ -49,7 +52,7 @@ impl RankReplay {
         let (Some(replay), Some(kind), Some(counters)) = (settings.replay, agent.replay_items(), tracker.replay) else {
             return Ok(None);
         };
-        memory::check(context, observation_size(&spaces.observation, None))?;
+        memory::check(context, &spaces.observation, None)?;
         if context.status.limits().env_steps.is_some_and(|limit| limit <= replay.min_size) {
             context
                 .status
@@ -108,6 +111,8 @@ impl RankReplay {
             .replay
             .iter_mut()
             .for_each(|replay| replay.limiter.wait_for(self.settings.min_size.saturating_sub(size)));
+        // Without an update there is no second checkpoint, so replay can be ahead of the counters.
+        tracker.raise_env_steps(size);
         if size > 0 {
             tracing::info!(steps = size, "resuming with replay");
         } else if tracker.counters().env_steps > 0 {
@@ -142,6 +147,10 @@ impl RankReplay {
         Ok(self.shard.summary())
     }
 
+    pub fn storage_faults(&self) -> StorageFaults {
+        self.storage.as_ref().map(StorageThread::faults).unwrap_or_default()
+    }
+
     /// Queues a save of any changes, unless the storage thread is busy. Returns whether nothing is left to queue.
     fn try_save(&mut self) -> bool {
         let Some(storage) = self.storage.as_ref().filter(|_| self.is_changed) else { return true };
@@ -174,7 +183,7 @@ impl RankReplay {
         shards: &[ShardSummary],
     ) -> Result<(), LearnerError> {
         if let Some(space) = self.unchecked_space.take_if(|_| unrolls.count() > 0) {
-            memory::check(context, observation_size(&space, Some(unrolls)))?;
+            memory::check(context, &space, Some(unrolls))?;
         }
         self.shard.insert(unrolls, errors, shards.iter().map(|shard| shard.max_priority).fold(0., f64::max));
         self.is_changed = true;
@@ -204,9 +213,13 @@ impl RankReplay {
         Ok((draw, allocation.first_item))
     }
 
-    pub fn update_priorities(&mut self, draw: &Draw, errors: &[f32]) {
-        if self.settings.priority_exponent > 0. {
-            self.shard.update_priorities(draw, errors);
+    /// The batch of a skipped update is not drawn again, since one of its items may be the cause.
+    pub fn update_priorities(&mut self, draw: &Draw, update: &Update) {
+        if update.skipped.is_some() {
+            self.shard.suppress(draw);
+            self.is_changed = true;
+        } else if self.settings.priority_exponent > 0. {
+            self.shard.update_priorities(draw, &update.errors);
             self.is_changed = true;
         }
     }

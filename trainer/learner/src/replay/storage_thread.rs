@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
     thread,
@@ -14,7 +14,8 @@ use rljob_checkpoint::{Error, LoadedSegments, ReplayStore, ShardOwner, Store};
 use rljob_replay::{ReplayLayout, SavedSegment};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::{checkpointer::retry_delays, context::RankContext, error::LearnerError, status::LearnerStatus};
+use super::faults::StorageFaults;
+use crate::{checkpointer::retry_delays, context::RankContext, error::LearnerError};
 
 /// How long one save is retried. Unlike the model, replay can be collected again, so it must not hold up a job for long.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -24,6 +25,7 @@ type Loaded = Result<LoadedSegments, LearnerError>;
 pub struct StorageThread {
     saves: Sender<Vec<SavedSegment>>,
     is_saving: Arc<AtomicBool>,
+    faults: Arc<Mutex<StorageFaults>>,
 }
 
 impl StorageThread {
@@ -36,10 +38,10 @@ impl StorageThread {
         let Some(folder) = &context.learner.plan.folder else { return Ok(None) };
         let store = ReplayStore::new(Store::open_through(context.learner.storage_server().as_ref(), folder)?, owner);
         let ((saves, requests), (loaded, loading)) = (flume::unbounded::<Vec<_>>(), flume::bounded(2));
-        let is_saving = Arc::new(AtomicBool::new(false));
-        let (status, flag) = (context.status.clone(), is_saving.clone());
+        let handle = Self { saves, is_saving: Arc::default(), faults: Arc::default() };
+        let (faults, flag) = (handle.faults.clone(), handle.is_saving.clone());
         let run = move |runtime| {
-            let mut worker = Worker { store, runtime, status };
+            let mut worker = Worker { store, runtime, faults };
             if let Err(error) = worker.load(&layout, &loaded) {
                 loaded.send(Err(LearnerError::Storage(format!("the job's replay cannot be read: {error}")))).ok();
             }
@@ -52,7 +54,11 @@ impl StorageThread {
         let runtime = Builder::new_current_thread().enable_all().build();
         let started = runtime.and_then(|runtime| thread::Builder::new().name("replay".into()).spawn(|| run(runtime)));
         started.map_err(|error| LearnerError::system("run a thread", error))?;
-        Ok(Some((Self { saves, is_saving }, loading)))
+        Ok(Some((handle, loading)))
+    }
+
+    pub fn faults(&self) -> StorageFaults {
+        *self.faults.lock().unwrap()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -69,7 +75,7 @@ impl StorageThread {
 struct Worker {
     store: ReplayStore,
     runtime: Runtime,
-    status: Arc<LearnerStatus>,
+    faults: Arc<Mutex<StorageFaults>>,
 }
 
 impl Worker {
@@ -101,10 +107,8 @@ impl Worker {
                 Err(error) => return Err(error),
             }
         }
-        if let Some(first) = damaged.first() {
-            let message = format!("{} of its files are damaged, and their steps are left out: {first}", damaged.len());
-            self.status.warn("reading replay", &message);
-        }
+        damaged.iter().for_each(|cause| tracing::warn!("a file of replay is damaged: {cause}"));
+        self.faults.lock().unwrap().damaged_files += damaged.len() as u64;
         Ok(())
     }
 
@@ -113,7 +117,8 @@ impl Worker {
         match self.retry(SAVE_TIMEOUT, async |store| store.save(segments).await) {
             Ok(()) => tracing::info!(seconds = start.elapsed().as_secs_f64(), "saved replay"),
             Err(error) => {
-                self.status.warn("saving replay", &format!("a save failed, so storage lacks recent steps: {error}"))
+                tracing::warn!("replay could not be saved: {error}");
+                self.faults.lock().unwrap().failed_saves += 1;
             }
         }
     }

@@ -19,8 +19,14 @@ impl LearnerStatus {
         self.lock().checkpoint.as_ref()?.updates
     }
 
-    pub(crate) fn has_written_checkpoint(&self) -> bool {
-        self.lock().has_written_checkpoint
+    pub(crate) fn set_resumed_steps(&self, env_steps: u64) {
+        self.lock().resumed_steps = env_steps;
+    }
+
+    /// Returns whether `env_steps` is beyond the checkpoint that this learner resumed from, and it has written none since.
+    pub(crate) fn has_steps_but_no_checkpoint(&self, env_steps: u64) -> bool {
+        let state = self.lock();
+        env_steps > state.resumed_steps && !state.has_written_checkpoint
     }
 
     /// Records the location and update count of each checkpoint in `written`. If `all_succeeded`, also clears the

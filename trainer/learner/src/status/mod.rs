@@ -76,6 +76,7 @@ struct State {
     checkpoint: Option<CheckpointStatus>,
     /// Whether this start of the learner has written a checkpoint.
     has_written_checkpoint: bool,
+    resumed_steps: u64,
     /// The weights that rank 0 last provided for evaluation.
     evaluation_weights: Option<PublishedWeights>,
     /// Whether the evaluator is waiting for newer weights.

@@ -9,7 +9,7 @@ use rljob_torch::Collective;
 
 use super::{
     state::TrainingState,
-    sync_step::{SYNC_INTERVAL, all_ready},
+    sync_step::{SYNC_INTERVAL, StepStatus, sync_step},
 };
 use crate::{checkpointer::Checkpointer, context::RankContext, error::LearnerError, replay::RankReplay};
 
@@ -35,7 +35,12 @@ pub fn save_final_state(
     loop {
         let is_late = start.elapsed() > TIMEOUT;
         let has_saved_replay = replay.as_mut().map_or(Ok(true), |replay| replay.poll_save())? || is_late;
-        if all_ready(context, ranks, unsaved().is_none() && has_saved_replay)? {
+        let local = StepStatus {
+            unready_ranks: (unsaved().is_some() || !has_saved_replay).into(),
+            replay_faults: replay.as_deref().map(RankReplay::storage_faults).unwrap_or_default(),
+            ..StepStatus::default()
+        };
+        if sync_step(context, ranks, local)?.unready_ranks == 0 {
             return Ok(());
         }
         if unsaved().is_some() && is_late {

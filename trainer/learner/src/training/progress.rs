@@ -117,6 +117,12 @@ impl ProgressTracker {
         Counters { env_steps: self.totals.steps, updates: self.totals.updates, weight_version, step_limit }
     }
 
+    /// Counts at least this many steps as collected before the run resumed.
+    pub fn raise_env_steps(&mut self, steps: u64) {
+        self.totals.steps = self.totals.steps.max(steps);
+        self.history = [self.totals].into();
+    }
+
     /// Records that the current weights are being published, and returns the counters that go with them.
     pub fn advance_weight_version(&mut self) -> Counters {
         self.weight_version = self.totals.updates;

@@ -8,7 +8,7 @@ use rljob_replay::ShardSummary;
 use rljob_torch::{Collective, CollectiveError};
 
 use super::{stage_times::StageTimes, stop::StopReason};
-use crate::{batch::Batch, context::RankContext, error::LearnerError};
+use crate::{batch::Batch, context::RankContext, error::LearnerError, replay::StorageFaults};
 
 /// How long a rank waits for data or for the storage between two calls of [`sync_step`].
 pub const SYNC_INTERVAL: Duration = Duration::from_millis(250);
@@ -33,7 +33,9 @@ pub fn sync_step(
 ) -> Result<StepStatus, LearnerError> {
     context.status.ensure_active()?;
     context.status.set_busy(true);
-    Ok(local.all_reduce(context.settings().environment.info_keys().len(), ranks)?)
+    let step = local.all_reduce(context.settings().environment.info_keys().len(), ranks)?;
+    step.replay_faults.warn(&context.status);
+    Ok(step)
 }
 
 /// Makes a [`sync_step`] that carries only readiness. Returns true if every rank passed `ready`.
@@ -62,6 +64,7 @@ pub struct StepStatus {
     pub latest_episodes: Vec<Episode>,
     /// The summary of each rank's shard of replay, or nothing.
     pub shards: Vec<ShardSummary>,
+    pub replay_faults: StorageFaults,
 }
 
 impl StepStatus {
@@ -115,6 +118,8 @@ impl StepStatus {
             self.episodes as f64,
             self.steps as f64,
             self.step_limit.unwrap_or(0) as f64,
+            self.replay_faults.damaged_files as f64,
+            self.replay_faults.failed_saves as f64,
         ];
         header.extend(StopReason::ALL.map(|reason| f64::from(self.stop == Some(reason))));
         header.extend(self.times.to_array());
@@ -122,13 +127,14 @@ impl StepStatus {
     }
 
     fn decode_header(header: &[f64]) -> Self {
-        let (stop_counts, times) = header[5..].split_at(StopReason::ALL.len());
+        let (stop_counts, times) = header[7..].split_at(StopReason::ALL.len());
         Self {
             unready_ranks: header[0] as usize,
             total_lag: header[1] as u64,
             episodes: header[2] as u64,
             steps: header[3] as u64,
             step_limit: Some(header[4] as u64).filter(|&limit| limit > 0),
+            replay_faults: StorageFaults { damaged_files: header[5] as u64, failed_saves: header[6] as u64 },
             stop: stop_counts.iter().position(|&count| count > 0.).map(|index| StopReason::ALL[index]),
             times: StageTimes::from_array(std::array::from_fn(|stage| times[stage])),
             ..Self::default()
@@ -173,6 +179,7 @@ mod tests {
             ..Episode::default()
         });
         let stop = Some(StopReason::Seconds);
+        let replay_faults = StorageFaults { damaged_files: 2, failed_saves: 1 };
         let statuses = [
             StepStatus {
                 steps: 8,
@@ -182,7 +189,7 @@ mod tests {
                 times,
                 ..StepStatus::default()
             },
-            StepStatus { unready_ranks: 1, stop, step_limit: Some(99), ..StepStatus::default() },
+            StepStatus { unready_ranks: 1, stop, step_limit: Some(99), replay_faults, ..StepStatus::default() },
             StepStatus {
                 steps: 3,
                 total_lag: 2,
@@ -199,6 +206,7 @@ mod tests {
             steps: 11,
             total_lag: 7,
             episodes: 3,
+            replay_faults,
             latest_episodes: vec![first, second, third],
             shards: (0..3).map(|steps| ShardSummary { steps, mass: 0.1 * steps as f64, max_priority: 2. }).collect(),
         };

@@ -186,6 +186,7 @@ impl TrainingLoop<'_> {
         };
         Ok(StepStatus {
             shards: self.replay.iter_mut().map(|replay| replay.prepare_step()).collect::<Result<_, _>>()?,
+            replay_faults: self.replay.as_deref().map(RankReplay::storage_faults).unwrap_or_default(),
             stop,
             step_limit: limits.env_steps.filter(|_| context.is_rank_zero()),
             times: if context.is_first_local_rank() { times } else { StageTimes::default() },
@@ -232,9 +233,7 @@ impl TrainingLoop<'_> {
         }
         let (draw, first_item) = replay.draw(self.context, &step.shards, self.state.tracker.updates(), self.ranks)?;
         let update = self.update(&draw.unrolls, first_item)?;
-        if let Some(replay) = self.replay.as_mut().filter(|_| update.skipped.is_none()) {
-            replay.update_priorities(&draw, &update.errors);
-        }
+        self.replay.iter_mut().for_each(|replay| replay.update_priorities(&draw, &update));
         Ok(Work::Update(update.skipped))
     }
 
@@ -271,9 +270,7 @@ impl TrainingLoop<'_> {
     fn try_save_checkpoint(&self) -> Result<bool, LearnerError> {
         let Some(checkpointer) = self.checkpointer else { return Ok(true) };
         let counters = self.state.tracker.counters();
-        let should_save = counters.updates > 0
-            && checkpointer.backlog() == 0
-            && checkpointer.needs_save(counters.updates, counters.env_steps);
+        let should_save = checkpointer.backlog() == 0 && checkpointer.needs_save(counters.updates, counters.env_steps);
         if should_save {
             checkpointer.save(self.state.copy_for_checkpoint(&self.context.status)?);
         }

@@ -171,3 +171,31 @@ async fn a_damaged_file_costs_only_its_own_steps_and_another_runs_replay_is_igno
     let resumed = Rank::start(run.path(), owner(3, 0, 1), TRANSITION).await;
     assert!(resumed.steps() == 0 && resumed.damaged[0].contains("index-0002"), "{:?}", resumed.damaged);
 }
+
+#[tokio::test]
+async fn a_save_whose_index_cannot_be_written_leaves_no_chunk() {
+    let (run, mut simulation) = (tempfile::tempdir().unwrap(), Simulation::new(6, 3, 0.));
+    let mut rank = Rank::start(run.path(), owner(1, 0, 1), TRANSITION).await;
+    rank.collect(&mut simulation, 1);
+    rank.save().await.unwrap();
+    let before = chunks(run.path());
+    let index = before.first().unwrap().with_file_name("index-0001-000000");
+    fs::remove_file(&index).and_then(|()| fs::create_dir(&index)).unwrap();
+    rank.collect(&mut simulation, 1);
+    assert!(rank.save().await.is_err());
+    assert_eq!(chunks(run.path()), before);
+}
+
+#[tokio::test]
+async fn suppressed_items_are_not_drawn_again_even_after_resuming() {
+    let (run, mut simulation) = (tempfile::tempdir().unwrap(), Simulation::new(7, 3, 0.));
+    let mut ranks = start_all(run.path(), 1, 1).await;
+    ranks[0].collect(&mut simulation, 5);
+    let mut expected = contents(&ranks);
+    let draw = ranks[0].shard.draw(&Allocation::new(&[ranks[0].shard.summary()], 0, 8, Key(1)).positions);
+    ranks[0].shard.suppress(&draw);
+    draw.unrolls.actions.iter().for_each(|&number| assert!(expected.remove(&(number as u32)).is_some()));
+    assert_eq!(contents(&ranks), expected);
+    ranks[0].save().await.unwrap();
+    assert_eq!(contents(&start_all(run.path(), 2, 1).await), expected);
+}

@@ -28,6 +28,8 @@ impl Dqn {
 }
 
 impl Variant for Dqn {
+    const ONLY_SHRINKS_OBSERVATIONS: bool = true;
+
     fn loss(&self, networks: &Networks<'_>, items: &Unrolls) -> Result<Loss> {
         let batch = Transitions::upload(&networks.network.preprocessor, items)?;
         let targets = batch.targets(&self.next_values(networks, &batch)?)?;

@@ -43,6 +43,11 @@ impl Preprocessor {
         }
     }
 
+    /// See [`Normalizer::only_shrink`].
+    pub fn only_shrink(&mut self) {
+        self.normalizer.only_shrink();
+    }
+
     pub fn upload(&self, observations: &[&[u8]]) -> Result<Observations> {
         self.inputs.upload(observations, &self.normalizer.scales, self.backend.device)
     }

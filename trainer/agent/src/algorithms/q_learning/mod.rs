@@ -39,6 +39,9 @@ pub struct Loss {
 }
 
 pub trait Variant: Clone + Send + 'static {
+    /// Whether the normalizer by default [only shrinks](crate::nn::Normalizer::only_shrink) observations.
+    const ONLY_SHRINKS_OBSERVATIONS: bool = false;
+
     fn network_shape(&self, settings: &Settings) -> NetworkShape;
 
     fn items(&self) -> ItemKind;

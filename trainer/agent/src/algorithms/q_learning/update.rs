@@ -35,7 +35,10 @@ pub struct QLearning<V> {
 
 impl<V: Variant> QLearning<V> {
     pub fn new(variant: V, job: Job<'_>, backend: Backend) -> Result<Self> {
-        let (network, parameters) = QNetwork::new(job, &variant.network_shape(job.settings), backend)?;
+        let (mut network, parameters) = QNetwork::new(job, &variant.network_shape(job.settings), backend)?;
+        if V::ONLY_SHRINKS_OBSERVATIONS && job.settings.training.normalize_observations.is_none() {
+            network.preprocessor.only_shrink();
+        }
         Ok(Self {
             variant,
             settings: job.settings.clone(),
