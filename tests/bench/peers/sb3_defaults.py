@@ -23,4 +23,4 @@ torch.set_num_threads(1)
 # Argument validation costs time and changes no result.
 torch.distributions.Distribution.set_default_validate_args(False)
 model = PPO("MlpPolicy", env, seed=seed, device="cpu").learn(steps)
-print(statistics.mean(episode["r"] for episode in model.ep_info_buffer))
+print(statistics.mean(episode["r"] for episode in model.ep_info_buffer or []))

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 
-class Shared(BaseFeaturesExtractor):  # type: ignore[misc]
+class Shared(BaseFeaturesExtractor):
     """A features extractor, which is the only way to share layers between the policy and the value function."""
 
     def __init__(self, space: Any) -> None:
@@ -24,7 +24,7 @@ class Shared(BaseFeaturesExtractor):  # type: ignore[misc]
         return self.layers(observations)
 
 
-class Pooled(VecEnv):  # type: ignore[misc]
+class Pooled(VecEnv):
     def __init__(self, count: int) -> None:
         from pools import Pool
 
@@ -55,7 +55,7 @@ def watch(variables: dict[str, Any], _: Any) -> bool:
 torch.set_num_threads(2 if PONG else 1)
 if SOLVING:
     # The settings of RL Baselines3 Zoo, whose schedules end at 100,000 steps.
-    tuned = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
+    tuned: dict[str, Any] = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
     model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8, SEED), seed=SEED, device="cpu", **tuned)
     model.lr_schedule = lambda _: 1e-3 * max(0, 1 - model.num_timesteps / 1e5)
     model.clip_range = lambda _: 0.2 * max(0, 1 - model.num_timesteps / 1e5)
@@ -63,6 +63,6 @@ else:
     policy, policy_kwargs = (
         ("CnnPolicy", {}) if PONG else ("MlpPolicy", {"features_extractor_class": Shared, "net_arch": []})
     )
-    fixed = {"n_steps": UNROLL, "batch_size": BATCH, "n_epochs": 1}
+    fixed: dict[str, Any] = {"n_steps": UNROLL, "batch_size": BATCH, "n_epochs": 1}
     model = PPO(policy, Pooled(BATCH // UNROLL), policy_kwargs=policy_kwargs, seed=SEED, device="cpu", **fixed)
-model.learn(10**12, callback=watch if SOLVING else None, log_interval=None)
+model.learn(10**12, callback=watch if SOLVING else None, log_interval=10**12)
