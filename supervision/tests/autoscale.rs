@@ -229,7 +229,9 @@ fn replay_limits_the_actors_only_without_lag_and_then_by_the_collected_batch() {
         ScalingLimit::of(&spec.resolve()).synchronous
     };
     assert_eq!([0.5, 4., 1000.].map(|ratio| limit(0, ratio)), [Some(16), Some(2), Some(1)]);
-    assert_eq!([0.5, 4., 1000.].map(|ratio| limit(1, ratio)), [None; 3]);
+    // At the highest ratio, one collected batch allows 62.5 updates.
+    assert_eq!([0.5, 4., 1000.].map(|ratio| limit(1, ratio)), [None, None, Some(1)]);
+    assert_eq!(limit(63, 1000.), None);
 }
 
 #[test]

@@ -223,8 +223,9 @@ mod tests {
         spec["actors"].as_object_mut().into_iter().for_each(|actors| actors.retain(|_, value| !value.is_null()));
         spec.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         let mut settings = serde_json::from_value::<crate::RLJobSpec>(spec).unwrap().resolve();
-        // `expects_atari` records whether the manifest set the field, so it differs by design.
+        // `expects_atari` records whether the manifest set the field, so it differs by design. It also plans room for frames.
         settings.environment.python.iter_mut().for_each(|python| python.expects_atari = false);
+        settings.storage.own_volume_size.take_if(|_| path == "environment.atariPreprocessing");
         settings.with_defaults_of(defaults::VERSION).for_task(Default::default())
     }
 

@@ -36,8 +36,8 @@ const R2D2: &str = "algorithm={r2d2: {targetUpdatePeriod: 2, burnIn: 4, previous
 const SAC: &str = "algorithm={sac: {}}";
 const PENDULUM: &str = "environment.id=Pendulum-v1";
 /// No native environment has both images and Box actions.
-const IMAGES_AND_BOX_ACTIONS: &str = "environment={id: 'tasks:Steering'}";
-const MASKED_ACTIONS: &str = "environment={id: 'tasks:Masked'}";
+const IMAGES_AND_BOX_ACTIONS: &str = "environment={factory: 'tasks:Steering'}";
+const MASKED_ACTIONS: &str = "environment={factory: 'tasks:Masked'}";
 /// `{encoder}` stands for the file that `tests/gpu/encoder.py` saves.
 const OWN_ENCODER: &str = "model.encoderFile={encoder}";
 

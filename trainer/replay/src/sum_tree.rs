@@ -35,8 +35,8 @@ impl SumTree {
     }
 
     /// Lays the leaves end to end, and returns the one at `position`. That leaf is never zero unless all are.
-    pub fn find(&self, mut position: f64) -> usize {
-        let mut node = 1;
+    pub fn find(&self, position: f64) -> usize {
+        let (mut position, mut node) = (position.max(0.), 1);
         while node < self.leaves() {
             node *= 2;
             if position >= self.nodes[node] && self.nodes[node + 1] > 0. {
