@@ -16,7 +16,8 @@ def bytes_per_step(algorithm: str, steps: int) -> float:
     """Fills replay with Pong, and divides the growth of the job's proportional set size by the steps that it gained."""
     settings = [
         "environment={id: Pong-v5, provider: envpool}",
-        f"algorithm={{{algorithm}: {{}}}}",
+        # `watch` would replace `{}` by its folder.
+        f"algorithm={{{algorithm}: {{ }}}}",
         # The smallest network keeps acting cheap. The job is ended before it trains or saves.
         "model={encoder: mlp, hidden: [1]}",
         "training.normalizeObservations=false",
