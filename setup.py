@@ -14,7 +14,8 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
-PROGRAMS = ["rljob", "kubectl-rljob", "rljob-trainer"]
+# The last is the trainer as an extension module, for agents that are written in Python.
+PROGRAMS = ["rljob", "kubectl-rljob", "rljob-trainer", "librljob_native.so"]
 # The first entry of the trainer's RPATH. The next entry is the torch that the trainer was compiled against.
 WHEEL_RPATH = b"$ORIGIN/../../torch/lib"
 COMPLETIONS = {
@@ -33,7 +34,8 @@ def compile_binaries() -> Path:
     if (torch := importlib.util.find_spec("torch")) and torch.origin:
         variables["LIBTORCH"] = str(Path(torch.origin).parent)
     variables |= os.environ
-    command = ["cargo", "build", "--release", "--locked", "--package=rljob-cli", "--package=rljob-trainer"]
+    packages = [f"--package=rljob-{name}" for name in ("cli", "trainer", "native")]
+    command = ["cargo", "build", "--release", "--locked", *packages]
     subprocess.run(command, cwd=ROOT, env=variables, check=True)
     return ROOT / variables["CARGO_TARGET_DIR"] / "release"
 
@@ -73,9 +75,9 @@ class BinaryDistribution(Distribution):
 
 class Wheel(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        """Tags the wheel for any Python, and for a glibc at least as new as the build machine's."""
+        """Tags the wheel for CPython 3.10 and later, and for a glibc at least as new as the build machine's."""
         glibc = "_".join(platform.libc_ver()[1].split(".")[:2])
-        return "py3", "none", f"manylinux_{glibc}_{platform.machine()}"
+        return "cp310", "abi3", f"manylinux_{glibc}_{platform.machine()}"
 
 
 (ROOT / "target").mkdir(exist_ok=True)

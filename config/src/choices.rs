@@ -13,6 +13,7 @@ pub enum AlgorithmKind {
     Dqn,
     R2d2,
     Sac,
+    Python,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -27,4 +28,11 @@ pub enum Location {
 pub enum ValueNetwork {
     Shared,
     Separate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ReplayItems {
+    Steps,
+    Unrolls,
 }

@@ -160,8 +160,29 @@ pub const SAC: Defaults = Defaults {
     ..DQN
 };
 
+/// The defaults of an agent in Python that has no replay. Validation rejects the settings of models and optimizers.
+pub const PYTHON: Defaults = Defaults {
+    kind: AlgorithmKind::Python,
+    algorithm: "python",
+    max_policy_lag: PPO.max_policy_lag,
+    unroll_length: PPO.unroll_length,
+    batch_size: PPO.batch_size,
+    envs_per_actor: PPO.envs_per_actor,
+    ..IMPALA
+};
+
+/// The defaults of an agent in Python whose manifest has `replay`.
+pub const PYTHON_WITH_REPLAY: Defaults = Defaults {
+    max_policy_lag: DQN.max_policy_lag,
+    batch_size: DQN.batch_size,
+    envs_per_actor: DQN.envs_per_actor,
+    scales_native_envs: false,
+    replay: Some(Replay { samples_per_insert: 32., ..UNIFORM_REPLAY }),
+    ..PYTHON
+};
+
 /// The defaults of every algorithm. The first entry is the default algorithm.
-pub const ALGORITHMS: [Defaults; 7] = [IMPALA, PPO, A2C, A3C, DQN, R2D2, SAC];
+pub const ALGORITHMS: [Defaults; 8] = [IMPALA, PPO, A2C, A3C, DQN, R2D2, SAC, PYTHON];
 
 impl AlgorithmKind {
     pub fn defaults(self) -> &'static Defaults {
@@ -173,6 +194,7 @@ impl AlgorithmKind {
             Self::Dqn => &DQN,
             Self::R2d2 => &R2D2,
             Self::Sac => &SAC,
+            Self::Python => &PYTHON,
         }
     }
 

@@ -21,6 +21,11 @@ pub const CPUS_VAR: &str = "RLJOB_CPUS";
 /// The variable that names the Python interpreter for a job that names none. If it is unset, the interpreter on `PATH`
 /// is used.
 pub const PYTHON_VAR: &str = "RLJOB_PYTHON";
+/// The variable that names a folder for copies of the modules of an agent in Python. The first worker that imports a
+/// module copies it there, and all workers run the copy, so an edit during a local run does not reach that run.
+pub const SOURCES_VAR: &str = "RLJOB_AGENT_SOURCES";
+/// The variable that holds the path of the socket through which `rljob run` connects a debugger to its terminal.
+pub const DEBUGGER_VAR: &str = "RLJOB_DEBUGGER";
 /// The variable that holds the port on which a worker serves Prometheus metrics. If it is unset, no metrics are served.
 pub const METRICS_PORT_VAR: &str = "RLJOB_METRICS_PORT";
 /// The variable that selects JSON logs when it is `json`.

@@ -35,6 +35,7 @@ pub fn start(workers: &TestWorkers, count: u32) -> InProcessActors {
         let env =
             rljob_envs::make("CartPole-v1", &[0, 1, 2, 3].map(|env| key.child(env))).expect("CartPole is built in");
         let actor = Actor {
+            action_units: rljob_core::actions::ActionUnits::Normalized,
             index,
             learners: vec![workers.address(0).into()],
             token: Token::new(TOKEN).expect("the token is valid"),

@@ -96,7 +96,7 @@ spec:
                     - maxReplicas
                     type: object
                   envsPerActor:
-                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16, dqn: 4, r2d2: 16, sac: 4), or more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows."
+                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16, dqn: 4, r2d2: 16, sac: 4, python: 16), or 4 for python with replay. It is more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows."
                     format: int64
                     maximum: 65536
                     minimum: 1
@@ -577,6 +577,36 @@ spec:
                         minimum: 0
                         type: number
                     type: object
+                  python:
+                    description: >-
+                      Your own agent, written in PyTorch as an `rljob.Agent`. It trains from replay
+                      if spec.replay is given.
+                    properties:
+                      factory:
+                        description: >-
+                          The agent's class, or a function that returns the agent, as `module:Class`. It
+                          is required. The module is looked up as spec.files describes.
+                        maxLength: 253
+                        type: string
+                      kwargs:
+                        description: >-
+                          Keyword arguments for the factory, which follow the observation space and the
+                          action space.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxPolicyLag:
+                        description: "The bound on the mean number of updates between choosing an action and training on it, or with replay inserting it. With 0, collecting and training take turns. Default: 0, or 256 with replay."
+                        format: int64
+                        maximum: 1000000
+                        minimum: 0
+                        type: integer
+                      replayItems:
+                        description: "What is drawn from replay: single steps, or unrolls that are cut at the ends of episodes. Left out, it is unrolls for an agent with recurrent state, and otherwise steps."
+                        enum:
+                        - steps
+                        - unrolls
+                        type: string
+                    type: object
                   r2d2:
                     description: Recurrent Q-learning from replayed sequences, for one discrete action.
                     properties:
@@ -926,7 +956,7 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
               model:
-                description: The network.
+                description: The network of a built-in algorithm. A python agent takes only initFrom.
                 properties:
                   activation:
                     description: >-
@@ -994,34 +1024,34 @@ spec:
                 minimum: 1
                 type: integer
               replay:
-                description: The replay buffer of dqn, r2d2 and sac. Each rank holds one shard of it.
+                description: "The replay buffer of dqn, r2d2 and sac. A python agent has one if this is given, as in `replay: {}`. Each rank holds one shard of it."
                 properties:
                   capacity:
-                    description: "The most steps that replay holds, over all ranks. The oldest are dropped first. `rljob plan` prints their memory. Default: 1000000 with dqn, 1000000 with r2d2, 1000000 with sac."
+                    description: "The most steps that replay holds, over all ranks. The oldest are dropped first. `rljob plan` prints their memory. Default: 1000000 with dqn, 1000000 with r2d2, 1000000 with sac, 1000000 with python."
                     format: int64
                     maximum: 100000000000
                     minimum: 1
                     type: integer
                   importanceExponent:
-                    description: "How far importance weights undo the bias of priorities (beta). 1 undoes all of it. Default: 0.6 with dqn, 0.6 with r2d2, 0.6 with sac."
+                    description: "How far importance weights undo the bias of priorities (beta). 1 undoes all of it. Default: 0.6 with dqn, 0.6 with r2d2, 0.6 with sac, 0.6 with python."
                     format: double
                     maximum: 1
                     minimum: 0
                     type: number
                   minSize:
-                    description: "The steps that are collected with random actions before the first update. Default: 1000 with dqn, 5000 with r2d2, 1000 with sac, or capacity if that is less."
+                    description: "The steps that are collected before the first update. The built-in agents choose their actions at random. Default: 1000 with dqn, 5000 with r2d2, 1000 with sac, 1000 with python, or capacity if that is less."
                     format: int64
                     maximum: 100000000000
                     minimum: 1
                     type: integer
                   priorityExponent:
-                    description: "An item is drawn in proportion to its TD error to this power (alpha). 0 draws uniformly. Default: 0.6 with dqn, 0.9 with r2d2, 0 with sac."
+                    description: "An item is drawn in proportion to its TD error to this power (alpha). 0 draws uniformly. Default: 0.6 with dqn, 0.9 with r2d2, 0 with sac, 0 with python."
                     format: double
                     maximum: 1
                     minimum: 0
                     type: number
                   samplesPerInsert:
-                    description: "The steps trained on for each step collected after minSize. Actors or learners wait as needed to hold it. Default: 32 with dqn, 16 with r2d2, 256 with sac."
+                    description: "The steps trained on for each step collected after minSize. Actors or learners wait as needed to hold it. Default: 32 with dqn, 16 with r2d2, 256 with sac, 32 with python."
                     format: double
                     maximum: 1000000
                     minimum: 1.0e-6
@@ -1144,7 +1174,7 @@ spec:
                 description: Batches, the optimizer and reward handling, for any algorithm.
                 properties:
                   batchSize:
-                    description: "The steps of one update, over all ranks. Except for dqn and sac, it is a multiple of unrollLength. Default: 512 (ppo: 2048, a2c: 256, a3c: 128, dqn: 128, r2d2: 1024, sac: 256), rounded up to whole unrolls where those are needed."
+                    description: "The steps of one update, over all ranks. It is a multiple of unrollLength, unless single steps are drawn from replay. Default: 512 (ppo: 2048, a2c: 256, a3c: 128, dqn: 128, r2d2: 1024, sac: 256, python: 2048), or 128 for python with replay, rounded up to whole unrolls where those are needed."
                     format: int64
                     maximum: 16777216
                     minimum: 1
@@ -1334,7 +1364,7 @@ spec:
                     minimum: 0
                     type: integer
                   unrollLength:
-                    description: "Consecutive steps of one environment that are collected together and, except by dqn and sac, trained on together. Default: 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16)."
+                    description: "Consecutive steps of one environment that are collected together. They are trained on together, unless single steps are drawn from replay. Default: 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16, python: 64)."
                     format: int64
                     maximum: 16384
                     minimum: 1
@@ -1453,8 +1483,8 @@ spec:
               message: has no limit, so the job would never end; set envSteps, meanReturn or seconds
               rule: "!(has(self.environment) && !(has(self.stop) && (has(self.stop.envSteps) || has(self.stop.meanReturn) || has(self.stop.seconds))))"
             - fieldPath: .algorithm
-              message: "must have exactly one of impala, ppo, a2c, a3c, dqn, r2d2, sac; write, for example, ppo: {}"
-              rule: "!(has(self.algorithm) && (has(self.algorithm.impala) ? 1 : 0) + (has(self.algorithm.ppo) ? 1 : 0) + (has(self.algorithm.a2c) ? 1 : 0) + (has(self.algorithm.a3c) ? 1 : 0) + (has(self.algorithm.dqn) ? 1 : 0) + (has(self.algorithm.r2d2) ? 1 : 0) + (has(self.algorithm.sac) ? 1 : 0) != 1)"
+              message: "must have exactly one of impala, ppo, a2c, a3c, dqn, r2d2, sac, python; write, for example, ppo: {}"
+              rule: "!(has(self.algorithm) && (has(self.algorithm.impala) ? 1 : 0) + (has(self.algorithm.ppo) ? 1 : 0) + (has(self.algorithm.a2c) ? 1 : 0) + (has(self.algorithm.a3c) ? 1 : 0) + (has(self.algorithm.dqn) ? 1 : 0) + (has(self.algorithm.r2d2) ? 1 : 0) + (has(self.algorithm.sac) ? 1 : 0) + (has(self.algorithm.python) ? 1 : 0) != 1)"
             - fieldPath: .training.optimizer
               message: "must have exactly one of adam, rmsProp; write, for example, rmsProp: {}"
               rule: "!(has(self.training) && has(self.training.optimizer) && (has(self.training.optimizer.adam) ? 1 : 0) + (has(self.training.optimizer.rmsProp) ? 1 : 0) != 1)"
@@ -1467,22 +1497,22 @@ spec:
               message: has no effect when gae is false; remove lambda, or turn gae on
               rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.lambda) && !(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.gae) ? self.algorithm.ppo.gae : true))"
             - fieldPath: .training.batchSize
-              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16); change either"
-              rule: "!(has(self.training) && has(self.training.batchSize) && !(has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.batchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) != 0)"
+              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16, python: 64); change either"
+              rule: "!(has(self.training) && has(self.training.batchSize) && !((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.batchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) != 0)"
             - fieldPath: .training.microBatchSize
-              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16); change either"
-              rule: "!(has(self.training) && has(self.training.microBatchSize) && !(has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.microBatchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) != 0)"
+              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16, python: 64); change either"
+              rule: "!(has(self.training) && has(self.training.microBatchSize) && !((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.microBatchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) != 0)"
             - fieldPath: .training.microBatchSize
               message: is larger than training.batchSize, so it has no effect; lower or remove it
-              rule: "!((has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.training) && has(self.training.microBatchSize) ? self.training.microBatchSize : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)))))"
+              rule: "!((has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.training) && has(self.training.microBatchSize) ? self.training.microBatchSize : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : (((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)))))"
             - fieldPath: .algorithm.ppo.minibatches
               message: is more than the steps in a batch; lower it, or raise training.batchSize
-              rule: "!(!(has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)))))"
+              rule: "!(!(has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : (((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)))))"
             - fieldPath: .algorithm.ppo.minibatches
               message: >-
                 is more than the unrolls in a batch (batchSize / unrollLength), and a model
                 with memory trains on whole unrolls; lower it, or raise training.batchSize
-              rule: "!((has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : ((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)))) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : 32)))"
+              rule: "!((has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : (((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)))) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)))"
             - fieldPath: .actors.groups
               message: >-
                 is more than the environments of an actor; lower it, or raise
@@ -1854,7 +1884,7 @@ spec:
               message: >-
                 has no effect on an on-policy algorithm; remove it, or choose one of dqn, r2d2,
                 sac
-              rule: "!(has(self.environment) && has(self.replay) && !(has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))))"
+              rule: "!(has(self.environment) && has(self.replay) && !(has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && !(has(self.algorithm) && has(self.algorithm.python) && has(self.replay)))"
             - fieldPath: .replay.minSize
               message: is more than replay.capacity; lower it, or raise the capacity
               rule: "!((has(self.replay) && has(self.replay.minSize) ? self.replay.minSize : 0) > (has(self.replay) && has(self.replay.capacity) ? self.replay.capacity : 1000000))"
@@ -1862,7 +1892,7 @@ spec:
               message: >-
                 has no effect on uniform sampling; remove it, or set replay.priorityExponent
                 above 0
-              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && has(self.replay) && has(self.replay.importanceExponent) && (has(self.replay) && has(self.replay.priorityExponent) ? self.replay.priorityExponent == 0.0 : (has(self.algorithm) && (has(self.algorithm.sac)))))"
+              rule: "!(has(self.replay) && has(self.replay.importanceExponent) && (has(self.replay) && has(self.replay.priorityExponent) ? self.replay.priorityExponent == 0.0 : (has(self.algorithm) && (has(self.algorithm.sac))) || (has(self.algorithm) && has(self.algorithm.python) && has(self.replay))))"
             - fieldPath: .model.valueNetwork
               message: applies only to the on-policy algorithms; remove it
               rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && has(self.model) && has(self.model.valueNetwork))"
@@ -1885,6 +1915,94 @@ spec:
                 is longer than training.unrollLength, and comes from the previous unroll; lower
                 it, or raise that
               rule: "!((has(self.algorithm) && has(self.algorithm.r2d2) && has(self.algorithm.r2d2.burnIn) ? self.algorithm.r2d2.burnIn : 0) > (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 32))"
+            - fieldPath: .algorithm.python.factory
+              message: >-
+                must name the agent's class; write module:Class, as in ppo:PPO for the class
+                PPO in ppo.py
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && !(has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.factory) ? self.algorithm.python.factory : '').matches('^[^ :.]+([.][^ :.]+)*:[^ :.]+([.][^ :.]+)*$'))"
+            - fieldPath: .algorithm.python.replayItems
+              message: "has no effect without replay; remove it, or add `replay: {}`"
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) && !has(self.replay))"
+            - fieldPath: .training.precision
+              message: >-
+                bf16 has no effect on a python agent; use torch.autocast in its code, and f32
+                or tf32 here
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && (has(self.training) && has(self.training.precision) ? self.training.precision : '') == 'bf16')"
+            - fieldPath: .model.encoder
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.model) && has(self.model.encoder))"
+            - fieldPath: .model.encoderFile
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.model) && has(self.model.encoderFile))"
+            - fieldPath: .model.hidden
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.model) && has(self.model.hidden))"
+            - fieldPath: .model.activation
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.model) && has(self.model.activation))"
+            - fieldPath: .model.memory
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.model) && has(self.model.memory))"
+            - fieldPath: .model.memorySize
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.model) && has(self.model.memorySize))"
+            - fieldPath: .model.valueNetwork
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.model) && has(self.model.valueNetwork))"
+            - fieldPath: .training.microBatchSize
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.training) && has(self.training.microBatchSize))"
+            - fieldPath: .training.learningRate
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.training) && has(self.training.learningRate))"
+            - fieldPath: .training.learningRateSchedule
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.training) && has(self.training.learningRateSchedule))"
+            - fieldPath: .training.optimizer
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.training) && has(self.training.optimizer))"
+            - fieldPath: .training.maxGradNorm
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.training) && has(self.training.maxGradNorm))"
+            - fieldPath: .training.normalizeObservations
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.training) && has(self.training.normalizeObservations))"
+            - fieldPath: .training.normalizeReturns
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.training) && has(self.training.normalizeReturns))"
+            - fieldPath: .training.initialActionStd
+              message: >-
+                has no effect on a python agent, whose code decides this; remove it, and use
+                algorithm.python.kwargs
+              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.training) && has(self.training.initialActionStd))"
             - fieldPath: .algorithm.impala.maxPolicyLag
               message: training.deterministic runs with no policy lag; remove this, or set it to 0
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.maxPolicyLag) ? self.algorithm.impala.maxPolicyLag : 0) > 0)"
@@ -1900,6 +2018,9 @@ spec:
             - fieldPath: .algorithm.sac.maxPolicyLag
               message: training.deterministic runs with no policy lag; remove this, or set it to 0
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.sac) && has(self.algorithm.sac.maxPolicyLag) ? self.algorithm.sac.maxPolicyLag : 0) > 0)"
+            - fieldPath: .algorithm.python.maxPolicyLag
+              message: training.deterministic runs with no policy lag; remove this, or set it to 0
+              rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.maxPolicyLag) ? self.algorithm.python.maxPolicyLag : 0) > 0)"
             - fieldPath: .actors.autoscaling
               message: training.deterministic needs a fixed set of actors; remove one of the two
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && has(self.actors) && has(self.actors.autoscaling))"

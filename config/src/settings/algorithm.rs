@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::training::Schedule;
-use crate::{choices::AlgorithmKind, defaults};
+use super::{environment::Kwargs, training::Schedule};
+use crate::{
+    choices::{AlgorithmKind, ReplayItems},
+    defaults,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,6 +18,7 @@ pub enum Algorithm {
     Dqn(Dqn),
     R2d2(R2d2),
     Sac(Sac),
+    Python(PythonAgent),
 }
 
 impl Algorithm {
@@ -27,6 +31,7 @@ impl Algorithm {
             Self::Dqn(_) => AlgorithmKind::Dqn,
             Self::R2d2(_) => AlgorithmKind::R2d2,
             Self::Sac(_) => AlgorithmKind::Sac,
+            Self::Python(_) => AlgorithmKind::Python,
         }
     }
 
@@ -42,6 +47,9 @@ impl Algorithm {
                 ppo.epochs = defaults::PPO_EPOCHS_WITH_BOX_ACTIONS;
             }
             ppo.epochs_follow_task = false;
+        }
+        if let Self::Python(agent) = self {
+            agent.replay_items.get_or_insert(if task.has_state { ReplayItems::Unrolls } else { ReplayItems::Steps });
         }
     }
 }
@@ -120,6 +128,18 @@ pub struct Sac {
     pub target_entropy: Option<f64>,
 }
 
+/// An agent that the user has written in Python.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PythonAgent {
+    /// `module:Class`.
+    pub factory: String,
+    pub kwargs: Kwargs,
+    /// What a batch is made of. With replay it may be `None`, until [`Settings::for_task`](crate::Settings::for_task)
+    /// is told whether the agent has recurrent state.
+    pub replay_items: Option<ReplayItems>,
+}
+
 /// The discount, and the terms of an actor-critic's loss. Those terms are 0 for the agents with replay.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -144,11 +164,14 @@ impl Loss {
     }
 }
 
-/// The facts about an environment that some defaults depend on.
+/// The facts about an environment, and about an agent in Python, that some defaults depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     /// The total dimension of an action's Box spaces.
     pub box_actions: usize,
     pub takes_turns: bool,
+    /// Whether an agent in Python has recurrent state.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_state: bool,
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::resolved::Settings;
-use crate::worker::RankPlan;
+use crate::{choices::ReplayItems, worker::RankPlan};
 
 /// A rank inserts at most this many steps at once, or one unroll.
 const MAX_INSERTED_STEPS: u32 = 2048;
@@ -21,9 +21,17 @@ pub struct Collection {
 }
 
 impl Settings {
+    /// Returns whether a batch for training is made of whole unrolls, as opposed to single steps.
+    pub fn trains_on_unrolls(&self) -> bool {
+        match self.python_agent() {
+            Some(agent) => agent.replay_items == Some(ReplayItems::Unrolls),
+            None => self.algorithm.kind().defaults().trains_on_unrolls,
+        }
+    }
+
     /// Returns the steps in one item of a batch for training: an unroll, or a single step.
     pub fn item_length(&self) -> u32 {
-        if self.algorithm.kind().defaults().trains_on_unrolls { self.training.unroll_length } else { 1 }
+        if self.trains_on_unrolls() { self.training.unroll_length } else { 1 }
     }
 
     /// Returns the number of items in one batch for training.

@@ -17,4 +17,4 @@ pub use self::{
     algorithm::*, batches::Collection, differences::Difference, environment::*, model::*, replay::*,
     resolved::Settings, storage::*, training::*, workers::*,
 };
-pub use crate::choices::{AlgorithmKind, Location, ValueNetwork};
+pub use crate::choices::{AlgorithmKind, Location, ReplayItems, ValueNetwork};

@@ -44,6 +44,11 @@ impl ObservationSize {
     pub const fn plain(bytes: u64) -> Self {
         Self { whole: bytes, new: bytes }
     }
+
+    /// Adds bytes that are stored with every observation.
+    pub const fn plus(self, bytes: u64) -> Self {
+        Self { whole: self.whole + bytes, new: self.new + bytes }
+    }
 }
 
 impl Environment {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    algorithm::{Algorithm, Loss, Task},
+    algorithm::{Algorithm, Loss, PythonAgent, Task},
     environment::{Environment, Evaluation, Files},
     model::Model,
     replay::Replay,
@@ -11,6 +11,7 @@ use super::{
     training::{Schedule, Training},
     workers::{Actors, Inference, Learners},
 };
+use crate::choices::Location;
 
 /// Everything about a job that cannot change while it runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +81,15 @@ impl Settings {
     /// Returns these settings with the defaults version and the task of `trained`, the settings of a checkpoint.
     pub fn with_defaults_from(self, trained: &Self) -> Self {
         self.with_defaults_of(trained.defaults_version).for_task(trained.task.unwrap_or_default())
+    }
+
+    pub fn python_agent(&self) -> Option<&PythonAgent> {
+        if let Algorithm::Python(agent) = &self.algorithm { Some(agent) } else { None }
+    }
+
+    /// Returns whether the actor with this index runs the policy, to choose its actions or to evaluate.
+    pub fn actor_has_policy(&self, index: u32) -> bool {
+        self.inference.location == Location::Actor || (self.evaluation.is_some() && index == 0)
     }
 
     pub fn schedules(&self) -> [&Schedule; 2] {

@@ -23,7 +23,7 @@ pub fn additions() -> Vec<(String, String)> {
         sentences.push((path.into(), format!("Default: {value}{}.", caveat(path, &ALGORITHMS[0]))));
     }
     for (index, (path, _)) in replay_defaults(&defaults::DQN).into_iter().enumerate() {
-        let values = ALGORITHMS.iter().filter_map(|defaults| {
+        let values = ALGORITHMS.iter().chain([&defaults::PYTHON_WITH_REPLAY]).filter_map(|defaults| {
             Some(format!("{} with {}", format_value(&replay_defaults(defaults).get(index)?.1), defaults.algorithm))
         });
         let values = values.collect::<Vec<_>>().join(", ");
@@ -41,15 +41,21 @@ pub fn additions() -> Vec<(String, String)> {
 /// Returns the clause that says when a field's default differs from the stated value. It is empty for most fields.
 fn caveat(path: &str, defaults: &Defaults) -> String {
     match path {
-        "training.batchSize" => ", rounded up to whole unrolls where those are needed".into(),
+        "training.batchSize" => format!(
+            ", or {} for python with replay, rounded up to whole unrolls where those are needed",
+            defaults::PYTHON_WITH_REPLAY.batch_size
+        ),
+        "algorithm.python.maxPolicyLag" => format!(", or {} with replay", defaults::PYTHON_WITH_REPLAY.max_policy_lag),
         "replay.minSize" => ", or capacity if that is less".into(),
         "algorithm.r2d2.burnIn" => ", or training.unrollLength if that is less".into(),
         "storage.size" => ", or 5Gi plus 2.5 times the memory of replay if that is more".into(),
         "algorithm.ppo.epochs" => format!(", or {} with Box actions", defaults::PPO_EPOCHS_WITH_BOX_ACTIONS),
         "algorithm.ppo.minibatches" => ", or as many as can be drawn".into(),
-        "actors.envsPerActor" => {
-            ", or more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows".into()
-        }
+        "actors.envsPerActor" => format!(
+            ", or {} for python with replay. It is more for as many groups, or for a built-in classic task with policy \
+             lag, as `rljob plan` shows",
+            defaults::PYTHON_WITH_REPLAY.envs_per_actor
+        ),
         "actors.groups" => ", or with replay one for each learner if that is more; at most envsPerActor".into(),
         _ if defaults.entropy_follows_task && path.ends_with(".entropyCost") => format!(
             ", divided by the count of numbers in any Box actions, or {} in a turn-based game",
@@ -139,6 +145,7 @@ fn algorithm_defaults(d: &Defaults) -> Vec<(String, Value)> {
             ];
             [off_policy(defaults::SAC_N_STEPS), sac].concat()
         }
+        AlgorithmKind::Python => vec![max_policy_lag],
     };
     fields.into_iter().map(|(name, value)| (format!("algorithm.{}.{name}", d.algorithm), value)).collect()
 }

@@ -6,13 +6,14 @@
 use rljob_config::{
     defaults::{self, ALGORITHMS},
     settings::{
-        ActorCritic, Algorithm, AlgorithmKind, Dqn, Impala, KlPenalty, Memory, Model, Ppo, R2d2, Sac, Training,
+        ActorCritic, Algorithm, AlgorithmKind, Dqn, Impala, KlPenalty, Memory, Model, Ppo, PythonAgent, R2d2,
+        ReplayItems, Sac, Training,
     },
 };
 
 use crate::spec::{
-    A2cSpec, A3cSpec, AlgorithmSpec, DqnSpec, ImpalaSpec, KlPenaltySpec, LossSpec, OffPolicySpec, PpoSpec, R2d2Spec,
-    SacSpec,
+    A2cSpec, A3cSpec, AlgorithmSpec, DqnSpec, ImpalaSpec, KlPenaltySpec, LossSpec, OffPolicySpec, PpoSpec, PythonSpec,
+    R2d2Spec, SacSpec,
 };
 
 /// An algorithm's settings, and the fields of its spec that belong to other sections of the settings.
@@ -25,7 +26,7 @@ pub struct Resolved {
 /// Returns the algorithm that the spec selects, or the default algorithm if it selects none. Validation rejects a spec
 /// that selects several.
 pub fn kind(spec: &AlgorithmSpec) -> AlgorithmKind {
-    let AlgorithmSpec { impala, ppo, a2c, a3c, dqn, r2d2, sac } = spec;
+    let AlgorithmSpec { impala, ppo, a2c, a3c, dqn, r2d2, sac, python } = spec;
     // The length makes an algorithm that is missing from `ALGORITHMS` a compile error.
     let selected: [Option<AlgorithmKind>; ALGORITHMS.len()] = [
         impala.is_some().then_some(AlgorithmKind::Impala),
@@ -35,11 +36,12 @@ pub fn kind(spec: &AlgorithmSpec) -> AlgorithmKind {
         dqn.is_some().then_some(AlgorithmKind::Dqn),
         r2d2.is_some().then_some(AlgorithmKind::R2d2),
         sac.is_some().then_some(AlgorithmKind::Sac),
+        python.is_some().then_some(AlgorithmKind::Python),
     ];
     selected.into_iter().flatten().next().unwrap_or(ALGORITHMS[0].kind)
 }
 
-pub fn resolve(spec: AlgorithmSpec, model: &Model, training: &Training) -> Resolved {
+pub fn resolve(spec: AlgorithmSpec, model: &Model, training: &Training, has_replay: bool) -> Resolved {
     match kind(&spec) {
         AlgorithmKind::Impala => impala(spec.impala.unwrap_or_default()),
         AlgorithmKind::Ppo => ppo(spec.ppo.unwrap_or_default(), model, training),
@@ -48,6 +50,7 @@ pub fn resolve(spec: AlgorithmSpec, model: &Model, training: &Training) -> Resol
         AlgorithmKind::Dqn => dqn(spec.dqn.unwrap_or_default()),
         AlgorithmKind::R2d2 => r2d2(spec.r2d2.unwrap_or_default(), training),
         AlgorithmKind::Sac => sac(spec.sac.unwrap_or_default()),
+        AlgorithmKind::Python => python(spec.python.unwrap_or_default(), has_replay),
     }
 }
 
@@ -137,4 +140,14 @@ fn sac(spec: SacSpec) -> Resolved {
             target_entropy,
         })
     })
+}
+
+fn python(spec: PythonSpec, has_replay: bool) -> Resolved {
+    let PythonSpec { factory, kwargs, max_policy_lag, replay_items } = spec;
+    let agent = PythonAgent {
+        factory: factory.unwrap_or_default(),
+        kwargs: kwargs.unwrap_or_default(),
+        replay_items: if has_replay { replay_items } else { Some(ReplayItems::Unrolls) },
+    };
+    Resolved { algorithm: Algorithm::Python(agent), loss: LossSpec::default(), max_policy_lag }
 }

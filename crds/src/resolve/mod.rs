@@ -15,10 +15,16 @@ impl RLJobSpec {
     pub fn resolve(&self) -> Settings {
         let algorithm_spec = self.algorithm.clone().unwrap_or_default();
         let kind = algorithm::kind(&algorithm_spec);
-        let defaults = kind.defaults();
+        let defaults = &match &algorithm_spec.python {
+            Some(python) if self.replay.is_some() => Defaults {
+                trains_on_unrolls: python.replay_items != Some(ReplayItems::Steps),
+                ..defaults::PYTHON_WITH_REPLAY
+            },
+            _ => *kind.defaults(),
+        };
         let model = model(&self.model, defaults);
         let mut training = training(self, defaults);
-        let resolved = algorithm::resolve(algorithm_spec, &model, &training);
+        let resolved = algorithm::resolve(algorithm_spec, &model, &training, defaults.replay.is_some());
         if self.training.deterministic == Some(true) {
             training.max_policy_lag = 0;
         } else if let Some(max_policy_lag) = resolved.max_policy_lag {

@@ -1,5 +1,6 @@
-//! The choice of an algorithm, and the spec of each on-policy one.
+//! The choice of an algorithm, and the specs of the on-policy ones and of an agent in Python.
 
+use rljob_config::settings::{Kwargs, ReplayItems, schemaless};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,28 @@ pub struct AlgorithmSpec {
     pub r2d2: Option<R2d2Spec>,
     /// Soft actor-critic from replay, for bounded Box actions.
     pub sac: Option<SacSpec>,
+    /// Your own agent, written in PyTorch as an `rljob.Agent`. It trains from replay if spec.replay is given.
+    pub python: Option<PythonSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PythonSpec {
+    /// The agent's class, or a function that returns the agent, as `module:Class`. It is required. The module is looked
+    /// up as spec.files describes.
+    #[schemars(length(max = 253))]
+    pub factory: Option<String>,
+    /// Keyword arguments for the factory, which follow the observation space and the action space.
+    #[serde(default)]
+    #[schemars(schema_with = "schemaless")]
+    pub kwargs: Option<Kwargs>,
+    /// The bound on the mean number of updates between choosing an action and training on it, or with replay inserting
+    /// it. With 0, collecting and training take turns.
+    #[schemars(range(max = 1_000_000))]
+    pub max_policy_lag: Option<u32>,
+    /// What is drawn from replay: single steps, or unrolls that are cut at the ends of episodes. Left out, it is unrolls
+    /// for an agent with recurrent state, and otherwise steps.
+    pub replay_items: Option<ReplayItems>,
 }
 
 /// The terms that every on-policy algorithm's loss has.

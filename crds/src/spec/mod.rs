@@ -52,13 +52,13 @@ pub struct RLJobSpec {
     pub environment: Option<EnvironmentSpec>,
     /// The algorithm and its settings: exactly one key, as in `ppo: {}`.
     pub algorithm: Option<AlgorithmSpec>,
-    /// The network.
+    /// The network of a built-in algorithm. A python agent takes only initFrom.
     #[serde(default)]
     pub model: ModelSpec,
     /// Batches, the optimizer and reward handling, for any algorithm.
     #[serde(default)]
     pub training: TrainingSpec,
-    /// The replay buffer of dqn, r2d2 and sac. Each rank holds one shard of it.
+    /// The replay buffer of dqn, r2d2 and sac. A python agent has one if this is given, as in `replay: {}`. Each rank holds one shard of it.
     pub replay: Option<ReplaySpec>,
     /// At least one limit. The first that is reached completes the job. Can be edited while the job runs. A trainer
     /// of your own needs none, and takes only seconds.

@@ -40,10 +40,11 @@ pub struct ModelSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TrainingSpec {
-    /// Consecutive steps of one environment that are collected together and, except by dqn and sac, trained on together.
+    /// Consecutive steps of one environment that are collected together. They are trained on together, unless single steps
+    /// are drawn from replay.
     #[schemars(range(min = 1, max = 16_384))]
     pub unroll_length: Option<u32>,
-    /// The steps of one update, over all ranks. Except for dqn and sac, it is a multiple of unrollLength.
+    /// The steps of one update, over all ranks. It is a multiple of unrollLength, unless single steps are drawn from replay.
     #[schemars(range(min = 1, max = MAX_BATCH_SIZE))]
     pub batch_size: Option<u32>,
     /// The most steps in one backward pass: a multiple of unrollLength where batchSize is. It bounds memory and does not change the

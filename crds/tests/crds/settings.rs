@@ -55,7 +55,7 @@ fn limits_counts_and_placement_are_no_difference() {
 fn only_what_the_manifest_leaves_out_takes_the_first_defaults() {
     let spec = json!({"environment": {"id": "Maze-v0"}, "stop": {}, "algorithm": {"ppo": {"discount": 0.5}}});
     let now = serde_json::from_value::<rljob_crds::RLJobSpec>(spec).unwrap().resolve();
-    let task = Task { box_actions: 6, takes_turns: false };
+    let task = Task { box_actions: 6, ..Task::default() };
     let first = now.clone().with_defaults_of(1).for_task(task);
     assert!(matches!(&first.algorithm, Algorithm::Ppo(ppo) if ppo.epochs == 4));
     assert_eq!((first.loss.discount, first.loss.entropy_cost.start), (0.5, 0.));

@@ -31,8 +31,10 @@ use crate::{
 const OUTCOME_FILE: &str = "/dev/termination-log";
 const FILES_FOLDER: &str = "/etc/rljob/files";
 const CPU_REQUEST: &str = "100m";
-/// A worker's request for memory, apart from replay.
+/// A worker's request for memory, apart from replay and PyTorch.
 const MEMORY_REQUEST_MIB: u64 = 256;
+/// The memory of a process that has imported PyTorch, for an agent in Python.
+const PYTORCH_BYTES: u64 = 512 << 20;
 /// The termination grace period, in which a learner finishes an update and writes a checkpoint.
 pub(super) const GRACE_SECONDS: u32 = 60;
 /// How long a pod stays on a node that Kubernetes has found to be lost, instead of the usual five minutes.
@@ -156,7 +158,6 @@ impl<'a> PodBuilder<'a> {
             mounts.push(json!({"name": "files", "mountPath": FILES_FOLDER, "readOnly": true}));
             env.push(json!({"name": FILES_VAR, "value": FILES_FOLDER}));
         }
-        let replay_memory = self.settings().planned_replay_memory().filter(|_| id.role == Role::Learner);
         let mut pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -172,7 +173,7 @@ impl<'a> PodBuilder<'a> {
                     "imagePullPolicy": self.images.pull_policy,
                     "command": ["rljob-trainer", id.role.to_string()],
                     "env": env,
-                    "resources": resources(user_resources, replay_memory.map_or(0, |memory| memory.bytes_per_learner)),
+                    "resources": resources(user_resources, self.extra_memory(id)),
                     "terminationMessagePath": OUTCOME_FILE,
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                     "volumeMounts": mounts,
@@ -206,6 +207,17 @@ impl<'a> PodBuilder<'a> {
             gang::add_to_gang(&mut pod, job, scheduling, id, self.learners());
         }
         Ok(pod)
+    }
+
+    /// Returns the bytes that a worker needs for replay and for an agent in Python.
+    fn extra_memory(&self, id: WorkerId) -> u64 {
+        let settings = self.settings();
+        let (replay, processes_with_agent) = match id.role {
+            Role::Learner => (settings.planned_replay_memory(), settings.learners.ranks_per_learner().into()),
+            Role::Actor => (None, u64::from(settings.actor_has_policy(id.index))),
+        };
+        let pytorch = settings.python_agent().map_or(0, |_| processes_with_agent * PYTORCH_BYTES);
+        replay.map_or(0, |memory| memory.bytes_per_learner).saturating_add(pytorch)
     }
 
     /// Adds what only a learner has: a DNS name, a port, a readiness probe and anti-affinity to other learners.
@@ -301,8 +313,8 @@ fn cpus_variable(user_resources: &Value) -> Value {
     json!({"name": CPUS_VAR, "valueFrom": {"resourceFieldRef": {"resource": resource, "divisor": "1"}}})
 }
 
-fn resources(user_resources: &Value, replay_bytes: u64) -> Value {
-    let memory = format!("{}Mi", MEMORY_REQUEST_MIB + replay_bytes.div_ceil(1 << 20));
+fn resources(user_resources: &Value, extra_bytes: u64) -> Value {
+    let memory = format!("{}Mi", MEMORY_REQUEST_MIB + extra_bytes.div_ceil(1 << 20));
     let requests = [("cpu", CPU_REQUEST), ("memory", &memory)];
     let mut resources = json!({"requests": {}});
     // Kubernetes takes a lone limit as the request too, and refuses a request above the limit.

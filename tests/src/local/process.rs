@@ -60,7 +60,10 @@ impl Process {
 
     /// Returns the first command-line argument, which is a worker's role.
     pub fn role(&self) -> Option<String> {
-        self.strings("cmdline").into_iter().nth(1)
+        // A worker that runs in Python has the interpreter's arguments before the trainer's.
+        let arguments = self.strings("cmdline");
+        let trainer = arguments.iter().position(|argument| argument.ends_with("rljob-trainer")).unwrap_or(0);
+        arguments.into_iter().nth(trainer + 1)
     }
 
     pub fn config(&self) -> Option<WorkerConfig> {

@@ -51,7 +51,7 @@ pub fn play(
 ) -> Result<PlayedEpisodes, ActorError> {
     let agents = env.agents();
     let state_size = policy.schema().state_size;
-    let layout = ActionLayout::new(&env.spaces().action);
+    let layout = ActionLayout::new(&env.spaces().action).in_units(policy.action_units());
     let team_size = if env.members_are_independent() { 1 } else { agents };
     let teams_per_env = agents / team_size;
     // Every team of an environment has that environment's whole quota.

@@ -11,7 +11,7 @@ use std::{
 
 use rljob_core::{
     BoxError,
-    actions::ActionLayout,
+    actions::{ActionLayout, ActionUnits},
     context::StepContext,
     env::{Env, EnvError, Transitions},
     recorder::UnrollStart,
@@ -78,11 +78,12 @@ impl Group {
         first_env_id: u64,
         sampling_key: Key,
         unroll_length: usize,
+        action_units: ActionUnits,
         actor: Arc<ActorState>,
         timer: GroupTimer,
     ) -> Self {
         actor.reporter.record_warnings(env.take_warnings());
-        let action_layout = ActionLayout::new(&env.spaces().action);
+        let action_layout = ActionLayout::new(&env.spaces().action).in_units(action_units);
         let mut context = StepContext::after_reset((first_env_id..).take(env.count()), action_layout.width());
         // The ids do not follow the seed, since they must differ from those of every earlier start of this actor.
         context.unroll_ids.fill_with(|| RandomState::new().hash_one(()));

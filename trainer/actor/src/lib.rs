@@ -29,7 +29,7 @@ use std::{sync::Arc, thread, time::Duration};
 
 use futures::future::LocalBoxFuture;
 use futures::{StreamExt, stream::FuturesUnordered};
-use rljob_core::{env::Env, seed::Key};
+use rljob_core::{actions::ActionUnits, env::Env, seed::Key};
 use rljob_proto::{
     MAX_MESSAGE_BYTES,
     auth::Token,
@@ -67,6 +67,7 @@ pub struct Actor {
     pub learners: Vec<String>,
     pub token: Token,
     pub unroll_length: usize,
+    pub action_units: ActionUnits,
     /// Each group, with the key from which its actions are sampled.
     pub groups: Vec<(Box<dyn Env>, Key)>,
     /// The model, if inference runs on the actor.
@@ -121,8 +122,8 @@ impl Actor {
             let streamer = StepStreamer::new(&env.spaces().observation, index);
             let first_env_id = next_env_id;
             next_env_id += env.count() as u64;
-            let mut group =
-                Group::new(env, first_env_id, key, self.unroll_length, state.clone(), self.timer.add_group());
+            let (length, units, timer) = (self.unroll_length, self.action_units, self.timer.add_group());
+            let mut group = Group::new(env, first_env_id, key, length, units, state.clone(), timer);
             let (model, error_sender, thread_guard) = (model.clone(), error_sender.clone(), thread_guard.clone());
             thread::spawn(move || {
                 if let Err(error) = fill_grants(&mut group, queue, streamer, model.as_deref()) {

@@ -75,7 +75,7 @@ impl Agent {
 
     /// Returns the number of trained values.
     pub fn parameter_count(&self) -> usize {
-        self.algorithm.parameter_groups().iter().map(|group| group.size()).sum()
+        self.algorithm.parameter_count()
     }
 
     /// Returns the trained parameters as views of the algorithm's own memory.
@@ -153,6 +153,15 @@ impl Agent {
 
     pub fn checksum(&self) -> Result<u64> {
         self.algorithm.checksum()
+    }
+
+    /// Calls [`Algorithm::reconcile`].
+    pub fn reconcile(&mut self, ranks: &mut dyn Collective) -> Result<()> {
+        self.algorithm.reconcile(ranks)
+    }
+
+    pub fn loading_warning(&self) -> Option<Warning> {
+        self.algorithm.loading_warning()
     }
 }
 

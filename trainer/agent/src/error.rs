@@ -14,6 +14,9 @@ pub enum AgentError {
     /// Unrolls, weights or a gradient do not belong to this job.
     #[error("{0}")]
     Input(String),
+    /// The user's agent in Python has failed. `reason` is that of the job's outcome.
+    #[error("{message}")]
+    UserCode { reason: &'static str, message: String },
     #[error(transparent)]
     Collective(#[from] CollectiveError),
     /// It holds libtorch's message, which has the sizes.

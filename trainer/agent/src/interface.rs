@@ -115,6 +115,11 @@ pub trait Algorithm: Send {
     /// Returns the groups of parameters that optimizers train.
     fn parameter_groups(&self) -> Vec<&ParameterGroup>;
 
+    /// Returns the number of trained values.
+    fn parameter_count(&self) -> usize {
+        self.parameter_groups().iter().map(|group| group.size()).sum()
+    }
+
     /// Draws the first weights from `key`.
     fn initialize(&mut self, key: Key) -> Result<()>;
 
@@ -137,6 +142,17 @@ pub trait Algorithm: Send {
     /// Returns a hash of every bit of the weights. Ranks compare it to detect that they have diverged.
     fn checksum(&self) -> Result<u64> {
         self.state_dict()?.hash_weights()
+    }
+
+    /// All ranks call it together when their checksums differ. It may remove differences that are only rounding, or
+    /// fail with an error that says what differs.
+    fn reconcile(&mut self, _ranks: &mut dyn Collective) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns a warning about the weights that were loaded last.
+    fn loading_warning(&self) -> Option<Warning> {
+        None
     }
 
     /// Returns warnings about the job's first batch.

@@ -25,7 +25,10 @@ mod tape;
 mod trial;
 
 pub use agent::{Agent, greedy_policy, policy};
-pub use algorithms::builder;
+pub use algorithms::{
+    builder,
+    python::{PythonRuntime, python_runtime, register_python_runtime},
+};
 pub use backend::Backend;
 pub use debug_counters::{device_reads, model_copies};
 pub use error::AgentError;

@@ -23,8 +23,13 @@ pub struct Snapshot {
 impl Snapshot {
     /// Copies the flat parameters. It does not wait for the device.
     pub fn new(flat: &Tensor, statistics: Vec<f32>) -> Result<Self> {
-        let copy = flat.f_to_dtype(Kind::Float, false, true)?;
-        Ok(Self { parameters: Mutex::new((copy, Fence::new(flat.device())?)), statistics })
+        Self::from_copy(flat.f_to_dtype(Kind::Float, false, true)?, statistics)
+    }
+
+    /// Like [`new`](Self::new), for an f32 vector that nothing else will change.
+    pub fn from_copy(copy: Tensor, statistics: Vec<f32>) -> Result<Self> {
+        let copied = Fence::new(copy.device())?;
+        Ok(Self { parameters: Mutex::new((copy, copied)), statistics })
     }
 
     /// Returns the parameters, for use on the calling thread. Keep the snapshot until the device has finished with them.

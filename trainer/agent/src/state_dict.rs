@@ -50,7 +50,7 @@ impl DeviceStateDict {
         Ok(StateDict { weights: read_all(&self.weights)?, optimizer: read_all(&self.optimizer)? })
     }
 
-    pub(crate) fn hash_weights(&self) -> Result<u64> {
+    pub fn hash_weights(&self) -> Result<u64> {
         let mut hash = Xxh3::new();
         read_all(&self.weights)?.values().for_each(|array| hash.update(array.values.bytes()));
         Ok(hash.digest())
@@ -70,6 +70,17 @@ fn read_all(tensors: &NamedTensors) -> Result<Arrays> {
         arrays.insert(name.clone(), Array { shape: shape(tensor), values });
     }
     Ok(arrays)
+}
+
+fn to_tensor(name: &str, Array { shape, values }: &Array) -> Result<Tensor> {
+    let Some(&(kind, _)) = DTYPES.iter().find(|pair| pair.1 == values.dtype()) else {
+        return Err(AgentError::Model(format!(
+            "{name} has the type {}, which cannot be loaded",
+            values.dtype().name()
+        )));
+    };
+    let shape: Vec<_> = shape.iter().map(|&side| side as i64).collect();
+    Ok(Tensor::f_from_data_size(values.bytes(), &shape, kind)?)
 }
 
 fn shape(tensor: &Tensor) -> Vec<usize> {
@@ -109,12 +120,14 @@ impl<'a> StateLoader<'a> {
         if array.shape != shape(target) {
             return Err(AgentError::Model(format!("{name} is {:?} there, and {:?} here", array.shape, shape(target))));
         }
-        let dtype = array.values.dtype();
-        let Some(&(kind, _)) = DTYPES.iter().find(|pair| pair.1 == dtype) else {
-            return Err(AgentError::Model(format!("{name} has the type {}, which cannot be loaded", dtype.name())));
-        };
         self.loaded.push(name);
-        Ok(target.f_copy_(&Tensor::f_from_data_size(array.values.bytes(), &target.size(), kind)?)?)
+        Ok(target.f_copy_(&to_tensor(name, array)?)?)
+    }
+
+    /// Returns every array as a tensor on the host.
+    pub fn load_all(&mut self) -> Result<NamedTensors> {
+        self.loaded = self.arrays.keys().map(String::as_str).collect();
+        self.arrays.iter().map(|(name, array)| Ok((name.clone(), to_tensor(name, array)?))).collect()
     }
 
     /// Returns a list that was saved with [`numbers`].

@@ -3,18 +3,27 @@
 use std::{
     fs::{self, File},
     io::{ErrorKind, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::PossibleValuesParser;
-use rljob_config::{Settings, defaults::ALGORITHMS, settings::Memory};
+use rljob_config::{
+    Settings,
+    defaults::{ALGORITHMS, PYTHON},
+    settings::Memory,
+};
 use rljob_crds::{RLJob, crd, manifest, spec::MAX_NAME_LENGTH};
 use serde_json::json;
 
-use crate::text::{print_line, write_stdout};
+use crate::text::{print_error, print_line, write_stdout};
 
 const SCHEMA: &str = "rljob.schema.json";
+/// The starting points of an agent in Python: the module's name, its class and its text.
+const AGENTS: [(&str, &str, &str); 2] = [
+    ("ppo", "PPO", include_str!("../../../examples/python-agents/ppo.py")),
+    ("dqn", "DQN", include_str!("../../../examples/python-agents/dqn.py")),
+];
 /// The mean return at which each task counts as solved. The default settings reach it.
 const SOLVED_RETURNS: [(&str, f64); 2] = [("CartPole-v1", 475.), ("Acrobot-v1", -100.)];
 
@@ -23,10 +32,14 @@ pub struct Init {
     /// An id such as CartPole-v1, ALE/Pong-v5 or my_module:MyEnv-v0. With sac, the default is Pendulum-v1
     #[arg(default_value = "CartPole-v1", default_value_if("algorithm", "sac", "Pendulum-v1"))]
     environment: String,
-    /// impala is the fastest; dqn, r2d2 and sac replay experience, and need the fewest steps
+    /// impala is the fastest; dqn, r2d2 and sac replay experience, and need the fewest steps; python is your own agent,
+    /// for which ppo.py and dqn.py are written as starting points
     #[arg(short, long, default_value = ALGORITHMS[0].algorithm,
         value_parser = PossibleValuesParser::new(ALGORITHMS.map(|defaults| defaults.algorithm)))]
     algorithm: String,
+    /// With --algorithm python, the starting point that the manifest trains [default: ppo]
+    #[arg(long, value_parser = PossibleValuesParser::new(AGENTS.map(|agent| agent.0)))]
+    agent: Option<String>,
     /// What implements the environment [default: native if it is built in, and otherwise gymnasium]
     #[arg(long, value_parser = ["native", "gymnasium", "envpool", "pettingzoo"])]
     provider: Option<String>,
@@ -40,16 +53,43 @@ pub struct Init {
 
 impl Init {
     pub fn run(self) -> Result<()> {
+        ensure!(self.agent.is_none() || self.factory().is_some(), "--agent needs --algorithm python");
         let text = self.text()?;
-        let Some(path) = self.output.as_ref().filter(|path| *path != "-") else { return write_stdout(text.as_bytes()) };
+        let Some(path) = self.output.as_ref().filter(|path| *path != "-") else {
+            self.write_agents(Path::new(""))?;
+            return write_stdout(text.as_bytes());
+        };
         let mut file = File::create_new(path).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => anyhow!("{} exists; name another file, or delete it", path.display()),
             _ => anyhow!("cannot write {}: {error}", path.display()),
         })?;
         write!(file, "# yaml-language-server: $schema={SCHEMA}\n{text}")?;
+        self.write_agents(&path.with_file_name(""))?;
         let schema = path.with_file_name(SCHEMA);
         fs::write(&schema, crd::json_schema()).with_context(|| format!("cannot write {}", schema.display()))?;
         print_line(format_args!("Wrote {0}, and {SCHEMA} for your editor. Train with: rljob run {0}", path.display()));
+        Ok(())
+    }
+
+    /// Returns `algorithm.python.factory`, or `None` for a built-in algorithm.
+    fn factory(&self) -> Option<String> {
+        let (module, class, _) =
+            AGENTS.iter().find(|agent| Some(agent.0) == self.agent.as_deref()).unwrap_or(&AGENTS[0]);
+        (self.algorithm == PYTHON.algorithm).then(|| format!("{module}:{class}"))
+    }
+
+    /// Writes the starting points of an agent in Python. A file that exists may be the user's work, so it is kept.
+    fn write_agents(&self, folder: &Path) -> Result<()> {
+        for (module, _, text) in AGENTS.iter().filter(|_| self.factory().is_some()) {
+            let path = folder.join(module).with_extension("py");
+            match File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())) {
+                Ok(()) => print_error(format_args!("Wrote {}", path.display())),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    print_error(format_args!("Kept {}, which exists", path.display()));
+                }
+                Err(error) => bail!("cannot write {}: {error}", path.display()),
+            }
+        }
         Ok(())
     }
 
@@ -67,14 +107,22 @@ impl Init {
     /// Returns the job with every optional field at its default.
     fn default_job(&self) -> Result<RLJob> {
         let environment = json!({"id": self.environment, "provider": self.provider});
-        let spec = json!({"environment": environment, "algorithm": {&self.algorithm: {}}, "stop": {"envSteps": 1}});
+        let algorithm = json!({&self.algorithm: {"factory": self.factory()}});
+        let mut spec = json!({"environment": environment, "algorithm": algorithm, "stop": {"envSteps": 1}});
+        if self.factory().is_none() {
+            spec["algorithm"][&self.algorithm] = json!({});
+        } else if self.agent.as_deref() == Some("dqn") {
+            spec["replay"] = json!({});
+        }
         let text = manifest::portable(&json!({"metadata": {"name": self.name()}, "spec": spec}));
         let mut entries = manifest::load(text.as_bytes(), &[]).map_err(|problem| anyhow!("{problem}"))?;
         entries.remove(0).job.map_err(|problems| anyhow!("{problems}"))
     }
 
     fn text(&self) -> Result<String> {
-        let Settings { training, actors, environment, algorithm, replay, .. } = self.default_job()?.spec.resolve();
+        let settings = self.default_job()?.spec.resolve();
+        let trains_on_unrolls = settings.trains_on_unrolls();
+        let Settings { training, actors, environment, model, replay, .. } = settings;
         let scalar = |text: &str| manifest::yaml(&json!(text)).trim_end().to_owned();
         let is_atari = self.environment.starts_with("ALE/") || self.environment.contains("NoFrameskip");
         let provider = self.provider.iter().map(|provider| format!("    provider: {provider}\n")).collect::<String>();
@@ -90,11 +138,34 @@ impl Init {
             true => "    rewardClip: 1  # as usual for Atari; returns are still the game's score\n",
             false => "",
         };
-        let defaults = algorithm.kind().defaults();
-        let memory = match defaults.memory {
-            Memory::None if !defaults.trains_on_unrolls => "",
+        let memory = match model.memory {
+            Memory::None if !trains_on_unrolls => "",
             Memory::None => "    memory: none  # lstm or gru, where one observation does not show all\n",
             Memory::Lstm | Memory::Gru => "    memory: lstm  # or gru\n",
+        };
+        let (algorithm, model, rate) = match self.factory() {
+            Some(factory) => (
+                format!(
+                    "python:\n      factory: {factory}  # module:Class, in a file beside this one\n      \
+                     kwargs: {{}}  # passed to the class, as in {{learning_rate: 0.0003}}"
+                ),
+                "  # On a cluster, the agent's file travels in a ConfigMap:\n  # files: {configMap: agent}  \
+                 # kubectl create configmap agent --from-file=FILE.py\n"
+                    .into(),
+                String::new(),
+            ),
+            None => (
+                format!(
+                    "{}: {{}}  # one of {}; settings such as discount go in the braces",
+                    self.algorithm,
+                    ALGORITHMS.map(|defaults| defaults.algorithm).join(", ")
+                ),
+                format!(
+                    "  model:\n    encoder: auto  # follows the observations; or mlp, natureCnn, impalaResnet, \
+                     causalConv\n{memory}"
+                ),
+                format!("    learningRate: {}\n", training.learning_rate.start),
+            ),
         };
         let replay_section = replay.map(|replay| {
             format!(
@@ -107,7 +178,7 @@ impl Init {
         let steps = match replay {
             _ if is_atari => 10_000_000,
             None if environment.python.is_none() => 10_000_000,
-            Some(_) if !defaults.trains_on_unrolls => 200_000,
+            Some(_) if !trains_on_unrolls => 200_000,
             _ => 1_000_000,
         };
         Ok(format!(
@@ -116,16 +187,15 @@ impl Init {
             id = scalar(&self.environment),
             provider = provider,
             kwargs = kwargs,
-            algorithm = self.algorithm,
-            algorithms = ALGORITHMS.map(|defaults| defaults.algorithm).join(", "),
+            algorithm = algorithm,
             steps = steps,
-            memory = memory,
-            whole_unrolls = if defaults.trains_on_unrolls { "; a multiple of unrollLength" } else { "" },
+            model = model,
+            whole_unrolls = if trains_on_unrolls { "; a multiple of unrollLength" } else { "" },
             replay = replay_section.unwrap_or_default(),
             goal = goal,
             unroll = training.unroll_length,
             batch = training.batch_size,
-            rate = training.learning_rate.start,
+            rate = rate,
             clip = clip,
             environments = actors.envs_per_actor,
         ))

@@ -18,6 +18,8 @@ pub const SUMMARY: &str = "summary.json";
 pub const PLAN: &str = "plan.json";
 pub const MANIFEST: &str = "manifest.yaml";
 pub const CHECKPOINTS: &str = "checkpoints";
+/// The folder for a local run's copy of the modules of an agent in Python.
+pub const AGENT: &str = "agent";
 /// The folder for the files of a fetched job's ConfigMap.
 pub const FILES: &str = "files";
 

@@ -57,7 +57,7 @@ fn table(job: &RLJob, plan: &Plan) -> Vec<String> {
     let training = &plan.settings.training;
     let collective = if plan.settings.learners.gpus.is_some() { "NCCL" } else { "Gloo" };
     let exchange = if plan.ranks.len() > 1 { format!(", all-reduced over {collective}") } else { String::new() };
-    let unrolls = match plan.settings.algorithm.kind().defaults().trains_on_unrolls {
+    let unrolls = match plan.settings.trains_on_unrolls() {
         true => format!(" ({} of {})", count(training.unrolls() as u32, "unroll"), training.unroll_length),
         false => String::new(),
     };

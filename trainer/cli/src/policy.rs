@@ -25,7 +25,7 @@ struct Checkpoint {
     /// Draw actions as in training, rather than take the likeliest
     #[arg(long)]
     sample: bool,
-    /// A folder with the job's Python modules or encoder file, if they have moved
+    /// A folder with the job's Python modules or encoder file, if they have moved, or with an agent that has been edited
     #[arg(long, value_name = "DIR")]
     files: Vec<PathBuf>,
     /// The Python interpreter to use
@@ -68,8 +68,10 @@ impl Checkpoint {
         let plan = layout::read_json(&run_folder, layout::PLAN);
         let recorded_folders =
             plan["fileFolders"].as_array().into_iter().flatten().filter_map(|folder| folder.as_str().map(Into::into));
-        let folders =
-            self.files.into_iter().chain([run_folder.join(layout::FILES)]).chain(recorded_folders).chain([".".into()]);
+        let agent_copy = run_folder.join(layout::AGENT);
+        let agent_sources = agent_copy.canonicalize().ok().filter(|_| self.files.is_empty());
+        let folders = self.files.into_iter().chain([run_folder.join(layout::FILES)]).chain(recorded_folders);
+        let folders = folders.chain([".".into(), agent_copy]);
         let folders: Vec<_> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
 
         // A local run with storage.uri keeps its checkpoints there.
@@ -80,7 +82,7 @@ impl Checkpoint {
             .filter(|(run, _)| run.contains("://"));
         let location = stored.map_or(self.location, |(run, _)| run.into());
         let subject = PolicySource { location, best: self.best, sample: self.sample, python: self.python };
-        trainer::send_request(subcommand, &build_request(subject), &folders)
+        trainer::send_request(subcommand, &build_request(subject), &folders, agent_sources.as_deref())
     }
 }
 
@@ -185,10 +187,15 @@ impl Export {
         print_origin(
             &self.checkpoint.send_request("export", |subject| request::Export { subject, folder: folder.clone() })?,
         );
-        for (file, label) in
-            [("pt", "torch.jit.load"), ("onnx", "any ONNX runtime"), ("json", "its inputs and outputs")]
-        {
-            print_line(format_args!("Wrote {}, for {label}", folder.join("policy").with_extension(file).display()));
+        let files = [
+            ("pt", "torch.jit.load"),
+            ("onnx", "any ONNX runtime"),
+            ("safetensors", "rljob.load_policy"),
+            ("json", "its inputs and outputs"),
+        ];
+        let files = files.map(|(extension, label)| (folder.join("policy").with_extension(extension), label));
+        for (path, label) in files.iter().filter(|(path, _)| path.is_file()) {
+            print_line(format_args!("Wrote {}, for {label}", path.display()));
         }
         Ok(())
     }

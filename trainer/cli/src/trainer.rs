@@ -8,7 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rljob_config::{Settings, machine::Machine, worker::FILES_VAR};
+use rljob_config::{
+    Settings,
+    machine::Machine,
+    worker::{FILES_VAR, SOURCES_VAR},
+};
 use serde::{Serialize, de::DeserializeOwned};
 
 const TRAINER: &str = "rljob-trainer";
@@ -43,9 +47,16 @@ pub fn missing_libraries_message(cause: &str) -> String {
     format!("{TRAINER} needs torch 2.11 and cannot load it; run `pip install 'torch==2.11.*'` or `make build`. {cause}")
 }
 
-/// Runs the trainer on a [request](rljob_config::request), and returns its response. `folders` hold the user's files.
-pub fn send_request<T: DeserializeOwned>(subcommand: &str, request: &impl Serialize, folders: &[PathBuf]) -> Result<T> {
+/// Runs the trainer on a [request](rljob_config::request), and returns its response. `folders` hold the user's files,
+/// and `agent_sources` any copy of the modules of an agent in Python.
+pub fn send_request<T: DeserializeOwned>(
+    subcommand: &str,
+    request: &impl Serialize,
+    folders: &[PathBuf],
+    agent_sources: Option<&Path>,
+) -> Result<T> {
     let mut command = Command::new(find()?);
+    command.envs(agent_sources.map(|folder| (SOURCES_VAR, folder)));
     command.arg(subcommand).arg(serde_json::to_string(request)?).env(FILES_VAR, path_list(folders)?);
     let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output().context("cannot run the trainer")?;
     ensure!(!is_missing_libraries(&output.status), missing_libraries_message(""));
@@ -57,7 +68,9 @@ pub fn send_request<T: DeserializeOwned>(subcommand: &str, request: &impl Serial
 
 /// Returns the value of [`FILES_VAR`], which is empty if the job uses none of the user's files.
 pub fn files(settings: &Settings, folders: &[PathBuf]) -> Result<OsString> {
-    let used = settings.environment.python.is_some() || settings.model.encoder_file.is_some();
+    let used = settings.environment.python.is_some()
+        || settings.model.encoder_file.is_some()
+        || settings.python_agent().is_some();
     path_list(if used { folders } else { &[] })
 }
 

@@ -130,6 +130,15 @@ pub struct ActionLayout {
     bounds: Vec<Bounds>,
 }
 
+/// The units in which a policy gives Box actions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ActionUnits {
+    /// -1 to 1 spans the bounds.
+    Normalized,
+    /// The environment's own units.
+    Environment,
+}
+
 /// Bounds that are further apart than this are treated as infinite.
 const MAX_RANGE: f64 = 1e6;
 
@@ -196,6 +205,14 @@ impl ActionLayout {
             }
         }
         Self { heads, bounds }
+    }
+
+    /// Returns the layout for a policy that gives actions in these units.
+    pub fn in_units(mut self, units: ActionUnits) -> Self {
+        if units == ActionUnits::Environment {
+            self.bounds.iter_mut().for_each(|bounds| (bounds.center, bounds.radius) = (0., 1.));
+        }
+        self
     }
 
     pub fn heads(&self) -> &[Head] {

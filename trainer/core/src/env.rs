@@ -22,11 +22,13 @@ pub enum Ending {
     /// In a turn-based game, the agent has moved and awaits its next turn. Its observation stays, its further actions are
     /// ignored, and a later step gives the result of the move. Unrolls never hold this.
     Pending = 4,
+    /// Like [`Terminated`](Self::Terminated), with the final observation kept. Only an agent in Python gets it.
+    TerminatedObserved = 5,
 }
 
 impl Ending {
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Continues, Self::Terminated, Self::Truncated, Self::Absent, Self::Pending]
+        [Self::Continues, Self::Terminated, Self::Truncated, Self::Absent, Self::Pending, Self::TerminatedObserved]
             .get(usize::from(byte))
             .copied()
     }
@@ -35,10 +37,18 @@ impl Ending {
     pub fn ends(self) -> bool {
         !matches!(self, Self::Continues | Self::Pending)
     }
+
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Terminated | Self::TerminatedObserved)
+    }
+
+    pub fn has_final_observation(self) -> bool {
+        matches!(self, Self::Truncated | Self::TerminatedObserved)
+    }
 }
 
-pub fn count_truncations(endings: &[Ending]) -> usize {
-    endings.iter().filter(|&&ending| ending == Ending::Truncated).count()
+pub fn count_final_observations(endings: &[Ending]) -> usize {
+    endings.iter().filter(|ending| ending.has_final_observation()).count()
 }
 
 /// The results of one step of some environments, apart from their next observations.
@@ -46,7 +56,7 @@ pub fn count_truncations(endings: &[Ending]) -> usize {
 pub struct Transitions {
     pub rewards: Vec<f32>,
     pub endings: Vec<Ending>,
-    /// The last observation of each truncated episode, in the order of the environments.
+    /// The last observation of each episode that [has one](Ending::has_final_observation), in the order of the environments.
     pub final_observations: Vec<u8>,
     /// The episodes that ended with this step.
     pub episodes: Vec<Episode>,
@@ -60,7 +70,7 @@ impl Transitions {
     /// Checks that every list has the size of `count` environments. Call it on transitions from another process.
     pub fn check(&self, count: usize, observation_bytes: usize) -> Result<(), WrongSize> {
         let foreign_episodes = self.episodes.iter().filter(|episode| episode.row >= count).count();
-        let final_bytes = count_truncations(&self.endings) * observation_bytes;
+        let final_bytes = count_final_observations(&self.endings) * observation_bytes;
         WrongSize::check("episodes of other rows", foreign_episodes, 0)?;
         WrongSize::check("rewards", self.rewards.len(), count)?;
         WrongSize::check("endings", self.endings.len(), count)?;
@@ -121,6 +131,9 @@ pub trait Env: Send {
     }
 
     fn set_progress(&mut self, _env_steps: u64) {}
+
+    /// Makes a native environment end episodes with [`Ending::TerminatedObserved`]. The bridge has a setting for that.
+    fn keep_terminal_observations(&mut self) {}
 
     /// Returns the number of frames that pass in one step.
     fn frames_per_step(&self) -> u32 {

@@ -1,6 +1,7 @@
 //! The traits through which actors and learners run an agent's policy without knowing the agent.
 
 use crate::{
+    actions::ActionUnits,
     columns::Columns,
     context::StepContext,
     counters::Counters,
@@ -46,6 +47,15 @@ pub trait Policy: Send {
 
     /// Returns the batch size above which a row gets no cheaper.
     fn max_batch_size(&self) -> usize;
+
+    fn action_units(&self) -> ActionUnits {
+        ActionUnits::Normalized
+    }
+
+    /// Returns a packed observation that the policy accepts, for measuring its speed and memory.
+    fn example_observation(&self) -> Vec<u8> {
+        vec![0; self.schema().observation_bytes]
+    }
 
     /// Loads weights that the agent's algorithm has published.
     fn load(&mut self, weights: &[f32]) -> Result<(), BoxError>;

@@ -158,9 +158,8 @@ impl Recorder {
         self.observations.copy_from_slice(observations);
         self.context.advance(0, &self.actions, transitions);
 
-        let truncated = transitions.endings.iter().enumerate().filter(|(_, ending)| **ending == Ending::Truncated);
-        for (observation, (unroll, _)) in transitions.final_observations.chunks_exact(observation_bytes).zip(truncated)
-        {
+        let ended = transitions.endings.iter().enumerate().filter(|(_, ending)| ending.has_final_observation());
+        for (observation, (unroll, _)) in transitions.final_observations.chunks_exact(observation_bytes).zip(ended) {
             self.final_observations.push((unroll, observation.to_vec()));
         }
         let step = self.step as u32;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::{
     columns::{ColumnSpecs, Columns},
     context::StepContext,
-    env::{Ending, count_truncations},
+    env::{Ending, count_final_observations},
     episodes::Episode,
     error::WrongSize,
     seed::Key,
@@ -45,7 +45,7 @@ pub struct Unrolls {
     pub state: Vec<f32>,
     /// `B` rows: the context of the first step.
     pub context: StepContext,
-    /// The last observation of each [truncated](Ending::Truncated) episode, in the order of `endings`.
+    /// The last observation of each episode that [has one](Ending::has_final_observation), in the order of `endings`.
     pub final_observations: Vec<u8>,
     /// The episodes that ended in these unrolls.
     pub episodes: Vec<Episode>,
@@ -115,10 +115,10 @@ impl Unrolls {
         self.state.extend_from_slice(&source.state[range(state_size)]);
         self.context.extend(&source.context, unrolls.clone());
 
-        let truncated_before = count_truncations(&source.endings[..unrolls.start * length]);
-        let truncated = count_truncations(&source.endings[range(length)]);
-        let finals = &source.final_observations[truncated_before * observation_bytes..];
-        self.final_observations.extend_from_slice(&finals[..truncated * observation_bytes]);
+        let finals_before = count_final_observations(&source.endings[..unrolls.start * length]);
+        let final_count = count_final_observations(&source.endings[range(length)]);
+        let finals = &source.final_observations[finals_before * observation_bytes..];
+        self.final_observations.extend_from_slice(&finals[..final_count * observation_bytes]);
     }
 
     /// Returns a copy of some of the unrolls.
@@ -134,7 +134,7 @@ impl Unrolls {
         let steps = count * length;
         let pending = self.endings.iter().filter(|&&ending| ending == Ending::Pending).count();
         let foreign_episodes = self.episodes.iter().filter(|episode| episode.row >= count).count();
-        let final_bytes = count_truncations(&self.endings) * observation_bytes;
+        let final_bytes = count_final_observations(&self.endings) * observation_bytes;
         WrongSize::check("observations", self.observations.len(), (steps + count) * observation_bytes)?;
         WrongSize::check("actions", self.actions.len(), steps * action_width)?;
         WrongSize::check("rewards", self.rewards.len(), steps)?;

@@ -23,6 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         normalizes_observations: true,
         normalizes_returns: true,
         first_release: false,
+        agent_package: None,
         env_steps: 0,
         pixels: None,
         info_keys: Vec::new(),

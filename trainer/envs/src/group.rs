@@ -51,12 +51,15 @@ impl<T: Task> Episode<T> {
 pub struct Group<T> {
     spaces: Spaces,
     members: Vec<(Episode<T>, Rng)>,
+    /// The ending of a terminal step.
+    terminated: Ending,
 }
 
 impl<T: Task> Group<T> {
     pub fn new(keys: &[Key]) -> Self {
         let start = |mut rng| (Episode::new(T::reset(&mut rng)), rng);
-        Self { spaces: T::spaces(), members: keys.iter().map(|key| start(key.rng())).collect() }
+        let members = keys.iter().map(|key| start(key.rng())).collect();
+        Self { spaces: T::spaces(), members, terminated: Ending::Terminated }
     }
 
     /// Begins a new episode of one member from a given state.
@@ -74,6 +77,10 @@ impl<T: Task> Env for Group<T> {
         self.members.len()
     }
 
+    fn keep_terminal_observations(&mut self) {
+        self.terminated = Ending::TerminatedObserved;
+    }
+
     fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>) {
         self.members[members].iter().for_each(|(episode, _)| episode.observe(observations));
     }
@@ -85,14 +92,16 @@ impl<T: Task> Env for Group<T> {
             episode.steps += 1;
             episode.reward += reward;
             let ending = if terminal {
-                Ending::Terminated
+                self.terminated
             } else if episode.steps == T::TIME_LIMIT {
-                episode.observe(&mut transitions.final_observations);
                 Ending::Truncated
             } else {
                 Ending::Continues
             };
             if ending.ends() {
+                if ending.has_final_observation() {
+                    episode.observe(&mut transitions.final_observations);
+                }
                 transitions.episodes.push(episode.finish(transitions.rewards.len(), rng));
             }
             transitions.rewards.push(reward as f32);

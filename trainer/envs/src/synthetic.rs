@@ -42,6 +42,8 @@ pub struct Synthetic {
     /// The observation for each cue.
     observations: Vec<Vec<u8>>,
     members: Vec<Member>,
+    /// The ending of a terminal step.
+    terminated: Ending,
 }
 
 impl Synthetic {
@@ -69,7 +71,13 @@ impl Synthetic {
         };
         let observations = (0..options.actions).map(filled).collect();
         let members = keys.iter().map(|key| Member { rng: key.rng(), cue: 0, steps: 0, reward: 0. }).collect();
-        Ok(Self { spaces: Spaces::new(observation, Space::Discrete(options.actions)), observations, members, options })
+        Ok(Self {
+            spaces: Spaces::new(observation, Space::Discrete(options.actions)),
+            observations,
+            members,
+            options,
+            terminated: Ending::Terminated,
+        })
     }
 }
 
@@ -80,6 +88,10 @@ impl Env for Synthetic {
 
     fn count(&self) -> usize {
         self.members.len()
+    }
+
+    fn keep_terminal_observations(&mut self) {
+        self.terminated = Ending::TerminatedObserved;
     }
 
     fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>) {
@@ -97,10 +109,13 @@ impl Env for Synthetic {
             member.reward += f64::from(reward);
             let ends = member.steps == self.options.episode_steps;
             if ends {
+                if self.terminated.has_final_observation() {
+                    transitions.final_observations.extend_from_slice(&self.observations[member.cue]);
+                }
                 transitions.episodes.push(member.finish(transitions.rewards.len()));
             }
             transitions.rewards.push(reward);
-            transitions.endings.push(if ends { Ending::Terminated } else { Ending::Continues });
+            transitions.endings.push(if ends { self.terminated } else { Ending::Continues });
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use rljob_agent::AgentError;
 use rljob_checkpoint::Server;
 use rljob_config::{
     settings::{Settings, Task},
@@ -57,12 +58,18 @@ pub fn raise_soft_limit(resource: Resource) -> Option<u64> {
     maximum
 }
 
-/// Returns `settings` with the defaults that depend on the environment's spaces filled in.
-pub fn with_task_defaults(settings: &Settings, spaces: &Spaces) -> Settings {
+/// Returns `settings` with the defaults filled in that depend on the environment's spaces, or on an agent in Python.
+pub fn with_task_defaults(settings: &Settings, spaces: &Spaces) -> Result<Settings, AgentError> {
+    let has_state = match settings.python_agent() {
+        Some(agent) if agent.replay_items.is_none() => {
+            rljob_agent::policy(settings, spaces, tch::Device::Cpu)?.schema().state_size > 0
+        }
+        _ => settings.task.is_some_and(|task| task.has_state),
+    };
     let boxes = spaces.action.leaves().into_iter().filter(|leaf| matches!(leaf.space, Space::Box { .. }));
     let interface = spaces.interface.as_ref().and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok());
     let takes_turns = interface.is_some_and(|interface| interface["takesTurns"] == true);
-    settings.clone().for_task(Task { box_actions: boxes.map(|leaf| leaf.elements()).sum(), takes_turns })
+    Ok(settings.clone().for_task(Task { box_actions: boxes.map(|leaf| leaf.elements()).sum(), takes_turns, has_state }))
 }
 
 pub fn torch_device(device: Device) -> tch::Device {

@@ -21,6 +21,9 @@ pub enum LearnerError {
     Inference(BoxError),
     #[error("the update failed: {0}")]
     Update(AgentError),
+    /// It holds an [`AgentError::UserCode`], with that error's reason.
+    #[error("{1}")]
+    UserCode(&'static str, AgentError),
     #[error("contact with another rank was lost: {0}")]
     PeerLost(#[from] CollectiveError),
     #[error("{0}; learners must reach each other on any TCP port, so check firewalls and NetworkPolicies")]
@@ -28,10 +31,10 @@ pub enum LearnerError {
     #[error("after {updates} updates the ranks' weights differ; their checksums are {}", checksums.join(", "))]
     Diverged { updates: u64, checksums: Vec<String> },
     #[error(
-        "{count} updates in a row were skipped, the last because {cause}. Lower training.learningRate, or bound \
+        "{count} updates in a row were skipped, the last because {cause}. Lower {learning_rate}, or bound \
          rewards with training.rewardClip or training.rewardScale"
     )]
-    NonFinite { count: u32, cause: String },
+    NonFinite { count: u32, cause: String, learning_rate: &'static str },
     /// The ranks form a new generation, which restarts the lockstep schedule.
     #[error("actor {0} was lost, so from here this run cannot be repeated exactly")]
     LockstepActorLost(u32),
@@ -79,13 +82,15 @@ impl LearnerError {
         matches!(self, PeerLost(_) | LockstepActorLost(_) | Interrupted | ServingStopped)
     }
 
-    pub(crate) fn inference(error: BoxError) -> Self {
-        match error.downcast_ref() {
-            Some(AgentError::OutOfMemory(cause)) => Self::OutOfMemory(format!(
+    pub fn inference(error: BoxError) -> Self {
+        match error.downcast().map(|error| *error) {
+            Ok(AgentError::OutOfMemory(cause)) => Self::OutOfMemory(format!(
                 "inference ran out of memory; raise actors.groups or learners.gpuMemoryFraction, or give it a GPU of \
                  its own. {cause}"
             )),
-            _ => Self::Inference(error),
+            Ok(error @ AgentError::UserCode { .. }) => error.into(),
+            Ok(error) => Self::Inference(error.into()),
+            Err(error) => Self::Inference(error),
         }
     }
 
@@ -98,6 +103,7 @@ impl LearnerError {
                 ("InferenceFailed", error.downcast_ref().is_some_and(AgentError::is_device_failure))
             }
             Self::Update(error) => ("UpdateFailed", error.is_device_failure()),
+            Self::UserCode(reason, error) => (*reason, error.is_device_failure()),
             Self::PeerLost(_) => (Outcome::PEER_LOST, true),
             Self::PeerUnreachable(_) => ("PeerUnreachable", true),
             Self::OutOfMemory(_) => ("OutOfMemory", false),
@@ -131,6 +137,7 @@ impl From<AgentError> for LearnerError {
     fn from(error: AgentError) -> Self {
         match error {
             AgentError::Model(_) => Self::Model(error.to_string()),
+            AgentError::UserCode { reason, .. } => Self::UserCode(reason, error),
             AgentError::Collective(error) => Self::PeerLost(error),
             AgentError::OutOfMemory(cause) => {
                 Self::OutOfMemory(format!("training ran out of memory; lower training.microBatchSize. {cause}"))

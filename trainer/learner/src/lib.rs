@@ -34,7 +34,7 @@ mod weights;
 
 pub use crate::{
     child_ranks::ParentLink,
-    config::{LearnerConfig, torch_device},
+    config::{LearnerConfig, torch_device, with_task_defaults},
     error::LearnerError,
     process::{run, run_child},
     replay::check_replay_memory,

@@ -14,7 +14,7 @@ from .adapter import Adapter
 from .environment import make_env
 from .worker import screens
 
-VERSION = 3
+VERSION = 4
 
 
 class Policy:
@@ -48,7 +48,7 @@ class Policy:
 
         A mask that is not in the observation comes in `info` or as `action_mask`. `agent` is needed where the spaces
         of a PettingZoo environment's agents differ. `reward` is the one that came with the observation, and only a
-        policy that was trained with `previousReward` needs it.
+        policy that was trained with `previousReward`, or whose agent reads `previous_reward`, needs it.
         """
         if self.interface.get("readsReward") and self.has_acted:
             if reward is None:
@@ -94,11 +94,20 @@ class Policy:
         return make_env(self.interface["recipe"], self.interface["envSteps"], files, kwargs)
 
 
-def load_policy(folder: str | os.PathLike[str]) -> Policy:
-    """Loads the folder that `rljob export` wrote."""
+def load_policy(folder: str | os.PathLike[str], **kwargs: Any) -> Policy:
+    """Loads the folder that `rljob export` wrote.
+
+    If an agent in Python was exported as code, this runs that code, and `kwargs` override the agent's.
+    """
     interface = json.loads(Path(folder, "policy.json").read_bytes())
     if interface["version"] > VERSION:
         raise ValueError(f"{folder} has version {interface['version']}, and this rljob reads {VERSION}; upgrade it")
+    if "agent" in interface:
+        from .host import exporting
+
+        return Policy(exporting.load(Path(folder).absolute(), interface, kwargs), interface)
+    if kwargs:
+        raise ValueError(f"{folder} holds a graph, which takes no arguments; leave out {', '.join(kwargs)}")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*torch.jit", DeprecationWarning)
         return Policy(torch.jit.load(Path(folder, "policy.pt")), interface)  # type: ignore[no-untyped-call]

@@ -30,6 +30,7 @@ pub fn encode(segments: &[Arc<Segment>]) -> Arrays {
         column("actions", segments.iter().map(|it| &*it.actions)),
         column("rewards", segments.iter().map(|it| &*it.rewards)),
         column("states", segments.iter().map(|it| &*it.states)),
+        column("stored", segments.iter().map(|it| &*it.stored)),
         column("small_leaves", segments.iter().map(|it| &*it.observations.small)),
         column("frame_indices", segments.iter().map(|it| &*it.observations.indices)),
         column("frame_sizes", [&frame_sizes[..]].into_iter()),
@@ -46,6 +47,7 @@ pub fn decode(layout: &ReplayLayout, arrays: &Arrays) -> Option<Vec<Segment>> {
         ["actions", "rewards", "states"].map(|name| column::<f32>(arrays, name));
     let [mut small, mut frame_bytes] = ["small_leaves", "frames"].map(|name| column::<u8>(arrays, name));
     let [mut indices, mut sizes] = ["frame_indices", "frame_sizes"].map(|name| column::<u32>(arrays, name));
+    let mut stored = Some(column::<u8>(arrays, "stored").unwrap_or_default());
     fn take<'a, T>(column: &mut Option<&'a [T]>, count: usize) -> Option<&'a [T]> {
         column.as_mut()?.split_off(..count)
     }
@@ -70,6 +72,7 @@ pub fn decode(layout: &ReplayLayout, arrays: &Arrays) -> Option<Vec<Segment>> {
             actions: take(&mut actions, rows * layout.schema.action_width)?.into(),
             rewards: take(&mut rewards, rows)?.into(),
             states: take(&mut states, 2 * layout.schema.state_size)?.into(),
+            stored: take(&mut stored, (rows - 1) * layout.stored_bytes())?.into(),
             stored_at: OnceLock::new(),
         });
     }

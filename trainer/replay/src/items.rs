@@ -10,12 +10,21 @@ use rljob_core::{
 
 use crate::{frames::FrameLayout, segment::Segment};
 
-/// The column of extras in which a recurrent policy must record its state before each step.
+/// The column of extras in which a recurrent policy must record its state before each step, for a burn-in.
 pub const STATE: &str = "state";
 /// A column of a batch: the importance weight of each step's item.
 pub const WEIGHT: &str = "weight";
 /// A column of a batch: the factor on the value of the observation that follows each step. It is 0 at a terminal state.
 pub const DISCOUNT: &str = "discount";
+/// A column of a batch: 1 for a step that reached a time limit.
+pub const TRUNCATED: &str = "truncated";
+/// Replay stores a column of bytes whose name starts with this, and returns it with each step of a batch.
+pub const STORED: &str = "stored";
+
+/// Returns the column of extras that replay [stores](STORED), if there is one.
+pub fn stored_column(schema: &Schema) -> Option<&ColumnSpec> {
+    schema.extras.iter().find(|column| column.name.starts_with(STORED))
+}
 
 /// The rewards in a batch are clipped and scaled, as are those in its context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +52,12 @@ impl ItemKind {
             Self::Transition { .. } => 1,
             Self::Sequence { burn_in } => burn_in + collected.length,
         };
-        let extras = [ColumnSpec::new::<f32>(WEIGHT, 1), ColumnSpec::new::<f64>(DISCOUNT, 1)].into();
+        let extras = [
+            ColumnSpec::new::<f32>(WEIGHT, 1),
+            ColumnSpec::new::<f64>(DISCOUNT, 1),
+            ColumnSpec::new::<u8>(TRUNCATED, 1),
+        ];
+        let extras = extras.into_iter().chain(stored_column(collected).cloned()).collect();
         Schema { length, extras, ..collected.clone() }
     }
 }
@@ -70,6 +84,11 @@ impl ReplayLayout {
         }
     }
 
+    /// Returns the bytes that are [stored](STORED) with each step.
+    pub fn stored_bytes(&self) -> usize {
+        stored_column(&self.schema).map_or(0, |column| column.width)
+    }
+
     /// Writes the transition that starts at `step` of the first of `segments`, which follow each other in one episode.
     pub(crate) fn write_transition<'a>(
         &self,
@@ -81,6 +100,7 @@ impl ReplayLayout {
     ) {
         let mut segment = segments.next().expect("an item starts in a segment");
         self.write_observation(batch, 2 * row, segment, step);
+        self.write_context(batch, row, segment, step);
         self.write_action(batch, row, segment, step);
         let (mut sum, mut discount) = (0., 1.);
         for _ in 0..n_steps {
@@ -105,7 +125,7 @@ impl ReplayLayout {
         previous: Option<&Segment>,
         segment: &Segment,
     ) {
-        let Schema { length, action_width: width, state_size, .. } = batch.schema;
+        let Schema { length, state_size, .. } = batch.schema;
         let burn_in = self.kind.burn_in();
         batch.endings[row * length..][..length].fill(Ending::Absent);
         let previous = previous.filter(|_| burn_in > 0).map(|it| (it, it.steps().saturating_sub(burn_in)));
@@ -114,11 +134,7 @@ impl ReplayLayout {
             None => (segment, 0, &segment.states[..state_size]),
         };
         batch.state[row * state_size..][..state_size].copy_from_slice(state);
-        let context = &mut batch.context;
-        context.is_first[row] = opening.is_first && first_step == 0;
-        context.previous_rewards[row] = self.training.shape_reward(opening.rewards[first_step]) as f32;
-        context.previous_actions[row * width..][..width]
-            .copy_from_slice(&opening.actions[first_step * width..][..width]);
+        self.write_context(batch, row, opening, first_step);
 
         let parts = previous.map(|(previous, first_step)| (0, previous, first_step)).into_iter();
         for (offset, part, first_step) in parts.chain([(burn_in, segment, 0)]) {
@@ -132,20 +148,39 @@ impl ReplayLayout {
         self.write_observation(batch, row * (length + 1) + burn_in + segment.steps(), segment, segment.steps());
     }
 
+    fn write_context(&self, batch: &mut Unrolls, row: usize, segment: &Segment, step: usize) {
+        let (context, width) = (&mut batch.context, self.schema.action_width);
+        context.is_first[row] = segment.is_first && step == 0;
+        context.previous_rewards[row] = self.training.shape_reward(segment.rewards[step]) as f32;
+        context.previous_actions[row * width..][..width].copy_from_slice(&segment.actions[step * width..][..width]);
+    }
+
     fn write_observation(&self, batch: &mut Unrolls, at: usize, segment: &Segment, step: usize) {
         let bytes = self.frames.bytes;
         segment.observations.read(&self.frames, step, &mut batch.observations[at * bytes..][..bytes]);
     }
 
+    /// Writes a step's action, and the bytes that were stored with it.
     fn write_action(&self, batch: &mut Unrolls, at: usize, segment: &Segment, step: usize) {
         let width = self.schema.action_width;
         batch.actions[at * width..][..width].copy_from_slice(&segment.actions[(step + 1) * width..][..width]);
+        if let Some(ColumnSpec { name, width, .. }) = stored_column(&self.schema) {
+            batch.extras.get_mut(name)[at * width..][..*width]
+                .copy_from_slice(&segment.stored[step * width..][..*width]);
+        }
     }
 
     /// A time limit is written as a step that continues, since the final observation follows it in the item.
     fn write_ending(&self, batch: &mut Unrolls, at: usize, segment: &Segment, step: usize, discount: f64) {
-        let is_terminal = step + 1 == segment.steps() && segment.ending == Ending::Terminated;
+        let ending = if step + 1 == segment.steps() { segment.ending } else { Ending::Continues };
+        let is_terminal = ending.is_terminal();
+        batch.extras.get_mut::<u8>(TRUNCATED)[at] = (ending == Ending::Truncated).into();
         batch.endings[at] = if is_terminal { Ending::Terminated } else { Ending::Continues };
         batch.extras.get_mut::<f64>(DISCOUNT)[at] = if is_terminal { 0. } else { discount };
     }
+}
+
+/// Returns the bytes that an agent in Python adds to each step of replay, for its extras and its recurrent state.
+pub fn agent_bytes_per_step(schema: &Schema) -> u64 {
+    stored_column(schema).map_or(0, |column| column.width + (8 * schema.state_size).div_ceil(schema.length)) as u64
 }

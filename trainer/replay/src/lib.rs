@@ -19,7 +19,9 @@ mod sum_tree;
 
 pub use allocation::{Allocation, ShardSummary, importance_weights};
 pub use frames::observation_size;
-pub use items::{DISCOUNT, ItemKind, ReplayLayout, STATE, WEIGHT};
+pub use items::{
+    DISCOUNT, ItemKind, ReplayLayout, STATE, STORED, TRUNCATED, WEIGHT, agent_bytes_per_step, stored_column,
+};
 pub use limiter::Limiter;
 pub use segment::{Segment, StoredAt};
 pub use shard::{Draw, ReplayShard, SavedSegment};

@@ -6,13 +6,13 @@ use std::{
 };
 
 use rljob_core::{
-    env::{Ending, count_truncations},
+    env::{Ending, count_final_observations},
     unrolls::Unrolls,
 };
 
 use crate::{
     frames::Observations,
-    items::{ReplayLayout, STATE},
+    items::{ReplayLayout, STATE, stored_column},
 };
 
 /// Where a segment lies in storage.
@@ -30,7 +30,7 @@ pub struct Segment {
     pub(crate) is_first: bool,
     /// How the last step ended.
     pub(crate) ending: Ending,
-    /// One more than there are steps. After a terminal step, the last only repeats the one before it.
+    /// One more than there are steps. If the episode has no final observation, the last repeats the one before it.
     pub(crate) observations: Observations,
     /// The action before the first step, followed by those of the steps.
     pub(crate) actions: Box<[f32]>,
@@ -38,6 +38,8 @@ pub struct Segment {
     pub(crate) rewards: Box<[f32]>,
     /// The recurrent state before the first step, followed by the one from which the next segment burns in.
     pub(crate) states: Box<[f32]>,
+    /// The bytes that the agent [stores](crate::STORED) with each step.
+    pub(crate) stored: Box<[u8]>,
     /// It is set once the segment has been written.
     pub stored_at: OnceLock<StoredAt>,
 }
@@ -51,7 +53,7 @@ impl Segment {
     pub fn bytes(&self) -> usize {
         let Observations { small, frames, indices } = &self.observations;
         let numbers = indices.len() + self.actions.len() + self.rewards.len() + self.states.len();
-        small.len() + frames.iter().map(|frame| frame.len()).sum::<usize>() + 4 * numbers + 64
+        small.len() + self.stored.len() + frames.iter().map(|frame| frame.len()).sum::<usize>() + 4 * numbers + 64
     }
 
     /// Splits unrolls at the ends of episodes, and leaves out padding. Each segment comes with the range of its steps.
@@ -80,8 +82,9 @@ impl Segment {
         let ending = unrolls.endings[steps.end - 1];
         let last = match ending {
             Ending::Terminated => observation(steps.end - 1),
-            Ending::Truncated => {
-                &unrolls.final_observations[count_truncations(&unrolls.endings[..steps.start]) * bytes..][..bytes]
+            Ending::Truncated | Ending::TerminatedObserved => {
+                &unrolls.final_observations[count_final_observations(&unrolls.endings[..steps.start]) * bytes..]
+                    [..bytes]
             }
             _ => observation(steps.end),
         };
@@ -91,11 +94,17 @@ impl Segment {
             true => (vec![0.; width], 0.),
             false => (context.previous_actions[row * width..][..width].to_vec(), context.previous_rewards[row]),
         };
-        let state = |step: usize| match schema.state_size {
-            0 => &[][..],
-            size => &unrolls.extras.get::<f32>(STATE)[step * size..][..size],
-        };
-        let burn_in_start = steps.end - layout.kind.burn_in().clamp(1, steps.len());
+        let size = schema.state_size;
+        let mut states = vec![0.; 2 * size];
+        if !is_first {
+            states[..size].copy_from_slice(&unrolls.state[row * size..][..size]);
+        }
+        if size > 0 && layout.kind.burn_in() > 0 {
+            let burn_in_start = steps.end - layout.kind.burn_in().min(steps.len());
+            states[size..].copy_from_slice(&unrolls.extras.get::<f32>(STATE)[burn_in_start * size..][..size]);
+        }
+        let stored = stored_column(schema)
+            .map(|it| &unrolls.extras.get::<u8>(&it.name)[steps.start * it.width..steps.end * it.width]);
         Self {
             unroll_id: context.unroll_ids[row],
             is_first,
@@ -103,7 +112,8 @@ impl Segment {
             observations: Observations::new(&layout.frames, steps.clone().map(observation).chain([last])),
             actions: [&previous_action, &unrolls.actions[steps.start * width..steps.end * width]].concat().into(),
             rewards: [&[previous_reward], &unrolls.rewards[steps.clone()]].concat().into(),
-            states: [state(steps.start), state(burn_in_start)].concat().into(),
+            states: states.into(),
+            stored: stored.unwrap_or_default().into(),
             stored_at: OnceLock::new(),
         }
     }

@@ -1,9 +1,10 @@
-// Streams, copies, precision and fused Adam. This file uses libtorch's device-neutral interfaces, so it links without
+// Streams, copies, DLPack, precision and fused Adam. This file uses libtorch's device-neutral interfaces, so it links without
 // CUDA. An `index` argument is a GPU's index, or -1 for the CPU.
 
 #include <unordered_map>
 
 #include <ATen/Context.h>
+#include <ATen/DLConvertor.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/empty.h>
@@ -81,6 +82,14 @@ char* rljob_empty_pinned(const at::Tensor* like, int64_t rows, int64_t columns, 
 
 char* rljob_upload(const at::Tensor* host, int index, at::Tensor** out) {
   return guarded([&] { *out = new at::Tensor(upload(*host, gpu(index))); });
+}
+
+char* rljob_to_dlpack(const at::Tensor* tensor, DLManagedTensor** out) {
+  return guarded([&] { *out = at::toDLPack(*tensor); });
+}
+
+char* rljob_from_dlpack(DLManagedTensor* managed, at::Tensor** out) {
+  return guarded([&] { *out = new at::Tensor(at::fromDLPack(managed)); });
 }
 
 char* rljob_event_record(int index, c10::Event** out) {

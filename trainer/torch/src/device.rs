@@ -36,6 +36,8 @@ unsafe extern "C" {
         out: &mut *mut C_tensor,
     ) -> *mut c_char;
     fn rljob_upload(host: *const C_tensor, index: c_int, out: &mut *mut C_tensor) -> *mut c_char;
+    fn rljob_to_dlpack(tensor: *const C_tensor, out: &mut *mut c_void) -> *mut c_char;
+    fn rljob_from_dlpack(managed: *mut c_void, out: &mut *mut C_tensor) -> *mut c_char;
     safe fn rljob_event_record(index: c_int, out: &mut *mut c_void) -> *mut c_char;
     fn rljob_event_block(event: *const c_void) -> *mut c_char;
     fn rljob_event_free(event: *mut c_void) -> *mut c_char;
@@ -109,6 +111,22 @@ pub fn copy(target: &mut Tensor, source: &Tensor) -> Result<()> {
         unsafe { shim_function("rljob_copy_between_gpus") }.map_err(|error| TchError::Torch(error.to_string()))?;
     // SAFETY: the tensors outlive the call.
     check(unsafe { copy(target.as_ptr(), source.as_ptr()) })
+}
+
+/// Returns a `DLManagedTensor` that shares the tensor's memory. Its receiver must call its deleter.
+pub fn to_dlpack(tensor: &Tensor) -> Result<*mut c_void> {
+    let mut managed = ptr::null_mut();
+    // SAFETY: the tensor outlives the call.
+    check(unsafe { rljob_to_dlpack(tensor.as_ptr(), &mut managed) }).map(|()| managed)
+}
+
+/// Returns a tensor that shares the memory of a `DLManagedTensor`, and takes ownership of that.
+///
+/// # Safety
+/// `managed` points to a `DLManagedTensor` that has no other owner.
+pub unsafe fn from_dlpack(managed: *mut c_void) -> Result<Tensor> {
+    // SAFETY: the caller guarantees the pointer.
+    new_tensor(|out| unsafe { rljob_from_dlpack(managed, out) })
 }
 
 /// A CUDA event that marks a point in one thread's stream, so that other threads can order their work after it.

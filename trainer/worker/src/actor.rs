@@ -7,10 +7,11 @@ use rljob_actor::{Actor, ActorError, Evaluator, Model, Routing, StageTimer};
 use rljob_agent::{AgentError, Job};
 use rljob_config::{
     outcome::Outcome,
-    settings::{Location, ObservationSize, Settings, format_bytes},
-    worker::{Role, WorkerConfig},
+    settings::{Location, Settings},
+    worker::Role,
 };
 use rljob_core::{
+    actions::ActionUnits,
     env::{Env, EnvError},
     space::Spaces,
 };
@@ -23,7 +24,7 @@ use tch::Device;
 use crate::{
     config::WorkerContext,
     environments::{self, Environments},
-    exit, files, metrics,
+    exit, files, metrics, program,
 };
 
 /// How long an actor waits for learner 0 before it starts its environments as for a new run.
@@ -31,6 +32,9 @@ const ORIGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run(context: WorkerContext) -> Result<Outcome> {
     ensure!(context.config.role == Role::Actor, "this actor was given a learner's configuration");
+    if context.config.settings.actor_has_policy(context.config.index) {
+        program::enter_python(&context.config.settings, None)?;
+    }
     if let Err(error) = claim_gpu(&context.config.settings) {
         let message = format!("actors.gpus asks for a GPU, but {error}. Set actors.gpus to 0 to do without");
         return Ok(Outcome::failure("NoGpu", message, error.is_retryable(context.config.attempt)));
@@ -83,38 +87,6 @@ async fn prepare(context: WorkerContext, timer: Arc<StageTimer>) -> Result<Actor
     build(origin).await
 }
 
-/// Creates the environments and a model for them. The outcome describes their spaces, or why the job could not start.
-pub fn probe(config: WorkerConfig) -> Outcome {
-    let try_probe = || {
-        let mut environments = environments::start(&config, 0).map_err(|error| failure(error.into()))?;
-        let settings =
-            files::resolve_encoder_path(config.settings.clone()).map_err(|error| exit::misconfigured(&error))?;
-        let warnings = environments.groups[0].0.take_warnings();
-        let warnings: String =
-            warnings.iter().map(|(subject, message)| format!(". Warning: {subject}: {message}")).collect();
-        let spaces = environments.groups[0].0.spaces();
-        rljob_agent::policy(&settings, spaces, Device::Cpu).map_err(agent_failure)?;
-        let replay = describe_replay_memory(&settings, spaces)?;
-        let message = format!("{} has {spaces}{replay}{warnings}", settings.environment.id);
-        Ok::<_, Box<Outcome>>(Outcome::success("Probed", message))
-    };
-    try_probe().unwrap_or_else(|outcome| *outcome)
-}
-
-/// Fails if the replay of all ranks does not fit in this host's memory.
-fn describe_replay_memory(settings: &Settings, spaces: &Spaces) -> Result<String, Box<Outcome>> {
-    let stacked = rljob_replay::observation_size(&spaces.observation, None);
-    let sizes = [stacked, ObservationSize::plain(stacked.whole)];
-    let [Some(least), Some(most)] = sizes.map(|size| settings.replay_memory(size, 0.)) else {
-        return Ok(String::new());
-    };
-    rljob_learner::check_replay_memory(settings, least, settings.learners.world_size())
-        .map_err(|message| Outcome::failure("OutOfMemory", message, false))?;
-    let [least, most] = [least, most].map(|memory| format_bytes(memory.bytes));
-    let otherwise = if least == most { String::new() } else { format!(" for stacks of frames, and otherwise {most}") };
-    Ok(format!(". A full replay needs {least}{otherwise}"))
-}
-
 /// Claims the actor's GPU, if it has one. If only the environments use the GPU, libtorch's CUDA libraries are not
 /// loaded.
 fn claim_gpu(settings: &Settings) -> Result<(), GpuError> {
@@ -130,14 +102,14 @@ fn device(settings: &Settings) -> Device {
     settings.inference_devices(Location::Actor).first().map_or(Device::Cpu, |&device| torch_device(device))
 }
 
-fn agent_failure(error: AgentError) -> Outcome {
+pub fn agent_failure(error: AgentError) -> Outcome {
     match error {
         AgentError::OutOfMemory(_) => failure(ActorError::Model(error.into())),
         other => LearnerError::from(other).outcome(),
     }
 }
 
-fn failure(error: ActorError) -> Outcome {
+pub fn failure(error: ActorError) -> Outcome {
     let reason = match error {
         ActorError::Connect(_) | ActorError::GroupTooLarge(_) => "InvalidConfiguration",
         ActorError::Refused { .. } => "ActorRefused",
@@ -148,7 +120,7 @@ fn failure(error: ActorError) -> Outcome {
             let advice = "raise actors.gpus, or lower actors.envsPerActor or, with a3c, training.microBatchSize";
             return Outcome::failure("OutOfMemory", format!("the model ran out of memory; {advice}. {cause}"), false);
         }
-        ActorError::Model(cause) => return LearnerError::Inference(cause).outcome(),
+        ActorError::Model(cause) => return LearnerError::inference(cause).outcome(),
     };
     Outcome::failure(reason, error.to_string(), false)
 }
@@ -161,7 +133,7 @@ fn build_actor(
     let Environments { groups, evaluation } =
         environments::start(&config, env_steps).map_err(|error| failure(error.into()))?;
     let mut settings = config.settings;
-    if settings.inference.location == Location::Actor || evaluation.is_some() {
+    if settings.actor_has_policy(config.index) {
         settings = files::resolve_encoder_path(settings).map_err(|error| exit::misconfigured(&error))?;
         // An actor's cores are for its environments. More throughput comes from more actors.
         tch::set_num_threads(1);
@@ -171,6 +143,7 @@ fn build_actor(
         learners: config.learners.list(),
         token,
         unroll_length: settings.training.unroll_length as usize,
+        action_units: settings.python_agent().map_or(ActionUnits::Normalized, |_| ActionUnits::Environment),
         model: build_model(&settings, groups[0].0.spaces()).map_err(agent_failure)?,
         groups,
         timer,

@@ -12,7 +12,7 @@ use rljob_core::{
 };
 use rljob_envs::bridge::{self, EnvConfig, Provider};
 
-use crate::files;
+use crate::{files, program};
 
 pub struct Environments {
     /// Each group, with the key from which its actions are sampled.
@@ -93,8 +93,15 @@ pub fn make(
 ) -> Result<Box<dyn Env>, EnvError> {
     let Environment { id, kwargs, .. } = &settings.environment;
     let Some(mut env_config) = env_config(settings, env_steps) else {
-        return rljob_envs::make_with(id, kwargs.clone().into_iter().chain(overrides).collect(), keys);
+        let mut env = rljob_envs::make_with(id, kwargs.clone().into_iter().chain(overrides).collect(), keys)?;
+        if settings.python_agent().is_some() {
+            env.keep_terminal_observations();
+        }
+        return Ok(env);
     };
+    if settings.python_agent().is_some() {
+        program::package().map_err(|error| EnvError::Unusable(error.to_string()))?;
+    }
     env_config.kwargs.extend(overrides);
     bridge::start(&env_config, keys, workers)
 }
@@ -112,7 +119,8 @@ pub fn env_config(settings: &Settings, env_steps: u64) -> Option<EnvConfig> {
     Some(EnvConfig {
         expects_atari: python.expects_atari,
         normalizes_observations: normalizes,
-        normalizes_returns: settings.training.normalize_returns,
+        normalizes_returns: settings.training.normalize_returns && settings.python_agent().is_none(),
+        agent_package: settings.python_agent().and_then(|_| program::package().ok()),
         first_release: settings.has_first_defaults(),
         env_steps,
         python: python.interpreter.or(env::var(PYTHON_VAR).ok()),

@@ -1,6 +1,6 @@
 //! The learner role: builds and runs a learner's first process, or one of the child ranks that it starts.
 
-use std::{env, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use rljob_config::{
@@ -12,12 +12,13 @@ use tokio::process::Command;
 
 use crate::{
     config::{WorkerContext, required_variable},
-    exit, files, metrics, records,
+    exit, files, metrics, program, records,
 };
 
 /// `link` connects a child rank to its parent. It is `None` in a learner's first process.
 pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<ParentLink>) -> Result<Outcome> {
     let Role::Learner(plan) = config.role else { bail!("this learner was given an actor's configuration") };
+    program::enter_python(&config.settings, None)?;
     let address =
         required_variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
     let status = Arc::new(LearnerStatus::new(config.index, plan.limits));
@@ -31,7 +32,7 @@ pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<ParentLi
         return Ok(Outcome { retryable: error.is_retryable(attempt), ..LearnerError::from(error).outcome() });
     }
 
-    let program = env::current_exe()?;
+    let program = program::binary()?;
     let rank_command = |ParentLink { local_rank, parent_pid, memory_fd }: &ParentLink| {
         let mut command = Command::new(&program);
         command.args(["rank", &local_rank.to_string(), &parent_pid.to_string(), &memory_fd.to_string()]);

@@ -8,6 +8,9 @@ use rljob_config::{
 };
 use serde::Serialize;
 
+/// The pattern of `module:name`, where both parts may have dots.
+pub const PYTHON_NAME: &str = "^[^ :.]+([.][^ :.]+)*:[^ :.]+([.][^ :.]+)*$";
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rule {

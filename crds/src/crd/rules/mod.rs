@@ -4,6 +4,7 @@
 mod cel;
 mod own_trainer;
 mod placement;
+mod python;
 mod replay;
 mod scaling;
 mod storage;
@@ -14,7 +15,7 @@ use rljob_config::{
 };
 use serde_json::json;
 
-use self::cel::{Rule, algorithm_default, exactly_one, get, has, recurrent, reject, uses_any};
+use self::cel::{PYTHON_NAME, Rule, algorithm_default, exactly_one, get, has, recurrent, reject, uses_any};
 use super::help::by_algorithm;
 use crate::spec::{MAX_NAME_LENGTH, NATIVE_ENVIRONMENTS};
 
@@ -45,6 +46,7 @@ pub fn spec_rules() -> Vec<Rule> {
         own_trainer::rules(),
         a3c(),
         replay::rules(),
+        python::rules(),
         deterministic(),
         immutable_fields(),
     ];
@@ -52,7 +54,6 @@ pub fn spec_rules() -> Vec<Rule> {
 }
 
 fn environment() -> Vec<Rule> {
-    const DOTTED: &str = "[^ :.]+([.][^ :.]+)*";
     let built_in = format!("{} in ['{}']", get("environment.id", "''"), NATIVE_ENVIRONMENTS.join("', '"));
     let native = format!("({} ? self.environment.provider == 'native' : {built_in})", has("environment.provider"));
     let takes_no_kwargs = format!("{native} && {} != '{SYNTHETIC}'", get("environment.id", "''"));
@@ -94,7 +95,7 @@ fn environment() -> Vec<Rule> {
         ),
         reject(
             "environment.factory",
-            format!("{} && !self.environment.factory.matches('^{DOTTED}:{DOTTED}$')", has("environment.factory")),
+            format!("{} && !self.environment.factory.matches('{PYTHON_NAME}')", has("environment.factory")),
             "must name a Python function; write module:function",
         ),
         reject(
@@ -149,7 +150,7 @@ fn batches() -> Vec<Rule> {
     let unroll = get("training.unrollLength", algorithm_default(|d| d.unroll_length));
     // The bounds reject an unroll length of 0, but the API server still runs these rules and would divide by it.
     let has_valid_unroll = format!("{} > 0", get("training.unrollLength", 1));
-    let single_steps = uses_any(|d| !d.trains_on_unrolls);
+    let single_steps = format!("({} || {})", uses_any(|d| !d.trains_on_unrolls), python::may_draw_steps());
     let default_batch = algorithm_default(|d| d.batch_size);
     let batch = get(
         "training.batchSize",
@@ -192,7 +193,7 @@ fn batches() -> Vec<Rule> {
 }
 
 fn schedules() -> Vec<Rule> {
-    let on_policy = ALGORITHMS.iter().filter(|defaults| defaults.replay.is_none());
+    let on_policy = ALGORITHMS.iter().filter(|d| d.replay.is_none() && d.kind != AlgorithmKind::Python);
     let mut scheduled: Vec<_> =
         on_policy.map(|defaults| format!("algorithm.{}.entropyCost", defaults.algorithm)).collect();
     scheduled.push("training.learningRate".into());
@@ -269,7 +270,8 @@ fn deterministic() -> Vec<Rule> {
             | AlgorithmKind::Ppo
             | AlgorithmKind::Dqn
             | AlgorithmKind::R2d2
-            | AlgorithmKind::Sac => {
+            | AlgorithmKind::Sac
+            | AlgorithmKind::Python => {
                 let path = format!("algorithm.{}.maxPolicyLag", defaults.algorithm);
                 let message = "training.deterministic runs with no policy lag; remove this, or set it to 0";
                 rules.push(reject(&path, format!("{} > 0", get(&path, 0)), message));

@@ -2,22 +2,26 @@
 
 use rljob_config::defaults::{self, ALGORITHMS};
 
-use super::cel::{Rule, get, has, reject, uses_any};
+use super::{
+    cel::{Rule, get, has, reject, uses_any},
+    python,
+};
 
 pub fn rules() -> Vec<Rule> {
     let has_replay = uses_any(|d| d.replay.is_some());
     let unusable = |path: &str, when: String, message: &str| reject(path, format!("{has_replay} && {when}"), message);
     let names: Vec<_> = ALGORITHMS.iter().filter(|d| d.replay.is_some()).map(|d| d.algorithm).collect();
     let is_uniform = format!(
-        "({} ? self.replay.priorityExponent == 0.0 : {})",
+        "({} ? self.replay.priorityExponent == 0.0 : {} || {})",
         has("replay.priorityExponent"),
-        uses_any(|d| d.replay.is_some_and(|replay| replay.priority_exponent == 0.))
+        uses_any(|d| d.replay.is_some_and(|replay| replay.priority_exponent == 0.)),
+        python::has_replay()
     );
     let capacity = get("replay.capacity", defaults::REPLAY_CAPACITY);
     vec![
         reject(
             "replay",
-            format!("has(self.environment) && has(self.replay) && !{has_replay}"),
+            format!("has(self.environment) && has(self.replay) && !{has_replay} && !{}", python::has_replay()),
             format!("has no effect on an on-policy algorithm; remove it, or choose one of {}", names.join(", ")),
         ),
         reject(
@@ -25,7 +29,7 @@ pub fn rules() -> Vec<Rule> {
             format!("{} > {capacity}", get("replay.minSize", 0)),
             "is more than replay.capacity; lower it, or raise the capacity",
         ),
-        unusable(
+        reject(
             "replay.importanceExponent",
             format!("{} && {is_uniform}", has("replay.importanceExponent")),
             "has no effect on uniform sampling; remove it, or set replay.priorityExponent above 0",

@@ -8,6 +8,7 @@ mod dqn;
 mod impala;
 mod off_policy;
 mod ppo;
+pub mod python;
 mod q_learning;
 mod r2d2;
 mod sac;
@@ -26,5 +27,6 @@ pub fn builder(settings: &Settings) -> Box<dyn AgentBuilder + '_> {
         Algorithm::Dqn(settings) => Box::new(q_learning::Builder(dqn::Dqn(settings.clone()))),
         Algorithm::R2d2(settings) => Box::new(q_learning::Builder(r2d2::R2d2(settings.clone()))),
         Algorithm::Sac(settings) => Box::new(sac::Builder(settings)),
+        Algorithm::Python(_) => Box::new(python::Builder),
     }
 }

@@ -8,7 +8,7 @@ use rljob_core::{
     arrays::Values,
     columns::Columns,
     context::StepContext,
-    env::{Ending, count_truncations},
+    env::{Ending, count_final_observations},
     seed::Key,
     space::{Dtype, Space},
     unrolls::{Schema, Unrolls},
@@ -45,7 +45,7 @@ struct Recorded {
 impl Recorded {
     fn unrolls(&self, schema: &Schema, space: &Space, update: usize) -> Unrolls {
         let endings: Vec<_> = self.endings.iter().map(|&byte| Ending::from_byte(byte).unwrap()).collect();
-        let (steps, truncated) = (endings.len(), count_truncations(&endings));
+        let (steps, truncated) = (endings.len(), count_final_observations(&endings));
         let observations = |stream: u64, count: usize| {
             let mut rng = Key(update as u64).child(stream).rng();
             (0..count).flat_map(|_| random(space, &mut rng)).collect()

@@ -3,6 +3,9 @@
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeSet,
+    io,
+    path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -14,6 +17,7 @@ use rljob_config::{
 };
 use rljob_supervision::poll_result::PollResult;
 
+use super::debugger::Debugger;
 use crate::{
     progress_line::{format_progress, named_means},
     summary::Summary,
@@ -35,6 +39,7 @@ pub struct Display {
     checkpoint: RefCell<CheckpointStatus>,
     /// The warnings that have been shown.
     warnings: RefCell<BTreeSet<String>>,
+    pub debugger: Arc<Debugger>,
 }
 
 impl Display {
@@ -50,11 +55,20 @@ impl Display {
             printed: RefCell::default(),
             restarts: Cell::new(0),
             warnings: RefCell::default(),
+            debugger: Arc::default(),
             checkpoint: RefCell::new(CheckpointStatus { last_change, ..CheckpointStatus::default() }),
         }
     }
 
+    /// Lets the debuggers of workers use the terminal.
+    pub fn serve_debugger(&self, socket: &Path) -> io::Result<()> {
+        self.debugger.listen(socket, self.bar.clone())
+    }
+
     pub fn show(&self, polled: &PollResult) {
+        if self.debugger.is_stopped() {
+            return;
+        }
         let progress = polled.progress.as_ref();
         let unreachable = polled.silent.first().map(|learner| learner.message.as_str());
         let waiting = unreachable.or(polled.waiting.as_deref()).unwrap_or_default();

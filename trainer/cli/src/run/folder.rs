@@ -19,7 +19,7 @@ use rljob_crds::{manifest, pods::Role};
 use rljob_proto::auth::Token;
 use rljob_records::{LOGS, Line, METRICS, log_path};
 
-use super::{snapshot::FolderSnapshot, worker::Worker};
+use super::{python_agent::AgentFolder, snapshot::FolderSnapshot, worker::Worker};
 use crate::{
     input::Manifest,
     layout::{self, SUMMARY},
@@ -34,6 +34,7 @@ pub struct RunDescription<'a> {
     pub settings: &'a Settings,
     /// The folders that hold the user's files.
     pub file_folders: &'a [PathBuf],
+    pub agent: Option<&'a AgentFolder>,
 }
 
 pub struct Folder {
@@ -166,6 +167,10 @@ impl Folder {
         let mut plan = crate::plan::json(&run.manifest.job, &Plan::new(&settings));
         plan["fileFolders"] = run.file_folders.iter().filter_map(|folder| folder.to_str()).collect();
         layout::write_json(&self.path, layout::PLAN, &plan)?;
+        run.agent
+            .iter()
+            .try_for_each(|agent| agent.save_sources(&self.path))
+            .context("cannot copy the agent's modules")?;
         layout::write(&self.path, layout::MANIFEST, &manifest::portable(&run.manifest.object))
     }
 

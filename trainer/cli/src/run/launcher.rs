@@ -50,6 +50,8 @@ pub struct Launcher<'a> {
     /// Each learner's socket. It stays open when the learner exits, so callers are served as soon as the replacement is
     /// up.
     listeners: Vec<(TcpListener, SocketAddr)>,
+    /// Further environment variables for every worker.
+    pub variables: Vec<(&'static str, PathBuf)>,
 }
 
 impl<'a> Launcher<'a> {
@@ -61,7 +63,19 @@ impl<'a> Launcher<'a> {
         let token = random()?;
         let uid = random()?[..16].into();
         let listeners = listen(plan.settings.learners.replicas).context("cannot listen on 127.0.0.1")?;
-        Ok(Self { trainer: trainer::find()?, job, plan, gpus, limits, files, actor_cores, token, uid, listeners })
+        Ok(Self {
+            trainer: trainer::find()?,
+            job,
+            plan,
+            gpus,
+            limits,
+            files,
+            actor_cores,
+            token,
+            uid,
+            listeners,
+            variables: Vec::new(),
+        })
     }
 
     /// Checks that the machine has enough GPUs. A worker cannot check that, since it sees only the GPUs assigned to it.
@@ -104,6 +118,7 @@ impl<'a> Launcher<'a> {
             resumed_starts: folder.resumed_starts,
         };
         let mut command = Command::new(&self.trainer);
+        command.envs(self.variables.clone());
         let visible = env::var(VISIBLE_GPUS_VAR).ok();
         let config = match worker.role {
             Role::Actor => {

@@ -1,5 +1,6 @@
 //! `rljob run`: runs a job on this machine. Its workers are child processes that connect over loopback.
 
+mod debugger;
 mod display;
 mod exit;
 mod failures;
@@ -7,6 +8,7 @@ mod folder;
 mod launcher;
 mod monitor;
 mod process;
+mod python_agent;
 mod snapshot;
 mod supervisor;
 mod worker;
@@ -28,6 +30,7 @@ use self::{
     folder::{Folder, RunDescription},
     launcher::Launcher,
     monitor::Monitor,
+    python_agent::AgentFolder,
     supervisor::Supervisor,
 };
 use crate::{
@@ -59,11 +62,14 @@ async fn train(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) 
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let plan = Plan::new(&job.spec.resolve());
     let limits = job.spec.limits(0);
-    let launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.max_replicas())?;
+    let agent = plan.settings.python_agent().map(|_| AgentFolder::new()).transpose().context("cannot write to /tmp")?;
+    let mut launcher = Launcher::new(input::name(job), &plan, limits, folders, job.spec.actors.max_replicas())?;
+    launcher.variables.extend(agent.iter().flat_map(AgentFolder::variables));
     let saves_elsewhere = plan.settings.storage.uri.is_some();
     let folder = Folder::claim(output, input::name(job), plan.settings.learners.replicas, saves_elsewhere)?;
     folder.check_records(&plan.settings)?;
-    let description = RunDescription { manifest, settings: &plan.settings, file_folders: folders };
+    let description =
+        RunDescription { manifest, settings: &plan.settings, file_folders: folders, agent: agent.as_ref() };
     // An earlier run's records stay until this run trains, since it may yet be refused or have nothing left to do.
     if folder.is_new {
         folder.take_over(&description, None)?;
@@ -74,6 +80,10 @@ async fn train(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) 
     note_cluster_only_fields(&job.spec, saves_elsewhere);
 
     let display = Display::new(limits, folder.changes().pop());
+    agent
+        .iter()
+        .try_for_each(|agent| display.serve_debugger(&agent.socket()))
+        .context("cannot listen for a debugger")?;
     let mut monitor = Monitor::new(Poller::new(launcher.token()?), &folder, &display);
     let mut supervisor = Supervisor::new(&job.spec, ScalingLimit::of(&plan.settings), launcher, &folder, &display);
     let poll = supervisor.poll();
@@ -83,7 +93,8 @@ async fn train(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) 
         polled.progress.as_ref().is_some_and(|progress| progress.work_done() != folder.earlier_work)
     };
     let take_over_once_trained = async {
-        if !folder.is_taken_over() && poll_results.clone().wait_for(has_trained).await.is_ok() {
+        // Only a job that has begun has imported its agent's modules.
+        if (!folder.is_taken_over() || agent.is_some()) && poll_results.clone().wait_for(has_trained).await.is_ok() {
             folder.take_over(&description, None).unwrap_or_else(|error| display.note(&format!("{error:#}")));
         }
         future::pending().await

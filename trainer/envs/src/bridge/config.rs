@@ -27,6 +27,9 @@ pub struct EnvConfig {
     pub normalizes_returns: bool,
     /// Whether to present the environment as the first release did, for a model that began under that release.
     pub first_release: bool,
+    /// With an agent in Python, the folder of the `rljob` package, which a module that also defines the agent imports.
+    /// Such an agent gets terminal observations and whole bounds, and its Box actions are not rescaled.
+    pub agent_package: Option<PathBuf>,
     /// The job's step count, for environments that follow the training progress.
     pub env_steps: u64,
     /// If set, observations are rendered frames of this size.
@@ -99,6 +102,7 @@ impl EnvConfig {
             "normalizes_observations": self.normalizes_observations,
             "normalizes_returns": self.normalizes_returns,
             "first_release": self.first_release,
+            "python_agent": self.agent_package.is_some(),
         })
     }
 }

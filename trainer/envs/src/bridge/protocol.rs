@@ -34,6 +34,7 @@ pub fn request(config: &EnvConfig, seeds: &[u32], descriptors: [RawFd; 3]) -> St
     json!({
         "sources": sources,
         "descriptors": descriptors,
+        "package": config.agent_package.as_deref().map(std::path::Path::to_string_lossy),
         "seeds": seeds,
         "env_steps": config.env_steps,
         "config": config.to_json(),

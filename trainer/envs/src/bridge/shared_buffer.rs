@@ -100,11 +100,15 @@ impl SharedBuffer {
                 return Err(format!("returned a reward of {}", reward as f32));
             }
             self.endings[member] = Ending::from_byte(ending as u8).ok_or("overwrote its shared memory")?;
-            if self.endings[member] == Ending::Truncated {
+            if self.endings[member].has_final_observation() {
                 let offset = self.observation_offset + self.observations.len() + member * self.observation_bytes;
                 let row = &mut self.final_observations[member * self.observation_bytes..][..self.observation_bytes];
                 memory.read_exact_at(row, offset as u64).map_err(io_failure)?;
-                self.validator.check(row)?;
+                match self.validator.check(row) {
+                    // Nothing is bootstrapped from a terminal state, so an environment need not describe it.
+                    Err(_) if self.endings[member].is_terminal() => self.endings[member] = Ending::Terminated,
+                    result => result?,
+                }
             }
         }
         self.read_observations(memory, environments)
@@ -151,7 +155,7 @@ impl SharedBuffer {
             let ([reward, _], ending) = (self.outcome(member), self.endings[member]);
             transitions.rewards.push(reward as f32);
             transitions.endings.push(ending);
-            if ending == Ending::Truncated {
+            if ending.has_final_observation() {
                 let row = &self.final_observations[member * self.observation_bytes..][..self.observation_bytes];
                 transitions.final_observations.extend_from_slice(row);
             }

@@ -35,6 +35,7 @@ fn env_config(name: &str, kwargs: Value) -> EnvConfig {
         normalizes_observations: true,
         normalizes_returns: true,
         first_release: false,
+        agent_package: None,
         env_steps: 0,
         pixels: None,
         info_keys: Vec::new(),

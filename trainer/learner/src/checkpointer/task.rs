@@ -2,11 +2,9 @@
 
 use flume::Sender;
 use rljob_checkpoint::{Checkpoint, SavedCounters, State};
-use rljob_config::Settings;
+use rljob_config::{Settings, settings};
 use rljob_core::{arrays::StateDict, space::Spaces};
 use tokio::runtime::Runtime;
-
-use crate::config::with_task_defaults;
 
 pub enum Task {
     /// Runs a storage request, which sends its result back itself.
@@ -23,6 +21,8 @@ pub struct DeviceCheckpoint {
     pub agent_state: rljob_agent::DeviceStateDict,
     pub counters: SavedCounters,
     pub spaces: Spaces,
+    /// What the defaults of the settings were adapted to.
+    pub task: settings::Task,
 }
 
 pub fn build_checkpoint(
@@ -31,8 +31,5 @@ pub fn build_checkpoint(
     spaces: &Spaces,
     state_dict: StateDict,
 ) -> Checkpoint {
-    Checkpoint {
-        state: State { counters, spaces: spaces.clone(), settings: with_task_defaults(settings, spaces) },
-        state_dict,
-    }
+    Checkpoint { state: State { counters, spaces: spaces.clone(), settings: settings.clone() }, state_dict }
 }

@@ -77,10 +77,10 @@ impl CheckpointWriter {
 
     /// Returns `None` if the copy fails, after recording the error in the status.
     fn copy_to_host(&self, checkpoint: DeviceCheckpoint) -> Option<Checkpoint> {
-        let DeviceCheckpoint { agent_state, counters, spaces } = checkpoint;
+        let DeviceCheckpoint { agent_state, counters, spaces, task } = checkpoint;
         let state_dict =
             agent_state.read().map_err(|error| self.status.record_storage_error(error.to_string())).ok()?;
-        let settings = self.status.with_run_defaults(self.learner.settings.clone());
+        let settings = self.status.with_run_defaults(self.learner.settings.clone()).for_task(task);
         Some(build_checkpoint(&settings, counters, &spaces, state_dict))
     }
 

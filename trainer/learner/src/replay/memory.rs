@@ -4,8 +4,12 @@ use rljob_config::{
     Settings,
     settings::{ReplayMemory, format_bytes},
 };
-use rljob_core::{env::Ending, space::Space, unrolls::Unrolls};
-use rljob_replay::observation_size;
+use rljob_core::{
+    env::Ending,
+    space::Space,
+    unrolls::{Schema, Unrolls},
+};
+use rljob_replay::{agent_bytes_per_step, observation_size};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::{context::RankContext, error::LearnerError};
@@ -33,13 +37,19 @@ pub fn check_replay_memory(settings: &Settings, memory: ReplayMemory, ranks_on_h
 }
 
 /// Checks the memory for observations of `space`. Any `unrolls` show which of them are stacks, and how long episodes are.
-pub fn check(context: &RankContext, space: &Space, unrolls: Option<&Unrolls>) -> Result<(), LearnerError> {
+pub fn check(
+    context: &RankContext,
+    space: &Space,
+    schema: &Schema,
+    unrolls: Option<&Unrolls>,
+) -> Result<(), LearnerError> {
     let (settings, plan) = (context.settings(), &context.learner.plan);
     let count = |is_counted: fn(Ending) -> bool| {
         unrolls.iter().flat_map(|unrolls| &unrolls.endings).filter(|&&ending| is_counted(ending)).count() as f64
     };
     let episodes_per_step = count(Ending::ends) / count(|ending| ending != Ending::Absent).max(1.);
-    let Some(memory) = settings.replay_memory(observation_size(space, unrolls), episodes_per_step) else {
+    let size = observation_size(space, unrolls).plus(agent_bytes_per_step(schema));
+    let Some(memory) = settings.replay_memory(size, episodes_per_step) else {
         return Ok(());
     };
     check_replay_memory(settings, memory, plan.ranks_on_host).map_err(LearnerError::OutOfMemory)?;

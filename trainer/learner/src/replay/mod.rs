@@ -19,7 +19,7 @@ use rljob_core::{
     space::Space,
     unrolls::Unrolls,
 };
-use rljob_replay::{Allocation, Draw, ReplayLayout, ReplayShard, ShardSummary, importance_weights};
+use rljob_replay::{Allocation, Draw, ReplayLayout, ReplayShard, ShardSummary, importance_weights, stored_column};
 use rljob_torch::Collective;
 
 use self::storage_thread::StorageThread;
@@ -52,7 +52,7 @@ impl RankReplay {
         let (Some(replay), Some(kind), Some(counters)) = (settings.replay, agent.replay_items(), tracker.replay) else {
             return Ok(None);
         };
-        memory::check(context, &spaces.observation, None)?;
+        memory::check(context, &spaces.observation, agent.schema(), None)?;
         if context.status.limits().env_steps.is_some_and(|limit| limit <= replay.min_size) {
             context
                 .status
@@ -60,13 +60,15 @@ impl RankReplay {
         }
         let (rank, ranks) = (context.plan.rank, context.learner.plan.world_size);
         let layout = ReplayLayout::new(settings, spaces, agent.schema(), kind);
+        // The name of the stored column describes the extras and the state of an agent in Python.
+        let stored = stored_column(agent.schema()).map_or("", |column| &column.name);
         let owner = ShardOwner {
             rank,
             ranks,
             epoch: tracker.fencing_epoch,
             attempt: context.learner.attempt,
             first_epoch: counters.first_epoch,
-            identity: settings.replay_identity(),
+            identity: settings.replay_identity() + stored,
         };
         let (storage, loading) = StorageThread::start(context, owner, layout.clone())?.unzip();
         let capacity = (replay.capacity + u64::from(rank)) / u64::from(ranks);
@@ -183,7 +185,7 @@ impl RankReplay {
         shards: &[ShardSummary],
     ) -> Result<(), LearnerError> {
         if let Some(space) = self.unchecked_space.take_if(|_| unrolls.count() > 0) {
-            memory::check(context, &space, Some(unrolls))?;
+            memory::check(context, &space, &unrolls.schema, Some(unrolls))?;
         }
         self.shard.insert(unrolls, errors, shards.iter().map(|shard| shard.max_priority).fold(0., f64::max));
         self.is_changed = true;

@@ -26,23 +26,21 @@ pub struct BatchLimits {
 }
 
 /// Returns the time that `policy` takes for a batch of `rows` observations.
-fn time_batch(policy: &mut dyn DevicePolicy, rows: usize, observation_bytes: usize) -> Result<Duration, BoxError> {
+fn time_batch(policy: &mut dyn DevicePolicy, rows: usize) -> Result<Duration, BoxError> {
     let keys = vec![Key(0); rows];
     let mut state = vec![0.; rows * policy.schema().state_size];
+    let observations = policy.example_observation().repeat(rows);
     let start = Instant::now();
-    policy.act_after_reset(&vec![0; rows * observation_bytes], &keys, &mut state)?;
+    policy.act_after_reset(&observations, &keys, &mut state)?;
     Ok(start.elapsed())
 }
 
 /// Returns the number of observations in the largest batch that fits in memory. The result is at most `limit` or,
 /// without a limit, the largest batch that is useful to the policy.
-pub fn max_batch_rows(
-    policy: &mut dyn DevicePolicy,
-    observation_bytes: usize,
-    limit: Option<usize>,
-) -> Result<usize, BoxError> {
+pub fn max_batch_rows(policy: &mut dyn DevicePolicy, limit: Option<usize>) -> Result<usize, BoxError> {
+    let observation_bytes = policy.schema().observation_bytes;
     let mut rows = limit.unwrap_or(policy.max_batch_size()).min(MAX_BATCH_BYTES.div_ceil(observation_bytes));
-    while let Err(error) = time_batch(policy, rows, observation_bytes) {
+    while let Err(error) = time_batch(policy, rows) {
         if rows == 1 || !matches!(error.downcast_ref(), Some(AgentError::OutOfMemory(_))) {
             return Err(error);
         }
@@ -85,12 +83,12 @@ impl Worker {
 
     /// Measures the largest batch that fits in memory, and the time of a call with one row. Waiting longer than that
     /// time for more rows would cost more than a second call.
-    fn calibrate(&mut self, observation_bytes: usize) -> Result<BatchLimits, BoxError> {
+    fn calibrate(&mut self) -> Result<BatchLimits, BoxError> {
         let policy = self.policy.as_mut();
-        let rows = max_batch_rows(policy, observation_bytes, self.status.max_inference_rows())?;
+        let rows = max_batch_rows(policy, self.status.max_inference_rows())?;
         let mut wait = MAX_BATCH_WAIT;
         for _ in 0..3 {
-            wait = wait.min(time_batch(policy, 1, observation_bytes)?);
+            wait = wait.min(time_batch(policy, 1)?);
         }
         tracing::info!(rows, ?wait, "inference batches close at this size, or after this wait");
         if self.device.is_cuda() {
@@ -115,7 +113,7 @@ impl Worker {
 
 enum Executor {
     /// A single CPU worker runs on the serving thread, because handing a batch to another thread would take longer
-    /// than a small network does.
+    /// than a small network does. An agent in Python never does, since it may wait for the interpreter or a debugger.
     Inline(Worker),
     /// Each device has a thread. Whichever thread is free takes the next batch, so a faster device does more work.
     Threads(Sender<(PublishedWeights, InferenceBatch)>),
@@ -138,10 +136,9 @@ impl InferenceWorkers {
         events: &Sender<Event>,
     ) -> Result<Self, LearnerError> {
         let count = devices.len();
-        let observation_bytes = spaces.observation.bytes();
-        if let [Device::Cpu] = devices {
+        if devices == [Device::Cpu] && settings.python_agent().is_none() {
             let mut worker = Worker::new(settings, spaces, Device::Cpu, status.clone(), count)?;
-            let limits = worker.calibrate(observation_bytes).map_err(LearnerError::inference)?;
+            let limits = worker.calibrate().map_err(LearnerError::inference)?;
             return Ok(Self { executor: Executor::Inline(worker), limits, count, idle: count });
         }
 
@@ -158,7 +155,7 @@ impl InferenceWorkers {
                         return;
                     }
                 };
-                if limits_sender.send(worker.calibrate(observation_bytes)).is_err() {
+                if limits_sender.send(worker.calibrate()).is_err() {
                     return;
                 }
                 for (weights, batch) in &jobs {

@@ -60,6 +60,9 @@ impl InitialStateLoader<'_> {
             match stored {
                 StoredState::JobCheckpoint(found) => {
                     let resumed = resume(&mut agent, &found, settings, spaces, &self.context.status.limits())?;
+                    if let Some(warning) = agent.loading_warning() {
+                        self.context.status.warn(&warning.field, &warning.message);
+                    }
                     checkpointer.report_resumed(&found);
                     counters = resumed.counters;
                     old_settings_checkpoint = resumed.has_new_settings.then_some(found.location);

@@ -66,8 +66,8 @@ impl MemoryTrial {
 fn find_reduced_size(context: &RankContext, spaces: &Spaces) -> Result<Option<u32>, LearnerError> {
     let settings = context.settings();
     let (unroll_length, batch_size) = (settings.item_length(), settings.steps_per_pass(&context.plan));
-    // If the actors compute the gradients, the learner needs no trial.
-    if batch_size == 0 || rljob_agent::builder(settings).actors_send_gradients() {
+    // If the actors compute the gradients, the learner needs no trial. An agent in Python has no micro-batches to fit.
+    if batch_size == 0 || settings.python_agent().is_some() || rljob_agent::builder(settings).actors_send_gradients() {
         return Ok(None);
     }
     let configured_steps = settings.training.micro_batch_size.map_or(batch_size, |steps| steps.min(batch_size));
@@ -108,7 +108,7 @@ fn try_inference(context: &RankContext, spaces: &Spaces, training_peak: f64) -> 
     let mut policy = rljob_agent::policy(&learner.settings, spaces, device).map_err(without_advice)?;
     let convert =
         |error: BoxError| error.downcast().map_or_else(LearnerError::Inference, |error| without_advice(*error));
-    let rows = max_batch_rows(policy.as_mut(), spaces.observation.bytes(), None).map_err(convert)?;
+    let rows = max_batch_rows(policy.as_mut(), None).map_err(convert)?;
     status.set_max_inference_rows(rows);
     drop(policy);
     take_gpu_peak(plan).map(drop)

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rljob_agent::Agent;
 use rljob_checkpoint::{Checkpoint, SavedCounters};
-use rljob_config::Settings;
+use rljob_config::{Settings, settings::Task};
 use rljob_core::space::Spaces;
 
 use super::progress::ProgressTracker;
@@ -19,6 +19,7 @@ pub struct TrainingState {
     pub agent: Agent,
     pub tracker: ProgressTracker,
     pub spaces: Spaces,
+    pub task: Task,
     pub clock: TrainingClock,
     /// Whether the state came from a live rank, as opposed to a checkpoint or new weights.
     pub is_from_live_rank: bool,
@@ -30,6 +31,7 @@ impl TrainingState {
             agent_state: self.agent.state_dict()?,
             counters: self.tracker.saved_counters(),
             spaces: self.spaces.clone(),
+            task: self.task,
             clock: self.clock,
         })
     }
@@ -44,6 +46,7 @@ pub struct RecoveryState {
     agent_state: rljob_agent::DeviceStateDict,
     counters: SavedCounters,
     spaces: Spaces,
+    task: Task,
     clock: TrainingClock,
 }
 
@@ -76,7 +79,12 @@ impl RecoveryState {
     }
 
     pub fn into_checkpoint(self, status: &LearnerStatus) -> DeviceCheckpoint {
-        DeviceCheckpoint { counters: self.current_counters(status), agent_state: self.agent_state, spaces: self.spaces }
+        DeviceCheckpoint {
+            counters: self.current_counters(status),
+            agent_state: self.agent_state,
+            spaces: self.spaces,
+            task: self.task,
+        }
     }
 }
 

@@ -143,7 +143,7 @@ impl StateSync<'_> {
     /// Broadcasts the newest state from the rank that has it, and loads it into a new agent.
     fn load_newest_state(&mut self, spaces: Spaces, stored: StoredState) -> Result<TrainingState, LearnerError> {
         tch::set_num_threads(1);
-        self.context.learner.settings = with_task_defaults(self.context.settings(), &spaces);
+        self.context.learner.settings = with_task_defaults(self.context.settings(), &spaces)?;
         let settings = self.memory_trial.fit_settings(self.context, &spaces, self.ranks)?;
 
         let live_rank = self.rank_with_most_updates()?;
@@ -182,6 +182,7 @@ impl StateSync<'_> {
         let RankContext { learner, status, .. } = &*self.context;
         let mut agent = Agent::uninitialized(settings, &spaces, Backend::new(self.context.device()))?;
         agent.load_state_dict(&checkpoint.state_dict)?;
+        agent.loading_warning().iter().for_each(|warning| status.warn(&warning.field, &warning.message));
         let threads = training_threads(self.context, &agent);
         tch::set_num_threads(threads as i32);
 
@@ -209,7 +210,8 @@ impl StateSync<'_> {
         if settings.training.normalize_observations == Some(true) && !has_box_observation(&spaces) {
             status.warn("training.normalizeObservations", "it has no effect, since no part of an observation is a Box");
         }
-        Ok(TrainingState { agent, tracker, spaces, clock, is_from_live_rank: live_rank.is_some() })
+        let task = settings.task.unwrap_or_default();
+        Ok(TrainingState { agent, tracker, spaces, task, clock, is_from_live_rank: live_rank.is_some() })
     }
 }
 

@@ -139,7 +139,9 @@ impl TrainingLoop<'_> {
                 consecutive_skips = if skip_cause.is_some() { consecutive_skips + 1 } else { 0 };
                 if let Some(cause) = skip_cause.filter(|_| consecutive_skips >= MAX_CONSECUTIVE_SKIPS) {
                     context.status.set_progress(self.state.tracker.overall(clock.seconds()));
-                    return Err(LearnerError::NonFinite { count: consecutive_skips, cause });
+                    let learning_rate =
+                        context.settings().python_agent().map_or("training.learningRate", |_| "the learning rate");
+                    return Err(LearnerError::NonFinite { count: consecutive_skips, cause, learning_rate });
                 }
                 if self.ranks.size() > 1 && self.state.tracker.updates().is_multiple_of(UPDATES_BETWEEN_CHECKSUMS) {
                     self.verify_checksums()?;
@@ -291,7 +293,11 @@ impl TrainingLoop<'_> {
 
     /// Returns the checksum of every rank's weights, or an error if they differ.
     fn verify_checksums(&mut self) -> Result<Vec<String>, LearnerError> {
-        let checksums = self.ranks.all_gather(self.state.agent.checksum()?)?;
+        let mut checksums = self.ranks.all_gather(self.state.agent.checksum()?)?;
+        if checksums.iter().any(|checksum| *checksum != checksums[0]) {
+            self.state.agent.reconcile(self.ranks)?;
+            checksums = self.ranks.all_gather(self.state.agent.checksum()?)?;
+        }
         let checksums: Vec<_> = checksums.iter().map(|checksum| format!("{checksum:016x}")).collect();
         if checksums.iter().all(|checksum| *checksum == checksums[0]) {
             return Ok(checksums);
@@ -315,10 +321,10 @@ impl TrainingLoop<'_> {
 /// Returns `result` once every rank has confirmed that it completed the update's all-reduces. Nothing may depend on an
 /// update before that, because an aborted all-reduce can return a partial sum with no error.
 ///
-/// A partial sum can also show up as a wrong step count, which is an [`AgentError::Input`]. That error is therefore
-/// also returned only after the confirmation.
+/// A partial sum can also show up as a wrong step count, which is an [`AgentError::Input`], or as an exception in
+/// the user's code. Those errors are therefore also returned only after the confirmation.
 fn confirm_update(result: Result<Update, AgentError>, ranks: &mut dyn Collective) -> Result<Update, LearnerError> {
-    if matches!(result, Ok(_) | Err(AgentError::Input(_))) {
+    if matches!(result, Ok(_) | Err(AgentError::Input(_) | AgentError::UserCode { .. })) {
         ranks.confirm()?;
     }
     Ok(result?)

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import sys
+import warnings
 from pathlib import Path
 
 
@@ -11,9 +12,13 @@ def main(scratch: Path, folder: Path) -> str | None:
         install = f"{sys.executable} -m pip install {' '.join(missing)}"
         return f"exporting needs {' and '.join(missing)}; run `{install}`, or name another Python with --python"
     from .files import ExportError, write
+    from .graph import TracedPolicy
 
+    structure = json.loads((scratch / "structure.json").read_bytes())
+    # TorchScript warns that it is deprecated.
+    warnings.simplefilter("ignore")
     try:
-        write(json.loads((scratch / "structure.json").read_bytes()), scratch, folder)
+        write(structure, TracedPolicy(structure, scratch), folder)
     except ExportError as error:
         return str(error)
     except OSError as error:

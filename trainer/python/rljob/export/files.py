@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ from torch import Tensor, nn
 
 from . import signature
 from .actions import ActionDecoder
-from .graph import TracedPolicy
 from .observations import ObservationEncoder
 
 # The format version of policy.json. Only a policy that reads rewards needs the later one.
@@ -24,14 +24,17 @@ class ExportError(Exception):
 
 
 class Policy(nn.Module):
-    """Takes the observation's arrays and then any state. Returns the action's arrays and then any next state."""
+    """Takes the observation's arrays and then any state. Returns the action's arrays and then any next state.
 
-    def __init__(self, structure: dict[str, Any], traced: Path) -> None:
+    `policy` has the inputs and outputs of `graph.TracedPolicy`.
+    """
+
+    def __init__(self, structure: dict[str, Any], policy: nn.Module) -> None:
         super().__init__()
         mask = (structure["interface"] or {}).get("mask")
         actions = signature.outputs(structure)
         self.encoders = nn.ModuleList(ObservationEncoder(array, mask) for array in signature.inputs(structure))
-        self.policy = TracedPolicy(structure, traced)
+        self.policy = policy
         self.decoders = nn.ModuleList(map(ActionDecoder, actions))
         self.output_widths = [array["width"] for array in actions]
         if structure["stateSize"]:
@@ -73,10 +76,18 @@ def describe(structure: dict[str, Any]) -> dict[str, Any]:
     return description | {"spaces": structure["interface"]}
 
 
-def write(structure: dict[str, Any], scratch: Path, folder: Path) -> None:
+def clear(folder: Path) -> None:
+    """Makes the folder, and removes the files of an earlier export, which may have been of another kind."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("policy.pt", "policy.onnx", "policy.safetensors"):
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / "policy_code", ignore_errors=True)
+
+
+def write(structure: dict[str, Any], graph: nn.Module, folder: Path) -> None:
     # TorchScript is deprecated, and still the one format that every PyTorch release loads with no code of ours.
     warnings.simplefilter("ignore")
-    policy = Policy(structure, scratch).eval()
+    policy = Policy(structure, graph).eval()
     described = describe(structure)
     inputs, outputs = ([array["name"] for array in described[side]] for side in ("inputs", "outputs"))
     example = tuple(
@@ -86,8 +97,7 @@ def write(structure: dict[str, Any], scratch: Path, folder: Path) -> None:
     traced = torch.jit.trace(policy.requires_grad_(False), example, check_trace=False)  # type: ignore[no-untyped-call]
     torch.jit.save(traced, script)
 
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "policy.onnx").unlink(missing_ok=True)
+    clear(folder)
     (folder / "policy.pt").write_bytes(script.getvalue())
     (folder / "policy.json").write_text(json.dumps(described, indent=2) + "\n")
     try:

@@ -9,6 +9,7 @@ sys.path[:] = [entry for entry in sys.path if entry]
 import json  # noqa: E402
 from importlib.abc import InspectLoader, MetaPathFinder  # noqa: E402
 from importlib.machinery import ModuleSpec  # noqa: E402
+from importlib.util import spec_from_file_location  # noqa: E402
 from types import CodeType  # noqa: E402
 
 PACKAGE = "_rljob_worker"
@@ -30,7 +31,19 @@ class EmbeddedImporter(MetaPathFinder, InspectLoader):
         return compile(self.sources[fullname], fullname.replace(".", "/") + ".py", "exec")
 
 
+class PackageFinder(MetaPathFinder):
+    """Finds the trainer's copy of `rljob`, for an environment whose module also defines the job's agent."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return spec_from_file_location(fullname, f"{self.folder}/__init__.py") if fullname == "rljob" else None
+
+
 if __name__ == "__main__":
     request = json.loads(sys.stdin.buffer.read())
     sys.meta_path.insert(0, EmbeddedImporter(request["sources"]))
+    if request["package"]:
+        sys.meta_path.insert(0, PackageFinder(request["package"]))
     importlib.import_module(f"{PACKAGE}.serve").main(request)

@@ -50,6 +50,9 @@ class EnvConfig:
     normalizes_returns: bool = True
     # Whether the run began under the first release. Its model needs the environment as that release presented it.
     first_release: bool = False
+    # Whether the agent is written in Python. It gets terminal observations and whole bounds, and acts in the
+    # environment's own units.
+    python_agent: bool = False
 
 
 def load_module(name: str) -> ModuleType:

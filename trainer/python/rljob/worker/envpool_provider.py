@@ -72,7 +72,7 @@ class EnvPoolRunner:
     def properties(self) -> dict[str, Any]:
         return {
             "frames": int(self.pool.config["frame_skip"]) if self.atari else 1,
-            "observation_bounds": agreed_bounds([[self.pool.observation_space]]),
+            "observation_bounds": agreed_bounds([[self.pool.observation_space]], self.config),
         }
 
     def start(self, memory: int) -> SharedBuffer:
@@ -117,6 +117,9 @@ class EnvPoolRunner:
             self.write(buffer.final_observations, observations, infos)
         game_over = (infos["terminated"] != 0) | truncated if self.atari else ended
         self.outcomes[members[ended], 1] = np.where(terminated, TERMINATED, TRUNCATED)[ended]
+        if buffer.interface.keeps_terminal:
+            for index in np.flatnonzero(terminated).tolist():
+                buffer.keep_terminal(int(members[index]), row(observations, index))
         self.finish(members[game_over])
         if self.recorder and game_over.any():
             self.recorder.end()

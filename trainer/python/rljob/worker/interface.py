@@ -49,7 +49,9 @@ class Interface:
         else:
             self.convert = reject_mask
 
-        wide = [path for path, leaf in leaves(action) if needs_scaling(leaf) and not config.first_release]
+        self.keeps_terminal = config.python_agent
+        scales = not (config.first_release or config.python_agent)
+        wide = [path for path, leaf in leaves(action) if scales and needs_scaling(leaf)]
         self.decoder = Decoder(action, dict.fromkeys(wide, "scaled") | self.layout.encodings)
 
     def set_up_mask(self, source: str, mask: Any) -> None:
@@ -68,6 +70,13 @@ class Interface:
 
     def with_mask(self, observation: Any, info: Any) -> dict[str, Any]:
         mask = self.reader.allowed(masks.in_info(info) if self.source == "info" else observation[KEY])
+        return {KEY: mask, "observation": observation} if self.is_nested else {**observation, KEY: mask}
+
+    def convert_terminal(self, observation: Any) -> Any:
+        """Like `convert`, for a terminal state. No action follows it, so its mask is not read and allows everything."""
+        if self.source is None:
+            return observation
+        mask = [1] * len(self.layout.index)
         return {KEY: mask, "observation": observation} if self.is_nested else {**observation, KEY: mask}
 
     def describe(self) -> dict[str, Any]:

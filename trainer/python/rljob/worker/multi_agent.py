@@ -5,6 +5,7 @@ and collects all the rewards that the agent receives until then.
 """
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,7 +81,7 @@ class MultiAgentRunner:
             "agent_names": list(map(str, self.agent_indices)),
             "takes_turns": self.games[0].aec is not None,
             "observation_bounds": agreed_bounds(
-                map(game.env.observation_space, self.agent_indices) for game in self.games
+                (map(game.env.observation_space, self.agent_indices) for game in self.games), self.env_set.config
             ),
         }
 
@@ -194,6 +195,10 @@ class MultiAgentRunner:
         terminated = terminated or not (truncated or stays)
         observation, info = (None, None) if terminated else self.padded_view(agent, observations, infos)
         ending = buffer.record_outcome(member, observation, step.reward, terminated, truncated or False, info)
+        if terminated and buffer.interface.keeps_terminal:
+            # An agent that has left may have no last observation.
+            with suppress(BadDataError, UnusableError, LookupError):
+                buffer.keep_terminal(member, self.padded_view(agent, observations, infos)[0])
         if buffer.info_stats.keys:
             # Count the `info` of the agent's move, plus any keys that appear only at the end of its episode.
             final = infos.get(agent) if game.aec and not stays else None

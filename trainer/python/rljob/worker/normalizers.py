@@ -49,6 +49,9 @@ def replace_wrappers(layer: Any, config: EnvConfig, above: tuple[Any, ...] = ())
 
 
 def replace_observation_normalizer(normalizer: Any, config: EnvConfig, above: tuple[Any, ...]) -> None:
+    if config.python_agent:
+        fix = "remove it, and normalize in the agent, as the ppo.py of `rljob init` does"
+        raise UnusableError(f"NormalizeObservation learns statistics that cannot be saved; {fix}")
     if not config.normalizes_observations:
         raise UnusableError(f"set training.normalizeObservations to true, or {REMOVE} unless that is false")
     transforms = [layer for layer in above if isinstance(layer, ObservationWrapper | VectorObservationWrapper)]
@@ -77,7 +80,8 @@ def replace_reward_normalizer(normalizer: Any, config: EnvConfig, above: tuple[A
         for layer, name, _ in transforms:
             setattr(layer, name, unchanged)
     else:
-        fix = "training.normalizeReturns has the same purpose, and is saved"
+        saved = "a normalizer in the agent" if config.python_agent else "training.normalizeReturns"
+        fix = f"{saved} has the same purpose, and is saved"
         user_warnings.warn("NormalizeReward", f"its statistics start anew whenever an actor does; {fix}")
 
 

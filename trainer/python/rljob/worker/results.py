@@ -8,7 +8,7 @@ import numpy as np
 from .faults import BadDataError
 
 # The values of `Ending` in `rljob_core::env`.
-CONTINUES, TERMINATED, TRUNCATED, ABSENT, PENDING = 0.0, 1.0, 2.0, 3.0, 4.0
+CONTINUES, TERMINATED, TRUNCATED, ABSENT, PENDING, TERMINATED_OBSERVED = 0.0, 1.0, 2.0, 3.0, 4.0, 5.0
 RESULTS = {2: "(observation, info)", 5: "(observation, reward, terminated, truncated, info)"}
 
 

@@ -6,20 +6,22 @@
 | outcomes           | two float64 for each member: reward and ending          |
 | actions            | a row of float32 for each member, then padding to 64    |
 | observations       | a packed observation for each member                    |
-| final observations | likewise, valid for members whose step was truncated    |
+| final observations | likewise, valid for members whose ending has one        |
 """
 
 import mmap
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from .episodes import Episodes
+from .faults import BadDataError
 from .info_stats import InfoStats
 from .interface import Interface
 from .observations import Observations, packed_bytes
-from .results import CONTINUES, TERMINATED, ending_of, reward_of
+from .results import CONTINUES, TERMINATED, TERMINATED_OBSERVED, ending_of, reward_of
 from .spaces import Array
 
 
@@ -76,7 +78,15 @@ class SharedBuffer:
         if ending != TERMINATED:
             target = self.observations if ending == CONTINUES else self.final_observations
             target.write(member, self.convert(observation, info))
+        elif self.interface.keeps_terminal and observation is not None:
+            self.keep_terminal(member, observation)
         return ending
+
+    def keep_terminal(self, member: int, observation: Any) -> None:
+        """Writes the observation of a terminal state, unless it is missing or malformed, which Gymnasium tolerates."""
+        with suppress(BadDataError, TypeError):
+            self.final_observations.write(member, self.interface.convert_terminal(observation))
+            self.outcomes[2 * member + 1] = TERMINATED_OBSERVED
 
     def record_no_step(self, member: int, ending: float) -> None:
         """Marks a member as ABSENT, or its last action as still PENDING."""

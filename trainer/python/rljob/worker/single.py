@@ -22,7 +22,7 @@ class SingleEnvRunner:
     def properties(self) -> dict[str, Any]:
         return {
             "frames": self.frame_skip.frames,
-            "observation_bounds": agreed_bounds([env.observation_space] for env in self.envs),
+            "observation_bounds": agreed_bounds(([env.observation_space] for env in self.envs), self.env_set.config),
         }
 
     def start(self, memory: int) -> SharedBuffer:

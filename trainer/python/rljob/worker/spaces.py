@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from .config import UnusableError
+from .config import EnvConfig, UnusableError
 
 Space: TypeAlias = spaces.Space[Any]
 Array: TypeAlias = NDArray[Any]
@@ -133,13 +133,17 @@ def shared(candidates: Sequence[Space], observed: bool = False) -> Space:
     return candidates[0]
 
 
-def agreed_bounds(spaces_by_copy: Iterable[Iterable[Space]]) -> str | None:
-    """Returns the bounds of the copies' observation spaces as short text, or None if the copies' bounds differ."""
+def agreed_bounds(spaces_by_copy: Iterable[Iterable[Space]], config: EnvConfig) -> str | None:
+    """Returns the bounds of the copies' observation spaces as text, or None if the copies' bounds differ.
+
+    The text is kept short, unless `rljob/host/spaces.py` will read the bounds back for an agent in Python.
+    """
+    limit = 1_000_000 if config.python_agent else 2000
 
     def text_of(copy_spaces: Iterable[Space]) -> str:
         boxes = [leaf for space in copy_spaces for _, leaf in leaves(space) if isinstance(leaf, spaces.Box)]
         text = "; ".join(f"{bound(box.low)} to {bound(box.high)}" for box in boxes).replace("None", "unbounded")
-        return text if len(text) < 2000 else f"{text[:1000]}... (checksum {zlib.crc32(text.encode()):08x})"
+        return text if len(text) < limit else f"{text[:1000]}... (checksum {zlib.crc32(text.encode()):08x})"
 
     first, *others = map(text_of, spaces_by_copy)
     return first if all(other == first for other in others) else None

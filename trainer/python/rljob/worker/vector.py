@@ -62,7 +62,7 @@ class VectorEnvRunner:
         self.resetting: set[int] = set()
 
     def properties(self) -> dict[str, Any]:
-        bounds = agreed_bounds([env.single_observation_space] for env in self.envs)
+        bounds = agreed_bounds(([env.single_observation_space] for env in self.envs), self.env_set.config)
         return {
             "agents": self.num_sub_envs,
             "frames": self.frames,

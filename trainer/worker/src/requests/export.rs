@@ -39,21 +39,28 @@ pub async fn export(request: Export) -> Result<Origin> {
     override_interpreter(&mut settings, request.subject.python.as_deref());
     let selection = if request.subject.sample { ActionSelection::Sample } else { ActionSelection::Greedy };
     let job = Job { settings: &settings, spaces: &spaces };
-    let traced = rljob_agent::builder(&settings).export(job, selection, &agent.snapshot()?)?;
     let mut structure = json!({
         "spaces": spaces,
         "observations": describe_leaves(&spaces.observation),
         "actions": describe_leaves(&spaces.action),
-        "stateSize": traced.state_size,
-        "readsReward": traced.reads_reward,
-        "encoderInputWidths": traced.user_encoder.as_ref().map(|call| &call.widths),
     });
     structure["interface"] = interface(&settings, &spaces, origin.env_steps)?;
     let mut env_config = json!(python_env_config(&settings, origin.env_steps).map(|env_config| env_config.to_json()));
     hide_secrets("", &mut env_config);
-    structure["encoderFile"] = json!(settings.model.encoder_file.map(path::absolute).transpose()?);
+    structure["encoderFile"] = json!(settings.model.encoder_file.as_ref().map(path::absolute).transpose()?);
     structure["sample"] = json!(request.subject.sample);
     structure["origin"] = json!({"environment": origin.environment, "updates": origin.updates, "envSteps": origin.env_steps, "recipe": env_config});
+
+    if let Some(python) = settings.python_agent() {
+        structure["publicKwargs"] = json!(python.kwargs);
+        hide_secrets("", &mut structure["publicKwargs"]);
+        rljob_agent::python_runtime()?.export(job, &agent.snapshot()?, &structure.to_string(), &request.folder)?;
+        return Ok(origin);
+    }
+    let traced = rljob_agent::builder(&settings).export(job, selection, &agent.snapshot()?)?;
+    structure["stateSize"] = json!(traced.state_size);
+    structure["readsReward"] = json!(traced.reads_reward);
+    structure["encoderInputWidths"] = json!(traced.user_encoder.as_ref().map(|call| &call.widths));
 
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     let scratch_path = |name: &str| scratch.path().join(name);

@@ -10,7 +10,7 @@ use rljob_config::{
 };
 use rljob_core::space::Spaces;
 
-use crate::files;
+use crate::{files, program};
 
 /// A checkpoint's agent, on the CPU.
 pub struct TrainedAgent {
@@ -31,6 +31,7 @@ impl TrainedAgent {
                     subject.location
                 )
             })?;
+        program::enter_python(&state.settings, subject.python.as_deref())?;
         damaged.iter().for_each(|message| eprintln!("warning: {message}"));
 
         let mut settings = files::resolve_saved_encoder_path(state.settings)?;
@@ -38,6 +39,7 @@ impl TrainedAgent {
         settings.training.precision = Precision::F32;
         let mut agent = Agent::uninitialized(&settings, &state.spaces, Backend::new(tch::Device::Cpu))?;
         agent.load_weights(&state_dict.weights).with_context(|| format!("{location} cannot be used"))?;
+        agent.loading_warning().iter().for_each(|warning| eprintln!("warning: {}", warning.message));
         let origin = Origin {
             checkpoint: location,
             environment: settings.environment.id.clone(),

@@ -74,7 +74,7 @@ impl<'a> Batch<'a> {
                     Ending::Continues if endings.get(time + 1).is_none_or(|next| *next == Ending::Absent) => {
                         Some(observation(index + 1))
                     }
-                    Ending::Continues | Ending::Terminated | Ending::Pending => None,
+                    Ending::Continues | Ending::Terminated | Ending::TerminatedObserved | Ending::Pending => None,
                 };
                 if let Some(next_observation) = bootstrap {
                     bootstrap_rows.push(observations.len());

@@ -1,7 +1,7 @@
 //! Collected unrolls as whole episodes, and the places of drawn items in them.
 
 use rljob_core::{
-    env::{Ending, count_truncations},
+    env::{Ending, count_final_observations},
     unrolls::Unrolls,
 };
 use rljob_replay::{STATE, WEIGHT};
@@ -35,7 +35,9 @@ pub fn episodes(collected: &[Unrolls]) -> Vec<Episode> {
                     episode.observations.push(row(&unroll.observations, step));
                 }
                 episode.observations.push(match ending {
-                    Ending::Truncated => row(&unroll.final_observations, count_truncations(&unroll.endings[..step])),
+                    Ending::Truncated => {
+                        row(&unroll.final_observations, count_final_observations(&unroll.endings[..step]))
+                    }
                     _ => row(&unroll.observations, step + 1),
                 });
                 episode.actions.push(widen(&unroll.actions[step * schema.action_width..][..schema.action_width]));

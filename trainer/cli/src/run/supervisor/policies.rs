@@ -39,6 +39,10 @@ impl Supervisor<'_> {
             self.work_done = work_done;
             self.last_activity = Instant::now();
         }
+        // A worker at a breakpoint looks stalled, and those that waited for it still do just after it goes on.
+        if self.display.debugger.has_stopped() {
+            return;
+        }
         let deadline = f64::from(self.spec.progress_deadline_seconds());
         self.kill_idle_actors(polled, deadline);
         let Some(stall) = stall::detect(polled, self.last_activity.elapsed().as_secs_f64(), deadline) else { return };

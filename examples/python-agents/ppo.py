@@ -1,0 +1,170 @@
+"""PPO, with the mathematics and the defaults of rljob's built-in one. Change anything here.
+
+rljob calls `act` for batches of environments, and `update` on each rank with that rank's share of a batch.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution, Independent, Normal
+
+import rljob
+
+
+def layer(module: nn.Linear | nn.Conv2d, gain: float = 2**0.5) -> nn.Module:
+    nn.init.orthogonal_(module.weight, gain)
+    nn.init.zeros_(module.get_parameter("bias"))
+    return module
+
+
+def mlp(inputs: int, width: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(), layer(nn.Linear(inputs, width)), nn.Tanh(), layer(nn.Linear(width, width)), nn.Tanh()
+    )
+
+
+def nature_cnn(shape: tuple[int, ...], width: int) -> nn.Module:
+    cnn = nn.Sequential()
+    for inputs, outputs, kernel, stride in [(shape[0], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]:
+        cnn.extend([layer(nn.Conv2d(inputs, outputs, kernel, stride)), nn.ReLU(inplace=True)])
+    features = cnn(torch.zeros(1, *shape)).numel()
+    return nn.Sequential(
+        cnn.to(memory_format=torch.channels_last), nn.Flatten(), layer(nn.Linear(features, width)), nn.ReLU()
+    )
+
+
+class Moments(nn.Module):
+    """The running mean and variance of all ranks' values. Buffers are saved, and reach the copies that act."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.mean = nn.Buffer(torch.zeros(shape, dtype=torch.float64))
+        self.variance = nn.Buffer(torch.ones(shape, dtype=torch.float64))
+
+    def add(self, values: Tensor, ranks: rljob.Ranks) -> None:
+        values = values.double()
+        count, total, squares = ranks.sum(torch.stack([torch.ones_like(values), values, values**2]).sum(1))
+        mean, share = total / count.clamp(min=1), count / (self.count + count).clamp(min=1)
+        variance, shift = (squares / count.clamp(min=1) - mean**2).clamp(min=0), mean - self.mean
+        self.variance += share * (variance - self.variance + (1 - share) * shift**2)
+        self.mean += share * shift
+        self.count += count.max()
+
+
+class PPO(rljob.Agent):
+    def __init__(self, observation_space: Any, action_space: Any, learning_rate: float = 1e-3, discount: float = 0.995,
+                 gae_lambda: float = 0.95, clip: float = 0.2, epochs: int = 4, minibatches: int = 8, value_cost: float = 0.5,
+                 entropy_cost: float = 0.01, max_grad_norm: float = 0.5, width: int = 64, shared: bool = False,
+                 normalize: bool = True) -> None:  # fmt: skip
+        super().__init__()
+        if not (isinstance(observation_space, spaces.Box) and isinstance(action_space, spaces.Discrete | spaces.Box)):
+            raise ValueError("this PPO takes Box observations, and Discrete or Box actions; extend it for others")
+        self.discount, self.gae_lambda, self.clip, self.max_grad_norm = discount, gae_lambda, clip, max_grad_norm
+        self.epochs, self.minibatches, self.normalize = epochs, minibatches, normalize
+        self.costs = {"policy_loss": 1.0, "value_loss": value_cost, "entropy": -entropy_cost}
+        shape, self.action_space = observation_space.shape, action_space
+        self.is_image = observation_space.dtype == np.uint8 and len(shape) == 3  # with channels first, as in Atari
+        self.observation_moments, self.return_moments = Moments(*(() if self.is_image else shape)), Moments()
+
+        width = 512 if self.is_image else width
+        self.actor = nature_cnn(shape, width) if self.is_image else mlp(int(np.prod(shape)), width)
+        self.critic = None if shared or self.is_image else mlp(int(np.prod(shape)), width)
+        if isinstance(action_space, spaces.Discrete):
+            outputs = int(action_space.n)
+        else:  # Samples from -1 to 1 span the bounds.
+            outputs, bounded = int(np.prod(action_space.shape)), action_space.bounded_below & action_space.bounded_above
+            low, high = np.where(bounded, action_space.low, -1), np.where(bounded, action_space.high, 1)
+            self.center, self.radius = torch.tensor((high + low) / 2).float(), torch.tensor((high - low) / 2).float()
+            self.log_std = nn.Parameter(torch.full((outputs,), np.log(np.clip(3 / outputs, 0.3, 1))))
+        self.policy, self.value = layer(nn.Linear(width, outputs), 0.01), layer(nn.Linear(width, 1), 1)
+        self.optimizer = torch.optim.Adam(self.parameters(), learning_rate, eps=1e-5, fused=True)
+
+    def prepare(self, observation: Tensor) -> Tensor:
+        if self.is_image:
+            return observation.contiguous(memory_format=torch.channels_last).float().div_(255)
+        if not self.normalize:
+            return observation.float()
+        moments = self.observation_moments
+        deviation = (moments.variance + (1e-6 * moments.mean) ** 2).sqrt().float().clamp(min=1e-30)
+        return ((observation - moments.mean.float()) / deviation).clamp(-10, 10) * (moments.count > 0)
+
+    def forward(self, observation: Tensor) -> tuple[Distribution, Tensor]:
+        """Returns the policy, and the value in the units of `value_scale`."""
+        inputs = self.prepare(observation)
+        features = self.actor(inputs)
+        outputs, value = self.policy(features), self.value(self.critic(inputs) if self.critic else features)[:, 0]
+        if isinstance(self.action_space, spaces.Discrete):
+            return Categorical(logits=outputs), value
+        return Independent(Normal(outputs, (5 * (self.log_std / 5).tanh()).exp()), 1), value
+
+    def value_scale(self) -> tuple[Tensor, Tensor]:
+        moments = self.return_moments
+        return moments.mean.float(), (moments.variance + 1e-4 * (moments.count > 0)).sqrt().float()
+
+    def act(self, step: rljob.Step, state: None, greedy: bool) -> tuple[Tensor, None, dict[str, Tensor]]:
+        policy, value = self(step.observation)
+        sample = policy.mode if greedy else policy.sample()
+        if isinstance(self.action_space, spaces.Discrete):
+            action = sample + int(self.action_space.start)
+        else:
+            action = self.center + self.radius * sample.reshape(-1, *self.action_space.shape)
+        mean, deviation = self.value_scale()
+        return action, None, {"sample": sample, "log_prob": policy.log_prob(sample), "value": mean + deviation * value}
+
+    @torch.no_grad()
+    def advantages(self, batch: rljob.Batch) -> Tensor:
+        """Returns the generalized advantage estimate of each step."""
+        values, (mean, deviation) = batch.extras["value"], self.value_scale()
+        continues = batch.mask.roll(-1, 0) & ~(batch.terminated | batch.truncated)
+        continues[-1] = False
+        # Where the next step is not of the same episode, the network gives the value of the next observation.
+        next_values, cut = values.roll(-1, 0) * continues, batch.mask & ~continues & ~batch.terminated
+        next_values[cut] = mean + deviation * self(batch.next_observation[cut])[1]
+        advantages = (batch.reward + self.discount * next_values - values) * batch.mask
+        decays = self.discount * self.gae_lambda * continues
+        for time in reversed(range(len(advantages) - 1)):
+            advantages[time].addcmul_(decays[time], advantages[time + 1])
+        return advantages
+
+    def losses(self, steps: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Returns each term of the loss as a mean over `steps`. `self.costs` has their weights."""
+        policy, value = self(steps["observation"])
+        ratio = (policy.log_prob(steps["sample"]) - steps["log_prob"]).exp()
+        clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
+        return {
+            "policy_loss": -torch.min(ratio * steps["advantage"], clipped * steps["advantage"]).mean(),
+            "value_loss": 0.5 * (value - steps["target"]).square().mean(),
+            "entropy": policy.entropy().mean(),
+        }
+
+    def update(self, batch: rljob.Batch, ranks: rljob.Ranks) -> dict[str, Any]:
+        advantages, (mean, deviation) = self.advantages(batch), self.value_scale()
+        returns, present = advantages + batch.extras["value"], advantages[batch.mask].double()
+        center, square = ranks.mean(torch.stack([present.mean(), present.square().mean()]))
+        advantages = (advantages - center.float()) / ((square - center**2).clamp(min=0).sqrt().float() + 1e-8)
+        columns = {"observation": batch.observation, "advantage": advantages, "target": (returns - mean) / deviation}
+        columns = {name: column.flatten(0, 1) for name, column in (columns | batch.extras).items()}
+
+        for _ in range(self.epochs):
+            for rows in ranks.minibatches(self.minibatches):
+                terms = self.losses({name: column.index_select(0, rows) for name, column in columns.items()})
+                loss = torch.stack([self.costs[name] * term for name, term in terms.items()]).sum()
+                grad_norm = ranks.step(self.optimizer, loss, max_grad_norm=self.max_grad_norm)
+        if self.normalize and grad_norm is not None:
+            self.update_moments(batch, returns, ranks)
+        return {f"losses/{name}": term for name, term in terms.items()} | {"losses/grad_norm": grad_norm}
+
+    @torch.no_grad()
+    def update_moments(self, batch: rljob.Batch, returns: Tensor, ranks: rljob.Ranks) -> None:
+        (old_mean, old_deviation), has_trained = self.value_scale(), self.is_image or bool(self.return_moments.count)
+        self.return_moments.add(returns[batch.mask], ranks)
+        if not self.is_image:
+            self.observation_moments.add(batch.observation[batch.mask], ranks)
+        if has_trained:  # The value head keeps its predictions in the new units (PopArt).
+            mean, deviation = self.value_scale()
+            self.value.get_parameter("weight").mul_(old_deviation / deviation)
+            self.value.get_parameter("bias").mul_(old_deviation / deviation).add_((old_mean - mean) / deviation)

@@ -1,0 +1,104 @@
+"""Finds everything in an agent that training can change."""
+
+import functools
+import sys
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from .errors import LIBRARIES, PACKAGE
+from .values import CONTAINERS, NUMPY, SCALARS, items
+
+MODULE_INTERNALS = frozenset(vars(nn.Module()))
+
+
+class Attribute(NamedTuple):
+    """A value, which is `holder[key]`."""
+
+    holder: Any
+    key: Any
+    value: Any
+
+
+def is_trained(value: object) -> bool:
+    return isinstance(value, nn.Parameter) or (isinstance(value, Tensor) and value.requires_grad and value.is_leaf)
+
+
+def has_state_dict(value: object) -> bool:
+    """Returns whether `value` saves itself, as optimizers and schedulers do."""
+    return (
+        not isinstance(value, nn.Module | type) and hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    )
+
+
+@functools.cache
+def is_own_class(kind: type, package: str) -> bool:
+    """Returns whether the user has defined a class. `package` is that of the agent, which may be installed."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or "<built in>"
+    is_running_mean = kind.__name__ == "RunningMeanStd"
+    return kind.__module__.partition(".")[0] == package or is_running_mean or not file.startswith((*LIBRARIES, PACKAGE))
+
+
+class Attributes:
+    """The attributes of an agent and of the modules and objects in it, by dotted names as in `state_dict`."""
+
+    def __init__(self, agent: nn.Module, with_transient: bool = False) -> None:
+        # Tensors, arrays and plain values, and containers of these.
+        self.data: dict[str, Attribute] = {}
+        # Optimizers, schedulers and anything else that has a state dict.
+        self.savers: dict[str, Any] = {}
+        self.modules: dict[str, nn.Module] = {}
+        # The dictionary of attributes of each module or object, by the prefix of their names.
+        self.holders: dict[str, dict[str, Any]] = {}
+        self.package, self.with_transient = type(agent).__module__.partition(".")[0], with_transient
+        self.seen = {id(agent)}
+        self.add_parts("", agent)
+
+    def add(self, name: str, holder: Any, key: Any, value: Any) -> None:
+        if type(value) in SCALARS or isinstance(value, NUMPY):
+            self.data[name] = Attribute(holder, key, value)
+        elif self.has_identity(value):
+            if id(value) in self.seen:
+                return
+            self.seen.add(id(value))
+            if isinstance(value, Tensor):
+                self.data[name] = Attribute(holder, key, value)
+            elif has_state_dict(value):
+                self.savers[name] = value
+            else:
+                self.add_parts(f"{name}.", value)
+        elif isinstance(value, (Tensor, *CONTAINERS)):
+            self.data[name] = Attribute(holder, key, value)
+
+    def has_identity(self, value: Any) -> bool:
+        """Returns whether other objects may refer to `value` or to a part of it, so that it must be loaded in place."""
+        if type(value) in SCALARS or isinstance(value, Tensor):
+            return is_trained(value)
+        if isinstance(value, CONTAINERS):
+            return any(map(self.has_identity, value.values() if isinstance(value, dict) else value))
+        is_own = hasattr(value, "__dict__") and is_own_class(type(value), self.package)
+        return isinstance(value, nn.Module) or is_own or has_state_dict(value)
+
+    def add_parts(self, prefix: str, owner: Any) -> None:
+        if isinstance(owner, CONTAINERS):
+            for key, part in items(owner):
+                self.add(f"{prefix}{key}", owner, key, part)
+            return
+        holder = self.holders[prefix] = vars(owner)
+        left_out = () if self.with_transient else getattr(type(owner), "transient", ())
+        left_out = {left_out} if isinstance(left_out, str) else set(left_out)
+        is_library_module = False
+        if isinstance(owner, nn.Module):
+            self.modules[prefix] = owner
+            is_library_module = type(owner).__module__.startswith("torch.")
+            if not self.with_transient:
+                left_out |= owner._non_persistent_buffers_set
+            for table in (owner._parameters, owner._buffers, owner._modules):
+                for key, value in table.items():
+                    if key not in left_out and (value is not None or table is owner._buffers):
+                        self.add(prefix + key, table, key, value)
+            left_out |= MODULE_INTERNALS
+        # PyTorch's own modules hold caches, and settings of which only numbers such as a dropout rate ever change.
+        for key in [key for key in holder if key not in left_out]:
+            if not is_library_module or type(holder[key]) is float:
+                self.add(prefix + key, holder, key, holder[key])

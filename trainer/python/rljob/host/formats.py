@@ -1,0 +1,85 @@
+"""The two forms in which captured state leaves Python: named arrays for checkpoints, and one vector for policies."""
+
+import json
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .errors import MismatchError, UsageError
+from .packing import as_bytes
+from .state import Captured
+
+# The name of the array of bytes that holds the JSON.
+DOCUMENT = "attributes.json"
+VERSION = 1
+MAX_DOCUMENT_BYTES = 16 << 20
+# The types that a checkpoint holds as they are. A tensor of any other type is saved as its bytes.
+STORED = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+STORED |= {torch.float16, torch.float32, torch.float64}
+
+
+def to_text(document: dict[str, Any]) -> str:
+    text = json.dumps(document, separators=(",", ":"))
+    if len(text) > MAX_DOCUMENT_BYTES:
+        values = document.get("values") or document["savers"]
+        largest = max(values, key=lambda name: len(json.dumps(values[name])))
+        raise UsageError(
+            f"the agent's plain values take over {MAX_DOCUMENT_BYTES >> 20} MiB, most of all {largest}; keep that in a "
+            "tensor, or list it in the class attribute `transient`"
+        )
+    return text
+
+
+def outline(tensor: Tensor) -> list[Any]:
+    return [str(tensor.dtype).removeprefix("torch."), list(tensor.shape)]
+
+
+def from_bytes(data: Tensor, dtype_name: str, shape: list[int]) -> Tensor:
+    """Reads a tensor from the start of `data`."""
+    dtype = getattr(torch, dtype_name)
+    size = math.prod(shape) * dtype.itemsize
+    return data[:size].view(dtype).view(shape) if size else data.new_empty(shape, dtype=dtype)
+
+
+def storable(tensor: Tensor) -> Tensor:
+    """Returns the tensor, or its bytes if the trainer lacks its type."""
+    return tensor if tensor.dtype in STORED else as_bytes(tensor)
+
+
+def to_arrays(captured: Captured) -> dict[str, Tensor]:
+    """Returns copies of the tensors, and the JSON as one more."""
+    others = {name: outline(tensor) for name, tensor in captured.tensors.items() if tensor.dtype not in STORED}
+    text = to_text({"version": VERSION, **captured.document, "asBytes": others})
+    arrays = {name: storable(it).clone(memory_format=torch.contiguous_format) for name, it in captured.tensors.items()}
+    return arrays | {DOCUMENT: torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)}
+
+
+def from_arrays(arrays: dict[str, Tensor]) -> Captured:
+    if DOCUMENT not in arrays:
+        raise MismatchError("it is of a built-in algorithm")
+    document = json.loads(arrays[DOCUMENT].numpy().tobytes())
+    if document["version"] > VERSION:
+        raise MismatchError(f"it has version {document['version']}, and this rljob reads {VERSION}; upgrade rljob")
+    others = {name: from_bytes(arrays[name], *layout) for name, layout in document["asBytes"].items()}
+    return Captured(document, arrays | others)
+
+
+def to_vector(captured: Captured, device: torch.device) -> tuple[Tensor, str]:
+    """Returns the bytes of all tensors as one new float32 vector, and the JSON that describes them."""
+    # With the widest types first, every tensor is aligned.
+    tensors = sorted(captured.tensors.items(), key=lambda pair: -pair[1].dtype.itemsize)
+    parts = [as_bytes(tensor.to(device)) for _, tensor in tensors if tensor.numel()]
+    padding = torch.zeros(4 - sum(map(len, parts)) % 4, dtype=torch.uint8, device=device)
+    layout = [[name, *outline(tensor)] for name, tensor in tensors]
+    return torch.cat([*parts, padding]).view(torch.float32), to_text(captured.document | {"layout": layout})
+
+
+def from_vector(vector: Tensor, text: str) -> Captured:
+    document, data = json.loads(text), vector.view(torch.uint8)
+    tensors, offset = {}, 0
+    for name, dtype, shape in document["layout"]:
+        tensors[name] = from_bytes(data[offset:], dtype, shape)
+        offset += tensors[name].nbytes
+    return Captured(document, tensors)

@@ -1,0 +1,142 @@
+"""Captures an agent's attributes, and restores them in another copy of the agent."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from .attributes import Attributes, is_trained
+from .errors import MismatchError, UsageError, describe_value
+from .values import INITIAL, MISSING, copy_containers, decode, encode
+
+
+class Captured(NamedTuple):
+    """JSON, and the tensors that it refers to. They share their memory with the agent."""
+
+    document: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
+def base_rates(optimizer: Any) -> list[float]:
+    """Returns the learning rates from which any scheduler starts."""
+    groups = optimizer.param_groups if isinstance(optimizer, Optimizer) else []
+    return [float(group.get("initial_lr", group.get("lr")) or 0) for group in groups]
+
+
+class State:
+    """The state of one copy of an agent. Make it before the agent has trained or loaded anything."""
+
+    def __init__(self, agent: nn.Module, device: torch.device) -> None:
+        self.agent, self.device = agent, device
+        found = Attributes(agent)
+        self.modules = set(found.modules)
+        self.initial = {name: copy_containers(attribute.value) for name, attribute in found.data.items()}
+        self.initial_savers = {name: copy_containers(saver.state_dict()) for name, saver in found.savers.items()}
+        self.initial_rates = {name: base_rates(saver) for name, saver in found.savers.items()}
+        self.optimizers = {id(saver): name for name, saver in found.savers.items() if isinstance(saver, Optimizer)}
+        # The names of the tensors and arrays that the constructor has made.
+        self.fixed = set(self.weights(found).tensors)
+        # The attributes that the last `load_weights` has set.
+        self.loaded: set[str] = set()
+
+        known = {id(attribute.value) for attribute in found.data.values()}
+        for name in self.optimizers.values():
+            if any(id(it) not in known for group in found.savers[name].param_groups for it in group["params"]):
+                raise UsageError(f"{name} trains a tensor that is in no attribute of the agent, so it cannot be saved")
+
+    def attributes(self) -> Attributes:
+        found = Attributes(self.agent)
+        made_later = [name for name in found.savers if name not in self.initial_savers]
+        made_later += [name[:-1] for name in found.modules if name not in self.modules]
+        if made_later:
+            raise UsageError(
+                f"{made_later[0]} was made after __init__, so it could not be restored; make it there, or list it in "
+                "the class attribute `transient`"
+            )
+        return found
+
+    def weights(self, found: Attributes) -> Captured:
+        """Returns what the copies that act need: all but the optimizers and schedulers."""
+        tensors: dict[str, Tensor] = {}
+        values = {
+            name: encode(name, it.value, self.initial.get(name, MISSING), tensors) for name, it in found.data.items()
+        }
+        values = {name: value for name, value in values.items() if value is not INITIAL}
+        return Captured({"values": values, "created": [name for name in values if name not in self.initial]}, tensors)
+
+    def savers(self, found: Attributes) -> Captured:
+        tensors: dict[str, Tensor] = {}
+        savers = {}
+        for name, saver in found.savers.items():
+            state = encode(name, saver.state_dict(), self.initial_savers[name], tensors)
+            groups = saver.param_groups if isinstance(saver, Optimizer) else []
+            rates = [
+                [base, float(group.get("lr") or 0)]
+                for base, group in zip(self.initial_rates[name], groups, strict=False)
+            ]
+            savers[name] = {"class": type(saver).__name__, "state": state, "rates": rates}
+        return Captured({"savers": savers}, tensors)
+
+    def compared(self) -> dict[str, Tensor]:
+        """Returns the tensors that must be equal on all ranks. Those made after the constructor may be a rank's own."""
+        found = self.attributes()
+        tensors = {name: tensor for name, tensor in self.weights(found).tensors.items() if name in self.fixed}
+        for name in self.optimizers.values():
+            state = found.savers[name].state_dict()
+            encode(f"{name}.state", state["state"], MISSING, tensors)
+            rates = [float(group.get("lr") or 0) for group in state["param_groups"]]
+            tensors[f"the learning rate of {name}"] = torch.tensor(rates, dtype=torch.float64)
+        return tensors
+
+    @torch.no_grad()
+    def load_weights(self, saved: Captured) -> None:
+        """Copies the saved values into the agent. Errors speak of what was saved as "it"."""
+        found, values, created = Attributes(self.agent), saved.document["values"], saved.document["created"]
+        if missing := [
+            name for name, value in self.initial.items() if isinstance(value, Tensor) and name not in values
+        ]:
+            raise MismatchError(f"it has no tensor {missing[0]}")
+        returned = {name: INITIAL for name in self.loaded if name not in values and name in self.initial}
+        self.loaded = set(values)
+        for name, encoded in (values | returned).items():
+            prefix, dot, key = name.rpartition(".")
+            holder, key, current = found.data.get(name) or (found.holders.get(prefix + dot), key, None)
+            source = saved.tensors[name] if encoded == {"tensor": name} else None
+            if name not in self.initial and name not in created:
+                if source is not None:
+                    raise MismatchError(f"this agent has no place for its tensor {name}")
+            elif is_trained(current):
+                if source is None or source.shape != current.shape:
+                    raise MismatchError(f"{name} is {describe_value(source)} there, and {describe_value(current)} here")
+                current.copy_(source)
+            elif source is not None and can_overwrite(current, source) and current is self.initial.get(name):
+                current.copy_(source)
+            elif isinstance(holder, dict | list):
+                initial = self.initial.get(name, MISSING)
+                holder[key] = decode(encoded, initial, lambda part: saved.tensors[part].to(self.device, copy=True))
+
+    def load_savers(self, saved: Captured) -> None:
+        """An optimizer or scheduler that only one of the two agents has is left as it is."""
+        for name, saver in Attributes(self.agent).savers.items():
+            if (entry := saved.document["savers"].get(name)) is None:
+                continue
+            if entry["class"] != type(saver).__name__:
+                raise MismatchError(f"{name} is {entry['class']} there, and {type(saver).__name__} here")
+            # An optimizer moves its tensors to the devices that it needs.
+            device = torch.device("cpu") if isinstance(saver, Optimizer) else self.device
+            state = decode(entry["state"], self.initial_savers[name], lambda it: saved.tensors[it].to(device))  # noqa: B023
+            try:
+                saver.load_state_dict(state)
+            except (ValueError, KeyError) as error:
+                raise MismatchError(f"{name} does not fit: {error}") from None
+            # If `kwargs` give another learning rate, a schedule goes on in proportion.
+            for index, ((old_base, rate), base) in enumerate(
+                zip(entry["rates"], self.initial_rates[name], strict=False)
+            ):
+                if old_base not in (0, base):
+                    saver.param_groups[index]["lr"] = rate * base / old_base
+
+
+def can_overwrite(target: object, source: Tensor) -> bool:
+    return isinstance(target, Tensor) and (target.shape, target.dtype) == (source.shape, source.dtype)
