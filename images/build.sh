@@ -8,12 +8,16 @@
 #             Debian, which needs no registry. Otherwise it is the image that the Dockerfiles name.
 # LIBTORCH    The torch package that the trainer was compiled against. The default is .venv/torch.
 # PACKAGES    Further pip packages for the trainer images, separated by spaces.
+# TORCH_INDEX The package index that LIBTORCH came from, if that is not pip's default. It is used only when the image's
+#             Python has another version than that torch's, to download the bindings for the image's Python.
 # PIP_CERT    The certificates that pip trusts during the build. They stay out of the image.
 set -euo pipefail
 
 cd "$(dirname "$(readlink -f "$0")")/.."
 OUT=$PWD/target/images
 LOCAL_BASE=localhost/rljob-base:dev
+TORCH=${LIBTORCH:-.venv/torch}
+EXTENSION=target/release/librljob_native.so
 
 fail() {
   echo "images/build.sh: $1" >&2
@@ -40,45 +44,47 @@ make_local_base() {
   rm "$OUT/base.tar"
 }
 
-# Prints the files that a trainer image needs, relative to the current folder, which must hold the torch package.
-torch_files() {
-  if [[ $1 == cuda ]]; then
-    [[ -f torch/lib/libtorch_cuda.so ]] || fail "the torch in $PWD has no CUDA; build against the PyPI wheel"
-    find torch/lib nvidia -name '*.so*' ! -name libtorch_python.so
-  else
-    ldd "$PWD/torch/lib/libtorch_cpu.so" | grep -oP '=> \K/.*(?= \(0x)' | xargs -d '\n' realpath -s --relative-base=. |
-      grep -v '^/'
-    echo torch/lib/libtorch_cpu.so
-  fi
-  find . -maxdepth 3 \( -path './torch-*.dist-info/*' -o -path './nvidia_*.dist-info/*' \) -type f -iname 'license*'
+# Prints the Python package's files, relative to trainer/python.
+package_files() { (cd trainer/python && find rljob -name __pycache__ -prune -o -type f -print | sort); }
+
+# Prints a digest that changes with the torch package, or with the way that it is installed.
+torch_digest() {
+  {
+    find "$TORCH/lib" -type f -printf '%P %s %T@\n' | sort
+    [[ ! -d $TORCH/../nvidia ]] || find "$TORCH/../nvidia" -name '*.so*' -printf '%P %s %T@\n' | sort
+    cat images/*_torch.py images/cuda_stub.cpp
+  } | sha256sum | cut -d ' ' -f 1
 }
 
-stage_torch() (
-  local variant=$1 destination=$2 torch=${LIBTORCH:-.venv/torch} files
-  [[ -f $torch/lib/libtorch_cpu.so ]] || fail "$torch is not a torch package; run make build, or set LIBTORCH"
-  cd -P "$torch/.."
-  files=$(torch_files "$variant")
-  mkdir "$destination"
-  # Hard links are instant, but do not cross file systems.
-  xargs -d '\n' cp --parents -Llt "$destination" <<<"$files" 2>/dev/null ||
-    xargs -d '\n' cp --parents -Lput "$destination" <<<"$files"
-)
+stage_trainer() {
+  local variant=$1 context=$2
+  package_files | (cd trainer/python && xargs -d '\n' cp --parents --no-preserve=mode -t "$context")
+  install -D -m 755 -t "$context/rljob/bin" target/release/rljob-trainer $EXTENSION
+  install -D -m 644 -t "$context/torch" images/install_torch.py images/check_torch.py
+  python3 images/stage_torch.py "$variant" "$TORCH" "$context/torch/site" || fail "cannot pack the torch in $TORCH"
+}
 
 build() {
   local name=$1 program=${1%-cuda} variant=cpu tag=dev context=$OUT/context arguments=() gymnasium inputs
   local archive=$OUT/$name.tar binary=target/release/rljob-$program
+  local files=("$binary" images/*.*)
   [[ $name != *-cuda ]] || variant=cuda tag=dev-cuda
   local image=localhost/rljob-$program:$tag
   [[ -x $binary ]] || fail "$binary is missing; run make build"
 
   [[ -z $BASE_IMAGE ]] || arguments+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
   if [[ $program == trainer ]]; then
+    [[ -f $EXTENSION ]] || fail "$EXTENSION is missing; run make build"
+    [[ -f $TORCH/lib/libtorch_cpu.so ]] || fail "$TORCH is not a torch package; run make build, or set LIBTORCH"
+    files+=("$EXTENSION")
+    mapfile -t -O ${#files[@]} files < <(package_files | sed 's|^|trainer/python/|')
     # The image gets the release of Gymnasium that the tests use.
     gymnasium=$(grep '^gymnasium==' requirements/test.txt) || fail "requirements/test.txt does not pin gymnasium"
     arguments+=(--build-arg "VARIANT=$variant" --build-arg "GYMNASIUM=$gymnasium" --build-arg "PACKAGES=${PACKAGES:-}")
+    arguments+=(--build-arg "TORCH_DIGEST=$variant-$(torch_digest)")
   fi
 
-  inputs=$({ echo "$BUILDER ${arguments[*]} ${LIBTORCH:-}" && cat "$binary" images/*; } | sha256sum)
+  inputs=$({ echo "$BUILDER ${arguments[*]}" && sha256sum "${files[@]}"; } | sha256sum)
   if [[ -f $archive && -f $archive.inputs && $(<"$archive.inputs") == "$inputs" ]]; then
     echo "target/images/$name.tar ($image) is up to date"
     return
@@ -86,9 +92,12 @@ build() {
 
   rm -rf "$context" "$archive" "$archive.inputs"
   mkdir "$context"
-  install -m 755 "$binary" "$context"
-  if [[ $program == trainer ]]; then
-    stage_torch "$variant" "$context/lib"
+  if [[ $program == operator ]]; then
+    install -m 755 "$binary" "$context"
+  else
+    stage_trainer "$variant" "$context"
+    # An index's address can hold a password, so it stays out of the image's history.
+    echo "${TORCH_INDEX:-}" >"$context/torch/index"
     [[ -z ${PIP_CERT:-} ]] || arguments+=(--secret "id=pip-cert,src=$PIP_CERT")
   fi
   arguments+=(--quiet --file "images/$program.Dockerfile" --tag "$image" "$context")
