@@ -2,6 +2,8 @@
 # Installs the wheel and this repository's last commit as users do, each from scratch and outside the checkout.
 #
 #   tests/install.sh [wheel] [git] [cargo]     the default is all three
+#
+# PYTHON names the interpreter. A release is checked with the oldest and the newest that pyproject.toml and torch allow.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -11,11 +13,15 @@ unset LIBTORCH CARGO_TARGET_DIR
 
 # Installs a package, and runs rljob with an empty environment and without activating the virtual environment.
 install_and_run() {
+  mkdir agent
   "${PYTHON:-python3}" -m venv venv
   venv/bin/pip install --quiet --disable-pip-version-check "$1"
   env -i venv/bin/rljob run "$repository/examples/cartpole.yaml" --output run
   env -i venv/bin/rljob eval run --video
   env -i venv/bin/rljob export run
+  env -i venv/bin/rljob init --algorithm python --output agent/job.yaml
+  env -i venv/bin/rljob run agent/job.yaml --set learners.cpuRanks=2 --output agent/run
+  env -i venv/bin/rljob export agent/run
 }
 
 (($#)) || set -- wheel git cargo
@@ -38,6 +44,6 @@ for way; do
       exit 2
       ;;
   esac
-  rm -rf venv run
+  rm -rf venv run agent
   echo "$way: works, in $SECONDS s"
 done

@@ -39,20 +39,28 @@ def nature_cnn(shape: tuple[int, ...], width: int) -> nn.Module:
 class Moments(nn.Module):
     """The running mean and variance of all ranks' values. Buffers are saved, and reach the copies that act."""
 
-    def __init__(self, *shape: int) -> None:
+    def __init__(self, shape: tuple[int, ...], epsilon: float, first_deviation: float) -> None:
         super().__init__()
-        self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
-        self.mean = nn.Buffer(torch.zeros(shape, dtype=torch.float64))
-        self.variance = nn.Buffer(torch.ones(shape, dtype=torch.float64))
+        self.epsilon, self.count = epsilon, nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.mean, self.variance = (nn.Buffer(torch.zeros(shape, dtype=torch.float64)) for _ in range(2))
+        self.center, self.deviation = nn.Buffer(torch.zeros(shape)), nn.Buffer(torch.full(shape, first_deviation))
 
     def add(self, values: Tensor, ranks: rljob.Ranks) -> None:
         values = values.double()
         count, total, squares = ranks.sum(torch.stack([torch.ones_like(values), values, values**2]).sum(1))
-        mean, share = total / count.clamp(min=1), count / (self.count + count).clamp(min=1)
-        variance, shift = (squares / count.clamp(min=1) - mean**2).clamp(min=0), mean - self.mean
+        mean, share = total / count, count / (self.count + count)
+        variance, shift = (squares / count - mean**2).clamp(min=0), mean - self.mean
         self.variance += share * (variance - self.variance + (1 - share) * shift**2)
         self.mean += share * shift
         self.count += count.max()
+        self.center.copy_(self.mean)
+        self.deviation.copy_((self.variance + self.epsilon + (1e-6 * self.mean) ** 2).sqrt().clamp(min=1e-30))
+
+    def normalize(self, values: Tensor) -> Tensor:
+        return (values - self.center) / self.deviation
+
+    def denormalize(self, values: Tensor) -> Tensor:
+        return self.center.addcmul(values, self.deviation)
 
 
 class PPO(rljob.Agent):
@@ -68,7 +76,9 @@ class PPO(rljob.Agent):
         self.costs = {"policy_loss": 1.0, "value_loss": value_cost, "entropy": -entropy_cost}
         shape, self.action_space = observation_space.shape, action_space
         self.is_image = observation_space.dtype == np.uint8 and len(shape) == 3  # with channels first, as in Atari
-        self.observation_moments, self.return_moments = Moments(*(() if self.is_image else shape)), Moments()
+        # Observations read as 0 until there are statistics. The value head predicts normalized returns.
+        self.observation_moments = Moments(() if self.is_image else shape, 0, float("inf"))
+        self.return_moments = Moments((), 1e-4, 1.0)
 
         width = 512 if self.is_image else width
         self.actor = nature_cnn(shape, width) if self.is_image else mlp(int(np.prod(shape)), width)
@@ -86,24 +96,16 @@ class PPO(rljob.Agent):
     def prepare(self, observation: Tensor) -> Tensor:
         if self.is_image:
             return observation.contiguous(memory_format=torch.channels_last).float().div_(255)
-        if not self.normalize:
-            return observation.float()
-        moments = self.observation_moments
-        deviation = (moments.variance + (1e-6 * moments.mean) ** 2).sqrt().float().clamp(min=1e-30)
-        return ((observation - moments.mean.float()) / deviation).clamp(-10, 10) * (moments.count > 0)
+        return self.observation_moments.normalize(observation).clamp(-10, 10) if self.normalize else observation.float()
 
     def forward(self, observation: Tensor) -> tuple[Distribution, Tensor]:
-        """Returns the policy, and the value in the units of `value_scale`."""
+        """Returns the policy, and the normalized value."""
         inputs = self.prepare(observation)
         features = self.actor(inputs)
         outputs, value = self.policy(features), self.value(self.critic(inputs) if self.critic else features)[:, 0]
         if isinstance(self.action_space, spaces.Discrete):
             return Categorical(logits=outputs), value
         return Independent(Normal(outputs, (5 * (self.log_std / 5).tanh()).exp()), 1), value
-
-    def value_scale(self) -> tuple[Tensor, Tensor]:
-        moments = self.return_moments
-        return moments.mean.float(), (moments.variance + 1e-4 * (moments.count > 0)).sqrt().float()
 
     def act(self, step: rljob.Step, state: None, greedy: bool) -> tuple[Tensor, None, dict[str, Tensor]]:
         policy, value = self(step.observation)
@@ -112,22 +114,22 @@ class PPO(rljob.Agent):
             action = sample + int(self.action_space.start)
         else:
             action = self.center + self.radius * sample.reshape(-1, *self.action_space.shape)
-        mean, deviation = self.value_scale()
-        return action, None, {"sample": sample, "log_prob": policy.log_prob(sample), "value": mean + deviation * value}
+        value = self.return_moments.denormalize(value)
+        return action, None, {"sample": sample, "log_prob": policy.log_prob(sample), "value": value}
 
     @torch.no_grad()
     def advantages(self, batch: rljob.Batch) -> Tensor:
         """Returns the generalized advantage estimate of each step."""
-        values, (mean, deviation) = batch.extras["value"], self.value_scale()
+        values = batch.extras["value"]
         continues = batch.mask.roll(-1, 0) & ~(batch.terminated | batch.truncated)
         continues[-1] = False
         # Where the next step is not of the same episode, the network gives the value of the next observation.
         next_values, cut = values.roll(-1, 0) * continues, batch.mask & ~continues & ~batch.terminated
-        next_values[cut] = mean + deviation * self(batch.next_observation[cut])[1]
+        next_values[cut] = self.return_moments.denormalize(self(batch.next_observation[cut])[1])
         advantages = (batch.reward + self.discount * next_values - values) * batch.mask
-        decays = self.discount * self.gae_lambda * continues
-        for time in reversed(range(len(advantages) - 1)):
-            advantages[time].addcmul_(decays[time], advantages[time + 1])
+        rows, decays = advantages.unbind(), (self.discount * self.gae_lambda * continues).unbind()
+        for time in reversed(range(len(rows) - 1)):
+            rows[time].addcmul_(decays[time], rows[time + 1])
         return advantages
 
     def losses(self, steps: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -142,11 +144,12 @@ class PPO(rljob.Agent):
         }
 
     def update(self, batch: rljob.Batch, ranks: rljob.Ranks) -> dict[str, Any]:
-        advantages, (mean, deviation) = self.advantages(batch), self.value_scale()
+        advantages = self.advantages(batch)
         returns, present = advantages + batch.extras["value"], advantages[batch.mask].double()
         center, square = ranks.mean(torch.stack([present.mean(), present.square().mean()]))
         advantages = (advantages - center.float()) / ((square - center**2).clamp(min=0).sqrt().float() + 1e-8)
-        columns = {"observation": batch.observation, "advantage": advantages, "target": (returns - mean) / deviation}
+        targets = self.return_moments.normalize(returns)
+        columns = {"observation": batch.observation, "advantage": advantages, "target": targets}
         columns = {name: column.flatten(0, 1) for name, column in (columns | batch.extras).items()}
 
         for _ in range(self.epochs):
@@ -160,11 +163,12 @@ class PPO(rljob.Agent):
 
     @torch.no_grad()
     def update_moments(self, batch: rljob.Batch, returns: Tensor, ranks: rljob.Ranks) -> None:
-        (old_mean, old_deviation), has_trained = self.value_scale(), self.is_image or bool(self.return_moments.count)
-        self.return_moments.add(returns[batch.mask], ranks)
+        moments = self.return_moments
+        center, deviation = moments.center.clone(), moments.deviation.clone()
+        has_seen_observations = self.is_image or bool(moments.count)
+        moments.add(returns[batch.mask], ranks)
         if not self.is_image:
             self.observation_moments.add(batch.observation[batch.mask], ranks)
-        if has_trained:  # The value head keeps its predictions in the new units (PopArt).
-            mean, deviation = self.value_scale()
-            self.value.get_parameter("weight").mul_(old_deviation / deviation)
-            self.value.get_parameter("bias").mul_(old_deviation / deviation).add_((old_mean - mean) / deviation)
+        if has_seen_observations:  # The value head keeps its predictions in the new units (PopArt).
+            self.value.get_parameter("weight").mul_(deviation / moments.deviation)
+            self.value.get_parameter("bias").mul_(deviation / moments.deviation).add_(moments.normalize(center))

@@ -15,8 +15,8 @@ from systems import CARTPOLE, HERE, PONG, WARM_UP, WINDOW, WORK
 
 DQN = "dqn-throughput"
 ONE_PASS = {"epochs": 1, "minibatches": 1}
-# The lag that lets acting and training overlap. The native PPO gets the same.
-LAG = 4
+# The workloads' own bound on the policy lag, which lets acting and training overlap. The native PPO gets the same.
+LAG = 16
 
 
 def python_agent(factory: str, kwargs: dict[str, object], **fields: int) -> list[str]:
@@ -47,7 +47,7 @@ def sb3_rate() -> float:
 
 
 NATIVE_PPO = [f"algorithm={json.dumps({'ppo': {**ONE_PASS, 'maxPolicyLag': LAG}})}"]
-PYTHON_DQN = [*python_agent("dqn:DQN", {}), "training.learningRate=null"]
+PYTHON_DQN = python_agent("dqn:DQN", {"epsilon_steps": 0})
 # For each workload, the systems that take turns. The last is the one that the others are compared with.
 SYSTEMS: dict[str, dict[str, Callable[[], float]]] = {
     PONG: {"Python PPO": partial(rate, PONG, python_ppo(LAG)), "native PPO": partial(rate, PONG, NATIVE_PPO)},

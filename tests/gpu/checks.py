@@ -123,6 +123,28 @@ def sac(harness: Harness) -> str:
     return require(summary["updates"] == updates and summary["skippedUpdates"] == 0, result)
 
 
+def python_agents(harness: Harness) -> str:
+    """PPO and DQN in Python learn the task of `learn_from_replay`. PPO trains on two GPUs where there are two."""
+    ppo = {"factory": "ppo:PPO", "kwargs": {"discount": 0.5, "learning_rate": 3e-3, "epochs": 2, "minibatches": 2}}
+    dqn = {"factory": "dqn:DQN", "kwargs": {"discount": 0.5, "learning_rate": 3e-3, "epsilon_steps": 1000, "width": 32}}
+    two_ranks = {"learners": {"gpus": 2}, "inference": {"device": "sharedGpu"}} if len(harness.gpus) > 1 else {}
+    replay = {"replay": {"minSize": 256, "samplesPerInsert": 4, "priorityExponent": 0.5}}
+    results = []
+    for name, agent, fields in [("ppo", ppo, two_ranks), ("dqn", dqn, replay)]:
+        spec = {
+            "environment": {"id": "Synthetic-v0", "kwargs": {"episodeSteps": 8}},
+            "algorithm": {"python": agent},
+            "training": {"unrollLength": 8, "batchSize": 128},
+            "actors": {"replicas": 1, "envsPerActor": 16},
+            "stop": {"meanReturn": 7, "envSteps": 100_000},
+        }
+        variables = {"PYTHONPATH": str(BUNDLE / "python"), "RLJOB_PYTHON": sys.executable}
+        summary = harness.job(name, {**spec, **fields}, None, **variables).summary()
+        results.append(f"{name} has {summary['meanReturn']:.1f} out of 8 after {summary['envSteps']:,} steps")
+        require(summary["reason"] == "MeanReturnReached" and summary["skippedUpdates"] == 0, results[-1])
+    return "; ".join(results)
+
+
 def rljob_with_a_host_for_each_learner(harness: Harness, learners: int) -> Path:
     """Returns a copy of rljob whose trainer lists the first GPU once per learner and records learners' process ids."""
     folder = harness.folder / "hosts"
@@ -264,6 +286,7 @@ CHECKS: dict[str, Callable[[Harness], str]] = {
     "dqn": lambda harness: learn_from_replay(harness, {"dqn": {"discount": 0.5, "epsilonSteps": 1000}}),
     "r2d2": lambda harness: learn_from_replay(harness, {"r2d2": {"discount": 0.5, "nSteps": 1}}),
     "sac": sac,
+    "python-agents": python_agents,
     "out-of-memory": out_of_memory,
     "images-learn": images_learn,
     "images-speed": images_speed,

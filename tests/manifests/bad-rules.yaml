@@ -1042,3 +1042,243 @@ spec:
   stop: {envSteps: 1000}
   algorithm: {sac: {maxPolicyLag: 1}}
   training: {deterministic: true}
+---
+# field: spec.algorithm.python.factory
+# says: write module:Class
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {}}
+---
+# field: spec.algorithm.python.factory
+# says: write module:Class
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: ppo.py}}
+---
+# field: spec.algorithm.python.replayItems
+# says: has no effect without replay
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO", replayItems: steps}}
+---
+# field: spec.algorithm.python.maxPolicyLag
+# says: no policy lag
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO", maxPolicyLag: 1}}
+  training: {deterministic: true}
+---
+# field: spec.training.precision
+# says: use torch.autocast
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {precision: bf16}
+---
+# field: spec.training.batchSize
+# says: must be a multiple of training.unrollLength
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {batchSize: 100}
+---
+# field: spec.training.batchSize
+# says: must be a multiple of training.unrollLength
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO", replayItems: unrolls}}
+  replay: {}
+  training: {batchSize: 100}
+---
+# field: spec.replay.importanceExponent
+# says: has no effect on uniform sampling
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  replay: {importanceExponent: 1}
+---
+# field: spec.model.encoder
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  model: {encoder: mlp}
+---
+# field: spec.model.encoderFile
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  model: {encoderFile: encoder.pt}
+---
+# field: spec.model.hidden
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  model: {hidden: [8]}
+---
+# field: spec.model.activation
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  model: {activation: relu}
+---
+# field: spec.model.memory
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  model: {memory: lstm}
+---
+# field: spec.model.valueNetwork
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  model: {valueNetwork: shared}
+---
+# field: spec.training.microBatchSize
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {microBatchSize: 64}
+---
+# field: spec.training.learningRate
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {learningRate: 0.1}
+---
+# field: spec.training.learningRateSchedule
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {learningRateSchedule: {linear: {to: 0}}}
+---
+# field: spec.training.optimizer
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {optimizer: {adam: {}}}
+---
+# field: spec.training.maxGradNorm
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {maxGradNorm: 1}
+---
+# field: spec.training.normalizeObservations
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {normalizeObservations: true}
+---
+# field: spec.training.normalizeReturns
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {normalizeReturns: false}
+---
+# field: spec.training.initialActionStd
+# says: has no effect on a python agent
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "ppo:PPO"}}
+  training: {initialActionStd: 1}

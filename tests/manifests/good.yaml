@@ -273,3 +273,14 @@ spec:
   stop: {envSteps: 1000}
   algorithm: {sac: {tau: 1, initialTemperature: 0.1, targetEntropy: -2}}
   replay: {priorityExponent: 1, importanceExponent: 0}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: python-with-replay}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {python: {factory: "lab.agents:Mine.make", kwargs: {sizes: [1, 2], none: null}, maxPolicyLag: 8}}
+  model: {initFrom: earlier}
+  training: {batchSize: 100, rewardClip: 1, precision: tf32}
+  replay: {priorityExponent: 0.5, importanceExponent: 1}

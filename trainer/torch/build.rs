@@ -17,8 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let torch = lib.parent().ok_or("libtorch has no folder")?;
     check_version(torch)?;
 
-    // The three paths serve the images, the wheel and this checkout. setup.py removes the last one.
-    let rpath = format!("-Wl,-rpath,$ORIGIN/../lib/torch/lib:$ORIGIN/../../torch/lib:{}", lib.display());
+    // The first path serves the wheel and the images. The second serves this checkout, and setup.py removes it.
+    let rpath = format!("-Wl,-rpath,$ORIGIN/../../torch/lib:{}", lib.display());
     println!("cargo::rustc-link-arg={rpath}");
     println!("cargo::metadata=link_arg={rpath}");
 

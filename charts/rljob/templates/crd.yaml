@@ -1953,11 +1953,6 @@ spec:
                 has no effect on a python agent, whose code decides this; remove it, and use
                 algorithm.python.kwargs
               rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.model) && has(self.model.memory))"
-            - fieldPath: .model.memorySize
-              message: >-
-                has no effect on a python agent, whose code decides this; remove it, and use
-                algorithm.python.kwargs
-              rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.model) && has(self.model.memorySize))"
             - fieldPath: .model.valueNetwork
               message: >-
                 has no effect on a python agent, whose code decides this; remove it, and use

@@ -68,6 +68,31 @@ fn an_environment_from_a_config_map_trains_with_no_image_build() {
 }
 
 #[test]
+fn an_agent_from_a_config_map_trains_on_two_learners_and_its_exception_reaches_the_status() {
+    let Some(cluster) = &cluster() else { return };
+    let submit = |name: &str, file: &str, factory: &str| {
+        let job = Job::named(cluster, name);
+        let from_file = format!("--from-file={}", repository().join(file).display());
+        job.namespace.kubectl(&["create", "configmap", "agent", &from_file]);
+        job.submit(json!({
+            "algorithm": {"python": {"factory": factory}},
+            "files": {"configMap": "agent"},
+            "learners": {"replicas": 2},
+            "actors": {"replicas": 1},
+            "stop": {"envSteps": 10_000},
+        }))
+    };
+    let job = submit("python", "examples/python-agents/ppo.py", "ppo:PPO");
+    let status = job.await_status("the job completes", |status| status["phase"] == "Complete");
+    let checksums = status["weightChecksums"].as_array().unwrap();
+    assert!(checksums.len() == 2 && checksums[0] == checksums[1], "{status}");
+
+    let job = submit("raises", "tests/tests/local/python_agents/agents.py", "agents:Raises");
+    let message = job.await_condition("Failed", "True", "AgentFailed");
+    assert!(message.contains("/etc/rljob/files/agents.py:") && message.contains("\n    self.after(batch"), "{message}");
+}
+
+#[test]
 fn a_missing_package_fails_the_job_and_says_what_to_install() {
     let Some(cluster) = &cluster() else { return };
     let job = Job::named(cluster, "pong").submit(json!({"environment": {"id": "ALE/Pong-v5"}}));

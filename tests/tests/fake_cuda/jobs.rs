@@ -38,12 +38,16 @@ const PENDULUM: &str = "environment.id=Pendulum-v1";
 /// No native environment has both images and Box actions.
 const IMAGES_AND_BOX_ACTIONS: &str = "environment={factory: 'tasks:Steering'}";
 const MASKED_ACTIONS: &str = "environment={factory: 'tasks:Masked'}";
+const PYTHON_PPO: &str = "algorithm={python: {factory: 'ppo:PPO', kwargs: {epochs: 2, minibatches: 2}}}";
+const PYTHON_DQN: &str = "algorithm={python: {factory: 'dqn:DQN', kwargs: {target_update_period: 2}}}";
+const PYTHON_RECURRENT: &str = "algorithm={python: {factory: 'agents:Recurrent'}}";
 /// `{encoder}` stands for the file that `tests/gpu/encoder.py` saves.
 const OWN_ENCODER: &str = "model.encoderFile={encoder}";
 
 struct Job {
     /// How often each rank waits for its GPU in an update: once to read each optimizer step's gradient norm and
-    /// metrics, and with several ranks once for each all-reduce.
+    /// metrics, and with several ranks once for each all-reduce. An agent in Python also waits for the metrics and
+    /// priorities that it returns, and wherever its own code reads a tensor.
     synchronizations: u32,
     /// The GPUs that each learner infers and trains on, and those that the actor uses, by each worker's local index.
     placement: &'static str,
@@ -114,6 +118,10 @@ jobs! {
     sac: 2, ONE_GPU, [SAC, REPLAY, IMAGES_AND_BOX_ACTIONS, "training.precision=bf16"];
     sac_on_two_ranks: 4, "infer 0, train 1 2", [SAC, REPLAY, PENDULUM, "learners.gpus=3", "replay.priorityExponent=0.5"];
     sac_on_an_actors_gpu: 2, "train 0, actor 0", [SAC, REPLAY, PENDULUM, ON_ACTOR, "actors.gpus=0.5"];
+
+    python_ppo_on_two_ranks: 13, "infer 0, train 1 2", [PYTHON_PPO, PENDULUM, "learners.gpus=3"];
+    python_dqn_on_images: 3, ONE_GPU, [PYTHON_DQN, REPLAY, IMAGES, "replay.priorityExponent=0.5"];
+    python_recurrent_on_an_actors_gpu: 4, "train 0, actor 0", [PYTHON_RECURRENT, ON_ACTOR, "actors.gpus=0.5"];
 }
 
 static ENCODER: LazyLock<String> = LazyLock::new(|| {
@@ -130,7 +138,8 @@ fn check(job: Job) {
     };
     let settings: Vec<_> = BASE.iter().chain(job.settings).map(substitute).collect();
     let mut rljob = cuda.rljob();
-    rljob.env("PYTHONPATH", repository().join("tests/tests/fake_cuda"));
+    let folders = ["tests/tests/fake_cuda", "examples/python-agents"].map(|folder| repository().join(folder));
+    rljob.env("PYTHONPATH", std::env::join_paths(folders).unwrap());
     let mut run = Run::start_with(rljob, CARTPOLE, &settings.iter().map(String::as_str).collect::<Vec<_>>());
     let summary = run.complete();
     assert_no_errors(&run);

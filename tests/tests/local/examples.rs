@@ -3,7 +3,7 @@
 use std::fs;
 
 use rljob_tests::{
-    local::{Run, python},
+    local::{Run, python, rljob},
     manifests::{self, AUTOSCALING_EXAMPLE, OWN_TRAINER_EXAMPLE},
     programs::{repository, succeed},
 };
@@ -39,6 +39,10 @@ examples! {
     multi_agent: "examples/multi-agent.yaml" => beats_random_play;
     multi_host_gpu: "examples/multi-host-gpu.yaml" => trains_on_cpu_ranks;
     own_encoder: "examples/own-encoder/job.yaml" => trains_on_two_ranks_that_agree;
+    python_curious: "examples/python-agents/curious.yaml" => adds_an_intrinsic_reward;
+    python_dqn: "examples/python-agents/dqn.yaml" => trains_from_replay;
+    python_ppo: "examples/python-agents/ppo.yaml" => reaches_its_goal_unchanged;
+    python_privileged: "examples/python-agents/privileged.yaml" => learns_a_policy_that_ignores_privileged_values;
     r2d2: "examples/r2d2.yaml" => trains_from_replay;
     r2d2_atari: "examples/r2d2-atari.yaml" => replays_sequences_on_a_cpu;
     sac: "examples/sac.yaml" => trains_from_replay;
@@ -152,4 +156,23 @@ fn reports_a_return_for_each_player(manifest: &str) {
     let returns = &trains(manifest, 4096, &[])["agentReturns"];
     let [first, second] = ["player_1", "player_2"].map(|name| returns[name].as_f64().unwrap());
     assert!(first + second == 0. && first.abs() <= 1., "{returns}");
+}
+
+fn adds_an_intrinsic_reward(manifest: &str) {
+    let mut run = Run::start(manifest, &[]);
+    assert_eq!(run.complete()["reason"], "MeanReturnReached");
+    let last = run.metrics().pop().unwrap();
+    assert!(last["charts/intrinsic_reward"].as_f64() > Some(0.) && last["losses/predictor_loss"].is_f64(), "{last}");
+}
+
+fn learns_a_policy_that_ignores_privileged_values(manifest: &str) {
+    let mut run = Run::start(manifest, &["actors.replicas=1"]);
+    assert_eq!(run.complete()["reason"], "MeanReturnReached");
+    succeed(rljob().arg("export").arg(run.folder()));
+    let script = "import sys, numpy, rljob; policy = rljob.load_policy(sys.argv[1])\n\
+                  act = lambda sensed, privileged: int(policy.act({'sensed': sensed, 'privileged': privileged}))\n\
+                  states = numpy.random.default_rng(0).normal(0, 0.1, (50, 2))\n\
+                  assert {act(it, [0, 0]) for it in states} == {0, 1}\n\
+                  assert all(act(it, [-9, -9]) == act(it, [9, 9]) for it in states)";
+    succeed(python().args(["-c", script]).arg(run.folder().join("export")));
 }

@@ -57,6 +57,9 @@ fn the_wheel_trains_with_no_variable_set_and_refuses_another_torch() {
     fs::write(packages.join("shared.pth"), site_packages(&repository().join(".venv")).to_str().unwrap()).unwrap();
     assert!(train().unwrap().contains("Complete (EnvStepsReached)"));
     assert!(call("rljob", &["eval", "run"]).unwrap().contains("over 10 episodes"));
+    call("rljob", &["init", "--algorithm=python", "--output=agent.yaml"]).unwrap();
+    let settings = ["--set=stop.envSteps=4096", "--set=learners.cpuRanks=2"];
+    assert!(call("rljob", &[&["run", "agent.yaml"], &settings[..]].concat()).unwrap().contains("Complete (EnvSteps"));
 
     fs::create_dir(packages.join("torch")).unwrap();
     fs::write(packages.join("torch/__init__.py"), "").unwrap();

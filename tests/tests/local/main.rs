@@ -8,6 +8,7 @@ mod docs;
 mod environments;
 mod examples;
 mod install;
+mod python_agents;
 mod recovery;
 mod replay;
 mod results;

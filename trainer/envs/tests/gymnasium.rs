@@ -49,7 +49,9 @@ fn replay<T: Task, const N: usize>(id: &str, stride: usize, start: fn([f64; N]) 
                 Ending::Continues => group.observe(1..2, &mut seen),
                 Ending::Truncated => {}
                 Ending::Terminated => continue,
-                Ending::Absent | Ending::Pending => panic!("a native environment has one agent"),
+                Ending::Absent | Ending::Pending | Ending::TerminatedObserved => {
+                    panic!("a native environment has one agent")
+                }
             }
             let seen: Vec<f32> = bytemuck::pod_collect_to_vec(&seen);
             assert_eq!(seen.len(), expected.len() / stride);

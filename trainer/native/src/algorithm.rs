@@ -20,13 +20,13 @@ use rljob_replay::ItemKind;
 use rljob_torch::Collective;
 use tch::Device;
 
-use crate::{batch, collective, dlpack, interpreter, policy::statistics_of};
+use crate::{batch, collective, dlpack, interpreter, observations::ObservationUploader, policy::statistics_of};
 
 pub struct PythonAlgorithm {
     training: Py<PyAny>,
     settings: Settings,
     schema: Schema,
-    example: Vec<u8>,
+    observations: ObservationUploader,
     device: Device,
     parameter_count: usize,
     loading_warning: Option<String>,
@@ -37,13 +37,13 @@ impl PythonAlgorithm {
         let algorithm = interpreter::call(|py| {
             let arguments = (interpreter::describe(job), interpreter::device_name(device));
             let training = py.import("rljob.host.training")?.call_method1("Training", arguments)?;
-            let (schema, example) = interpreter::schema_of(job, &training.getattr("instance")?)?;
+            let (schema, observations) = interpreter::schema_of(job, &training.getattr("instance")?)?;
             Ok(Self {
                 parameter_count: training.call_method0("parameter_count")?.extract()?,
                 training: training.unbind(),
                 settings: job.settings.clone(),
                 schema,
-                example,
+                observations,
                 device,
                 loading_warning: None,
             })
@@ -110,7 +110,7 @@ impl Algorithm for PythonAlgorithm {
             Unrolls { endings: vec![Ending::Absent; zeroed.steps()], ..zeroed }
         });
         let tensors =
-            batch::upload(padding.as_ref().unwrap_or(shard.unrolls), &self.settings, &self.example, self.device)?;
+            batch::upload(padding.as_ref().unwrap_or(shard.unrolls), &self.settings, &self.observations, self.device)?;
         let key = |purpose| Key::new(self.settings.training.seed, purpose).child(counters.updates);
         let noise = key(Purpose::UpdateNoise);
         let seeds = (noise.child(ranks.rank() as u64).rng().bits(), noise.rng().bits());

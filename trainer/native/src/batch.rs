@@ -7,11 +7,13 @@ use rljob_core::{env::Ending, unrolls::Unrolls};
 use rljob_replay::{TRUNCATED, WEIGHT, stored_column};
 use tch::{Device, Tensor};
 
-/// Returns the tensors by name. A step of padding has `example` as its observation, and zeros otherwise.
+use crate::observations::ObservationUploader;
+
+/// Returns the tensors by name. A step of padding has the example as its observation, and zeros otherwise.
 pub fn upload(
     unrolls: &Unrolls,
     settings: &Settings,
-    example: &[u8],
+    uploader: &ObservationUploader,
     device: Device,
 ) -> Result<Vec<(&'static str, Tensor)>> {
     let (length, count) = (unrolls.schema.length, unrolls.count());
@@ -46,10 +48,10 @@ pub fn upload(
         true => &extras[step * column.width..][..column.width],
         false => &no_extras[..],
     };
-    let (observations, next_rows) = observation_rows(unrolls, &steps, example);
+    let (observations, next_rows) = observation_rows(unrolls, &steps, &uploader.example);
     let present: Vec<_> = (0..unrolls.steps()).map(|step| view.is_present(step)).collect();
     let mut tensors = vec![
-        ("observations", gather(&observations)?),
+        ("observations", uploader.upload(&observations, device)?),
         ("next_rows", host::index(next_rows.into_iter(), device)?),
         ("actions", host::vector(&actions, device)?.f_view([2, length as i64, count as i64, -1])?),
         ("flags", shaped(host::vector(&flags, device)?, 4)?),

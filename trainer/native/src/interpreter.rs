@@ -7,6 +7,8 @@ use rljob_replay::STORED;
 use serde_json::json;
 use tch::Device;
 
+use crate::observations::ObservationUploader;
+
 /// Runs `work` with the interpreter's lock.
 pub fn call<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T> {
     thread_local! {
@@ -58,11 +60,14 @@ pub fn device_name(device: Device) -> String {
     if let Device::Cuda(index) = device { format!("cuda:{index}") } else { "cpu".into() }
 }
 
-/// Returns the schema and the packed example observation of an `Instance` of `rljob/host/instance.py`.
+/// Returns the schema and the uploader for an `Instance` of `rljob/host/instance.py`.
 ///
 /// The extras are one column of bytes. Its name describes them and the state, so that workers or saved replay with other
 /// extras do not match.
-pub fn schema_of(Job { settings, spaces }: Job<'_>, instance: &Bound<'_, PyAny>) -> PyResult<(Schema, Vec<u8>)> {
+pub fn schema_of(
+    Job { settings, spaces }: Job<'_>,
+    instance: &Bound<'_, PyAny>,
+) -> PyResult<(Schema, ObservationUploader)> {
     let (state_size, extras_bytes, description, example): (usize, usize, String, Vec<u8>) =
         instance.call_method0("schema")?.extract()?;
     // A column cannot be empty, so Python pads the extras to at least one byte.
@@ -73,5 +78,5 @@ pub fn schema_of(Job { settings, spaces }: Job<'_>, instance: &Bound<'_, PyAny>)
         state_size,
         extras: [ColumnSpec::new::<u8>(&format!("{STORED} {description}"), extras_bytes)].into(),
     };
-    Ok((schema, example))
+    Ok((schema, ObservationUploader::new(&spaces.observation, example)))
 }

@@ -12,6 +12,7 @@ mod batch;
 mod collective;
 mod dlpack;
 mod interpreter;
+mod observations;
 mod policy;
 
 use std::{ffi::OsString, path::Path};

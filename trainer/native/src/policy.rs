@@ -1,7 +1,7 @@
 //! The policy of an agent in Python, over `Acting` in `rljob/host/acting.py`.
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use pyo3::prelude::*;
+use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
+use pyo3::{prelude::*, pybacked::PyBackedBytes};
 use rljob_agent::{ActionSelection, AgentError, DevicePolicy, Job, Snapshot, error::Result, host};
 use rljob_config::settings::Training;
 use rljob_core::{
@@ -10,13 +10,12 @@ use rljob_core::{
     arrays::Values,
     columns::Columns,
     policy::{Policy, PolicyInput, PolicyOutput},
-    space::Dtype,
     unrolls::Schema,
 };
 use rljob_torch::device;
 use tch::{Device, Kind, Tensor};
 
-use crate::{dlpack, interpreter};
+use crate::{dlpack, interpreter, observations::ObservationUploader};
 
 /// A batch for inference holds about this many bytes of observations, within [`BATCH_ROWS`].
 const BATCH_BYTES: usize = 4 << 20;
@@ -43,7 +42,7 @@ pub fn header_of(values: &[f32]) -> Result<&str> {
 pub struct PythonPolicy {
     acting: Py<PyAny>,
     schema: Schema,
-    example: Vec<u8>,
+    observations: ObservationUploader,
     device: Device,
     training: Training,
     /// Whether Python's random generators have been seeded for this policy.
@@ -56,9 +55,9 @@ impl PythonPolicy {
             let is_greedy = selection == ActionSelection::Greedy;
             let arguments = (interpreter::describe(job), interpreter::device_name(device), is_greedy);
             let acting = py.import("rljob.host.acting")?.call_method1("Acting", arguments)?;
-            let (schema, example) = interpreter::schema_of(job, &acting.getattr("instance")?)?;
+            let (schema, observations) = interpreter::schema_of(job, &acting.getattr("instance")?)?;
             let training = job.settings.training.clone();
-            Ok(Self { acting: acting.unbind(), schema, example, device, training, is_seeded: false })
+            Ok(Self { acting: acting.unbind(), schema, observations, device, training, is_seeded: false })
         })
     }
 
@@ -71,18 +70,14 @@ impl PythonPolicy {
         interpreter::call(|py| self.acting.call_method1(py, "load", (dlpack::to_python(py, &flat)?, header)).map(drop))
     }
 
-    /// Returns the action, the next state and the extras of each row, one after another.
-    fn run(&mut self, input: PolicyInput<'_>, state: &[f32]) -> Result<Vec<u8>> {
+    fn run(&mut self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<PolicyOutput> {
         input.check(&self.schema, state)?;
         let (context, device) = (input.context, self.device);
         let rows: Vec<_> = input.observations.chunks(self.schema.observation_bytes).collect();
         let rewards: Vec<_> =
             context.previous_rewards.iter().map(|&it| self.training.shape_reward(it) as f32).collect();
         let mut inputs = vec![
-            (
-                "observation",
-                host::matrix(&rows, self.schema.observation_bytes, device, |from, to| to.copy_from_slice(from))?,
-            ),
+            ("observation", self.observations.upload(&rows, device)?),
             ("previous_action", host::vector(&context.previous_actions, device)?.f_view([rows.len() as i64, -1])?),
             ("previous_reward", host::vector(&rewards, device)?),
             ("is_first", host::vector(&context.is_first, device)?),
@@ -94,11 +89,13 @@ impl PythonPolicy {
         // In deterministic mode, groups may take their turns in any order.
         let seed = (!self.is_seeded || self.training.lockstep_actors.is_some()).then(|| input.keys[0].rng().bits());
         self.is_seeded = true;
-        let output = interpreter::call(|py| {
-            let inputs = dlpack::named_to_python(py, &inputs)?;
-            dlpack::from_python(&self.acting.bind(py).call_method1("act", (inputs, seed))?)
-        })?;
-        host::read(&output)
+        interpreter::call(|py| {
+            let output = self.acting.bind(py).call_method1("act", (dlpack::named_to_python(py, &inputs)?, seed))?;
+            let (actions, next_state, extras): (PyBackedBytes, PyBackedBytes, PyBackedBytes) = output.extract()?;
+            cast_slice_mut(state).copy_from_slice(&next_state);
+            let extras = Columns::new(&self.schema.extras, vec![Values::from_slice::<u8>(&extras)]);
+            Ok(PolicyOutput { actions: pod_collect_to_vec(&actions[..]), extras })
+        })
     }
 }
 
@@ -116,7 +113,7 @@ impl Policy for PythonPolicy {
     }
 
     fn example_observation(&self) -> Vec<u8> {
-        self.example.clone()
+        self.observations.example.clone()
     }
 
     fn load(&mut self, weights: &[f32]) -> Result<(), BoxError> {
@@ -126,17 +123,7 @@ impl Policy for PythonPolicy {
     }
 
     fn act(&mut self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<PolicyOutput, BoxError> {
-        let output = self.run(input, state)?;
-        let (action_bytes, state_bytes) = (4 * self.schema.action_width, 4 * self.schema.state_size);
-        let mut actions = vec![0f32; input.rows() * self.schema.action_width];
-        let mut extras = Values::zeros(Dtype::U8, 0);
-        for (index, row) in output.chunks(output.len() / input.rows()).enumerate() {
-            let (action, rest) = row.split_at(action_bytes);
-            cast_slice_mut(&mut actions)[index * action_bytes..][..action_bytes].copy_from_slice(action);
-            cast_slice_mut(state)[index * state_bytes..][..state_bytes].copy_from_slice(&rest[..state_bytes]);
-            extras.extend_from_bytes(&rest[state_bytes..]);
-        }
-        Ok(PolicyOutput { actions, extras: Columns::new(&self.schema.extras, vec![extras]) })
+        Ok(self.run(input, state)?)
     }
 }
 

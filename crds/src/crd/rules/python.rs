@@ -12,7 +12,6 @@ pub fn rules() -> Vec<Rule> {
         "model.hidden",
         "model.activation",
         "model.memory",
-        "model.memorySize",
         "model.valueNetwork",
         "training.microBatchSize",
         "training.learningRate",

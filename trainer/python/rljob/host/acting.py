@@ -1,5 +1,7 @@
 """A copy of the agent that chooses actions. `trainer/native/src/policy.rs` calls it."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,6 @@ from . import formats
 from .debugger import ignoring_breakpoints
 from .errors import MismatchError, UsageError
 from .instance import Instance, seed_generators
-from .packing import as_bytes
 
 
 class Acting:
@@ -25,20 +26,11 @@ class Acting:
             ) from None
         self.has_weights = True
 
-    def act(self, inputs: dict[str, Tensor], seed: int | None) -> Tensor:
-        """Returns a row of bytes on the host for each environment: its action, its next state and its extras."""
-        if seed is not None:
-            seed_generators(seed, self.instance.device)
-        if self.has_weights:
-            return self.choose(inputs)
-        # The learner measures a call on example observations.
-        with ignoring_breakpoints():
-            return self.choose(inputs)
-
-    @torch.no_grad()
-    def choose(self, inputs: dict[str, Tensor]) -> Tensor:
+    def act(self, inputs: dict[str, Tensor], seed: int | None) -> tuple[bytes, bytes, bytes]:
+        """Returns the rows of the actions, of the next state and of the extras."""
         instance, is_first = self.instance, inputs["is_first"]
-        rows, device = len(is_first), instance.device
+        if seed is not None:
+            seed_generators(seed, instance.device)
         step = Step(
             observation=instance.observations.unpack(inputs["observation"]),
             previous_action=instance.actions.unpack(inputs["previous_action"]),
@@ -47,14 +39,15 @@ class Acting:
             env_id=inputs["env_id"],
         )
         stored = instance.recurrent.unpack(inputs["state"]) if "state" in inputs else []
-        action, state, extras = instance.act(step, instance.state_before(stored, is_first), self.greedy)
-        with instance.locating("act"):
-            actions = as_bytes(instance.actions.pack(action, rows)).view(rows, -1)
-            columns = [
-                actions,
-                *instance.recurrent.pack(state, rows, device),
-                *instance.extras.pack(extras, rows, device),
-            ]
-            output = torch.cat(columns, 1).cpu()
-            instance.actions.check(output.numpy()[:, : actions.shape[1]].copy().view("float32"))
-        return output
+        # Until it has weights, the learner only measures calls on example observations.
+        with torch.no_grad(), nullcontext() if self.has_weights else ignoring_breakpoints():
+            action, state, extras = instance.act(step, instance.state_before(stored, is_first), self.greedy)
+        rows = is_first.shape[0]
+        try:
+            return (
+                instance.actions.pack(action, rows),
+                instance.recurrent.pack(state, rows),
+                instance.extras.pack(extras, rows),
+            )
+        except UsageError as error:
+            raise instance.located("act", error) from None

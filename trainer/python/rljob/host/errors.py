@@ -11,8 +11,8 @@ import torch
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib")}, os.path.dirname(torch.__file__), "<")
-# A worker's result has room for 4,096 bytes on a cluster.
-MAX_SUMMARY, MAX_TRACEBACK = 900, 1900
+# A job's status has room for a message of 2,500 bytes.
+MAX_SUMMARY, MAX_TRACEBACK = 700, 1500
 
 
 class UsageError(Exception):

@@ -79,7 +79,9 @@ class AgentPolicy(nn.Module):
         pairs = zip(own, instance.recurrent.fields, strict=True)
         stored = [part.reshape(-1, *field.shape).to(field.dtype) for part, field in pairs if part is not None]
         chosen, next_state, _ = instance.act(step, instance.state_before(stored, vars(step)["is_first"]), self.greedy)
-        chosen = instance.actions.pack(chosen, rows)
+        chosen = torch.cat(
+            [leaf.float().reshape(rows, -1) for leaf in instance.actions.checked_leaves(chosen, rows)], 1
+        )
         outputs = [leaf.float().reshape(rows, -1) for leaf in instance.recurrent.leaves(next_state, rows)]
         outputs += [chosen, zeros + 1, zeros]
         clipped = (
@@ -120,10 +122,10 @@ def trace(policy: AgentPolicy) -> TracedAgent:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            graph = torch.jit.trace(policy.run, policy.example(3), check_trace=False)  # type: ignore[no-untyped-call]
+            graph = torch.jit.trace(lambda *inputs: policy.run(*inputs), policy.example(3), check_trace=False)  # type: ignore[no-untyped-call]
             graph.save_to_buffer()
         except Exception as error:
-            raise UntraceableError(f"tracing fails: {str(error).strip().splitlines()[0]}") from None
+            raise UntraceableError(f"tracing fails: {str(error).strip().splitlines()[0].rstrip('.')}") from None
     for warning in caught:
         if "Converting a tensor" in str(warning.message) and not is_internal(warning.filename):
             if "/torch/nn/" not in warning.filename:

@@ -8,16 +8,13 @@ import torch
 from torch import Tensor
 
 from .errors import MismatchError, UsageError
-from .packing import as_bytes
+from .packing import NUMPY_TYPES, as_bytes
 from .state import Captured
 
 # The name of the array of bytes that holds the JSON.
 DOCUMENT = "attributes.json"
 VERSION = 1
 MAX_DOCUMENT_BYTES = 16 << 20
-# The types that a checkpoint holds as they are. A tensor of any other type is saved as its bytes.
-STORED = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
-STORED |= {torch.float16, torch.float32, torch.float64}
 
 
 def to_text(document: dict[str, Any]) -> str:
@@ -45,12 +42,12 @@ def from_bytes(data: Tensor, dtype_name: str, shape: list[int]) -> Tensor:
 
 def storable(tensor: Tensor) -> Tensor:
     """Returns the tensor, or its bytes if the trainer lacks its type."""
-    return tensor if tensor.dtype in STORED else as_bytes(tensor)
+    return tensor if tensor.dtype in NUMPY_TYPES else as_bytes(tensor)
 
 
 def to_arrays(captured: Captured) -> dict[str, Tensor]:
     """Returns copies of the tensors, and the JSON as one more."""
-    others = {name: outline(tensor) for name, tensor in captured.tensors.items() if tensor.dtype not in STORED}
+    others = {name: outline(tensor) for name, tensor in captured.tensors.items() if tensor.dtype not in NUMPY_TYPES}
     text = to_text({"version": VERSION, **captured.document, "asBytes": others})
     arrays = {name: storable(it).clone(memory_format=torch.contiguous_format) for name, it in captured.tensors.items()}
     return arrays | {DOCUMENT: torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)}

@@ -160,7 +160,7 @@ class Instance:
         action, state, extras = self.act(self.example_step(), initial, greedy=False)
         with self.locating("act"):
             self.extras = Packing("extras", "act", extras, EXAMPLE_ROWS, minimum=1)
-            self.actions.pack(action, EXAMPLE_ROWS)
+            self.actions.checked_leaves(action, EXAMPLE_ROWS)
             self.recurrent.leaves(state, EXAMPLE_ROWS)
         after = self.tensor_versions()
         if changed := [name for name, version in before.items() if after.get(name) != version]:

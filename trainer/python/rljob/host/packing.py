@@ -3,12 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .errors import UsageError, describe_value
+
+# The types that NumPy and the trainer also have.
+NUMPY_TYPES = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+NUMPY_TYPES |= {torch.float16, torch.float32, torch.float64}
 
 
 def named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -39,7 +45,7 @@ class Field:
     shape: tuple[int, ...]
     offset: int
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
@@ -49,7 +55,10 @@ class Field:
             return rows.new_empty(*rows.shape[:-1], *self.shape, dtype=self.dtype)
         if self.size < rows.shape[-1]:
             rows = rows[..., self.offset : self.offset + self.size].clone(memory_format=torch.contiguous_format)
-        return rows.view(-1).view(self.dtype).view(*rows.shape[:-1], *self.shape)
+        # A dimension of size 1 may have a stride that the wider type cannot divide.
+        typed = (rows.view(-1) if 1 in rows.shape else rows).view(self.dtype)
+        shape = (*rows.shape[:-1], *self.shape)
+        return typed if typed.shape == shape else typed.view(shape)
 
 
 def as_bytes(tensor: Tensor) -> Tensor:
@@ -103,11 +112,15 @@ class Packing:
         remaining = iter(leaves)
         return map_leaves(lambda _: next(remaining), self.template)
 
-    def pack(self, value: Any, rows: int, device: torch.device) -> list[Tensor]:
-        """Returns the columns of bytes, each `[rows, bytes]`."""
-        leaves = zip(self.leaves(value, rows), self.fields, strict=True)
-        columns = [as_bytes(leaf.to(device)).view(rows, field.size) for leaf, field in leaves if field.size]
-        return columns + [torch.zeros(rows, self.padding, dtype=torch.uint8, device=device)] * (self.padding > 0)
+    def pack(self, value: Any, rows: int) -> bytes:
+        """Checks `value`, and returns its rows on the host."""
+        packed = np.zeros((rows, self.size), np.uint8)
+        for leaf, field in zip(self.leaves(value, rows), self.fields, strict=True):
+            # NumPy lacks some of torch's types.
+            array = (leaf if field.dtype in NUMPY_TYPES else as_bytes(leaf)).numpy(force=True)
+            columns = np.ascontiguousarray(array).view(np.uint8).reshape(rows, field.size)
+            packed[:, field.offset : field.offset + field.size] = columns
+        return packed.tobytes()
 
     def unpack(self, rows: Tensor) -> list[Tensor]:
         return [field.read(rows) for field in self.fields]

@@ -19,7 +19,7 @@ from ..worker.masks import KEY
 from ..worker.observations import packed_dtype
 from ..worker.spaces import Array, Path, Space, deserialize, leaves, parts, size, start_of
 from .errors import UsageError, describe_value
-from .packing import Field
+from .packing import NUMPY_TYPES, Field
 
 Json = dict[str, Any]
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -82,6 +82,7 @@ class Codec:
 
     def __init__(self, space: Space, starts: Mapping[Path, Any], device: torch.device) -> None:
         self.space, self.leaves, self.device = space, dict(leaves(space)), device
+        self.layouts = {path: (leaf.shape or (), tensor_dtype(leaf)) for path, leaf in self.leaves.items()}
         self.starts = {
             path: torch.tensor(np.asarray(start), dtype=torch.int64, device=device)
             for path, start in starts.items()
@@ -90,19 +91,23 @@ class Codec:
 
     def nest(self, arrays: list[Tensor], leading: tuple[int, ...]) -> Any:
         """Returns the agent's tensors. `leading` is the shape before that of each leaf."""
-        remaining = iter(arrays)
+        return self.build(self.space, (), iter(arrays), leading)
 
-        def build(space: Space, path: Path) -> Any:
-            if isinstance(space, spaces.Dict | spaces.Tuple):
-                built = {key: build(part, (*path, key)) for key, part in parts(space)}
-                return built if isinstance(space, spaces.Dict) else tuple(built.values())
-            shape, dtype = (*leading, *(space.shape or ())), tensor_dtype(space)
-            if path not in self.leaves:
-                return torch.zeros(shape, dtype=dtype, device=self.device)
-            array = next(remaining).reshape(shape)
-            return (array + self.starts[path] if path in self.starts else array).to(dtype).contiguous()
-
-        return build(self.space, ())
+    def build(self, space: Space, path: Path, arrays: Iterator[Tensor], leading: tuple[int, ...]) -> Any:
+        if path in self.layouts:
+            array, (shape, dtype) = next(arrays), self.layouts[path]
+            # Each operation takes as long as a layer of a small network, so those that change nothing are left out.
+            if array.shape[len(leading) :] != shape:
+                array = array.reshape(*leading, *shape)
+            if path in self.starts:
+                array = array + self.starts[path]
+            return (
+                array.contiguous() if array.dtype == dtype else array.to(dtype, memory_format=torch.contiguous_format)
+            )
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            built = {key: self.build(part, (*path, key), arrays, leading) for key, part in parts(space)}
+            return built if isinstance(space, spaces.Dict) else tuple(built.values())
+        return torch.zeros(*leading, *(space.shape or ()), dtype=tensor_dtype(space), device=self.device)
 
 
 class Observations(Codec):
@@ -156,39 +161,42 @@ class Actions(Codec):
     def unpack(self, rows: Tensor) -> Any:
         return self.nest(list(rows.split(self.widths, -1)) if len(self.widths) > 1 else [rows], rows.shape[:-1])
 
-    def pack(self, action: Any, rows: int) -> Tensor:
-        """Checks the types and shapes of what `act` returned, and returns it as `[rows, width]`."""
-        columns = []
-        for (path, leaf), width in zip(self.leaves.items(), self.widths, strict=True):
-            value = action
-            for key in path:
-                is_there = key in value if isinstance(value, Mapping) else isinstance(value, tuple | list)
-                value = value[key] if is_there and (isinstance(value, Mapping) or key in range(len(value))) else None
-            shape, is_real = (rows, *(leaf.shape or ())), isinstance(leaf, spaces.Box)
-            if not isinstance(value, Tensor) or value.shape != shape or (value.is_floating_point() and not is_real):
-                kind = "a float32" if is_real else "an int64"
+    def checked_leaves(self, action: Any, rows: int) -> list[Tensor]:
+        """Checks the types and shapes of what `act` returned, and returns its leaves, counted from 0."""
+        found = []
+        for path, (leaf_shape, dtype) in self.layouts.items():
+            value, shape, is_discrete = find(action, path), (rows, *leaf_shape), dtype == torch.int64
+            if not isinstance(value, Tensor) or value.shape != shape or (is_discrete and value.is_floating_point()):
                 raise UsageError(
                     f"act returned {describe_value(value)} as {self.names[path]}; for {rows} environments and the space "
-                    f"{leaf!s:.200} it must be {kind} tensor of the shape {list(shape)}"
+                    f"{self.leaves[path]!s:.200} it must be {'an int64' if is_discrete else 'a float32'} tensor of the "
+                    f"shape {list(shape)}"
                 )
-            value = value.to(self.device)
-            columns.append(
-                (value.float().round() - self.starts[path] if path in self.starts else value).float().reshape(-1, width)
-            )
-        return columns[0] if len(columns) == 1 else torch.cat(columns, 1)
+            found.append(value.to(self.device).float().round() - self.starts[path] if path in self.starts else value)
+        return found
 
-    def check(self, rows: Array) -> None:
-        """Raises unless every choice exists and every other value is finite."""
-        is_valid = (rows >= self.least) & (rows <= self.most)
+    def pack(self, action: Any, rows: int) -> bytes:
+        """Returns the rows on the host, after also checking that every choice exists and every other value is finite."""
+        leaves = (leaf if leaf.dtype in NUMPY_TYPES else leaf.float() for leaf in self.checked_leaves(action, rows))
+        packed = np.concatenate([leaf.numpy(force=True).reshape(rows, -1) for leaf in leaves], 1, dtype=np.float32)
+        is_valid = (packed >= self.least) & (packed <= self.most)
         if not is_valid.all():
             row, column = np.argwhere(~is_valid)[0]
             index = int(np.searchsorted(np.cumsum(self.widths), column, side="right"))
             path, leaf = list(self.leaves.items())[index]
-            start = (
-                self.starts[path].reshape(-1)[column - sum(self.widths[:index])].item() if path in self.starts else 0
-            )
-            value = rows[row, column] + start
+            value = packed[row, column]
+            if path in self.starts:
+                value += self.starts[path].reshape(-1)[column - sum(self.widths[:index])].item()
             raise UsageError(f"act returned {value:g} in {self.names[path]}, which is not in the space {leaf!s:.200}")
+        return packed.tobytes()
+
+
+def find(value: Any, path: Path) -> Any:
+    """Returns the part of a nested value at `path`, or None if there is none."""
+    for key in path:
+        keys = value if isinstance(value, Mapping) else range(len(value)) if isinstance(value, tuple | list) else ()
+        value = value[key] if key in keys else None
+    return value
 
 
 def limits_of(leaf: Space, start: Any) -> tuple[Array, Array, Array, Array]:
