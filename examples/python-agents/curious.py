@@ -7,11 +7,10 @@ added to the reward.
 from typing import Any
 
 import numpy as np
+import rljob
 import torch
 from ppo import PPO, Moments, mlp
 from torch import Tensor
-
-import rljob
 
 
 class CuriousPPO(PPO):

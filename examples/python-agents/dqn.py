@@ -7,18 +7,19 @@ import copy
 from typing import Any
 
 import numpy as np
+import rljob
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
-
-import rljob
 
 
 class QNetwork(nn.Module):
     def __init__(self, observation_space: spaces.Box, actions: int, width: int) -> None:
         super().__init__()
         shape = observation_space.shape
-        self.is_image = observation_space.dtype == np.uint8 and len(shape) == 3  # with channels first, as in Atari
+        self.is_image = observation_space.dtype == np.uint8 and len(shape) == 3
+        self.has_channels_last = self.is_image and shape[2] < shape[0]
+        shape = (shape[2], *shape[:2]) if self.has_channels_last else shape
         self.torso = nn.Sequential()
         if self.is_image:
             for inputs, outputs, kernel, stride in [(shape[0], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]:
@@ -31,6 +32,7 @@ class QNetwork(nn.Module):
         self.head = nn.Linear(width, 1 + actions)
 
     def forward(self, observation: Tensor) -> Tensor:
+        observation = observation.movedim(3, 1) if self.has_channels_last else observation
         outputs: Tensor = self.head(self.torso(observation / 255 if self.is_image else observation.float()))
         value, advantages = outputs[:, :1], outputs[:, 1:]
         return value + advantages - advantages.mean(1, keepdim=True)

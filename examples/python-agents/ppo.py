@@ -1,4 +1,4 @@
-"""PPO, with the mathematics and the defaults of rljob's built-in one. Change anything here.
+"""PPO, with the mathematics of rljob's built-in one. Change anything here.
 
 rljob calls `act` for batches of environments, and `update` on each rank with that rank's share of a batch.
 """
@@ -6,12 +6,11 @@ rljob calls `act` for batches of environments, and `update` on each rank with th
 from typing import Any
 
 import numpy as np
+import rljob
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
-
-import rljob
 
 
 def layer(module: nn.Linear | nn.Conv2d, gain: float = 2**0.5) -> nn.Module:
@@ -31,9 +30,8 @@ def nature_cnn(shape: tuple[int, ...], width: int) -> nn.Module:
     for inputs, outputs, kernel, stride in [(shape[0], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]:
         cnn.extend([layer(nn.Conv2d(inputs, outputs, kernel, stride)), nn.ReLU(inplace=True)])
     features = cnn(torch.zeros(1, *shape)).numel()
-    return nn.Sequential(
-        cnn.to(memory_format=torch.channels_last), nn.Flatten(), layer(nn.Linear(features, width)), nn.ReLU()
-    )
+    cnn.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Sequential(cnn, nn.Flatten(), layer(nn.Linear(features, width)), nn.ReLU())
 
 
 class Moments(nn.Module):
@@ -50,9 +48,9 @@ class Moments(nn.Module):
         count, total, squares = ranks.sum(torch.stack([torch.ones_like(values), values, values**2]).sum(1))
         mean, share = total / count, count / (self.count + count)
         variance, shift = (squares / count - mean**2).clamp(min=0), mean - self.mean
-        self.variance += share * (variance - self.variance + (1 - share) * shift**2)
-        self.mean += share * shift
-        self.count += count.max()
+        self.variance.add_(share * (variance - self.variance + (1 - share) * shift**2))
+        self.mean.add_(share * shift)
+        self.count.add_(count.max())
         self.center.copy_(self.mean)
         self.deviation.copy_((self.variance + self.epsilon + (1e-6 * self.mean) ** 2).sqrt().clamp(min=1e-30))
 
@@ -64,10 +62,12 @@ class Moments(nn.Module):
 
 
 class PPO(rljob.Agent):
-    def __init__(self, observation_space: Any, action_space: Any, learning_rate: float = 1e-3, discount: float = 0.995,
-                 gae_lambda: float = 0.95, clip: float = 0.2, epochs: int = 4, minibatches: int = 8, value_cost: float = 0.5,
-                 entropy_cost: float = 0.01, max_grad_norm: float = 0.5, width: int = 64, shared: bool = False,
-                 normalize: bool = True) -> None:  # fmt: skip
+    def __init__(
+        self, observation_space: Any, action_space: Any, learning_rate: float = 1e-3, discount: float = 0.995,
+        gae_lambda: float = 0.95, clip: float = 0.2, epochs: int = 4, minibatches: int = 8, value_cost: float = 0.5,
+        entropy_cost: float = 0.01, max_grad_norm: float = 0.5, width: int = 64, shared: bool = False,
+        normalize: bool = True,
+    ) -> None:  # fmt: skip
         super().__init__()
         if not (isinstance(observation_space, spaces.Box) and isinstance(action_space, spaces.Discrete | spaces.Box)):
             raise ValueError("this PPO takes Box observations, and Discrete or Box actions; extend it for others")
@@ -75,7 +75,9 @@ class PPO(rljob.Agent):
         self.epochs, self.minibatches, self.normalize = epochs, minibatches, normalize
         self.costs = {"policy_loss": 1.0, "value_loss": value_cost, "entropy": -entropy_cost}
         shape, self.action_space = observation_space.shape, action_space
-        self.is_image = observation_space.dtype == np.uint8 and len(shape) == 3  # with channels first, as in Atari
+        self.is_image = observation_space.dtype == np.uint8 and len(shape) == 3
+        self.has_channels_last = self.is_image and shape[2] < shape[0]
+        shape = (shape[2], *shape[:2]) if self.has_channels_last else shape
         # Observations read as 0 until there are statistics. The value head predicts normalized returns.
         self.observation_moments = Moments(() if self.is_image else shape, 0, float("inf"))
         self.return_moments = Moments((), 1e-4, 1.0)
@@ -86,7 +88,7 @@ class PPO(rljob.Agent):
         if isinstance(action_space, spaces.Discrete):
             outputs = int(action_space.n)
         else:  # Samples from -1 to 1 span the bounds.
-            outputs, bounded = int(np.prod(action_space.shape)), action_space.bounded_below & action_space.bounded_above
+            outputs, bounded = int(np.prod(action_space.shape)), action_space.high / 2 - action_space.low / 2 < 1e6
             low, high = np.where(bounded, action_space.low, -1), np.where(bounded, action_space.high, 1)
             self.center, self.radius = torch.tensor((high + low) / 2).float(), torch.tensor((high - low) / 2).float()
             self.log_std = nn.Parameter(torch.full((outputs,), np.log(np.clip(3 / outputs, 0.3, 1))))
@@ -95,6 +97,7 @@ class PPO(rljob.Agent):
 
     def prepare(self, observation: Tensor) -> Tensor:
         if self.is_image:
+            observation = observation.movedim(3, 1) if self.has_channels_last else observation
             return observation.contiguous(memory_format=torch.channels_last).float().div_(255)
         return self.observation_moments.normalize(observation).clamp(-10, 10) if self.normalize else observation.float()
 
@@ -126,7 +129,7 @@ class PPO(rljob.Agent):
         # Where the next step is not of the same episode, the network gives the value of the next observation.
         next_values, cut = values.roll(-1, 0) * continues, batch.mask & ~continues & ~batch.terminated
         next_values[cut] = self.return_moments.denormalize(self(batch.next_observation[cut])[1])
-        advantages = (batch.reward + self.discount * next_values - values) * batch.mask
+        advantages: Tensor = (batch.reward + self.discount * next_values - values) * batch.mask
         rows, decays = advantages.unbind(), (self.discount * self.gae_lambda * continues).unbind()
         for time in reversed(range(len(rows) - 1)):
             rows[time].addcmul_(decays[time], rows[time + 1])

@@ -20,7 +20,7 @@ LAG = 16
 
 
 def python_agent(factory: str, kwargs: dict[str, object], **fields: int) -> list[str]:
-    """Returns the settings that replace a workload's algorithm. The agent's own code has the model and the optimizer."""
+    """Returns the settings that replace a workload's algorithm. The agent's code has the model and the optimizer."""
     removed = ["model", *(f"training.{name}" for name in ("optimizer", "normalizeObservations", "normalizeReturns"))]
     agent = {"python": {"factory": factory, "kwargs": kwargs, **fields}}
     return [f"algorithm={json.dumps(agent)}", *(f"{field}=null" for field in removed)]

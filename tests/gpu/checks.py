@@ -130,7 +130,8 @@ def python_agents(harness: Harness) -> str:
     two_ranks = {"learners": {"gpus": 2}, "inference": {"device": "sharedGpu"}} if len(harness.gpus) > 1 else {}
     replay = {"replay": {"minSize": 256, "samplesPerInsert": 4, "priorityExponent": 0.5}}
     results = []
-    for name, agent, fields in [("ppo", ppo, two_ranks), ("dqn", dqn, replay)]:
+    jobs: list[tuple[str, Spec, Spec]] = [("ppo", ppo, two_ranks), ("dqn", dqn, replay)]
+    for name, agent, fields in jobs:
         spec = {
             "environment": {"id": "Synthetic-v0", "kwargs": {"episodeSteps": 8}},
             "algorithm": {"python": agent},

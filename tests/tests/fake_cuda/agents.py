@@ -1,10 +1,9 @@
 """An agent in Python whose tensors begin on the CPU in every way that rljob must move to a GPU."""
 
 import numpy as np
+import rljob
 import torch
 from torch import nn
-
-import rljob
 
 
 class Recurrent(rljob.Agent):

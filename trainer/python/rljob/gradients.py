@@ -44,7 +44,7 @@ def average(
         tail = [(loss if weight else torch.zeros_like(loss)).float(), is_reached.to(device, non_blocking=True)]
         flat = torch.cat(parts + tail).mul_(weight)
         collective.all_reduce(torch.view_as_real(flat) if flat.is_complex() else flat)
-        *pieces, totals = flat.split([*map(Tensor.numel, parameters), 1 + len(parameters)])
+        *pieces, totals = flat.split_with_sizes([*map(Tensor.numel, parameters), 1 + len(parameters)])
         norm = torch.linalg.vector_norm(flat[: -len(totals)])
         norm_value, loss_value, *reached = torch.cat([norm[None], totals.real]).tolist()
         for parameter, piece, count in zip(parameters, pieces, reached, strict=True):

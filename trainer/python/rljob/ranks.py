@@ -129,7 +129,8 @@ class Ranks:
 
     def gather(self, value: Tensor | float, dim: int = 0) -> Tensor:
         """Joins the ranks' tensors along `dim`, in order of rank. Their sizes may differ in that dimension alone."""
-        tensor = torch.atleast_1d(self._tensor("gather", value))
+        tensor = self._tensor("gather", value)
+        tensor = tensor if tensor.dim() else tensor[None]
         rows = tensor.movedim(dim, 0)[: None if self._share else 0]
         call = f"called ranks.gather on rows of the shape {list(rows.shape[1:])} and the type {rows.dtype}"
         counts = [int(count) for count in exchange(self._collective, call, len(rows))[0]]
@@ -145,9 +146,9 @@ class Ranks:
     def minibatches(self, count: int, *, unrolls: bool = False) -> Iterator[Tensor]:
         """Shuffles the job's whole batch into `count` minibatches, and yields this rank's part of each.
 
-        A part is a tensor of indices of steps in `tensor.flatten(0, 1)`, without padding. With `unrolls`, it has indices
-        of whole sequences in `tensor[:, index]`. The minibatches do not depend on the number of ranks. A part is never
-        empty: a rank that holds none of a minibatch gets index 0, and has no share.
+        A part is a tensor of indices of steps in `tensor.flatten(0, 1)`, without padding. With `unrolls`, it has
+        indices of whole sequences in `tensor[:, index]`. The minibatches do not depend on the number of ranks. A part
+        is never empty: a rank that holds none of a minibatch gets index 0, and has no share.
         """
         present = self._layout.present.numpy()
         sequences, length = present.shape

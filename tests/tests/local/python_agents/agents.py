@@ -5,10 +5,9 @@ import os
 import random
 import sys
 
+import rljob
 import torch
 from torch import nn
-
-import rljob
 
 
 class Small(rljob.Agent):

@@ -2,11 +2,10 @@
 
 import copy
 
+import rljob
 import torch
 from tasks import Clock
 from torch import nn
-
-import rljob
 
 
 def same(found, expected, mask=...):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-
 import rljob
 
 folder, log, reward_scale = Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3])

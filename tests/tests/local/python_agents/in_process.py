@@ -5,15 +5,14 @@ import json
 import sys
 
 import numpy as np
+import rljob
 import torch
 from agents import Small
-from torch import nn
-from torch.optim import lr_scheduler
-
-import rljob
 from rljob.host import errors, formats
 from rljob.host.acting import Acting
 from rljob.host.training import Training
+from torch import nn
+from torch.optim import lr_scheduler
 
 BOX = {"box": {"dtype": "f32", "shape": [4], "low": ["-inf"], "high": ["inf"]}}
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 
 class Clock(gymnasium.Env):
-    """Episodes take turns to terminate after 5 steps and to be cut off after 3. An observation echoes the last action."""
+    """Episodes terminate after 5 steps and are cut off after 3 in turn. An observation echoes the last action."""
 
     observation_space = spaces.Dict(
         {

@@ -36,7 +36,8 @@ impl MemoryTrial {
         ranks: &mut dyn Collective,
     ) -> Result<Settings, LearnerError> {
         if !self.has_run {
-            context.status.set_waiting(Stage::AllReduce, "a trial update", None);
+            let activity = context.settings().python_agent().map_or("a trial update", |_| "the agent to be made");
+            context.status.set_waiting(Stage::AllReduce, activity, None);
             let result = find_reduced_size(context, spaces);
             // Restore the full budget, even if the trial failed.
             set_gpu_memory_limit(&context.plan, |budget| budget)?;

@@ -76,7 +76,8 @@ class Attributes:
             return is_trained(value)
         if isinstance(value, CONTAINERS):
             return any(map(self.has_identity, value.values() if isinstance(value, dict) else value))
-        is_own = hasattr(value, "__dict__") and is_own_class(type(value), self.package)
+        kind: type = type(value)
+        is_own = hasattr(value, "__dict__") and is_own_class(kind, self.package)
         return isinstance(value, nn.Module) or is_own or has_state_dict(value)
 
     def add_parts(self, prefix: str, owner: Any) -> None:

@@ -12,7 +12,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import IO, Any, cast
 
 this_thread = threading.local()
 
@@ -51,8 +51,9 @@ class Debugger(pdb.Pdb):
     """Gives the terminal up whenever the code runs, since that code may wait for another rank at a breakpoint."""
 
     def __init__(self, path: str) -> None:
-        self.terminal: Any = Terminal(path)
-        super().__init__(stdin=self.terminal, stdout=self.terminal, skip=["rljob.host.*"], nosigint=True)
+        self.terminal = Terminal(path)
+        file = cast(IO[str], self.terminal)
+        super().__init__(stdin=file, stdout=file, skip=["rljob.host.*"], nosigint=True)
 
     def interaction(self, *arguments: Any, **keywords: Any) -> None:
         try:

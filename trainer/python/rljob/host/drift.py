@@ -42,9 +42,9 @@ def reconcile(tensors: dict[str, Tensor], collective: Collective) -> None:
         collective.final_barrier()
         more = f", and {len(problems) - MAX_NAMED} more tensors differ" if len(problems) > MAX_NAMED else ""
         raise DriftError(
-            f"the ranks have drifted apart: {'; '.join(problems[:MAX_NAMED])}{more}. Pass what is computed from a batch "
-            "through ranks.mean, ranks.sum or ranks.gather, and train only with ranks.step. List a tensor that is meant "
-            "to differ in the class attribute `transient`"
+            f"the ranks have drifted apart: {'; '.join(problems[:MAX_NAMED])}{more}. Pass what is computed from a "
+            "batch through ranks.mean, ranks.sum or ranks.gather, and train only with ranks.step. List a tensor that "
+            "is meant to differ in the class attribute `transient`"
         )
 
 

@@ -31,7 +31,7 @@ class CallMismatchError(Exception):
     """The ranks have made different collective calls."""
 
 
-KINDS = {MismatchError: "mismatch", DriftError: "drift", CallMismatchError: "calls"}
+KINDS: dict[type[BaseException], str] = {MismatchError: "mismatch", DriftError: "drift", CallMismatchError: "calls"}
 
 
 def is_internal(filename: str) -> bool:

@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import random
-
 import sys
 import warnings
 from collections.abc import Sequence
@@ -63,7 +62,7 @@ class AgentPolicy(nn.Module):
     def forward(self, leaves: Sequence[Tensor], state: Sequence[Tensor]) -> Tensor:
         instance, job, rows = self.instance, self.instance.job, leaves[0].shape[0]
         zeros = torch.zeros_like(leaves[0][:, :1])
-        parts = iter(state[0].split([width for width in self.widths if width], 1) if state else ())
+        parts = iter(torch.split(state[0], [width for width in self.widths if width], 1) if state else ())
         *own, action, has_begun, reward = (next(parts) if width else None for width in self.widths)
         reward = (
             zeros if reward is None else reward.clamp(-job.reward_clip, job.reward_clip) if job.reward_clip else reward
@@ -127,9 +126,10 @@ def trace(policy: AgentPolicy) -> TracedAgent:
         except Exception as error:
             raise UntraceableError(f"tracing fails: {str(error).strip().splitlines()[0].rstrip('.')}") from None
     for warning in caught:
-        if "Converting a tensor" in str(warning.message) and not is_internal(warning.filename):
-            if "/torch/nn/" not in warning.filename:
-                raise UntraceableError(f"{warning.filename}:{warning.lineno} reads a tensor's values in Python")
+        # rljob and PyTorch's layers read only shapes, to check them.
+        is_check = is_internal(warning.filename) or "/torch/nn/" in warning.filename
+        if "Converting a tensor" in str(warning.message) and not is_check:
+            raise UntraceableError(f"{warning.filename}:{warning.lineno} reads a tensor's values in Python")
     for rows in (1, 5, 64):
         output = None
         for trial in range(4):
@@ -138,7 +138,7 @@ def trace(policy: AgentPolicy) -> TracedAgent:
                 random.seed(rows + trial)
                 output = policy.run(*(tensor.clone() for tensor in inputs))
             try:
-                with seeded(trial), torch.jit.optimized_execution(False):  # type: ignore[attr-defined, no-untyped-call]
+                with seeded(trial), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
                     torch.testing.assert_close(graph(*inputs), output, rtol=1e-4, atol=1e-5, equal_nan=True)
             except (AssertionError, RuntimeError):
                 raise UntraceableError("a traced graph gives other results on other inputs") from None

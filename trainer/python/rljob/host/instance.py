@@ -72,8 +72,8 @@ def construct(job: Job) -> Agent:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise UsageError(
-            f"algorithm.python.factory: there is no module {module}; put its file beside the manifest, and on a cluster "
-            "in files.configMap or the image. For eval and export, name its folder with --files"
+            f"algorithm.python.factory: there is no module {module}; put its file beside the manifest, and on a "
+            "cluster in files.configMap or the image. For eval and export, name its folder with --files"
         ) from None
     # The agent gets spaces and arguments of its own, which it may change.
     spaces, kwargs = agent_spaces(job.spaces), json.loads(json.dumps(job.kwargs))
@@ -202,7 +202,7 @@ class Instance:
         return action, state, extras or {}
 
     def state_before(self, stored: list[Tensor], is_first: Tensor) -> Any:
-        """Returns the recurrent state for a step: the `stored` tensors, or the initial state where an episode begins."""
+        """Returns the state for a step: the `stored` tensors, or the initial state where an episode begins."""
         if not stored:
             return self.recurrent.nest([])
         rows = is_first.shape[0]

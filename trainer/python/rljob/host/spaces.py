@@ -47,7 +47,7 @@ def native_space(described: Json) -> Space:
     if "discrete" in described:
         return spaces.Discrete(described["discrete"])
     box = described["box"]
-    dtype = np.uint8 if box["dtype"] == "u8" else np.float32
+    dtype: Any = np.uint8 if box["dtype"] == "u8" else np.float32
     low, high = (np.resize(np.array(box[name], float), box["shape"]).astype(dtype) for name in ("low", "high"))
     return spaces.Box(low, high, dtype=dtype)
 
@@ -159,7 +159,9 @@ class Actions(Codec):
         self.most = np.where(self.is_choice, self.high, FLOAT32_MAX)
 
     def unpack(self, rows: Tensor) -> Any:
-        return self.nest(list(rows.split(self.widths, -1)) if len(self.widths) > 1 else [rows], rows.shape[:-1])
+        return self.nest(
+            list(rows.split_with_sizes(self.widths, -1)) if len(self.widths) > 1 else [rows], rows.shape[:-1]
+        )
 
     def checked_leaves(self, action: Any, rows: int) -> list[Tensor]:
         """Checks the types and shapes of what `act` returned, and returns its leaves, counted from 0."""
@@ -168,15 +170,15 @@ class Actions(Codec):
             value, shape, is_discrete = find(action, path), (rows, *leaf_shape), dtype == torch.int64
             if not isinstance(value, Tensor) or value.shape != shape or (is_discrete and value.is_floating_point()):
                 raise UsageError(
-                    f"act returned {describe_value(value)} as {self.names[path]}; for {rows} environments and the space "
-                    f"{self.leaves[path]!s:.200} it must be {'an int64' if is_discrete else 'a float32'} tensor of the "
-                    f"shape {list(shape)}"
+                    f"act returned {describe_value(value)} as {self.names[path]}; for {rows} environments and the "
+                    f"space {self.leaves[path]!s:.200} it must be {'an int64' if is_discrete else 'a float32'} tensor "
+                    f"of the shape {list(shape)}"
                 )
             found.append(value.to(self.device).float().round() - self.starts[path] if path in self.starts else value)
         return found
 
     def pack(self, action: Any, rows: int) -> bytes:
-        """Returns the rows on the host, after also checking that every choice exists and every other value is finite."""
+        """Returns the rows on the host, after checking that every choice exists and every other value is finite."""
         leaves = (leaf if leaf.dtype in NUMPY_TYPES else leaf.float() for leaf in self.checked_leaves(action, rows))
         packed = np.concatenate([leaf.numpy(force=True).reshape(rows, -1) for leaf in leaves], 1, dtype=np.float32)
         is_valid = (packed >= self.least) & (packed <= self.most)

@@ -1,6 +1,6 @@
 """Captures an agent's attributes, and restores them in another copy of the agent."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -106,11 +106,11 @@ class State:
             if name not in self.initial and name not in created:
                 if source is not None:
                     raise MismatchError(f"this agent has no place for its tensor {name}")
-            elif is_trained(current):
+            elif isinstance(current, Tensor) and is_trained(current):
                 if source is None or source.shape != current.shape:
                     raise MismatchError(f"{name} is {describe_value(source)} there, and {describe_value(current)} here")
                 current.copy_(source)
-            elif source is not None and can_overwrite(current, source) and current is self.initial.get(name):
+            elif source is not None and current is self.initial.get(name) and can_overwrite(current, source):
                 current.copy_(source)
             elif isinstance(holder, dict | list):
                 initial = self.initial.get(name, MISSING)
@@ -138,5 +138,5 @@ class State:
                     saver.param_groups[index]["lr"] = rate * base / old_base
 
 
-def can_overwrite(target: object, source: Tensor) -> bool:
+def can_overwrite(target: object, source: Tensor) -> TypeGuard[Tensor]:
     return isinstance(target, Tensor) and (target.shape, target.dtype) == (source.shape, source.dtype)

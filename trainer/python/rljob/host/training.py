@@ -103,7 +103,7 @@ class Training:
         flat = torch.cat([buffer.reshape(-1).double() for buffer in buffers])
         flat = flat * weight if weight else torch.zeros_like(flat)
         collective.all_reduce(flat)
-        for buffer, mean in zip(buffers, flat.split([buffer.numel() for buffer in buffers]), strict=True):
+        for buffer, mean in zip(buffers, flat.split_with_sizes([buffer.numel() for buffer in buffers]), strict=True):
             buffer.copy_((mean if buffer.is_floating_point() else mean.round()).view_as(buffer))
 
     def publish(self) -> tuple[Tensor, str]:
