@@ -1,9 +1,9 @@
 //! The training progress, evaluation score and checkpoint state that learners report. Doc comments on fields are also
 //! the CRD's help.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, schema_for};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::Change;
@@ -142,6 +142,12 @@ impl ActorTime {
 }
 
 impl Progress {
+    /// Returns whether its JSON can have a field of this name.
+    pub fn has_field(name: &str) -> bool {
+        static SCHEMA: LazyLock<Schema> = LazyLock::new(|| schema_for!(Progress));
+        SCHEMA.as_value()["properties"].get(name).is_some()
+    }
+
     /// Returns a key that orders reports by time, even when a job goes back to a checkpoint.
     pub fn recency(&self) -> (u64, u64, u64) {
         (self.learner_restarts, self.updates, self.env_steps)

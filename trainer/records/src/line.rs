@@ -15,14 +15,12 @@ pub struct Line {
 }
 
 impl Line {
-    /// Returns the line as `metrics.jsonl` holds it, including the newline. A metric never overwrites a progress field.
+    /// Returns the line as `metrics.jsonl` holds it, including the newline.
     pub fn to_json(&self) -> String {
         let mut line = json!(self.progress);
         line["actors"] = json!(self.actors);
         for (name, value) in &self.metrics {
-            if line.get(name).is_none() {
-                line[name] = json!(value);
-            }
+            line[metric_name(name, name == "actors" || Progress::has_field(name))] = json!(value);
         }
         format!("{line}\n")
     }
@@ -52,8 +50,10 @@ impl Line {
             ("eval/episodic_length", score.and_then(|score| score.episode_length)),
         ];
         let mut scalars: Vec<_> = counts.map(|(name, count)| (name.to_owned(), count as f64)).into();
+        let own_names: Vec<_> = counts.iter().map(|it| it.0).chain(optional_values.iter().map(|it| it.0)).collect();
         scalars.extend(optional_values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
-        scalars.extend(self.metrics.iter().cloned());
+        scalars
+            .extend(self.metrics.iter().map(|(name, value)| (metric_name(name, own_names.contains(&&**name)), *value)));
         let mut groups = vec![("info", &progress.info), ("agent_return", &progress.agent_returns)];
         if let Some(score) = score {
             groups.extend([("eval_info", &score.info), ("eval_agent_return", &score.agent_returns)]);
@@ -71,17 +71,23 @@ impl Line {
     }
 }
 
+/// An agent in Python chooses the names of its metrics. One that rljob uses itself gets a prefix.
+fn metric_name(name: &str, is_taken: bool) -> String {
+    if is_taken { format!("agent/{name}") } else { name.into() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_line_stays_json_and_keeps_its_progress_whatever_the_metrics_are() {
-        let metrics = [("updates", -1.0), ("losses/entropy", 0.5), ("losses/value_loss", f64::NAN)];
+        let metrics = [("updates", -1.0), ("replay", 2.0), ("losses/entropy", 0.5), ("losses/value_loss", f64::NAN)];
         let metrics = metrics.map(|(name, value)| (name.to_owned(), value)).into();
         let text = Line { progress: Progress { updates: 3, ..Progress::default() }, actors: 1, metrics }.to_json();
         let line: serde_json::Value = serde_json::from_str(&text).unwrap();
         assert_eq!(json!([line["updates"], line["losses/entropy"], line["losses/value_loss"]]), json!([3, 0.5, null]));
+        assert_eq!(json!([line["agent/updates"], line["agent/replay"]]), json!([-1.0, 2.0]));
         assert_eq!(serde_json::from_str::<Line>(&text).unwrap().progress.updates, 3);
     }
 }
