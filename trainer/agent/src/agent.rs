@@ -160,8 +160,8 @@ impl Agent {
         self.algorithm.reconcile(ranks)
     }
 
-    pub fn loading_warning(&self) -> Option<Warning> {
-        self.algorithm.loading_warning()
+    pub fn state_warnings(&self) -> Vec<Warning> {
+        self.algorithm.state_warnings()
     }
 }
 

@@ -150,9 +150,9 @@ pub trait Algorithm: Send {
         Ok(())
     }
 
-    /// Returns a warning about the weights that were loaded last.
-    fn loading_warning(&self) -> Option<Warning> {
-        None
+    /// Returns warnings about the state as it was last loaded or updated.
+    fn state_warnings(&self) -> Vec<Warning> {
+        Vec::new()
     }
 
     /// Returns warnings about the job's first batch.

@@ -30,6 +30,7 @@ pub struct PythonAlgorithm {
     device: Device,
     parameter_count: usize,
     loading_warning: Option<String>,
+    drift_warning: Option<String>,
 }
 
 impl PythonAlgorithm {
@@ -46,6 +47,7 @@ impl PythonAlgorithm {
                 observations,
                 device,
                 loading_warning: None,
+                drift_warning: None,
             })
         })?;
         algorithm.check_items()?;
@@ -104,9 +106,10 @@ impl Algorithm for PythonAlgorithm {
     }
 
     fn update(&mut self, shard: Shard<'_>, counters: Counters, ranks: &mut dyn Collective) -> Result<Update> {
-        // Much of PyTorch fails on empty tensors, so a rank with no share gets one unroll of padding.
+        // Much of PyTorch fails on empty tensors, so a rank with no share gets padding: two unrolls, as batch
+        // normalization needs.
         let padding = (shard.unrolls.count() == 0).then(|| {
-            let zeroed = Unrolls::zeroed(&shard.unrolls.schema, 1);
+            let zeroed = Unrolls::zeroed(&shard.unrolls.schema, 2);
             Unrolls { endings: vec![Ending::Absent; zeroed.steps()], ..zeroed }
         });
         let tensors =
@@ -125,10 +128,11 @@ impl Algorithm for PythonAlgorithm {
             options.set_item("needs_errors", needs_errors)?;
             let arguments = (dlpack::named_to_python(py, &tensors)?, ranks);
             let result = self.training.bind(py).call_method("update", arguments, Some(&options))?;
-            let (skipped, metrics, errors): (_, _, Option<Bound<'_, PyAny>>) = result.extract()?;
-            Ok((skipped, metrics, errors.as_ref().map(dlpack::from_python).transpose()?))
+            let (skipped, metrics, errors, warning): (_, _, Option<Bound<'_, PyAny>>, Option<String>) =
+                result.extract()?;
+            Ok((skipped, metrics, errors.as_ref().map(dlpack::from_python).transpose()?, warning))
         });
-        let (skipped, metrics, errors) = result.map_err(|error| match error {
+        let (skipped, metrics, errors, warning) = result.map_err(|error| match error {
             // The usual advice, to lower training.microBatchSize, does not apply.
             AgentError::OutOfMemory(cause) => AgentError::UserCode {
                 reason: "OutOfMemory",
@@ -136,6 +140,7 @@ impl Algorithm for PythonAlgorithm {
             },
             other => other,
         })?;
+        self.drift_warning = warning;
         let mut errors = errors.as_ref().map(host::read).transpose()?.unwrap_or_default();
         errors.truncate(shard.unrolls.steps());
         Ok(Update { skipped, metrics, errors })
@@ -177,7 +182,9 @@ impl Algorithm for PythonAlgorithm {
         collective::lend(ranks, Key(0), |py, ranks| self.training.call_method1(py, "reconcile", (ranks,)).map(drop))
     }
 
-    fn loading_warning(&self) -> Option<Warning> {
-        self.loading_warning.clone().map(|message| Warning { field: "algorithm.python.factory".into(), message })
+    fn state_warnings(&self) -> Vec<Warning> {
+        let warnings = [("algorithm.python.factory", &self.loading_warning), ("algorithm.python", &self.drift_warning)];
+        let warnings = warnings.into_iter().filter_map(|(field, message)| Some((field.into(), message.clone()?)));
+        warnings.map(|(field, message)| Warning { field, message }).collect()
     }
 }

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -30,6 +32,20 @@ class Share:
 
 class NonFiniteError(Exception):
     """Ends an optimizer step whose loss or gradient is not finite."""
+
+
+class Minibatches(Iterator[Tensor]):
+    """The iterator that `Ranks.minibatches` returns."""
+
+    def __init__(self, parts: Iterator[Tensor]) -> None:
+        self._parts = parts
+
+    def __next__(self) -> Tensor:
+        return next(self._parts)
+
+    def __length_hint__(self) -> int:
+        """`list`, `tuple` and `sorted` call this."""
+        raise UsageError("loop over ranks.minibatches itself, not a list of it, since shares change as it advances")
 
 
 class Ranks:
@@ -148,17 +164,20 @@ class Ranks:
 
         A part is a tensor of indices of steps in `tensor.flatten(0, 1)`, without padding. With `unrolls`, it has
         indices of whole sequences in `tensor[:, index]`. The minibatches do not depend on the number of ranks. A part
-        is never empty: a rank that holds none of a minibatch gets index 0, and has no share.
+        is never empty: a rank that holds none of a minibatch gets `[0, 0]`, and has no share.
         """
-        present = self._layout.present.numpy()
-        sequences, length = present.shape
-        unit = 1 if unrolls else length
+        unit = 1 if unrolls else self._layout.present.shape[1]
         total, first = self._layout.batch_items * unit, self._layout.first_item * unit
         if not 1 <= count <= total:
             items = "unrolls" if unrolls else "steps"
             raise UsageError(f"ranks.minibatches got {count}, and a batch has {total} {items}; use from 1 to {total}")
         order = self._collective.permutation(self._permutations, total).numpy() - first
         self._permutations += 1
+        return Minibatches(self._parts(order, count, unrolls))
+
+    def _parts(self, order: NDArray[np.int64], count: int, unrolls: bool) -> Iterator[Tensor]:
+        present, total = self._layout.present.numpy(), len(order)
+        sequences, length = present.shape
         sizes, whole = present.sum(1) if unrolls else present.ravel(), self._share
         try:
             for index in range(count):
@@ -167,7 +186,8 @@ class Ranks:
                 part = part[sizes[part] > 0]
                 self._share = int(sizes[part].sum())
                 rows = part if unrolls else part % length * sequences + part // length
-                yield torch.as_tensor(rows if len(rows) else [0]).to(self._device, non_blocking=True)
+                # Batch normalization needs two rows.
+                yield torch.as_tensor(rows if len(rows) else [0, 0]).to(self._device, non_blocking=True)
         finally:
             self._share = whole
 

@@ -50,6 +50,8 @@ fn probe(config: &WorkerConfig) -> Result<Outcome, Box<Outcome>> {
         let mut agent = Agent::new(&settings, &spaces, Backend::new(Device::Cpu)).map_err(agent_failure)?;
         let unrolls = collect(env, policy.as_mut(), &agent).map_err(failure)?;
         update(&mut agent, &settings, &spaces, &unrolls).map_err(agent_failure)?;
+        // What the update has changed must reach the policy too.
+        collect(env, policy.as_mut(), &agent).map_err(failure)?;
         message +=
             &format!(". {} has {} parameters, and has acted and updated", python.factory, agent.parameter_count());
     }

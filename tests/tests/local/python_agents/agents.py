@@ -42,9 +42,32 @@ class RaisesInAct(Small):
         return super().act(step, state, greedy)
 
 
+class WrongShape(Small):
+    def act(self, step, state, greedy):  # This method is wrong.
+        return step.env_id[:, None], None, {}
+
+
 class Drifts(Small):
     def after(self, batch, ranks):
         self.level += batch.observation.mean()
+
+
+class DriftsInANumber(Small):
+    def after(self, batch, ranks):
+        self.baseline, self.count = batch.observation.mean().item(), batch.updates
+
+
+class NeedsAShare(Small):
+    def after(self, batch, ranks):
+        batch.reward[batch.mask].max()
+
+
+class Explores(Small):
+    def act(self, step, state, greedy):
+        from lazily_imported import RATE
+
+        action = torch.zeros_like(step.env_id)
+        return action + (not greedy and random.random() < RATE), None, {}
 
 
 class Rounds(Small):

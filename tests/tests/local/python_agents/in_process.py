@@ -1,8 +1,12 @@
 """Checks the host's messages and its saved state in one process, since each job would import torch again."""
 
 import collections
+import copy
+import dataclasses
+import enum
 import json
 import sys
+import types
 
 import numpy as np
 import rljob
@@ -75,6 +79,23 @@ def changing_level(agent, zeros):
     return zeros, None, {}
 
 
+def counting_calls(self, step, state, greedy):
+    self.calls += 1
+    return Small.act(self, step, state, greedy)
+
+
+def starting_with(**attributes):
+    def construct(self, *spaces):
+        Small.__init__(self, *spaces)
+        vars(self).update(copy.deepcopy(attributes))
+
+    return construct
+
+
+def changing(function, **attributes):
+    return with_methods(__init__=starting_with(**attributes), after=lambda self, batch, ranks: function(self))
+
+
 def hiding_a_module(self, *spaces):
     Small.__init__(self, *spaces)
     self.optimizer = torch.optim.SGD(nn.Linear(1, 1).parameters())
@@ -116,6 +137,15 @@ MISTAKES = [
     (lambda: job(after(lambda self, batch, ranks: setattr(self, "late", nn.ReLU()))), "late was made after __init__"),
     (lambda: job(after(lambda self, batch, ranks: batch.set_priorities(batch.reward[0]))), "each step: [2, 3]"),
     (lambda: job(after(lambda self, batch, ranks: list(ranks.minibatches(7)))), "a batch has 6 steps"),
+    (lambda: job(after(lambda self, batch, ranks: list(ranks.minibatches(2)))), "not a list of it"),
+    (lambda: job(with_methods(__init__=starting_with(calls=0), act=counting_calls)), "act changes calls"),
+    (lambda: job(changing(lambda self: setattr(self, "rms", Statistics()), rms=None)), "rms was made after"),
+    (lambda: job(changing(lambda self: self.all.append(Statistics()), all=[])), "all.0 was made after"),
+    (lambda: job(changing(lambda self: self.all.append(1), all=[Statistics()])), "all.1 was made after"),
+    (
+        lambda: job(changing(lambda self: self.table.update({range(2): 1}), table={})),
+        "table has a value of the type range",
+    ),
     (lambda: job(Small), "replay.priorityExponent is above 0, so update must call batch.set_priorities"),
 ]
 
@@ -192,6 +222,82 @@ class Everything(Small):
         self.best, self.dropout.p, self.own = max(self.best, inputs.max().item()), self.dropout.p * 0.9, 1
 
 
+class Normalizer:
+    def __init__(self):
+        self.mean = torch.zeros(4)
+
+    def state_dict(self):
+        return {"mean": self.mean}
+
+    def load_state_dict(self, state):
+        self.mean = state["mean"]
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    total: torch.Tensor
+    count: int = 0
+
+
+class Phase(enum.Enum):
+    WARM_UP, TRAIN = 1, 2
+
+
+class Options(dict):
+    epsilon = property(lambda self: self["epsilon"])
+    added = property(lambda self: self["added"])
+
+
+class Objects(Small):
+    """Keeps what training changes in objects and containers of many kinds."""
+
+    def __init__(self, observation_space, action_space):
+        super().__init__(observation_space, action_space)
+        self.normalizer, self.slotted, self.phase = Normalizer(), Slotted(torch.zeros(())), Phase.WARM_UP
+        self.namespace, self.settings = types.SimpleNamespace(epsilon=1.0), Options(epsilon=1.0)
+        self.counts, self.seen = collections.Counter(), set()
+        self.windows = collections.defaultdict(lambda: collections.deque(maxlen=2))
+        self.nested = collections.defaultdict(lambda: collections.defaultdict(lambda: 7))
+        self.norm, self.dropout, self.scale = nn.BatchNorm1d(4), nn.Dropout(), self.net.bias.exp()
+        self.net.bias.requires_grad_(False)
+
+    def after(self, batch, ranks):
+        row = batch.observation[0, 0]
+        self.normalizer.mean = self.normalizer.mean + row
+        self.slotted.total, self.slotted.count = self.slotted.total + row.sum(), self.slotted.count + 1
+        self.namespace.epsilon, self.settings["epsilon"] = self.namespace.epsilon / 2, self.settings.epsilon / 2
+        self.counts.update([row.numpy().tobytes(), tuple(row.numpy().round().astype(int))])
+        self.seen.add(tuple(row.numpy().round()))
+        self.windows["all"].append(batch.updates)
+        self.nested["all"][batch.updates] += 1
+        self.norm(self.dropout(batch.observation[0]) / (batch.updates != 3))
+        if batch.updates == 1:
+            self.phase, self.settings["added"] = Phase.TRAIN, 3
+            self.net.bias.requires_grad_(True)
+            self.dropout.eval()
+
+    def summary(self):
+        tensors = [self.normalizer.mean, self.slotted.total, self.norm.running_mean, self.net.bias]
+        numbers = [self.slotted.count, self.namespace.epsilon, self.settings.epsilon, self.settings.added]
+        containers = [self.counts, self.seen, self.windows, self.nested]
+        return [tensor.tolist() for tensor in tensors], numbers, containers, self.phase
+
+
+def objects():
+    whole, resumed = Training(job(Objects), "cpu"), Training(job(Objects), "cpu")
+    saved = [update(whole, number) for number in range(6)]
+    resumed.load_weights(saved[2][0])
+    resumed.load_optimizers(saved[2][1])
+    for number in range(3, 6):
+        update(resumed, number)
+    acting = Acting(job(Objects), "cpu", greedy=True)
+    acting.load(*whole.publish())
+    trained = whole.instance.agent
+    assert resumed.instance.agent.summary() == trained.summary() == acting.instance.agent.summary()
+    assert trained.norm.running_mean.isfinite().all() and Phase.WARM_UP.value == 1 and trained.scale.is_leaf
+    assert "normalizer.mean" in whole.compared()
+
+
 def assert_equal(first, second):
     assert first.keys() == second.keys(), first.keys() ^ second.keys()
     assert [name for name in first if not torch.equal(first[name], second[name])] == []
@@ -231,4 +337,4 @@ def resuming():
     json.loads(saved[0][1][formats.DOCUMENT].numpy().tobytes(), parse_constant=sys.exit)
 
 
-{"mistakes": mistakes, "resuming": resuming}[sys.argv[1]]()
+{"mistakes": mistakes, "resuming": resuming, "objects": objects}[sys.argv[1]]()

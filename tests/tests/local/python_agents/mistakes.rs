@@ -1,11 +1,17 @@
 //! A mistake in an agent explains itself, and a breakpoint stops in it.
 
-use std::fs;
+use std::{
+    fs::{self, File},
+    io::Write,
+    process::Stdio,
+};
 
 use rljob_tests::{
-    local::rljob,
+    local::{Signal, checkpoints, rljob},
     programs::{output, repository, run},
+    wait::eventually,
 };
+use rustix::process::{Pid, kill_process};
 
 use super::{MANIFEST, script, start};
 
@@ -49,6 +55,19 @@ fn ranks_that_drift_are_told_which_tensor_differs_unless_it_is_only_rounding() {
 }
 
 #[test]
+fn a_number_that_differs_between_ranks_is_named_in_a_warning() {
+    let mut run = start("agents:DriftsInANumber", "{}", &["learners.cpuRanks=2"]);
+    run.complete();
+    assert!(run.console().contains("the ranks differ in baseline. Pass"), "{}", run.console());
+}
+
+#[test]
+fn an_exception_on_a_rank_with_no_share_says_so() {
+    let settings = ["learners.cpuRanks=2", "training={unrollLength: 8, batchSize: 8}"];
+    assert_fails("NeedsAShare", &settings, "AgentFailed", &["had no share of the batch"]);
+}
+
+#[test]
 fn ranks_that_make_different_calls_are_told_where() {
     let parts = ["rank 0 had returned from update", "rank 1 called ranks.mean", &place("This call is alone.")];
     assert_fails("CallsOnce", &["learners.replicas=2"], "CollectiveMismatch", &parts);
@@ -57,6 +76,12 @@ fn ranks_that_make_different_calls_are_told_where() {
 #[test]
 fn a_wrong_shape_type_or_argument_is_named() {
     script("in_process", &["mistakes"]);
+    let summary = start("agents:WrongShape", "{}", &[]).fail();
+    let (origin, cause) = summary["message"].as_str().unwrap().split_once(&place("This method is wrong.")).unwrap();
+    assert!(
+        !origin.contains(".py") && cause.starts_with(": act returned") && !cause.contains("Traceback"),
+        "{summary}"
+    );
 }
 
 #[test]
@@ -88,4 +113,19 @@ fn a_breakpoint_in_act_and_in_update_uses_the_terminal() {
     let printed = train("first", "p step.observation.shape[1:]\nc\np batch.updates * 1111\nc\n").unwrap();
     assert!(printed.contains("(Pdb) torch.Size([4])") && printed.contains("(Pdb) 2222"), "{printed}");
     assert!(train("second", "").unwrap_err().contains("the debugger was quit"));
+}
+
+#[test]
+fn ctrl_c_at_a_breakpoint_checkpoints() {
+    let folder = tempfile::tempdir().unwrap();
+    let (console, output) = (folder.path().join("console"), folder.path().join("run"));
+    let mut command = rljob();
+    command.args(["run", MANIFEST, "--set=algorithm.python.factory=agents:Stops", "--output"]).arg(&output);
+    let mut child = command.stdin(Stdio::piped()).stdout(File::create(&console).unwrap()).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    writeln!(input, "c").unwrap();
+    eventually("two stops", || (fs::read_to_string(&console).unwrap().matches("(Pdb)").count() == 2).then_some(()));
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert!(!child.wait().unwrap().success());
+    assert_eq!(checkpoints(&output).len(), 1);
 }

@@ -33,3 +33,14 @@ fn an_agent_that_branches_on_its_data_is_exported_as_code() {
     let printed = export_and_compare("{branches: true, token: hunter2}", "code");
     assert!(printed.contains("agents.py:") && printed.contains("policy.safetensors") && !printed.contains("policy.pt"));
 }
+
+#[test]
+fn a_sampling_export_keeps_exploration_that_python_draws() {
+    let mut run = start("agents:Explores", "{}", &[]);
+    run.complete();
+    // TorchScript traces the sum of a tensor and a bool, and then cannot run it.
+    assert!(output(rljob().arg("export").arg(run.folder())).1.contains("since tracing fails"));
+    let (exported, printed) = output(rljob().arg("export").arg(run.folder()).arg("--sample"));
+    assert!(exported && printed.contains("draws random numbers"), "{printed}");
+    script("explores", &[run.folder().join("export")]);
+}

@@ -52,3 +52,8 @@ fn deterministic_mode_repeats_a_run() {
     let [first, second] = [(); 2].map(|()| start("agents:Small", "{}", &["training.deterministic=true"]).complete());
     assert_eq!(first["weightChecksums"], second["weightChecksums"]);
 }
+
+#[test]
+fn objects_containers_and_flags_reach_a_resumed_agent_and_a_copy_that_acts() {
+    script("in_process", &["objects"]);
+}

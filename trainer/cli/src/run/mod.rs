@@ -109,6 +109,7 @@ async fn train(manifest: &Manifest, folders: &[PathBuf], output: Option<&Path>) 
         never = monitor.run(poll) => match never {},
         never = take_over_once_trained => never,
     };
+    display.debugger.detach();
     let learners = supervisor.stop(&mut signals).await;
 
     let mut summary = Summary::new(

@@ -60,7 +60,7 @@ impl InitialStateLoader<'_> {
             match stored {
                 StoredState::JobCheckpoint(found) => {
                     let resumed = resume(&mut agent, &found, settings, spaces, &self.context.status.limits())?;
-                    if let Some(warning) = agent.loading_warning() {
+                    for warning in agent.state_warnings() {
                         self.context.status.warn(&warning.field, &warning.message);
                     }
                     checkpointer.report_resumed(&found);

@@ -182,7 +182,7 @@ impl StateSync<'_> {
         let RankContext { learner, status, .. } = &*self.context;
         let mut agent = Agent::uninitialized(settings, &spaces, Backend::new(self.context.device()))?;
         agent.load_state_dict(&checkpoint.state_dict)?;
-        agent.loading_warning().iter().for_each(|warning| status.warn(&warning.field, &warning.message));
+        agent.state_warnings().iter().for_each(|warning| status.warn(&warning.field, &warning.message));
         let threads = training_threads(self.context, &agent);
         tch::set_num_threads(threads as i32);
 

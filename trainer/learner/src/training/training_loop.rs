@@ -201,6 +201,7 @@ impl TrainingLoop<'_> {
         let context = self.context;
         let TrainingState { agent, tracker, .. } = &mut self.state;
         let counters = tracker.counters();
+        agent.state_warnings().iter().for_each(|warning| context.status.warn(&warning.field, &warning.message));
         let data = batch.map(|batch| batch.data);
         if let Some(BatchData::Unrolls(unrolls)) = data.as_ref().filter(|_| counters.env_steps == 0) {
             agent.warnings(unrolls).iter().for_each(|warning| context.status.warn(&warning.field, &warning.message));

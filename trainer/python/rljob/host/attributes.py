@@ -1,13 +1,18 @@
 """Finds everything in an agent that training can change."""
 
+import argparse
 import functools
 import sys
+from collections.abc import Iterator
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from .errors import LIBRARIES, PACKAGE
-from .values import CONTAINERS, NUMPY, SCALARS, items
+from .values import CONTAINERS, NUMPY, is_scalar, is_subclassed, items
 
 MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
@@ -18,6 +23,30 @@ class Attribute(NamedTuple):
     holder: Any
     key: Any
     value: Any
+
+
+class Fields:
+    """The attributes of an object that has `__slots__`, in the manner of `vars`."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+        self.kind: type = type(owner)
+
+    def __iter__(self) -> Iterator[str]:
+        names = [*slots(self.kind), *getattr(self.owner, "__dict__", ())]
+        return (name for name in names if hasattr(self.owner, name))
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self.owner, name)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        object.__setattr__(self.owner, name, value)
+
+
+@functools.cache
+def slots(kind: type) -> list[str]:
+    members = (pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
 
 
 def is_trained(value: object) -> bool:
@@ -35,8 +64,8 @@ def has_state_dict(value: object) -> bool:
 def is_own_class(kind: type, package: str) -> bool:
     """Returns whether the user has defined a class. `package` is that of the agent, which may be installed."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or "<built in>"
-    is_running_mean = kind.__name__ == "RunningMeanStd"
-    return kind.__module__.partition(".")[0] == package or is_running_mean or not file.startswith((*LIBRARIES, PACKAGE))
+    is_plain = kind in (SimpleNamespace, argparse.Namespace) or kind.__name__ == "RunningMeanStd"
+    return kind.__module__.partition(".")[0] == package or is_plain or not file.startswith((*LIBRARIES, PACKAGE))
 
 
 class Attributes:
@@ -45,17 +74,17 @@ class Attributes:
     def __init__(self, agent: nn.Module, with_transient: bool = False) -> None:
         # Tensors, arrays and plain values, and containers of these.
         self.data: dict[str, Attribute] = {}
-        # Optimizers, schedulers and anything else that has a state dict.
+        # Optimizers, schedulers and anything else that has a state dict. The attributes of the last are found too.
         self.savers: dict[str, Any] = {}
         self.modules: dict[str, nn.Module] = {}
-        # The dictionary of attributes of each module or object, by the prefix of their names.
-        self.holders: dict[str, dict[str, Any]] = {}
+        # What new attributes or keys can be set in, by the prefix of their names.
+        self.holders: dict[str, dict[str, Any] | Fields] = {}
         self.package, self.with_transient = type(agent).__module__.partition(".")[0], with_transient
         self.seen = {id(agent)}
         self.add_parts("", agent)
 
     def add(self, name: str, holder: Any, key: Any, value: Any) -> None:
-        if type(value) in SCALARS or isinstance(value, NUMPY):
+        if is_scalar(value) or isinstance(value, NUMPY):
             self.data[name] = Attribute(holder, key, value)
         elif self.has_identity(value):
             if id(value) in self.seen:
@@ -63,29 +92,34 @@ class Attributes:
             self.seen.add(id(value))
             if isinstance(value, Tensor):
                 self.data[name] = Attribute(holder, key, value)
-            elif has_state_dict(value):
+                return
+            if has_state_dict(value):
                 self.savers[name] = value
-            else:
+            if not isinstance(value, Optimizer | LRScheduler):
                 self.add_parts(f"{name}.", value)
         elif isinstance(value, (Tensor, *CONTAINERS)):
             self.data[name] = Attribute(holder, key, value)
 
     def has_identity(self, value: Any) -> bool:
         """Returns whether other objects may refer to `value` or to a part of it, so that it must be loaded in place."""
-        if type(value) in SCALARS or isinstance(value, Tensor):
+        if is_scalar(value) or isinstance(value, Tensor):
             return is_trained(value)
         if isinstance(value, CONTAINERS):
-            return any(map(self.has_identity, value.values() if isinstance(value, dict) else value))
+            parts = value.values() if isinstance(value, dict) else value
+            return is_subclassed(value) or any(map(self.has_identity, parts))
         kind: type = type(value)
-        is_own = hasattr(value, "__dict__") and is_own_class(kind, self.package)
+        is_own = (hasattr(value, "__dict__") or bool(slots(kind))) and is_own_class(kind, self.package)
         return isinstance(value, nn.Module) or is_own or has_state_dict(value)
 
     def add_parts(self, prefix: str, owner: Any) -> None:
         if isinstance(owner, CONTAINERS):
+            if isinstance(owner, dict) and all(isinstance(key, str) for key in owner):
+                self.holders[prefix] = owner
             for key, part in items(owner):
                 self.add(f"{prefix}{key}", owner, key, part)
             return
-        holder = self.holders[prefix] = vars(owner)
+        kind: type = type(owner)
+        holder = self.holders[prefix] = Fields(owner) if slots(kind) or not hasattr(owner, "__dict__") else vars(owner)
         left_out = () if self.with_transient else getattr(type(owner), "transient", ())
         left_out = {left_out} if isinstance(left_out, str) else set(left_out)
         is_library_module = False

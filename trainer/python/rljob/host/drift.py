@@ -48,5 +48,18 @@ def reconcile(tensors: dict[str, Tensor], collective: Collective) -> None:
         )
 
 
+def warning(checksums: dict[str, int], collective: Collective) -> str | None:
+    """Names the attributes whose `checksums` differ between ranks. They may be a rank's own, such as its last loss."""
+    tables = [json.loads(collective.broadcast_text(json.dumps(checksums), rank)) for rank in range(collective.size)]
+    names = dict.fromkeys(name for table in tables for name in table)
+    differing = [name for name in names if any(table.get(name) != tables[0].get(name) for table in tables)]
+    if not differing:
+        return None
+    return (
+        f"the ranks differ in {', '.join(differing[:MAX_NAMED])}. Pass what is computed from a batch through "
+        "ranks.mean, ranks.sum or ranks.gather, or list what is meant to differ in the class attribute `transient`"
+    )
+
+
 def largest(tensor: Tensor) -> float:
     return float(torch.nan_to_num(tensor.double().abs(), nan=math.inf, posinf=math.inf).max())

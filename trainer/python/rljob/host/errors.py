@@ -1,6 +1,7 @@
 """The errors of an agent, and the messages that report any exception in the job's status."""
 
 import bdb
+import contextlib
 import os
 import sys
 import sysconfig
@@ -35,7 +36,7 @@ KINDS: dict[type[BaseException], str] = {MismatchError: "mismatch", DriftError: 
 
 
 def is_internal(filename: str) -> bool:
-    return filename.startswith((PACKAGE, "<frozen importlib"))
+    return filename.startswith((PACKAGE, contextlib.__file__, "<frozen importlib"))
 
 
 def describe_value(value: object) -> str:
@@ -54,6 +55,9 @@ def explain(error: BaseException) -> tuple[str, str]:
     cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError) and error.filename:
         frames.append(FrameSummary(error.filename, error.lineno, "<module>"))
+    if isinstance(error, UsageError) and all(frame.filename.startswith(LIBRARIES) for frame in frames):
+        frames = []
+    cause += getattr(error, "rljob_note", "")
     if not frames:
         return "code", cause[:MAX_SUMMARY]
 

@@ -1,5 +1,6 @@
 """Exports an agent's `act`: as a graph if tracing captures it, and otherwise as its code and weights."""
 
+import gc
 import importlib.util
 import json
 import random
@@ -113,16 +114,42 @@ class TracedAgent(nn.Module):
         return self.graph(*leaves, *state)
 
 
+class CodePolicy(nn.Module):
+    """Plays an export that has no graph. Its `act` may import the export's modules."""
+
+    def __init__(self, policy: AgentPolicy, code: sources.SeparateModules) -> None:
+        super().__init__()
+        self.policy, self.code = policy, code
+
+    def forward(self, leaves: Sequence[Tensor], state: Sequence[Tensor]) -> Any:
+        with self.code.in_use():
+            return self.policy(leaves, state)
+
+
 class UntraceableError(Exception):
     """The message says why a graph would not act as the agent does."""
 
 
+def generator_states() -> dict[int, str]:
+    """Returns the state of each of Python's and NumPy's generators in the process."""
+    gc.unfreeze()
+    objects = gc.get_objects()
+    python = {id(it): repr(it.getstate()) for it in objects if type(it) is random.Random}
+    return python | {id(it): repr(it.state) for it in objects if issubclass(type(it), np.random.BitGenerator)}
+
+
 def trace(policy: AgentPolicy) -> TracedAgent:
+    inputs, before = policy.example(3), generator_states()
+    policy.run(*inputs)
+    if any(before.get(key, state) != state for key, state in generator_states().items()):
+        raise UntraceableError("it draws random numbers from Python or NumPy")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             graph = torch.jit.trace(lambda *inputs: policy.run(*inputs), policy.example(3), check_trace=False)  # type: ignore[no-untyped-call]
             graph.save_to_buffer()
+            # Some faults show only when a graph becomes part of another, as it does in the export.
+            torch.jit.trace(lambda *inputs: graph(*inputs), policy.example(3), check_trace=False)  # type: ignore[no-untyped-call]
         except Exception as error:
             raise UntraceableError(f"tracing fails: {str(error).strip().splitlines()[0].rstrip('.')}") from None
     for warning in caught:
@@ -135,7 +162,6 @@ def trace(policy: AgentPolicy) -> TracedAgent:
         for trial in range(4):
             inputs = policy.example(rows, output)
             with seeded(trial):
-                random.seed(rows + trial)
                 output = policy.run(*(tensor.clone() for tensor in inputs))
             try:
                 with seeded(trial), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
@@ -200,7 +226,9 @@ def load(folder: Path, described: dict[str, Any], kwargs: dict[str, Any]) -> nn.
     job = agent["job"] | {"kwargs": agent["job"]["kwargs"] | kwargs}
     if hidden := [name for name, value in job["kwargs"].items() if HIDDEN in json.dumps(value)]:
         raise ValueError(f"the export leaves out the agent's {hidden[0]}, which may be secret; pass it to load_policy")
-    with sources.importing_from(folder / CODE):
+    modules = sources.SeparateModules(folder / CODE)
+    with modules.in_use():
         instance = Instance(json.dumps(job), "cpu", acts=True)
-    instance.state.load_weights(formats.from_arrays(load_file(folder / WEIGHTS)))
-    return files.Policy(agent["structure"], AgentPolicy(instance, not described["sample"], set(agent["context"])))
+        instance.state.load_weights(formats.from_arrays(load_file(folder / WEIGHTS)))
+    policy = CodePolicy(AgentPolicy(instance, not described["sample"], set(agent["context"])), modules)
+    return files.Policy(agent["structure"], policy)

@@ -19,9 +19,10 @@ from ..worker.config import UnusableError, load
 from .attributes import Attributes, is_trained
 from .debugger import ignoring_breakpoints
 from .errors import UsageError, describe_value
-from .packing import Packing, as_bytes, map_leaves
+from .packing import Packing, as_bytes, map_leaves, named_leaves
 from .spaces import Actions, Observations, agent_spaces
 from .state import State
+from .values import is_scalar
 
 # The size of the batch with which `act` is first tried. Few layers have it, so a misplaced batch dimension shows.
 EXAMPLE_ROWS = 7
@@ -93,11 +94,15 @@ def construct(job: Job) -> Agent:
 def move(agent: Agent, device: torch.device) -> None:
     """Moves every tensor in place, including those that are not registered with a module."""
     found = Attributes(agent, with_transient=True)
+    # A tensor that the constructor has computed from parameters keeps only its values, as it does in a checkpoint.
+    for holder, key, value in found.data.values():
+        if any(isinstance(leaf, Tensor) and not leaf.is_leaf for _, leaf in named_leaves("", value)):
+            holder[key] = map_leaves(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, value)
     for module in found.modules.values():
         module.to(device)
 
     def move_tensor(value: Any) -> None:
-        if isinstance(value, Tensor) and not nn.parameter.is_lazy(value) and value.is_leaf:
+        if isinstance(value, Tensor) and not nn.parameter.is_lazy(value):
             value.data = value.data.to(device) if is_trained(value) else value.data.to(device).contiguous()
 
     for attribute in Attributes(agent, with_transient=True).data.values():
@@ -152,7 +157,7 @@ class Instance:
 
     def try_acting(self) -> None:
         """Calls `act` once, which shows its extras and whether it changes the agent."""
-        before = self.tensor_versions()
+        before = self.versions()
         initial = self.agent.initial_state(EXAMPLE_ROWS)
         with self.locating("initial_state"):
             self.recurrent = Packing("state", "initial_state", initial, EXAMPLE_ROWS, alignment=4)
@@ -162,18 +167,20 @@ class Instance:
             self.extras = Packing("extras", "act", extras, EXAMPLE_ROWS, minimum=1)
             self.actions.checked_leaves(action, EXAMPLE_ROWS)
             self.recurrent.leaves(state, EXAMPLE_ROWS)
-        after = self.tensor_versions()
+        after = self.versions()
         if changed := [name for name, version in before.items() if after.get(name) != version]:
             raise UsageError(
                 f"act changes {changed[0]}, but only a copy of the agent acts, and each update overwrites that copy; "
                 "change it in update, or list it in the class attribute `transient`"
             )
 
-    def tensor_versions(self) -> dict[str, object]:
-        """Returns a value for each tensor and array that differs once that has been changed."""
+    def versions(self) -> dict[str, object]:
+        """Returns a value for each number, tensor and array that differs once that has been changed."""
         versions: dict[str, object] = {}
         for name, (_, _, value) in Attributes(self.agent).data.items():
-            if isinstance(value, np.ndarray):
+            if is_scalar(value) and value is not None:
+                versions[name] = repr(value)
+            elif isinstance(value, np.ndarray):
                 versions[name] = value.tobytes()
             elif isinstance(value, Tensor) and not nn.parameter.is_lazy(value):
                 versions[name] = value._version if is_trained(value) else as_bytes(value).cpu().numpy().tobytes()

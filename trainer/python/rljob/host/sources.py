@@ -72,19 +72,25 @@ def checksums() -> dict[str, int]:
     return {path: zlib.crc32(text) for path, text in imported.copy().items()}
 
 
-@contextmanager
-def importing_from(folder: Path) -> Iterator[None]:
-    """Imports modules from `folder` apart from any others of the same names, so that two exports do not mix."""
-    names = {entry.name.removesuffix(".py") for entry in folder.glob("*")}
+class SeparateModules:
+    """The modules in a folder, apart from any others of the same names, so that two exports do not mix."""
 
-    def take_modules() -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in names}
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.modules = str(folder.resolve()), dict[str, ModuleType]()
+        paths = [path.relative_to(folder).with_suffix("").parts for path in folder.rglob("*.py")]
+        self.names = {".".join(parts[: length + 1]) for parts in paths for length in range(len(parts))}
 
-    others = take_modules()
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-        take_modules()
-        sys.modules.update(others)
+    def take(self) -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in self.names if name in sys.modules}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        others = self.take()
+        sys.modules.update(self.modules)
+        sys.path.insert(0, self.folder)
+        try:
+            yield
+        finally:
+            sys.path.remove(self.folder)
+            self.modules = self.take()
+            sys.modules.update(others)

@@ -1,5 +1,7 @@
 """Captures an agent's attributes, and restores them in another copy of the agent."""
 
+import json
+import zlib
 from typing import Any, NamedTuple, TypeGuard
 
 import torch
@@ -8,6 +10,7 @@ from torch.optim import Optimizer
 
 from .attributes import Attributes, is_trained
 from .errors import MismatchError, UsageError, describe_value
+from .packing import as_bytes
 from .values import INITIAL, MISSING, copy_containers, decode, encode
 
 
@@ -24,13 +27,25 @@ def base_rates(optimizer: Any) -> list[float]:
     return [float(group.get("initial_lr", group.get("lr")) or 0) for group in groups]
 
 
+def flags(found: Attributes) -> dict[str, bool]:
+    """Returns which tensors need gradients, and which modules are in training mode."""
+    values = {name: it.value for name, it in found.data.items()}
+    tensors = {f"{name}.requires_grad": it.requires_grad for name, it in values.items() if is_leaf(it)}
+    return tensors | {f"{prefix}training": module.training for prefix, module in found.modules.items()}
+
+
+def is_leaf(value: object) -> bool:
+    return isinstance(value, Tensor) and value.is_leaf
+
+
 class State:
     """The state of one copy of an agent. Make it before the agent has trained or loaded anything."""
 
     def __init__(self, agent: nn.Module, device: torch.device) -> None:
         self.agent, self.device = agent, device
         found = Attributes(agent)
-        self.modules = set(found.modules)
+        self.holders = set(found.holders)
+        self.initial_flags = flags(found)
         self.initial = {name: copy_containers(attribute.value) for name, attribute in found.data.items()}
         self.initial_savers = {name: copy_containers(saver.state_dict()) for name, saver in found.savers.items()}
         self.initial_rates = {name: base_rates(saver) for name, saver in found.savers.items()}
@@ -48,7 +63,9 @@ class State:
     def attributes(self) -> Attributes:
         found = Attributes(self.agent)
         made_later = [name for name in found.savers if name not in self.initial_savers]
-        made_later += [name[:-1] for name in found.modules if name not in self.modules]
+        made_later += [name[:-1] for name in found.holders if name not in self.holders]
+        created = (name for name in found.data if name not in self.initial)
+        made_later += [name for name in created if "".join(name.rpartition(".")[:2]) not in self.holders]
         if made_later:
             raise UsageError(
                 f"{made_later[0]} was made after __init__, so it could not be restored; make it there, or list it in "
@@ -76,7 +93,8 @@ class State:
                 for base, group in zip(self.initial_rates[name], groups, strict=False)
             ]
             savers[name] = {"class": type(saver).__name__, "state": state, "rates": rates}
-        return Captured({"savers": savers}, tensors)
+        changed = {name: flag for name, flag in flags(found).items() if flag != self.initial_flags.get(name, flag)}
+        return Captured({"savers": savers, "flags": changed}, tensors)
 
     def compared(self) -> dict[str, Tensor]:
         """Returns the tensors that must be equal on all ranks. Those made after the constructor may be a rank's own."""
@@ -88,6 +106,17 @@ class State:
             rates = [float(group.get("lr") or 0) for group in state["param_groups"]]
             tensors[f"the learning rate of {name}"] = torch.tensor(rates, dtype=torch.float64)
         return tensors
+
+    def uncompared(self) -> dict[str, int]:
+        """Returns a checksum of each saved attribute that is not among the `compared` tensors."""
+        checksums = {}
+        for name, attribute in self.attributes().data.items():
+            tensors: dict[str, Tensor] = {}
+            text = json.dumps(encode(name, attribute.value, self.initial.get(name, MISSING), tensors))
+            checksums[name] = zlib.crc32(text.encode())
+            for part in (part for key, part in tensors.items() if key not in self.fixed):
+                checksums[name] = zlib.crc32(as_bytes(part).cpu().numpy().data, checksums[name])
+        return checksums
 
     @torch.no_grad()
     def load_weights(self, saved: Captured) -> None:
@@ -112,13 +141,23 @@ class State:
                 current.copy_(source)
             elif source is not None and current is self.initial.get(name) and can_overwrite(current, source):
                 current.copy_(source)
-            elif isinstance(holder, dict | list):
+            elif isinstance(holder, tuple):
+                raise UsageError(
+                    f"{name} is in a tuple with a module or an object, so it cannot be restored; use a list"
+                )
+            elif holder is not None:
                 initial = self.initial.get(name, MISSING)
                 holder[key] = decode(encoded, initial, lambda part: saved.tensors[part].to(self.device, copy=True))
 
     def load_savers(self, saved: Captured) -> None:
         """An optimizer or scheduler that only one of the two agents has is left as it is."""
-        for name, saver in Attributes(self.agent).savers.items():
+        found = Attributes(self.agent)
+        for name, flag in saved.document["flags"].items():
+            if name in self.initial_flags and name.endswith(".requires_grad"):
+                found.data[name.removesuffix(".requires_grad")].value.requires_grad_(flag)
+            elif name in self.initial_flags:
+                found.modules[name.removesuffix("training")].training = flag
+        for name, saver in found.savers.items():
             if (entry := saved.document["savers"].get(name)) is None:
                 continue
             if entry["class"] != type(saver).__name__:

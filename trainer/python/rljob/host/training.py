@@ -19,6 +19,8 @@ from .errors import UsageError, describe_value
 from .instance import Instance, seed_generators
 
 MAX_METRICS, MAX_METRIC_NAME = 256, 100
+# How many updates lie between comparisons of the attributes that the ranks' checksums leave out.
+COMPARISON_INTERVAL = 50
 
 
 class Training:
@@ -44,14 +46,20 @@ class Training:
         counters: tuple[int, int, int | None],
         seeds: tuple[int, int],
         needs_errors: bool,
-    ) -> tuple[str | None, list[tuple[str, float]], Tensor | None]:
-        """Returns why a step was skipped, the metrics, and with `needs_errors` each step's error as `[B, T]`."""
+    ) -> tuple[str | None, list[tuple[str, float]], Tensor | None, str | None]:
+        """Returns why a step was skipped, the metrics, with `needs_errors` the errors as `[B, T]`, and a warning."""
         seed_generators(seeds[0], self.device)
         batch = self.make_batch(tensors, counters)
         share = Share(tensors["present"], first_item, batch_items)
         steps, mask = int(share.present.sum()), batch.mask.clone() if needs_errors else None
         ranks = Ranks(collective, self.device, share, self.state.optimizers, seeds[1])
-        returned = self.instance.agent.update(batch, ranks)
+        statistics = [buffer.clone() for buffer in self.batch_norm_buffers()]
+        try:
+            returned = self.instance.agent.update(batch, ranks)
+        except Exception as error:
+            if not steps:
+                vars(error)["rljob_note"] = " (This rank had no share of the batch, so batch.mask is all false.)"
+            raise
         with self.instance.locating("update"):
             metrics = read_metrics(returned, self.device)
             if needs_errors and batch.errors is None and steps:
@@ -61,10 +69,15 @@ class Training:
         if collective.size > 1:
             metrics = average_metrics(metrics, collective, shares, len(set(all_names)) == 1)
             self.average_batch_norms(collective, shares)
-        errors = None
+        # An input that is not finite skips a step, and must not stay in the statistics either.
+        for buffer, before in zip(self.batch_norm_buffers(), statistics, strict=True):
+            buffer.copy_(torch.where(buffer.isfinite(), buffer, before))
+        errors, warning = None, None
+        if collective.size > 1 and counters[1] % COMPARISON_INTERVAL == 1:
+            warning = drift.warning(self.state.uncompared(), collective)
         if mask is not None and batch.errors is not None:
             errors = torch.where(mask, batch.errors.to(self.device, torch.float32), math.nan).T.contiguous()
-        return ranks.skipped, list(metrics.items()), errors
+        return ranks.skipped, list(metrics.items()), errors, warning
 
     def make_batch(self, tensors: dict[str, Tensor], counters: tuple[int, int, int | None]) -> Batch:
         """Makes a batch of the tensors of `trainer/native/src/batch.rs`."""
@@ -93,10 +106,13 @@ class Training:
             step_limit=counters[2],
         )
 
+    def batch_norm_buffers(self) -> list[Tensor]:
+        return [buffer for module in self.batch_norms for buffer in module.buffers(recurse=False)]
+
     @torch.no_grad()
     def average_batch_norms(self, collective: Collective, shares: list[float]) -> None:
         """Averages the running statistics of batch normalization, which each rank has taken from its own share."""
-        buffers = [buffer for module in self.batch_norms for buffer in module.buffers(recurse=False)]
+        buffers = self.batch_norm_buffers()
         if not buffers:
             return
         weight = shares[collective.rank] / sum(shares) if any(shares) else 1 / collective.size

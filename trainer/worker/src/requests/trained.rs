@@ -39,7 +39,7 @@ impl TrainedAgent {
         settings.training.precision = Precision::F32;
         let mut agent = Agent::uninitialized(&settings, &state.spaces, Backend::new(tch::Device::Cpu))?;
         agent.load_weights(&state_dict.weights).with_context(|| format!("{location} cannot be used"))?;
-        agent.loading_warning().iter().for_each(|warning| eprintln!("warning: {}", warning.message));
+        agent.state_warnings().iter().for_each(|warning| eprintln!("warning: {}", warning.message));
         let origin = Origin {
             checkpoint: location,
             environment: settings.environment.id.clone(),

@@ -1,0 +1,3 @@
+"""A module that an agent imports only when it acts."""
+
+RATE = 0.01
