@@ -94,7 +94,7 @@ spec:
                     - maxReplicas
                     type: object
                   envsPerActor:
-                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16, dqn: 4, r2d2: 16, sac: 4, python: 16), or 4 for python with replay. It is more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows."
+                    description: "Environments that each actor steps. Default: 32 (ppo: 16, a2c: 16, a3c: 16, dqn: 4, r2d2: 16, sac: 4, dreamer: 4, director: 4, python: 16), or 4 for python with replay. It is more for as many groups, or for a built-in classic task with policy lag, as `rljob plan` shows."
                     format: int64
                     maximum: 65536
                     minimum: 1
@@ -304,6 +304,63 @@ spec:
                         minimum: 0
                         type: number
                     type: object
+                  director:
+                    description: >-
+                      Director, in which a manager sets goals for a worker within DreamerV3's model.
+                      It is meant for sparse rewards.
+                    properties:
+                      discount:
+                        description: "The weight of a reward one step later (gamma). Default: 0.99."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      entropyTarget:
+                        description: "The fraction of its range at which the entropy of each of the manager's and the worker's choices is held. Default: 0.5."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      explorationWeight:
+                        description: "The weight of the manager's reward for unfamiliar states, beside the task's reward. Default: 0.1."
+                        format: double
+                        maximum: 1000000
+                        minimum: 0
+                        type: number
+                      goalSteps:
+                        description: "The steps for which the manager keeps a goal (K). horizon must be a multiple of it. Default: 8."
+                        format: int64
+                        maximum: 256
+                        minimum: 1
+                        type: integer
+                      horizon:
+                        description: "The steps that are imagined from each replayed state. Default: 16."
+                        format: int64
+                        maximum: 256
+                        minimum: 1
+                        type: integer
+                      lambda:
+                        description: "The lambda of the returns that a critic learns. Lower values lean more on the critic. Default: 0.95."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      maxPolicyLag:
+                        description: "The bound on the mean number of updates between choosing an action and inserting it into replay. With 0, collecting and training take turns. Default: 32."
+                        format: int64
+                        maximum: 1000000
+                        minimum: 0
+                        type: integer
+                      size:
+                        description: "The size of all networks. tiny is for a CPU, and the others are DreamerV3's, named by their parameters. Default: tiny."
+                        enum:
+                        - tiny
+                        - 1m
+                        - 12m
+                        - 50m
+                        - 200m
+                        type: string
+                    type: object
                   dqn:
                     description: Deep Q-learning from replay, for one discrete action.
                     properties:
@@ -349,6 +406,51 @@ spec:
                         maximum: 1000000
                         minimum: 1
                         type: integer
+                    type: object
+                  dreamer:
+                    description: >-
+                      DreamerV3, which learns a model of the environment from replay, and trains its
+                      policy in that model.
+                    properties:
+                      discount:
+                        description: "The weight of a reward one step later (gamma). Default: 0.997."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      entropyCost:
+                        description: "The weight of the actor's entropy bonus. Default: 0.0003."
+                        format: double
+                        maximum: 1000000
+                        minimum: 0
+                        type: number
+                      horizon:
+                        description: "The steps that are imagined from each replayed state. Default: 15."
+                        format: int64
+                        maximum: 256
+                        minimum: 1
+                        type: integer
+                      lambda:
+                        description: "The lambda of the returns that a critic learns. Lower values lean more on the critic. Default: 0.95."
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      maxPolicyLag:
+                        description: "The bound on the mean number of updates between choosing an action and inserting it into replay. With 0, collecting and training take turns. Default: 32."
+                        format: int64
+                        maximum: 1000000
+                        minimum: 0
+                        type: integer
+                      size:
+                        description: "The size of all networks. tiny is for a CPU, and the others are DreamerV3's, named by their parameters. Default: tiny."
+                        enum:
+                        - tiny
+                        - 1m
+                        - 12m
+                        - 50m
+                        - 200m
+                        type: string
                     type: object
                   impala:
                     description: Asynchronous actor-critic with V-trace corrections.
@@ -717,7 +819,7 @@ spec:
                     maxLength: 253
                     type: string
                   id:
-                    description: "The environment's name. `module:Name-v0` imports the module first. For PettingZoo it is a registry id or the task's module. Built in: CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1, Synthetic-v0."
+                    description: "The environment's name. `module:Name-v0` imports the module first. For PettingZoo it is a registry id or the task's module. Built in: CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1, PinPad-v0, Synthetic-v0."
                     maxLength: 253
                     type: string
                   infoKeys:
@@ -1022,34 +1124,34 @@ spec:
                 minimum: 1
                 type: integer
               replay:
-                description: "The replay buffer of dqn, r2d2 and sac. A python agent has one if this is given, as in `replay: {}`. Each rank holds one shard of it."
+                description: "The replay buffer of dqn, r2d2, sac, dreamer and director. A python agent has one if this is given, as in `replay: {}`. Each rank holds one shard of it."
                 properties:
                   capacity:
-                    description: "The most steps that replay holds, over all ranks. The oldest are dropped first. `rljob plan` prints their memory. Default: 1000000 with dqn, 1000000 with r2d2, 1000000 with sac, 1000000 with python."
+                    description: "The most steps that replay holds, over all ranks. The oldest are dropped first. `rljob plan` prints their memory. Default: 1000000 with dqn, 1000000 with r2d2, 1000000 with sac, 1000000 with dreamer, 1000000 with director, 1000000 with python."
                     format: int64
                     maximum: 100000000000
                     minimum: 1
                     type: integer
                   importanceExponent:
-                    description: "How far importance weights undo the bias of priorities (beta). 1 undoes all of it. Default: 0.6 with dqn, 0.6 with r2d2, 0.6 with sac, 0.6 with python."
+                    description: "How far importance weights undo the bias of priorities (beta). 1 undoes all of it. Default: 0.6 with dqn, 0.6 with r2d2, 0.6 with sac, 0.6 with dreamer, 0.6 with director, 0.6 with python."
                     format: double
                     maximum: 1
                     minimum: 0
                     type: number
                   minSize:
-                    description: "The steps that are collected before the first update. The built-in agents choose their actions at random. Default: 1000 with dqn, 5000 with r2d2, 1000 with sac, 1000 with python, or capacity if that is less."
+                    description: "The steps that are collected before the first update. dqn, r2d2 and sac choose their actions at random. Default: 1000 with dqn, 5000 with r2d2, 1000 with sac, 1000 with dreamer, 1000 with director, 1000 with python, or capacity if that is less."
                     format: int64
                     maximum: 100000000000
                     minimum: 1
                     type: integer
                   priorityExponent:
-                    description: "An item is drawn in proportion to its TD error to this power (alpha). 0 draws uniformly. Default: 0.6 with dqn, 0.9 with r2d2, 0 with sac, 0 with python."
+                    description: "An item is drawn in proportion to its TD error to this power (alpha). 0 draws uniformly. Default: 0.6 with dqn, 0.9 with r2d2, 0 with sac, 0 with dreamer, 0 with director, 0 with python."
                     format: double
                     maximum: 1
                     minimum: 0
                     type: number
                   samplesPerInsert:
-                    description: "The steps trained on for each step collected after minSize. Actors or learners wait as needed to hold it. Default: 32 with dqn, 16 with r2d2, 256 with sac, 32 with python."
+                    description: "The steps trained on for each step collected after minSize. Actors or learners wait as needed to hold it. Default: 32 with dqn, 16 with r2d2, 256 with sac, 64 with dreamer, 16 with director, 32 with python."
                     format: double
                     maximum: 1000000
                     minimum: 1.0e-6
@@ -1172,7 +1274,7 @@ spec:
                 description: Batches, the optimizer and reward handling, for any algorithm.
                 properties:
                   batchSize:
-                    description: "The steps of one update, over all ranks. It is a multiple of unrollLength, unless single steps are drawn from replay. Default: 512 (ppo: 2048, a2c: 256, a3c: 128, dqn: 128, r2d2: 1024, sac: 256, python: 2048), or 128 for python with replay, rounded up to whole unrolls where those are needed."
+                    description: "The steps of one update, over all ranks. It is a multiple of unrollLength, unless single steps are drawn from replay. Default: 512 (ppo: 2048, a2c: 256, a3c: 128, dqn: 128, r2d2: 1024, sac: 256, dreamer: 256, director: 256, python: 2048), or 128 for python with replay, or 1024 for dreamer and director above tiny, rounded up to whole unrolls where those are needed."
                     format: int64
                     maximum: 16777216
                     minimum: 1
@@ -1202,7 +1304,7 @@ spec:
                     minimum: 0.01
                     type: number
                   learningRate:
-                    description: "The optimizer's step size. Default: 0.001 (dqn: 0.0005, sac: 0.0005)."
+                    description: "The optimizer's step size. Default: 0.001 (dqn: 0.0005, sac: 0.0005), or above tiny 0.00004 for dreamer and 0.0001 for director."
                     exclusiveMinimum: true
                     format: double
                     maximum: 1000000
@@ -1276,7 +1378,7 @@ spec:
                       of model.encoderFile, and dqn only scales large values down.
                     type: boolean
                   normalizeReturns:
-                    description: "Whether to normalize returns with running statistics, merged across ranks. Default: true (a3c: false, dqn: false, r2d2: false, sac: false)."
+                    description: "Whether to normalize returns with running statistics, merged across ranks. Default: true (a3c: false, dqn: false, r2d2: false, sac: false, dreamer: false, director: false)."
                     type: boolean
                   optimizer:
                     description: "Exactly one of adam and rmsProp, as in `rmsProp: {}`. Default: adam."
@@ -1362,7 +1464,7 @@ spec:
                     minimum: 0
                     type: integer
                   unrollLength:
-                    description: "Consecutive steps of one environment that are collected together. They are trained on together, unless single steps are drawn from replay. Default: 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16, python: 64)."
+                    description: "Consecutive steps of one environment that are collected together. They are trained on together, unless single steps are drawn from replay. Default: 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16, dreamer: 16, director: 16, python: 64), or 64 for dreamer and director above tiny."
                     format: int64
                     maximum: 16384
                     minimum: 1
@@ -1385,8 +1487,8 @@ spec:
             - fieldPath: .environment.id
               message: >-
                 is not a built-in environment; remove environment.provider, or use one of
-                CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1, Synthetic-v0
-              rule: "!(has(self.environment) && has(self.environment.id) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']) && !((has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+                CartPole-v1, Acrobot-v1, Pendulum-v1, CartPoleNoVelocity-v1, PinPad-v0, Synthetic-v0
+              rule: "!(has(self.environment) && has(self.environment.id) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']) && !((has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.factory
               message: must name a Python function; write module:function
               rule: "!(has(self.environment) && has(self.environment.factory) && !self.environment.factory.matches('^[^ :.]+([.][^ :.]+)*:[^ :.]+([.][^ :.]+)*$'))"
@@ -1397,57 +1499,57 @@ spec:
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.factory) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+              rule: "!(has(self.environment) && has(self.environment.factory) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.wrappers
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.wrappers) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+              rule: "!(has(self.environment) && has(self.environment.wrappers) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.atariPreprocessing
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.atariPreprocessing) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+              rule: "!(has(self.environment) && has(self.environment.atariPreprocessing) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.pixels
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.pixels) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+              rule: "!(has(self.environment) && has(self.environment.pixels) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.infoKeys
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.infoKeys) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+              rule: "!(has(self.environment) && has(self.environment.infoKeys) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.python
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.python) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+              rule: "!(has(self.environment) && has(self.environment.python) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.stepTimeoutSeconds
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.stepTimeoutSeconds) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+              rule: "!(has(self.environment) && has(self.environment.stepTimeoutSeconds) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.startTimeoutSeconds
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.startTimeoutSeconds) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+              rule: "!(has(self.environment) && has(self.environment.startTimeoutSeconds) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.maxRestarts
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.maxRestarts) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']))"
+              rule: "!(has(self.environment) && has(self.environment.maxRestarts) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']))"
             - fieldPath: .environment.kwargs
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.environment) && has(self.environment.kwargs) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']) && (has(self.environment) && has(self.environment.id) ? self.environment.id : '') != 'Synthetic-v0' && size(dyn(self.environment.kwargs)) > 0)"
+              rule: "!(has(self.environment) && has(self.environment.kwargs) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']) && !((has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['Synthetic-v0', 'PinPad-v0']) && size(dyn(self.environment.kwargs)) > 0)"
             - fieldPath: .evaluation.kwargs
               message: >-
                 has no effect on a native environment; set environment.provider to gymnasium,
                 or remove it
-              rule: "!(has(self.evaluation) && has(self.evaluation.kwargs) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'Synthetic-v0']) && (has(self.environment) && has(self.environment.id) ? self.environment.id : '') != 'Synthetic-v0' && size(dyn(self.evaluation.kwargs)) > 0)"
+              rule: "!(has(self.evaluation) && has(self.evaluation.kwargs) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider == 'native' : (has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['CartPole-v1', 'Acrobot-v1', 'Pendulum-v1', 'CartPoleNoVelocity-v1', 'PinPad-v0', 'Synthetic-v0']) && !((has(self.environment) && has(self.environment.id) ? self.environment.id : '') in ['Synthetic-v0', 'PinPad-v0']) && size(dyn(self.evaluation.kwargs)) > 0)"
             - fieldPath: .environment.factory
               message: EnvPool makes its own environments; use environment.id
               rule: "!(has(self.environment) && has(self.environment.factory) && (has(self.environment) && has(self.environment.provider) ? self.environment.provider : '') == 'envpool')"
@@ -1481,8 +1583,8 @@ spec:
               message: has no limit, so the job would never end; set envSteps, meanReturn or seconds
               rule: "!(has(self.environment) && !(has(self.stop) && (has(self.stop.envSteps) || has(self.stop.meanReturn) || has(self.stop.seconds))))"
             - fieldPath: .algorithm
-              message: "must have exactly one of impala, ppo, a2c, a3c, dqn, r2d2, sac, python; write, for example, ppo: {}"
-              rule: "!(has(self.algorithm) && (has(self.algorithm.impala) ? 1 : 0) + (has(self.algorithm.ppo) ? 1 : 0) + (has(self.algorithm.a2c) ? 1 : 0) + (has(self.algorithm.a3c) ? 1 : 0) + (has(self.algorithm.dqn) ? 1 : 0) + (has(self.algorithm.r2d2) ? 1 : 0) + (has(self.algorithm.sac) ? 1 : 0) + (has(self.algorithm.python) ? 1 : 0) != 1)"
+              message: "must have exactly one of impala, ppo, a2c, a3c, dqn, r2d2, sac, dreamer, director, python; write, for example, ppo: {}"
+              rule: "!(has(self.algorithm) && (has(self.algorithm.impala) ? 1 : 0) + (has(self.algorithm.ppo) ? 1 : 0) + (has(self.algorithm.a2c) ? 1 : 0) + (has(self.algorithm.a3c) ? 1 : 0) + (has(self.algorithm.dqn) ? 1 : 0) + (has(self.algorithm.r2d2) ? 1 : 0) + (has(self.algorithm.sac) ? 1 : 0) + (has(self.algorithm.dreamer) ? 1 : 0) + (has(self.algorithm.director) ? 1 : 0) + (has(self.algorithm.python) ? 1 : 0) != 1)"
             - fieldPath: .training.optimizer
               message: "must have exactly one of adam, rmsProp; write, for example, rmsProp: {}"
               rule: "!(has(self.training) && has(self.training.optimizer) && (has(self.training.optimizer.adam) ? 1 : 0) + (has(self.training.optimizer.rmsProp) ? 1 : 0) != 1)"
@@ -1495,22 +1597,22 @@ spec:
               message: has no effect when gae is false; remove lambda, or turn gae on
               rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.lambda) && !(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.gae) ? self.algorithm.ppo.gae : true))"
             - fieldPath: .training.batchSize
-              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16, python: 64); change either"
-              rule: "!(has(self.training) && has(self.training.batchSize) && !((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.batchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) != 0)"
+              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16, dreamer: 16, director: 16, python: 64); change either"
+              rule: "!(has(self.training) && has(self.training.batchSize) && !((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.batchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))) != 0)"
             - fieldPath: .training.microBatchSize
-              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16, python: 64); change either"
-              rule: "!(has(self.training) && has(self.training.microBatchSize) && !((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.microBatchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) != 0)"
+              message: "must be a multiple of training.unrollLength, which defaults to 32 (ppo: 64, a2c: 8, a3c: 16, sac: 16, dreamer: 16, director: 16, python: 64); change either"
+              rule: "!(has(self.training) && has(self.training.microBatchSize) && !((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && self.training.microBatchSize % (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))) != 0)"
             - fieldPath: .training.microBatchSize
               message: is larger than training.batchSize, so it has no effect; lower or remove it
-              rule: "!((has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.training) && has(self.training.microBatchSize) ? self.training.microBatchSize : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : (((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)))))"
+              rule: "!((has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.training) && has(self.training.microBatchSize) ? self.training.microBatchSize : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : (((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) ? ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 1024 : (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.dreamer) ? 256 : has(self.algorithm.director) ? 256 : has(self.algorithm.python) ? 2048 : 512)) : (((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 1024 : (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.dreamer) ? 256 : has(self.algorithm.director) ? 256 : has(self.algorithm.python) ? 2048 : 512)) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))))))"
             - fieldPath: .algorithm.ppo.minibatches
               message: is more than the steps in a batch; lower it, or raise training.batchSize
-              rule: "!(!(has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : (((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)))))"
+              rule: "!(!(has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : (((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) ? ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 1024 : (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.dreamer) ? 256 : has(self.algorithm.director) ? 256 : has(self.algorithm.python) ? 2048 : 512)) : (((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 1024 : (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.dreamer) ? 256 : has(self.algorithm.director) ? 256 : has(self.algorithm.python) ? 2048 : 512)) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))))))"
             - fieldPath: .algorithm.ppo.minibatches
               message: >-
                 is more than the unrolls in a batch (batchSize / unrollLength), and a model
                 with memory trains on whole unrolls; lower it, or raise training.batchSize
-              rule: "!((has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : (((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) ? (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) : ((!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.python) ? 2048 : 512) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)))) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.python) ? 64 : 32)))"
+              rule: "!((has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : 1) > 0 && (has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.minibatches) ? self.algorithm.ppo.minibatches : 0) > (has(self.training) && has(self.training.batchSize) ? self.training.batchSize : (((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.sac))) || ((has(self.algorithm) && has(self.algorithm.python) && has(self.replay)) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.replayItems) ? self.algorithm.python.replayItems : '') != 'unrolls')) ? ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 1024 : (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.dreamer) ? 256 : has(self.algorithm.director) ? 256 : has(self.algorithm.python) ? 2048 : 512)) : (((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 1024 : (!has(self.algorithm) ? 512 : has(self.algorithm.ppo) ? 2048 : has(self.algorithm.a2c) ? 256 : has(self.algorithm.a3c) ? 128 : has(self.algorithm.dqn) ? 128 : has(self.algorithm.r2d2) ? 1024 : has(self.algorithm.sac) ? 256 : has(self.algorithm.dreamer) ? 256 : has(self.algorithm.director) ? 256 : has(self.algorithm.python) ? 2048 : 512)) + (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))) - 1) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))) * (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))))) / (has(self.training) && has(self.training.unrollLength) ? self.training.unrollLength : ((has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.size) ? self.algorithm.dreamer.size : 'tiny') != 'tiny' || (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.size) ? self.algorithm.director.size : 'tiny') != 'tiny' ? 64 : (!has(self.algorithm) ? 32 : has(self.algorithm.ppo) ? 64 : has(self.algorithm.a2c) ? 8 : has(self.algorithm.a3c) ? 16 : has(self.algorithm.sac) ? 16 : has(self.algorithm.dreamer) ? 16 : has(self.algorithm.director) ? 16 : has(self.algorithm.python) ? 64 : 32))))"
             - fieldPath: .actors.groups
               message: >-
                 is more than the environments of an actor; lower it, or raise
@@ -1881,8 +1983,8 @@ spec:
             - fieldPath: .replay
               message: >-
                 has no effect on an on-policy algorithm; remove it, or choose one of dqn, r2d2,
-                sac
-              rule: "!(has(self.environment) && has(self.replay) && !(has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && !(has(self.algorithm) && has(self.algorithm.python) && has(self.replay)))"
+                sac, dreamer, director
+              rule: "!(has(self.environment) && has(self.replay) && !(has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac) || has(self.algorithm.dreamer) || has(self.algorithm.director))) && !(has(self.algorithm) && has(self.algorithm.python) && has(self.replay)))"
             - fieldPath: .replay.minSize
               message: is more than replay.capacity; lower it, or raise the capacity
               rule: "!((has(self.replay) && has(self.replay.minSize) ? self.replay.minSize : 0) > (has(self.replay) && has(self.replay.capacity) ? self.replay.capacity : 1000000))"
@@ -1890,16 +1992,16 @@ spec:
               message: >-
                 has no effect on uniform sampling; remove it, or set replay.priorityExponent
                 above 0
-              rule: "!(has(self.replay) && has(self.replay.importanceExponent) && (has(self.replay) && has(self.replay.priorityExponent) ? self.replay.priorityExponent == 0.0 : (has(self.algorithm) && (has(self.algorithm.sac))) || (has(self.algorithm) && has(self.algorithm.python) && has(self.replay))))"
+              rule: "!(has(self.replay) && has(self.replay.importanceExponent) && (has(self.replay) && has(self.replay.priorityExponent) ? self.replay.priorityExponent == 0.0 : (has(self.algorithm) && (has(self.algorithm.sac) || has(self.algorithm.dreamer) || has(self.algorithm.director))) || (has(self.algorithm) && has(self.algorithm.python) && has(self.replay))))"
             - fieldPath: .model.valueNetwork
               message: applies only to the on-policy algorithms; remove it
-              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && has(self.model) && has(self.model.valueNetwork))"
+              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac) || has(self.algorithm.dreamer) || has(self.algorithm.director))) && has(self.model) && has(self.model.valueNetwork))"
             - fieldPath: .training.normalizeReturns
               message: applies only to the on-policy algorithms; remove it, or use training.rewardScale
-              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && (has(self.training) && has(self.training.normalizeReturns) ? self.training.normalizeReturns : false))"
+              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac) || has(self.algorithm.dreamer) || has(self.algorithm.director))) && (has(self.training) && has(self.training.normalizeReturns) ? self.training.normalizeReturns : false))"
             - fieldPath: .training.initialActionStd
               message: applies only to the on-policy algorithms; remove it
-              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac))) && has(self.training) && has(self.training.initialActionStd))"
+              rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac) || has(self.algorithm.dreamer) || has(self.algorithm.director))) && has(self.training) && has(self.training.initialActionStd))"
             - fieldPath: .model.memory
               message: >-
                 dqn and sac train on single steps, so they cannot have memory; remove it, or
@@ -1996,6 +2098,54 @@ spec:
                 has no effect on a python agent, whose code decides this; remove it, and use
                 algorithm.python.kwargs
               rule: "!(has(self.algorithm) && has(self.algorithm.python) && has(self.training) && has(self.training.initialActionStd))"
+            - fieldPath: .model.encoder
+              message: >-
+                has no effect on dreamer or director, whose networks follow their size; remove
+                it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.model) && has(self.model.encoder))"
+            - fieldPath: .model.encoderFile
+              message: >-
+                has no effect on dreamer or director, whose networks follow their size; remove
+                it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.model) && has(self.model.encoderFile))"
+            - fieldPath: .model.hidden
+              message: >-
+                has no effect on dreamer or director, whose networks follow their size; remove
+                it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.model) && has(self.model.hidden))"
+            - fieldPath: .model.activation
+              message: >-
+                has no effect on dreamer or director, whose networks follow their size; remove
+                it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.model) && has(self.model.activation))"
+            - fieldPath: .model.memory
+              message: >-
+                has no effect on dreamer or director, whose networks follow their size; remove
+                it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.model) && has(self.model.memory))"
+            - fieldPath: .training.optimizer
+              message: >-
+                has no effect on dreamer or director, which have their own optimizer and
+                clipping; remove it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.training) && has(self.training.optimizer))"
+            - fieldPath: .training.maxGradNorm
+              message: >-
+                has no effect on dreamer or director, which have their own optimizer and
+                clipping; remove it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.training) && has(self.training.maxGradNorm))"
+            - fieldPath: .training.normalizeObservations
+              message: >-
+                has no effect on dreamer or director, which compress observations with symlog;
+                remove it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.training) && has(self.training.normalizeObservations))"
+            - fieldPath: .replay.priorityExponent
+              message: has no effect on dreamer or director, which draw uniformly; remove it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && (has(self.replay) && has(self.replay.priorityExponent) ? self.replay.priorityExponent : 0.0) > 0.0)"
+            - fieldPath: .algorithm.director.horizon
+              message: >-
+                must be a multiple of goalSteps, and they default to 16 and 8; change one of
+                them
+              rule: "!((has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.goalSteps) ? self.algorithm.director.goalSteps : 8) > 0 && (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.horizon) ? self.algorithm.director.horizon : 16) % (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.goalSteps) ? self.algorithm.director.goalSteps : 8) != 0)"
             - fieldPath: .algorithm.impala.maxPolicyLag
               message: training.deterministic runs with no policy lag; remove this, or set it to 0
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.maxPolicyLag) ? self.algorithm.impala.maxPolicyLag : 0) > 0)"
@@ -2011,6 +2161,12 @@ spec:
             - fieldPath: .algorithm.sac.maxPolicyLag
               message: training.deterministic runs with no policy lag; remove this, or set it to 0
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.sac) && has(self.algorithm.sac.maxPolicyLag) ? self.algorithm.sac.maxPolicyLag : 0) > 0)"
+            - fieldPath: .algorithm.dreamer.maxPolicyLag
+              message: training.deterministic runs with no policy lag; remove this, or set it to 0
+              rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.dreamer) && has(self.algorithm.dreamer.maxPolicyLag) ? self.algorithm.dreamer.maxPolicyLag : 0) > 0)"
+            - fieldPath: .algorithm.director.maxPolicyLag
+              message: training.deterministic runs with no policy lag; remove this, or set it to 0
+              rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.director) && has(self.algorithm.director.maxPolicyLag) ? self.algorithm.director.maxPolicyLag : 0) > 0)"
             - fieldPath: .algorithm.python.maxPolicyLag
               message: training.deterministic runs with no policy lag; remove this, or set it to 0
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && (has(self.algorithm) && has(self.algorithm.python) && has(self.algorithm.python.maxPolicyLag) ? self.algorithm.python.maxPolicyLag : 0) > 0)"

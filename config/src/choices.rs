@@ -13,6 +13,8 @@ pub enum AlgorithmKind {
     Dqn,
     R2d2,
     Sac,
+    Dreamer,
+    Director,
     Python,
 }
 
@@ -35,4 +37,18 @@ pub enum ValueNetwork {
 pub enum ReplayItems {
     Steps,
     Unrolls,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WorldModelSize {
+    #[serde(rename = "tiny")]
+    Tiny,
+    #[serde(rename = "1m")]
+    M1,
+    #[serde(rename = "12m")]
+    M12,
+    #[serde(rename = "50m")]
+    M50,
+    #[serde(rename = "200m")]
+    M200,
 }

@@ -160,6 +160,36 @@ pub const SAC: Defaults = Defaults {
     ..DQN
 };
 
+/// The defaults of the size `tiny`. Validation rejects the settings of models and optimizers, except the learning rate.
+pub const DREAMER: Defaults = Defaults {
+    kind: AlgorithmKind::Dreamer,
+    algorithm: "dreamer",
+    discount: 0.997,
+    value_cost: 0.,
+    entropy_cost: 3e-4,
+    normalize_returns: false,
+    max_policy_lag: 32,
+    unroll_length: 16,
+    batch_size: 256,
+    envs_per_actor: 4,
+    scales_native_envs: false,
+    replay: Some(Replay { samples_per_insert: 64., ..UNIFORM_REPLAY }),
+    ..IMPALA
+};
+
+pub const DIRECTOR: Defaults = Defaults {
+    kind: AlgorithmKind::Director,
+    algorithm: "director",
+    discount: 0.99,
+    entropy_cost: 0.,
+    replay: Some(Replay { samples_per_insert: 16., ..UNIFORM_REPLAY }),
+    ..DREAMER
+};
+
+/// The defaults of the published sizes.
+pub const LARGE_DREAMER: Defaults = Defaults { unroll_length: 64, batch_size: 1024, learning_rate: 4e-5, ..DREAMER };
+pub const LARGE_DIRECTOR: Defaults = Defaults { unroll_length: 64, batch_size: 1024, learning_rate: 1e-4, ..DIRECTOR };
+
 /// The defaults of an agent in Python that has no replay. Validation rejects the settings of models and optimizers.
 pub const PYTHON: Defaults = Defaults {
     kind: AlgorithmKind::Python,
@@ -182,7 +212,7 @@ pub const PYTHON_WITH_REPLAY: Defaults = Defaults {
 };
 
 /// The defaults of every algorithm. The first entry is the default algorithm.
-pub const ALGORITHMS: [Defaults; 8] = [IMPALA, PPO, A2C, A3C, DQN, R2D2, SAC, PYTHON];
+pub const ALGORITHMS: [Defaults; 10] = [IMPALA, PPO, A2C, A3C, DQN, R2D2, SAC, DREAMER, DIRECTOR, PYTHON];
 
 impl AlgorithmKind {
     pub fn defaults(self) -> &'static Defaults {
@@ -194,6 +224,8 @@ impl AlgorithmKind {
             Self::Dqn => &DQN,
             Self::R2d2 => &R2D2,
             Self::Sac => &SAC,
+            Self::Dreamer => &DREAMER,
+            Self::Director => &DIRECTOR,
             Self::Python => &PYTHON,
         }
     }
@@ -247,6 +279,12 @@ pub const R2D2_EPSILON_EXPONENT: f64 = 7.;
 pub const SAC_N_STEPS: u32 = 1;
 pub const SAC_TAU: f64 = 0.005;
 pub const SAC_INITIAL_TEMPERATURE: f64 = 1.;
+
+pub const DREAMER_HORIZON: u32 = 15;
+pub const DIRECTOR_HORIZON: u32 = 16;
+pub const DIRECTOR_GOAL_STEPS: u32 = 8;
+pub const DIRECTOR_EXPLORATION_WEIGHT: f64 = 0.1;
+pub const DIRECTOR_ENTROPY_TARGET: f64 = 0.5;
 
 pub const ADAM_BETA1: f64 = 0.9;
 pub const ADAM_BETA2: f64 = 0.999;

@@ -17,6 +17,7 @@ PARITY_TOLERANCES = {"f32": 1e-4, "f64": 1e-7, "acting": 1e-3, "priorities": 1e-
 CONVOLUTION_TOLERANCES = {"f32": 3e-3, "tf32": 6e-2, "bf16": 2e-1}
 MIN_UPDATE_SPEEDUP = 1.5
 MIN_END_TO_END_SPEEDUP = 1.0
+MAX_HEALING_COST = 0.05
 BUDGET_BYTES = 3 << 29
 # NCCL refuses two ranks on one GPU of one host, so each rank claims a different host and connects over loopback.
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
@@ -241,6 +242,21 @@ def update_speed(harness: Harness, encoder: str, size: int) -> str:
     return compare_speed(harness, plain, measured, MIN_UPDATE_SPEEDUP)
 
 
+def world_model(harness: Harness, algorithm: str) -> str:
+    """Times updates of the size 12m on images of 64 by 64 pixels."""
+    size, batch, seconds = ("tiny", 32, 0.1) if harness.small else ("12m", 1024, 3)
+    measured = {
+        name: harness.start_check(name, "world-model", algorithm, size, name, batch, seconds).json()
+        for name in ["tf32", "bf16"]
+    }
+    cost = max(result["healingCost"] for result in measured.values())
+    rates = ", ".join(
+        f"{result['stepsPerSecond']:,.0f} replayed steps/s in {name}" for name, result in measured.items()
+    )
+    result = f"{size}: {rates}; healing adds {cost:.1%}"
+    return f"{result} (not judged at this size)" if harness.small else require(cost < MAX_HEALING_COST, result)
+
+
 def images_learn(harness: Harness) -> str:
     """The action that matches a frame's brightness earns 1, so random play earns 4 per episode and the best is 8."""
     side = 36 if harness.small else 84
@@ -293,4 +309,6 @@ CHECKS: dict[str, Callable[[Harness], str]] = {
     "images-speed": images_speed,
     "nature-cnn-speed": lambda harness: update_speed(harness, "natureCnn", 4096),
     "resnet-speed": lambda harness: update_speed(harness, "impalaResnet", 1024),
+    "dreamer": lambda harness: world_model(harness, "dreamer"),
+    "director": lambda harness: world_model(harness, "director"),
 }

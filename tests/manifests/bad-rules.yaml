@@ -1282,3 +1282,145 @@ spec:
   stop: {envSteps: 1000}
   algorithm: {python: {factory: "ppo:PPO"}}
   training: {initialActionStd: 1}
+---
+# field: spec.model.encoder
+# says: whose networks follow their size
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {}}
+  model: {encoder: mlp}
+---
+# field: spec.model.encoderFile
+# says: whose networks follow their size
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {}}
+  model: {encoderFile: encoder.pt}
+---
+# field: spec.model.hidden
+# says: whose networks follow their size
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {}}
+  model: {hidden: [16]}
+---
+# field: spec.model.activation
+# says: whose networks follow their size
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {}}
+  model: {activation: relu}
+---
+# field: spec.model.memory
+# says: whose networks follow their size
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {}}
+  model: {memory: gru}
+---
+# field: spec.training.optimizer
+# says: have their own optimizer and clipping
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {}}
+  training: {optimizer: {adam: {}}}
+---
+# field: spec.training.maxGradNorm
+# says: have their own optimizer and clipping
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {}}
+  training: {maxGradNorm: 1}
+---
+# field: spec.training.normalizeObservations
+# says: compress observations with symlog
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {}}
+  training: {normalizeObservations: true}
+---
+# field: spec.replay.priorityExponent
+# says: draw uniformly
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {}}
+  replay: {priorityExponent: 0.5}
+---
+# field: spec.training.batchSize
+# says: multiple
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {size: 12m}}
+  training: {batchSize: 32}
+---
+# field: spec.algorithm.dreamer.maxPolicyLag
+# says: runs with no policy lag
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {maxPolicyLag: 2}}
+  training: {deterministic: true}
+---
+# field: spec.algorithm.director.horizon
+# says: must be a multiple of goalSteps
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {director: {goalSteps: 5}}
+---
+# field: spec.algorithm.director.maxPolicyLag
+# says: runs with no policy lag
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {director: {maxPolicyLag: 2}}
+  training: {deterministic: true}

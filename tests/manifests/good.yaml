@@ -284,3 +284,13 @@ spec:
   model: {initFrom: earlier}
   training: {batchSize: 100, rewardClip: 1, precision: tf32}
   replay: {priorityExponent: 0.5, importanceExponent: 1}
+---
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: dreamer-on-pin-pad}
+spec:
+  environment: {id: PinPad-v0, kwargs: {pads: 4, pixels: true}}
+  stop: {envSteps: 1000}
+  algorithm: {dreamer: {size: 12m, horizon: 5, lambda: 1, entropyCost: 0}}
+  training: {microBatchSize: 64, precision: bf16}
+  learners: {gpus: 1}

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{environment::Kwargs, training::Schedule};
+use super::{
+    environment::Kwargs,
+    training::Schedule,
+    world_model::{Director, WorldModel},
+};
 use crate::{
     choices::{AlgorithmKind, ReplayItems},
     defaults,
@@ -18,6 +22,8 @@ pub enum Algorithm {
     Dqn(Dqn),
     R2d2(R2d2),
     Sac(Sac),
+    Dreamer(WorldModel),
+    Director(Director),
     Python(PythonAgent),
 }
 
@@ -31,6 +37,8 @@ impl Algorithm {
             Self::Dqn(_) => AlgorithmKind::Dqn,
             Self::R2d2(_) => AlgorithmKind::R2d2,
             Self::Sac(_) => AlgorithmKind::Sac,
+            Self::Dreamer(_) => AlgorithmKind::Dreamer,
+            Self::Director(_) => AlgorithmKind::Director,
             Self::Python(_) => AlgorithmKind::Python,
         }
     }
@@ -140,7 +148,7 @@ pub struct PythonAgent {
     pub replay_items: Option<ReplayItems>,
 }
 
-/// The discount, and the terms of an actor-critic's loss. Those terms are 0 for the agents with replay.
+/// The discount, and the terms of an actor-critic's loss. Those that an agent does not have are 0.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Loss {

@@ -116,7 +116,14 @@ impl Settings {
     /// under other such settings cannot be replayed.
     pub fn replay_identity(&self) -> String {
         let mut fields = self.fields(self.algorithm.name());
-        let layout = ["algorithm", "algorithm.r2d2.burnIn", "algorithm.python.replayItems", "training.unrollLength"];
+        let layout = [
+            "algorithm",
+            "algorithm.r2d2.burnIn",
+            "algorithm.dreamer.size",
+            "algorithm.director.size",
+            "algorithm.python.replayItems",
+            "training.unrollLength",
+        ];
         fields.retain(|field, _| field.starts_with("environment.") || layout.contains(&field.as_str()));
         json!(fields).to_string()
     }

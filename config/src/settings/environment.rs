@@ -7,6 +7,7 @@ use crate::defaults;
 
 /// The only built-in environment that takes keyword arguments.
 pub const SYNTHETIC: &str = "Synthetic-v0";
+pub const PIN_PAD: &str = "PinPad-v0";
 
 /// The most entries in `environment.infoKeys`.
 pub const MAX_INFO_KEYS: usize = 16;

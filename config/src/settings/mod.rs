@@ -11,10 +11,12 @@ mod replay;
 mod resolved;
 mod storage;
 mod training;
+mod update_memory;
 mod workers;
+mod world_model;
 
 pub use self::{
     algorithm::*, batches::Collection, differences::Difference, environment::*, model::*, replay::*,
-    resolved::Settings, storage::*, training::*, workers::*,
+    resolved::Settings, storage::*, training::*, workers::*, world_model::*,
 };
-pub use crate::choices::{AlgorithmKind, Location, ReplayItems, ValueNetwork};
+pub use crate::choices::{AlgorithmKind, Location, ReplayItems, ValueNetwork, WorldModelSize};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    environment::{Environment, PythonProvider, SYNTHETIC},
+    environment::{Environment, PIN_PAD, PythonProvider, SYNTHETIC},
     model::Memory,
     resolved::Settings,
 };
@@ -55,6 +55,10 @@ impl Environment {
     /// Returns the size of an observation if the settings alone determine it.
     pub fn observation_size(&self) -> Option<ObservationSize> {
         let Some(python) = &self.python else {
+            if self.id == PIN_PAD {
+                let has_pixels = self.kwargs.get("pixels").is_some_and(|pixels| pixels == true);
+                return Some(ObservationSize::plain(if has_pixels { 64 * 64 * 3 } else { 31 * 4 }));
+            }
             let shape = self.kwargs.get("observationShape").and_then(|shape| shape.as_array());
             let Some(shape) = shape.filter(|_| self.id == SYNTHETIC) else {
                 // No classic task observes more than six floats.
@@ -121,19 +125,22 @@ impl Settings {
         Some(self.planned_replay_memory()?.bytes.saturating_add(first_observations))
     }
 
-    fn planned_observation_size(&self) -> ObservationSize {
+    pub(super) fn planned_observation_size(&self) -> ObservationSize {
         self.environment.observation_size().unwrap_or(ObservationSize::ASSUMED)
     }
 
     /// `episodes_per_step` may be 0 if episodes are long or their length is not known.
     pub fn replay_memory(&self, observation: ObservationSize, episodes_per_step: f64) -> Option<ReplayMemory> {
         let capacity = self.replay?.capacity;
-        let state_values = self.model.memory_size
-            * match self.model.memory {
-                Memory::None => 0,
-                Memory::Gru => 1,
-                Memory::Lstm => 2,
-            };
+        let state_values = match (self.world_model(), self.model.memory) {
+            (Some(model), _) => {
+                let dimensions = model.size.dimensions();
+                (dimensions.recurrent + dimensions.latents) as u32
+            }
+            (_, Memory::None) => 0,
+            (_, Memory::Gru) => self.model.memory_size,
+            (_, Memory::Lstm) => 2 * self.model.memory_size,
+        };
         // A segment holds two recurrent states. An unroll shares its first observation with the one that it is joined to.
         let is_joined = self.learners.replicas == 1 || self.pins_groups();
         let first_observation = if is_joined { observation.new.min(1000) } else { observation.whole };

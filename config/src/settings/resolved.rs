@@ -87,6 +87,11 @@ impl Settings {
         if let Algorithm::Python(agent) = &self.algorithm { Some(agent) } else { None }
     }
 
+    /// Returns whether the agent is given the observation of a terminal state.
+    pub fn needs_terminal_observations(&self) -> bool {
+        self.python_agent().is_some() || self.world_model().is_some()
+    }
+
     /// Returns whether the actor with this index runs the policy, to choose its actions or to evaluate.
     pub fn actor_has_policy(&self, index: u32) -> bool {
         self.inference.location == Location::Actor || (self.evaluation.is_some() && index == 0)

@@ -42,8 +42,18 @@ pub fn additions() -> Vec<(String, String)> {
 fn caveat(path: &str, defaults: &Defaults) -> String {
     match path {
         "training.batchSize" => format!(
-            ", or {} for python with replay, rounded up to whole unrolls where those are needed",
-            defaults::PYTHON_WITH_REPLAY.batch_size
+            ", or {} for python with replay, or {} for dreamer and director above tiny, rounded up to whole unrolls \
+             where those are needed",
+            defaults::PYTHON_WITH_REPLAY.batch_size,
+            defaults::LARGE_DREAMER.batch_size
+        ),
+        "training.unrollLength" => {
+            format!(", or {} for dreamer and director above tiny", defaults::LARGE_DREAMER.unroll_length)
+        }
+        "training.learningRate" => format!(
+            ", or above tiny {} for dreamer and {} for director",
+            defaults::LARGE_DREAMER.learning_rate,
+            defaults::LARGE_DIRECTOR.learning_rate
         ),
         "algorithm.python.maxPolicyLag" => format!(", or {} with replay", defaults::PYTHON_WITH_REPLAY.max_policy_lag),
         "replay.minSize" => ", or capacity if that is less".into(),
@@ -145,6 +155,24 @@ fn algorithm_defaults(d: &Defaults) -> Vec<(String, Value)> {
             ];
             [off_policy(defaults::SAC_N_STEPS), sac].concat()
         }
+        AlgorithmKind::Dreamer => vec![
+            ("size", json!("tiny")),
+            ("discount", json!(d.discount)),
+            ("lambda", json!(d.lambda)),
+            ("horizon", json!(defaults::DREAMER_HORIZON)),
+            ("entropyCost", json!(d.entropy_cost)),
+            max_policy_lag,
+        ],
+        AlgorithmKind::Director => vec![
+            ("size", json!("tiny")),
+            ("discount", json!(d.discount)),
+            ("lambda", json!(d.lambda)),
+            ("horizon", json!(defaults::DIRECTOR_HORIZON)),
+            ("goalSteps", json!(defaults::DIRECTOR_GOAL_STEPS)),
+            ("explorationWeight", json!(defaults::DIRECTOR_EXPLORATION_WEIGHT)),
+            ("entropyTarget", json!(defaults::DIRECTOR_ENTROPY_TARGET)),
+            max_policy_lag,
+        ],
         AlgorithmKind::Python => vec![max_policy_lag],
     };
     fields.into_iter().map(|(name, value)| (format!("algorithm.{}.{name}", d.algorithm), value)).collect()

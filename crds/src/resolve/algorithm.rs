@@ -6,14 +6,14 @@
 use rljob_config::{
     defaults::{self, ALGORITHMS},
     settings::{
-        ActorCritic, Algorithm, AlgorithmKind, Dqn, Impala, KlPenalty, Memory, Model, Ppo, PythonAgent, R2d2,
-        ReplayItems, Sac, Training,
+        ActorCritic, Algorithm, AlgorithmKind, Director, Dqn, Impala, KlPenalty, Memory, Model, Ppo, PythonAgent, R2d2,
+        ReplayItems, Sac, Training, WorldModel, WorldModelSize,
     },
 };
 
 use crate::spec::{
-    A2cSpec, A3cSpec, AlgorithmSpec, DqnSpec, ImpalaSpec, KlPenaltySpec, LossSpec, OffPolicySpec, PpoSpec, PythonSpec,
-    R2d2Spec, SacSpec,
+    A2cSpec, A3cSpec, AlgorithmSpec, DirectorSpec, DqnSpec, DreamerSpec, ImpalaSpec, KlPenaltySpec, LossSpec,
+    OffPolicySpec, PpoSpec, PythonSpec, R2d2Spec, SacSpec, WorldModelSpec,
 };
 
 /// An algorithm's settings, and the fields of its spec that belong to other sections of the settings.
@@ -26,7 +26,7 @@ pub struct Resolved {
 /// Returns the algorithm that the spec selects, or the default algorithm if it selects none. Validation rejects a spec
 /// that selects several.
 pub fn kind(spec: &AlgorithmSpec) -> AlgorithmKind {
-    let AlgorithmSpec { impala, ppo, a2c, a3c, dqn, r2d2, sac, python } = spec;
+    let AlgorithmSpec { impala, ppo, a2c, a3c, dqn, r2d2, sac, dreamer, director, python } = spec;
     // The length makes an algorithm that is missing from `ALGORITHMS` a compile error.
     let selected: [Option<AlgorithmKind>; ALGORITHMS.len()] = [
         impala.is_some().then_some(AlgorithmKind::Impala),
@@ -36,6 +36,8 @@ pub fn kind(spec: &AlgorithmSpec) -> AlgorithmKind {
         dqn.is_some().then_some(AlgorithmKind::Dqn),
         r2d2.is_some().then_some(AlgorithmKind::R2d2),
         sac.is_some().then_some(AlgorithmKind::Sac),
+        dreamer.is_some().then_some(AlgorithmKind::Dreamer),
+        director.is_some().then_some(AlgorithmKind::Director),
         python.is_some().then_some(AlgorithmKind::Python),
     ];
     selected.into_iter().flatten().next().unwrap_or(ALGORITHMS[0].kind)
@@ -50,6 +52,8 @@ pub fn resolve(spec: AlgorithmSpec, model: &Model, training: &Training, has_repl
         AlgorithmKind::Dqn => dqn(spec.dqn.unwrap_or_default()),
         AlgorithmKind::R2d2 => r2d2(spec.r2d2.unwrap_or_default(), training),
         AlgorithmKind::Sac => sac(spec.sac.unwrap_or_default()),
+        AlgorithmKind::Dreamer => dreamer(spec.dreamer.unwrap_or_default()),
+        AlgorithmKind::Director => director(spec.director.unwrap_or_default()),
         AlgorithmKind::Python => python(spec.python.unwrap_or_default(), has_replay),
     }
 }
@@ -138,6 +142,38 @@ fn sac(spec: SacSpec) -> Resolved {
             tau: tau.unwrap_or(defaults::SAC_TAU),
             initial_temperature: initial_temperature.unwrap_or(defaults::SAC_INITIAL_TEMPERATURE),
             target_entropy,
+        })
+    })
+}
+
+fn world_model(
+    spec: WorldModelSpec,
+    default_horizon: u32,
+    algorithm: impl FnOnce(WorldModel) -> Algorithm,
+) -> Resolved {
+    let WorldModelSpec { size, discount, lambda, horizon, max_policy_lag } = spec;
+    let model = WorldModel {
+        size: size.unwrap_or(WorldModelSize::Tiny),
+        horizon: horizon.unwrap_or(default_horizon),
+        lambda: lambda.unwrap_or(defaults::DREAMER.lambda),
+    };
+    Resolved { algorithm: algorithm(model), loss: LossSpec { discount, ..LossSpec::default() }, max_policy_lag }
+}
+
+fn dreamer(DreamerSpec { shared, entropy_cost }: DreamerSpec) -> Resolved {
+    let mut resolved = world_model(shared, defaults::DREAMER_HORIZON, Algorithm::Dreamer);
+    resolved.loss.entropy_cost = entropy_cost;
+    resolved
+}
+
+fn director(spec: DirectorSpec) -> Resolved {
+    let DirectorSpec { shared, goal_steps, exploration_weight, entropy_target } = spec;
+    world_model(shared, defaults::DIRECTOR_HORIZON, |model| {
+        Algorithm::Director(Director {
+            model,
+            goal_steps: goal_steps.unwrap_or(defaults::DIRECTOR_GOAL_STEPS),
+            exploration_weight: exploration_weight.unwrap_or(defaults::DIRECTOR_EXPLORATION_WEIGHT),
+            entropy_target: entropy_target.unwrap_or(defaults::DIRECTOR_ENTROPY_TARGET),
         })
     })
 }

@@ -15,11 +15,14 @@ impl RLJobSpec {
     pub fn resolve(&self) -> Settings {
         let algorithm_spec = self.algorithm.clone().unwrap_or_default();
         let kind = algorithm::kind(&algorithm_spec);
+        let is_large = |spec: &WorldModelSpec| spec.size.is_some_and(|size| size != WorldModelSize::Tiny);
         let defaults = &match &algorithm_spec.python {
             Some(python) if self.replay.is_some() => Defaults {
                 trains_on_unrolls: python.replay_items != Some(ReplayItems::Steps),
                 ..defaults::PYTHON_WITH_REPLAY
             },
+            _ if algorithm_spec.dreamer.as_ref().is_some_and(|it| is_large(&it.shared)) => defaults::LARGE_DREAMER,
+            _ if algorithm_spec.director.as_ref().is_some_and(|it| is_large(&it.shared)) => defaults::LARGE_DIRECTOR,
             _ => *kind.defaults(),
         };
         let model = model(&self.model, defaults);

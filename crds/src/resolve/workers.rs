@@ -27,8 +27,8 @@ pub fn resolve(spec: &RLJobSpec, defaults: &Defaults, envs_per_actor: u32) -> (L
 pub fn envs_per_actor(spec: &RLJobSpec, environment: &Environment, training: &Training, defaults: &Defaults) -> u32 {
     // One message to a learner costs as much as hundreds of steps of a classic native task, so such a task needs many
     // environments per message. No one rule suits all environments: a Python environment is slow and takes much
-    // memory, and the cost and size of a `Synthetic-v0` step are whatever its arguments say.
-    let is_classic_native = environment.python.is_none() && environment.id != SYNTHETIC;
+    // memory, and the cost and size of a step of the other two are whatever their arguments say.
+    let is_classic_native = environment.python.is_none() && ![SYNTHETIC, PIN_PAD].contains(&environment.id.as_str());
     if !is_classic_native || !defaults.scales_native_envs {
         return defaults.envs_per_actor;
     }

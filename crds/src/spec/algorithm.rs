@@ -8,6 +8,7 @@ use super::{
     bounds::ABOVE_ZERO,
     off_policy::{DqnSpec, R2d2Spec, SacSpec},
     training::ScheduleSpec,
+    world_model::{DirectorSpec, DreamerSpec},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -27,6 +28,10 @@ pub struct AlgorithmSpec {
     pub r2d2: Option<R2d2Spec>,
     /// Soft actor-critic from replay, for bounded Box actions.
     pub sac: Option<SacSpec>,
+    /// DreamerV3, which learns a model of the environment from replay, and trains its policy in that model.
+    pub dreamer: Option<DreamerSpec>,
+    /// Director, in which a manager sets goals for a worker within DreamerV3's model. It is meant for sparse rewards.
+    pub director: Option<DirectorSpec>,
     /// Your own agent, written in PyTorch as an `rljob.Agent`. It trains from replay if spec.replay is given.
     pub python: Option<PythonSpec>,
 }

@@ -1,14 +1,14 @@
 //! The specs of the environment and of evaluation.
 
-use rljob_config::settings::{Kwargs, MAX_INFO_KEYS, Pixels, SYNTHETIC, Wrapper, schemaless};
+use rljob_config::settings::{Kwargs, MAX_INFO_KEYS, PIN_PAD, Pixels, SYNTHETIC, Wrapper, schemaless};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::bounds::{ABOVE_ZERO, MAX_STEPS};
 
 /// The environments that are built in.
-pub const NATIVE_ENVIRONMENTS: [&str; 5] =
-    ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "CartPoleNoVelocity-v1", SYNTHETIC];
+pub const NATIVE_ENVIRONMENTS: [&str; 6] =
+    ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "CartPoleNoVelocity-v1", PIN_PAD, SYNTHETIC];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -12,6 +12,7 @@ mod scaling;
 mod storage;
 mod training;
 mod workers;
+mod world_model;
 
 use kube::CustomResource;
 use rljob_config::{defaults, settings::Files, worker::Limits};
@@ -29,6 +30,7 @@ pub use self::{
     storage::*,
     training::*,
     workers::*,
+    world_model::*,
 };
 use crate::status::RLJobStatus;
 
@@ -58,7 +60,7 @@ pub struct RLJobSpec {
     /// Batches, the optimizer and reward handling, for any algorithm.
     #[serde(default)]
     pub training: TrainingSpec,
-    /// The replay buffer of dqn, r2d2 and sac. A python agent has one if this is given, as in `replay: {}`. Each rank holds one shard of it.
+    /// The replay buffer of dqn, r2d2, sac, dreamer and director. A python agent has one if this is given, as in `replay: {}`. Each rank holds one shard of it.
     pub replay: Option<ReplaySpec>,
     /// At least one limit. The first that is reached completes the job. Can be edited while the job runs. A trainer
     /// of your own needs none, and takes only seconds.

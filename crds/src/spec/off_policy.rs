@@ -13,7 +13,7 @@ pub struct ReplaySpec {
     /// The most steps that replay holds, over all ranks. The oldest are dropped first. `rljob plan` prints their memory.
     #[schemars(range(min = 1, max = MAX_CAPACITY))]
     pub capacity: Option<u64>,
-    /// The steps that are collected before the first update. The built-in agents choose their actions at random.
+    /// The steps that are collected before the first update. dqn, r2d2 and sac choose their actions at random.
     #[schemars(range(min = 1, max = MAX_CAPACITY))]
     pub min_size: Option<u64>,
     /// The steps trained on for each step collected after minSize. Actors or learners wait as needed to hold it.

@@ -33,6 +33,9 @@ pub fn batch(agent: &Agent, settings: &Settings, spaces: &Spaces, seed: u64) -> 
     }
     batch.actions.fill_with(|| (rng.bits() % 2) as f32);
     batch.rewards.fill_with(|| rng.normal() as f32);
+    if settings.world_model().is_some() {
+        return batch;
+    }
     if settings.replay.is_some() {
         batch.state.fill_with(|| rng.within(1.) as f32);
         batch.extras.get_mut::<f64>("discount").fill(settings.loss.discount);

@@ -6,6 +6,7 @@ mod jobs;
 mod parity;
 mod throughput;
 mod uploads;
+mod world_model;
 
 use std::path::PathBuf;
 
@@ -37,13 +38,17 @@ enum Check {
     AllReduce { rank: usize, folder: PathBuf },
     /// Measure the steps per second of IMPALA's update on Atari frames.
     Throughput { encoder: String, precision: String, batch: u32, seconds: f64 },
+    /// Time an update of dreamer or director on images, and the copy of its state that healing takes after each.
+    WorldModel { algorithm: String, size: String, precision: String, batch: u32, seconds: f64 },
 }
 
 fn main() -> Result<()> {
     let Arguments { cpu, check } = Arguments::parse();
     let device = if cpu { Device::Cpu } else { Device::Cuda(0) };
     let precision = match &check {
-        Check::Throughput { precision, .. } | Check::Convolutions { precision } => precision,
+        Check::Throughput { precision, .. }
+        | Check::WorldModel { precision, .. }
+        | Check::Convolutions { precision } => precision,
         _ => "f32",
     };
     if !cpu {
@@ -59,6 +64,11 @@ fn main() -> Result<()> {
         Check::AllReduce { rank, folder } => all_reduce::measure(device, *rank, folder),
         Check::Throughput { encoder, batch, seconds, .. } => {
             throughput::measure(device, encoder, precision, *batch, *seconds)
+        }
+        Check::WorldModel { algorithm, size, batch, seconds, .. } => {
+            let training = json!({"batchSize": batch, "precision": precision});
+            let settings = jobs::settings(json!({"algorithm": {algorithm: {"size": size}}, "training": training}))?;
+            world_model::measure(device, &settings, *seconds)
         }
     };
     println!("{}", result?);

@@ -65,6 +65,16 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
         }
     }
 
+    for algorithm in ["dreamer", "director"] {
+        // Their optimizer magnifies the rounding of f32, and rounding can change a draw.
+        let training = json!({"unrollLength": 4, "batchSize": 16, "microBatchSize": 12});
+        let settings = settings(json!({"algorithm": {algorithm: {"horizon": 8}}, "training": training}))?;
+        let (spaces, kind) = (Spaces::new(image.clone(), torques.clone()), Kind::Double);
+        let (reference, _) = train(&settings, &spaces, Backend { kind, ..Backend::new(Device::Cpu) })?;
+        let (candidate, _) = train(&settings, &spaces, Backend { device, kind, kernels: false })?;
+        record(&mut largest, "f64", &(parameters(&reference)? - parameters(&candidate)?)).context(algorithm)?;
+    }
+
     // Dropout draws different numbers on each device, so a user's encoder trains only on the CPU and acts on both.
     let settings = settings(json!({"model": {"encoderFile": encoder_file}}))?;
     let spaces = Spaces::new(cartpole, choice);
@@ -92,7 +102,8 @@ fn train(settings: &Settings, spaces: &Spaces, backend: Backend) -> Result<(Agen
         // A step that is not trained on has NaN.
         errors.extend(update.errors.into_iter().filter(|error| !error.is_nan()));
     }
-    ensure!(errors.is_empty() == settings.replay.is_none(), "the updates gave {} TD errors", errors.len());
+    let has_priorities = settings.replay.is_some() && settings.world_model().is_none();
+    ensure!(errors.is_empty() != has_priorities, "the updates gave {} TD errors", errors.len());
     Ok((agent, Tensor::from_slice(&errors)))
 }
 

@@ -80,3 +80,54 @@ fn an_actor_that_outgrows_its_share_fails_the_job_and_names_the_field() {
     assert!(summary["reason"] == "OutOfMemory" && summary["message"].as_str().unwrap().contains("raise actors.gpus"));
     assert_only_budget_errors(&run);
 }
+
+/// Returns the bytes that the trial update took at most, on a GPU of 8 GiB.
+fn trial_bytes(run: &Run) -> f64 {
+    let log = run.log("learner-0");
+    log.lines().find_map(|line| field(line, "gpu_memory_fraction")).unwrap().parse::<f64>().unwrap()
+        * (8u64 << 30) as f64
+}
+
+/// Makes one update of an agent with a world model on images, with no budget and with one of this size.
+fn world_model_trains_in_micro_batches(algorithm: &str, training: &str, mebibytes: u32) -> Option<f64> {
+    let cuda = FakeCuda::new()?;
+    let job =
+        [algorithm, training, "training.deterministic=true", "environment={id: PinPad-v0, kwargs: {pixels: true}}"];
+    let work = [
+        "learners.gpus=1",
+        "inference.device=cpu",
+        "replay={minSize: 1, samplesPerInsert: 1e-6}",
+        "stop={envSteps: 1}",
+    ];
+    let job = [&job[..], &work, &["replay.capacity=10000"]].concat();
+    let [mut whole, mut split] =
+        [8000, mebibytes].map(|size| cuda.start(CARTPOLE, &[&job[..], &[&budget(size)]].concat()));
+    let summaries = [whole.complete(), split.complete()];
+    assert_only_budget_errors(&split);
+    assert!(summaries[0].get("microBatchSize").is_none() && summaries[1]["microBatchSize"].is_u64(), "{summaries:?}");
+    let [first, second] = [&whole, &split].map(|run| run.metrics().pop().unwrap());
+    for name in ["losses/grad_norm", "losses/reconstruction", "losses/dynamics"] {
+        let ratio = first[name].as_f64().unwrap() / second[name].as_f64().unwrap();
+        assert!(first["updates"] == 1 && (ratio - 1.).abs() < 1e-4, "{name}: {first} and {second}");
+    }
+    let plan: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(whole.folder().join("plan.json")).unwrap()).unwrap();
+    let (planned, needed) = (plan["updateMemory"]["bytes"].as_f64().unwrap(), trial_bytes(&whole));
+    println!("{algorithm}: {planned:e} bytes planned, {needed:e} needed, {:e} in micro-batches", trial_bytes(&split));
+    assert!((0.75..1.5).contains(&(planned / needed)));
+    Some(needed)
+}
+
+#[test]
+fn observing_and_imagining_fit_in_micro_batches_and_plan_estimates_their_memory() {
+    world_model_trains_in_micro_batches("algorithm={dreamer: {}}", "training={batchSize: 256}", 200);
+    world_model_trains_in_micro_batches("algorithm={director: {}}", "training={batchSize: 256}", 200);
+}
+
+#[test]
+#[ignore = "takes minutes; `make bench` runs it"]
+fn a_batch_that_needs_over_four_gibibytes_trains_in_two() {
+    let needed =
+        world_model_trains_in_micro_batches("algorithm={dreamer: {size: 12m}}", "training={batchSize: 1024}", 2048);
+    assert!(needed.is_none_or(|bytes| bytes > (4u64 << 30) as f64));
+}

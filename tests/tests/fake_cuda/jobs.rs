@@ -34,6 +34,9 @@ const REPLAY: &str = "replay={capacity: 128, minSize: 1, samplesPerInsert: 1}";
 const DQN: &str = "algorithm={dqn: {targetUpdatePeriod: 2}}";
 const R2D2: &str = "algorithm={r2d2: {targetUpdatePeriod: 2, burnIn: 4, previousReward: true}}";
 const SAC: &str = "algorithm={sac: {}}";
+const DREAMER: &str = "algorithm={dreamer: {horizon: 2}}";
+const DIRECTOR: &str = "algorithm={director: {horizon: 4, goalSteps: 2}}";
+const PIXELS: &str = "environment={id: PinPad-v0, kwargs: {pixels: true}}";
 const PENDULUM: &str = "environment.id=Pendulum-v1";
 /// No native environment has both images and Box actions.
 const IMAGES_AND_BOX_ACTIONS: &str = "environment={factory: 'tasks:Steering'}";
@@ -46,7 +49,8 @@ const OWN_ENCODER: &str = "model.encoderFile={encoder}";
 
 struct Job {
     /// How often each rank waits for its GPU in an update: once to read each optimizer step's gradient norm and
-    /// metrics, and with several ranks once for each all-reduce. An agent in Python also waits for the metrics and
+    /// metrics, and with several ranks once for each all-reduce. Dreamer also reads its returns, and Director its returns and its entropies.
+    /// An agent in Python also waits for the metrics and
     /// priorities that it returns, and wherever its own code reads a tensor.
     synchronizations: u32,
     /// The GPUs that each learner infers and trains on, and those that the actor uses, by each worker's local index.
@@ -118,6 +122,11 @@ jobs! {
     sac: 2, ONE_GPU, [SAC, REPLAY, IMAGES_AND_BOX_ACTIONS, "training.precision=bf16"];
     sac_on_two_ranks: 4, "infer 0, train 1 2", [SAC, REPLAY, PENDULUM, "learners.gpus=3", "replay.priorityExponent=0.5"];
     sac_on_an_actors_gpu: 2, "train 0, actor 0", [SAC, REPLAY, PENDULUM, ON_ACTOR, "actors.gpus=0.5"];
+    dreamer: 2, ONE_GPU, [DREAMER, REPLAY, PIXELS, "training.precision=bf16", "training.microBatchSize=24"];
+    dreamer_on_two_ranks: 3, "infer 0, train 1 2", [DREAMER, REPLAY, PENDULUM, "learners.gpus=3"];
+    dreamer_on_an_actors_gpu: 2, "train 0, actor 0", [DREAMER, REPLAY, MASKED_ACTIONS, ON_ACTOR, "actors.gpus=0.5"];
+    director: 3, ONE_GPU, [DIRECTOR, REPLAY, PIXELS, "training.precision=bf16", "training.microBatchSize=24"];
+    director_on_two_ranks: 4, "infer 0, train 1 2", [DIRECTOR, REPLAY, MASKED_ACTIONS, "learners.gpus=3"];
 
     python_ppo_on_two_ranks: 13, "infer 0, train 1 2", [PYTHON_PPO, PENDULUM, "learners.gpus=3"];
     python_dqn_on_images: 3, ONE_GPU, [PYTHON_DQN, REPLAY, IMAGES, "replay.priorityExponent=0.5"];

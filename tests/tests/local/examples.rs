@@ -28,7 +28,9 @@ examples! {
     breakout: "examples/breakout.yaml" => follows_its_schedule_on_a_cpu;
     cartpole: "examples/cartpole.yaml" => reaches_its_goal_unchanged;
     custom_env: "examples/custom-env/job.yaml" => is_learned_and_evaluated;
+    director: "examples/director.yaml" => trains_from_replay;
     dqn: "examples/dqn.yaml" => trains_from_replay;
+    dreamer: "examples/dreamer.yaml" => trains_from_replay;
     gpus_actors: "examples/gpus/actors.yaml" => trains_on_cpu_ranks_at_a_small_size;
     gpus_auto: "examples/gpus/auto.yaml" => trains_on_cpu_ranks_at_a_small_size;
     gpus_budget: "examples/gpus/budget.yaml" => trains_on_cpu_ranks_at_a_small_size;

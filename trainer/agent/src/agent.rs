@@ -17,7 +17,7 @@ use crate::{
     algorithms::builder,
     backend::Backend,
     error::{AgentError, Result},
-    interface::{ActionSelection, Algorithm, DevicePolicy, GradientSize, Job, Shard, Update, Warning},
+    interface::{ActionSelection, Algorithm, DevicePolicy, GradientSize, Illustration, Job, Shard, Update, Warning},
     nn::DropoutSeed,
     snapshot::Snapshot,
     state_dict::{DeviceStateDict, StateLoader},
@@ -71,6 +71,13 @@ impl Agent {
     /// Calls [`Algorithm::observe`].
     pub fn observe(&mut self, unrolls: &Unrolls, ranks: &mut dyn Collective) -> Result<Vec<f32>> {
         self.algorithm.observe(unrolls, ranks)
+    }
+
+    /// Calls [`Algorithm::illustrate`].
+    pub fn illustrate(&self, unrolls: &Unrolls, with_pictures: bool) -> Result<Illustration> {
+        let mut illustration = self.algorithm.illustrate(unrolls, with_pictures)?;
+        illustration.metrics.retain(|(_, value)| value.is_finite());
+        Ok(illustration)
     }
 
     /// Returns the number of trained values.

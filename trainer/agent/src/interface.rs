@@ -4,6 +4,7 @@ use rljob_config::Settings;
 use rljob_core::{
     BoxError,
     counters::Counters,
+    picture::Picture,
     policy::{Gradient, GradientWorker, Policy},
     seed::Key,
     space::Spaces,
@@ -89,6 +90,13 @@ pub struct Update {
     pub errors: Vec<f32>,
 }
 
+/// What an agent shows of itself on newly collected unrolls.
+#[derive(Clone, Debug, Default)]
+pub struct Illustration {
+    pub metrics: Vec<(String, f64)>,
+    pub pictures: Vec<Picture>,
+}
+
 /// A message for the user about one field of the manifest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
@@ -110,6 +118,11 @@ pub trait Algorithm: Send {
     /// rules as [`update`](Self::update). It may return an estimate of each step's TD error, for the first priorities.
     fn observe(&mut self, _unrolls: &Unrolls, _ranks: &mut dyn Collective) -> Result<Vec<f32>> {
         Ok(Vec::new())
+    }
+
+    /// With replay, rank 0 alone calls this on some new unrolls, before they are stored.
+    fn illustrate(&self, _unrolls: &Unrolls, _with_pictures: bool) -> Result<Illustration> {
+        Ok(Illustration::default())
     }
 
     /// Returns the groups of parameters that optimizers train.

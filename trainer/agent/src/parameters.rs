@@ -18,6 +18,8 @@ use crate::{
 
 /// The name of a group's [`Buffers`] in a state dict.
 const BUFFERS: &str = "encoder.buffers";
+/// The deviation of a standard normal distribution that is cut off at plus and minus 2.
+const TRUNCATED_DEVIATION: f64 = 0.879_625_661;
 
 /// Identifies one parameter of a [`Layout`]. Layers hold slots in place of tensors, so that one network can run with
 /// its own parameters or with those of its target.
@@ -41,6 +43,8 @@ pub enum Init {
     /// A random matrix with orthonormal rows or columns, times this gain (Saxe et al., 2014).
     Orthogonal(f64),
     Given(Tensor),
+    /// Normal values of this deviation, without those beyond two deviations of the distribution that they are drawn from.
+    TruncatedNormal(f64),
 }
 
 #[derive(Debug)]
@@ -153,6 +157,13 @@ impl ParameterGroup {
             match &entry.init {
                 Init::Zeros => {}
                 Init::Given(values) => view.f_copy_(values)?,
+                Init::TruncatedNormal(deviation) => {
+                    let mut rng = key.child(index as u64).rng();
+                    let draws = std::iter::repeat_with(|| rng.normal()).filter(|value| value.abs() <= 2.);
+                    let scale = deviation / TRUNCATED_DEVIATION;
+                    let values: Vec<_> = draws.map(|value| (value * scale) as f32).take(entry.range.len()).collect();
+                    view.f_copy_(&Tensor::f_from_slice(&values)?.f_view(entry.shape.as_slice())?)?;
+                }
                 Init::Orthogonal(gain) => {
                     let rows = entry.shape[0] as usize;
                     let matrix = orthogonal(rows, entry.range.len() / rows, key.child(index as u64))?;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::PossibleValuesParser;
 use rljob_config::{
     Settings,
-    defaults::{ALGORITHMS, PYTHON},
+    defaults::{ALGORITHMS, DIRECTOR, DREAMER, PYTHON},
     settings::Memory,
 };
 use rljob_crds::{RLJob, crd, manifest, spec::MAX_NAME_LENGTH};
@@ -32,7 +32,7 @@ pub struct Init {
     /// An id such as CartPole-v1, ALE/Pong-v5 or my_module:MyEnv-v0. With sac, the default is Pendulum-v1
     #[arg(default_value = "CartPole-v1", default_value_if("algorithm", "sac", "Pendulum-v1"))]
     environment: String,
-    /// impala is the fastest; dqn, r2d2 and sac replay experience, and need the fewest steps; python is your own agent,
+    /// impala is the fastest; dqn, r2d2, sac, dreamer and director replay experience, and need the fewest steps; python is your own agent,
     /// for which ppo.py and dqn.py are written as starting points
     #[arg(short, long, default_value = ALGORITHMS[0].algorithm,
         value_parser = PossibleValuesParser::new(ALGORITHMS.map(|defaults| defaults.algorithm)))]
@@ -154,6 +154,14 @@ impl Init {
                     .into(),
                 String::new(),
             ),
+            None if [DREAMER.algorithm, DIRECTOR.algorithm].contains(&self.algorithm.as_str()) => (
+                format!(
+                    "{}: {{size: tiny}}  # for a CPU; or 1m, 12m, 50m or 200m, which have other defaults below",
+                    self.algorithm
+                ),
+                String::new(),
+                format!("    learningRate: {}\n", training.learning_rate.start),
+            ),
             None => (
                 format!(
                     "{}: {{}}  # one of {}; settings such as discount go in the braces",
@@ -178,7 +186,7 @@ impl Init {
         let steps = match replay {
             _ if is_atari => 10_000_000,
             None if environment.python.is_none() => 10_000_000,
-            Some(_) if !trains_on_unrolls => 200_000,
+            Some(_) if !trains_on_unrolls || self.algorithm == DREAMER.algorithm => 200_000,
             _ => 1_000_000,
         };
         Ok(format!(

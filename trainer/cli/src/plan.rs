@@ -31,6 +31,9 @@ pub fn json(job: &RLJob, plan: &Plan) -> Value {
     if let Some(memory) = settings.planned_replay_memory() {
         document["replayMemory"] = json!(memory);
     }
+    if let Some((bytes, least)) = update_memory(plan) {
+        document["updateMemory"] = json!({"bytes": bytes, "leastBytes": least});
+    }
     document["localGpus"] = json!(LocalGpus::new(settings, job.spec.actors.max_replicas()).ok());
     document
 }
@@ -64,6 +67,13 @@ fn table(job: &RLJob, plan: &Plan) -> Vec<String> {
     let mut lines =
         vec![headline(job, plan), format!("Each update takes {} steps{unrolls}{exchange}.", training.batch_size)];
     lines.extend(describe_replay(&plan.settings));
+    lines.extend(update_memory(plan).map(|(bytes, least)| {
+        format!(
+            "An update needs about {} on each rank. With less, it falls back to micro-batches, down to about {}.",
+            format_bytes(bytes),
+            format_bytes(least)
+        )
+    }));
     lines.push(String::new());
     lines.extend(device_table(plan));
     lines.extend(describe_actor_devices(&plan.settings).map(|line| format!("\n{line}")));
@@ -82,6 +92,13 @@ fn table(job: &RLJob, plan: &Plan) -> Vec<String> {
         lines.push(format!("\nNo steps are left for {}; raise training.batchSize.", count(idle, "rank")));
     }
     lines
+}
+
+/// Estimates the bytes of a rank's update: as configured, and with the smallest micro-batches.
+fn update_memory(plan: &Plan) -> Option<(u64, u64)> {
+    let (settings, steps) = (&plan.settings, plan.settings.steps_per_pass(&plan.ranks[0]));
+    let configured = settings.training.micro_batch_size.unwrap_or(steps);
+    settings.planned_update_memory(steps, configured).zip(settings.planned_update_memory(steps, settings.item_length()))
 }
 
 fn describe_replay(settings: &Settings) -> Vec<String> {

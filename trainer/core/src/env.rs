@@ -22,7 +22,7 @@ pub enum Ending {
     /// In a turn-based game, the agent has moved and awaits its next turn. Its observation stays, its further actions are
     /// ignored, and a later step gives the result of the move. Unrolls never hold this.
     Pending = 4,
-    /// Like [`Terminated`](Self::Terminated), with the final observation kept. Only an agent in Python gets it.
+    /// Like [`Terminated`](Self::Terminated), with the final observation kept. Only an agent that needs that gets it.
     TerminatedObserved = 5,
 }
 

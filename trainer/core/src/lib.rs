@@ -14,6 +14,7 @@ pub mod env;
 pub mod episodes;
 pub mod error;
 pub mod inference;
+pub mod picture;
 pub mod policy;
 pub mod recorder;
 pub mod seed;

@@ -21,6 +21,18 @@ pub trait Task: Send {
     fn step(&mut self, action: f32) -> (f64, bool);
 
     fn observation(&self) -> impl IntoIterator<Item = f64>;
+
+    /// Appends the packed observation.
+    fn observe(&self, bytes: &mut Vec<u8>) {
+        self.observe_numbers(bytes);
+    }
+
+    /// Appends [`observation`](Self::observation) as f32.
+    fn observe_numbers(&self, bytes: &mut Vec<u8>) {
+        for value in self.observation() {
+            bytes.extend_from_slice(&(value as f32).to_le_bytes());
+        }
+    }
 }
 
 struct Episode<T> {
@@ -38,12 +50,6 @@ impl<T: Task> Episode<T> {
     fn finish(&mut self, row: usize, rng: &mut Rng) -> episodes::Episode {
         let Self { steps, reward, .. } = std::mem::replace(self, Self::new(T::reset(rng)));
         episodes::Episode { row, total: reward, length: steps.into(), ..episodes::Episode::default() }
-    }
-
-    fn observe(&self, bytes: &mut Vec<u8>) {
-        for value in self.task.observation() {
-            bytes.extend_from_slice(&(value as f32).to_le_bytes());
-        }
     }
 }
 
@@ -82,7 +88,7 @@ impl<T: Task> Env for Group<T> {
     }
 
     fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>) {
-        self.members[members].iter().for_each(|(episode, _)| episode.observe(observations));
+        self.members[members].iter().for_each(|(episode, _)| episode.task.observe(observations));
     }
 
     fn step(&mut self, members: Range<usize>, actions: &[f32], transitions: &mut Transitions) -> Result<(), EnvError> {
@@ -100,7 +106,7 @@ impl<T: Task> Env for Group<T> {
             };
             if ending.ends() {
                 if ending.has_final_observation() {
-                    episode.observe(&mut transitions.final_observations);
+                    episode.task.observe(&mut transitions.final_observations);
                 }
                 transitions.episodes.push(episode.finish(transitions.rewards.len(), rng));
             }

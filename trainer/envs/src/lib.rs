@@ -5,6 +5,7 @@ pub mod bridge;
 mod cartpole;
 mod group;
 mod pendulum;
+mod pinpad;
 mod synthetic;
 
 use rljob_core::{
@@ -20,15 +21,14 @@ pub use crate::{
     pendulum::Pendulum,
 };
 
-/// Makes one native environment for each key. Only `Synthetic-v0` reads `kwargs`.
+/// Makes one native environment for each key. Only `Synthetic-v0` and `PinPad-v0` read `kwargs`.
 pub fn make_with(id: &str, kwargs: Map<String, Value>, keys: &[Key]) -> Result<Box<dyn Env>, EnvError> {
-    if id == "Synthetic-v0" {
-        let made = synthetic::Synthetic::new(kwargs, keys);
-        return Ok(Box::new(
-            made.map_err(|problem| EnvError::Unusable(format!("environment.kwargs of {id}: {problem}")))?,
-        ));
-    }
-    make(id, keys).ok_or_else(|| EnvError::Unusable(format!("{id:?} is not built in")))
+    let made = match id {
+        "Synthetic-v0" => synthetic::Synthetic::new(kwargs, keys).map(|env| Box::new(env) as Box<dyn Env>),
+        "PinPad-v0" => pinpad::make(kwargs, keys),
+        _ => return make(id, keys).ok_or_else(|| EnvError::Unusable(format!("{id:?} is not built in"))),
+    };
+    made.map_err(|problem| EnvError::Unusable(format!("environment.kwargs of {id}: {problem}")))
 }
 
 /// Makes one copy of a classic Gymnasium task for each key. Returns `None` if `id` is no such task.

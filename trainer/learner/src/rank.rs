@@ -141,6 +141,7 @@ impl Rank {
             recovery: &mut self.recovery,
             replay: self.replay.as_mut(),
             state,
+            illustrations: Default::default(),
         };
         training_loop.run()
     }

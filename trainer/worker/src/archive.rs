@@ -5,7 +5,7 @@ use std::io::{self, BufWriter};
 use anyhow::Result;
 use rljob_checkpoint::{CheckpointManager, Journal};
 use rljob_config::folder::{BEST_FILE, CHANGES_FILE, OWNER_FILE};
-use rljob_records::{LOGS, METRICS, tensorboard};
+use rljob_records::{LOGS, METRICS, PICTURES, tensorboard};
 
 /// Archives the job's records, logs and checkpoints.
 ///
@@ -19,7 +19,7 @@ pub async fn write(location: &str) -> Result<()> {
         header.set_mode(0o644);
         anyhow::Ok(archive.append_data(&mut header, path, contents)?)
     };
-    for folder in ["", LOGS, tensorboard::FOLDER] {
+    for folder in ["", LOGS, PICTURES, tensorboard::FOLDER, tensorboard::PICTURES_FOLDER] {
         let mut files = checkpoints.store.list(folder).await?.files;
         files.retain(|file| {
             !folder.is_empty() || [METRICS, OWNER_FILE, BEST_FILE, CHANGES_FILE].contains(&Journal::base_name(file))

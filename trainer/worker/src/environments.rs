@@ -94,7 +94,7 @@ pub fn make(
     let Environment { id, kwargs, .. } = &settings.environment;
     let Some(mut env_config) = env_config(settings, env_steps) else {
         let mut env = rljob_envs::make_with(id, kwargs.clone().into_iter().chain(overrides).collect(), keys)?;
-        if settings.python_agent().is_some() {
+        if settings.needs_terminal_observations() {
             env.keep_terminal_observations();
         }
         return Ok(env);
@@ -119,8 +119,10 @@ pub fn env_config(settings: &Settings, env_steps: u64) -> Option<EnvConfig> {
     Some(EnvConfig {
         expects_atari: python.expects_atari,
         normalizes_observations: normalizes,
+        uses_symlog: settings.world_model().is_some(),
         normalizes_returns: settings.training.normalize_returns && settings.python_agent().is_none(),
         agent_package: settings.python_agent().and_then(|_| program::package().ok()),
+        keeps_terminal: settings.needs_terminal_observations(),
         first_release: settings.has_first_defaults(),
         env_steps,
         python: python.interpreter.or(env::var(PYTHON_VAR).ok()),

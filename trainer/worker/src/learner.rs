@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use crate::{
     config::{WorkerContext, required_variable},
-    exit, files, metrics, program, records,
+    exit, files, metrics, pictures, program, records,
 };
 
 /// `link` connects a child rank to its parent. It is `None` in a learner's first process.
@@ -27,6 +27,10 @@ pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<ParentLi
     let learner = LearnerConfig { uid, attempt, plan, settings, learners: config.learners.list(), address, token };
     if let Some(folder) = learner.plan.folder.as_ref().filter(|_| learner.plan.keeps_records && link.is_none()) {
         records::start(learner.storage_server(), folder, config.index, status.clone());
+    }
+    let has_pictures = learner.settings.world_model().is_some() && config.index == 0 && link.is_none();
+    if let Some(folder) = learner.plan.folder.as_ref().filter(|_| has_pictures) {
+        pictures::start(learner.storage_server(), folder, status.clone());
     }
     if let Err(error) = learner.claim_devices(link.map_or(0, |link| link.local_rank)) {
         return Ok(Outcome { retryable: error.is_retryable(attempt), ..LearnerError::from(error).outcome() });

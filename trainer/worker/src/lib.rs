@@ -11,6 +11,7 @@ mod files;
 mod inspect;
 mod learner;
 mod metrics;
+mod pictures;
 mod probe;
 mod program;
 mod records;

@@ -95,7 +95,7 @@ struct RecordWriter {
 impl RecordWriter {
     fn new(store: &Store, learner: u32) -> Self {
         let metrics = (learner == 0).then(|| {
-            let (name, header) = tensorboard::new_file();
+            let (name, header) = tensorboard::new_file(tensorboard::FOLDER);
             let mut events = Journal::new(store, name);
             events.add(&header);
             [Journal::new(store, METRICS.into()), events]

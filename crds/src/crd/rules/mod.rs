@@ -8,10 +8,11 @@ mod python;
 mod replay;
 mod scaling;
 mod storage;
+mod world_model;
 
 use rljob_config::{
-    defaults::ALGORITHMS,
-    settings::{AlgorithmKind, SYNTHETIC},
+    defaults::{ALGORITHMS, LARGE_DREAMER},
+    settings::{AlgorithmKind, PIN_PAD, SYNTHETIC},
 };
 use serde_json::json;
 
@@ -47,6 +48,7 @@ pub fn spec_rules() -> Vec<Rule> {
         a3c(),
         replay::rules(),
         python::rules(),
+        world_model::rules(),
         deterministic(),
         immutable_fields(),
     ];
@@ -56,7 +58,7 @@ pub fn spec_rules() -> Vec<Rule> {
 fn environment() -> Vec<Rule> {
     let built_in = format!("{} in ['{}']", get("environment.id", "''"), NATIVE_ENVIRONMENTS.join("', '"));
     let native = format!("({} ? self.environment.provider == 'native' : {built_in})", has("environment.provider"));
-    let takes_no_kwargs = format!("{native} && {} != '{SYNTHETIC}'", get("environment.id", "''"));
+    let takes_no_kwargs = format!("{native} && !({} in ['{SYNTHETIC}', '{PIN_PAD}'])", get("environment.id", "''"));
     let needs_python = [
         "environment.factory",
         "environment.wrappers",
@@ -147,11 +149,14 @@ fn choices() -> Vec<Rule> {
 }
 
 fn batches() -> Vec<Rule> {
-    let unroll = get("training.unrollLength", algorithm_default(|d| d.unroll_length));
+    let unroll = get(
+        "training.unrollLength",
+        world_model::by_size(LARGE_DREAMER.unroll_length, algorithm_default(|d| d.unroll_length)),
+    );
     // The bounds reject an unroll length of 0, but the API server still runs these rules and would divide by it.
     let has_valid_unroll = format!("{} > 0", get("training.unrollLength", 1));
     let single_steps = format!("({} || {})", uses_any(|d| !d.trains_on_unrolls), python::may_draw_steps());
-    let default_batch = algorithm_default(|d| d.batch_size);
+    let default_batch = world_model::by_size(LARGE_DREAMER.batch_size, algorithm_default(|d| d.batch_size));
     let batch = get(
         "training.batchSize",
         format!("({single_steps} ? {default_batch} : ({default_batch} + {unroll} - 1) / {unroll} * {unroll})"),
@@ -271,6 +276,8 @@ fn deterministic() -> Vec<Rule> {
             | AlgorithmKind::Dqn
             | AlgorithmKind::R2d2
             | AlgorithmKind::Sac
+            | AlgorithmKind::Dreamer
+            | AlgorithmKind::Director
             | AlgorithmKind::Python => {
                 let path = format!("algorithm.{}.maxPolicyLag", defaults.algorithm);
                 let message = "training.deterministic runs with no policy lag; remove this, or set it to 0";

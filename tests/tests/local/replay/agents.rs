@@ -88,7 +88,7 @@ fn an_action_space_that_an_agent_cannot_use_fails_the_job_by_name() {
 
 #[test]
 fn the_manifest_that_init_writes_trains() {
-    for algorithm in ["dqn", "r2d2", "sac"] {
+    for algorithm in ["dqn", "r2d2", "sac", "dreamer", "director"] {
         let folder = tempfile::tempdir().unwrap();
         let manifest = folder.path().join("job.yaml");
         succeed(rljob().args(["init", "--algorithm", algorithm, "--output"]).arg(&manifest));

@@ -3,6 +3,7 @@
 mod agents;
 mod limiter;
 mod recovery;
+mod world_models;
 
 use rljob_tests::local::Run;
 use serde_json::Value;

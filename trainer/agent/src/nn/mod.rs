@@ -21,6 +21,6 @@ pub use encoder::Mode;
 pub use heads::Heads;
 pub use layers::{Linear, Mlp};
 pub use normalizer::{MomentSums, Normalizer, Scale};
-pub use observations::{InputLayout, Observations};
+pub use observations::{Image, InputLayout, Observations};
 pub use recurrent::{Recurrent, Sequences};
 pub use torso::{Torso, TorsoBuilder, TorsoShape, check_parameter_count};

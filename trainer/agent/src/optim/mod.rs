@@ -8,11 +8,13 @@
 //! A [`TrainedGroup`] holds a parameter group with both, and takes the last three steps in one call.
 
 mod gradient;
+mod laprop;
 mod metrics;
 mod optimizer;
 mod trained;
 
 pub use gradient::{GradientBuffer, LossTerm, Readback};
+pub use laprop::LaProp;
 pub use metrics::{Metric, MetricSums, not_finite};
 pub use optimizer::{Optimizer, StepResult};
 pub use trained::TrainedGroup;

@@ -22,7 +22,7 @@ fn export(settings: &Settings, spaces: &Spaces, agent: &Agent, selection: Action
 }
 
 /// Returns each leaf of packed observations as a matrix of f32.
-fn leaves(space: &Space, observations: &[&[u8]]) -> Vec<Tensor> {
+pub fn leaves(space: &Space, observations: &[&[u8]]) -> Vec<Tensor> {
     let leaves = space.leaves().into_iter().map(|leaf| {
         let kind = match leaf.dtype {
             Dtype::U8 => Kind::Uint8,
@@ -54,7 +54,7 @@ fn run(traced: &TracedPolicy, mut inputs: Vec<Tensor>, state: &Tensor) -> (Vec<f
 }
 
 /// Feeds the graph the observations and rewards of unrolls that the greedy policy has collected.
-fn acts_as_the_greedy_policy(mut settings: Settings, spaces: &Spaces) {
+pub fn acts_as_the_greedy_policy(mut settings: Settings, spaces: &Spaces) {
     (settings.training.reward_clip, settings.training.reward_scale) = (Some(1.), 3.);
     let _lock = lock_generator();
     let agent = trained(&settings, spaces, 1);
@@ -70,7 +70,7 @@ fn acts_as_the_greedy_policy(mut settings: Settings, spaces: &Spaces) {
         let positions = || (step..unrolls.steps()).step_by(schema.length);
         let gather =
             |all: &[f32], width| positions().flat_map(|at| widen(&all[at * width..][..width])).collect::<Vec<_>>();
-        if schema.state_size > 0 {
+        if schema.state_size > 0 && settings.world_model().is_none() {
             let memory = Vec::try_from(state.narrow(1, 0, schema.state_size as i64).reshape([-1])).unwrap();
             let acting = gather(unrolls.extras.get(rljob_replay::STATE), schema.state_size);
             assert!(distance(&memory, &acting) < 1e-5, "{name}'s state on {spaces}");

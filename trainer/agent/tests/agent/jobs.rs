@@ -40,6 +40,13 @@ pub const R2D2: Algorithm = Algorithm::R2d2(R2d2 {
     previous_reward: true,
 });
 pub const SAC: Algorithm = Algorithm::Sac(Sac { n_steps: 3, tau: 0.1, initial_temperature: 0.2, target_entropy: None });
+pub const DREAMER: Algorithm = Algorithm::Dreamer(WorldModel { size: WorldModelSize::Tiny, horizon: 3, lambda: 0.8 });
+pub const DIRECTOR: Algorithm = Algorithm::Director(Director {
+    model: WorldModel { size: WorldModelSize::Tiny, horizon: 4, lambda: 0.8 },
+    goal_steps: 2,
+    exploration_weight: 0.3,
+    entropy_target: 0.7,
+});
 pub const OFF_POLICY: [Algorithm; 3] = [DQN, R2D2, SAC];
 
 /// Returns settings for batches of 7 items: unrolls of 4 steps, or transitions.
@@ -69,7 +76,9 @@ pub fn settings(algorithm: Algorithm) -> Settings {
         "defaultsVersion": rljob_config::defaults::VERSION,
     });
     let mut settings: Settings = serde_json::from_value(settings).unwrap();
-    if matches!(algorithm, Algorithm::Dqn(_) | Algorithm::R2d2(_) | Algorithm::Sac(_)) {
+    if matches!(algorithm, Algorithm::Dqn(_) | Algorithm::R2d2(_) | Algorithm::Sac(_))
+        || settings.world_model().is_some()
+    {
         settings.replay = Some(Replay {
             capacity: 10_000,
             min_size: 0,

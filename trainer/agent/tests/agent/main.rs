@@ -23,3 +23,4 @@ mod resuming;
 mod sac;
 mod settings;
 mod user_encoder;
+mod world_models;

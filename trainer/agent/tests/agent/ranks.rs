@@ -152,7 +152,8 @@ pub fn same_from_replay_on_any_ranks(mut settings: Settings, spaces: &Spaces, ki
     let alone = train(&settings, spaces, kind, &batches, &[7]);
     for (update, batch) in alone.updates.iter().zip(&batches) {
         assert!(update.skipped.is_none() && metric(update, "losses/grad_norm") > 0.01, "{update:?}");
-        assert_eq!(update.errors.len(), batch.steps());
+        let has_priorities = settings.world_model().is_none();
+        assert_eq!(update.errors.len(), if has_priorities { batch.steps() } else { 0 });
     }
     assert!(distance(&alone.parameters, &parameters(&agent(&settings, spaces))) > 1e-3);
 

@@ -21,6 +21,8 @@ fn a_restored_agent_makes_the_same_weights_from_the_same_batches() {
         (DQN, Memory::None, Some(rms_prop)),
         (R2D2, Memory::Lstm, None),
         (SAC, Memory::None, None),
+        (DREAMER, Memory::None, None),
+        (DIRECTOR, Memory::None, None),
     ] {
         let spaces = spaces_for(&algorithm, array(Dtype::F32, &[3]));
         let mut settings = normalized(algorithm);

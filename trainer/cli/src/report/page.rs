@@ -1,5 +1,6 @@
 //! Renders the report's HTML. maud escapes every value that is spliced in.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use rljob_config::outcome::Progress;
@@ -34,7 +35,7 @@ pub fn render(runs: &[Run]) -> Markup {
         html lang="en" {
             head {
                 meta charset="utf-8";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { "rljob report: " (runs[0].name) }
                 style { (PreEscaped(include_str!("style.css"))) }
@@ -124,6 +125,12 @@ fn details(index: usize, run: &Run) -> Markup {
             .charts {
                 (time_breakdown("The learners' time (inference runs beside the rest)", run, |progress| Some(progress.learner_time?.named())))
                 (time_breakdown("The actors' time", run, |progress| Some(progress.actor_time?.named())))
+            }
+            @for (caption, png) in &run.pictures {
+                figure.picture {
+                    figcaption { (caption) }
+                    img alt=(caption) src={ "data:image/png;base64," (BASE64_STANDARD.encode(png)) };
+                }
             }
             @if let Some(manifest) = &run.manifest {
                 details open[index == 0] { summary { "Manifest" } pre { (escape_control(manifest)) } }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rljob_config::folder::Change;
 use rljob_crds::manifest;
-use rljob_records::{Line, METRICS};
+use rljob_records::{Line, METRICS, picture_path};
 use serde_json::Value;
 
 use crate::{layout, text::print_error};
@@ -17,6 +17,12 @@ use crate::{layout, text::print_error};
 /// Longer runs are downsampled evenly, to between half this number of lines and this number.
 const MAX_LINES: usize = 1000;
 const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_PICTURE_BYTES: u64 = 8 << 20;
+/// The name and the caption of each picture that a run may have.
+const PICTURES: [(&str, &str); 2] = [
+    ("predictions", "Real frames, above those that the model predicts from the first few and the actions"),
+    ("goals", "Real frames, above the goal that the manager would most likely choose in each"),
+];
 
 pub struct Run {
     pub name: String,
@@ -28,6 +34,8 @@ pub struct Run {
     pub settings: Value,
     pub manifest: Option<String>,
     pub changes: Vec<Change>,
+    /// The caption and the PNG file of each picture.
+    pub pictures: Vec<(&'static str, Vec<u8>)>,
 }
 
 impl Run {
@@ -60,8 +68,18 @@ impl Run {
             manifest: shown.is_object().then(|| manifest::yaml(&shown)),
             settings,
             changes: layout::changes(folder),
+            pictures: PICTURES
+                .iter()
+                .filter_map(|&(name, caption)| Some((caption, read_picture(folder, name)?)))
+                .collect(),
         })
     }
+}
+
+fn read_picture(folder: &Path, name: &str) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(folder.join(picture_path(name))).ok()?.take(MAX_PICTURE_BYTES).read_to_end(&mut bytes).ok()?;
+    bytes.starts_with(b"\x89PNG").then_some(bytes)
 }
 
 /// The downsampled lines of `metrics.jsonl`.

@@ -109,7 +109,7 @@ impl<'a> Monitor<'a> {
         let (events, header) = match &mut self.events {
             Some(events) => events,
             none => {
-                let (name, header) = tensorboard::new_file();
+                let (name, header) = tensorboard::new_file(tensorboard::FOLDER);
                 fs::create_dir_all(self.folder.join(tensorboard::FOLDER))?;
                 none.insert((File::options().append(true).create(true).open(self.folder.join(name))?, header))
             }

@@ -23,13 +23,17 @@ pub struct EnvConfig {
     pub expects_atari: bool,
     /// Whether the trainer normalizes observations, and so can replace wrappers that do.
     pub normalizes_observations: bool,
+    /// Whether the agent compresses observations itself, and so has no normalizer.
+    pub uses_symlog: bool,
     /// Whether the trainer normalizes returns, and so can replace wrappers that normalize rewards.
     pub normalizes_returns: bool,
     /// Whether to present the environment as the first release did, for a model that began under that release.
     pub first_release: bool,
     /// With an agent in Python, the folder of the `rljob` package, which a module that also defines the agent imports.
-    /// Such an agent gets terminal observations and whole bounds, and its Box actions are not rescaled.
+    /// Such an agent gets whole bounds, and its Box actions are not rescaled.
     pub agent_package: Option<PathBuf>,
+    /// Whether an episode that terminates has a final observation.
+    pub keeps_terminal: bool,
     /// The job's step count, for environments that follow the training progress.
     pub env_steps: u64,
     /// If set, observations are rendered frames of this size.
@@ -100,8 +104,10 @@ impl EnvConfig {
             "paths": absolute.map(|path| path.to_string_lossy().into_owned()).collect::<Vec<_>>(),
             "expects_atari": self.expects_atari,
             "normalizes_observations": self.normalizes_observations,
+            "uses_symlog": self.uses_symlog,
             "normalizes_returns": self.normalizes_returns,
             "first_release": self.first_release,
+            "keeps_terminal": self.keeps_terminal,
             "python_agent": self.agent_package.is_some(),
         })
     }

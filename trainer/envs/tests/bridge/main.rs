@@ -7,6 +7,7 @@ mod masks;
 mod multi_agent;
 mod normalizers;
 mod packages;
+mod pinpad;
 mod stepping;
 
 use std::{path::Path, time::Duration};
@@ -33,9 +34,11 @@ fn env_config(name: &str, kwargs: Value) -> EnvConfig {
         atari_preprocessing: true,
         expects_atari: false,
         normalizes_observations: true,
+        uses_symlog: false,
         normalizes_returns: true,
         first_release: false,
         agent_package: None,
+        keeps_terminal: false,
         env_steps: 0,
         pixels: None,
         info_keys: Vec::new(),

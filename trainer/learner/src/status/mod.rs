@@ -19,6 +19,7 @@ use rljob_config::{
     wait::{Stage, WaitReason},
     worker::Limits,
 };
+use rljob_core::picture::Picture;
 use rljob_proto::v1::{ActorHealth, Origin, Report};
 
 use self::actor_stats::ActorStats;
@@ -57,6 +58,8 @@ struct State {
     progress: Option<Progress>,
     /// The metrics of the last update.
     metrics: Vec<(String, f64)>,
+    /// The pictures that have not been stored yet, with the step count at which they were made.
+    pictures: Option<(u64, Vec<Picture>)>,
     parameter_count: Option<u64>,
     /// What the learner is waiting for, if it is not training.
     waiting: Option<WaitReason>,
@@ -286,6 +289,14 @@ impl LearnerStatus {
 
     pub(crate) fn set_metrics(&self, metrics: Vec<(String, f64)>) {
         self.lock().metrics = metrics;
+    }
+
+    pub(crate) fn set_pictures(&self, env_steps: u64, pictures: Vec<Picture>) {
+        self.lock().pictures = Some((env_steps, pictures));
+    }
+
+    pub fn take_pictures(&self) -> Option<(u64, Vec<Picture>)> {
+        self.lock().pictures.take()
     }
 
     pub(crate) fn set_parameter_count(&self, count: u64) {

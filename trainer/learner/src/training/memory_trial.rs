@@ -94,7 +94,11 @@ fn try_update(context: &RankContext, spaces: &Spaces, micro_batch_unrolls: u32) 
     take_gpu_peak(&context.plan)?;
     trial_update(settings, spaces, context.device(), unrolls as usize, micro_batch_unrolls as usize)
         .map_err(without_advice)?;
-    take_gpu_peak(&context.plan)
+    let peak = take_gpu_peak(&context.plan)?;
+    if context.device().is_cuda() {
+        tracing::info!(gpu_memory_fraction = peak, "the trial update fits");
+    }
+    Ok(peak)
 }
 
 /// If this process also runs inference on its training GPU, both can peak at the same time. This finds the largest

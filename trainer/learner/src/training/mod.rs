@@ -4,6 +4,7 @@
 mod batch_source;
 mod best_state;
 mod final_save;
+mod illustrations;
 mod initial_state;
 mod memory_trial;
 mod progress;

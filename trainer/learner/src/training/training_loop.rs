@@ -21,6 +21,7 @@ use super::{
     batch_source::BatchSource,
     best_state::{BestStateSelector, Moment},
     final_save::save_final_state,
+    illustrations::Illustrations,
     stage_times::StageTimes,
     state::{RecoveryState, TrainingState},
     stop::StopReason,
@@ -51,6 +52,7 @@ pub struct TrainingLoop<'a> {
     pub recovery: &'a mut Option<RecoveryState>,
     pub replay: Option<&'a mut RankReplay>,
     pub state: TrainingState,
+    pub illustrations: Illustrations,
 }
 
 /// What a pass of the loop has done.
@@ -209,6 +211,9 @@ impl TrainingLoop<'_> {
         let work = match (&data, &mut self.replay) {
             (None, _) => return self.update_from_replay(step),
             (Some(BatchData::Unrolls(unrolls)), Some(replay)) => {
+                if context.is_rank_zero() {
+                    self.illustrations.offer(agent, unrolls, counters, &context.status)?;
+                }
                 let errors = agent.observe(unrolls, self.ranks)?;
                 replay.insert(context, unrolls, &errors, &step.shards)?;
                 Work::Insertion
@@ -252,6 +257,7 @@ impl TrainingLoop<'_> {
         let TrainingState { tracker, clock, .. } = &mut self.state;
         tracker.record_update(self.context.settings().training.batch_size, update.skipped.is_some(), clock.seconds());
         tracing::debug!(device = %self.context.plan.device, updates = tracker.updates(), "updated");
+        update.metrics.extend_from_slice(&self.illustrations.metrics);
         self.context.status.set_metrics(std::mem::take(&mut update.metrics));
         Ok(update)
     }

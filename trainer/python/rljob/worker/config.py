@@ -47,12 +47,14 @@ class EnvConfig:
     expects_atari: bool = False
     # Whether the trainer's normalizers are on.
     normalizes_observations: bool = True
+    uses_symlog: bool = False
     normalizes_returns: bool = True
     # Whether the run began under the first release. Its model needs the environment as that release presented it.
     first_release: bool = False
-    # Whether the agent is written in Python. It gets terminal observations and whole bounds, and acts in the
-    # environment's own units.
+    # Whether the agent is written in Python. It gets whole bounds, and acts in the environment's own units.
     python_agent: bool = False
+    # Whether an episode that terminates has a final observation.
+    keeps_terminal: bool = False
 
 
 def load_module(name: str) -> ModuleType:

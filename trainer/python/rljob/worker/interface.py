@@ -49,7 +49,7 @@ class Interface:
         else:
             self.convert = reject_mask
 
-        self.keeps_terminal = config.python_agent
+        self.keeps_terminal = config.keeps_terminal
         scales = not (config.first_release or config.python_agent)
         wide = [path for path, leaf in leaves(action) if scales and needs_scaling(leaf)]
         self.decoder = Decoder(action, dict.fromkeys(wide, "scaled") | self.layout.encodings)

@@ -52,6 +52,9 @@ def replace_observation_normalizer(normalizer: Any, config: EnvConfig, above: tu
     if config.python_agent:
         fix = "remove it, and normalize in the agent, as the ppo.py of `rljob init` does"
         raise UnusableError(f"NormalizeObservation learns statistics that cannot be saved; {fix}")
+    if config.uses_symlog:
+        fix = "remove it, since dreamer and director compress observations themselves"
+        raise UnusableError(f"NormalizeObservation learns statistics that cannot be saved; {fix}")
     if not config.normalizes_observations:
         raise UnusableError(f"set training.normalizeObservations to true, or {REMOVE} unless that is false")
     transforms = [layer for layer in above if isinstance(layer, ObservationWrapper | VectorObservationWrapper)]

@@ -2,7 +2,7 @@
 
 use rljob_config::{
     Settings,
-    settings::{Environment, PythonEnvironment, PythonProvider, SYNTHETIC},
+    settings::{Environment, PIN_PAD, PythonEnvironment, PythonProvider, SYNTHETIC},
 };
 use rljob_envs::bridge::EnvConfig;
 
@@ -18,15 +18,20 @@ pub fn override_interpreter(settings: &mut Settings, interpreter: Option<&str>) 
 }
 
 /// Returns the configuration that creates the job's environment in Python, or `None` for the synthetic environment.
-/// Any other native environment maps to the Gymnasium environment whose dynamics it shares.
+/// Any other native environment maps to the Python environment whose dynamics it shares.
 pub fn python_env_config(settings: &Settings, env_steps: u64) -> Option<EnvConfig> {
     let (id, factory) = match settings.environment.id.as_str() {
         _ if settings.environment.python.is_some() => return environments::env_config(settings, env_steps),
         SYNTHETIC => return None,
         "CartPoleNoVelocity-v1" => (".native:cartpole_without_velocity", true),
+        PIN_PAD => (".native:PinPad", true),
         id => (id, false),
     };
-    let python = PythonEnvironment { factory, ..PythonEnvironment::new(PythonProvider::Gymnasium) };
+    let python = PythonEnvironment {
+        factory,
+        kwargs: settings.environment.kwargs.clone(),
+        ..PythonEnvironment::new(PythonProvider::Gymnasium)
+    };
     let environment = Environment { id: id.into(), kwargs: Default::default(), python: Some(python) };
     environments::env_config(&Settings { environment, ..settings.clone() }, env_steps)
 }

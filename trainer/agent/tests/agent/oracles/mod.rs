@@ -81,7 +81,7 @@ static REFERENCES: LazyLock<BTreeMap<String, Vec<Outcome>>> = LazyLock::new(|| {
 });
 
 /// Returns the largest relative difference in any of the reference's arrays. Fails if it is above `tolerance`.
-fn compare(what: &str, [ours, theirs]: [&BTreeMap<String, Vec<f64>>; 2], tolerance: f64) -> f64 {
+pub fn compare(what: &str, [ours, theirs]: [&BTreeMap<String, Vec<f64>>; 2], tolerance: f64) -> f64 {
     let difference = |(name, theirs): (&String, &Vec<f64>)| {
         let scale = theirs.iter().fold(0f64, |largest, value| largest.max(value.abs()));
         let difference = distance(&ours[name], theirs) / scale;

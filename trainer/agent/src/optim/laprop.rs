@@ -1,0 +1,116 @@
+//! DreamerV3's optimizer: adaptive gradient clipping (Brock et al., 2021), and then LaProp (Ziyin et al., 2020), which
+//! divides by the gradient's running size before it applies momentum.
+
+use tch::{Kind, Tensor};
+
+use super::{
+    gradient::{GradientBuffer, Readback},
+    metrics::not_finite,
+    optimizer::StepResult,
+};
+use crate::{
+    backend::Kernel,
+    error::Result,
+    kernels::vectors,
+    parameters::ParameterGroup,
+    state_dict::{NamedTensors, StateLoader, deep_copy, numbers},
+};
+
+/// A tensor's gradient is clipped to this fraction of the tensor's own norm, or of [`MIN_NORM`] if that is more.
+const CLIP: f64 = 0.3;
+const MIN_NORM: f64 = 1e-3;
+const MOMENTUM: f64 = 0.9;
+const DECAY: f64 = 0.999;
+const EPSILON: f64 = 1e-20;
+
+#[derive(Debug)]
+pub struct LaProp {
+    name: String,
+    /// The running mean of the normalized gradient, and that of the squared gradient.
+    m: Tensor,
+    v: Tensor,
+    steps: u64,
+    warmup: u32,
+}
+
+impl LaProp {
+    /// The learning rate rises in a straight line over the first `warmup` steps.
+    pub fn new(parameters: &ParameterGroup, warmup: u32) -> Result<Self> {
+        let (m, v) = (parameters.flat.f_zeros_like()?, parameters.flat.f_zeros_like()?);
+        Ok(Self { name: parameters.qualified("optimizer"), m, v, steps: 0, warmup })
+    }
+
+    /// Returns the learning rate of the next step.
+    pub fn warmed_up(&self, learning_rate: f64) -> f64 {
+        learning_rate * ((self.steps + 1) as f64 / f64::from(self.warmup)).min(1.)
+    }
+
+    /// Like [`Optimizer::step`](super::Optimizer::step). It overwrites the gradient.
+    pub fn step(
+        &mut self,
+        parameters: &mut ParameterGroup,
+        gradient: &mut GradientBuffer,
+        readback: &Readback,
+        learning_rate: f64,
+    ) -> Result<StepResult> {
+        let sums = readback.sums.clone();
+        sums.check_steps(gradient.batch_steps())?;
+        if sums.steps == 0. {
+            return Ok(StepResult { sums, gradient_norm: None, skipped: None });
+        }
+        // The loss was divided by all steps, and its mean is over those that are not padding.
+        let scale = gradient.batch_steps() as f64 / sums.steps;
+        let norm = readback.gradient_norm * scale;
+        let overflow = || (!norm.is_finite()).then(|| not_finite("the gradient", norm, "rewards and observations"));
+        let skipped = sums.non_finite_loss().or_else(overflow);
+        if skipped.is_none() {
+            clip(parameters, &gradient.gradient, scale)?;
+            self.apply(&mut parameters.flat, &mut gradient.gradient, learning_rate)?;
+        }
+        Ok(StepResult { sums, gradient_norm: Some(norm), skipped })
+    }
+
+    /// Each operation rounds once, so the result is the same with any number of threads.
+    fn apply(&mut self, parameters: &mut Tensor, gradient: &mut Tensor, learning_rate: f64) -> Result<()> {
+        let rate = self.warmed_up(learning_rate);
+        self.steps += 1;
+        let correction = |decay: f64| 1. - decay.powf(self.steps as f64);
+        drop(self.v.f_mul_scalar_(DECAY)?.f_add_(&gradient.f_mul(gradient)?.f_mul_scalar_(1. - DECAY)?)?);
+        let size = self.v.f_mul_scalar(1. / correction(DECAY))?.f_sqrt_()?.f_add_scalar_(EPSILON)?;
+        drop(self.m.f_mul_scalar_(MOMENTUM)?.f_add_(&gradient.f_div_(&size)?.f_mul_scalar_(1. - MOMENTUM)?)?);
+        drop(parameters.f_sub_(&self.m.f_mul_scalar(rate / correction(MOMENTUM))?)?);
+        Ok(())
+    }
+
+    pub fn state_dict(&self) -> Result<NamedTensors> {
+        let name = &self.name;
+        let moments = [(format!("{name}.m"), deep_copy(&self.m)?), (format!("{name}.v"), deep_copy(&self.v)?)];
+        Ok(moments.into_iter().chain(numbers(&format!("{name}.steps"), &[self.steps as f64])).collect())
+    }
+
+    pub fn load_state_dict(&mut self, loader: &mut StateLoader<'_>) -> Result<()> {
+        let name = &self.name;
+        loader.load(&format!("{name}.m"), &mut self.m)?;
+        loader.load(&format!("{name}.v"), &mut self.v)?;
+        self.steps = loader.numbers(&format!("{name}.steps"), 1)?[0] as u64;
+        Ok(())
+    }
+}
+
+/// Multiplies `gradient` by `scale`, and clips each parameter's part of it. It does not wait for the device.
+fn clip(parameters: &ParameterGroup, gradient: &Tensor, scale: f64) -> Result<()> {
+    let norms = |tensors: &[Tensor]| -> Result<Tensor> {
+        let norm = |tensor: &Tensor| match parameters.backend.uses(Kernel::Optimizer) {
+            true => vectors::norm(tensor),
+            false => Ok(tensor.f_to_kind(Kind::Double)?.f_norm()?.f_view([1])?),
+        };
+        Ok(Tensor::f_cat(&tensors.iter().map(norm).collect::<Result<Vec<_>>>()?, 0)?)
+    };
+    let mut parts = parameters.layout.views(gradient)?;
+    let limits = norms(&parameters.layout.views(&parameters.flat)?)?.f_clamp_min(MIN_NORM)?.f_mul_scalar(CLIP)?;
+    let factors = limits.f_div(&norms(&parts)?)?.f_clamp_max(scale)?.f_to_kind(parameters.backend.kind)?;
+    for (part, factor) in parts.iter_mut().zip(factors.f_unbind(0)?) {
+        drop(part.f_mul_(&factor)?);
+    }
+    Ok(())
+}
