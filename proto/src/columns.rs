@@ -223,7 +223,7 @@ mod tests {
         };
         for (damaged, cause) in [
             (v1::Unrolls { count: 2, ..message.clone() }, "observations has 3 values where 6 were expected"),
-            (with("endings", Dtype::U8, vec![0, 5]), "5 is not a valid ending"),
+            (with("endings", Dtype::U8, vec![0, 6]), "6 is not a valid ending"),
             (with("endings", Dtype::U8, vec![2, 4]), "pending steps has 1 values where 0 were expected"),
             (with("state", Dtype::F32, vec![0; 3]), "3 bytes are not a whole number of float32"),
             (with("extras.goal", Dtype::F64, vec![0; 32]), "there is no column extras.goal of int64"),

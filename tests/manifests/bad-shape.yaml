@@ -60,7 +60,7 @@ spec:
   algorithm: {a2c: {maxPolicyLag: 4}}
 ---
 # field: spec.algorithm.muzero
-# says: use one of a2c, a3c, director, dqn, dreamer, impala, ppo, r2d2, sac
+# says: use one of a2c, a3c, director, dqn, dreamer, impala, ppo, python, r2d2, sac
 # server: unknown field
 apiVersion: rljob.dev/v1alpha1
 kind: RLJob

@@ -283,6 +283,7 @@ spec:
   algorithm: {python: {factory: "lab.agents:Mine.make", kwargs: {sizes: [1, 2], none: null}, maxPolicyLag: 8}}
   model: {initFrom: earlier}
   training: {batchSize: 100, rewardClip: 1, precision: tf32}
+  learners: {gpus: 1}
   replay: {priorityExponent: 0.5, importanceExponent: 1}
 ---
 apiVersion: rljob.dev/v1alpha1

@@ -166,11 +166,14 @@ proptest! {
     /// The rules compute the default batch size in CEL, and `resolve` computes it in Rust.
     #[test]
     fn the_rules_and_the_plan_agree_on_the_default_batch(
-        algorithm in one_of(&ALGORITHMS.map(|defaults| defaults.algorithm)),
+        // An agent in Python has no micro-batches, with which this test reads the rules' default.
+        algorithm in one_of(&ALGORITHMS.map(|defaults| defaults.algorithm)).prop_filter("python", |&it| it != "python"),
+        size in one_of(&["tiny", "12m"]),
         length in 1..3000u32,
     ) {
+        let options = if ["dreamer", "director"].contains(&algorithm) { json!({"size": size}) } else { json!({}) };
         let spec = |micro: Option<u32>| {
-            json!({"algorithm": {algorithm: {}}, "training": {"unrollLength": length, "microBatchSize": micro}})
+            json!({"algorithm": {algorithm: options}, "training": {"unrollLength": length, "microBatchSize": micro}})
         };
         let batch = settings(spec(None)).training.batch_size;
         let item = if ["dqn", "sac"].contains(&algorithm) { 1 } else { length };

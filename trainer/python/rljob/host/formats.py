@@ -1,5 +1,6 @@
 """The two forms in which captured state leaves Python: named arrays for checkpoints, and one vector for policies."""
 
+import itertools
 import json
 import math
 from typing import Any
@@ -63,11 +64,16 @@ def from_arrays(arrays: dict[str, Tensor]) -> Captured:
     return Captured(document, arrays | others)
 
 
+@torch.no_grad()
 def to_vector(captured: Captured, device: torch.device) -> tuple[Tensor, str]:
     """Returns the bytes of all tensors as one new float32 vector, and the JSON that describes them."""
     # With the widest types first, every tensor is aligned.
-    tensors = sorted(captured.tensors.items(), key=lambda pair: -pair[1].dtype.itemsize)
-    parts = [as_bytes(tensor.to(device)) for _, tensor in tensors if tensor.numel()]
+    tensors = sorted(captured.tensors.items(), key=lambda pair: (-pair[1].dtype.itemsize, str(pair[1].dtype)))
+    parts = []
+    # Each operation hands the interpreter's lock to the thread that acts, so all tensors of a type are joined in one.
+    for _, pairs in itertools.groupby(tensors, lambda pair: pair[1].dtype):
+        same = [tensor if tensor.device == device else tensor.to(device) for _, tensor in pairs if tensor.numel()]
+        parts += [as_bytes(torch._C._nn.flatten_dense_tensors(same))] if same else []  # type: ignore[attr-defined]
     padding = torch.zeros(4 - sum(map(len, parts)) % 4, dtype=torch.uint8, device=device)
     layout = [[name, *outline(tensor)] for name, tensor in tensors]
     return torch.cat([*parts, padding]).view(torch.float32), to_text(captured.document | {"layout": layout})
@@ -75,8 +81,12 @@ def to_vector(captured: Captured, device: torch.device) -> tuple[Tensor, str]:
 
 def from_vector(vector: Tensor, text: str) -> Captured:
     document, data = json.loads(text), vector.view(torch.uint8)
-    tensors, offset = {}, 0
-    for name, dtype, shape in document["layout"]:
-        tensors[name] = from_bytes(data[offset:], dtype, shape)
-        offset += tensors[name].nbytes
+    tensors = {}
+    for dtype, group in itertools.groupby(document["layout"], lambda entry: entry[1]):
+        names, _, shapes = zip(*group, strict=True)
+        sizes = [math.prod(shape) for shape in shapes]
+        flat = from_bytes(data, dtype, [sum(sizes)])
+        for name, shape, part in zip(names, shapes, flat.split_with_sizes(sizes), strict=True):
+            tensors[name] = part if len(shape) == 1 else part.view(shape)
+        data = data[flat.nbytes :]
     return Captured(document, tensors)

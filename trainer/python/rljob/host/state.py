@@ -127,7 +127,7 @@ class State:
         ]:
             raise MismatchError(f"it has no tensor {missing[0]}")
         returned = {name: INITIAL for name in self.loaded if name not in values and name in self.initial}
-        self.loaded = set(values)
+        self.loaded, targets, sources = set(values), [], []
         for name, encoded in (values | returned).items():
             prefix, dot, key = name.rpartition(".")
             holder, key, current = found.data.get(name) or (found.holders.get(prefix + dot), key, None)
@@ -138,9 +138,11 @@ class State:
             elif isinstance(current, Tensor) and is_trained(current):
                 if source is None or source.shape != current.shape:
                     raise MismatchError(f"{name} is {describe_value(source)} there, and {describe_value(current)} here")
-                current.copy_(source)
+                targets.append(current)
+                sources.append(source)
             elif source is not None and current is self.initial.get(name) and can_overwrite(current, source):
-                current.copy_(source)
+                targets.append(current)
+                sources.append(source)
             elif isinstance(holder, tuple):
                 raise UsageError(
                     f"{name} is in a tuple with a module or an object, so it cannot be restored; use a list"
@@ -148,6 +150,8 @@ class State:
             elif holder is not None:
                 initial = self.initial.get(name, MISSING)
                 holder[key] = decode(encoded, initial, lambda part: saved.tensors[part].to(self.device, copy=True))
+        if targets:
+            torch._foreach_copy_(targets, sources)
 
     def load_savers(self, saved: Captured) -> None:
         """An optimizer or scheduler that only one of the two agents has is left as it is."""

@@ -89,7 +89,7 @@ def encode_key(name: str, key: Any) -> Any:
 def encode(name: str, value: Any, initial: Any, tensors: dict[str, Tensor]) -> Any:
     """Returns JSON, and adds the tensors that it refers to. A value of any other type counts as unchanged."""
     if isinstance(value, Tensor):
-        tensors[name] = value.detach()
+        tensors[name] = value.detach() if value.requires_grad else value
         return {"tensor": name}
     if isinstance(value, NUMPY) and value.dtype.kind in "biuf":
         if not isinstance(value, np.ndarray) and type(value) is type(initial) and value == initial:

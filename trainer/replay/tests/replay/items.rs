@@ -78,7 +78,7 @@ pub fn check_sequences(simulation: &Simulation, shard: &ReplayShard) -> BTreeSet
 
         let mut number = number_of(observation(steps[0]));
         let (previous, context) = (simulation.truth[&number].previous, &batch.context);
-        assert_eq!((batch.state[row], context.is_first[row]), (-(number as f32), previous.is_none()));
+        assert_eq!((batch.state[row], context.is_first[row]), (simulation.state(number), previous.is_none()));
         assert_eq!(context.previous_actions[row], previous.unwrap_or(0) as f32);
         assert_eq!(f64::from(context.previous_rewards[row]), shaped_reward(previous.unwrap_or(0)));
         let mut is_terminal = false;

@@ -124,10 +124,16 @@ impl Simulation {
         all
     }
 
+    /// Returns the policy's state before an observation. As in a real policy, it is 0 at the start of an episode.
+    pub fn state(&self, number: u32) -> f32 {
+        self.truth[&number].previous.map_or(0., |_| -(number as f32))
+    }
+
     fn unroll(&mut self, env: usize, is_delivered: bool) -> Unrolls {
         let mut unroll = Unrolls::zeroed(&schema(), 1);
         let (mut number, id) = (self.envs[env].0, self.envs[env].1.wrapping_add(1));
         let previous = self.truth[&number].previous;
+        unroll.state[0] = self.state(number);
         unroll.context.unroll_ids[0] = id;
         unroll.context.is_first[0] = previous.is_none();
         unroll.context.previous_actions[0] = previous.unwrap_or(0) as f32;
@@ -144,7 +150,7 @@ impl Simulation {
             unroll.endings[step] = ends.unwrap_or(Ending::Continues);
             unroll.actions[step] = number as f32;
             unroll.rewards[step] = (number % 7) as f32;
-            unroll.extras.get_mut::<f32>(STATE)[step] = -(number as f32);
+            unroll.extras.get_mut::<f32>(STATE)[step] = self.state(number);
             let truth = self.truth.get_mut(&number).unwrap();
             (truth.is_delivered, truth.is_terminal) = (is_delivered, ends == Some(Ending::Terminated));
             number = self.observe(Some(number));
