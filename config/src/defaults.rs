@@ -182,13 +182,19 @@ pub const DIRECTOR: Defaults = Defaults {
     algorithm: "director",
     discount: 0.99,
     entropy_cost: 0.,
-    replay: Some(Replay { samples_per_insert: 16., ..UNIFORM_REPLAY }),
+    replay: Some(Replay { min_size: 10_000, samples_per_insert: 16., ..UNIFORM_REPLAY }),
     ..DREAMER
 };
 
 /// The defaults of the published sizes.
 pub const LARGE_DREAMER: Defaults = Defaults { unroll_length: 64, batch_size: 1024, learning_rate: 4e-5, ..DREAMER };
-pub const LARGE_DIRECTOR: Defaults = Defaults { unroll_length: 64, batch_size: 1024, learning_rate: 1e-4, ..DIRECTOR };
+pub const LARGE_DIRECTOR: Defaults = Defaults {
+    unroll_length: 64,
+    batch_size: 1024,
+    learning_rate: 1e-4,
+    replay: Some(Replay { samples_per_insert: 64., ..DIRECTOR.replay.unwrap() }),
+    ..DIRECTOR
+};
 
 /// The defaults of an agent in Python that has no replay. Validation rejects the settings of models and optimizers.
 pub const PYTHON: Defaults = Defaults {

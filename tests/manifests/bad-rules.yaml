@@ -1424,3 +1424,25 @@ spec:
   stop: {envSteps: 1000}
   algorithm: {director: {maxPolicyLag: 2}}
   training: {deterministic: true}
+---
+# field: spec.model.memorySize
+# says: whose networks follow their size
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {director: {}}
+  model: {memorySize: 8}
+---
+# field: spec.replay.importanceExponent
+# says: draw uniformly
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  algorithm: {director: {}}
+  replay: {importanceExponent: 1}

@@ -313,6 +313,7 @@ spec:
                     properties:
                       discount:
                         description: "The weight of a reward one step later (gamma). Default: 0.99."
+                        exclusiveMinimum: true
                         format: double
                         maximum: 1
                         minimum: 0
@@ -320,7 +321,7 @@ spec:
                       entropyTarget:
                         description: "The fraction of its range at which the entropy of each of the manager's and the worker's choices is held. Default: 0.5."
                         format: double
-                        maximum: 1
+                        maximum: 0.9
                         minimum: 0
                         type: number
                       explorationWeight:
@@ -416,6 +417,7 @@ spec:
                     properties:
                       discount:
                         description: "The weight of a reward one step later (gamma). Default: 0.997."
+                        exclusiveMinimum: true
                         format: double
                         maximum: 1
                         minimum: 0
@@ -1141,7 +1143,7 @@ spec:
                     minimum: 0
                     type: number
                   minSize:
-                    description: "The steps that are collected before the first update. dqn, r2d2 and sac choose their actions at random. Default: 1000 with dqn, 5000 with r2d2, 1000 with sac, 1000 with dreamer, 1000 with director, 1000 with python, or capacity if that is less."
+                    description: "The steps that are collected before the first update. dqn, r2d2 and sac choose their actions at random. Default: 1000 with dqn, 5000 with r2d2, 1000 with sac, 1000 with dreamer, 10000 with director, 1000 with python, or capacity if that is less."
                     format: int64
                     maximum: 100000000000
                     minimum: 1
@@ -1153,7 +1155,7 @@ spec:
                     minimum: 0
                     type: number
                   samplesPerInsert:
-                    description: "The steps trained on for each step collected after minSize. Actors or learners wait as needed to hold it. Default: 32 with dqn, 16 with r2d2, 256 with sac, 64 with dreamer, 16 with director, 32 with python."
+                    description: "The steps trained on for each step collected after minSize. Actors or learners wait as needed to hold it. Default: 32 with dqn, 16 with r2d2, 256 with sac, 64 with dreamer, 16 with director, 32 with python, or 64 for director above tiny."
                     format: double
                     maximum: 1000000
                     minimum: 1.0e-6
@@ -1594,7 +1596,7 @@ spec:
               message: >-
                 has no effect without memory; set model.memory to lstm or gru, or remove
                 memorySize
-              rule: "!(has(self.model) && has(self.model.memorySize) && !(has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))))"
+              rule: "!(has(self.model) && has(self.model.memorySize) && !(has(self.model) && has(self.model.memory) ? self.model.memory != 'none' : (has(self.algorithm) && (has(self.algorithm.r2d2)))) && !(has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)))"
             - fieldPath: .algorithm.ppo.lambda
               message: has no effect when gae is false; remove lambda, or turn gae on
               rule: "!(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.lambda) && !(has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.gae) ? self.algorithm.ppo.gae : true))"
@@ -1994,7 +1996,7 @@ spec:
               message: >-
                 has no effect on uniform sampling; remove it, or set replay.priorityExponent
                 above 0
-              rule: "!(has(self.replay) && has(self.replay.importanceExponent) && (has(self.replay) && has(self.replay.priorityExponent) ? self.replay.priorityExponent == 0.0 : (has(self.algorithm) && (has(self.algorithm.sac) || has(self.algorithm.dreamer) || has(self.algorithm.director))) || (has(self.algorithm) && has(self.algorithm.python) && has(self.replay))))"
+              rule: "!(has(self.replay) && has(self.replay.importanceExponent) && (has(self.replay) && has(self.replay.priorityExponent) ? self.replay.priorityExponent == 0.0 : (has(self.algorithm) && (has(self.algorithm.sac) || has(self.algorithm.dreamer) || has(self.algorithm.director))) || (has(self.algorithm) && has(self.algorithm.python) && has(self.replay))) && !(has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)))"
             - fieldPath: .model.valueNetwork
               message: applies only to the on-policy algorithms; remove it
               rule: "!((has(self.algorithm) && (has(self.algorithm.dqn) || has(self.algorithm.r2d2) || has(self.algorithm.sac) || has(self.algorithm.dreamer) || has(self.algorithm.director))) && has(self.model) && has(self.model.valueNetwork))"
@@ -2125,6 +2127,11 @@ spec:
                 has no effect on dreamer or director, whose networks follow their size; remove
                 it
               rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.model) && has(self.model.memory))"
+            - fieldPath: .model.memorySize
+              message: >-
+                has no effect on dreamer or director, whose networks follow their size; remove
+                it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.model) && has(self.model.memorySize))"
             - fieldPath: .training.optimizer
               message: >-
                 has no effect on dreamer or director, which have their own optimizer and
@@ -2143,6 +2150,9 @@ spec:
             - fieldPath: .replay.priorityExponent
               message: has no effect on dreamer or director, which draw uniformly; remove it
               rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && (has(self.replay) && has(self.replay.priorityExponent) ? self.replay.priorityExponent : 0.0) > 0.0)"
+            - fieldPath: .replay.importanceExponent
+              message: has no effect on dreamer or director, which draw uniformly; remove it
+              rule: "!((has(self.algorithm) && has(self.algorithm.dreamer) || has(self.algorithm) && has(self.algorithm.director)) && has(self.replay) && has(self.replay.importanceExponent))"
             - fieldPath: .algorithm.director.horizon
               message: >-
                 must be a multiple of goalSteps, and they default to 16 and 8; change one of

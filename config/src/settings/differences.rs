@@ -55,6 +55,7 @@ impl Difference {
     pub fn changes_the_model(&self) -> bool {
         (self.field.starts_with("model.") && self.field != "model.initFrom")
             || self.field.starts_with("training.normalize")
+            || ["algorithm.dreamer.size", "algorithm.director.size"].contains(&self.field.as_str())
     }
 
     pub fn changes_the_optimizer(&self) -> bool {

@@ -56,6 +56,9 @@ fn caveat(path: &str, defaults: &Defaults) -> String {
             defaults::LARGE_DIRECTOR.learning_rate
         ),
         "algorithm.python.maxPolicyLag" => format!(", or {} with replay", defaults::PYTHON_WITH_REPLAY.max_policy_lag),
+        "replay.samplesPerInsert" => {
+            format!(", or {} for director above tiny", defaults::LARGE_DIRECTOR.replay.unwrap().samples_per_insert)
+        }
         "replay.minSize" => ", or capacity if that is less".into(),
         "algorithm.r2d2.burnIn" => ", or training.unrollLength if that is less".into(),
         "storage.size" => ", or 5Gi plus 2.5 times the memory of replay if that is more".into(),

@@ -4,6 +4,8 @@ use rljob_config::settings::WorldModelSize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::bounds::ABOVE_ZERO;
+
 /// The fields that both algorithms have.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -11,7 +13,7 @@ pub struct WorldModelSpec {
     /// The size of all networks. tiny is for a CPU, and the others are DreamerV3's, named by their parameters.
     pub size: Option<WorldModelSize>,
     /// The weight of a reward one step later (gamma).
-    #[schemars(range(min = 0, max = 1))]
+    #[schemars(range(min = ABOVE_ZERO, max = 1))]
     pub discount: Option<f64>,
     /// The lambda of the returns that a critic learns. Lower values lean more on the critic.
     #[schemars(range(min = 0, max = 1))]
@@ -47,6 +49,6 @@ pub struct DirectorSpec {
     #[schemars(range(min = 0, max = 1e6))]
     pub exploration_weight: Option<f64>,
     /// The fraction of its range at which the entropy of each of the manager's and the worker's choices is held.
-    #[schemars(range(min = 0, max = 1))]
+    #[schemars(range(min = 0, max = 0.9))]
     pub entropy_target: Option<f64>,
 }

@@ -137,7 +137,7 @@ fn choices() -> Vec<Rule> {
         exactly_one("training.optimizer", &["adam", "rmsProp"], "rmsProp: {}"),
         reject(
             "model.memorySize",
-            format!("{} && !{}", has("model.memorySize"), recurrent()),
+            format!("{} && !{} && !{}", has("model.memorySize"), recurrent(), world_model::is_used()),
             "has no effect without memory; set model.memory to lstm or gru, or remove memorySize",
         ),
         reject(

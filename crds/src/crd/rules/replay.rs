@@ -4,7 +4,7 @@ use rljob_config::defaults::{self, ALGORITHMS};
 
 use super::{
     cel::{Rule, get, has, reject, uses_any},
-    python,
+    python, world_model,
 };
 
 pub fn rules() -> Vec<Rule> {
@@ -31,7 +31,7 @@ pub fn rules() -> Vec<Rule> {
         ),
         reject(
             "replay.importanceExponent",
-            format!("{} && {is_uniform}", has("replay.importanceExponent")),
+            format!("{} && {is_uniform} && !{}", has("replay.importanceExponent"), world_model::is_used()),
             "has no effect on uniform sampling; remove it, or set replay.priorityExponent above 0",
         ),
         unusable(

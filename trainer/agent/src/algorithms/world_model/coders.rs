@@ -1,7 +1,7 @@
 //! The encoder and the decoder of observations. Each image has convolutions, and all other values share an MLP.
 
-use rljob_config::settings::{self, Dimensions};
-use rljob_core::space::{Dtype, Leaf, Space, Spaces};
+use rljob_config::settings::Dimensions;
+use rljob_core::space::Spaces;
 use tch::Tensor;
 
 use super::{
@@ -18,16 +18,9 @@ use crate::{
 const CHANNELS: [usize; 4] = [2, 3, 4, 4];
 const MIN_IMAGE_SIDE: usize = 1 << CHANNELS.len();
 
-/// Returns the layout of the observations. They are not normalized, and images of bytes are scaled to 0 to 1.
+/// Returns the layout of the observations. Images of bytes are scaled to 0 to 1, and other values are left for symlog.
 pub fn input_layout(spaces: &Spaces, heads: &Heads) -> Result<InputLayout> {
-    let is_image = |leaf: &Leaf<'_>| {
-        let long_sides = leaf.shape.iter().filter(|&&side| side >= MIN_IMAGE_SIDE).count();
-        matches!(leaf.space, Space::Box { .. }) && leaf.dtype == Dtype::U8 && long_sides >= 2 && leaf.shape.len() <= 4
-    };
-    // This encoder's layout takes an image of any size as one.
-    let has_image = spaces.observation.leaves().iter().any(is_image);
-    let encoder = if has_image { settings::Encoder::ImpalaResnet } else { settings::Encoder::Mlp };
-    InputLayout::new(&spaces.observation, Some(encoder), Some(false), heads)
+    InputLayout::unscaled(&spaces.observation, MIN_IMAGE_SIDE, heads)
         .map_err(|cause| AgentError::model_mismatch(spaces, &cause))
 }
 

@@ -82,10 +82,13 @@ pub fn illustrate(
 
 /// Lays out two rows of frames for each of `count` unrolls. Each tensor is `[positions * count, depth, height, width]`.
 fn compare(name: &'static str, image: Image, count: usize, pair: [&Tensor; 2]) -> Result<Picture> {
-    // Of a stack, the newest frame is shown.
-    let channels = if image.channels == 3 { 3 } else { 1 };
+    // Of a stack, the newest frame is shown. Three planes are taken for colours that come first.
+    let (start, channels) = match image {
+        _ if image.depth() == 3 => (0, 3),
+        Image { channels, .. } => (-(channels as i64), if channels >= 3 { 3 } else { 1 }),
+    };
     let stride = image.height.max(image.width).div_ceil(MAX_SIDE) as i64;
-    let frames = Tensor::f_stack(&pair, 1)?.f_narrow(2, -channels, channels)?.f_expand([-1, -1, 3, -1, -1], false)?;
+    let frames = Tensor::f_stack(&pair, 1)?.f_narrow(2, start, channels)?.f_expand([-1, -1, 3, -1, -1], false)?;
     let frames = frames.f_slice(3, None, None, stride)?.f_slice(4, None, None, stride)?;
     // The padding becomes a white line between frames.
     let frames = frames.f_pad([0, 1, 0, 1], "constant", 1.)?.f_unflatten(0, [-1, count as i64])?;

@@ -24,7 +24,7 @@ use crate::{
     backend::Backend,
     error::Result,
     host::rows,
-    interface::{Algorithm, Illustration, Job, Shard, Update},
+    interface::{Algorithm, Illustration, Job, Shard, Update, Warning},
     optim::{GradientBuffer, LaProp},
     parameters::ParameterGroup,
     snapshot::Snapshot,
@@ -114,6 +114,13 @@ impl<B: Behavior> Algorithm for WorldModelAlgorithm<B> {
 
     fn illustrate(&self, unrolls: &Unrolls, with_pictures: bool) -> Result<Illustration> {
         illustrate(&self.model, &self.behavior, unrolls, with_pictures)
+    }
+
+    fn warnings(&self, first_batch: &Unrolls) -> Vec<Warning> {
+        let message = "an image of bytes uses under a tenth of its range, so the model will nearly ignore it; give its \
+                       Box its true upper bound";
+        let warning = || Warning { field: "environment".into(), message: message.into() };
+        self.model.perception.inputs.has_dim_image(&first_batch.observations).then(warning).into_iter().collect()
     }
 
     fn schema(&self) -> &Schema {

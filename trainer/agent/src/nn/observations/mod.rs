@@ -63,6 +63,29 @@ impl InputLayout {
         normalize: Option<bool>,
         heads: &Heads,
     ) -> Result<Self, String> {
+        Self::with_kinds(space, encoder, normalize, heads, StreamKind::of)
+    }
+
+    /// Takes each uint8 Box whose sides are at least `min_side` as an image. All other values are flattened, and are
+    /// neither scaled nor normalized.
+    pub fn unscaled(space: &Space, min_side: usize, heads: &Heads) -> Result<Self, String> {
+        let mut layout = Self::with_kinds(space, Some(Encoder::Mlp), Some(false), heads, |leaf, _| {
+            let kind = StreamKind::of(leaf, Encoder::ImpalaResnet);
+            let is_large = kind.image().is_some_and(|image| image.height.min(image.width) >= min_side);
+            if is_large && leaf.dtype == Dtype::U8 { kind } else { StreamKind::Flat }
+        })?;
+        let flat = layout.streams.iter_mut().filter(|stream| stream.kind == StreamKind::Flat);
+        flat.flat_map(|stream| &mut stream.fields).for_each(|field| field.factor = 1.);
+        Ok(layout)
+    }
+
+    fn with_kinds(
+        space: &Space,
+        encoder: Option<Encoder>,
+        normalize: Option<bool>,
+        heads: &Heads,
+        kind_of: impl Fn(&Leaf<'_>, Encoder) -> StreamKind,
+    ) -> Result<Self, String> {
         let leaves = space.leaves();
         let (mut streams, mut flat, mut masks) = (Vec::new(), Vec::new(), Vec::new());
         let mut channels = 0;
@@ -73,7 +96,7 @@ impl InputLayout {
             }
             let kind = match encoder {
                 Some(_) if is_mask => continue,
-                Some(encoder) => StreamKind::of(leaf, encoder),
+                Some(encoder) => kind_of(leaf, encoder),
                 None => StreamKind::Raw,
             };
             let is_normalized = !is_mask && normalize.unwrap_or(is_normalized_by_default(leaf, kind));
@@ -147,7 +170,7 @@ impl InputLayout {
     }
 
     /// Returns true if an image of bytes is only divided by its upper bound, and stays below a tenth of that bound.
-    fn has_dim_image(&self, packed_observations: &[u8]) -> bool {
+    pub fn has_dim_image(&self, packed_observations: &[u8]) -> bool {
         let images = self.streams.iter().filter(|stream| stream.kind.image().is_some()).map(|stream| &stream.fields[0]);
         images.filter(|field| field.dtype == Dtype::U8 && field.channels.is_empty()).any(|field| {
             let observations = packed_observations.chunks(self.bytes);

@@ -113,3 +113,27 @@ fn the_published_sizes_have_about_as_many_parameters_as_their_names_say() {
         assert!((0.65..1.1).contains(&(count as f64 / 1e6 / millions)), "{size} has {count}");
     }
 }
+
+#[test]
+fn only_large_arrays_of_bytes_are_images_and_other_values_keep_their_scale() {
+    let observation = dict([
+        ("depth", array(Dtype::F32, &[16, 16, 1])),
+        ("grid", array(Dtype::U8, &[7, 7, 3])),
+        ("picture", array(Dtype::U8, &[16, 16, 3])),
+    ]);
+    let (settings, spaces) = (settings(DREAMER), choice(observation));
+    let agent = agent(&settings, &spaces);
+    assert_eq!(state(&agent).weights["encoder.1.0.weight"].shape, [64, 16 * 16 + 7 * 7 * 3]);
+
+    // Only one cell of the grid changes, from 0 to 5. The image is dim.
+    let mut unrolls = collected(&settings, &spaces, 1).remove(0).slice(0..1);
+    (unrolls.endings, unrolls.final_observations) = (vec![Ending::Continues; 4], Vec::new());
+    unrolls.observations.fill(0);
+    for observation in unrolls.observations.chunks_mut(spaces.observation.bytes()) {
+        *observation.last_mut().unwrap() = 3;
+    }
+    unrolls.observations[4 * 16 * 16] = 5;
+    let repetition_error = agent.illustrate(&unrolls, false).unwrap().metrics[1].1;
+    assert!((repetition_error - 6f64.ln().powi(2)).abs() < 1e-5, "{repetition_error}");
+    assert!(agent.warnings(&unrolls)[0].message.contains("true upper bound"));
+}
