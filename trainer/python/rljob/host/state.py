@@ -150,8 +150,11 @@ class State:
             elif holder is not None:
                 initial = self.initial.get(name, MISSING)
                 holder[key] = decode(encoded, initial, lambda part: saved.tensors[part].to(self.device, copy=True))
-        if targets:
+        if len({tensor.device for tensor in targets + sources}) == 1:
             torch._foreach_copy_(targets, sources)
+        else:
+            for target, source in zip(targets, sources, strict=True):
+                target.copy_(source)
 
     def load_savers(self, saved: Captured) -> None:
         """An optimizer or scheduler that only one of the two agents has is left as it is."""
