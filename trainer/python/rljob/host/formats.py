@@ -73,7 +73,7 @@ def to_vector(captured: Captured, device: torch.device) -> tuple[Tensor, str]:
     # Each operation hands the interpreter's lock to the thread that acts, so all tensors of a type are joined in one.
     for _, pairs in itertools.groupby(tensors, lambda pair: pair[1].dtype):
         same = [tensor if tensor.device == device else tensor.to(device) for _, tensor in pairs if tensor.numel()]
-        parts += [as_bytes(torch._C._nn.flatten_dense_tensors(same))] if same else []  # type: ignore[attr-defined]
+        parts += [as_bytes(torch._C._nn.flatten_dense_tensors(same))] if same else []
     padding = torch.zeros(4 - sum(map(len, parts)) % 4, dtype=torch.uint8, device=device)
     layout = [[name, *outline(tensor)] for name, tensor in tensors]
     return torch.cat([*parts, padding]).view(torch.float32), to_text(captured.document | {"layout": layout})
