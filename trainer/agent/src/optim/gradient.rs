@@ -35,6 +35,14 @@ pub struct Readback {
     pub extra: Vec<f64>,
 }
 
+/// Returns the norm of all values of a tensor, as one f64 on its device.
+pub(super) fn norm_of(tensor: &Tensor, backend: Backend) -> Result<Tensor> {
+    match backend.uses(Kernel::Optimizer) {
+        true => vectors::norm(tensor),
+        false => Ok(tensor.f_to_kind(Kind::Double)?.f_norm()?.f_view([1])?),
+    }
+}
+
 /// The gradient of a mean loss with respect to one parameter group, followed by the sums of metrics, so that one
 /// all-reduce carries both.
 #[derive(Debug)]
@@ -132,10 +140,7 @@ impl GradientBuffer {
     /// Reads the gradient's norm and the sums after the all-reduce. This is a step's only wait for the device, so it also
     /// reads the `extra` f64 vectors that the algorithm needs on the host.
     pub fn read(&self, extra: &[Tensor]) -> Result<Readback> {
-        let norm = match self.backend.uses(Kernel::Optimizer) {
-            true => vectors::norm(&self.gradient)?,
-            false => self.gradient.f_to_kind(Kind::Double)?.f_norm()?.f_view([1])?,
-        };
+        let norm = norm_of(&self.gradient, self.backend)?;
         let head = [norm, self.sums.f_to_kind(Kind::Double)?];
         let values = host::read(&Tensor::f_cat(&head.iter().chain(extra).collect::<Vec<_>>(), 0)?)?;
         let (&[gradient_norm, steps, padding], rest) = values.split_first_chunk().expect("the counts follow the norm");

@@ -1,17 +1,15 @@
 //! DreamerV3's optimizer: adaptive gradient clipping (Brock et al., 2021), and then LaProp (Ziyin et al., 2020), which
 //! divides by the gradient's running size before it applies momentum.
 
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
 use super::{
-    gradient::{GradientBuffer, Readback},
+    gradient::{GradientBuffer, Readback, norm_of},
     metrics::not_finite,
-    optimizer::StepResult,
+    optimizer::{StepResult, step_if_finite},
 };
 use crate::{
-    backend::Kernel,
     error::Result,
-    kernels::vectors,
     parameters::ParameterGroup,
     state_dict::{NamedTensors, StateLoader, deep_copy, numbers},
 };
@@ -53,21 +51,14 @@ impl LaProp {
         readback: &Readback,
         learning_rate: f64,
     ) -> Result<StepResult> {
-        let sums = readback.sums.clone();
-        sums.check_steps(gradient.batch_steps())?;
-        if sums.steps == 0. {
-            return Ok(StepResult { sums, gradient_norm: None, skipped: None });
-        }
-        // The loss was divided by all steps, and its mean is over those that are not padding.
-        let scale = gradient.batch_steps() as f64 / sums.steps;
-        let norm = readback.gradient_norm * scale;
-        let overflow = || (!norm.is_finite()).then(|| not_finite("the gradient", norm, "rewards and observations"));
-        let skipped = sums.non_finite_loss().or_else(overflow);
-        if skipped.is_none() {
+        step_if_finite(readback, gradient.batch_steps(), |scale, norm| {
+            if !norm.is_finite() {
+                return Ok(Some(not_finite("the gradient", norm, "rewards and observations")));
+            }
             clip(parameters, &gradient.gradient, scale)?;
             self.apply(&mut parameters.flat, &mut gradient.gradient, learning_rate)?;
-        }
-        Ok(StepResult { sums, gradient_norm: Some(norm), skipped })
+            Ok(None)
+        })
     }
 
     /// Each operation rounds once, so the result is the same with any number of threads.
@@ -100,10 +91,7 @@ impl LaProp {
 /// Multiplies `gradient` by `scale`, and clips each parameter's part of it. It does not wait for the device.
 fn clip(parameters: &ParameterGroup, gradient: &Tensor, scale: f64) -> Result<()> {
     let norms = |tensors: &[Tensor]| -> Result<Tensor> {
-        let norm = |tensor: &Tensor| match parameters.backend.uses(Kernel::Optimizer) {
-            true => vectors::norm(tensor),
-            false => Ok(tensor.f_to_kind(Kind::Double)?.f_norm()?.f_view([1])?),
-        };
+        let norm = |tensor| norm_of(tensor, parameters.backend);
         Ok(Tensor::f_cat(&tensors.iter().map(norm).collect::<Result<Vec<_>>>()?, 0)?)
     };
     let mut parts = parameters.layout.views(gradient)?;

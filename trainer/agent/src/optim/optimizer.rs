@@ -42,6 +42,28 @@ pub struct Optimizer {
     steps: u64,
 }
 
+/// Calls `step` with the factor that makes the gradient that of a mean, and with that gradient's norm, unless the batch is
+/// all padding or a term of its loss is not finite. `step` returns the reason if it skips the step itself.
+pub(super) fn step_if_finite(
+    readback: &Readback,
+    batch_steps: usize,
+    step: impl FnOnce(f64, f64) -> Result<Option<String>>,
+) -> Result<StepResult> {
+    let sums = readback.sums.clone();
+    sums.check_steps(batch_steps)?;
+    if sums.steps == 0. {
+        return Ok(StepResult { sums, gradient_norm: None, skipped: None });
+    }
+    // The loss was divided by all steps, and its mean is over those that are not padding.
+    let scale = batch_steps as f64 / sums.steps;
+    let norm = readback.gradient_norm * scale;
+    let skipped = match sums.non_finite_loss() {
+        None => step(scale, norm)?,
+        reason => reason,
+    };
+    Ok(StepResult { sums, gradient_norm: Some(norm), skipped })
+}
+
 impl Optimizer {
     /// The gradient's norm is clipped to `max_norm`, unless that is 0.
     pub fn new(parameters: &ParameterGroup, settings: settings::Optimizer, max_norm: f64) -> Result<Self> {
@@ -74,19 +96,9 @@ impl Optimizer {
         readback: &Readback,
         learning_rate: f64,
     ) -> Result<StepResult> {
-        let sums = readback.sums.clone();
-        sums.check_steps(gradient.batch_steps())?;
-        if sums.steps == 0. {
-            return Ok(StepResult { sums, gradient_norm: None, skipped: None });
-        }
-        // The loss was divided by all steps, and its mean is over those that are not padding.
-        let scale = gradient.batch_steps() as f64 / sums.steps;
-        let norm = readback.gradient_norm * scale;
-        let skipped = match sums.non_finite_loss() {
-            None => self.clip_and_step(parameters, &gradient.gradient, scale, norm, learning_rate)?,
-            reason => reason,
-        };
-        Ok(StepResult { sums, gradient_norm: Some(norm), skipped })
+        step_if_finite(readback, gradient.batch_steps(), |scale, norm| {
+            self.clip_and_step(parameters, &gradient.gradient, scale, norm, learning_rate)
+        })
     }
 
     /// Steps along `scale * gradient`, whose norm is `norm`. Returns the reason if it skips the step.
