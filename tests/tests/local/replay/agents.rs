@@ -60,11 +60,15 @@ fn exported_policies_choose_the_trainers_actions() {
         ("r2d2: {previousReward: true}", "masked"),
         ("sac: {}", "pixels"),
     ];
+    check_exports(&cases, &["training.rewardClip=20", "training.rewardScale=0.1", "training.learningRate=1e-5"]);
+}
+
+/// Trains each algorithm on a kind of `RecordingEnv`, and compares its export with the episodes of `rljob eval`.
+pub fn check_exports<const N: usize>(cases: &[(&str, &str); N], settings: &[&str]) {
     let runs = cases.map(|(algorithm, kind)| {
         let environment = format!("environment={{factory: 'fixture_envs:RecordingEnv', kwargs: {{kind: {kind}}}}}");
         let job = [&environment, &format!("algorithm={{{algorithm}}}"), "replay={minSize: 64, samplesPerInsert: 2}"];
-        let job =
-            [&job[..], &["training.rewardClip=20", "training.rewardScale=0.1", "training.learningRate=1e-5"]].concat();
+        let job = [&job[..], settings].concat();
         let mut run = Run::start("tests/tests/local/results/job.yaml", &job);
         run.complete();
         let log = run.folder().join("episodes.pickle");

@@ -4,11 +4,11 @@ use std::fs;
 
 use rljob_tests::{
     local::{Run, Signal, python, rljob},
-    programs::{repository, succeed},
+    programs::succeed,
     wait::eventually,
 };
 
-use super::{number, size};
+use super::{agents::check_exports, number, size};
 
 const DREAMER: &str = "algorithm={dreamer: {horizon: 2}}";
 const DIRECTOR: &str = "algorithm={director: {horizon: 4, goalSteps: 2}}";
@@ -50,17 +50,7 @@ fn a_killed_learner_heals_and_the_job_resumes_with_its_replay_on_one_rank() {
 
 #[test]
 fn exported_policies_choose_the_trainers_actions() {
-    let runs = [(DREAMER, "pixels"), (DIRECTOR, "masked")].map(|(algorithm, kind)| {
-        let environment = format!("environment={{factory: 'fixture_envs:RecordingEnv', kwargs: {{kind: {kind}}}}}");
-        let job = [&environment, algorithm, "replay={minSize: 64, samplesPerInsert: 2}"];
-        let mut run = Run::start("tests/tests/local/results/job.yaml", &job);
-        run.complete();
-        let log = run.folder().join("episodes.pickle");
-        succeed(rljob().arg("eval").arg(run.folder()).arg("--episodes=11").env("EPISODE_LOG", log));
-        succeed(rljob().arg("export").arg(run.folder()));
-        run
-    });
-    succeed(python().arg(repository().join("tests/tests/local/results/replay.py")).args(runs.iter().map(Run::folder)));
+    check_exports(&[("dreamer: {horizon: 2}", "pixels"), ("director: {horizon: 4, goalSteps: 2}", "masked")], &[]);
 }
 
 #[test]
