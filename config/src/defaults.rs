@@ -31,6 +31,8 @@ pub struct Defaults {
     pub normalize_returns: bool,
     pub value_network: ValueNetwork,
     pub inference_location: Location,
+    /// Whether actors infer instead in a job without GPUs, which saves a round trip for each step.
+    pub actors_infer_on_cpus: bool,
     pub envs_per_actor: u32,
     /// Whether actors of a classic native task get more environments, to fill [`NATIVE_BATCHES`].
     pub scales_native_envs: bool,
@@ -58,12 +60,16 @@ pub const IMPALA: Defaults = Defaults {
     normalize_returns: true,
     value_network: ValueNetwork::Shared,
     inference_location: Location::Learner,
+    actors_infer_on_cpus: true,
     envs_per_actor: 32,
     scales_native_envs: true,
     memory: Memory::None,
     replay: None,
     trains_on_unrolls: true,
 };
+
+/// IMPALA's defaults where learners have GPUs. A smaller batch leaves a GPU waiting for the host between updates.
+pub const IMPALA_ON_GPUS: Defaults = Defaults { batch_size: 2048, ..IMPALA };
 
 pub const PPO: Defaults = Defaults {
     kind: AlgorithmKind::Ppo,
@@ -128,6 +134,7 @@ pub const DQN: Defaults = Defaults {
     learning_rate: 5e-4,
     max_grad_norm: 10.,
     normalize_returns: false,
+    actors_infer_on_cpus: false,
     envs_per_actor: 4,
     scales_native_envs: false,
     replay: Some(Replay { samples_per_insert: 32., priority_exponent: 0.6, ..UNIFORM_REPLAY }),
@@ -172,6 +179,7 @@ pub const DREAMER: Defaults = Defaults {
     unroll_length: 16,
     batch_size: 256,
     learning_rate: 3e-3,
+    actors_infer_on_cpus: false,
     envs_per_actor: 4,
     scales_native_envs: false,
     replay: Some(Replay { samples_per_insert: 64., ..UNIFORM_REPLAY }),
@@ -206,6 +214,7 @@ pub const PYTHON: Defaults = Defaults {
     max_policy_lag: PPO.max_policy_lag,
     unroll_length: PPO.unroll_length,
     batch_size: PPO.batch_size,
+    actors_infer_on_cpus: false,
     envs_per_actor: PPO.envs_per_actor,
     ..IMPALA
 };

@@ -5,6 +5,7 @@ use rljob_core::{
     arrays::{Element, Values},
     columns::{ColumnSpec, ColumnSpecs, Columns},
     context::StepContext,
+    frames::FrameStack,
     space::Dtype,
     turns::Move,
     unrolls::{Schema, Unrolls},
@@ -101,7 +102,8 @@ impl Reader {
 }
 
 impl From<Unrolls> for v1::Unrolls {
-    fn from(unrolls: Unrolls) -> Self {
+    fn from(mut unrolls: Unrolls) -> Self {
+        unrolls.pack();
         let count = unrolls.count() as u32;
         let mut columns = vec![
             column("observations", Dtype::U8, unrolls.observations.into()),
@@ -121,10 +123,16 @@ impl From<Unrolls> for v1::Unrolls {
 impl v1::Unrolls {
     /// Decodes the columns, and checks the name, type and size of each against `schema`.
     pub fn unpack(self, schema: &Schema) -> Result<Unrolls, ProtocolError> {
+        self.unpack_with_stacks(schema, Vec::new())
+    }
+
+    /// Like [`unpack`](Self::unpack), for unrolls whose observations have travelled apart from the message.
+    pub fn unpack_with_stacks(self, schema: &Schema, stacks: Vec<FrameStack>) -> Result<Unrolls, ProtocolError> {
         let mut reader = Reader(self.columns);
         let unrolls = Unrolls {
             schema: schema.clone(),
             observations: reader.bytes("observations", Dtype::U8)?.into(),
+            stacks,
             actions: reader.typed("actions")?,
             rewards: reader.typed("rewards")?,
             endings: unpack_endings(&reader.bytes("endings", Dtype::U8)?)?,

@@ -16,7 +16,7 @@ cp -r .venv/lib/python*/site-packages/{gymnasium,cloudpickle,farama_notification
 find "$python" \( -name __pycache__ -o -name assets -o -name img \) -prune -exec rm -r {} +
 install --strip -D --target-directory "$python/rljob/bin" target/release/{rljob-trainer,librljob_native.so}
 ln -s python/rljob/bin/rljob-trainer "$scratch/rljob-gpu"
-cp tests/gpu/{check,checks,harness,plain_loop}.py LICENSE "$scratch/rljob-gpu"
+cp tests/gpu/{check,checks,harness,networks,plain_loop,speed}.py LICENSE "$scratch/rljob-gpu"
 # The encoder is saved in advance because that needs Gymnasium, which the machine with the GPU may lack.
 PYTHONPATH=trainer/python .venv/bin/python tests/gpu/encoder.py "$scratch/rljob-gpu/encoder.pt"
 tar --create --gzip --file "$archive" --directory "$scratch" rljob-gpu

@@ -20,7 +20,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CHECK", help=f"run only these, of: {', '.join(CHECKS)}")
     parser.add_argument("--output", type=Path, help="a new or empty folder for the report and every log")
-    parser.add_argument("--seconds", type=float, default=470, help="the time limit of all checks together")
+    parser.add_argument("--seconds", type=float, default=570, help="the time limit of all checks together")
     parser.add_argument("--small", action="store_true", help="use small sizes, and do not judge speed")
     parser.add_argument("--cpu", action="store_true", help="use the CPU in place of a GPU, at small sizes")
     arguments = parser.parse_args()

@@ -10,14 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import BUNDLE, Harness, Spec, require
+from speed import images_speed, update_speed, world_model
 
 PARITY_TOLERANCES = {"f32": 1e-4, "f64": 1e-7, "acting": 1e-3, "priorities": 1e-3}
 # Errors relative to the gradient's norm. Rounding flips some ReLUs, so the error is near the square root of each type's
 # precision.
 CONVOLUTION_TOLERANCES = {"f32": 3e-3, "tf32": 6e-2, "bf16": 2e-1}
-MIN_UPDATE_SPEEDUP = 1.5
-MIN_END_TO_END_SPEEDUP = 1.0
-MAX_HEALING_COST = 0.05
 BUDGET_BYTES = 3 << 29
 # NCCL refuses two ranks on one GPU of one host, so each rank claims a different host and connects over loopback.
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
@@ -212,51 +210,6 @@ def out_of_memory(harness: Harness) -> str:
     )
 
 
-def plain_loop(harness: Harness, work: str, encoder: str, size: int, seconds: float) -> dict[str, float]:
-    command = [sys.executable, BUNDLE / "plain_loop.py", work, "cpu" if harness.cpu else "cuda", encoder, size, seconds]
-    result: dict[str, float] = harness.start("pytorch", command).json()
-    return result
-
-
-def compare_speed(
-    harness: Harness, plain: dict[str, float], measured: dict[str, dict[str, float]], min_speedup: float
-) -> str:
-    require(
-        all(result["parameters"] == plain["parameters"] for result in measured.values()),
-        f"the models differ: {measured} and {plain}",
-    )
-    speedups = {precision: result["stepsPerSecond"] / plain["stepsPerSecond"] for precision, result in measured.items()}
-    each = ", ".join(f"{speedup:.2f} times that in {precision}" for precision, speedup in speedups.items())
-    result = f"PyTorch {plain['stepsPerSecond']:,.0f} steps/s; {each}"
-    if harness.small:
-        return f"{result} (not judged at this size)"
-    return require(max(speedups.values()) >= min_speedup, f"{result} (at least {min_speedup})")
-
-
-def update_speed(harness: Harness, encoder: str, size: int) -> str:
-    size, seconds = (64, 0.2) if harness.small else (size, 4)
-    plain = plain_loop(harness, "updates", encoder, size, seconds)
-    measured = {
-        name: harness.start_check(name, "throughput", encoder, name, size, seconds).json() for name in ["tf32", "bf16"]
-    }
-    return compare_speed(harness, plain, measured, MIN_UPDATE_SPEEDUP)
-
-
-def world_model(harness: Harness, algorithm: str) -> str:
-    """Times updates of the size 12m on images of 64 by 64 pixels."""
-    size, batch, seconds = ("tiny", 32, 0.1) if harness.small else ("12m", 1024, 3)
-    measured = {
-        name: harness.start_check(name, "world-model", algorithm, size, name, batch, seconds).json()
-        for name in ["tf32", "bf16"]
-    }
-    cost = max(result["healingCost"] for result in measured.values())
-    rates = ", ".join(
-        f"{result['stepsPerSecond']:,.0f} replayed steps/s in {name}" for name, result in measured.items()
-    )
-    result = f"{size}: {rates}; healing adds {cost:.1%}"
-    return f"{result} (not judged at this size)" if harness.small else require(cost < MAX_HEALING_COST, result)
-
-
 def images_learn(harness: Harness) -> str:
     """The action that matches a frame's brightness earns 1, so random play earns 4 per episode and the best is 8."""
     side = 36 if harness.small else 84
@@ -266,25 +219,6 @@ def images_learn(harness: Harness) -> str:
     summary = harness.job("job", spec).summary()
     result = "in bf16, a return of {meanReturn:.1f} out of 8 after {envSteps:,} steps".format(**summary)
     return require(summary["reason"] == "MeanReturnReached", result)
-
-
-def images_speed(harness: Harness) -> str:
-    """Both rljob and plain PyTorch act on each step and train on it once, in equal batches, after a warm-up."""
-    size, seconds, actors = (64, 0.4, 1) if harness.small else (4096, 12, 4)
-    plain = plain_loop(harness, "end-to-end", "natureCnn", size, seconds / 2)
-    spec: Spec = {
-        "environment": {"id": "Synthetic-v0", "kwargs": {"observationShape": [4, 84, 84], "actions": 6}},
-        "model": {"encoder": "natureCnn"},
-        "training": {"unrollLength": 32, "batchSize": size, "precision": "tf32"},
-        "actors": {"replicas": actors, "envsPerActor": size // 32},
-        "stop": {"envSteps": 2 * size} if harness.small else {"seconds": seconds},
-    }
-    job = harness.job("job", spec)
-    last = job.summary()
-    lines = [json.loads(line) for line in (job.folder / "metrics.jsonl").read_text().splitlines()]
-    first = lines[len(lines) // 3] if len(lines) > 3 else {"envSteps": 0, "seconds": 0}
-    rate = (last["envSteps"] - first["envSteps"]) / (last["seconds"] - first["seconds"])
-    return compare_speed(harness, plain, {"tf32": last | {"stepsPerSecond": rate}}, MIN_END_TO_END_SPEEDUP)
 
 
 # A fault in NCCL would hang these checks, so each gets half of the usual time limit.
@@ -307,8 +241,10 @@ CHECKS: dict[str, Callable[[Harness], str]] = {
     "out-of-memory": out_of_memory,
     "images-learn": images_learn,
     "images-speed": images_speed,
-    "nature-cnn-speed": lambda harness: update_speed(harness, "natureCnn", 4096),
-    "resnet-speed": lambda harness: update_speed(harness, "impalaResnet", 1024),
+    "nature-cnn-speed": lambda harness: update_speed(harness, "natureCnn", ["graphs"]),
+    "ppo-speed": lambda harness: update_speed(harness, "ppo", ["graphs", "queued-steps"]),
+    "lstm-speed": lambda harness: update_speed(harness, "lstm", ["graphs", "cudnn-rnn"]),
+    "resnet-speed": lambda harness: update_speed(harness, "impalaResnet", ["graphs"]),
     "dreamer": lambda harness: world_model(harness, "dreamer"),
     "director": lambda harness: world_model(harness, "director"),
 }

@@ -47,7 +47,9 @@ impl FakeCuda {
     /// context.
     pub fn rljob(&self) -> Command {
         let mut command = rljob();
-        self.attach(&mut command).env("FAKE_CUDA_TRACE", "1").env("RUST_LOG", "info,rljob_learner=debug");
+        self.attach(&mut command)
+            .env("FAKE_CUDA_TRACE", "1")
+            .env("RUST_LOG", "info,rljob_learner=debug,rljob_agent=debug");
         command
     }
 
@@ -101,22 +103,31 @@ pub fn events<'a>(log: &'a str, event: &'a str) -> impl Iterator<Item = (&'a str
     })
 }
 
-/// Returns, for each training GPU of a learner, the number of synchronizations between each update and the next.
+/// Returns, for each training GPU of a learner, the number of synchronizations between each update and the next. Those
+/// that compare a graph with eager work are left out.
 pub fn synchronizations_per_update(log: &str) -> BTreeMap<&str, Vec<u32>> {
     let mut counts = BTreeMap::<_, Vec<u32>>::new();
     for line in log.lines() {
         if let Some(device) = field(line, "device").filter(|_| line.contains(" updated ")) {
             counts.entry(device).or_default().push(0);
         }
-        for (_, device) in events(line, "synchronise").filter(|(thread, _)| is_training(thread)) {
+        let waits = events(line, "synchronise").filter(|(thread, _)| is_training(thread));
+        let checks = checked_graph(line).filter(|(work, _)| *work != "inference");
+        for (device, change) in waits.map(|(_, device)| (device, 1)).chain(checks.map(|(_, device)| (device, -1))) {
             if let Some(count) = counts.get_mut(device).and_then(|counts| counts.last_mut()) {
-                *count += 1;
+                *count = count.saturating_add_signed(change);
             }
         }
     }
     // The last count covers the job's shutdown, not an update.
     counts.values_mut().for_each(|counts| _ = counts.pop());
     counts
+}
+
+/// Returns the name of the work and the device, if the line says that a graph has matched eager work.
+pub fn checked_graph(line: &str) -> Option<(&str, &str)> {
+    let work = line.split_once("a graph matches the eager result")?.1.split('"').nth(1)?;
+    Some((work, field(line, "device")?))
 }
 
 fn is_training(thread: &str) -> bool {

@@ -51,7 +51,7 @@ fn compiler(torch: &Path) -> cc::Build {
     build
 }
 
-/// Compiles `shim/cuda.cpp` into the shared object that `src/cuda.rs` embeds.
+/// Compiles `shim/cuda.cpp` and `shim/graphs.cpp` into the shared object that `src/cuda.rs` embeds.
 fn build_nccl(torch: &Path, lib: &Path) -> Result<(), Box<dyn Error>> {
     let nvidia = torch.with_file_name("nvidia");
     let toolkit = PathBuf::from(env::var_os("CUDA_HOME").unwrap_or_else(|| "/usr/local/cuda".into()));
@@ -61,7 +61,8 @@ fn build_nccl(torch: &Path, lib: &Path) -> Result<(), Box<dyn Error>> {
     for package in packages.chain([toolkit]) {
         command.arg("-isystem").arg(package.join("include")).arg("-isystem").arg(package.join("include/cccl"));
     }
-    command.args(["-shared", "-s", "shim/cuda.cpp", "-o"]).arg(PathBuf::from(env::var("OUT_DIR")?).join("cuda.so"));
+    command.args(["-shared", "-s", "shim/cuda.cpp", "shim/graphs.cpp", "-o"]);
+    command.arg(PathBuf::from(env::var("OUT_DIR")?).join("cuda.so"));
     command.arg("-L").arg(lib).args(["-ltorch_cuda", "-lc10_cuda", "-ltorch_cpu", "-lc10"]);
     if command.status()?.success() {
         return Ok(());

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     resolved::Settings,
-    training::{Optimizer, Schedule},
+    training::{Optimizer, Precision, Schedule},
 };
 use crate::redact::{hide_secrets, shorten};
 
@@ -134,6 +134,7 @@ impl Settings {
     pub fn public_fields(&self) -> BTreeMap<String, Value> {
         let mut fields = self.fields(self.algorithm.name());
         let layout = [
+            ("training.precision", json!(self.training.precision)),
             ("learners.replicas", json!(self.learners.replicas)),
             ("learners.gpus", json!(self.learners.gpu_count())),
             ("actors.envsPerActor", json!(self.actors.envs_per_actor)),
@@ -164,6 +165,10 @@ impl Settings {
         all["loss"]["entropyCostSchedule"] = points(&self.loss.entropy_cost);
         all["loss"]["maxPolicyLag"] = take(&mut all, "/training/maxPolicyLag");
         all["training"]["deterministic"] = json!(!take(&mut all, "/training/lockstepActors").is_null());
+        // TF32 comes and goes with the GPUs, and changes only the rounding.
+        if training.precision == Precision::Tf32 {
+            all["training"]["precision"] = json!(Precision::F32);
+        }
         let is_separate = take(&mut all, "/model/separateValue") == true;
         all["model"]["valueNetwork"] = json!(if is_separate { "separate" } else { "shared" });
         all["model"]["initFrom"] = json!(self.storage.init_from);

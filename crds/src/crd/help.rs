@@ -1,5 +1,6 @@
 //! The sentences of the CRD's help that state defaults. They are generated from the code, so they cannot go stale.
 
+use rljob_config::settings::Location;
 use rljob_config::{
     defaults::{self, ALGORITHMS, Defaults},
     settings::AlgorithmKind,
@@ -42,11 +43,16 @@ pub fn additions() -> Vec<(String, String)> {
 fn caveat(path: &str, defaults: &Defaults) -> String {
     match path {
         "training.batchSize" => format!(
-            ", or {} for python with replay, or {} for dreamer and director above tiny, rounded up to whole unrolls \
-             where those are needed",
+            ", or {} for impala on GPUs, or {} for python with replay, or {} for dreamer and director above tiny, rounded \
+             up to whole unrolls where those are needed",
+            defaults::IMPALA_ON_GPUS.batch_size,
             defaults::PYTHON_WITH_REPLAY.batch_size,
             defaults::LARGE_DREAMER.batch_size
         ),
+        "training.precision" => ", or tf32 if learners have GPUs".into(),
+        "inference.location" => {
+            ". Except with a3c, it is learner in a job with GPUs, training.deterministic or model.encoderFile".into()
+        }
         "training.unrollLength" => {
             format!(", or {} for dreamer and director above tiny", defaults::LARGE_DREAMER.unroll_length)
         }
@@ -238,7 +244,7 @@ fn shared_defaults(d: &Defaults) -> Vec<(&'static str, Value)> {
         ("learners.gpuMemoryFraction", json!(defaults::GPU_MEMORY_FRACTION)),
         ("learners.cpuRanks", json!(1)),
         ("learners.hostNetwork", json!(false)),
-        ("inference.location", json!(d.inference_location)),
+        ("inference.location", json!(if d.actors_infer_on_cpus { Location::Actor } else { d.inference_location })),
         ("inference.device", json!("auto")),
         ("actors.replicas", json!(defaults::ACTORS)),
         ("actors.envsPerActor", json!(d.envs_per_actor)),

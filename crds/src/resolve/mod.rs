@@ -23,6 +23,7 @@ impl RLJobSpec {
             },
             _ if algorithm_spec.dreamer.as_ref().is_some_and(|it| is_large(&it.shared)) => defaults::LARGE_DREAMER,
             _ if algorithm_spec.director.as_ref().is_some_and(|it| is_large(&it.shared)) => defaults::LARGE_DIRECTOR,
+            _ if kind == AlgorithmKind::Impala && self.learners.gpus.unwrap_or(0) > 0 => defaults::IMPALA_ON_GPUS,
             _ => *kind.defaults(),
         };
         let model = model(&self.model, defaults);
@@ -60,6 +61,17 @@ impl RLJobSpec {
             *size = format!("{}Gi", defaults::STORAGE_GIB.max(replay_bytes.div_ceil(1 << 30) * 5 / 2 + 5));
         }
         settings
+    }
+
+    /// IMPALA's default batch size depends on the learners' devices. Returns the size that `earlier` had if it was the
+    /// default of the other devices, and this spec leaves it out. A run that goes on from `earlier` keeps that size.
+    pub fn inherited_batch_size(&self, earlier: &Settings) -> Option<u32> {
+        let (settings, size) = (self.resolve(), earlier.training.batch_size);
+        let default_sizes = [defaults::IMPALA, defaults::IMPALA_ON_GPUS]
+            .map(|defaults| defaults.batch_size.next_multiple_of(settings.training.unroll_length));
+        let is_impala = [&settings, earlier].iter().all(|it| it.algorithm.name() == defaults::IMPALA.algorithm);
+        let is_inherited = is_impala && self.training.batch_size.is_none() && default_sizes.contains(&size);
+        (is_inherited && size != settings.training.batch_size).then_some(size)
     }
 }
 
@@ -184,7 +196,11 @@ fn training(job: &RLJobSpec, defaults: &Defaults) -> Training {
         initial_action_std: spec.initial_action_std,
         seed: spec.seed.unwrap_or(defaults::SEED),
         lockstep_actors: deterministic.then_some(job.actors.replicas),
-        precision: spec.precision.unwrap_or(Precision::F32),
+        precision: spec.precision.unwrap_or(if job.learners.gpus.unwrap_or(0) > 0 {
+            Precision::Tf32
+        } else {
+            Precision::F32
+        }),
     }
 }
 

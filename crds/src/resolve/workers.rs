@@ -8,7 +8,7 @@ use rljob_config::{
 use crate::spec::*;
 
 pub fn resolve(spec: &RLJobSpec, defaults: &Defaults, envs_per_actor: u32) -> (Learners, Inference, Actors) {
-    let location = spec.inference.location.unwrap_or(defaults.inference_location);
+    let location = spec.inference.location.unwrap_or_else(|| default_location(spec, defaults));
     let choice = spec.inference.device.unwrap_or(DeviceChoice::Auto);
     // With replay, each learner gets groups of its own, so that an environment's unrolls can be joined.
     let learners_to_pin = spec.learners.replicas.filter(|_| defaults.replay.is_some()).unwrap_or(1);
@@ -21,6 +21,17 @@ pub fn resolve(spec: &RLJobSpec, defaults: &Defaults, envs_per_actor: u32) -> (L
         }
     };
     (learners(&spec.learners, training), Inference { location, gpus: inferring }, actors)
+}
+
+fn default_location(spec: &RLJobSpec, defaults: &Defaults) -> Location {
+    let has_gpus = spec.learners.gpus.unwrap_or(0) > 0 || spec.actors.gpus.unwrap_or(0.) > 0.;
+    // Deterministic mode needs the learner, and a user's encoder file may be only in the learners' pods.
+    let needs_learner = spec.training.deterministic == Some(true) || spec.model.encoder_file.is_some();
+    if defaults.actors_infer_on_cpus && !has_gpus && !needs_learner {
+        Location::Actor
+    } else {
+        defaults.inference_location
+    }
 }
 
 /// Returns the default number of environments per actor.

@@ -99,7 +99,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** function, unsig
 }
 
 // libtorch creates a handle before it runs a cuDNN operator that the stand-in has not replaced.
-int cudnnCreate(void**) { fail("not implemented", "cuDNN, as for its recurrent layers"); }
+int cudnnCreate(void**) { fail("not implemented", "cuDNN, as for the recurrent layers of torch.nn"); }
 
 // nvcc's code for `kernel<<<...>>>()` starts with this call.
 unsigned __cudaPushCallConfiguration(dim3, dim3, size_t, CUstream_st*) {

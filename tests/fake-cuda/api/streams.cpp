@@ -2,12 +2,16 @@
 
 #include "../device/streams.h"
 
+#include "../device/graphs.h"
+#include "../device/report.h"
 #include "status.h"
 
 using namespace fake;
 
 struct CUevent_st {
   Position position;
+  // The capture in which it was recorded, if any.
+  const Capture* capture = nullptr;
 };
 
 namespace {
@@ -44,25 +48,17 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return query_status(position_of(resolve(stream))); }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return synchronize(position_of(resolve(stream))); }
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  forbid_in_capture(resolve(stream), "waiting for the stream");
+  return synchronize(position_of(resolve(stream)));
+}
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  if (event->capture != capture_of(resolve(stream))) fail("not allowed in a capture", "an event of another stream");
   wait_on_stream(resolve(stream), event->position);
   return status_of(device_of(resolve(stream)));
 }
-
-// The stand-in has no CUDA graphs, so no stream is ever being captured.
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  *status = cudaStreamCaptureStatusNone;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long*,
-                                     cudaGraph_t*, const cudaGraphNode_t**, const cudaGraphEdgeData**, size_t*) {
-  return cudaStreamIsCapturing(stream, status);
-}
-
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
   if (const auto error = status_of(current_device())) return error;
@@ -80,6 +76,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (event->position.device != device_of(resolve(stream))) return set_last_error(cudaErrorInvalidResourceHandle);
   event->position = position_of(resolve(stream));
+  event->capture = capture_of(resolve(stream));
   return status_of(event->position.device);
 }
 
@@ -87,6 +84,10 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
   return cudaEventRecord(event, stream);
 }
 
-cudaError_t cudaEventQuery(cudaEvent_t event) { return query_status(event->position); }
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  if (event->capture) fail("not allowed in a capture", "an event that is queried later");
+  return query_status(event->position);
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return synchronize(event->position); }
 }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "graphs.h"
 #include "memory.h"
 #include "races.h"
 #include "report.h"
@@ -36,6 +37,7 @@ void defer_download(Epoch copy, void* pinned, const void* source, size_t bytes) 
 
 void copy(void* target, const void* source, size_t bytes, Stream& stream) {
   const auto to = owning_device(target), from = owning_device(source);
+  forbid_in_capture(stream, "a copy to or from the host");
   const Operation operation = enqueue(stream);
   if (from) check_access(operation, "a copy", source, bytes, Access::kRead);
   if (to) check_access(operation, "a copy", target, bytes, Access::kWrite);

@@ -72,7 +72,8 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
 void on_allocator_event(const c10::CachingDeviceAllocator::TraceEntry& entry) {
   auto* address = reinterpret_cast<void*>(entry.addr_);
   if (entry.action_ == entry.ALLOC) poison(address, entry.size_);
-  if (entry.action_ == entry.FREE_COMPLETED) {
+  // A graph's pool gives its memory only to later captures, whose launches follow those of the earlier graphs.
+  if (entry.action_ == entry.FREE_COMPLETED && entry.mempool_ == c10::MempoolId_t{0, 0}) {
     check_free(stream_of(static_cast<CUstream_st*>(entry.stream_), entry.device_), address, entry.size_);
   }
   // This does not abort: libtorch goes on to throw its error, which a trial update catches on purpose.

@@ -11,6 +11,7 @@
 #include <set>
 
 #include "../api/status.h"
+#include "../device/graphs.h"
 #include "../device/memory.h"
 #include "../device/races.h"
 #include "../device/report.h"
@@ -51,6 +52,16 @@ Tensor host_alias(const Tensor& tensor) {
   return host;
 }
 
+// Returns what a graph remembers of a tensor: its address but not its memory, or the value of a scalar on the host.
+Tensor as_captured(const Tensor& tensor) {
+  if (!tensor.is_cuda()) return tensor.clone();
+  const auto& storage = tensor.storage();
+  c10::Storage alias({}, storage.nbytes(), {storage.mutable_data(), tensor.device()}, nullptr, false);
+  auto captured = at::detail::make_tensor<c10::TensorImpl>(std::move(alias), c10::DispatchKey::CUDA, tensor.dtype());
+  captured.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  return captured;
+}
+
 // TF32 keeps 10 of the 23 bits of a mantissa.
 Tensor round_to_tf32(const Tensor& values) {
   constexpr int kDropped = 1 << 13;
@@ -67,8 +78,15 @@ class Call {
     if (take_fault(device_, "break-in-kernel")) break_gpu(device_);
     C10_CUDA_CHECK(status_of(device_));
     Stream& stream = stream_of(c10::cuda::getCurrentCUDAStream(device_), device_);
+    if (kSynchronizing.count(name_)) forbid_in_capture(stream, name_);
+    if ((capture_ = capture_of(stream))) return record();
     operation_ = enqueue(stream);
+    compute();
+    if (kSynchronizing.count(name_)) wait_on_host(position_of(stream));
+  }
 
+ private:
+  void compute() {
     for_each_argument([&](c10::IValue& value, bool written) {
       map_tensors(value, [&](const Tensor& tensor) { return to_host(tensor, written); });
     });
@@ -77,10 +95,25 @@ class Call {
     for (size_t index = stack_.size() - op_.schema().returns().size(); index < stack_.size(); index++) {
       map_tensors(stack_[index], [&](const Tensor& result) { return to_device(result); });
     }
-    if (kSynchronizing.count(name_)) wait_on_host(position_of(stream));
   }
 
- private:
+  // Adds the call to the graph that is being captured.
+  void record() {
+    torch::jit::Stack arguments = torch::jit::last(stack_, op_.schema().arguments().size()).vec();
+    compute();
+    for (auto& argument : arguments) map_tensors(argument, as_captured);
+    capture_->graph.push_back([op = op_, arguments, results = results_](const Operation& launch) {
+      // A kernel is not dispatched again, so neither autograd nor autocast sees it.
+      const c10::impl::ExcludeDispatchKeyGuard direct(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                                      c10::autocast_dispatch_keyset);
+      torch::jit::Stack stack = arguments;
+      Call call(op, stack);
+      call.operation_ = launch;
+      call.results_ = results;
+      call.compute();
+    });
+  }
+
   void for_each_argument(const std::function<void(c10::IValue&, bool written)>& visit) {
     const auto& arguments = op_.schema().arguments();
     for (size_t index = 0; index < arguments.size(); index++) {
@@ -109,7 +142,10 @@ class Call {
 
   void check(const Tensor& tensor, Access access) const {
     const size_t bytes = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
-    if (bytes) check_access(operation_, name_, tensor.const_data_ptr(), bytes, access);
+    if (!bytes) return;
+    if (!capture_) return check_access(operation_, name_, tensor.const_data_ptr(), bytes, access);
+    char* values = static_cast<char*>(backing(tensor.const_data_ptr()));
+    if (access == Access::kWrite) capture_->overwritten.emplace_back(values, std::string(values, bytes));
   }
 
   Tensor to_host(const Tensor& tensor, bool written) {
@@ -140,13 +176,16 @@ class Call {
     fill(original.resize_(values.sizes()), values);
   }
 
-  Tensor to_device(const Tensor& result) const {
+  Tensor to_device(const Tensor& result) {
     for (const auto& [original, alias] : written_) {
       if (alias.is_same(result)) return original;
     }
+    if (!capture_ && next_result_ < results_.size()) return fill(results_[next_result_++], result);
     const Tensor dense = result.is_non_overlapping_and_dense() ? result : result.contiguous();
     const auto options = dense.options().device(at::kCUDA, device_).dtype(result_type_.value_or(dense.scalar_type()));
-    return fill(at::empty_strided(dense.sizes(), dense.strides(), options), dense);
+    const Tensor target = at::empty_strided(dense.sizes(), dense.strides(), options);
+    if (capture_) results_.push_back(as_captured(target));
+    return fill(target, dense);
   }
 
   Tensor fill(const Tensor& target, const Tensor& values) const {
@@ -160,6 +199,10 @@ class Call {
   torch::jit::Stack& stack_;
   c10::DeviceIndex device_ = 0;
   Operation operation_;
+  Capture* capture_ = nullptr;
+  // The new tensors that a captured call has returned. A launch writes to the same ones.
+  std::vector<Tensor> results_;
+  size_t next_result_ = 0;
   // Keeps the arguments' memory alive while the stack holds only their aliases.
   std::vector<Tensor> arguments_;
   // The arguments that the operator writes to, each with its host alias.

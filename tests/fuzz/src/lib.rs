@@ -76,7 +76,9 @@ fn from_actor(bytes: &[u8]) -> Option<()> {
             let (mut decoder, mut whole) = (FrameDecoder::default(), step.clone());
             whole.stacking.iter_mut().for_each(|stacking| stacking.fresh = pack(&[stacking.frames; 2]));
             decoder.decode(&mut whole).ok();
-            decoder.decode(&mut step).ok()?;
+            if let Some(stacks) = decoder.decode(&mut step).ok()? {
+                step.observations = rljob_core::frames::FrameStack::pack(&stacks).into();
+            }
             let keys: Vec<_> = unpack(&step.keys).ok()?.into_iter().map(Key).collect();
             // The learner requires as many keys as it granted unrolls, which is never zero.
             keys.first()?;

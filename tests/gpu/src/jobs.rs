@@ -1,6 +1,6 @@
 //! Builds the settings and the random batches that the checks train on.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rljob_agent::Agent;
 use rljob_config::Settings;
 use rljob_core::{
@@ -15,6 +15,13 @@ pub fn settings(mut spec: Value) -> Result<Settings> {
     spec["environment"] = json!({"id": "Noise-v0"});
     spec["stop"] = json!({});
     Ok(serde_json::from_value::<rljob_crds::RLJobSpec>(spec)?.resolve())
+}
+
+/// Fails if the process has had to give up graphs or cuDNN.
+pub fn require_optimizations(agent: &Agent) -> Result<()> {
+    let warnings = agent.state_warnings();
+    ensure!(warnings.is_empty(), "{warnings:?}");
+    Ok(())
 }
 
 pub fn array(dtype: Dtype, shape: &[usize]) -> Space {

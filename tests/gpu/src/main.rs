@@ -36,8 +36,8 @@ enum Check {
     Convolutions { precision: String },
     /// Run one of two ranks that rendezvous through a folder.
     AllReduce { rank: usize, folder: PathBuf },
-    /// Measure the steps per second of IMPALA's update on Atari frames.
-    Throughput { encoder: String, precision: String, batch: u32, seconds: f64 },
+    /// Measure the steps per second of updates alone.
+    Throughput { workload: String, precision: String, batch: u32, seconds: f64 },
     /// Time an update of dreamer or director on images, and the copy of its state that healing takes after each.
     WorldModel { algorithm: String, size: String, precision: String, batch: u32, seconds: f64 },
 }
@@ -62,8 +62,8 @@ fn main() -> Result<()> {
         Check::Uploads { side } => uploads::measure(device, *side),
         Check::Convolutions { .. } => convolutions::measure(device, precision),
         Check::AllReduce { rank, folder } => all_reduce::measure(device, *rank, folder),
-        Check::Throughput { encoder, batch, seconds, .. } => {
-            throughput::measure(device, encoder, precision, *batch, *seconds)
+        Check::Throughput { workload, batch, seconds, .. } => {
+            throughput::measure(device, workload, precision, *batch, *seconds)
         }
         Check::WorldModel { algorithm, size, batch, seconds, .. } => {
             let training = json!({"batchSize": batch, "precision": precision});

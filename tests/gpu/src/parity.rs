@@ -18,7 +18,7 @@ use rljob_torch::{
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
 
-use crate::jobs::{array, batch, settings};
+use crate::jobs::{array, batch, require_optimizations, settings};
 
 const UPDATES: u64 = 3;
 
@@ -54,7 +54,7 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
         let spaces = Spaces::new(observation.clone(), action.clone());
         let kind = if precision == "f64" { Kind::Double } else { Kind::Float };
         let (reference, reference_errors) = train(&settings, &spaces, Backend { kind, ..Backend::new(Device::Cpu) })?;
-        let (candidate, errors) = train(&settings, &spaces, Backend { device, kind, kernels: false })?;
+        let (candidate, errors) = train(&settings, &spaces, Backend { kind, ..Backend::without_kernels(device) })?;
         let acted = act(&settings, &spaces, &reference, Device::Cpu)? - act(&settings, &spaces, &candidate, device)?;
         let mut differences = vec![(precision, parameters(&reference)? - parameters(&candidate)?), ("acting", acted)];
         if settings.replay.is_some() {
@@ -71,7 +71,7 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
         let settings = settings(json!({"algorithm": {algorithm: {"horizon": 8}}, "training": training}))?;
         let (spaces, kind) = (Spaces::new(image.clone(), torques.clone()), Kind::Double);
         let (reference, _) = train(&settings, &spaces, Backend { kind, ..Backend::new(Device::Cpu) })?;
-        let (candidate, _) = train(&settings, &spaces, Backend { device, kind, kernels: false })?;
+        let (candidate, _) = train(&settings, &spaces, Backend { kind, ..Backend::without_kernels(device) })?;
         record(&mut largest, "f64", &(parameters(&reference)? - parameters(&candidate)?)).context(algorithm)?;
     }
 
@@ -81,6 +81,7 @@ pub fn measure(device: Device, encoder_file: &str) -> Result<Value> {
     let (agent, _) = train(&settings, &spaces, Backend::new(Device::Cpu))?;
     let acted = act(&settings, &spaces, &agent, Device::Cpu)? - act(&settings, &spaces, &agent, device)?;
     record(&mut largest, "acting", &acted).context("a user's encoder")?;
+    require_optimizations(&agent)?;
     Ok(largest)
 }
 

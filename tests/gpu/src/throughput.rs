@@ -1,4 +1,4 @@
-//! Times a rank's work for each batch, from frames on the host to published weights.
+//! Times a rank's work for each batch, from observations on the host to published weights.
 
 use std::time::Instant;
 
@@ -12,16 +12,24 @@ use rljob_torch::SingleRank;
 use serde_json::{Value, json};
 use tch::Device;
 
-use crate::jobs::{array, batch, settings};
+use crate::jobs::{array, batch, require_optimizations, settings};
 
 const UNROLL: u32 = 32;
 
-pub fn measure(device: Device, encoder: &str, precision: &str, size: u32, seconds: f64) -> Result<Value> {
-    // With several micro-batches, one is copied while another trains.
-    let micro = (size / 4).next_multiple_of(UNROLL);
-    let training = json!({"unrollLength": UNROLL, "batchSize": size, "microBatchSize": micro, "precision": precision});
-    let settings = settings(json!({"model": {"encoder": encoder}, "training": training}))?;
-    let spaces = Spaces::new(array(Dtype::U8, &[4, 84, 84]), Space::Discrete(6));
+/// `workload` is an encoder for Atari's frames, or `lstm` or `ppo` for a vector of 8 values. Only the last trains with PPO.
+pub fn measure(device: Device, workload: &str, precision: &str, size: u32, seconds: f64) -> Result<Value> {
+    let (mut spec, mut observation) = (json!({}), array(Dtype::F32, &[8]));
+    spec["training"] = json!({"unrollLength": UNROLL, "batchSize": size, "precision": precision});
+    match workload {
+        "ppo" => spec["algorithm"] = json!({"ppo": {"epochs": 4, "minibatches": 8}}),
+        "lstm" => spec["model"] = json!({"memory": "lstm", "memorySize": 256}),
+        encoder => {
+            (spec["model"], observation) = (json!({"encoder": encoder}), array(Dtype::U8, &[4, 84, 84]));
+            // With several micro-batches, one is copied while another trains.
+            spec["training"]["microBatchSize"] = json!((size / 4).next_multiple_of(UNROLL));
+        }
+    }
+    let (settings, spaces) = (settings(spec)?, Spaces::new(observation, Space::Discrete(6)));
     let mut agent = Agent::new(&settings, &spaces, Backend::new(device))?;
     let (batch, parameters) = (batch(&agent, &settings, &spaces, 1), agent.parameter_count());
     let mut run_for = |seconds: f64| {
@@ -35,5 +43,7 @@ pub fn measure(device: Device, encoder: &str, precision: &str, size: u32, second
         Ok(f64::from(updates * size) / start.elapsed().as_secs_f64())
     };
     run_for(seconds / 2.)?;
-    Ok(json!({"stepsPerSecond": run_for(seconds)?, "parameters": parameters}))
+    let rate = run_for(seconds)?;
+    require_optimizations(&agent)?;
+    Ok(json!({"stepsPerSecond": rate, "parameters": parameters}))
 }

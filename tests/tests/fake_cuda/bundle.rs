@@ -8,7 +8,7 @@ use rljob_tests::{
 };
 use tempfile::TempDir;
 
-const CHECKS: usize = 20;
+const CHECKS: usize = 22;
 
 static ARCHIVE: LazyLock<String> = LazyLock::new(|| {
     let archive = format!("{}/bundle.tar.gz", env!("CARGO_TARGET_TMPDIR"));

@@ -1,5 +1,6 @@
 //! What a job learns does not depend on where it trains.
 
+use rljob_config::settings::Precision;
 use rljob_core::arrays::Values;
 use rljob_tests::{
     fake_cuda::{FakeCuda, assert_no_errors},
@@ -9,7 +10,7 @@ use rljob_tests::{
 use crate::CARTPOLE;
 
 const JOB: [&str; 4] = [
-    "training={unrollLength: 8, batchSize: 96, deterministic: true, normalizeObservations: true}",
+    "training={unrollLength: 8, batchSize: 96, deterministic: true, normalizeObservations: true, precision: f32}",
     "model.memory=lstm",
     "actors={replicas: 1, envsPerActor: 12}",
     "stop={envSteps: 288}",
@@ -63,4 +64,23 @@ fn each_precision_takes_effect_and_stays_close_to_f32() {
     assert_eq!(f32, again);
     let [tf32, bf16] = [tf32, bf16].map(|other| largest_difference(&f32, &other));
     assert!(0. < tf32 && tf32 < bf16 && bf16 < 1e-2, "{tf32} and {bf16}");
+}
+
+#[test]
+fn gpus_have_defaults_of_their_own_and_a_run_keeps_its_batch_size_when_it_moves() {
+    let Some(cuda) = FakeCuda::new() else { return };
+    let trained_with = |run: &mut Run| {
+        run.complete();
+        let training = read_checkpoint(run.checkpoints().last().unwrap()).state.settings.training;
+        (training.batch_size, training.precision)
+    };
+    for (gpus, size) in [([1, 0], 2048), ([0, 1], 512)] {
+        let precision = gpus.map(|gpus| if gpus > 0 { Precision::Tf32 } else { Precision::F32 });
+        let [first, second] = gpus.map(|gpus| format!("learners.gpus={gpus}"));
+        let mut run = cuda.start(CARTPOLE, &[&first, "stop={envSteps: 2048}"]);
+        assert_eq!(trained_with(&mut run), (size, precision[0]));
+        run.resume_with(cuda.rljob(), &[&second, "stop={envSteps: 4096}"]);
+        assert_eq!(trained_with(&mut run), (size, precision[1]));
+        assert_no_errors(&run);
+    }
 }

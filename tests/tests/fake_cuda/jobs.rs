@@ -25,7 +25,7 @@ const BASE: [&str; 5] = [
 /// PPO with four optimizer steps in each update.
 const PPO: &str = "algorithm={ppo: {epochs: 2, minibatches: 2}}";
 /// A batch of these images is large enough to be uploaded on the copy stream.
-const IMAGES: &str = "environment={id: Synthetic-v0, kwargs: {observationShape: [4, 84, 84]}}";
+const IMAGES: &str = "environment={id: Synthetic-v0, kwargs: {observationShape: [4, 84, 84], stacksFrames: true}}";
 const SERIES: &str = "environment={id: Synthetic-v0, kwargs: {observationShape: [40, 2]}}";
 const ON_ACTOR: &str = "inference.location=actor";
 /// With these settings an agent with replay makes one update for each collected batch, and overwrites old steps.
@@ -49,7 +49,7 @@ const OWN_ENCODER: &str = "model.encoderFile={encoder}";
 
 struct Job {
     /// How often each rank waits for its GPU in an update: once to read each optimizer step's gradient norm and
-    /// metrics, and with several ranks once for each all-reduce. Dreamer also reads its returns, and Director its returns and its entropies.
+    /// metrics, or all of PPO's together, and with several ranks once for each all-reduce. Dreamer also reads its returns, and Director its returns and its entropies.
     /// An agent in Python also waits for the metrics and
     /// priorities that it returns, and wherever its own code reads a tensor.
     synchronizations: u32,
@@ -74,28 +74,28 @@ const ONE_GPU: &str = "infer 0, train 0";
 
 jobs! {
     impala: 1, ONE_GPU, ["algorithm={impala: {}}", "model={encoder: mlp, memory: none}", "training.precision=f32"];
-    ppo: 4, ONE_GPU, [PPO];
-    asynchronous_ppo: 4, ONE_GPU, [PPO, "algorithm.ppo.maxPolicyLag=2", "algorithm.ppo.klPenalty={}"];
+    ppo: 1, ONE_GPU, [PPO];
+    asynchronous_ppo: 1, ONE_GPU, [PPO, "algorithm.ppo.maxPolicyLag=2", "algorithm.ppo.klPenalty={}"];
     a2c: 1, ONE_GPU, ["algorithm={a2c: {}}"];
     a3c: 1, "train 0", ["algorithm={a3c: {}}"];
     rms_prop: 1, ONE_GPU, ["training.optimizer={rmsProp: {momentum: 0.5}}"];
     normalizers: 1, ONE_GPU, ["training.normalizeObservations=true", "training.normalizeReturns=true"];
-    continuous_actions: 4, ONE_GPU, [PPO, "environment.id=Pendulum-v1", "model.valueNetwork=separate"];
+    continuous_actions: 1, ONE_GPU, [PPO, "environment.id=Pendulum-v1", "model.valueNetwork=separate"];
     deterministic: 1, ONE_GPU, ["training.deterministic=true"];
     evaluation: 1, ONE_GPU, ["evaluation={environments: 1}"];
 
     nature_cnn: 1, ONE_GPU, [IMAGES, "model.encoder=natureCnn"];
     impala_resnet: 1, ONE_GPU, [IMAGES, "model.encoder=impalaResnet", "training.microBatchSize=40"];
     causal_conv: 1, ONE_GPU, [SERIES, "model.encoder=causalConv"];
-    automatic_encoder: 4, ONE_GPU, [IMAGES, PPO, "model.encoder=auto", "training.normalizeObservations=true"];
+    automatic_encoder: 1, ONE_GPU, [IMAGES, PPO, "model.encoder=auto", "training.normalizeObservations=true"];
     lstm: 1, ONE_GPU, ["model.memory=lstm"];
-    gru: 4, ONE_GPU, [PPO, "model.memory=gru"];
+    gru: 1, ONE_GPU, [PPO, "model.memory=gru"];
     tf32: 1, ONE_GPU, [IMAGES, "training.precision=tf32"];
     bf16: 1, ONE_GPU, [IMAGES, "training.precision=bf16", "model.memory=lstm"];
     own_encoder: 1, ONE_GPU, [OWN_ENCODER];
     own_encoder_in_bf16: 1, ONE_GPU, [OWN_ENCODER, "training.precision=bf16"];
     own_encoder_on_single_rows: 1, ONE_GPU, [OWN_ENCODER, "training.unrollLength=1", "training.microBatchSize=1"];
-    own_encoder_on_two_ranks: 9, "infer 0, train 1 2", [OWN_ENCODER, PPO, "learners.gpus=3"];
+    own_encoder_on_two_ranks: 6, "infer 0, train 1 2", [OWN_ENCODER, PPO, "learners.gpus=3"];
 
     first_gpu_infers: 2, "infer 0, train 1 2 3", ["learners.gpus=4"];
     inference_on_cpus: 2, "train 0 1", ["learners.gpus=2", "inference.device=cpu"];
@@ -104,7 +104,7 @@ jobs! {
     named_gpus: 1, "infer 0 1 2, train 3", ["learners.gpus=4", "inference.gpuIndices=[0, 1, 2]", "training.gpuIndices=[3]"];
     gpu_of_two_processes: 2, "infer 1, train 0 1", ["learners.gpus=2", "inference.gpuIndices=[1]", "training.gpuIndices=[0, 1]"];
     two_learners: 2, "infer 0, train 1", [IMAGES, "learners={replicas: 2, gpus: 2}"];
-    two_learners_of_two_ranks: 9, "train 0 1", [PPO, "learners={replicas: 2, gpus: 2}", "inference.device=cpu"];
+    two_learners_of_two_ranks: 6, "train 0 1", [PPO, "learners={replicas: 2, gpus: 2}", "inference.device=cpu"];
     a_rank_with_no_share: 2, "train 0 1 2", ["learners.gpus=3", "inference.device=cpu", "training.unrollLength=32"];
 
     actor_infers_on_a_gpu: 1, "train 0, actor 0", [ON_ACTOR, "actors.gpus=0.25", "model.memory=lstm", IMAGES];
@@ -163,6 +163,7 @@ fn check(job: Job) {
     }
     for log in learners.iter().chain([&run.log("actor-0")]) {
         assert!(!log.contains("Warning"), "libtorch warned:\n{log}");
+        assert!(!log.contains("which is slower"), "an optimization was given up:\n{log}");
     }
 }
 

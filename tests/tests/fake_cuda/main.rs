@@ -7,6 +7,7 @@ mod detectors;
 mod healing;
 mod jobs;
 mod machines;
+mod optimizations;
 mod packaging;
 
 const CARTPOLE: &str = "examples/cartpole.yaml";

@@ -17,6 +17,7 @@ use crate::{
     algorithms::builder,
     backend::Backend,
     error::{AgentError, Result},
+    fallbacks,
     interface::{ActionSelection, Algorithm, DevicePolicy, GradientSize, Illustration, Job, Shard, Update, Warning},
     nn::DropoutSeed,
     snapshot::Snapshot,
@@ -61,6 +62,10 @@ impl Agent {
 
     pub fn replay_items(&self) -> Option<ItemKind> {
         self.algorithm.replay_items()
+    }
+
+    pub fn takes_stacks(&self) -> bool {
+        self.algorithm.takes_stacks()
     }
 
     /// Returns the schema of the batches that [`update`](Self::update) takes.
@@ -127,7 +132,9 @@ impl Agent {
     }
 
     pub fn warnings(&self, first_batch: &Unrolls) -> Vec<Warning> {
-        self.algorithm.warnings(first_batch)
+        let mut packed = first_batch.clone();
+        packed.pack();
+        self.algorithm.warnings(&packed)
     }
 
     /// Returns a copy of the weights for policies. It does not wait for the device.
@@ -168,7 +175,7 @@ impl Agent {
     }
 
     pub fn state_warnings(&self) -> Vec<Warning> {
-        self.algorithm.state_warnings()
+        [self.algorithm.state_warnings(), fallbacks::warnings()].concat()
     }
 }
 

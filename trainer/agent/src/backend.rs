@@ -22,6 +22,8 @@ pub struct Backend {
     pub kind: Kind,
     /// Whether kernels may replace definitions. It must be false on a GPU.
     pub kernels: bool,
+    /// Whether a GPU may replay work as [graphs](crate::graphs).
+    pub graphs: bool,
 }
 
 /// A fused kernel. Each comment names the definition that the kernel replaces.
@@ -29,10 +31,10 @@ pub struct Backend {
 pub enum Kernel {
     /// `nn::Torso::forward` and the output layers, for a network that has only dense layers.
     Mlp { weights: usize, width: usize },
-    /// `actor_critic::update::GradientComputer::loss`, with the returns, distributions and losses that it calls. IMPALA, A2C
+    /// `actor_critic::update::loss`, with the returns, distributions and losses that it calls. IMPALA, A2C
     /// and A3C use it on top of the MLP kernel, since the hundred tensor operations would take longer than the network.
     ActorCriticLoss,
-    /// `ppo::update::Ppo::loss` without a KL penalty, likewise on top of the MLP kernel.
+    /// `ppo::advantages::evaluate` and `ppo::update::minibatch_loss` without a KL penalty, likewise on top of the MLP kernel.
     PpoLoss,
     /// `nn::Torso::forward`, for dense layers and a recurrent one on a flat observation, in a batch without padding.
     Recurrent { weights: usize },
@@ -52,7 +54,7 @@ pub enum Kernel {
 impl Backend {
     /// Returns the backend that jobs use on `device`.
     pub fn new(device: Device) -> Self {
-        Self { device, kind: Kind::Float, kernels: device == Device::Cpu }
+        Self { device, kind: Kind::Float, kernels: device == Device::Cpu, graphs: true }
     }
 
     /// Returns a backend that runs only the definitions.

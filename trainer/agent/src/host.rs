@@ -4,6 +4,7 @@ use std::{ops::Range, thread};
 
 use rljob_torch::{
     device::{staging_buffer, upload},
+    graph::refuse_transfer_in_capture,
     host_slice_mut,
 };
 use tch::{Device, Tensor, kind::Element};
@@ -15,18 +16,19 @@ const GATHER_THREADS: usize = 4;
 const BYTES_PER_THREAD: usize = 4 << 20;
 
 /// Returns a `[sources, width]` matrix on the device. `fill` must write each row in full from its source.
-pub fn matrix<T: Element + Send>(
-    sources: &[&[u8]],
+pub fn matrix<S: Copy + Sync, T: Element + Send>(
+    sources: &[S],
     width: usize,
     device: Device,
-    fill: impl Fn(&[u8], &mut [T]) + Sync,
+    fill: impl Fn(S, &mut [T]) + Sync,
 ) -> Result<Tensor> {
+    refuse_transfer_in_capture()?;
     let mut matrix = staging_buffer([sources.len() as i64, width as i64], T::KIND, device)?;
     // SAFETY: the tensor is new, so it has no views.
     #[expect(unsafe_code)]
     let values = unsafe { host_slice_mut::<T>(&mut matrix) };
-    let fill = |values: &mut [T], sources: &[&[u8]]| {
-        values.chunks_mut(width).zip(sources).for_each(|(row, source)| fill(source, row))
+    let fill = |values: &mut [T], sources: &[S]| {
+        values.chunks_mut(width).zip(sources).for_each(|(row, &source)| fill(source, row))
     };
     match (size_of_val(values) / BYTES_PER_THREAD).min(GATHER_THREADS) {
         0 | 1 => fill(values, sources),
@@ -46,6 +48,7 @@ pub fn vector<T: Element>(values: &[T], device: Device) -> Result<Tensor> {
 
 /// Returns a tensor's values in row-major order. It waits for a GPU, and is the only way an update reads from one.
 pub fn read<T: Element + Copy>(tensor: &Tensor) -> Result<Vec<T>> {
+    refuse_transfer_in_capture()?;
     debug_counters::count_read();
     let mut values = vec![T::ZERO; tensor.numel()];
     tensor.f_detach()?.f_to_kind(T::KIND)?.f_copy_data(&mut values, tensor.numel())?;

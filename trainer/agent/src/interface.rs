@@ -114,6 +114,11 @@ pub trait Algorithm: Send {
         None
     }
 
+    /// Returns whether [`update`](Self::update) can read [`Unrolls::stacks`]. Otherwise all unrolls are packed first.
+    fn takes_stacks(&self) -> bool {
+        false
+    }
+
     /// With replay, sees this rank's new unrolls once, before they are stored. All ranks call it together, under the same
     /// rules as [`update`](Self::update). It may return an estimate of each step's TD error, for the first priorities.
     fn observe(&mut self, _unrolls: &Unrolls, _ranks: &mut dyn Collective) -> Result<Vec<f32>> {

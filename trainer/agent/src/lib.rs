@@ -13,6 +13,8 @@ mod buffers;
 mod debug_counters;
 pub mod error;
 pub mod export;
+mod fallbacks;
+pub mod graphs;
 pub mod host;
 pub mod interface;
 mod kernels;

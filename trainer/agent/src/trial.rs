@@ -20,7 +20,7 @@ pub fn trial_update(
     trial.training.batch_size = unrolls as u32 * settings.item_length();
     trial.training.micro_batch_size = Some(micro_batch_unrolls as u32 * settings.item_length());
     builder(settings).adapt_to_trial(&mut trial);
-    let mut agent = Agent::uninitialized(&trial, spaces, Backend::new(device))?;
+    let mut agent = Agent::uninitialized(&trial, spaces, Backend { graphs: false, ..Backend::new(device) })?;
     let batch = Unrolls::zeroed(&agent.batch_schema(), unrolls);
     // During a real update, inference holds the previous weights, and healing or a checkpoint the previous state.
     let _held = (agent.snapshot()?, agent.state_dict()?);

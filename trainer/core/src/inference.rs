@@ -31,8 +31,12 @@ impl BatchedInference {
         keys.clear();
         state.clear();
         let mut context = StepContext::default();
+        let (has_stacks, mut stacks) = (groups.iter().all(|group| !group.latest_stacks().is_empty()), Vec::new());
         for group in groups.iter() {
-            observations.extend_from_slice(&group.observations);
+            match has_stacks {
+                true => stacks.extend_from_slice(group.latest_stacks()),
+                false => group.pack_latest(observations),
+            }
             keys.extend(group.step_keys());
             state.extend_from_slice(group.state());
             context.extend(&group.context, 0..group.count());
@@ -43,12 +47,14 @@ impl BatchedInference {
         let batch_size = max_batch_size.unwrap_or(keys.len()).max(1);
         for start in (0..keys.len()).step_by(batch_size) {
             let end = keys.len().min(start + batch_size);
-            let input = PolicyInput {
-                observations: &observations[start * schema.observation_bytes..end * schema.observation_bytes],
-                context: &context.slice(start..end),
-                keys: &keys[start..end],
+            let input = PolicyInput { observations: &[], context: &context.slice(start..end), keys: &keys[start..end] };
+            let state = &mut state[start * schema.state_size..end * schema.state_size];
+            let part = if has_stacks {
+                policy.act_on_stacks(&stacks[start..end], input, state)?
+            } else {
+                let observations = &observations[start * schema.observation_bytes..end * schema.observation_bytes];
+                policy.act(PolicyInput { observations, ..input }, state)?
             };
-            let part = policy.act(input, &mut state[start * schema.state_size..end * schema.state_size])?;
             WrongSize::check("the policy's actions", part.actions.len(), input.rows() * schema.action_width)?;
             part.extras.check(&schema.extras, input.rows())?;
             output.actions.extend_from_slice(&part.actions);
@@ -79,6 +85,7 @@ mod tests {
         },
         episodes::Episode,
         error::WrongSize,
+        frames::{FrameBlock, FrameStack},
         recorder::UnrollStart,
         turns::Move,
         unrolls::{Schema, Unrolls},
@@ -223,6 +230,35 @@ mod tests {
         }
         let expected = [[0., 0., 1., 7.], [10., 0.5, 0., 7.], [0., 0., 1., 8.], [0., 0., 1., 8.]];
         assert_eq!(group.finish().extras.get::<f32>("context"), expected.as_flattened());
+    }
+
+    #[test]
+    fn stacks_of_frames_give_the_same_unrolls_as_packed_observations_and_can_join_those() {
+        let stacks = |bytes: &[u8]| FrameStack::split(&FrameBlock::new(bytes.to_vec().into(), 1), 1);
+        let context = StepContext::after_reset(7..9, 1);
+        let start = UnrollStart { keys: vec![Key(0); 2], context, ..UnrollStart::default() };
+        let (mut shared, mut packed) =
+            (Recorder::with_stacks(&SCHEMA, start, stacks(&[10, 20])).unwrap(), recorder(&[10, 20], &[], None));
+        let (mut inference, results) = (BatchedInference::default(), transitions([Continues, Truncated], &[29], &[1.]));
+        inference.act(&mut Counter, 0, &mut [&mut shared, &mut packed]).unwrap();
+        assert!(shared.observe(&[], &results).is_err() && shared.observe_stacks(stacks(&[11]), &results).is_err());
+        shared.observe_stacks(stacks(&[11, 21]), &results).unwrap();
+        packed.observe_stacks(stacks(&[11, 21]), &results).unwrap();
+        for group in [&mut shared, &mut packed] {
+            inference.act(&mut Counter, 0, &mut [&mut *group]).unwrap();
+            group.observe_stacks(stacks(&[12, 22]), &results).unwrap();
+        }
+        let (shared, packed) = (shared.finish(), packed.finish());
+        assert_eq!((shared.check(2), shared.slice(1..2).stacks), (Ok(()), stacks(&[20, 21, 22])));
+        let join = |first: &Unrolls, second: &Unrolls| {
+            let mut joined = first.slice(0..1);
+            joined.extend(second, 1..2);
+            joined.pack();
+            joined
+        };
+        for (first, second) in [(&shared, &shared), (&shared, &packed), (&packed, &shared)] {
+            assert_eq!(join(first, second), join(&packed, &packed));
+        }
     }
 
     #[test]

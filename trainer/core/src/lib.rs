@@ -13,6 +13,7 @@ pub mod counters;
 pub mod env;
 pub mod episodes;
 pub mod error;
+pub mod frames;
 pub mod inference;
 pub mod picture;
 pub mod policy;

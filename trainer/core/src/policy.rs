@@ -6,6 +6,7 @@ use crate::{
     context::StepContext,
     counters::Counters,
     error::{BoxError, WrongSize},
+    frames::FrameStack,
     seed::Key,
     unrolls::{Schema, Unrolls},
 };
@@ -29,6 +30,10 @@ impl PolicyInput<'_> {
     /// Checks that every array, and the recurrent `state`, has one row for each key.
     pub fn check(&self, schema: &Schema, state: &[f32]) -> Result<(), WrongSize> {
         WrongSize::check("observations", self.observations.len(), self.rows() * schema.observation_bytes)?;
+        self.check_without_observations(schema, state)
+    }
+
+    pub fn check_without_observations(&self, schema: &Schema, state: &[f32]) -> Result<(), WrongSize> {
         WrongSize::check("state", state.len(), self.rows() * schema.state_size)?;
         self.context.check(self.rows(), schema.action_width)
     }
@@ -63,6 +68,17 @@ pub trait Policy: Send {
     /// Chooses an action for each row, and advances the recurrent `state`, `[rows, state_size]`, in place.
     /// The caller zeroes a row's state when its episode begins.
     fn act(&mut self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<PolicyOutput, BoxError>;
+
+    /// Like [`act`](Self::act), with one of `stacks` for each row in place of the input's observations. A policy that
+    /// overrides it can build the stacks on its device.
+    fn act_on_stacks(
+        &mut self,
+        stacks: &[FrameStack],
+        input: PolicyInput<'_>,
+        state: &mut [f32],
+    ) -> Result<PolicyOutput, BoxError> {
+        self.act(PolicyInput { observations: &FrameStack::pack(stacks), ..input }, state)
+    }
 
     /// Like [`act`](Self::act), for observations that each begin an episode. The rows get the ids 0, 1 and so on.
     fn act_after_reset(

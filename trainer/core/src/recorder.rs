@@ -5,10 +5,11 @@ use crate::{
     env::{Ending, Transitions},
     episodes::Episode,
     error::WrongSize,
+    frames::FrameStack,
     policy::PolicyOutput,
     seed::Key,
     turns::{Move, Turns},
-    unrolls::{Schema, Unrolls},
+    unrolls::{Schema, Unrolls, check_stacks},
 };
 
 /// Zeroes the recurrent state of each environment whose episode has ended.
@@ -52,7 +53,10 @@ pub struct Recorder {
     /// The number of steps whose results have arrived.
     step: usize,
     keys: Vec<Key>,
-    pub(crate) observations: Vec<u8>,
+    /// The latest observations, unless they are `stacks`.
+    observations: Vec<u8>,
+    /// The observations of all steps so far, in order of time, if they are held by reference.
+    stacks: Vec<FrameStack>,
     pub(crate) context: StepContext,
     state: Vec<f32>,
     actions: Vec<f32>,
@@ -63,15 +67,31 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(schema: &Schema, start: UnrollStart) -> Result<Self, WrongSize> {
+        WrongSize::check("observations", start.observations.len(), start.keys.len() * schema.observation_bytes)?;
+        let mut unrolls = Unrolls::zeroed(schema, start.keys.len());
+        scatter(&mut unrolls.observations, &start.observations, start.keys.len(), 0);
+        Self::start(unrolls, start, Vec::new())
+    }
+
+    /// Like [`new`](Self::new), with `stacks` in place of the start's observations. It copies no frame, except in a
+    /// turn-based game.
+    pub fn with_stacks(schema: &Schema, start: UnrollStart, stacks: Vec<FrameStack>) -> Result<Self, WrongSize> {
+        check_stacks(&stacks, start.keys.len(), schema.observation_bytes)?;
+        if start.pending.is_some() {
+            return Self::new(schema, UnrollStart { observations: FrameStack::pack(&stacks), ..start });
+        }
+        let unrolls = Unrolls::zeroed(&Schema { observation_bytes: 0, ..schema.clone() }, stacks.len());
+        Self::start(Unrolls { schema: schema.clone(), ..unrolls }, start, stacks)
+    }
+
+    fn start(mut unrolls: Unrolls, start: UnrollStart, stacks: Vec<FrameStack>) -> Result<Self, WrongSize> {
         let UnrollStart { keys, observations, context, state, pending } = start;
-        WrongSize::check("observations", observations.len(), keys.len() * schema.observation_bytes)?;
-        context.check(keys.len(), schema.action_width)?;
-        let mut unrolls = Unrolls { context: context.clone(), ..Unrolls::zeroed(schema, keys.len()) };
+        context.check(keys.len(), unrolls.schema.action_width)?;
+        unrolls.context = context.clone();
         if !state.is_empty() {
             WrongSize::check("state", state.len(), unrolls.state.len())?;
             unrolls.state = state;
         }
-        scatter(&mut unrolls.observations, &observations, keys.len(), 0);
         let state = unrolls.state.clone();
         let turns = pending.map(|pending| Turns::new(&mut unrolls, pending)).transpose()?;
         Ok(Self {
@@ -79,6 +99,7 @@ impl Recorder {
             step: 0,
             keys,
             observations,
+            stacks,
             context,
             state,
             actions: Vec::new(),
@@ -109,6 +130,17 @@ impl Recorder {
     /// Returns the recurrent state for the next step.
     pub fn state(&self) -> &[f32] {
         &self.state
+    }
+
+    /// Returns the latest observations if they are held by reference, and nothing otherwise.
+    pub(crate) fn latest_stacks(&self) -> &[FrameStack] {
+        &self.stacks[self.stacks.len().saturating_sub(self.count())..]
+    }
+
+    /// Appends the latest observations to `packed`.
+    pub(crate) fn pack_latest(&self, packed: &mut Vec<u8>) {
+        packed.extend_from_slice(&self.observations);
+        FrameStack::pack_into(self.latest_stacks(), packed);
     }
 
     /// Returns each row's key for the next step.
@@ -144,18 +176,44 @@ impl Recorder {
     /// Records the results of the latest actions.
     pub fn observe(&mut self, observations: &[u8], transitions: &Transitions) -> Result<(), WrongSize> {
         let count = self.count();
-        let observation_bytes = self.unrolls.schema.observation_bytes;
-        WrongSize::check("observations", observations.len(), count * observation_bytes)?;
-        transitions.check(count, observation_bytes)?;
-        if let Some(turns) = &mut self.turns {
-            turns.observe(&mut self.unrolls, observations, transitions);
-        } else {
+        WrongSize::check("observations", observations.len(), self.observations.len())?;
+        check_stacks(self.latest_stacks(), 0, 0)?;
+        self.record_results(transitions)?;
+        match &mut self.turns {
+            Some(turns) => turns.observe(&mut self.unrolls, observations, transitions),
+            None => scatter(&mut self.unrolls.observations, observations, count, self.step + 1),
+        }
+        self.observations.copy_from_slice(observations);
+        self.advance(transitions);
+        Ok(())
+    }
+
+    /// Like [`observe`](Self::observe), for observations that are held by reference.
+    pub fn observe_stacks(&mut self, stacks: Vec<FrameStack>, transitions: &Transitions) -> Result<(), WrongSize> {
+        check_stacks(&stacks, self.count(), self.unrolls.schema.observation_bytes)?;
+        if self.stacks.is_empty() {
+            return self.observe(&FrameStack::pack(&stacks), transitions);
+        }
+        self.record_results(transitions)?;
+        self.stacks.extend(stacks);
+        self.advance(transitions);
+        Ok(())
+    }
+
+    /// Checks the transitions, and records their rewards and endings unless the game is turn-based.
+    fn record_results(&mut self, transitions: &Transitions) -> Result<(), WrongSize> {
+        let count = self.count();
+        transitions.check(count, self.unrolls.schema.observation_bytes)?;
+        if self.turns.is_none() {
             WrongSize::check("pending steps", transitions.endings.contains(&Ending::Pending).into(), 0)?;
             scatter(&mut self.unrolls.rewards, &transitions.rewards, count, self.step);
             scatter(&mut self.unrolls.endings, &transitions.endings, count, self.step);
-            scatter(&mut self.unrolls.observations, observations, count, self.step + 1);
         }
-        self.observations.copy_from_slice(observations);
+        Ok(())
+    }
+
+    fn advance(&mut self, transitions: &Transitions) {
+        let observation_bytes = self.unrolls.schema.observation_bytes;
         self.context.advance(0, &self.actions, transitions);
 
         let ended = transitions.endings.iter().enumerate().filter(|(_, ending)| ending.has_final_observation());
@@ -166,11 +224,12 @@ impl Recorder {
         self.unrolls.episodes.extend(transitions.episodes.iter().map(|episode| Episode { step, ..episode.clone() }));
         reset_ended_state(&mut self.state, &transitions.endings);
         self.step += 1;
-        Ok(())
     }
 
     pub fn finish(mut self) -> Unrolls {
         assert_eq!(self.remaining(), 0, "the unrolls are complete");
+        let by_unroll = (0..self.count()).flat_map(|row| self.stacks.iter().skip(row).step_by(self.count()));
+        self.unrolls.stacks = by_unroll.cloned().collect();
         self.final_observations.sort_by_key(|(unroll, _)| *unroll);
         for (_, observation) in self.final_observations {
             self.unrolls.final_observations.extend(observation);

@@ -8,6 +8,7 @@ use crate::{
     env::{Ending, count_final_observations},
     episodes::Episode,
     error::WrongSize,
+    frames::FrameStack,
     seed::Key,
 };
 
@@ -31,6 +32,9 @@ pub struct Unrolls {
     pub schema: Schema,
     /// `[B, T + 1, observation_bytes]`. A step that ends an episode is followed by the next episode's first observation.
     pub observations: Vec<u8>,
+    /// `[B, T + 1]`: the same by reference, in place of `observations`, until [`pack`](Self::pack) is called. Only a
+    /// learner that infers on images makes these.
+    pub stacks: Vec<FrameStack>,
     /// `[B, T, action_width]`.
     pub actions: Vec<f32>,
     /// `[B, T]`, as the environment gave them.
@@ -62,6 +66,7 @@ impl Unrolls {
         Self {
             schema: schema.clone(),
             observations: vec![0; (steps + count) * schema.observation_bytes],
+            stacks: Vec::new(),
             actions: vec![0.; steps * schema.action_width],
             rewards: vec![0.; steps],
             endings: vec![Ending::Continues; steps],
@@ -97,6 +102,11 @@ impl Unrolls {
         if surplus == 0 { self } else { self.slice(first..first + count) }
     }
 
+    /// Turns any `stacks` into `observations`.
+    pub fn pack(&mut self) {
+        FrameStack::pack_into(&std::mem::take(&mut self.stacks), &mut self.observations);
+    }
+
     /// Appends some unrolls of `source`.
     pub fn extend(&mut self, source: &Self, unrolls: Range<usize>) {
         assert_eq!(self.schema, source.schema, "the unrolls have the same schema");
@@ -106,7 +116,14 @@ impl Unrolls {
             self.episodes.push(Episode { row: first + episode.row - unrolls.start, ..episode.clone() });
         }
         let range = |size: usize| unrolls.start * size..unrolls.end * size;
-        self.observations.extend_from_slice(&source.observations[range((length + 1) * observation_bytes)]);
+        if source.stacks.is_empty() {
+            self.pack();
+            self.observations.extend_from_slice(&source.observations[range((length + 1) * observation_bytes)]);
+        } else if self.observations.is_empty() {
+            self.stacks.extend_from_slice(&source.stacks[range(length + 1)]);
+        } else {
+            FrameStack::pack_into(&source.stacks[range(length + 1)], &mut self.observations);
+        }
         self.actions.extend_from_slice(&source.actions[range(length * action_width)]);
         self.rewards.extend_from_slice(&source.rewards[range(length)]);
         self.endings.extend_from_slice(&source.endings[range(length)]);
@@ -135,7 +152,9 @@ impl Unrolls {
         let pending = self.endings.iter().filter(|&&ending| ending == Ending::Pending).count();
         let foreign_episodes = self.episodes.iter().filter(|episode| episode.row >= count).count();
         let final_bytes = count_final_observations(&self.endings) * observation_bytes;
-        WrongSize::check("observations", self.observations.len(), (steps + count) * observation_bytes)?;
+        let packed = if self.stacks.is_empty() { steps + count } else { 0 };
+        WrongSize::check("observations", self.observations.len(), packed * observation_bytes)?;
+        check_stacks(&self.stacks, steps + count - packed, observation_bytes)?;
         WrongSize::check("actions", self.actions.len(), steps * action_width)?;
         WrongSize::check("rewards", self.rewards.len(), steps)?;
         WrongSize::check("endings", self.endings.len(), steps)?;
@@ -147,4 +166,9 @@ impl Unrolls {
         WrongSize::check("final_observations", self.final_observations.len(), final_bytes)?;
         WrongSize::check("episodes of other rows", foreign_episodes, 0)
     }
+}
+
+pub(crate) fn check_stacks(stacks: &[FrameStack], count: usize, observation_bytes: usize) -> Result<(), WrongSize> {
+    WrongSize::check("stacks of frames", stacks.len(), count)?;
+    stacks.iter().try_for_each(|stack| WrongSize::check("a stack of frames", stack.byte_count(), observation_bytes))
 }

@@ -2,7 +2,7 @@
 //!
 //! Each observation is filled with a cue, and the action that equals the cue earns 1.
 
-use std::{ops::Range, thread, time::Duration};
+use std::{collections::VecDeque, ops::Range, thread, time::Duration};
 
 use rljob_core::{
     env::{Ending, Env, EnvError, Transitions},
@@ -21,17 +21,27 @@ struct Options {
     crash_rate: f64,
     actions: usize,
     episode_steps: u32,
+    stacks_frames: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { step_millis: 0., observation_shape: vec![4], crash_rate: 0., actions: 2, episode_steps: 100 }
+        Self {
+            step_millis: 0.,
+            observation_shape: vec![4],
+            crash_rate: 0.,
+            actions: 2,
+            episode_steps: 100,
+            stacks_frames: false,
+        }
     }
 }
 
 struct Member {
     rng: Rng,
     cue: usize,
+    /// With `stacksFrames`, the cues of the older frames, from the oldest.
+    earlier_cues: VecDeque<usize>,
     steps: u32,
     reward: f64,
 }
@@ -70,7 +80,21 @@ impl Synthetic {
             element.repeat(observation.bytes() / element.len())
         };
         let observations = (0..options.actions).map(filled).collect();
-        let members = keys.iter().map(|key| Member { rng: key.rng(), cue: 0, steps: 0, reward: 0. }).collect();
+        let older_frames = match options.observation_shape[..] {
+            _ if !options.stacks_frames => 0,
+            [frames, _, ..] => frames - 1,
+            _ => return Err("stacksFrames needs an observationShape of [frames, ...]".into()),
+        };
+        let members = keys
+            .iter()
+            .map(|key| Member {
+                rng: key.rng(),
+                cue: 0,
+                earlier_cues: vec![0; older_frames].into(),
+                steps: 0,
+                reward: 0.,
+            })
+            .collect();
         Ok(Self {
             spaces: Spaces::new(observation, Space::Discrete(options.actions)),
             observations,
@@ -95,7 +119,7 @@ impl Env for Synthetic {
     }
 
     fn observe(&self, members: Range<usize>, observations: &mut Vec<u8>) {
-        self.members[members].iter().for_each(|member| observations.extend_from_slice(&self.observations[member.cue]));
+        self.members[members].iter().for_each(|member| member.observe(&self.observations, observations));
     }
 
     fn step(&mut self, members: Range<usize>, actions: &[f32], transitions: &mut Transitions) -> Result<(), EnvError> {
@@ -104,13 +128,15 @@ impl Env for Synthetic {
             // The panic ends the actor, as a bug in a real simulator would.
             assert!(member.rng.uniform() >= self.options.crash_rate, "Synthetic-v0 crashed, as its crashRate asks");
             let reward = f32::from(action as usize == member.cue);
+            member.earlier_cues.push_back(member.cue);
+            member.earlier_cues.pop_front();
             member.cue = member.rng.bits() as usize % self.options.actions;
             member.steps += 1;
             member.reward += f64::from(reward);
             let ends = member.steps == self.options.episode_steps;
             if ends {
                 if self.terminated.has_final_observation() {
-                    transitions.final_observations.extend_from_slice(&self.observations[member.cue]);
+                    member.observe(&self.observations, &mut transitions.final_observations);
                 }
                 transitions.episodes.push(member.finish(transitions.rewards.len()));
             }
@@ -126,6 +152,13 @@ impl Env for Synthetic {
 }
 
 impl Member {
+    /// Appends its observation. `filled` has an observation that is filled with each cue.
+    fn observe(&self, filled: &[Vec<u8>], observations: &mut Vec<u8>) {
+        let frame_bytes = filled[0].len() / (self.earlier_cues.len() + 1);
+        let cues = self.earlier_cues.iter().chain([&self.cue]);
+        cues.for_each(|&cue| observations.extend_from_slice(&filled[cue][..frame_bytes]));
+    }
+
     fn finish(&mut self, row: usize) -> Episode {
         let total = std::mem::take(&mut self.reward);
         let length = std::mem::take(&mut self.steps).into();
@@ -162,6 +195,7 @@ mod tests {
         for (kwargs, words) in [
             (json!({"stepMilis": 1}), "expected one of `stepMillis`"),
             (json!({"stepMillis": "slow"}), "stepMillis: invalid type"),
+            (json!({"stacksFrames": true}), "stacksFrames needs an observationShape of [frames, ...]"),
             (json!({"crashRate": 2}), "crashRate is 2; use a value from 0 to 1"),
             (json!({"observationShape": [0]}), "observationShape: "),
             (json!({"observationShape": [1u64 << 40, 1u64 << 40]}), "observationShape: "),

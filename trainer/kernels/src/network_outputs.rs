@@ -47,22 +47,40 @@ pub struct Gradient {
     pub entropy: f64,
 }
 
+/// The same with the log-probabilities and the entropy, and their derivatives.
+pub struct ScoredOutputs {
+    /// Each Gaussian output, with the index of its log standard deviation.
+    gaussians: Vec<(usize, usize)>,
+    scores: ActionScores,
+    /// The positions of the masked logits among the outputs.
+    masked: Vec<usize>,
+    log_stds: Vec<f32>,
+    pub values: Vec<f32>,
+}
+
 impl NetworkOutputs<'_> {
-    /// `step_loss` gets each row and its action's log-probability, from the last row to the first.
-    pub(crate) fn differentiate(
-        self,
-        weights: Weights,
-        mut step_loss: impl FnMut(usize, f64) -> StepLoss,
-    ) -> Result<Gradient, ActionOutOfBounds> {
+    pub fn score(self) -> Result<ScoredOutputs, ActionOutOfBounds> {
         let Self { heads, mut policy, forbidden, raw_log_stds, values, actions } = self;
-        let count = values.len();
-        let width = policy.len() / count;
-        let masked = || {
-            (0..forbidden.len()).filter(|&index| forbidden[index]).map(|index| index % width * count + index / width)
-        };
-        masked().for_each(|index| policy[index] = MASKED_LOGIT);
+        let (count, width) = (values.len(), policy.len() / values.len());
+        let masked = (0..forbidden.len()).filter(|&index| forbidden[index]);
+        let masked: Vec<_> = masked.map(|index| index % width * count + index / width).collect();
+        masked.iter().for_each(|&index| policy[index] = MASKED_LOGIT);
         let log_stds: Vec<_> = raw_log_stds.into_iter().map(bounded_log_std).collect();
         let scores = ActionScores::new(heads, &policy, &log_stds, &actions)?;
+        let gaussians = heads.iter().flat_map(|slots| slots.outputs.clone().zip(slots.log_stds.clone())).collect();
+        Ok(ScoredOutputs { gaussians, scores, masked, log_stds, values })
+    }
+}
+
+impl ScoredOutputs {
+    pub fn log_probs(&self) -> &[f32] {
+        &self.scores.log_probs
+    }
+
+    /// `step_loss` gets each row and its action's log-probability, from the last row to the first.
+    pub(crate) fn differentiate(self, weights: Weights, mut step_loss: impl FnMut(usize, f64) -> StepLoss) -> Gradient {
+        let Self { gaussians, scores, masked, log_stds, values } = self;
+        let count = values.len();
 
         // The derivatives of the weighted loss by each step's log-probability and by its value.
         let (mut by_log_prob, mut by_value) = (vec![0f32; count], vec![0f32; count]);
@@ -78,7 +96,7 @@ impl NetworkOutputs<'_> {
 
         let by_entropy = -weights.entropy as f32;
         let mut by_raw_log_stds = vec![0.; log_stds.len()];
-        for (output, index) in heads.iter().flat_map(|slots| slots.outputs.clone().zip(slots.log_stds.clone())) {
+        for (output, index) in gaussians {
             // `∂ ln π / ∂ ln σ = noise² - 1` and `∂H / ∂ ln σ = 1`. The last factor is the derivative of the bound.
             let log_std = log_stds[index];
             let by_mean = scores.log_prob_gradient[output * count..][..count].iter().zip(&by_log_prob);
@@ -92,8 +110,8 @@ impl NetworkOutputs<'_> {
                 *slope = *slope * outer + entropy_slope * by_entropy;
             }
         }
-        masked().for_each(|index| by_outputs[index] = 0.);
+        masked.into_iter().for_each(|index| by_outputs[index] = 0.);
         by_outputs.extend(by_value);
-        Ok(Gradient { by_outputs, by_raw_log_stds, policy_loss, value_loss, entropy })
+        Gradient { by_outputs, by_raw_log_stds, policy_loss, value_loss, entropy }
     }
 }

@@ -35,12 +35,12 @@ impl AdvantageScan {
         Self { discount, lambda, clips, next_error: 0. }
     }
 
-    /// Returns the target minus the value, and the advantage times its importance weight.
-    pub fn step(&mut self, Step { reward, value, next_value, continues, ratio }: Step) -> (f64, f64) {
+    /// Returns the target minus the value, the advantage, and its importance weight.
+    pub fn step(&mut self, Step { reward, value, next_value, continues, ratio }: Step) -> [f64; 3] {
         let [rho, c] = self.clips.map_or([1., 1.], |clips| clips.map(|clip| ratio.min(clip)));
         let delta = reward + self.discount * next_value - value;
         let future = if continues { self.discount * self.lambda * self.next_error } else { 0. };
         self.next_error = rho * delta + c * future;
-        (self.next_error, rho * (delta + future))
+        [self.next_error, delta + future, rho]
     }
 }

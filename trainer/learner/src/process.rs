@@ -83,7 +83,7 @@ async fn serve_and_train(
     raise_soft_limit(Resource::Nofile);
     let (events, event_receiver) = flume::bounded(EVENT_QUEUE_CAPACITY);
     let (stop_server, stop_signal) = oneshot::channel();
-    let mut server = tokio::spawn(rpc::serve(learner, status.clone(), events.clone(), stop_signal.map(drop).boxed())?);
+    let mut server = rpc::serve(learner, status.clone(), events.clone(), stop_signal.map(drop).boxed())?;
     let (child_writers, mut children) = child_ranks::spawn(learner.plan.ranks.len() - 1, child_command)?;
 
     let (to_rank, from_serving) = flume::unbounded();

@@ -1,4 +1,4 @@
-// Everything that needs libtorch_cuda. It is loaded only by workers that use a GPU.
+// NCCL, copies between GPUs and memory limits, which need libtorch_cuda. It is loaded only by workers that use a GPU.
 
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAEvent.h>
@@ -41,7 +41,7 @@ template struct HandleAccess<&c10d::NCCLComm::ncclComm_>;
 
 }  // namespace
 
-// Disables cuDNN for recurrent layers, which consult this operator; convolutions and BatchNorm do not. Recurrent layers
+// Disables cuDNN for torch.nn's recurrent layers, which consult this operator; convolutions and BatchNorm do not. Those
 // in a user's encoder then run libtorch's fused cells. cuDNN's cells would gather their weights and warn on every call,
 // compute in fp16 under bf16, and refuse a backward pass in evaluation mode.
 TORCH_LIBRARY_IMPL(aten, AutogradCUDA, library) {
@@ -114,6 +114,13 @@ char* rljob_check_gpu(int index) {
 
 char* rljob_limit_memory(int index, double fraction) {
   return guarded([&] { allocator::setMemoryFraction(fraction, use_device(index)); });
+}
+
+char* rljob_reserved_memory(int index, int64_t* bytes) {
+  return guarded([&] {
+    const auto all = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+    *bytes = allocator::getDeviceStats(static_cast<c10::DeviceIndex>(index)).reserved_bytes[all].current;
+  });
 }
 
 // Stores the peak of reserved memory since the last call in `bytes`, and releases unused memory to the driver.

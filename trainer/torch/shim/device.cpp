@@ -58,9 +58,9 @@ at::Tensor upload(const at::Tensor& host, at::Device device) {
 
 }  // namespace
 
-// Mirrors `AdamStep` in src/device.rs.
-struct AdamStep {
-  double rate, beta1, beta2, epsilon;
+// Mirrors `AdamSettings` in src/device.rs.
+struct AdamSettings {
+  double beta1, beta2, epsilon;
 };
 
 extern "C" {
@@ -82,6 +82,10 @@ char* rljob_empty_pinned(const at::Tensor* like, int64_t rows, int64_t columns, 
 
 char* rljob_upload(const at::Tensor* host, int index, at::Tensor** out) {
   return guarded([&] { *out = new at::Tensor(upload(*host, gpu(index))); });
+}
+
+char* rljob_record_stream(const at::Tensor* tensor) {
+  return guarded([&] { tensor->record_stream(cuda().getStream(tensor->device())); });
 }
 
 char* rljob_to_dlpack(const at::Tensor* tensor, DLManagedTensor** out) {
@@ -133,11 +137,16 @@ char* rljob_autocast(int index, bool enabled) {
   });
 }
 
-// `tensors` are the parameters, the gradient, the first and second moments, and the step count.
-char* rljob_fused_adam(const at::Tensor* const* tensors, const AdamStep* step) {
+// `tensors` are the parameters, the gradient, the first and second moments, the step count, the learning rate, and a
+// flag that withholds the step. The flag may be undefined.
+char* rljob_fused_adam(const at::Tensor* const* tensors, const AdamSettings* settings) {
   return guarded([&] {
-    at::_fused_adam_({*tensors[0]}, {*tensors[1]}, {*tensors[2]}, {*tensors[3]}, {}, {*tensors[4]}, step->rate,
-                     step->beta1, step->beta2, /*weight_decay=*/0, step->epsilon, /*amsgrad=*/false, /*maximize=*/false);
+    // CUDA's kernel reads a learning rate on the device as f32.
+    const auto rate = tensors[5]->is_cuda() ? tensors[5]->to(at::kFloat) : *tensors[5];
+    const auto withheld = tensors[6]->defined() ? std::optional(*tensors[6]) : std::nullopt;
+    at::_fused_adam_({*tensors[0]}, {*tensors[1]}, {*tensors[2]}, {*tensors[3]}, {}, {*tensors[4]}, rate,
+                     settings->beta1, settings->beta2, /*weight_decay=*/0, settings->epsilon, /*amsgrad=*/false,
+                     /*maximize=*/false, /*grad_scale=*/std::nullopt, withheld);
   });
 }
 }

@@ -19,7 +19,7 @@ use crate::{
     shim::{into_result, take_string},
 };
 
-/// `shim/cuda.cpp` as a shared object. It is embedded in the binary, so that there is one file to install.
+/// The CUDA part of the shim, as a shared object. It is embedded in the binary, so that there is one file to install.
 #[cfg(nccl)]
 const SHIM: Option<&[u8]> = Some(include_bytes!(concat!(env!("OUT_DIR"), "/cuda.so")));
 #[cfg(not(nccl))]

@@ -12,15 +12,14 @@ use torch_sys::C_tensor;
 
 use crate::{
     cuda::shim_function,
+    graph::refuse_transfer_in_capture,
     shim::{device_index, into_result},
 };
 
-/// The hyperparameters of one Adam step. Mirrors `AdamStep` in `shim/device.cpp`.
+/// Adam's constants. Mirrors `AdamSettings` in `shim/device.cpp`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct AdamStep {
-    /// The learning rate.
-    pub rate: f64,
+pub struct AdamSettings {
     pub beta1: f64,
     pub beta2: f64,
     pub epsilon: f64,
@@ -36,6 +35,7 @@ unsafe extern "C" {
         out: &mut *mut C_tensor,
     ) -> *mut c_char;
     fn rljob_upload(host: *const C_tensor, index: c_int, out: &mut *mut C_tensor) -> *mut c_char;
+    fn rljob_record_stream(tensor: *const C_tensor) -> *mut c_char;
     fn rljob_to_dlpack(tensor: *const C_tensor, out: &mut *mut c_void) -> *mut c_char;
     fn rljob_from_dlpack(managed: *mut c_void, out: &mut *mut C_tensor) -> *mut c_char;
     safe fn rljob_event_record(index: c_int, out: &mut *mut c_void) -> *mut c_char;
@@ -43,14 +43,14 @@ unsafe extern "C" {
     fn rljob_event_free(event: *mut c_void) -> *mut c_char;
     safe fn rljob_set_numerics(tf32: bool, deterministic: bool) -> *mut c_char;
     safe fn rljob_autocast(index: c_int, enabled: bool) -> *mut c_char;
-    fn rljob_fused_adam(tensors: &[*const C_tensor; 5], step: &AdamStep) -> *mut c_char;
+    fn rljob_fused_adam(tensors: &[*const C_tensor; 7], settings: &AdamSettings) -> *mut c_char;
 }
 
-type Result<T> = std::result::Result<T, TchError>;
+pub(crate) type Result<T, E = TchError> = std::result::Result<T, E>;
 
 /// Converts the return value of a shim call into a result.
-fn check(message: *mut c_char) -> Result<()> {
-    // SAFETY: this module passes only values that the shim has just returned.
+pub(crate) fn check(message: *mut c_char) -> Result<()> {
+    // SAFETY: this crate passes only values that the shim has just returned.
     unsafe { into_result(message) }.map_err(TchError::Torch)
 }
 
@@ -95,8 +95,16 @@ pub fn upload(host: Tensor, device: Device) -> Result<Tensor> {
     if !device.is_cuda() {
         return Ok(host);
     }
+    refuse_transfer_in_capture()?;
     // SAFETY: the tensor outlives the call.
     new_tensor(|out| unsafe { rljob_upload(host.as_ptr(), device_index(device), out) })
+}
+
+/// Keeps the memory of a tensor that another thread made on a GPU from being reused, once the tensor is dropped, until
+/// this thread's stream has finished with it.
+pub fn record_use(tensor: &Tensor) -> Result<()> {
+    // SAFETY: the tensor outlives the call.
+    check(unsafe { rljob_record_stream(tensor.as_ptr()) })
 }
 
 /// Copies `source` from any device into `target`. A copy between GPUs runs on this thread's stream for `target`, so
@@ -135,6 +143,8 @@ pub struct Fence(*mut c_void);
 
 // SAFETY: a CUDA event may be waited for and destroyed from any thread.
 unsafe impl Send for Fence {}
+// SAFETY: waiting does not change the event.
+unsafe impl Sync for Fence {}
 
 impl Fence {
     /// Records the end of the work that the calling thread has queued on `device` so far.
@@ -175,17 +185,29 @@ pub fn autocast_bf16<T>(device: Device, work: impl FnOnce() -> T) -> Result<T> {
     check(rljob_autocast(device_index(device), false)).map(|()| result)
 }
 
-/// Takes Adam's step number `count` in one kernel. `m` and `v` are the first and second moments.
+/// The scalars that change from one optimizer step to the next. They are tensors, so that a GPU can decide them.
+#[derive(Debug)]
+pub struct StepScalars {
+    /// The learning rate. It may be on the host.
+    pub rate: Tensor,
+    /// The number of this step, from 1, in f32.
+    pub count: Tensor,
+    /// 1 if the step must change nothing, and otherwise 0, in f32.
+    pub withheld: Option<Tensor>,
+}
+
+/// Takes one step of Adam in one kernel. `m` and `v` are the first and second moments.
 pub fn fused_adam(
     parameters: &mut Tensor,
     gradient: &Tensor,
     [m, v]: [&mut Tensor; 2],
-    count: u64,
-    step: AdamStep,
+    StepScalars { rate, count, withheld }: &StepScalars,
+    settings: AdamSettings,
 ) -> Result<()> {
-    let count = Tensor::f_full([], count as f64, (Kind::Float, parameters.device()))?;
+    let withheld = withheld.as_ref().map_or_else(Tensor::new, Tensor::shallow_clone);
+    let tensors = [&*parameters, gradient, m, v, count, rate, &withheld];
     // SAFETY: the tensors outlive the call.
-    check(unsafe { rljob_fused_adam(&[&*parameters, gradient, m, v, &count].map(Tensor::as_ptr), &step) })
+    check(unsafe { rljob_fused_adam(&tensors.map(Tensor::as_ptr), &settings) })
 }
 
 #[cfg(test)]

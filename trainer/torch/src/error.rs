@@ -14,6 +14,9 @@ pub enum GpuError {
     /// This libtorch does not support the GPU or its driver.
     #[error("{0}")]
     Unsupported(String),
+    /// An environment variable has a value that is not allowed.
+    #[error("{0}")]
+    Variable(String),
     #[error(transparent)]
     Failed(#[from] GpuFailure),
 }

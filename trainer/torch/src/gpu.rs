@@ -12,12 +12,14 @@ use rljob_config::{
     settings::{Precision, Training},
     worker::Budget,
 };
+use tch::Device;
 
 use crate::{
     cuda::{cuda_support, shim_function},
     device::set_numerics,
     driver::gpus,
     error::{GpuError, GpuFailure},
+    optimizations,
     process::line_buffer_stdout,
     shim::into_result,
 };
@@ -35,9 +37,16 @@ const NCCL_DEFAULTS: [(&str, &str); 5] = [
     ("NCCL_DEBUG", "WARN"),
 ];
 
+/// [`has_spare_memory`] leaves the rest of a budget for batches that need more than any before them.
+const SPARE_BUDGET_FRACTION: f64 = 0.8;
+
 struct ClaimedGpu {
     /// The description from when the GPU was claimed, since the driver may not describe a GPU that has failed.
     gpu: Gpu,
+    /// The fraction of its memory that this process may use.
+    budget: f64,
+    /// The largest fraction that [`take_peak_memory`] has returned.
+    highest_peak: f64,
     /// The first failure that was recorded.
     failure: Option<GpuFailure>,
 }
@@ -58,12 +67,14 @@ pub fn claim_gpus(count: u32, budgets: &[Budget], training: &Training) -> Result
         unsafe { env::set_var(name, value) };
     }
     line_buffer_stdout();
+    optimizations::configure(training.lockstep_actors.is_some())?;
     let found = gpus();
     found.require(count).map_err(GpuError::TooFew)?;
     let support = cuda_support()?;
     for &budget in budgets {
         support.check(&found, budget.index).map_err(GpuError::Unsupported)?;
-        claimed().insert(budget.index, ClaimedGpu { gpu: found.devices[budget.index as usize].clone(), failure: None });
+        let gpu = found.devices[budget.index as usize].clone();
+        claimed().insert(budget.index, ClaimedGpu { gpu, budget: budget.fraction, highest_peak: 0., failure: None });
         limit_memory(budget)?;
     }
     set_numerics(training.precision != Precision::F32, training.lockstep_actors.is_some())
@@ -90,7 +101,25 @@ pub fn take_peak_memory(index: u32) -> Result<f64, GpuError> {
         into_result(take(index as c_int, &mut bytes))
     };
     taken.map_err(|cause| record_failure(index, &cause))?;
-    Ok(bytes as f64 / claimed()[&index].gpu.memory_bytes as f64)
+    let mut claimed = claimed();
+    let ClaimedGpu { gpu, highest_peak, .. } = claimed.get_mut(&index).expect("the GPU is claimed");
+    let peak = bytes as f64 / gpu.memory_bytes as f64;
+    *highest_peak = highest_peak.max(peak);
+    Ok(peak)
+}
+
+/// Returns whether a GPU has memory to spare for what only saves time, such as graphs and cached frames. It has while
+/// its budget could hold twice what is reserved now, and the peak of the trial update besides.
+pub fn has_spare_memory(device: Device) -> bool {
+    let (Device::Cuda(index), mut bytes) = (device, 0) else { return false };
+    // SAFETY: the type is the function's signature in the shim, and its return value is converted at once.
+    let is_known = unsafe {
+        shim_function::<extern "C" fn(c_int, &mut i64) -> *mut c_char>("rljob_reserved_memory")
+            .is_ok_and(|reserved| into_result(reserved(index as c_int, &mut bytes)).is_ok())
+    };
+    claimed().get(&(index as u32)).is_some_and(|ClaimedGpu { gpu, budget, highest_peak, .. }| {
+        is_known && highest_peak + 2. * bytes as f64 / gpu.memory_bytes as f64 <= SPARE_BUDGET_FRACTION * budget
+    })
 }
 
 /// Checks that a GPU still works, without waiting for its queued work. An unclaimed GPU passes the check.
@@ -128,7 +157,7 @@ pub(crate) fn record_failure(index: u32, cause: &str) -> GpuFailure {
     // Only the first line is kept, because the rest of libtorch's message is advice on debugging.
     let failure = |name| GpuFailure { index, name, cause: cause.lines().next().unwrap_or_default().into() };
     match claimed().get_mut(&index) {
-        Some(ClaimedGpu { gpu, failure: first }) => {
+        Some(ClaimedGpu { gpu, failure: first, .. }) => {
             first.get_or_insert_with(|| failure(format!("{}, {}", gpu.name, gpu.uuid))).clone()
         }
         None => failure("not claimed".into()),

@@ -1,4 +1,4 @@
-//! What tch lacks: c10d's collectives, loading CUDA on demand, streams, and borrowing a tensor's memory.
+//! What tch lacks: c10d's collectives, loading CUDA on demand, streams, graphs, and borrowing a tensor's memory.
 //! Every call into libtorch's C++ or into CUDA that tch does not make is here.
 
 #![allow(unsafe_code)]
@@ -11,11 +11,13 @@ mod driver;
 mod error;
 mod gloo;
 mod gpu;
+pub mod graph;
 mod group;
 mod host;
 pub mod linear;
 mod member;
 mod nccl;
+mod optimizations;
 mod process;
 mod shim;
 mod store;
@@ -25,10 +27,11 @@ pub use collective::{Collective, CollectiveError, SingleRank};
 pub use cuda::{cuda_support, loaded_file, nccl_version};
 pub use driver::gpus;
 pub use error::{GpuError, GpuFailure};
-pub use gpu::{check_gpu, check_gpus, claim_gpus, limit_memory, take_peak_memory};
+pub use gpu::{check_gpu, check_gpus, claim_gpus, has_spare_memory, limit_memory, take_peak_memory};
 pub use group::{ProcessGroup, loopback};
 pub use host::{host_slice, host_slice_mut};
 pub use member::Member;
+pub use optimizations::Optimization;
 pub use process::{exit, on_fatal_error, reuse_all_memory, reuse_memory, warn_once};
 pub use store::{MemoryStore, Store};
 

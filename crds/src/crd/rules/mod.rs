@@ -12,7 +12,7 @@ mod tracking;
 mod world_model;
 
 use rljob_config::{
-    defaults::{ALGORITHMS, LARGE_DREAMER},
+    defaults::{ALGORITHMS, IMPALA_ON_GPUS, LARGE_DREAMER},
     settings::{AlgorithmKind, PIN_PAD, SYNTHETIC},
 };
 use serde_json::json;
@@ -159,6 +159,9 @@ fn batches() -> Vec<Rule> {
     let has_valid_unroll = format!("{} > 0", get("training.unrollLength", 1));
     let single_steps = format!("({} || {})", uses_any(|d| !d.trains_on_unrolls), python::may_draw_steps());
     let default_batch = world_model::by_size(LARGE_DREAMER.batch_size, algorithm_default(|d| d.batch_size));
+    let is_impala_on_gpus =
+        format!("!{} && {} > 0", uses_any(|d| d.kind != IMPALA_ON_GPUS.kind), get("learners.gpus", 0));
+    let default_batch = format!("({is_impala_on_gpus} ? {} : {default_batch})", IMPALA_ON_GPUS.batch_size);
     let batch = get(
         "training.batchSize",
         format!("({single_steps} ? {default_batch} : ({default_batch} + {unroll} - 1) / {unroll} * {unroll})"),

@@ -7,7 +7,7 @@ use super::{eval, fixtures, train};
 
 #[test]
 fn training_and_both_evaluations_agree_on_agents_that_play_one_after_another() {
-    for placement in ["learners.replicas=1", "learners.replicas=2", "inference.location=actor"] {
+    for placement in ["learners.replicas=1", "learners.replicas=2", "inference.location=learner"] {
         let (run, summary) = train(
             "provider: pettingzoo, factory: 'tasks:Relay'",
             &["evaluation={}", "training.deterministic=false", placement],

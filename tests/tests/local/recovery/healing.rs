@@ -22,7 +22,7 @@ fn never_rolled_back(run: &Run) -> bool {
 
 #[test]
 fn each_learner_in_turn_is_killed_and_replaced_from_a_live_peer() {
-    for job in [&["learners.cpuRanks=2"][..], &["algorithm={ppo: {epochs: 1}}", "inference.location=actor"]] {
+    for job in [&["learners.cpuRanks=2"][..], &["algorithm={ppo: {epochs: 1}}", "inference.location=learner"]] {
         let mut run = start_training(&[job, &["learners.replicas=2"]].concat());
         let actor = run.worker("actor", 0).unwrap();
         for (restarts, index) in (1..).zip([0, 1]) {

@@ -6,7 +6,7 @@ use rljob_core::actions::Head;
 use tch::{Kind, Tensor};
 
 use super::heads::Heads;
-use crate::{error::Result, host::rows};
+use crate::{error::Result, host::rows, tensors};
 
 /// The distribution of one head. Every tensor has a column for each step, since libtorch vectorizes along the last axis, and actions are few.
 #[derive(Debug)]
@@ -55,6 +55,8 @@ pub struct DistributionParameters {
     /// `[log_stds, 1]`, already bounded.
     pub log_stds: Option<Tensor>,
 }
+
+tensors!(DistributionParameters { values, log_stds });
 
 impl DistributionParameters {
     /// Returns `[n, width]` actions, drawn with libtorch's generator or, if `greedy`, the most likely ones. An exported

@@ -2,6 +2,7 @@
 //! argument of `forward`.
 
 mod causal;
+mod cudnn;
 mod distribution;
 mod dropout;
 mod encoder;
@@ -21,6 +22,6 @@ pub use encoder::Mode;
 pub use heads::Heads;
 pub use layers::{Linear, Mlp, linear};
 pub use normalizer::{MomentSums, Normalizer, Scale};
-pub use observations::{Image, InputLayout, Observations};
+pub use observations::{Image, InputLayout, Observations, Row};
 pub use recurrent::{Recurrent, Sequences};
 pub use torso::{Torso, TorsoBuilder, TorsoShape, check_parameter_count};

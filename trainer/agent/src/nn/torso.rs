@@ -55,7 +55,7 @@ pub struct TorsoShape<'a> {
 
 /// Builds any number of torsos from the job's `model` settings.
 pub struct TorsoBuilder<'a> {
-    settings: &'a Settings,
+    pub settings: &'a Settings,
     pub inputs: InputLayout,
     /// The user's encoder file, with the order in which it takes the leaves.
     file: Option<(EncoderFile, Vec<usize>)>,

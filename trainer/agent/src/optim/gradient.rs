@@ -8,6 +8,7 @@ use super::metrics::{Metric, MetricSums};
 use crate::{
     backend::{Backend, Kernel},
     error::Result,
+    graphs::{Graphs, Tensors, Work},
     host::{self, rows},
     kernels::vectors,
     parameters::{ParameterGroup, Slot},
@@ -100,7 +101,25 @@ impl GradientBuffer {
         for (view, gradient) in self.views.iter_mut().zip(of_parameters).filter(|(_, gradient)| gradient.defined()) {
             drop(view.f_add_(gradient)?);
         }
-        terms.iter().try_for_each(|term| self.add_sums(term.metric, &term.sum))
+        let mut reported = terms.iter().filter(|term| term.metric != Metric::UNREPORTED);
+        reported.try_for_each(|term| self.add_sums(term.metric, &term.sum))
+    }
+
+    /// Calls [`backward`](Self::backward) on the terms that `loss` returns, and returns its other results. A GPU replays
+    /// both as one graph, so `loss` must keep the rules of [`Graphs::run`].
+    pub fn differentiate<I: Tensors, O: Tensors + Send + 'static>(
+        &mut self,
+        (graphs, name): (&Graphs, &'static str),
+        parameters: &ParameterGroup,
+        inputs: &I,
+        loss: impl Fn(&I) -> Result<(Vec<LossTerm>, O)>,
+    ) -> Result<O> {
+        let [gradient, sums] = [&self.gradient, &self.sums].map(Tensor::shallow_clone);
+        graphs.run(Work { name, variant: self.batch_steps, state: &[&gradient, &sums] }, inputs, |inputs| {
+            let (terms, results) = loss(inputs)?;
+            self.backward(parameters, &terms)?;
+            Ok(results)
+        })
     }
 
     /// Replaces [`backward`](Self::backward) for a loss that a kernel has differentiated. `output_gradients` holds the
@@ -140,12 +159,27 @@ impl GradientBuffer {
     /// Reads the gradient's norm and the sums after the all-reduce. This is a step's only wait for the device, so it also
     /// reads the `extra` f64 vectors that the algorithm needs on the host.
     pub fn read(&self, extra: &[Tensor]) -> Result<Readback> {
-        let norm = norm_of(&self.gradient, self.backend)?;
-        let head = [norm, self.sums.f_to_kind(Kind::Double)?];
-        let values = host::read(&Tensor::f_cat(&head.iter().chain(extra).collect::<Vec<_>>(), 0)?)?;
+        let summary = self.summary()?;
+        Ok(self.parse(&host::read(&Tensor::f_cat(&summary.iter().chain(extra).collect::<Vec<_>>(), 0)?)?))
+    }
+
+    /// Returns the gradient's norm, and then the counts of steps and of padding with the metrics' sums, in f64.
+    pub(super) fn summary(&self) -> Result<[Tensor; 2]> {
+        Ok([norm_of(&self.gradient, self.backend)?, self.sums.f_to_kind(Kind::Double)?])
+    }
+
+    /// `values` start with those of a [`summary`](Self::summary).
+    pub(super) fn parse(&self, values: &[f64]) -> Readback {
         let (&[gradient_norm, steps, padding], rest) = values.split_first_chunk().expect("the counts follow the norm");
         let (sums, extra) = rest.split_at(self.metrics.len());
-        Ok(Readback { gradient_norm, sums: MetricSums::new(self.metrics, sums, steps, padding), extra: extra.into() })
+        Readback { gradient_norm, sums: MetricSums::new(self.metrics, sums, steps, padding), extra: extra.into() }
+    }
+
+    /// Returns the sums of the loss's terms as one vector, which is empty if no metric is a loss.
+    pub(super) fn losses(&self) -> Result<Tensor> {
+        let losses = (COUNTS..).zip(self.metrics).filter(|(_, metric)| metric.is_loss());
+        let ranges = losses.map(|(position, _)| position..position + 1).chain([0..0]);
+        Ok(Tensor::f_cat(&ranges.map(|range| rows(&self.sums, range)).collect::<Result<Vec<_>>>()?, 0)?)
     }
 
     /// Returns the number of sums that follow the gradient.

@@ -11,6 +11,9 @@ pub struct Metric {
 }
 
 impl Metric {
+    /// Marks a term of a loss that is only differentiated, such as one whose coefficient is a tensor.
+    pub const UNREPORTED: Self = Self::statistic("unreported");
+
     /// A sum that is only reported.
     pub const fn statistic(name: &'static str) -> Self {
         Self { name, loss: None }
@@ -21,8 +24,12 @@ impl Metric {
         Self { name, loss: Some((description, sources)) }
     }
 
+    pub(super) fn is_loss(self) -> bool {
+        self.loss.is_some()
+    }
+
     /// Returns the position of this metric's sum. Panics if `metrics` does not list it.
-    pub(super) fn position_in(self, metrics: &[Self]) -> usize {
+    pub fn position_in(self, metrics: &[Self]) -> usize {
         metrics.iter().position(|metric| *metric == self).unwrap_or_else(|| panic!("{} is not declared", self.name))
     }
 }

@@ -5,16 +5,19 @@
 //! 3. [`GradientBuffer::read`], the only wait for the device;
 //! 4. [`Optimizer::step`], which checks, clips and steps.
 //!
-//! A [`TrainedGroup`] holds a parameter group with both, and takes the last three steps in one call.
+//! A [`TrainedGroup`] holds a parameter group with both, and takes the last three steps in one call. A
+//! [`StepQueue`] replaces the last two for an update of many steps.
 
 mod gradient;
 mod laprop;
 mod metrics;
 mod optimizer;
+mod queue;
 mod trained;
 
 pub use gradient::{GradientBuffer, LossTerm, Readback};
 pub use laprop::LaProp;
 pub use metrics::{Metric, MetricSums, not_finite};
 pub use optimizer::{Optimizer, StepResult};
+pub use queue::StepQueue;
 pub use trained::TrainedGroup;

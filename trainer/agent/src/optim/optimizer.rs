@@ -2,8 +2,8 @@
 
 use rljob_config::settings;
 use rljob_kernels::optimizer::StepRule;
-use rljob_torch::device::{AdamStep, fused_adam};
-use tch::Tensor;
+use rljob_torch::device::{AdamSettings, StepScalars, fused_adam};
+use tch::{Kind, Tensor};
 
 use super::{
     gradient::{GradientBuffer, Readback},
@@ -12,10 +12,14 @@ use super::{
 use crate::{
     backend::Kernel,
     error::Result,
+    graphs::{Graphs, Work},
     kernels::vectors,
     parameters::ParameterGroup,
     state_dict::{NamedTensors, StateLoader, deep_copy, numbers},
 };
+
+/// PyTorch adds this to the gradient's norm when it clips.
+const CLIP_EPSILON: f64 = 1e-6;
 
 /// The result of one step. It is the same on all ranks.
 #[derive(Debug)]
@@ -40,6 +44,8 @@ pub struct Optimizer {
     /// The running mean of the squared gradient.
     v: Tensor,
     steps: u64,
+    /// For steps that the device decides: the learning rate, the number of steps, and 1 once a step has been skipped.
+    controls: Tensor,
 }
 
 /// Calls `step` with the factor that makes the gradient that of a mean, and with that gradient's norm, unless the batch is
@@ -64,11 +70,16 @@ pub(super) fn step_if_finite(
     Ok(StepResult { sums, gradient_norm: Some(norm), skipped })
 }
 
+fn overflow_reason(square: f64) -> String {
+    not_finite("the gradient's squared norm", square, "rewards and observations")
+}
+
 impl Optimizer {
     /// The gradient's norm is clipped to `max_norm`, unless that is 0.
     pub fn new(parameters: &ParameterGroup, settings: settings::Optimizer, max_norm: f64) -> Result<Self> {
         let (m, v) = (parameters.flat.f_zeros_like()?, parameters.flat.f_zeros_like()?);
-        Ok(Self { name: parameters.qualified("optimizer"), settings, max_norm, m, v, steps: 0 })
+        let controls = Tensor::f_zeros([3], (Kind::Double, m.device()))?;
+        Ok(Self { name: parameters.qualified("optimizer"), settings, max_norm, m, v, steps: 0, controls })
     }
 
     /// Returns a copy of the optimizer's state.
@@ -110,32 +121,98 @@ impl Optimizer {
         norm: f64,
         rate: f64,
     ) -> Result<Option<String>> {
-        let clip = if self.max_norm > 0. { (self.max_norm / (norm + 1e-6)).min(1.) } else { 1. };
+        let clip = if self.max_norm > 0. { (self.max_norm / (norm + CLIP_EPSILON)).min(1.) } else { 1. };
         // A gradient whose square overflows would leave infinity in `v` for good.
         let square = ((norm * clip) as f32).powi(2);
         if !square.is_finite() {
-            return Ok(Some(not_finite("the gradient's squared norm", square.into(), "rewards and observations")));
+            return Ok(Some(overflow_reason(square.into())));
         }
         self.steps += 1;
         if parameters.backend.uses(Kernel::Optimizer) {
             let rule = self.kernel_rule(clip * scale, rate);
             vectors::optimizer_step(rule, &mut parameters.flat, gradient, [&mut self.m, &mut self.v]);
         } else {
-            self.step_tensors(&mut parameters.flat, &gradient.f_mul_scalar(clip * scale)?, rate)?;
+            let count = Tensor::f_full([], self.steps as f64, (Kind::Float, gradient.device()))?;
+            let scalars = StepScalars { rate: Tensor::from(rate), count, withheld: None };
+            self.step_tensors(&mut parameters.flat, &gradient.f_mul_scalar(clip * scale)?, &scalars)?;
         }
         Ok(None)
     }
 
-    fn step_tensors(&mut self, parameters: &mut Tensor, gradient: &Tensor, rate: f64) -> Result<()> {
-        let Self { m, v, steps, .. } = self;
+    /// Begins a series of [`queue_step`](Self::queue_step). None of them is taken unless the scalar `is_allowed` is true.
+    pub(super) fn begin_queue(&mut self, learning_rate: f64, is_allowed: &Tensor) -> Result<()> {
+        let [mut rate, mut steps, mut halted] = self.split_controls()?;
+        drop((rate.f_fill_(learning_rate)?, steps.f_fill_(self.steps as f64)?));
+        Ok(halted.f_copy_(&is_allowed.f_logical_not()?)?)
+    }
+
+    fn split_controls(&self) -> Result<[Tensor; 3]> {
+        Ok(self.controls.f_unbind(0)?.try_into().expect("there are three controls"))
+    }
+
+    /// Does on the device what [`step`](Self::step) decides on the host. After a skipped step, no more are taken. Returns
+    /// the record that [`account_for`](Self::account_for) needs.
+    pub(super) fn queue_step(
+        &mut self,
+        parameters: &mut ParameterGroup,
+        gradient: &GradientBuffer,
+        graphs: &Graphs,
+    ) -> Result<Tensor> {
+        let [rate, count, halted] = self.split_controls()?;
+        let state = [&parameters.flat, &self.m, &self.v, &count, &halted].map(Tensor::shallow_clone);
+        let work = Work { name: "the optimizer", variant: gradient.batch_steps(), state: &state.each_ref() };
+        graphs.run(work, &(), |()| {
+            let batch_steps = gradient.batch_steps() as f64;
+            let [norm, sums] = gradient.summary()?;
+            let (steps, padding) = (sums.f_get(0)?, sums.f_get(1)?);
+            let mut factor = steps.f_full_like(batch_steps)?.f_div(&steps)?;
+            if self.max_norm > 0. {
+                let divisor = norm.f_get(0)?.f_mul(&factor)?.f_add_scalar(CLIP_EPSILON)?;
+                factor = factor.f_mul(&divisor.f_full_like(self.max_norm)?.f_div(&divisor)?.f_clamp_max(1.)?)?;
+            }
+            let square = norm.f_mul(&factor)?.f_to_kind(Kind::Float)?.f_square()?.f_to_kind(Kind::Double)?;
+            let is_finite = Tensor::f_cat(&[&square, &gradient.losses()?], 0)?.f_isfinite()?.f_all()?;
+            let is_valid = is_finite.f_logical_and(&steps.f_add(&padding)?.f_eq(batch_steps)?)?;
+            // A minibatch that is all padding takes no step, and does not stop the later ones.
+            let is_skipped = is_valid.f_logical_or(&steps.f_eq(0.)?)?.f_logical_not()?;
+            drop(halted.shallow_clone().f_logical_or_(&is_skipped)?);
+            let is_taken = is_valid.f_logical_and(&halted.f_logical_not()?)?;
+            let scalars = StepScalars {
+                rate: rate.shallow_clone(),
+                count: count.shallow_clone().f_add_(&is_taken)?.f_to_kind(Kind::Float)?,
+                withheld: Some(is_taken.f_logical_not()?.f_to_kind(Kind::Float)?),
+            };
+            self.step_tensors(&mut parameters.flat, &gradient.gradient.f_mul(&factor)?, &scalars)?;
+            Ok(Tensor::f_cat(&[norm, sums, square, is_taken.f_to_kind(Kind::Double)?.f_view([1])?], 0)?)
+        })
+    }
+
+    /// Returns the result of a queued step, given its record and the number of steps in its batch.
+    pub(super) fn account_for(&mut self, record: &Readback, batch_steps: usize) -> Result<StepResult> {
+        let &[square, taken] = &record.extra[..] else { unreachable!("a record ends with these two") };
+        step_if_finite(record, batch_steps, |_, _| {
+            self.steps += taken as u64;
+            Ok((taken == 0.).then(|| overflow_reason(square)))
+        })
+    }
+
+    fn step_tensors(&mut self, parameters: &mut Tensor, gradient: &Tensor, scalars: &StepScalars) -> Result<()> {
+        let Self { m, v, .. } = self;
         match self.settings {
             settings::Optimizer::Adam { beta1, beta2, epsilon } => {
-                fused_adam(parameters, gradient, [m, v], *steps, AdamStep { rate, beta1, beta2, epsilon })?;
+                fused_adam(parameters, gradient, [m, v], scalars, AdamSettings { beta1, beta2, epsilon })?;
             }
             settings::Optimizer::RmsProp { decay, momentum, epsilon } => {
-                let deviation = v.f_lerp_(&gradient.f_square()?, 1. - decay)?.f_sqrt()?.f_add_scalar_(epsilon)?;
-                let velocity = m.f_mul_scalar_(momentum)?.f_addcdiv_(gradient, &deviation)?;
-                drop(parameters.f_sub_(&velocity.f_mul_scalar(rate)?)?);
+                let squares = v.f_lerp(&gradient.f_square()?, 1. - decay)?;
+                let velocity =
+                    m.f_mul_scalar(momentum)?.f_addcdiv_(gradient, &squares.f_sqrt()?.f_add_scalar_(epsilon)?)?;
+                let moved = parameters.f_sub(&velocity.f_mul(&scalars.rate)?)?;
+                for (old, new) in [(v, squares), (m, velocity), (parameters, moved)] {
+                    match &scalars.withheld {
+                        Some(withheld) => old.f_copy_(&old.f_where_self(&withheld.f_ne(0.)?, &new)?)?,
+                        None => old.f_copy_(&new)?,
+                    }
+                }
             }
         }
         Ok(())
@@ -168,7 +245,7 @@ mod tests {
     const RMSPROP: settings::Optimizer = settings::Optimizer::RmsProp { decay: 0.9, momentum: 0.5, epsilon: 1e-3 };
 
     fn group(values: Tensor, kernels: bool) -> ParameterGroup {
-        let backend = Backend { device: Device::Cpu, kind: values.kind(), kernels };
+        let backend = Backend { kind: values.kind(), kernels, ..Backend::new(Device::Cpu) };
         let mut layout = Layout::default();
         layout.add("values".into(), &[values.numel()], Init::Given(values));
         let mut group = ParameterGroup::zeros("", layout, backend).unwrap();

@@ -87,8 +87,11 @@ fn compare_updates(settings: &Settings, spaces: &Spaces, names: &str) {
 fn the_loss_kernel_gives_the_gradient_and_the_metrics_of_the_loss_definition() {
     let spaces = mixed(array(Dtype::F32, &[6]));
     let Algorithm::Ppo(ppo) = PPO else { unreachable!() };
-    let ppo = Algorithm::Ppo(Ppo { clip: 0.2, kl_penalty: None, ..ppo });
-    for algorithm in [Algorithm::Impala(Impala { lambda: 0.8, rho_clip: 1.7, c_clip: 0.6 }), A2C, ppo] {
+    // With one minibatch, the first step goes on from the pass for advantages.
+    let [ppo, whole] = [(ppo.epochs, ppo.minibatches), (6, 1)].map(|(epochs, minibatches)| {
+        Algorithm::Ppo(Ppo { clip: 0.2, kl_penalty: None, epochs, minibatches, ..ppo.clone() })
+    });
+    for algorithm in [Algorithm::Impala(Impala { lambda: 0.8, rho_clip: 1.7, c_clip: 0.6 }), A2C, ppo, whole] {
         let mut settings = normalized(algorithm);
         (settings.loss.value_cost, settings.loss.entropy_cost) = (0.3, constant(0.2));
         (settings.training.reward_clip, settings.training.reward_scale) = (Some(2.), 1.5);

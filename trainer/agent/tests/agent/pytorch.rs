@@ -51,6 +51,7 @@ impl Recorded {
             (0..count).flat_map(|_| random(space, &mut rng)).collect()
         };
         Unrolls {
+            stacks: Vec::new(),
             schema: schema.clone(),
             context: StepContext::after_reset(0..(steps / schema.length) as u64, schema.action_width),
             observations: observations(0, steps + steps / schema.length),
@@ -81,7 +82,7 @@ fn check(index: usize, case: Case, kernels: bool) {
     let settings: Settings = serde_json::from_value(merged).unwrap();
     let spaces = mixed(array(if case.seen.len() == 3 { Dtype::U8 } else { Dtype::F32 }, &case.seen));
     let mut agent =
-        Agent::new(&settings, &spaces, Backend { device: Device::Cpu, kind: Kind::Double, kernels }).unwrap();
+        Agent::new(&settings, &spaces, Backend { kind: Kind::Double, kernels, ..Backend::new(Device::Cpu) }).unwrap();
     for (name, mut array) in agent.named_parameters().unwrap() {
         array.copy_(&first_weights(&name, &array.size()));
     }

@@ -91,7 +91,7 @@ impl QNetwork {
 
     fn values(&self, parameters: &ParameterGroup, observations: &[&[u8]], mode: Mode) -> Result<Tensor> {
         let uploaded = self.inputs.upload(observations, &[], parameters.backend.device)?;
-        self.forward(parameters, &self.inputs.prepare(&uploaded, &[], parameters.backend)?, mode)
+        self.forward(parameters, &self.inputs.prepare(&uploaded, parameters.backend)?, mode)
     }
 }
 

@@ -28,6 +28,11 @@ use crate::{
 /// Holds how often each worker has started. Seeds depend on that, so a resumed run does not repeat its episodes.
 const ATTEMPTS: &str = "logs/attempts.json";
 
+/// Returns the settings of the run that last trained in a folder.
+pub fn planned_settings(folder: &Path) -> Option<Settings> {
+    serde_json::from_value(layout::read_json(folder, layout::PLAN)["settings"].clone()).ok()
+}
+
 /// What a run records about itself in `plan.json` and `manifest.yaml`.
 pub struct RunDescription<'a> {
     pub manifest: &'a Manifest,
@@ -107,9 +112,7 @@ impl Folder {
     /// The learner compares a job with the checkpoint that it resumes from. This check covers earlier runs whose
     /// checkpoints the learner would not find.
     pub fn check_records(&self, settings: &Settings) -> Result<()> {
-        let earlier =
-            serde_json::from_value::<Settings>(layout::read_json(&self.path, layout::PLAN)["settings"].clone());
-        let Some(earlier) = earlier.ok().filter(|_| !self.is_new) else { return Ok(()) };
+        let Some(earlier) = planned_settings(&self.path).filter(|_| !self.is_new) else { return Ok(()) };
         let remote_location =
             |settings: &Settings| settings.storage.uri.clone().map(|uri| (uri, settings.storage.folder.clone()));
         let cause = match (remote_location(&earlier), remote_location(settings)) {

@@ -61,7 +61,22 @@ pub fn run(manifest: &Manifest, files: &UserFiles, output: Option<&Path>) -> Res
     check(&manifest.job.spec)?;
     // A parent-death signal fires when the thread that started the child ends, so only the main thread starts any.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(train(manifest, files, output))
+    let resumed = output.and_then(|output| with_inherited_batch_size(manifest, output));
+    runtime.block_on(train(resumed.as_ref().unwrap_or(manifest), files, output))
+}
+
+/// Returns the manifest with the batch size of the run in `output`, if its default would now be another.
+fn with_inherited_batch_size(manifest: &Manifest, output: &Path) -> Option<Manifest> {
+    let size = manifest.job.spec.inherited_batch_size(&folder::planned_settings(output)?)?;
+    let (mut job, mut object) = (manifest.job.clone(), manifest.object.clone());
+    job.spec.training.batch_size = Some(size);
+    object["spec"]["training"]["batchSize"] = size.into();
+    // A micro-batch that was written for the larger size holds the whole of the smaller.
+    if job.spec.training.micro_batch_size.is_some_and(|steps| steps > size) {
+        job.spec.training.micro_batch_size = Some(size);
+        object["spec"]["training"]["microBatchSize"] = size.into();
+    }
+    Some(Manifest { job, object })
 }
 
 async fn train(manifest: &Manifest, files: &UserFiles, output: Option<&Path>) -> Result<ExitCode> {

@@ -91,12 +91,14 @@ async fn forward_messages(
     let rejection = loop {
         match incoming.message().await {
             Ok(Some(FromActor { message: Some(mut message) })) => {
-                if let Message::Step(step) = &mut message
-                    && let Err(error) = frame_decoder.decode(step)
-                {
-                    break Some(Status::invalid_argument(error.0));
+                let stacks = match &mut message {
+                    Message::Step(step) => frame_decoder.decode(step),
+                    _ => Ok(None),
+                };
+                match stacks {
+                    Ok(stacks) => events.send_async(Event::Message { session, message, stacks }).await?,
+                    Err(error) => break Some(Status::invalid_argument(error.0)),
                 }
-                events.send_async(Event::Message { session, message }).await?;
             }
             // Ignore a kind of message that a later release has added.
             Ok(Some(_)) => {}

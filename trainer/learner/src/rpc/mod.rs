@@ -4,16 +4,16 @@ mod acting;
 mod control;
 mod rendezvous;
 
-use std::{io, net::TcpListener, os::fd::AsFd, sync::Arc};
+use std::{io, net::TcpListener, os::fd::AsFd, sync::Arc, thread};
 
-use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use futures::{TryFutureExt, future::BoxFuture};
 use rljob_config::worker::Listen;
 use rljob_proto::{
     MAX_MESSAGE_BYTES,
     auth::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, WINDOW_BYTES},
     v1::{acting_server::ActingServer, control_server::ControlServer, rendezvous_server},
 };
-use tokio::sync::watch;
+use tokio::{runtime::Builder, sync::watch, task::JoinHandle};
 use tonic::{
     service::InterceptorLayer,
     transport::{Server, server::TcpIncoming},
@@ -24,15 +24,21 @@ use crate::{
     config::LearnerConfig, error::LearnerError, rendezvous::RendezvousServer, serving::Event, status::LearnerStatus,
 };
 
-/// Starts listening at once. The returned future serves until `shutdown` resolves and every client has disconnected.
-///
-/// The future is boxed so that it is compiled in this crate, which is fully optimized.
+/// Each actor's connection is read by one of this many threads at most, with one thread for every two cores.
+const MAX_THREADS: usize = 8;
+
+/// Starts serving on threads of its own. The task ends once `shutdown` has resolved and every client has disconnected.
 pub fn serve(
     learner: &LearnerConfig,
     status: Arc<LearnerStatus>,
     events: flume::Sender<Event>,
     shutdown: BoxFuture<'static, ()>,
-) -> Result<BoxFuture<'static, Result<(), LearnerError>>, LearnerError> {
+) -> Result<JoinHandle<Result<(), LearnerError>>, LearnerError> {
+    let threads = thread::available_parallelism().map_or(1, usize::from).div_ceil(2).min(MAX_THREADS);
+    let runtime = Builder::new_multi_thread().worker_threads(threads).thread_name("receiving").enable_all().build();
+    // The runtime lasts as long as the process, because it cannot be dropped from within another runtime.
+    let runtime = Box::leak(Box::new(runtime.map_err(|error| LearnerError::system("run a thread", error))?));
+    let _entered = runtime.enter();
     let listener = listen(learner).map_err(|error| LearnerError::system("listen for actors", error))?;
     let acting = ActingServer::new(ActingService::new(status.clone(), events, learner.attempt));
     let rendezvous = RendezvousServer::new(learner.learners.len(), learner.plan.world_size as usize);
@@ -47,7 +53,7 @@ pub fn serve(
         .add_service(ControlServer::new(ControlService { status, rendezvous: rendezvous.clone() }))
         .add_service(rendezvous_server::RendezvousServer::new(RendezvousService { server: rendezvous }))
         .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown);
-    Ok(serving.map_err(|error| LearnerError::system("serve", error)).boxed())
+    Ok(runtime.spawn(serving.map_err(|error| LearnerError::system("serve", error))))
 }
 
 fn listen(learner: &LearnerConfig) -> io::Result<tokio::net::TcpListener> {

@@ -12,6 +12,7 @@ use rljob_core::{
     BoxError,
     context::StepContext,
     error::WrongSize,
+    frames::FrameStack,
     recorder::{Recorder, UnrollStart},
     seed::Key,
     turns::Move,
@@ -66,13 +67,18 @@ impl Batcher {
     pub fn add_step(
         &mut self,
         step: Step,
+        stacks: Option<Vec<FrameStack>>,
         context: Option<StepContext>,
         pending_moves: Option<Vec<Move>>,
         count: usize,
     ) -> Result<Option<Unrolls>, ProtocolError> {
         let recorder = match (self.stepping.remove(&step.ticket), step.transitions) {
             (Some(mut recorder), Some(transitions)) => {
-                recorder.observe(&step.observations, &transitions.try_into()?)?;
+                let transitions = transitions.try_into()?;
+                match stacks {
+                    Some(stacks) => recorder.observe_stacks(stacks, &transitions)?,
+                    None => recorder.observe(&step.observations, &transitions)?,
+                }
                 recorder
             }
             // A step without transitions is a first step. After an environment has failed, it replaces the grant's
@@ -87,7 +93,10 @@ impl Batcher {
                     state: unpack(&step.state)?,
                     pending: pending_moves,
                 };
-                Recorder::new(&self.schema, start)?
+                match stacks {
+                    Some(stacks) => Recorder::with_stacks(&self.schema, start, stacks)?,
+                    None => Recorder::new(&self.schema, start)?,
+                }
             }
             _ => return Err(ProtocolError::new("a step came out of turn")),
         };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use flume::{Receiver, RecvTimeoutError, Sender};
-use rljob_core::space::Spaces;
+use rljob_core::{frames::FrameStack, space::Spaces};
 use rljob_proto::{
     ProtocolError,
     v1::{Delivery, Evaluate, Finish, Hello, from_actor::Message, from_learner},
@@ -83,7 +83,7 @@ impl Dispatcher {
     fn handle(&mut self, event: Event) -> Result<(), LearnerError> {
         match event {
             Event::Opened { session, outbox } => self.actors.open(session, outbox),
-            Event::Message { session, message } => match self.handle_message(session, message) {
+            Event::Message { session, message, stacks } => match self.handle_message(session, message, stacks) {
                 Err(error) => {
                     tracing::warn!(%error, "refusing an actor");
                     self.close_session(session, Some(Status::invalid_argument(error.0)));
@@ -142,7 +142,12 @@ impl Dispatcher {
         self.status.set_serving_health(pending_actors, actor_health, inference_is_responsive);
     }
 
-    fn handle_message(&mut self, id: SessionId, message: Message) -> Result<(), ProtocolError> {
+    fn handle_message(
+        &mut self,
+        id: SessionId,
+        message: Message,
+        stacks: Option<Vec<FrameStack>>,
+    ) -> Result<(), ProtocolError> {
         // A session that was rejected may still have messages in the queue.
         let Some(session) = self.actors.get_mut(id) else { return Ok(()) };
         session.last_seen = Instant::now();
@@ -152,7 +157,7 @@ impl Dispatcher {
                 self.actors.drain(id);
                 Ok(())
             }
-            (Message::Step(step), Some(_), Some(pipeline)) => pipeline.handle_step(id, step, &mut self.actors),
+            (Message::Step(step), Some(_), Some(pipeline)) => pipeline.handle_step(id, step, stacks, &mut self.actors),
             (Message::Delivery(chunk), Some(_), Some(pipeline)) => match session.assembler.push::<Delivery>(&chunk)? {
                 Some(delivery) => pipeline.handle_delivery(id, delivery, &mut self.actors),
                 None => Ok(()),

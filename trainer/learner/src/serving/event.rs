@@ -2,7 +2,7 @@
 
 use rljob_agent::interface::GradientSize;
 use rljob_core::counters::Counters;
-use rljob_core::{BoxError, recorder::Recorder, unrolls::Schema};
+use rljob_core::{BoxError, frames::FrameStack, recorder::Recorder, unrolls::Schema};
 use rljob_proto::v1::from_actor::Message;
 use tonic::Status;
 
@@ -16,8 +16,8 @@ pub const EVENT_QUEUE_CAPACITY: usize = 1024;
 pub enum Event {
     /// An actor has opened a session.
     Opened { session: SessionId, outbox: Outbox },
-    /// An actor has sent a message.
-    Message { session: SessionId, message: Message },
+    /// An actor has sent a message. `stacks` are the observations of a step that has sent only its new frames.
+    Message { session: SessionId, message: Message, stacks: Option<Vec<FrameStack>> },
     /// A session has ended. `rejection` is the error to send to the actor, in case it is still listening.
     Closed { session: SessionId, rejection: Option<Status> },
     /// The first rank has published new weights.

@@ -11,8 +11,8 @@ use std::{collections::HashMap, mem, time::Instant};
 
 use flume::Sender;
 use rljob_core::{
-    BoxError, actions::ActionLayout, counters::Counters, error::WrongSize, policy::Gradient, space::Spaces,
-    unrolls::Unrolls,
+    BoxError, actions::ActionLayout, counters::Counters, error::WrongSize, frames::FrameStack, policy::Gradient,
+    space::Spaces, unrolls::Unrolls,
 };
 use rljob_proto::{
     ProtocolError,
@@ -176,6 +176,7 @@ impl Pipeline {
         &mut self,
         id: SessionId,
         mut step: Step,
+        stacks: Option<Vec<FrameStack>>,
         actors: &mut ActorRegistry,
     ) -> Result<(), ProtocolError> {
         let ticket = step.ticket;
@@ -186,7 +187,7 @@ impl Pipeline {
         context.iter().try_for_each(|context| self.check_actions(&context.previous_actions))?;
         let batcher =
             self.batcher.as_mut().ok_or_else(|| ProtocolError::new("in this job, actors do their own inference"))?;
-        if let Some(unrolls) = batcher.add_step(step, context, pending_moves, count)? {
+        if let Some(unrolls) = batcher.add_step(step, stacks, context, pending_moves, count)? {
             self.insert(ticket, unrolls);
             self.complete_grant(id, ticket, actors);
         }

@@ -7,16 +7,18 @@
 use std::{
     fs::File,
     io::{self, Read, Seek, Write},
+    mem,
     os::unix::net::UnixStream,
     sync::Arc,
     time::Duration,
 };
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec, pod_read_unaligned};
 use prost::Message;
 use rljob_agent::Agent;
 use rljob_core::counters::Counters;
 use rljob_core::{
+    frames::{Frame, FrameBlock, FrameStack},
     space::Spaces,
     unrolls::{Schema, Unrolls},
 };
@@ -67,27 +69,37 @@ impl SharedMemoryWriter {
 
     pub fn send_spaces(&mut self, spaces: Option<&Spaces>) -> Result<(), LearnerError> {
         match spaces {
-            Some(spaces) => self.send(&[&v1::Spaces::from(spaces).encode_to_vec()]),
+            Some(spaces) => self.send(&[&[&v1::Spaces::from(spaces).encode_to_vec()]]),
             None => self.send_none(),
         }
     }
 
     /// Writes the message without its columns' data, and then each column's data. That saves copying the observations
-    /// into an encoded message and out of it again.
-    pub fn send_unrolls(&mut self, unrolls: Unrolls) -> Result<(), LearnerError> {
+    /// into an encoded message and out of it again. Stacks follow as their distinct frames, and the positions of those.
+    pub fn send_unrolls(&mut self, mut unrolls: Unrolls) -> Result<(), LearnerError> {
+        let frame_bytes = FrameStack::frame_bytes(&unrolls.stacks);
+        let stacks = if frame_bytes.is_some() { mem::take(&mut unrolls.stacks) } else { Vec::new() };
+        let (frames, positions) = FrameStack::distinct_frames(&stacks);
         let mut message = v1::Unrolls::from(unrolls);
-        let data: Vec<_> = message.columns.iter_mut().map(|column| std::mem::take(&mut column.data)).collect();
-        let header = message.encode_to_vec();
-        self.send(&[&header[..]].into_iter().chain(data.iter().map(|data| &data[..])).collect::<Vec<_>>())
+        let data: Vec<_> = message.columns.iter_mut().map(|column| mem::take(&mut column.data)).collect();
+        let (header, frame_bytes) = (message.encode_to_vec(), frame_bytes.unwrap_or(0).to_ne_bytes());
+        let mut arrays = vec![vec![&header[..]]];
+        arrays.extend(data.iter().map(|data| vec![&data[..]]));
+        arrays.extend([
+            vec![&frame_bytes[..]],
+            frames.into_iter().map(Frame::read).collect(),
+            vec![cast_slice(&positions)],
+        ]);
+        self.send(&arrays.iter().map(Vec::as_slice).collect::<Vec<_>>())
     }
 
-    /// Writes each array after its length in bytes, and then notifies the reader.
-    fn send(&mut self, arrays: &[&[u8]]) -> Result<(), LearnerError> {
+    /// Writes each array, which is given in pieces, after its length in bytes, and then notifies the reader.
+    fn send(&mut self, arrays: &[&[&[u8]]]) -> Result<(), LearnerError> {
         let mut write = || {
             self.memory.rewind()?;
-            for array in arrays {
-                self.memory.write_all(&array.len().to_ne_bytes())?;
-                self.memory.write_all(array)?;
+            for pieces in arrays {
+                self.memory.write_all(&pieces.iter().map(|piece| piece.len()).sum::<usize>().to_ne_bytes())?;
+                pieces.iter().try_for_each(|piece| self.memory.write_all(piece))?;
             }
             io::Result::Ok(())
         };
@@ -116,9 +128,13 @@ impl SharedMemoryReader {
         for column in &mut message.columns {
             column.data = self.read_array()?.into();
         }
-        message
-            .unpack(self.schema.as_ref().expect("weights are published before the first batch"))
-            .map_err(io::Error::other)
+        let frame_bytes: usize = pod_read_unaligned(&self.read_array()?);
+        let frames: Vec<_> = FrameBlock::new(self.read_array()?.into(), frame_bytes.max(1)).frames().collect();
+        let positions: Vec<u32> = pod_collect_to_vec(&self.read_array()?);
+        let schema = self.schema.as_ref().expect("weights are published before the first batch");
+        let stack = |positions: &[u32]| positions.iter().map(|&position| frames[position as usize].clone()).collect();
+        let stacks = positions.chunks(schema.observation_bytes / frame_bytes.max(1)).map(stack).collect();
+        message.unpack_with_stacks(schema, stacks).map_err(io::Error::other)
     }
 
     /// Waits for a notification of the current generation, skipping any earlier ones. If it announces data, returns
@@ -196,7 +212,10 @@ mod tests {
             ..Unrolls::zeroed(&schema, 1)
         };
         full.extras.get_mut::<f32>("log_prob")[0] = 8.;
-        for sent in [full, Unrolls::empty(&schema)] {
+        let frames: Vec<_> = FrameBlock::new(vec![1, 2, 3].into(), 1).frames().collect();
+        let stacks = frames.windows(2).map(|pair| pair.iter().cloned().collect()).collect();
+        let stacked = Unrolls { observations: Vec::new(), stacks, ..full.clone() };
+        for sent in [full, stacked, Unrolls::empty(&schema)] {
             writer.send_unrolls(sent.clone()).unwrap();
             assert!(
                 matches!(reader.next_batch(Duration::ZERO), Ok(Some(Batch { data: BatchData::Unrolls(received), .. })) if received == sent)

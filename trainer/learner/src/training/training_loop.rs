@@ -14,7 +14,7 @@ use rljob_config::{
     outcome::{Outcome, Progress},
     wait::Stage,
 };
-use rljob_core::unrolls::Unrolls;
+use rljob_core::{frames, unrolls::Unrolls};
 use rljob_torch::Collective;
 
 use super::{
@@ -204,9 +204,17 @@ impl TrainingLoop<'_> {
         let TrainingState { agent, tracker, .. } = &mut self.state;
         let counters = tracker.counters();
         agent.state_warnings().iter().for_each(|warning| context.status.warn(&warning.field, &warning.message));
-        let data = batch.map(|batch| batch.data);
-        if let Some(BatchData::Unrolls(unrolls)) = data.as_ref().filter(|_| counters.env_steps == 0) {
-            agent.warnings(unrolls).iter().for_each(|warning| context.status.warn(&warning.field, &warning.message));
+        let mut data = batch.map(|batch| batch.data);
+        if let Some(BatchData::Unrolls(unrolls)) = &mut data {
+            if !agent.takes_stacks() {
+                unrolls.pack();
+            }
+            if counters.env_steps == 0 {
+                agent
+                    .warnings(unrolls)
+                    .iter()
+                    .for_each(|warning| context.status.warn(&warning.field, &warning.message));
+            }
         }
         let work = match (&data, &mut self.replay) {
             (None, _) => return self.update_from_replay(step),
@@ -256,7 +264,7 @@ impl TrainingLoop<'_> {
         let mut update = confirm_update(result, self.ranks)?;
         let TrainingState { tracker, clock, .. } = &mut self.state;
         tracker.record_update(self.context.settings().training.batch_size, update.skipped.is_some(), clock.seconds());
-        tracing::debug!(device = %self.context.plan.device, updates = tracker.updates(), "updated");
+        tracing::debug!(device = %self.context.plan.device, updates = tracker.updates(), frame_bytes_copied = frames::copied_bytes(), "updated");
         update.metrics.extend_from_slice(&self.illustrations.metrics);
         self.context.status.set_metrics(std::mem::take(&mut update.metrics));
         Ok(update)

@@ -11,17 +11,19 @@ use rljob_core::{
     env::Ending,
     unrolls::{Schema, Unrolls},
 };
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
 use super::{
-    model::{DeviceSteps, Evaluation, Model},
+    micro_batch::{Bootstrap, MicroBatch},
+    model::{DeviceSteps, Model},
     network::LOG_PROB,
-    returns::Trajectory,
 };
 use crate::{
     error::{AgentError, Result},
+    graphs::share,
     host::{self, rows},
-    nn::{Mode, Observations, Sequences},
+    nn::{Observations, Row, Sequences},
+    tensors,
 };
 
 /// A CPU convolves about this many pixels at a time, so that what the backward pass needs is still in its cache.
@@ -35,19 +37,17 @@ pub struct Batch<'a> {
     pub micro_batch_size: usize,
     /// For each step, and for the end, the number of rows that come before it.
     rows_before: Vec<usize>,
-    /// Each row's packed observation.
-    pub observations: Vec<&'a [u8]>,
+    /// Each row's observation.
+    pub observations: Vec<Row<'a>>,
     /// The same observations on the device, after [`upload_all`](Self::upload_all).
     uploaded: Option<Observations>,
     /// `[rows, action_width]`.
     actions: Tensor,
-    /// The sequences of all steps, if the model has memory.
-    sequences: Option<Sequences>,
     /// The rows whose next observation has no row: those that are truncated, and those that end an unroll, or come before
     /// its padding, in the middle of an episode.
     bootstrap_rows: Vec<usize>,
     /// The next observation of each of `bootstrap_rows`.
-    bootstrap_observations: Vec<&'a [u8]>,
+    bootstrap_observations: Vec<Row<'a>>,
 }
 
 impl<'a> Batch<'a> {
@@ -59,8 +59,8 @@ impl<'a> Batch<'a> {
         unrolls.check(unrolls.count())?;
 
         let Schema { length, observation_bytes, .. } = *schema;
-        let observation = |index: usize| &unrolls.observations[index * observation_bytes..][..observation_bytes];
-        let mut final_observations = unrolls.final_observations.chunks(observation_bytes);
+        let observation = |index: usize| Row::of(unrolls, index);
+        let mut final_observations = unrolls.final_observations.chunks(observation_bytes).map(Row::Packed);
         let mut observations = Vec::with_capacity(unrolls.steps());
         let mut rows_before = Vec::with_capacity(unrolls.steps() + 1);
         let (mut bootstrap_rows, mut bootstrap_observations) = (Vec::new(), Vec::new());
@@ -91,7 +91,6 @@ impl<'a> Batch<'a> {
             reward_scale: training.reward_scale,
             micro_batch_size: micro_batch_size(model, training),
             actions: upload_actions(model, unrolls, observations.len())?,
-            sequences: (schema.state_size > 0).then(|| upload_sequences(model, unrolls)).transpose()?,
             rows_before,
             observations,
             uploaded: None,
@@ -103,6 +102,11 @@ impl<'a> Batch<'a> {
     /// Copies all observations to the device at once, for an algorithm that makes several passes over them.
     pub fn upload_all(self, model: &Model) -> Result<Self> {
         Ok(Self { uploaded: Some(model.upload(&self.observations)?), ..self })
+    }
+
+    /// Returns the number of steps, padding included.
+    pub fn steps(&self) -> usize {
+        self.unrolls.steps()
     }
 
     pub fn is_present(&self, step: usize) -> bool {
@@ -125,39 +129,15 @@ impl<'a> Batch<'a> {
         self.rows_before[steps.start]..self.rows_before[steps.end]
     }
 
-    /// Runs the model on one of the [`micro_batches`](Self::micro_batches). Also returns the inputs of its returns.
-    pub fn evaluate<'m>(
-        &self,
-        model: &'m Model,
-        steps: Range<usize>,
-        mode: Mode,
-    ) -> Result<(Evaluation<'m>, Trajectory)> {
-        let evaluation = model.evaluate(&self.slice(model, &steps)?, mode)?;
-        let _guard = tch::no_grad_guard();
-        let device = model.backend.device;
-        let values = model.denormalize(&evaluation.values)?;
-        let mut all_values = vec![Tensor::f_zeros([1], (Kind::Double, device))?, values.shallow_clone()];
-        if let Some(bootstrap_values) = self.bootstrap_values(model, &steps, evaluation.states.as_ref())? {
-            all_values.push(model.denormalize(&bootstrap_values)?);
-        }
-
-        let table = host::vector(&self.step_table(&steps), device)?.f_view([4, -1])?.f_unbind(0)?;
-        let [rewards, continues, behavior_log_probs, next_indices] = table.try_into().expect("the table has four rows");
-        let trajectory = Trajectory {
-            rewards,
-            values,
-            next_values: Tensor::f_cat(&all_values, 0)?.f_take(&next_indices.f_to_kind(Kind::Int64)?)?,
-            continues,
-            log_ratios: evaluation.log_probs.f_sub(&behavior_log_probs)?,
-            unroll_length: self.unrolls.schema.length,
-            backend: model.backend,
-        };
-        Ok((evaluation, trajectory))
+    /// Returns one of the [`micro_batches`](Self::micro_batches) on the device.
+    pub fn upload(&self, model: &Model, steps: &Range<usize>) -> Result<MicroBatch> {
+        let table = host::vector(&self.step_table(steps), model.backend.device)?;
+        Ok(MicroBatch { steps: self.slice(model, steps)?, table, bootstrap: self.bootstrap(model, steps)? })
     }
 
     /// Returns a `[4, n]` table, so that one upload carries all of it. For each row it has the reward, whether the next
     /// row continues it, the behavior policy's log-probability, and the index of its next value in the list of 0, the rows'
-    /// values and their [`bootstrap_values`](Self::bootstrap_values).
+    /// values and those of their [`bootstrap`](Self::bootstrap).
     pub fn step_table(&self, steps: &Range<usize>) -> Vec<f64> {
         let Unrolls { schema, rewards, endings, extras, .. } = self.unrolls;
         let log_probs = extras.get::<f32>(LOG_PROB);
@@ -184,71 +164,80 @@ impl<'a> Batch<'a> {
         table
     }
 
-    /// Returns the value head's output for the bootstrap observations of these steps. `states` has the recurrent state
-    /// after each of their rows.
-    pub fn bootstrap_values(
-        &self,
-        model: &Model,
-        steps: &Range<usize>,
-        states: Option<&Tensor>,
-    ) -> Result<Option<Tensor>> {
+    pub fn bootstrap(&self, model: &Model, steps: &Range<usize>) -> Result<Option<Bootstrap>> {
         let rows = self.rows(steps);
         let [start, end] = [rows.start, rows.end].map(|bound| self.bootstrap_rows.partition_point(|&row| row < bound));
         if start == end {
             return Ok(None);
         }
-        let mut sequences = None;
-        if let Some(states) = states {
-            let index =
-                host::index(self.bootstrap_rows[start..end].iter().map(|row| row - rows.start), model.backend.device)?;
-            sequences = Some(Sequences::single_steps(states.f_index_select(0, &index)?));
-        }
-        let observations = model.upload(&self.bootstrap_observations[start..end])?;
-        Ok(Some(model.forward(&observations, sequences.as_ref(), Mode::Evaluation)?.values))
+        // A graph has fixed shapes, so the last one is repeated until their number is one of a few.
+        let unrolls = steps.len() / self.unrolls.schema.length;
+        let count = match model.graphs.is_enabled() {
+            true => unrolls + (end - start).saturating_sub(unrolls).next_multiple_of(unrolls.div_ceil(4)),
+            false => end - start,
+        };
+        let entries = || (start..start + count).map(|entry| entry.min(end - 1));
+        let observations: Vec<_> = entries().map(|entry| self.bootstrap_observations[entry]).collect();
+        let index =
+            || host::index(entries().map(|entry| self.bootstrap_rows[entry] - rows.start), model.backend.device);
+        let rows = (self.unrolls.schema.state_size > 0).then(index).transpose()?;
+        Ok(Some(Bootstrap { observations: model.upload(&observations)?, rows }))
     }
 
     /// Returns a range of whole unrolls on the device.
     pub fn slice(&self, model: &Model, steps: &Range<usize>) -> Result<DeviceSteps> {
-        let length = self.unrolls.schema.length;
-        let mut sequences = None;
-        if let Some(Sequences { state, keep, .. }) = &self.sequences {
-            sequences = Some(Sequences {
-                state: rows(state, steps.start / length..steps.end / length)?,
-                keep: keep.as_ref().map(|keep| rows(keep, steps.clone())).transpose()?,
-                positions: self.positions(model, steps.clone())?,
-            });
-        }
         let observations = match &self.uploaded {
             Some(all) => all.select(|tensor| rows(tensor, self.rows(steps)))?,
             None => model.upload(&self.observations[self.rows(steps)])?,
         };
+        let sequences = self.sequences(model, steps.clone())?;
         Ok(DeviceSteps { observations, actions: rows(&self.actions, self.rows(steps))?, sequences })
     }
 
-    /// Returns some steps in any order, and the index of their rows. With memory, the steps must be whole unrolls.
-    /// Call [`upload_all`](Self::upload_all) first.
-    pub fn gather(&self, model: &Model, steps: &[usize]) -> Result<(DeviceSteps, Tensor)> {
-        let device = model.backend.device;
+    /// Selects some steps in any order. With memory, they must be whole unrolls. Call [`upload_all`](Self::upload_all) first.
+    pub fn select(&self, model: &Model, steps: &[usize]) -> Result<Selection> {
         let present = steps.iter().filter(|&&step| self.is_present(step));
-        let row_index = host::index(present.map(|&step| self.rows_before[step]), device)?;
-        let mut sequences = None;
-        if let Some(Sequences { state, keep, .. }) = &self.sequences {
-            let positions = self.positions(model, steps.iter().copied())?;
-            let step_index = host::index(steps.iter().copied(), device)?;
-            let length = self.unrolls.schema.length as i64;
-            let unroll_index = step_index.f_slice(0, 0, None, length)?.f_floor_divide_scalar(length)?;
-            let keep = keep.as_ref().map(|keep| keep.f_index_select(0, &step_index)).transpose()?;
-            sequences = Some(Sequences { state: state.f_index_select(0, &unroll_index)?, keep, positions });
-        }
-        let select = |tensor: &Tensor| Ok(tensor.f_index_select(0, &row_index)?);
-        let observations = self.uploaded.as_ref().expect("the observations are uploaded").select(select)?;
-        Ok((DeviceSteps { observations, actions: select(&self.actions)?, sequences }, row_index))
+        let all = DeviceSteps {
+            observations: share(self.uploaded.as_ref().expect("the observations are uploaded"))?,
+            actions: self.actions.shallow_clone(),
+            sequences: self.sequences(model, steps.iter().copied())?,
+        };
+        Ok(Selection { all, rows: host::index(present.map(|&step| self.rows_before[step]), model.backend.device)? })
     }
 
-    /// Returns [`Sequences::positions`] for these steps.
-    fn positions(&self, model: &Model, steps: impl Iterator<Item = usize>) -> Result<Option<Tensor>> {
-        let positions = steps.enumerate().filter(|&(_, step)| self.is_present(step)).map(|(position, _)| position);
-        (self.padding() > 0).then(|| host::index(positions, model.backend.device)).transpose()
+    /// Describes the steps of whole unrolls to a model with memory.
+    fn sequences(&self, model: &Model, steps: impl Iterator<Item = usize> + Clone) -> Result<Option<Sequences>> {
+        let Unrolls { schema: Schema { length, state_size, .. }, state, endings, .. } = self.unrolls;
+        if *state_size == 0 {
+            return Ok(None);
+        }
+        let states =
+            steps.clone().step_by(*length).flat_map(|step| &state[step / length * state_size..][..*state_size]);
+        let state = upload_matrix(model, &states.copied().collect::<Vec<_>>(), *state_size)?;
+        let keep: Vec<_> = steps.clone().map(|step| step % length == 0 || !endings[step - 1].ends()).collect();
+        let mut sequences = Sequences::new(state, &keep, keep.len() / length, model.backend)?;
+        if self.padding() > 0 {
+            let present = steps.enumerate().filter(|&(_, step)| self.is_present(step));
+            sequences.positions = Some(host::index(present.map(|(position, _)| position), model.backend.device)?);
+        }
+        Ok(Some(sequences))
+    }
+}
+
+/// Some rows of a batch, which are still to be gathered on the device.
+pub struct Selection {
+    /// The observations and actions of all rows, with the sequences of the selected ones.
+    all: DeviceSteps,
+    pub rows: Tensor,
+}
+
+tensors!(Selection { all, rows });
+
+impl Selection {
+    pub fn gather(&self) -> Result<DeviceSteps> {
+        let (Self { all, rows }, sequences) = (self, share(&self.all.sequences)?);
+        let select = |tensor: &Tensor| Ok(tensor.f_index_select(0, rows)?);
+        Ok(DeviceSteps { observations: all.observations.select(select)?, actions: select(&all.actions)?, sequences })
     }
 }
 
@@ -275,11 +264,4 @@ fn upload_actions(model: &Model, unrolls: &Unrolls, row_count: usize) -> Result<
     }
     let present = unrolls.actions.chunks(width).zip(&unrolls.endings).filter(|(_, ending)| **ending != Ending::Absent);
     upload_matrix(model, &present.flat_map(|(action, _)| action).copied().collect::<Vec<_>>(), width)
-}
-
-fn upload_sequences(model: &Model, unrolls: &Unrolls) -> Result<Sequences> {
-    let keeps_state = |step: usize| step.is_multiple_of(unrolls.schema.length) || !unrolls.endings[step - 1].ends();
-    let keep = model.tensor(&(0..unrolls.steps()).map(keeps_state).map(f32::from).collect::<Vec<_>>())?;
-    let state = upload_matrix(model, &unrolls.state, unrolls.schema.state_size)?;
-    Ok(Sequences { state, keep: Some(keep), positions: None })
 }

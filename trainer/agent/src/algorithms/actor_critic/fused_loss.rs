@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use rljob_kernels::{
     actor_critic as kernel,
-    network_outputs::{ActionOutOfBounds, Gradient, NetworkOutputs, Weights},
-    returns::AdvantageScan,
+    network_outputs::{ActionOutOfBounds, Gradient, NetworkOutputs, ScoredOutputs, Weights},
 };
 use tch::Tensor;
 
@@ -20,7 +19,7 @@ use crate::{
     error::{AgentError, Result},
     host,
     kernels::vectors::to_vec,
-    nn::Mode,
+    nn::{Mode, Scale},
     optim::GradientBuffer,
 };
 
@@ -34,44 +33,37 @@ pub fn backward(
     gradient: &mut GradientBuffer,
     statistics: &mut ReturnStatistics,
 ) -> Result<()> {
-    let outputs = forward(model, &batch.slice(model, &steps)?)?;
-    let table = batch.step_table(&steps);
-    let count = table.len() / 4;
-    let [rewards, continues, behavior_log_probs, next_value_indices] =
-        [0, 1, 2, 3].map(|row| &table[row * count..][..count]);
-    let bootstrap_values = &batch.bootstrap_values(model, &steps, None)?.as_ref().map(to_vec).unwrap_or_default();
-    let experience =
-        kernel::Experience { bootstrap_values, rewards, continues, behavior_log_probs, next_value_indices };
-    let return_scale = model.normalizer.return_scale();
-    let settings = kernel::Settings {
-        advantages: match estimator {
-            Estimator::Gae { discount, lambda } => AdvantageScan::new(discount, lambda, None),
-            Estimator::VTrace { discount, lambda, rho_clip, c_clip } => {
-                AdvantageScan::new(discount, lambda, Some([rho_clip, c_clip]))
-            }
-        },
-        return_mean: return_scale.mean.into(),
-        return_deviation: return_scale.deviation.into(),
-        weights: weights(coefficients, gradient),
-    };
-
+    let outputs = forward(model, &batch.slice(model, &steps)?, Mode::Training)?;
+    let (table, bootstrap_values) = (batch.step_table(&steps), bootstrap_values(model, batch, &steps)?);
+    let experience = kernel::Experience::new(&table, &bootstrap_values);
+    let (settings, weights) = (settings(model, estimator), weights(coefficients, gradient));
     let mut sums = to_vec(&statistics.0);
-    let result = kernel::differentiate(outputs, experience, settings, &mut sums)?;
+    let result = kernel::differentiate(outputs, experience, settings, weights, &mut sums);
     statistics.0 = Tensor::f_from_slice(&sums)?;
     add(model, &result, gradient)
 }
 
-/// Runs the model for training. It must use the MLP kernel.
-pub fn forward<'m>(model: &'m Model, steps: &DeviceSteps) -> Result<NetworkOutputs<'m>> {
-    let output = model.forward(&steps.observations, None, Mode::Training)?;
-    Ok(NetworkOutputs {
+pub fn settings(model: &Model, estimator: Estimator) -> kernel::Settings {
+    let Scale { mean, deviation } = model.normalizer.return_scale();
+    kernel::Settings { advantages: estimator.scan(), return_mean: mean.into(), return_deviation: deviation.into() }
+}
+
+pub fn bootstrap_values(model: &Model, batch: &Batch<'_>, steps: &Range<usize>) -> Result<Vec<f32>> {
+    batch.bootstrap(model, steps)?.map_or(Ok(Vec::new()), |bootstrap| Ok(to_vec(&bootstrap.values(model, None)?)))
+}
+
+/// Runs the model, which must use the MLP kernel.
+pub fn forward(model: &Model, steps: &DeviceSteps, mode: Mode) -> Result<ScoredOutputs> {
+    let output = model.forward(&steps.observations, None, mode)?;
+    let outputs = NetworkOutputs {
         heads: &model.network.heads.slots,
         policy: to_vec(&output.policy),
         forbidden: steps.observations.forbidden.as_ref().map(to_vec).unwrap_or_default(),
         raw_log_stds: to_vec(&host::rows(&model.parameters.flat, model.network.log_std_range())?),
         values: to_vec(&output.values),
         actions: to_vec(&steps.actions),
-    })
+    };
+    Ok(outputs.score()?)
 }
 
 pub fn weights(coefficients: Coefficients, gradient: &GradientBuffer) -> Weights {

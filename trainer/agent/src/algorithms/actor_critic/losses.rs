@@ -5,14 +5,50 @@
 
 use rljob_config::settings::Loss;
 use rljob_core::counters::Counters;
-use tch::{Reduction, Tensor};
+use tch::{Kind, Reduction, Tensor};
 
 use super::{
     metrics::{ENTROPY, POLICY_LOSS, VALUE_LOSS},
     model::{Evaluation, Model},
     returns::Estimates,
 };
-use crate::{error::Result, nn::Scale, optim::LossTerm};
+use crate::{
+    error::Result,
+    host,
+    nn::Scale,
+    optim::{LossTerm, Metric},
+    tensors,
+};
+
+/// The numbers of the loss that change between updates. They are one f64 tensor, so that a graph can take them.
+pub struct Scalars(Tensor);
+
+tensors!(Scalars { 0 });
+
+impl Scalars {
+    pub fn upload(model: &Model, coefficients: Coefficients, kl_cost: f64) -> Result<Self> {
+        let Scale { mean, deviation } = model.normalizer.return_scale();
+        Ok(Self(host::vector(&[mean.into(), deviation.into(), coefficients.entropy, kl_cost], model.backend.device)?))
+    }
+
+    fn return_scale(&self) -> Result<[Tensor; 2]> {
+        Ok([self.0.f_get(0)?, self.0.f_get(1)?])
+    }
+
+    fn entropy_cost(&self) -> Result<Tensor> {
+        Ok(self.0.f_get(2)?)
+    }
+
+    pub fn kl_cost(&self) -> Result<Tensor> {
+        Ok(self.0.f_get(3)?)
+    }
+
+    /// Converts the value head's outputs to returns, in f64 and without a gradient.
+    pub fn denormalize(&self, values: &Tensor) -> Result<Tensor> {
+        let [mean, deviation] = self.return_scale()?;
+        Ok(values.f_detach()?.f_to_dtype(Kind::Double, false, true)?.f_mul_(&deviation)?.f_add_(&mean)?)
+    }
+}
 
 /// The targets of the loss, in the type of the parameters.
 #[derive(Debug)]
@@ -23,17 +59,24 @@ pub struct Targets {
     pub advantages: Tensor,
 }
 
+tensors!(Targets { values, advantages });
+
 impl Targets {
     /// Scales the advantages to the units of the value head.
-    pub fn new(model: &Model, estimates: &Estimates) -> Result<Self> {
-        let deviation = f64::from(model.normalizer.return_scale().deviation);
-        Self::with_advantages(model, estimates, estimates.advantages.f_div_scalar(deviation)?)
+    pub fn new(model: &Model, scalars: &Scalars, estimates: &Estimates) -> Result<Self> {
+        let [_, deviation] = scalars.return_scale()?;
+        Self::with_advantages(model, scalars, estimates, estimates.advantages.f_div(&deviation)?)
     }
 
     /// The importance weights are applied to `advantages` here, so that a mean that the caller subtracted is a true baseline.
-    pub fn with_advantages(model: &Model, estimates: &Estimates, mut advantages: Tensor) -> Result<Self> {
-        let Scale { mean, deviation } = model.normalizer.return_scale();
-        let values = estimates.targets.f_sub_scalar(f64::from(mean))?.f_div_scalar_(f64::from(deviation))?;
+    pub fn with_advantages(
+        model: &Model,
+        scalars: &Scalars,
+        estimates: &Estimates,
+        mut advantages: Tensor,
+    ) -> Result<Self> {
+        let [mean, deviation] = scalars.return_scale()?;
+        let values = estimates.targets.f_sub(&mean)?.f_div_(&deviation)?;
         if let Some(weights) = &estimates.weights {
             advantages = advantages.f_mul(weights)?;
         }
@@ -72,15 +115,14 @@ pub fn actor_critic(
     policy_loss: Tensor,
     current: &Evaluation<'_>,
     targets: &Targets,
-    coefficients: Coefficients,
+    value_cost: f64,
+    scalars: &Scalars,
 ) -> Result<Vec<LossTerm>> {
+    let entropy = current.distribution.entropy()?;
     Ok(vec![
         LossTerm { metric: POLICY_LOSS, sum: policy_loss, coefficient: 1. },
-        LossTerm {
-            metric: VALUE_LOSS,
-            sum: value_loss(&current.values, &targets.values)?,
-            coefficient: coefficients.value,
-        },
-        LossTerm { metric: ENTROPY, sum: current.distribution.entropy()?, coefficient: -coefficients.entropy },
+        LossTerm { metric: VALUE_LOSS, sum: value_loss(&current.values, &targets.values)?, coefficient: value_cost },
+        LossTerm { metric: Metric::UNREPORTED, sum: entropy.f_mul(&scalars.entropy_cost()?)?, coefficient: -1. },
+        LossTerm { metric: ENTROPY, sum: entropy, coefficient: 0. },
     ])
 }

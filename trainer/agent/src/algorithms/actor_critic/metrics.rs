@@ -38,10 +38,15 @@ impl ReturnStatistics {
         Ok(Self(Tensor::f_zeros([Self::METRICS.len() as i64], (Kind::Double, device))?))
     }
 
-    pub fn add(&mut self, steps: &Trajectory, Estimates { targets, errors, .. }: &Estimates) -> Result<()> {
+    /// Returns the sums of one micro-batch.
+    pub fn of(steps: &Trajectory, Estimates { targets, errors, .. }: &Estimates) -> Result<Tensor> {
         let approx_kl = steps.log_ratios.f_expm1()?.f_sub_(&steps.log_ratios)?;
         let rows = [&approx_kl, targets, &targets.f_square()?, errors, &errors.f_square()?];
-        drop(self.0.f_add_(&Tensor::f_stack(&rows, 0)?.f_sum_dim_intlist(1, false, None)?)?);
+        Ok(Tensor::f_stack(&rows, 0)?.f_sum_dim_intlist(1, false, None)?)
+    }
+
+    pub fn add(&mut self, sums: &Tensor) -> Result<()> {
+        drop(self.0.f_add_(sums)?);
         Ok(())
     }
 }

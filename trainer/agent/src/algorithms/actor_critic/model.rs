@@ -5,20 +5,22 @@ use rljob_core::{
     unrolls::Unrolls,
 };
 use rljob_torch::{Collective, device};
-use tch::{Kind, Tensor};
+use tch::Tensor;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::network::{Network, NetworkOutput};
 use crate::{
     backend::Backend,
     error::Result,
+    graphs::Graphs,
     host,
     interface::{Job, Warning},
     kernels::mlp::MlpKernel,
-    nn::{Distribution, DistributionParameters, Mode, MomentSums, Normalizer, Observations, Scale, Sequences},
+    nn::{Distribution, DistributionParameters, Mode, MomentSums, Normalizer, Observations, Row, Scale, Sequences},
     parameters::ParameterGroup,
     snapshot::{Snapshot, Statistics},
     state_dict::{NamedTensors, StateLoader, encoder_checksum_entry},
+    tensors,
 };
 
 /// `n` steps on the device. With memory, they are whole unrolls without their padding, one after another.
@@ -29,6 +31,8 @@ pub struct DeviceSteps {
     pub actions: Tensor,
     pub sequences: Option<Sequences>,
 }
+
+tensors!(DeviceSteps { observations, actions, sequences });
 
 /// The model's outputs for some [`DeviceSteps`], under the current weights.
 #[derive(Debug)]
@@ -51,6 +55,7 @@ pub struct Model {
     pub backend: Backend,
     /// One kernel for each torso, if the backend replaces [`Network::forward`].
     pub mlp_kernels: Option<Vec<MlpKernel>>,
+    pub graphs: Graphs,
 }
 
 impl Model {
@@ -62,7 +67,7 @@ impl Model {
             Normalizer::new(network.inputs.channels, network.normalizes_returns, job.settings.has_first_defaults());
         let uses_kernel = !network.torso.bf16 && network.policy_mlp().is_some_and(|mlp| backend.uses(mlp.kernel()));
         let mlp_kernels = network.mlps().filter(|_| uses_kernel).map(|mlps| mlps.iter().map(MlpKernel::new).collect());
-        Ok(Self { network, parameters, normalizer, backend, mlp_kernels })
+        Ok(Self { network, parameters, normalizer, backend, mlp_kernels, graphs: Graphs::new(job.settings, backend) })
     }
 
     /// Copies numbers to the device, in the type of the parameters.
@@ -70,13 +75,13 @@ impl Model {
         Ok(host::vector(values, self.backend.device)?.f_to_kind(self.backend.kind)?)
     }
 
-    pub fn upload(&self, observations: &[&[u8]]) -> Result<Observations> {
-        self.network.inputs.upload(observations, &self.normalizer.scales, self.backend.device)
+    pub fn upload(&self, observations: &[Row<'_>]) -> Result<Observations> {
+        self.network.inputs.upload_rows(observations, &self.normalizer.scales, self.backend.device)
     }
 
     /// Returns the input of each encoder.
     pub fn prepare(&self, observations: &Observations) -> Result<Vec<Tensor>> {
-        self.network.inputs.prepare(observations, &self.normalizer.scales, self.backend)
+        self.network.inputs.prepare(observations, self.backend)
     }
 
     pub fn forward(
@@ -119,17 +124,10 @@ impl Model {
         Ok(Evaluation { parameters, distribution, log_probs, values, states })
     }
 
-    /// Converts the value head's outputs to returns, in f64 and without a gradient.
-    pub fn denormalize(&self, values: &Tensor) -> Result<Tensor> {
-        let Scale { mean, deviation } = self.normalizer.return_scale();
-        let mut values = values.f_detach()?.f_to_dtype(Kind::Double, false, true)?;
-        Ok(values.f_mul_scalar_(f64::from(deviation))?.f_add_scalar_(f64::from(mean))?)
-    }
-
     /// Returns this rank's sums for [`update_statistics`](Self::update_statistics). `targets` are the sums of its value
     /// targets, and `buffers` the values of its encoder's buffers.
-    pub fn statistic_sums(&self, observations: &[&[u8]], targets: MomentSums, buffers: &[f64]) -> Vec<f64> {
-        let mut sums = self.network.inputs.moment_sums(observations);
+    pub fn statistic_sums(&self, observations: &[Row<'_>], targets: MomentSums, buffers: &[f64]) -> Vec<f64> {
+        let mut sums = self.network.inputs.moment_sums_of_rows(observations);
         sums.extend(self.network.normalizes_returns.then_some(targets));
         [MomentSums::flatten(&sums), self.parameters.buffers.weighted_sums(observations.len(), buffers)].concat()
     }

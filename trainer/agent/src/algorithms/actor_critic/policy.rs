@@ -5,6 +5,7 @@ use rljob_core::{
     actions::{MASKED_LOGIT, SampledActions, bounded_log_std},
     arrays::Values,
     columns::Columns,
+    frames::FrameStack,
     policy::{Policy, PolicyInput, PolicyOutput},
     unrolls::Schema,
 };
@@ -14,10 +15,11 @@ use super::{model::Model, network::Network};
 use crate::{
     backend::Backend,
     error::Result,
+    graphs::Work,
     host,
     interface::{ActionSelection, DevicePolicy, Job},
     kernels::mlp::InferenceMlp,
-    nn::{Scale, Sequences},
+    nn::{Row, Scale, Sequences},
     snapshot::Snapshot,
 };
 
@@ -86,21 +88,23 @@ impl TorchPolicy {
     }
 
     /// Returns a row of outputs for each observation, and advances `state`. It waits for the device once.
-    fn forward(&self, observations: &[u8], state: &mut [f32]) -> Result<Vec<f32>> {
+    fn forward(&self, rows: &[Row<'_>], state: &mut [f32]) -> Result<Vec<f32>> {
         let _guard = tch::no_grad_guard();
         let model = &self.model;
-        let rows: Vec<_> = observations.chunks(model.network.inputs.bytes).collect();
-        let inputs = model.prepare(&model.upload(&rows)?)?;
         let mut sequences = None;
         if !state.is_empty() {
             sequences = Some(Sequences::single_steps(model.tensor(state)?.f_view([rows.len() as i64, -1])?));
         }
-        let (outputs, next_state) = model.network.forward_policy(&model.parameters, &inputs, sequences.as_ref())?;
-        let Some(next_state) = next_state else { return host::read(&outputs.f_tr()?) };
-        let joined = Tensor::f_cat(&[outputs.f_tr()?.f_flatten(0, -1)?, next_state.f_flatten(0, -1)?], 0)?;
+        let inputs = (model.upload(rows)?, sequences);
+        let joined = model.graphs.run(Work::pure("inference"), &inputs, |(observations, sequences)| {
+            let inputs = model.prepare(observations)?;
+            let (outputs, next_state) = model.network.forward_policy(&model.parameters, &inputs, sequences.as_ref())?;
+            let outputs = outputs.f_tr()?.f_flatten(0, -1)?;
+            let Some(next_state) = next_state else { return Ok(outputs) };
+            Ok(Tensor::f_cat(&[outputs, next_state.f_flatten(0, -1)?], 0)?)
+        })?;
         let mut values = host::read(&joined)?;
-        state.copy_from_slice(&values[outputs.numel()..]);
-        values.truncate(outputs.numel());
+        state.copy_from_slice(&values.split_off(values.len() - state.len()));
         Ok(values)
     }
 }
@@ -123,8 +127,17 @@ impl Policy for TorchPolicy {
     }
 
     fn act(&mut self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<PolicyOutput, BoxError> {
-        input.check(self.schema(), state)?;
-        let mut outputs = if input.rows() == 0 { Vec::new() } else { self.forward(input.observations, state)? };
+        self.act_on_stacks(&[], input, state)
+    }
+
+    fn act_on_stacks(
+        &mut self,
+        stacks: &[FrameStack],
+        input: PolicyInput<'_>,
+        state: &mut [f32],
+    ) -> Result<PolicyOutput, BoxError> {
+        let rows = Row::of_input(input, stacks, self.schema(), state)?;
+        let mut outputs = if rows.is_empty() { Vec::new() } else { self.forward(&rows, state)? };
         Ok(self.sampler.sample(&self.model.network, input, &mut outputs))
     }
 }

@@ -1,11 +1,13 @@
 //! Value targets and advantages. They are computed on the device, so that the host need not wait for it.
 
+use rljob_kernels::returns::AdvantageScan;
 use tch::Tensor;
 
 use crate::{
     backend::{Backend, Kernel},
     error::Result,
     kernels::vectors,
+    tensors,
 };
 
 /// The steps of whole unrolls, under the learner's current weights. Each tensor is `[n]`, in f64.
@@ -34,6 +36,8 @@ pub struct Estimates {
     pub weights: Option<Tensor>,
 }
 
+tensors!(Estimates { targets, errors, advantages, weights });
+
 /// A way to estimate value targets and advantages. In both, `δ = r + γ V' - V`.
 #[derive(Clone, Copy, Debug)]
 pub enum Estimator {
@@ -48,6 +52,16 @@ pub enum Estimator {
 }
 
 impl Estimator {
+    /// Returns the same estimator as the kernels run it.
+    pub fn scan(self) -> AdvantageScan {
+        match self {
+            Self::Gae { discount, lambda } => AdvantageScan::new(discount, lambda, None),
+            Self::VTrace { discount, lambda, rho_clip, c_clip } => {
+                AdvantageScan::new(discount, lambda, Some([rho_clip, c_clip]))
+            }
+        }
+    }
+
     pub fn estimate(self, steps: &Trajectory) -> Result<Estimates> {
         let (Self::Gae { discount, lambda } | Self::VTrace { discount, lambda, .. }) = self;
         let deltas = steps.next_values.f_mul_scalar(discount)?.f_add_(&steps.rewards)?.f_sub_(&steps.values)?;
@@ -84,7 +98,7 @@ fn reverse_scan(steps: &Trajectory, mut a: Tensor, mut b: Tensor) -> Result<Tens
 
 #[cfg(test)]
 mod tests {
-    use rljob_kernels::returns::{AdvantageScan, Step};
+    use rljob_kernels::returns::Step;
     use serde::Deserialize;
 
     use super::*;
@@ -120,9 +134,9 @@ mod tests {
                 let step = Step { reward, value, next_value, continues: case.continues[index], ratio };
                 let (vtrace, gae) = (corrected.step(step), plain.step(step));
                 let pairs = [
-                    (vtrace.0, case.vtrace_error[index]),
-                    (vtrace.1, case.vtrace_advantage[index]),
-                    (gae.1, case.gae[index]),
+                    (vtrace[0], case.vtrace_error[index]),
+                    (vtrace[1] * vtrace[2], case.vtrace_advantage[index]),
+                    (gae[1] * gae[2], case.gae[index]),
                 ];
                 assert!(pairs.iter().all(|(ours, theirs)| (ours - theirs).abs() < 1e-12), "{pairs:?}");
             }

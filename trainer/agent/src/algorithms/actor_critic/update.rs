@@ -1,8 +1,6 @@
 //! The update of IMPALA, A2C and A3C: one policy-gradient step for each batch. They differ only in the estimator of
 //! advantages, and in which process computes the gradient.
 
-use std::ops::Range;
-
 use rljob_config::Settings;
 use rljob_core::{
     counters::Counters,
@@ -17,8 +15,9 @@ use tch::Tensor;
 use super::{
     batch::Batch,
     fused_loss,
-    losses::{self, Coefficients, Targets},
+    losses::{self, Coefficients, Scalars, Targets},
     metrics::{self, APPROX_KL, METRICS, ReturnStatistics},
+    micro_batch::MicroBatch,
     model::Model,
     returns::Estimator,
 };
@@ -33,6 +32,22 @@ use crate::{
     state_dict::{DeviceStateDict, StateLoader},
 };
 
+/// Returns the loss of one micro-batch, and its [`ReturnStatistics`].
+fn loss(
+    model: &Model,
+    estimator: Estimator,
+    value_cost: f64,
+    batch: &MicroBatch,
+    scalars: &Scalars,
+) -> Result<(Vec<LossTerm>, Tensor)> {
+    let (current, trajectory) = batch.evaluate(model, scalars, Mode::Training)?;
+    let estimates = estimator.estimate(&trajectory)?;
+    let targets = Targets::new(model, scalars, &estimates)?;
+    let policy_loss = losses::policy_gradient(&current.log_probs, &targets.advantages)?;
+    let terms = losses::actor_critic(policy_loss, &current, &targets, value_cost, scalars)?;
+    Ok((terms, ReturnStatistics::of(&trajectory, &estimates)?))
+}
+
 /// Computes the gradient of a batch. This is the half of an update that needs the data, which A3C runs on actors.
 pub struct GradientComputer {
     pub settings: Settings,
@@ -45,30 +60,13 @@ impl GradientComputer {
         Ok(Self { settings: settings.clone(), estimator, gradient: GradientBuffer::new(&model.parameters, METRICS)? })
     }
 
-    /// Returns the loss of one micro-batch.
-    fn loss(
-        &self,
-        model: &Model,
-        batch: &Batch<'_>,
-        steps: Range<usize>,
-        coefficients: Coefficients,
-        statistics: &mut ReturnStatistics,
-    ) -> Result<Vec<LossTerm>> {
-        let (current, trajectory) = batch.evaluate(model, steps, Mode::Training)?;
-        let estimates = self.estimator.estimate(&trajectory)?;
-        statistics.add(&trajectory, &estimates)?;
-        let targets = Targets::new(model, &estimates)?;
-        let policy_loss = losses::policy_gradient(&current.log_probs, &targets.advantages)?;
-        losses::actor_critic(policy_loss, &current, &targets, coefficients)
-    }
-
     /// Fills the gradient buffer with this rank's part of the batch's gradient. Returns the [`local_statistics`].
     pub fn compute(&mut self, model: &Model, batch: &Batch<'_>, counters: Counters) -> Result<Vec<Tensor>> {
         let coefficients = Coefficients::at(&self.settings.loss, counters);
         let mut statistics = ReturnStatistics::zeros(model.backend.device)?;
         self.gradient.begin(&model.parameters, self.settings.training.batch_size as usize)?;
         for steps in batch.micro_batches() {
-            // The kernel replaces `Self::loss` and its backward pass.
+            // The kernel replaces `loss` and its backward pass.
             if model.mlp_kernels.is_some() && model.backend.uses(Kernel::ActorCriticLoss) {
                 fused_loss::backward(
                     model,
@@ -80,8 +78,14 @@ impl GradientComputer {
                     &mut statistics,
                 )?;
             } else {
-                let loss = self.loss(model, batch, steps, coefficients, &mut statistics)?;
-                self.gradient.backward(&model.parameters, &loss)?;
+                let inputs = (batch.upload(model, &steps)?, Scalars::upload(model, coefficients, 0.)?);
+                let loss = |(batch, scalars): &_| loss(model, self.estimator, coefficients.value, batch, scalars);
+                statistics.add(&self.gradient.differentiate(
+                    (&model.graphs, "training"),
+                    &model.parameters,
+                    &inputs,
+                    loss,
+                )?)?;
             }
         }
         self.gradient.set_counts(batch.observations.len(), batch.padding())?;
@@ -160,6 +164,10 @@ impl Algorithm for ActorCritic {
 
     fn schema(&self) -> &Schema {
         &self.model.network.schema
+    }
+
+    fn takes_stacks(&self) -> bool {
+        true
     }
 
     fn parameter_groups(&self) -> Vec<&ParameterGroup> {

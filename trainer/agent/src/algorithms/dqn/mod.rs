@@ -7,7 +7,7 @@ use tch::{Kind, Reduction, Tensor};
 
 use super::{
     off_policy::Transitions,
-    q_learning::{Loss, NetworkShape, Networks, Variant, greedy_actions},
+    q_learning::{Loss, NetworkShape, Networks, QNetwork, Variant, greedy_actions},
 };
 use crate::{error::Result, nn::Mode};
 
@@ -28,11 +28,16 @@ impl Dqn {
 }
 
 impl Variant for Dqn {
+    type Batch = Transitions;
+
     const ONLY_SHRINKS_OBSERVATIONS: bool = true;
 
-    fn loss(&self, networks: &Networks<'_>, items: &Unrolls) -> Result<Loss> {
-        let batch = Transitions::upload(&networks.network.preprocessor, items)?;
-        let targets = batch.targets(&self.next_values(networks, &batch)?)?;
+    fn upload(&self, network: &QNetwork, items: &Unrolls) -> Result<Transitions> {
+        Transitions::upload(&network.preprocessor, items)
+    }
+
+    fn loss(&self, networks: &Networks<'_>, batch: &Transitions) -> Result<Loss> {
+        let targets = batch.targets(&self.next_values(networks, batch)?)?;
         let values = networks.network.values(networks.online, &batch.observations, Mode::Training)?;
         let values = values.f_gather(1, &batch.actions.f_to_kind(Kind::Int64)?, false)?.f_view([-1])?;
         let losses = values.f_huber_loss(&targets, Reduction::None, 1.)?;

@@ -8,8 +8,9 @@ use crate::{
     backend::Backend,
     debug_counters::ModelCopy,
     error::Result,
+    graphs::Graphs,
     host,
-    nn::{InputLayout, MomentSums, Normalizer, Observations, TorsoBuilder},
+    nn::{InputLayout, MomentSums, Normalizer, Observations, Row, TorsoBuilder},
     parameters::ParameterGroup,
     snapshot::{Snapshot, Statistics, WeightSizes},
     state_dict::{NamedTensors, StateLoader, encoder_checksum_entry, numbers},
@@ -22,6 +23,7 @@ const RANDOM_ACTION_RATE: &str = "random_action_rate";
 pub struct Preprocessor {
     pub inputs: InputLayout,
     pub backend: Backend,
+    pub graphs: Graphs,
     /// The lowest probability with which a policy that explores takes a uniformly random action. It is 1 until the first
     /// update.
     pub random_action_rate: f32,
@@ -36,6 +38,7 @@ impl Preprocessor {
         Self {
             normalizer: Normalizer::new(builder.inputs.channels, false, false),
             encoder_checksum: builder.encoder_checksum(),
+            graphs: Graphs::new(builder.settings, backend),
             inputs: builder.inputs,
             backend,
             random_action_rate: 1.,
@@ -52,8 +55,12 @@ impl Preprocessor {
         self.inputs.upload(observations, &self.normalizer.scales, self.backend.device)
     }
 
+    pub fn upload_rows(&self, rows: &[Row<'_>]) -> Result<Observations> {
+        self.inputs.upload_rows(rows, &self.normalizer.scales, self.backend.device)
+    }
+
     pub fn prepare(&self, observations: &Observations) -> Result<Vec<Tensor>> {
-        self.inputs.prepare(observations, &self.normalizer.scales, self.backend)
+        self.inputs.prepare(observations, self.backend)
     }
 
     pub fn prepare_traced(&self, leaves: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -5,7 +5,7 @@ use rljob_replay::{DISCOUNT, WEIGHT};
 use tch::Tensor;
 
 use super::preprocessor::Preprocessor;
-use crate::{error::Result, nn::Observations};
+use crate::{error::Result, nn::Observations, tensors};
 
 #[derive(Debug)]
 pub struct Transitions {
@@ -18,6 +18,8 @@ pub struct Transitions {
     pub discounts: Tensor,
     pub weights: Tensor,
 }
+
+tensors!(Transitions { observations, next_observations, actions, returns, discounts, weights });
 
 impl Transitions {
     pub fn upload(preprocessor: &Preprocessor, items: &Unrolls) -> Result<Self> {

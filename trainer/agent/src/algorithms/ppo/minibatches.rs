@@ -24,6 +24,9 @@ pub struct Minibatch {
 impl MinibatchSampler {
     /// Returns one epoch's minibatches, whose sizes differ by at most one sequence. Every rank draws the same permutation.
     pub fn epoch(self, key: Key, shard: Range<usize>) -> Vec<Minibatch> {
+        if self.minibatches == 1 {
+            return vec![Minibatch { size: self.steps, local: (0..shard.len()).collect() }];
+        }
         let order = key.rng().permutation(self.steps / self.sequence_length);
         let minibatch = |index: usize| {
             let sequences =

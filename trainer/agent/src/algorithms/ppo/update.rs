@@ -16,17 +16,18 @@ use super::{
 };
 use crate::{
     algorithms::actor_critic::{
-        batch::Batch,
-        losses::{self, Coefficients, Targets},
+        batch::{Batch, Selection},
+        losses::{self, Coefficients, Scalars, Targets},
         metrics::{self, APPROX_KL, CLIP_FRACTION, KL, METRICS},
         model::Model,
         update::statistic_sums,
     },
-    backend::{Backend, Kernel},
+    backend::Backend,
     error::{AgentError, Result},
+    graphs::share,
     interface::{Algorithm, Job, Shard, Update, Warning},
     nn::{Distribution, DistributionParameters, Mode, MomentSums},
-    optim::{GradientBuffer, LossTerm, MetricSums, Optimizer, StepResult},
+    optim::{GradientBuffer, LossTerm, Metric, MetricSums, Optimizer, StepQueue, StepResult},
     parameters::ParameterGroup,
     snapshot::Snapshot,
     state_dict::{DeviceStateDict, StateLoader, numbers},
@@ -34,6 +35,51 @@ use crate::{
 
 /// The name of the KL penalty's current coefficient in a state dict.
 const KL_COST: &str = "ppo.kl_cost";
+
+/// Returns the loss of some of this rank's steps. At least one of them must not be padding.
+fn minibatch_loss(
+    model: &Model,
+    ppo: &settings::Ppo,
+    value_cost: f64,
+    steps: &Selection,
+    old: &OldPolicyOutputs,
+    scalars: &Scalars,
+) -> Result<Vec<LossTerm>> {
+    let select = |tensor: &Tensor| tensor.f_index_select(-1, &steps.rows);
+    let targets = Targets { values: select(&old.targets.values)?, advantages: select(&old.targets.advantages)? };
+    let current = model.evaluate(&steps.gather()?, Mode::Training)?;
+
+    let log_ratios = current.log_probs.f_sub(&select(&old.log_probs)?)?;
+    let surrogate = loss::surrogate(&log_ratios, &targets.advantages, ppo.clip)?;
+    let mut terms = losses::actor_critic(surrogate.loss, &current, &targets, value_cost, scalars)?;
+    terms.push(LossTerm { metric: APPROX_KL, sum: surrogate.approx_kl, coefficient: 0. });
+    terms.push(LossTerm { metric: CLIP_FRACTION, sum: surrogate.clipped, coefficient: 0. });
+    if let Some(DistributionParameters { values, log_stds }) = &old.parameters {
+        let parameters = DistributionParameters { values: select(values)?, log_stds: share(log_stds)? };
+        let divergence = Distribution::new(&model.network.heads, &parameters)?.kl_divergence(&current.distribution)?;
+        terms.push(LossTerm {
+            metric: Metric::UNREPORTED,
+            sum: divergence.f_mul(&scalars.kl_cost()?)?,
+            coefficient: 1.,
+        });
+        terms.push(LossTerm { metric: KL, sum: divergence, coefficient: 0. });
+    }
+    Ok(terms)
+}
+
+/// Returns the step that was skipped, if there is one. Otherwise returns the sums of the last epoch's steps and their
+/// mean gradient norm.
+fn summarize(mut steps: Vec<StepResult>, minibatches: usize) -> StepResult {
+    if let Some(skipped) = steps.pop_if(|step| step.skipped.is_some()) {
+        return skipped;
+    }
+    let (mut sums, mut norms) = (MetricSums::zeros(METRICS), MomentSums::default());
+    for step in &steps[steps.len().saturating_sub(minibatches)..] {
+        sums.add(&step.sums);
+        step.gradient_norm.into_iter().for_each(|norm| norms.add(norm));
+    }
+    StepResult { sums, gradient_norm: (norms.count > 0.).then(|| norms.mean()), skipped: None }
+}
 
 pub struct Ppo {
     settings: Settings,
@@ -72,86 +118,45 @@ impl Ppo {
         })
     }
 
-    /// Returns the loss of some of this rank's steps. At least one of them must not be padding.
-    fn loss(
-        &self,
-        batch: &Batch<'_>,
-        old: &OldPolicyOutputs,
-        steps: &[usize],
-        coefficients: Coefficients,
-    ) -> Result<Vec<LossTerm>> {
-        let (device_steps, rows) = batch.gather(&self.model, steps)?;
-        let select = |tensor: &Tensor| tensor.f_index_select(-1, &rows);
-        let targets = Targets { values: select(&old.targets.values)?, advantages: select(&old.targets.advantages)? };
-        let current = self.model.evaluate(&device_steps, Mode::Training)?;
-
-        let log_ratios = current.log_probs.f_sub(&select(&old.log_probs)?)?;
-        let surrogate = loss::surrogate(&log_ratios, &targets.advantages, self.ppo.clip)?;
-        let mut terms = losses::actor_critic(surrogate.loss, &current, &targets, coefficients)?;
-        terms.push(LossTerm { metric: APPROX_KL, sum: surrogate.approx_kl, coefficient: 0. });
-        terms.push(LossTerm { metric: CLIP_FRACTION, sum: surrogate.clipped, coefficient: 0. });
-        if let Some(coefficient) = self.kl_cost {
-            let log_stds = old.parameters.log_stds.as_ref().map(Tensor::shallow_clone);
-            let parameters = DistributionParameters { values: select(&old.parameters.values)?, log_stds };
-            let old_policy = Distribution::new(&self.model.network.heads, &parameters)?;
-            terms.push(LossTerm { metric: KL, sum: old_policy.kl_divergence(&current.distribution)?, coefficient });
-        }
-        Ok(terms)
-    }
-
-    /// Takes one optimizer step for each minibatch, and returns their sums and their mean gradient norm. It stops at a
-    /// step that is skipped, and returns that step.
-    fn epoch(
+    /// Fills the gradient buffer with this rank's part of one minibatch's gradient.
+    fn differentiate(
         &mut self,
         batch: &Batch<'_>,
         pass: &mut AdvantagePass,
-        minibatches: &[Minibatch],
-        counters: Counters,
-        ranks: &mut dyn Collective,
-    ) -> Result<StepResult> {
-        let coefficients = Coefficients::at(&self.settings.loss, counters);
-        let learning_rate = self.settings.training.learning_rate.at(counters.env_steps, counters.step_limit);
+        Minibatch { size, local }: &Minibatch,
+        coefficients: Coefficients,
+        scalars: &Scalars,
+    ) -> Result<()> {
+        let Self { model, gradient, ppo, .. } = self;
         let count_present = |steps: &[usize]| steps.iter().filter(|&&step| batch.is_present(step)).count();
-        let mut sums = MetricSums::zeros(METRICS);
-        let mut norms = MomentSums::default();
-        for Minibatch { size, local } in minibatches {
-            self.gradient.begin(&self.model.parameters, *size)?;
-            for steps in local.chunks(batch.micro_batch_size) {
-                let Some(old) = pass.old.as_ref().filter(|_| count_present(steps) > 0) else { continue };
-                // The kernel replaces `Self::loss` and its backward pass.
-                if self.model.mlp_kernels.is_some()
-                    && self.kl_cost.is_none()
-                    && self.model.backend.uses(Kernel::PpoLoss)
-                {
-                    fused_loss::backward(
-                        &self.model,
-                        batch,
-                        old,
-                        steps,
-                        self.ppo.clip,
-                        coefficients,
-                        &mut self.gradient,
-                    )?;
-                } else {
-                    self.gradient.backward(&self.model.parameters, &self.loss(batch, old, steps, coefficients)?)?;
-                }
+        gradient.begin(&model.parameters, *size)?;
+        for steps in local.chunks(batch.micro_batch_size) {
+            let Some(old) = pass.old.as_ref().filter(|_| count_present(steps) > 0) else { continue };
+            // The kernel replaces `minibatch_loss` and its backward pass.
+            if fused_loss::is_used(model, ppo) {
+                fused_loss::backward(
+                    model,
+                    batch,
+                    old,
+                    (steps, pass.forward.take()),
+                    ppo.clip,
+                    coefficients,
+                    gradient,
+                )?;
+                continue;
             }
-            let present = count_present(local);
-            self.gradient.set_counts(present, local.len() - present)?;
-            self.gradient.all_reduce(ranks)?;
-            let readback = self.gradient.read(&pass.tensors_to_read(&self.model)?)?;
-            // The returns are checked before the first step, so that a bad batch changes nothing.
-            if let Some(reason) = pass.receive(&readback.extra, self.sampler.steps)? {
-                return Ok(StepResult { sums: MetricSums::zeros(METRICS), gradient_norm: None, skipped: Some(reason) });
-            }
-            let step = self.optimizer.step(&mut self.model.parameters, &self.gradient, &readback, learning_rate)?;
-            if step.skipped.is_some() {
-                return Ok(step);
-            }
-            sums.add(&step.sums);
-            step.gradient_norm.into_iter().for_each(|norm| norms.add(norm));
+            let inputs = (batch.select(model, steps)?, (share(old)?, share(scalars)?));
+            gradient.differentiate(
+                (&model.graphs, "training"),
+                &model.parameters,
+                &inputs,
+                |(steps, (old, scalars))| {
+                    Ok((minibatch_loss(model, ppo, coefficients.value, steps, old, scalars)?, ()))
+                },
+            )?;
         }
-        Ok(StepResult { sums, gradient_norm: (norms.count > 0.).then(|| norms.mean()), skipped: None })
+        let present = count_present(local);
+        gradient.set_counts(present, local.len() - present)
     }
 
     /// Returns the update's metrics from its last epoch, and adapts the KL penalty.
@@ -175,19 +180,29 @@ impl Algorithm for Ppo {
     fn update(&mut self, shard: Shard<'_>, counters: Counters, ranks: &mut dyn Collective) -> Result<Update> {
         let training = &self.settings.training;
         let batch = Batch::new(&self.model, training, shard.unrolls)?.upload_all(&self.model)?;
-        let mut pass = AdvantagePass::run(&self.settings, &self.ppo, &self.model, &batch, ranks)?;
+        let coefficients = Coefficients::at(&self.settings.loss, counters);
+        let scalars = Scalars::upload(&self.model, coefficients, self.kl_cost.unwrap_or(0.))?;
+        let mut pass = AdvantagePass::run(&self.settings, &self.ppo, &self.model, &batch, &scalars, ranks)?;
 
+        // No step is taken if a return is not finite, so that a bad batch changes nothing.
+        let learning_rate = training.learning_rate.at(counters.env_steps, counters.step_limit);
+        let is_valid = pass.is_valid(self.sampler.steps)?;
+        let mut queue = StepQueue::new(&mut self.optimizer, &self.model.parameters, learning_rate, &is_valid)?;
         let key = Key::new(training.seed, Purpose::Minibatches).child(counters.updates);
         let first_step = shard.first_unroll * training.unroll_length as usize;
-        let mut last_epoch = StepResult { sums: MetricSums::zeros(METRICS), gradient_norm: None, skipped: None };
         for epoch in 0..self.ppo.epochs {
-            let minibatches =
-                self.sampler.epoch(key.child(epoch.into()), first_step..first_step + shard.unrolls.steps());
-            last_epoch = self.epoch(&batch, &mut pass, &minibatches, counters, ranks)?;
-            if last_epoch.skipped.is_some() {
-                break;
+            for minibatch in self.sampler.epoch(key.child(epoch.into()), first_step..first_step + shard.unrolls.steps())
+            {
+                self.differentiate(&batch, &mut pass, &minibatch, coefficients, &scalars)?;
+                self.gradient.all_reduce(ranks)?;
+                queue.push(&mut self.optimizer, &mut self.model.parameters, &self.gradient, &self.model.graphs)?;
             }
         }
+        let (steps, values) = queue.finish(&mut self.optimizer, &self.gradient, &pass.tensors_to_read(&self.model)?)?;
+        let last_epoch = match pass.receive(&values, self.sampler.steps)? {
+            None => summarize(steps, self.sampler.minibatches),
+            skipped => StepResult { sums: MetricSums::zeros(METRICS), gradient_norm: None, skipped },
+        };
         if last_epoch.skipped.is_none() {
             self.model.update_statistics(statistic_sums(&self.model, &batch, &pass.local_values), ranks)?;
         }
@@ -211,6 +226,10 @@ impl Algorithm for Ppo {
 
     fn schema(&self) -> &Schema {
         &self.model.network.schema
+    }
+
+    fn takes_stacks(&self) -> bool {
+        true
     }
 
     fn parameter_groups(&self) -> Vec<&ParameterGroup> {

@@ -17,6 +17,7 @@ use crate::{
     backend::Backend,
     error::Result,
     export::TracedPolicy,
+    graphs::Tensors,
     interface::{ActionSelection, AgentBuilder, Algorithm, DevicePolicy, Job},
     parameters::ParameterGroup,
     snapshot::Snapshot,
@@ -39,6 +40,9 @@ pub struct Loss {
 }
 
 pub trait Variant: Clone + Send + 'static {
+    /// Some items on the device.
+    type Batch: Tensors;
+
     /// Whether the normalizer by default [only shrinks](crate::nn::Normalizer::only_shrink) observations.
     const ONLY_SHRINKS_OBSERVATIONS: bool = false;
 
@@ -58,7 +62,10 @@ pub trait Variant: Clone + Send + 'static {
         0.
     }
 
-    fn loss(&self, networks: &Networks<'_>, items: &Unrolls) -> Result<Loss>;
+    fn upload(&self, network: &QNetwork, items: &Unrolls) -> Result<Self::Batch>;
+
+    /// A GPU replays it as a graph, so it must keep the rules of [`Graphs::run`](crate::graphs::Graphs::run).
+    fn loss(&self, networks: &Networks<'_>, batch: &Self::Batch) -> Result<Loss>;
 
     /// Estimates the TD errors of new unrolls, if it can.
     fn first_errors(&self, _settings: &Settings, _unrolls: &Unrolls) -> Result<Vec<f32>> {

@@ -4,6 +4,8 @@ use rljob_config::settings::Training;
 use rljob_core::{
     BoxError,
     columns::Columns,
+    context::StepContext,
+    frames::FrameStack,
     policy::{Policy, PolicyInput, PolicyOutput},
     unrolls::Schema,
 };
@@ -15,9 +17,10 @@ use crate::{
     algorithms::off_policy::max_inference_rows,
     backend::Backend,
     error::Result,
+    graphs::Work,
     host,
     interface::{ActionSelection, DevicePolicy, Job},
-    nn::{Mode, Sequences},
+    nn::{Mode, Row, Sequences},
     parameters::ParameterGroup,
     snapshot::Snapshot,
 };
@@ -40,25 +43,29 @@ impl<V: Variant> EpsilonGreedy<V> {
     }
 
     /// Returns a row of action values for each observation, and advances `state`. It waits for the device once.
-    fn values(&self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<Vec<f32>> {
+    fn values(&self, rows: &[Row<'_>], context: &StepContext, state: &mut [f32]) -> Result<Vec<f32>> {
         let _guard = tch::no_grad_guard();
         let Self { network, parameters, .. } = self;
-        let rows: Vec<_> = input.observations.chunks(network.schema.observation_bytes).collect();
-        let observations = network.preprocessor.upload(&rows)?;
-        if state.is_empty() {
-            return host::read(&network.values(parameters, &observations, Mode::Evaluation)?);
+        let (preprocessor, mut memory) = (&network.preprocessor, None);
+        if !state.is_empty() {
+            let previous = |row: usize| {
+                let reward = self.training.shape_reward(context.previous_rewards[row]) as f32;
+                (!context.is_first[row]).then_some((context.previous_actions[row], reward))
+            };
+            let sequences = Sequences::single_steps(preprocessor.tensor(state)?.f_view([rows.len() as i64, -1])?);
+            memory = Some((network.context(&(0..rows.len()).map(previous).collect::<Vec<_>>())?, sequences));
         }
-        let context = input.context;
-        let previous = |row: usize| {
-            let reward = self.training.shape_reward(context.previous_rewards[row]) as f32;
-            (!context.is_first[row]).then_some((context.previous_actions[row], reward))
-        };
-        let context = network.context(&(0..rows.len()).map(previous).collect::<Vec<_>>())?;
-        let sequences = Sequences::single_steps(network.preprocessor.tensor(state)?.f_view([rows.len() as i64, -1])?);
-        let features = network.encode(parameters, &network.preprocessor.prepare(&observations)?, Mode::Evaluation)?;
-        let (outputs, next_state) = network.recur(parameters, &features, &context, &sequences)?;
-        let joined = [network.heads(parameters, &outputs)?.f_flatten(0, -1)?, next_state.f_flatten(0, -1)?];
-        let mut values = host::read(&Tensor::f_cat(&joined, 0)?)?;
+        let inputs = (preprocessor.upload_rows(rows)?, memory);
+        let joined = preprocessor.graphs.run(Work::pure("inference"), &inputs, |(observations, memory)| {
+            let features = network.encode(parameters, &preprocessor.prepare(observations)?, Mode::Evaluation)?;
+            let Some((context, sequences)) = memory else { return network.heads(parameters, &features) };
+            let (outputs, next_state) = network.recur(parameters, &features, context, sequences)?;
+            Ok(Tensor::f_cat(
+                &[network.heads(parameters, &outputs)?.f_flatten(0, -1)?, next_state.f_flatten(0, -1)?],
+                0,
+            )?)
+        })?;
+        let mut values = host::read(&joined)?;
         state.copy_from_slice(&values.split_off(rows.len() * network.actions));
         Ok(values)
     }
@@ -78,14 +85,23 @@ impl<V: Variant> Policy for EpsilonGreedy<V> {
     }
 
     fn act(&mut self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<PolicyOutput, BoxError> {
-        input.check(self.schema(), state)?;
+        self.act_on_stacks(&[], input, state)
+    }
+
+    fn act_on_stacks(
+        &mut self,
+        stacks: &[FrameStack],
+        input: PolicyInput<'_>,
+        state: &mut [f32],
+    ) -> Result<PolicyOutput, BoxError> {
+        let rows = Row::of_input(input, stacks, self.schema(), state)?;
         let QNetwork { schema, preprocessor, actions: count, .. } = &self.network;
         let mut output = PolicyOutput { actions: Vec::new(), extras: Columns::zeros(&schema.extras, input.rows()) };
         let is_recurrent = schema.state_size > 0;
         if is_recurrent {
             output.extras.get_mut(STATE).copy_from_slice(state);
         }
-        let values = if input.rows() == 0 { Vec::new() } else { self.values(input, state)? };
+        let values = if rows.is_empty() { Vec::new() } else { self.values(&rows, input.context, state)? };
         let mut scratch = Vec::new();
         for (row, values) in values.chunks(*count).enumerate() {
             let mut is_allowed = vec![true; *count];

@@ -54,13 +54,17 @@ impl<V: Variant> Algorithm for QLearning<V> {
         self.online.begin(self.settings.batch_items())?;
         let mut all_errors = Vec::new();
         for items in micro_batches(&self.settings, shard.unrolls) {
-            let networks = Networks { network: &self.network, online: &self.online.parameters, target: &self.target };
-            let Loss { sum, values, errors } = self.variant.loss(&networks, &items)?;
-            self.online.backward(&[
-                LossTerm { metric: TD_LOSS, sum, coefficient: 1. },
-                LossTerm { metric: Q_VALUES, sum: values, coefficient: 0. },
-            ])?;
-            all_errors.push(errors.f_detach()?.f_to_kind(Kind::Double)?);
+            let (network, TrainedGroup { parameters, gradient, .. }) = (&self.network, &mut self.online);
+            let networks = Networks { network, online: parameters, target: &self.target };
+            let (batch, graphs) = (self.variant.upload(network, &items)?, &network.preprocessor.graphs);
+            all_errors.push(gradient.differentiate((graphs, "training"), parameters, &batch, |batch| {
+                let Loss { sum, values, errors } = self.variant.loss(&networks, batch)?;
+                let terms = vec![
+                    LossTerm { metric: TD_LOSS, sum, coefficient: 1. },
+                    LossTerm { metric: Q_VALUES, sum: values, coefficient: 0. },
+                ];
+                Ok((terms, errors.f_detach()?.f_to_kind(Kind::Double)?))
+            })?);
         }
         let learning_rate = self.settings.training.learning_rate.at(counters.env_steps, counters.step_limit);
         let (step, errors) = self.online.step(shard.unrolls.count(), learning_rate, all_errors, ranks)?;

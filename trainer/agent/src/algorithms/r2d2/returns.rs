@@ -4,10 +4,10 @@
 use rljob_config::Settings;
 use rljob_core::{env::Ending, unrolls::Unrolls};
 use rljob_replay::{DISCOUNT, WEIGHT};
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use super::sequences::part_lengths;
-use crate::{algorithms::q_learning::ACTING_VALUES, error::Result, host};
+use crate::{algorithms::q_learning::ACTING_VALUES, error::Result, host, tensors};
 
 const EPSILON: f64 = 1e-3;
 
@@ -61,13 +61,26 @@ impl Targets {
         self.0.iter()
     }
 
-    /// Returns each step's target in f64, given the rescaled value of each row's best action.
-    pub fn bootstrap(&self, best_values: &Tensor) -> Result<Tensor> {
-        let device = best_values.device();
+    pub fn upload(&self, device: Device) -> Result<DeviceTargets> {
         let column = |field: fn(&Step) -> f64| host::vector(&self.iter().map(field).collect::<Vec<_>>(), device);
         let rows = host::index(self.iter().map(|step| step.bootstrap_row), device)?;
-        let values = unscale(&best_values.f_index_select(0, &rows)?.f_to_kind(Kind::Double)?)?;
-        rescale(&column(|step| step.sum)?.f_add(&column(|step| step.discount)?.f_mul(&values)?)?)
+        Ok(DeviceTargets { sums: column(|step| step.sum)?, discounts: column(|step| step.discount)?, rows })
+    }
+}
+
+pub struct DeviceTargets {
+    sums: Tensor,
+    discounts: Tensor,
+    rows: Tensor,
+}
+
+tensors!(DeviceTargets { sums, discounts, rows });
+
+impl DeviceTargets {
+    /// Returns each step's target in f64, given the rescaled value of each row's best action.
+    pub fn bootstrap(&self, best_values: &Tensor) -> Result<Tensor> {
+        let values = unscale(&best_values.f_index_select(0, &self.rows)?.f_to_kind(Kind::Double)?)?;
+        rescale(&self.sums.f_add(&self.discounts.f_mul(&values)?)?)
     }
 }
 
@@ -96,6 +109,8 @@ pub fn acting_errors(settings: &Settings, unrolls: &Unrolls, n_steps: usize) -> 
         Step { position, row: position, weight: 1., share_of_item: 1., sum, discount, bootstrap_row }
     };
     let [taken, best] = [0, 1].map(|column| acting_values.iter().map(|pair| pair[column]).collect::<Vec<_>>());
-    let targets = Targets((0..unrolls.steps()).map(step).collect()).bootstrap(&Tensor::f_from_slice(&best)?)?;
+    let targets = Targets((0..unrolls.steps()).map(step).collect())
+        .upload(Device::Cpu)?
+        .bootstrap(&Tensor::f_from_slice(&best)?)?;
     Ok(Vec::try_from(targets.f_to_kind(Kind::Float)?.f_sub(&Tensor::f_from_slice(&taken)?)?)?)
 }

@@ -7,8 +7,9 @@ use crate::{
     algorithms::q_learning::QNetwork,
     error::Result,
     host,
-    nn::{Mode, Sequences},
+    nn::{Mode, Observations, Sequences},
     parameters::ParameterGroup,
+    tensors,
 };
 
 /// Returns the number of steps in the burn-in of each item, and the number in the rest.
@@ -19,12 +20,13 @@ pub fn part_lengths(items: &Unrolls, burn_in: usize) -> impl Iterator<Item = [us
 
 /// One part of every item, without padding: one row for each observation.
 struct Part {
-    inputs: Vec<Tensor>,
-    forbidden: Option<Tensor>,
+    observations: Observations,
     context: Tensor,
-    keep: Tensor,
-    positions: Tensor,
+    /// Their state is the stored one.
+    sequences: Sequences,
 }
+
+tensors!(Part { observations, context, sequences });
 
 /// The rows of a [`Part`] on the host.
 #[derive(Default)]
@@ -36,19 +38,16 @@ struct PartRows<'a> {
 }
 
 impl PartRows<'_> {
-    fn upload(&self, network: &QNetwork, items: usize) -> Result<Part> {
-        let preprocessor = &network.preprocessor;
-        let (device, kind) = (preprocessor.backend.device, preprocessor.backend.kind);
+    fn upload(&self, network: &QNetwork, stored_state: &Tensor) -> Result<Part> {
+        let (preprocessor, items) = (&network.preprocessor, stored_state.size2()?.0 as usize);
         let length = self.places.iter().map(|(_, index)| index + 1).max().unwrap_or(1);
+        // An item lies within one episode, so the state is never reset.
+        let mut sequences =
+            Sequences::new(stored_state.shallow_clone(), &vec![true; items * length], 0, preprocessor.backend)?;
+        let positions = self.places.iter().map(|(item, index)| item * length + index);
+        sequences.positions = Some(host::index(positions, preprocessor.backend.device)?);
         let observations = preprocessor.upload(&self.observations)?;
-        Ok(Part {
-            inputs: preprocessor.prepare(&observations)?,
-            forbidden: observations.forbidden,
-            context: network.context(&self.previous)?,
-            // An item lies within one episode, so the state is never reset.
-            keep: Tensor::f_ones([(items * length) as i64], (kind, device))?,
-            positions: host::index(self.places.iter().map(|(item, index)| item * length + index), device)?,
-        })
+        Ok(Part { observations, context: network.context(&self.previous)?, sequences })
     }
 }
 
@@ -61,20 +60,20 @@ impl Part {
         state: Tensor,
         mode: Mode,
     ) -> Result<(Tensor, Tensor)> {
-        let (keep, positions) = (Some(self.keep.shallow_clone()), Some(self.positions.shallow_clone()));
-        let features = network.encode(parameters, &self.inputs, mode)?;
-        network.recur(parameters, &features, &self.context, &Sequences { state, keep, positions })
+        let features = network.encode(parameters, &network.preprocessor.prepare(&self.observations)?, mode)?;
+        network.recur(parameters, &features, &self.context, &self.sequences.with_state(state)?)
     }
 }
 
 pub struct SequenceBatch {
-    stored_state: Tensor,
     /// The burn-in, if any item has one. The index selects each item's state after it, from the stored states followed by
     /// the states after the part's rows.
     burn_in: Option<(Part, Tensor)>,
     /// Each item's trained steps, and then the observation that follows them.
     trained: Part,
 }
+
+tensors!(SequenceBatch { burn_in, trained });
 
 impl SequenceBatch {
     pub fn upload(network: &QNetwork, items: &Unrolls, burn_in: usize) -> Result<Self> {
@@ -96,26 +95,26 @@ impl SequenceBatch {
             }
             state_rows.push(if burnt == 0 { item } else { count + parts[0].places.len() - 1 });
         }
+        let stored_state = network.preprocessor.tensor(&items.state)?.f_view([count as i64, -1])?;
         let burn_in = match parts[0].places.is_empty() {
             true => None,
             false => Some((
-                parts[0].upload(network, count)?,
+                parts[0].upload(network, &stored_state)?,
                 host::index(state_rows.into_iter(), network.preprocessor.backend.device)?,
             )),
         };
-        let stored_state = network.preprocessor.tensor(&items.state)?.f_view([count as i64, -1])?;
-        Ok(Self { stored_state, burn_in, trained: parts[1].upload(network, count)? })
+        Ok(Self { burn_in, trained: parts[1].upload(network, &stored_state)? })
     }
 
     /// Returns the actions that the mask forbids, for each row of [`values`](Self::values).
     pub fn forbidden(&self) -> Option<&Tensor> {
-        self.trained.forbidden.as_ref()
+        self.trained.observations.forbidden.as_ref()
     }
 
     /// Burns in without a gradient, and returns the action values of each trained step and of the observation after each
     /// item's last.
     pub fn values(&self, network: &QNetwork, parameters: &ParameterGroup, mode: Mode) -> Result<Tensor> {
-        let mut state = self.stored_state.shallow_clone();
+        let mut state = self.trained.sequences.state.shallow_clone();
         if let Some((part, state_rows)) = &self.burn_in {
             let (_, states) =
                 tch::no_grad(|| part.unroll(network, parameters, state.shallow_clone(), Mode::Evaluation))?;

@@ -3,6 +3,7 @@
 use rljob_core::{
     BoxError,
     columns::Columns,
+    frames::FrameStack,
     policy::{Policy, PolicyInput, PolicyOutput},
     seed::Rng,
     unrolls::Schema,
@@ -15,9 +16,10 @@ use crate::{
     backend::Backend,
     error::Result,
     export::{self, TraceInputs, TraceOutputs, TracedPolicy},
+    graphs::Work,
     host,
     interface::{ActionSelection, DevicePolicy, Job},
-    nn::{Mode, TorsoBuilder},
+    nn::{Mode, Row, TorsoBuilder},
     parameters::ParameterGroup,
     snapshot::Snapshot,
 };
@@ -46,7 +48,7 @@ impl SquashedGaussian {
         }
     }
 
-    fn actions(&self, input: PolicyInput<'_>) -> Result<Vec<f32>> {
+    fn actions(&self, rows: &[Row<'_>], input: PolicyInput<'_>) -> Result<Vec<f32>> {
         let width = self.schema.action_width;
         let draws = |draw: fn(&mut Rng) -> f64| -> Vec<f32> {
             let rngs = input.keys.iter().map(|key| key.rng());
@@ -56,12 +58,15 @@ impl SquashedGaussian {
             return Ok(Vec::new());
         }
         let _guard = tch::no_grad_guard();
-        let rows: Vec<_> = input.observations.chunks(self.schema.observation_bytes).collect();
-        let inputs = self.preprocessor.prepare(&self.preprocessor.upload(&rows)?)?;
-        let noise = || Ok(self.preprocessor.tensor(&draws(|rng| rng.normal()))?.f_view([-1, width as i64])?);
+        let Self { preprocessor, actor, parameters, .. } = self;
+        let noise = preprocessor.tensor(&draws(|rng| rng.normal()))?.f_view([-1, width as i64])?;
+        let inputs = (preprocessor.upload_rows(rows)?, noise);
         // The network runs even before the first update, since start-up measures its time and its memory.
         let actions =
-            host::read(&self.select(&self.actor.forward(&self.parameters, &inputs, Mode::Evaluation)?, noise)?)?;
+            host::read(&preprocessor.graphs.run(Work::pure("inference"), &inputs, |(observations, noise)| {
+                let distribution = actor.forward(parameters, &preprocessor.prepare(observations)?, Mode::Evaluation)?;
+                self.select(&distribution, || Ok(noise.shallow_clone()))
+            })?)?;
         let is_random = self.selection == ActionSelection::Sample && self.preprocessor.random_action_rate == 1.;
         Ok(if is_random { draws(|rng| rng.within(1.)) } else { actions })
     }
@@ -95,8 +100,20 @@ impl Policy for SquashedGaussian {
     }
 
     fn act(&mut self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<PolicyOutput, BoxError> {
-        input.check(&self.schema, state)?;
-        Ok(PolicyOutput { actions: self.actions(input)?, extras: Columns::zeros(&self.schema.extras, input.rows()) })
+        self.act_on_stacks(&[], input, state)
+    }
+
+    fn act_on_stacks(
+        &mut self,
+        stacks: &[FrameStack],
+        input: PolicyInput<'_>,
+        state: &mut [f32],
+    ) -> Result<PolicyOutput, BoxError> {
+        let rows = Row::of_input(input, stacks, self.schema(), state)?;
+        Ok(PolicyOutput {
+            actions: self.actions(&rows, input)?,
+            extras: Columns::zeros(&self.schema.extras, input.rows()),
+        })
     }
 }
 

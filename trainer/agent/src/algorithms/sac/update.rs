@@ -25,6 +25,7 @@ use crate::{
     parameters::ParameterGroup,
     snapshot::Snapshot,
     state_dict::{DeviceStateDict, StateLoader},
+    tensors,
 };
 
 const CRITIC_LOSS: Metric = Metric::loss("losses/qf_loss", "the critics' loss", "rewards and observations");
@@ -37,7 +38,11 @@ struct MicroBatch {
     transitions: Transitions,
     noise: Tensor,
     next_noise: Tensor,
+    /// A scalar.
+    temperature: Tensor,
 }
+
+tensors!(MicroBatch { transitions, noise, next_noise, temperature });
 
 pub struct Sac {
     sac: settings::Sac,
@@ -73,7 +78,7 @@ impl Sac {
     }
 
     /// An item's noise depends only on the seed, the update and its place in the job's batch.
-    fn upload(&self, shard: Shard<'_>, updates: u64) -> Result<Vec<MicroBatch>> {
+    fn upload(&self, shard: Shard<'_>, updates: u64, temperature: f64) -> Result<Vec<MicroBatch>> {
         let key = Key::new(self.settings.training.seed, Purpose::UpdateNoise).child(updates);
         let mut rngs = (shard.first_unroll as u64..).map(|item| key.child(item).rng());
         let width = self.schema.action_width;
@@ -81,50 +86,53 @@ impl Sac {
             let draws = rngs.by_ref().take(items.count()).flat_map(|mut rng| (0..2 * width).map(move |_| rng.normal()));
             let noise = self.preprocessor.tensor(&draws.collect::<Vec<_>>())?.f_view([-1, 2, width as i64])?;
             let transitions = Transitions::upload(&self.preprocessor, items)?;
-            Ok(MicroBatch { transitions, noise: noise.f_select(1, 0)?, next_noise: noise.f_select(1, 1)? })
+            let temperature = self.preprocessor.tensor(&[temperature])?.f_get(0)?;
+            Ok(MicroBatch { transitions, noise: noise.f_select(1, 0)?, next_noise: noise.f_select(1, 1)?, temperature })
         };
         micro_batches(&self.settings, shard.unrolls).map(|items| upload(&items)).collect()
     }
 
-    fn targets(&self, batch: &MicroBatch, temperature: f64) -> Result<Tensor> {
-        let _guard = tch::no_grad_guard();
-        let inputs = self.preprocessor.prepare(&batch.transitions.next_observations)?;
-        let distribution = self.actor_network.forward(&self.actor.parameters, &inputs, Mode::Evaluation)?;
-        let (actions, log_probs) = sample(&distribution, &batch.next_noise)?;
-        let values = self.critic_networks.lower_value(&self.target, &inputs, &actions)?;
-        batch.transitions.targets(&values.f_sub(&log_probs.f_mul_scalar(temperature)?)?)
-    }
-
     /// Adds the gradient of the critics' loss, and returns each item's mean absolute error in f64.
-    fn critic_backward(&mut self, batch: &MicroBatch, temperature: f64) -> Result<Tensor> {
-        let targets = self.targets(batch, temperature)?;
-        let (Transitions { observations, actions, weights, .. }, parameters) =
-            (&batch.transitions, &self.critics.parameters);
-        let features =
-            self.critic_networks.encode(parameters, &self.preprocessor.prepare(observations)?, Mode::Training)?;
-        let values = Tensor::f_stack(&self.critic_networks.values(parameters, &features, actions)?, 0)?;
-        let errors = values.f_sub(&targets)?;
-        self.critics.backward(&[
-            LossTerm {
-                metric: CRITIC_LOSS,
-                sum: errors.f_square()?.f_mean_dim(0, false, None)?.f_dot(weights)?,
-                coefficient: 1.,
-            },
-            LossTerm { metric: Q_VALUES, sum: values.f_detach()?.f_sum(None)?.f_mul_scalar(0.5)?, coefficient: 0. },
-        ])?;
-        Ok(errors.f_detach()?.f_abs()?.f_mean_dim(0, false, None)?.f_to_kind(Kind::Double)?)
+    fn critic_backward(&mut self, batch: &MicroBatch) -> Result<Tensor> {
+        let Self { preprocessor, actor_network, critic_networks, actor, target, .. } = self;
+        let targets = |batch: &MicroBatch| {
+            let _guard = tch::no_grad_guard();
+            let inputs = preprocessor.prepare(&batch.transitions.next_observations)?;
+            let distribution = actor_network.forward(&actor.parameters, &inputs, Mode::Evaluation)?;
+            let (actions, log_probs) = sample(&distribution, &batch.next_noise)?;
+            let values = critic_networks.lower_value(target, &inputs, &actions)?;
+            batch.transitions.targets(&values.f_sub(&log_probs.f_mul(&batch.temperature)?)?)
+        };
+        let TrainedGroup { parameters, gradient, .. } = &mut self.critics;
+        gradient.differentiate((&preprocessor.graphs, "training the critics"), parameters, batch, |batch| {
+            let (targets, Transitions { observations, actions, weights, .. }) = (targets(batch)?, &batch.transitions);
+            let features = critic_networks.encode(parameters, &preprocessor.prepare(observations)?, Mode::Training)?;
+            let values = Tensor::f_stack(&critic_networks.values(parameters, &features, actions)?, 0)?;
+            let errors = values.f_sub(&targets)?;
+            let loss = errors.f_square()?.f_mean_dim(0, false, None)?.f_dot(weights)?;
+            let terms = vec![
+                LossTerm { metric: CRITIC_LOSS, sum: loss, coefficient: 1. },
+                LossTerm { metric: Q_VALUES, sum: values.f_detach()?.f_sum(None)?.f_mul_scalar(0.5)?, coefficient: 0. },
+            ];
+            Ok((terms, errors.f_detach()?.f_abs()?.f_mean_dim(0, false, None)?.f_to_kind(Kind::Double)?))
+        })
     }
 
-    fn actor_backward(&mut self, batch: &MicroBatch, temperature: f64) -> Result<()> {
-        let inputs = self.preprocessor.prepare(&batch.transitions.observations)?;
-        let distribution = self.actor_network.forward(&self.actor.parameters, &inputs, Mode::Training)?;
-        let (actions, log_probs) = sample(&distribution, &batch.noise)?;
-        let values = self.critic_networks.lower_value(&self.critics.parameters, &inputs, &actions)?;
-        let losses = log_probs.f_mul_scalar(temperature)?.f_sub(&values)?;
-        self.actor.backward(&[
-            LossTerm { metric: ACTOR_LOSS, sum: losses.f_dot(&batch.transitions.weights)?, coefficient: 1. },
-            LossTerm { metric: ENTROPY, sum: log_probs.f_detach()?.f_sum(None)?.f_neg()?, coefficient: 0. },
-        ])
+    fn actor_backward(&mut self, batch: &MicroBatch) -> Result<()> {
+        let Self { preprocessor, actor_network, critic_networks, critics, .. } = self;
+        let TrainedGroup { parameters, gradient, .. } = &mut self.actor;
+        gradient.differentiate((&preprocessor.graphs, "training the actor"), parameters, batch, |batch| {
+            let inputs = preprocessor.prepare(&batch.transitions.observations)?;
+            let distribution = actor_network.forward(parameters, &inputs, Mode::Training)?;
+            let (actions, log_probs) = sample(&distribution, &batch.noise)?;
+            let values = critic_networks.lower_value(&critics.parameters, &inputs, &actions)?;
+            let losses = log_probs.f_mul(&batch.temperature)?.f_sub(&values)?;
+            let terms = vec![
+                LossTerm { metric: ACTOR_LOSS, sum: losses.f_dot(&batch.transitions.weights)?, coefficient: 1. },
+                LossTerm { metric: ENTROPY, sum: log_probs.f_detach()?.f_sum(None)?.f_neg()?, coefficient: 0. },
+            ];
+            Ok((terms, ()))
+        })
     }
 }
 
@@ -132,10 +140,10 @@ impl Algorithm for Sac {
     fn update(&mut self, shard: Shard<'_>, counters: Counters, ranks: &mut dyn Collective) -> Result<Update> {
         let learning_rate = self.settings.training.learning_rate.at(counters.env_steps, counters.step_limit);
         let (temperature, count) = (self.temperature.value()?, shard.unrolls.count());
-        let batches = self.upload(shard, counters.updates)?;
+        let batches = self.upload(shard, counters.updates, temperature)?;
 
         self.critics.begin(self.settings.batch_items())?;
-        let errors = batches.iter().map(|batch| self.critic_backward(batch, temperature)).collect::<Result<_>>()?;
+        let errors = batches.iter().map(|batch| self.critic_backward(batch)).collect::<Result<_>>()?;
         let (step, errors) = self.critics.step(count, learning_rate, errors, ranks)?;
         let mut metrics =
             vec![step.sums.report(CRITIC_LOSS), step.sums.report(Q_VALUES), ("losses/alpha".into(), temperature)];
@@ -147,7 +155,7 @@ impl Algorithm for Sac {
         }
 
         self.actor.begin(self.settings.batch_items())?;
-        batches.iter().try_for_each(|batch| self.actor_backward(batch, temperature))?;
+        batches.iter().try_for_each(|batch| self.actor_backward(batch))?;
         let (step, _) = self.actor.step(count, learning_rate, Vec::new(), ranks)?;
         update.metrics.extend([step.sums.report(ACTOR_LOSS), step.sums.report(ENTROPY)]);
         update.metrics.extend(step.gradient_norm.map(|norm| ("losses/actor_grad_norm".into(), norm)));

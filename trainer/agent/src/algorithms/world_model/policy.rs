@@ -4,6 +4,7 @@ use rljob_core::{
     BoxError,
     columns::Columns,
     error::WrongSize,
+    frames::FrameStack,
     policy::{Policy, PolicyInput, PolicyOutput},
     unrolls::Schema,
 };
@@ -19,8 +20,10 @@ use crate::{
     backend::Backend,
     error::Result,
     export::{self, TraceInputs, TraceOutputs, TracedPolicy},
+    graphs::{Graphs, Work},
     host,
     interface::{ActionSelection, DevicePolicy, Job},
+    nn::Row,
     parameters::ParameterGroup,
     snapshot::Snapshot,
 };
@@ -31,13 +34,14 @@ pub struct WorldModelPolicy<B> {
     behavior: B,
     parameters: ParameterGroup,
     selection: ActionSelection,
+    graphs: Graphs,
 }
 
 impl<B: Behavior> WorldModelPolicy<B> {
     pub fn new(settings: &B::Settings, job: Job<'_>, selection: ActionSelection, backend: Backend) -> Result<Self> {
         let (perception, behavior, schema, builder) = acting_networks(settings, job)?;
         let parameters = ParameterGroup::zeros("", builder.layout, backend)?;
-        Ok(Self { schema, perception, behavior, parameters, selection })
+        Ok(Self { schema, perception, behavior, parameters, selection, graphs: Graphs::new(job.settings, backend) })
     }
 
     /// Returns how many uniform numbers a step takes before those of its action: for `z`, and then for the behavior.
@@ -70,30 +74,29 @@ impl<B: Behavior> WorldModelPolicy<B> {
         Ok([actions, Tensor::f_cat(&state, 1)?])
     }
 
-    fn actions(&self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<Vec<f32>> {
-        input.check(&self.schema, state)?;
+    fn actions(&self, rows: &[Row<'_>], input: PolicyInput<'_>, state: &mut [f32]) -> Result<Vec<f32>> {
         if input.rows() == 0 {
             return Ok(Vec::new());
         }
         let _guard = tch::no_grad_guard();
         let (perception, backend) = (&self.perception, self.parameters.backend);
         let matrix = |values: &[f32]| Ok(host::vector(values, backend.device)?.f_view([input.rows() as i64, -1])?);
-        let noise = || {
-            let mut noise = Vec::new();
-            for mut rng in input.keys.iter().map(|key| key.rng()) {
-                noise.extend((0..self.uniform_count()).map(|_| rng.uniform()));
-                perception.actions.draw_noise(&mut rng, &mut noise);
-            }
-            matrix(&noise.iter().map(|&value| value as f32).collect::<Vec<_>>())
-        };
-        let rows: Vec<_> = input.observations.chunks(self.schema.observation_bytes).collect();
-        let observations = perception.inputs.upload(&rows, &[], backend.device)?;
-        let inputs = perception.inputs.prepare(&observations, &[], backend)?;
-        let outputs = self.step(&inputs, observations.forbidden.as_ref(), &matrix(state)?, noise)?;
+        let mut noise = Vec::new();
+        for mut rng in input.keys.iter().map(|key| key.rng()) {
+            noise.extend((0..self.uniform_count()).map(|_| rng.uniform()));
+            perception.actions.draw_noise(&mut rng, &mut noise);
+        }
+        let noise: Result<Tensor> = matrix(&noise.iter().map(|&value| value as f32).collect::<Vec<_>>());
+        let inputs = (perception.inputs.upload_rows(rows, &[], backend.device)?, (matrix(state)?, noise?));
+        let outputs = self.graphs.run(Work::pure("inference"), &inputs, |(observations, (state, noise))| {
+            let inputs = perception.inputs.prepare(observations, backend)?;
+            let outputs = self.step(&inputs, observations.forbidden.as_ref(), state, || Ok(noise.shallow_clone()))?;
+            Ok(Tensor::f_cat(&outputs, 1)?)
+        })?;
 
         let (width, size) = (self.schema.action_width, self.schema.state_size);
         let mut actions = Vec::with_capacity(input.rows() * width);
-        for (row, state) in host::read(&Tensor::f_cat(&outputs, 1)?)?.chunks(width + size).zip(state.chunks_mut(size)) {
+        for (row, state) in host::read(&outputs)?.chunks(width + size).zip(state.chunks_mut(size)) {
             actions.extend_from_slice(&row[..width]);
             state.copy_from_slice(&row[width..]);
         }
@@ -138,7 +141,17 @@ impl<B: Behavior> Policy for WorldModelPolicy<B> {
     }
 
     fn act(&mut self, input: PolicyInput<'_>, state: &mut [f32]) -> Result<PolicyOutput, BoxError> {
-        let actions = self.actions(input, state)?;
+        self.act_on_stacks(&[], input, state)
+    }
+
+    fn act_on_stacks(
+        &mut self,
+        stacks: &[FrameStack],
+        input: PolicyInput<'_>,
+        state: &mut [f32],
+    ) -> Result<PolicyOutput, BoxError> {
+        let rows = Row::of_input(input, stacks, self.schema(), state)?;
+        let actions = self.actions(&rows, input, state)?;
         Ok(PolicyOutput { actions, extras: Columns::zeros(&self.schema.extras, input.rows()) })
     }
 }

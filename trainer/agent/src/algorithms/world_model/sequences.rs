@@ -100,7 +100,7 @@ impl Sequences {
         let observations = perception.inputs.upload(&observations, &[], backend.device)?;
         let keys = rows.iter().map(|&(position, item)| key.child((first_item + item) as u64).child(position as u64));
         Ok(Self {
-            inputs: perception.inputs.prepare(&observations, &[], backend)?,
+            inputs: perception.inputs.prepare(&observations, backend)?,
             forbidden: observations.forbidden,
             rewards: upload(&rewards)?,
             continues: upload(&continues)?,

@@ -1,16 +1,22 @@
 //! Turns packed observations into the inputs of encoders.
 
 mod field;
+mod frame_cache;
 mod kind;
 mod mask;
 mod numbers;
+mod rows;
 mod stream;
 
 use field::Field;
 pub use kind::{Image, Series, StreamKind};
 use mask::Mask;
 use rljob_config::settings::Encoder;
-use rljob_core::space::{ACTION_MASK, Dtype, Leaf, Space};
+use rljob_core::{
+    frames::FrameStack,
+    space::{ACTION_MASK, Dtype, Leaf, Space},
+};
+pub use rows::Row;
 use stream::Stream;
 use tch::{Device, Kind, Tensor};
 
@@ -18,26 +24,35 @@ use super::{
     heads::Heads,
     normalizer::{MomentSums, Scale},
 };
-use crate::{backend::Backend, error::Result, host, interface::Warning};
+use crate::{backend::Backend, error::Result, graphs::share, host, interface::Warning, tensors};
 
 /// Images of bytes have a known scale, and a user's encoder gets the values as they are. All other leaves are normalized.
 fn is_normalized_by_default(leaf: &Leaf<'_>, kind: StreamKind) -> bool {
     kind != StreamKind::Raw && (leaf.dtype != Dtype::U8 || kind.image().is_none())
 }
 
+fn with_packed<T>(rows: &[Row<'_>], work: impl FnOnce(&[&[u8]]) -> T) -> T {
+    let packed: Vec<_> = rows.iter().map(|row| row.packed()).collect();
+    work(&packed.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+}
+
 /// Observations on a device, with one row for each.
 #[derive(Debug)]
 pub struct Observations {
     streams: Vec<Tensor>,
+    /// For each stream that is normalized on the device, its [scales](Stream::upload_scales).
+    scales: Vec<Option<Tensor>>,
     /// `[n, outputs]`: the logits that the action mask forbids.
     pub forbidden: Option<Tensor>,
 }
+
+tensors!(Observations { streams, scales, forbidden });
 
 impl Observations {
     /// Returns the rows that `select` takes from each tensor.
     pub fn select(&self, select: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
         let streams = self.streams.iter().map(&select).collect::<Result<_>>()?;
-        Ok(Self { streams, forbidden: self.forbidden.as_ref().map(select).transpose()? })
+        Ok(Self { streams, scales: share(&self.scales)?, forbidden: self.forbidden.as_ref().map(select).transpose()? })
     }
 }
 
@@ -124,21 +139,40 @@ impl InputLayout {
     pub fn upload(&self, observations: &[&[u8]], scales: &[Scale], device: Device) -> Result<Observations> {
         let streams =
             self.streams.iter().map(|stream| stream.upload(observations, scales, device)).collect::<Result<_>>()?;
-        let Some(mask) = &self.mask else { return Ok(Observations { streams, forbidden: None }) };
-        let forbidden = host::matrix(observations, self.outputs, device, |from, row| {
-            row.fill(0u8);
-            mask.apply(from, &mut Vec::new(), row, 1);
-        })?;
-        Ok(Observations { streams, forbidden: Some(forbidden.f_to_kind(Kind::Bool)?) })
+        let upload_mask = |mask: &Mask| -> Result<Tensor> {
+            let forbidden = host::matrix(observations, self.outputs, device, |from, row| {
+                row.fill(0u8);
+                mask.apply(from, &mut Vec::new(), row, 1);
+            });
+            Ok(forbidden?.f_to_kind(Kind::Bool)?)
+        };
+        let forbidden = self.mask.as_ref().map(upload_mask).transpose()?;
+        Ok(Observations { streams, scales: self.upload_scales(scales, device)?, forbidden })
     }
 
-    /// Returns the input of each stream's encoder.
-    pub fn prepare(&self, observations: &Observations, scales: &[Scale], backend: Backend) -> Result<Vec<Tensor>> {
-        self.streams
-            .iter()
-            .zip(&observations.streams)
-            .map(|(stream, rows)| stream.prepare(rows, scales, backend))
-            .collect()
+    /// Like [`upload`](Self::upload), for observations of either form.
+    pub fn upload_rows(&self, rows: &[Row<'_>], scales: &[Scale], device: Device) -> Result<Observations> {
+        let stays_bytes = self.streams[0].byte_field().is_some_and(|field| field.bytes.len() == self.bytes);
+        if !stays_bytes || self.mask.is_some() {
+            return with_packed(rows, |packed| self.upload(packed, scales, device));
+        }
+        let bytes = match FrameStack::frame_bytes(rows.iter().filter_map(|row| row.stack())) {
+            Some(frame_bytes) if device.is_cuda() => frame_cache::upload(rows, frame_bytes, device)?,
+            _ => host::matrix(rows, self.bytes, device, Row::copy_to)?,
+        };
+        Ok(Observations { streams: vec![bytes], scales: self.upload_scales(scales, device)?, forbidden: None })
+    }
+
+    fn upload_scales(&self, scales: &[Scale], device: Device) -> Result<Vec<Option<Tensor>>> {
+        self.streams.iter().map(|stream| stream.upload_scales(scales, device)).collect()
+    }
+
+    /// Returns the input of each stream's encoder. It copies nothing from the host.
+    pub fn prepare(&self, observations: &Observations, backend: Backend) -> Result<Vec<Tensor>> {
+        let uploaded = observations.streams.iter().zip(&observations.scales);
+        let prepare =
+            |(stream, (rows, scales)): (&Stream, (_, &Option<_>))| stream.prepare(rows, scales.as_ref(), backend);
+        self.streams.iter().zip(uploaded).map(prepare).collect()
     }
 
     /// [`upload`](Self::upload) and [`prepare`](Self::prepare) for a trace, whose `leaves` are f32 tensors.
@@ -159,6 +193,11 @@ impl InputLayout {
             .flat_map(|stream| &stream.fields)
             .for_each(|field| field.add_moments(observations, &mut sums));
         sums
+    }
+
+    /// Like [`moment_sums`](Self::moment_sums), for observations of either form.
+    pub fn moment_sums_of_rows(&self, rows: &[Row<'_>]) -> Vec<MomentSums> {
+        if self.channels == 0 { Vec::new() } else { with_packed(rows, |packed| self.moment_sums(packed)) }
     }
 
     /// Returns warnings about a job's first observations.

@@ -38,7 +38,7 @@ impl Stream {
     }
 
     /// Returns the stream's only field if it is uploaded as bytes, and converted on the device.
-    fn byte_field(&self) -> Option<&Field> {
+    pub fn byte_field(&self) -> Option<&Field> {
         let stays_bytes = self.kind == StreamKind::Raw || self.kind.image().is_some();
         self.fields.first().filter(|field| stays_bytes && field.dtype == Dtype::U8)
     }
@@ -54,9 +54,15 @@ impl Stream {
         }
     }
 
+    /// Returns the `[channels, 2]` means and deviations of a [byte field](Self::byte_field) that is normalized.
+    pub fn upload_scales(&self, scales: &[Scale], device: Device) -> Result<Option<Tensor>> {
+        let Some(field) = self.byte_field().filter(|field| !field.channels.is_empty()) else { return Ok(None) };
+        Ok(Some(host::vector(&Scale::flatten(&scales[field.channels.clone()]), device)?.f_view([-1, 2])?))
+    }
+
     /// Turns [uploaded](Self::upload) rows into the encoder's input. An image becomes `[n, depth, height, width]`, with
     /// its channels last in memory, where convolutions are fastest.
-    pub fn prepare(&self, rows: &Tensor, scales: &[Scale], backend: Backend) -> Result<Tensor> {
+    pub fn prepare(&self, rows: &Tensor, scales: Option<&Tensor>, backend: Backend) -> Result<Tensor> {
         let Some(image) = self.kind.image() else { return self.convert(rows, scales, backend.kind) };
         if let Some(field) = self.byte_field().filter(|field| field.channels.is_empty())
             && backend.uses(Kernel::Frames)
@@ -67,17 +73,13 @@ impl Stream {
     }
 
     /// Converts to `kind`. A [byte field](Self::byte_field), with its channels last, is also scaled and normalized.
-    fn convert(&self, values: &Tensor, scales: &[Scale], kind: Kind) -> Result<Tensor> {
+    fn convert(&self, values: &Tensor, scales: Option<&Tensor>, kind: Kind) -> Result<Tensor> {
         let mut values = values.f_to_kind(kind)?;
         let Some(field) = self.byte_field() else { return Ok(values) };
         if field.factor != 1. {
             values = values.f_mul_scalar_(f64::from(field.factor))?;
         }
-        if field.channels.is_empty() {
-            return Ok(values);
-        }
-        let scales =
-            host::vector(&Scale::flatten(&scales[field.channels.clone()]), values.device())?.f_view([-1, 2])?;
+        let Some(scales) = scales else { return Ok(values) };
         let clip = f64::from(OBSERVATION_CLIP);
         Ok(values.f_sub_(&scales.f_select(1, 0)?)?.f_div_(&scales.f_select(1, 1)?)?.f_clamp_(-clip, clip)?)
     }
@@ -116,7 +118,7 @@ mod tests {
             let bytes = Tensor::arange(2 * stream.width() as i64, (Kind::Int64, Device::Cpu)).remainder(251);
             let rows = bytes.to_kind(Kind::Uint8).view([2, -1]);
             let [kernel, definition] = [Backend::new, Backend::without_kernels]
-                .map(|new| stream.prepare(&rows, &[], new(Device::Cpu)).unwrap());
+                .map(|new| stream.prepare(&rows, None, new(Device::Cpu)).unwrap());
             assert!(
                 kernel.equal(&definition),
                 "edit rljob_kernels::frames too, or turn off Kernel::Frames in Backend::uses"
