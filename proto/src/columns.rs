@@ -196,6 +196,7 @@ mod tests {
         let extras: ColumnSpecs = [ColumnSpec::new::<f32>("log_prob", 1), ColumnSpec::new::<i64>("goal", 2)].into();
         let info = vec![RunningMean { sum: 15., count: 2 }];
         Unrolls {
+            stacks: Vec::new(),
             observations: vec![1, 2, 3],
             actions: vec![4., 5.],
             extras: Columns::new(

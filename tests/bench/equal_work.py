@@ -20,16 +20,16 @@ class Comparison:
     peer_workload: str | None = None
 
 
-ON_ACTOR, ENVPOOL = "inference.location=actor", "environment.provider=envpool"
+ENVPOOL = "environment.provider=envpool"
 ONE_PASS = f"algorithm={{ppo: {{epochs: 1, minibatches: 1, maxPolicyLag: {MAX_LAG}}}}}"
 COMPARISONS = {
-    "impala": Comparison(CARTPOLE, "JAX", 1.5, (ON_ACTOR,)),
+    "impala": Comparison(CARTPOLE, "JAX", 1.5),
     "defaults": Comparison(CARTPOLE, TUNED, 0.9, ("actors=null", "inference=null")),
-    "ppo": Comparison(CARTPOLE, "JAX", 1.2, (ON_ACTOR, ONE_PASS)),
-    "lstm": Comparison(LSTM, "JAX", 1.5, (ON_ACTOR,)),
-    "envpool": Comparison(CARTPOLE, "Sample Factory", 3, (ON_ACTOR, ENVPOOL, "actors.envsPerActor=1024")),
-    "gymnasium": Comparison(CARTPOLE, "Sample Factory", 1.5, (ON_ACTOR, "environment.provider=gymnasium"), GYMNASIUM),
-    "pong": Comparison(PONG, "Sample Factory", 2.2, (ON_ACTOR,)),
+    "ppo": Comparison(CARTPOLE, "JAX", 1.2, (ONE_PASS,)),
+    "lstm": Comparison(LSTM, "JAX", 1.5),
+    "envpool": Comparison(CARTPOLE, "Sample Factory", 3, (ENVPOOL, "actors.envsPerActor=1024")),
+    "gymnasium": Comparison(CARTPOLE, "Sample Factory", 1.5, ("environment.provider=gymnasium",), GYMNASIUM),
+    "pong": Comparison(PONG, "Sample Factory", 2.2),
     "sac": Comparison(SAC, "SBX", 1.5),
     "dqn": Comparison(DQN, "SBX", 2),
 }

@@ -76,8 +76,8 @@ def rljob(manifest: Path, settings: list[str]) -> tuple[Measurements, list[Measu
         return json.loads((run.folder / "run/summary.json").read_text()) | measured, list(map(json.loads, lines))
 
 
-def measure_rljob(workload: str, seed: int, tuned: bool = True) -> Measurements:
-    settings = [f"training.seed={seed}", *([] if tuned else ["actors=null", "inference=null"])]
+def measure_rljob(workload: str, seed: int) -> Measurements:
+    settings = [f"training.seed={seed}"]
     if workload == SOLVE:
         return {"seconds": rljob(ROOT / "examples/cartpole.yaml", settings)[0]["wall"]}
     # The time to the first update is that of a job of one update, including its checkpoint and shutdown.

@@ -8,7 +8,7 @@ from collections import defaultdict
 import systems
 from systems import CARTPOLE, PEERS, PONG, SOLVE, Measurements
 
-RLJOB, DEFAULTS, BOUND = "rljob", "rljob with defaults", "bound"
+RLJOB, BOUND = "rljob", "bound"
 
 results: dict[tuple[str, str, str], list[float]] = defaultdict(list)
 
@@ -28,8 +28,6 @@ def run_round(workload: str) -> None:
         record(workload, name, systems.measure_peer(name, workload, seed))
         if workload == SOLVE:
             record(workload, RLJOB, systems.measure_rljob(workload, seed + turn))
-    if workload != SOLVE:
-        record(workload, DEFAULTS, systems.measure_rljob(workload, seed, tuned=False))
     if workload == PONG:
         record(workload, BOUND, systems.bound())
 
@@ -49,7 +47,6 @@ def ratios(workload: str) -> list[tuple[str, float, float]]:
     rate, fastest = median(workload, RLJOB, "steps/s"), max(median(workload, peer, "steps/s") for peer in PEERS)
     shared = [
         ("as fast as the fastest peer", rate / fastest, 1.3 if workload == PONG else 5),
-        ("as fast with defaults", median(workload, DEFAULTS, "steps/s") / rate, 0.7),
         ("below a policy lag of 16", 16 / max(results[workload, RLJOB, "lag"]), 1),
     ]
     if workload == PONG:

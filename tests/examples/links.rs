@@ -49,7 +49,12 @@ fn on_cores(learners: u32) -> f64 {
 /// Returns the steps per second, and the bytes sent for each step in units of one frame.
 fn through_proxy(delay_millis: u64, groups: u32) -> (f64, f64) {
     let actors = format!("actors={{envsPerActor: {}, groups: {groups}}}", 32 * groups);
-    let mut workers = TestWorkers::new(&["environment={id: Pong-v5, provider: envpool}", WORK, &actors]);
+    let mut workers = TestWorkers::new(&[
+        "environment={id: Pong-v5, provider: envpool}",
+        WORK,
+        &actors,
+        "inference.location=learner",
+    ]);
     let proxy = Proxy::to(workers.address(0), Duration::from_millis(delay_millis));
     workers.start("learner-0");
     workers.start_with("actor-0", |config| {

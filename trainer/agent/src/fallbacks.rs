@@ -15,6 +15,10 @@ pub fn report(subject: &str, message: String) {
     }
 }
 
+pub fn is_reported(subject: &str) -> bool {
+    warnings().iter().any(|warning| warning.field == subject)
+}
+
 pub fn warnings() -> Vec<Warning> {
     REPORTED.lock().unwrap_or_else(PoisonError::into_inner).clone()
 }

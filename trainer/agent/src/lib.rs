@@ -35,6 +35,7 @@ pub use backend::Backend;
 pub use debug_counters::{device_reads, model_copies};
 pub use error::AgentError;
 pub use interface::{ActionSelection, DevicePolicy, Job, Update};
+pub use rljob_kernels::parallel::set_helpers;
 pub use snapshot::Snapshot;
 pub use state_dict::DeviceStateDict;
 pub use trial::trial_update;

@@ -7,6 +7,7 @@ pub mod frames;
 pub mod mlp;
 pub mod network_outputs;
 pub mod optimizer;
+pub mod parallel;
 pub mod ppo;
 #[cfg(target_arch = "x86_64")]
 pub mod product;

@@ -20,6 +20,8 @@ use crate::{
     tensors,
 };
 
+const CUDNN: &str = "cuDNN";
+
 /// Describes how rows of inputs form `b` sequences of equal length, which lie one after another.
 #[derive(Debug)]
 pub struct Sequences {
@@ -122,12 +124,15 @@ impl Recurrent {
 
     /// Returns whether cuDNN works for a layer with these shapes, and tells the user if it does not.
     fn try_cudnn(&self, weights: [&Tensor; 4], backend: Backend) -> bool {
+        if fallbacks::is_reported(CUDNN) {
+            return false;
+        }
         let cause = match tch::with_grad(|| self.compare_with_cudnn(weights, backend)) {
             Ok(None) => return true,
             Ok(Some(error)) => format!("its results differed by {:.0}%", 100. * error),
             Err(error) => error.to_string(),
         };
-        fallbacks::report("cuDNN", format!("recurrent layers go on without it, which is slower: {cause}"));
+        fallbacks::report(CUDNN, format!("recurrent layers go on without it, which is slower: {cause}"));
         false
     }
 

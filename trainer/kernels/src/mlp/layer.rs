@@ -78,6 +78,13 @@ impl Layer {
         }
     }
 
+    /// Adds the values of a layer of the same shape.
+    pub fn add(&mut self, other: &Self) {
+        for (sums, values) in self.blocks.iter_mut().zip(&other.blocks) {
+            sums.0.iter_mut().zip(values.0).for_each(|(sum, value)| *sum += value);
+        }
+    }
+
     pub fn zero(&mut self) {
         self.blocks.fill(AlignedBlock::default());
     }

@@ -9,8 +9,9 @@ use super::{
     layer::{BLOCK_WIDTH, Block, Layer},
     network::{CHUNK_ROWS, Mlp},
     rows::Rows,
-    trainable::TrainableMlp,
+    trainable::{MAX_PARTS, PartGradient, TrainableMlp},
 };
+use crate::parallel;
 
 /// `count` sequences of equal length, which lie one after another.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +60,8 @@ pub struct RecurrentMlp {
     depth: usize,
     state_map: Layer,
     transposed: Layer,
-    state_map_gradient: Layer,
+    /// The gradient of `mlp` and of `state_map` for each part of a batch. After a backward pass, the first has their sum.
+    parts: Vec<(PartGradient, Layer)>,
     kernel: Kernel,
 }
 
@@ -84,7 +86,7 @@ impl RecurrentMlp {
             mlp: TrainableMlp::new(Mlp::new(inputs, &[hidden, &[(gates, Activation::Identity)]].concat())),
             depth: hidden.len(),
             transposed: Layer::new(gates, size, Activation::Identity),
-            state_map_gradient: state_map.clone(),
+            parts: Vec::new(),
             state_map,
             kernel: Kernel::detect(),
         }
@@ -118,23 +120,37 @@ impl RecurrentMlp {
 
     /// Adds a layer's gradient from the last [`backward`](Self::backward) to `weight` and `bias`.
     pub fn add_gradient(&mut self, layer: usize, weight: &mut [f32], bias: &mut [f32]) {
+        let (of_mlp, of_state_map) = &self.parts[0];
         if layer < self.depth {
-            return self.mlp.add_gradient(layer, 0, weight, bias);
+            return of_mlp.layers[layer].add_to(0, weight, bias);
         }
         let gates = weight.chunks_mut(weight.len() / self.cell.gates()).zip(bias.chunks_mut(self.size));
         for (first, (weight, bias)) in (0..).step_by(self.stride).zip(gates) {
             match layer == self.depth {
-                true => self.mlp.add_gradient(layer, first, weight, bias),
-                false => self.state_map_gradient.add_to(first, weight, bias),
+                true => of_mlp.layers[layer].add_to(first, weight, bias),
+                false => of_state_map.add_to(first, weight, bias),
             }
         }
     }
 
     /// Writes the state after each step to `states`, which is `[steps, state_size]`. `initial` is `[count, state_size]`.
     /// A `tape` gets what the backward pass needs.
-    pub fn forward(&self, sequences: Sequences<'_>, initial: &[f32], mut tape: Option<&mut [f32]>, states: &mut [f32]) {
+    pub fn forward(
+        &self,
+        sequences: Sequences<'_>,
+        initial: &[f32],
+        mut tape: Option<&mut [f32]>,
+        mut states: &mut [f32],
+    ) {
         let (size, stride, state_size) = (self.size, self.stride, self.state_size());
-        for chunk in sequences.chunks() {
+        let chunks = sequences.chunks().map(|chunk| {
+            let steps = chunk.len() * sequences.length();
+            let tape = tape
+                .as_mut()
+                .map(|tape| tape.split_off_mut(..steps * self.tape_width()).expect("the tape holds every step"));
+            (chunk, tape, states.split_off_mut(..steps * state_size).expect("each step has a state"))
+        });
+        parallel::for_each(chunks, |(chunk, mut tape, states)| {
             let rows = chunk.len();
             let mut scratch = vec![0.; if tape.is_some() { 0 } else { rows * self.tape_width() }];
             let mut from_state = vec![0.; rows * self.state_map.stride()];
@@ -165,33 +181,55 @@ impl RecurrentMlp {
                     c: blocks_mut(c),
                     saved: blocks_mut(saved),
                 });
-                for (row, step) in sequences.steps(&chunk, time).enumerate() {
+                for (row, step) in sequences.steps(&(0..rows), time).enumerate() {
                     for (values, part) in states[step * state_size..][..state_size].chunks_mut(size).zip(&parts) {
                         values.copy_from_slice(&part[row * stride..][..size]);
                     }
                 }
             }
-        }
+        });
     }
 
     /// Computes the gradient of the parameters from that of each step's `h`, which is `[steps, size]`.
     ///
     /// `tape` must come from a call of [`forward`](Self::forward) with the same sequences and weights.
-    pub fn backward(&mut self, sequences: Sequences<'_>, mut tape: &[f32], output_gradient: &[f32]) {
+    pub fn backward(&mut self, sequences: Sequences<'_>, tape: &[f32], output_gradient: &[f32]) {
+        let (chunks, mut parts): (Vec<_>, _) = (sequences.chunks().collect(), std::mem::take(&mut self.parts));
+        let part_chunks = chunks.chunks(chunks.len().div_ceil(MAX_PARTS));
+        parts.resize_with(part_chunks.len(), || (self.mlp.new_gradient(), self.state_map.clone()));
+        parallel::for_each(parts.iter_mut().zip(part_chunks), |(part, chunks)| {
+            self.backward_part(part, sequences, chunks, tape, output_gradient);
+        });
+        let ((of_mlp, of_state_map), others) = parts.split_first_mut().expect("a batch is not empty");
+        for other in others {
+            of_mlp.add(&other.0);
+            of_state_map.add(&other.1);
+        }
+        self.parts = parts;
+    }
+
+    fn backward_part(
+        &self,
+        (of_mlp, of_state_map): &mut (PartGradient, Layer),
+        sequences: Sequences<'_>,
+        chunks: &[Range<usize>],
+        tape: &[f32],
+        output_gradient: &[f32],
+    ) {
         let (size, stride, gate_stride, tape_width) =
             (self.size, self.stride, self.state_map.stride(), self.tape_width());
-        self.mlp.zero_gradient();
-        self.state_map_gradient.zero();
-        for chunk in sequences.chunks() {
-            let rows = chunk.len();
-            let entries = tape.split_off(..sequences.length() * rows * tape_width).expect("the tape holds every step");
+        of_mlp.zero();
+        of_state_map.zero();
+        for chunk in chunks {
+            let (rows, sequence_width) = (chunk.len(), sequences.length() * tape_width);
+            let entries = &tape[chunk.start * sequence_width..chunk.end * sequence_width];
             let (mut by_state_map, mut through_map) = (vec![0.; rows * gate_stride], vec![0.; rows * stride]);
             let mut by_parts = [0, 1].map(|_| vec![0.; rows * stride]);
             for (time, entry) in entries.chunks(rows * tape_width).enumerate().rev() {
                 let (earlier_h, rest) = entry.split_at(rows * stride);
                 let (saved, layers) = rest.split_at(rows * stride);
                 let [by_h, by_c] = &mut by_parts;
-                for (row, step) in by_h.chunks_mut(stride).zip(sequences.steps(&chunk, time)) {
+                for (row, step) in by_h.chunks_mut(stride).zip(sequences.steps(chunk, time)) {
                     add(row, &output_gradient[step * size..][..size]);
                 }
                 self.kernel.0.dispatch(StepGradient {
@@ -202,20 +240,15 @@ impl RecurrentMlp {
                     earlier_h: blocks(earlier_h),
                     by_h: blocks_mut(by_h),
                     by_c: blocks_mut(by_c),
-                    by_input_map: blocks_mut(self.mlp.chunk_gradient(rows)),
+                    by_input_map: blocks_mut(of_mlp.of_outputs(rows)),
                     by_state_map: blocks_mut(&mut by_state_map),
                 });
-                self.mlp.backward_chunk(sequences.rows(&chunk, time), layers);
-                self.kernel.backward(
-                    &mut self.state_map_gradient,
-                    Rows::matrix(earlier_h, stride),
-                    &[],
-                    &mut by_state_map,
-                );
+                self.mlp.backward_chunk(of_mlp, sequences.rows(chunk, time), layers);
+                self.kernel.backward(of_state_map, Rows::matrix(earlier_h, stride), &[], &mut by_state_map);
                 if time > 0 {
                     self.kernel.forward(&self.transposed, Rows::matrix(&by_state_map, gate_stride), &mut through_map);
                     add(by_h, &through_map);
-                    self.reset(&mut by_parts, sequences, &chunk, time);
+                    self.reset(&mut by_parts, sequences, chunk, time);
                 }
             }
         }

@@ -25,6 +25,8 @@ use crate::{checkpointer::Checkpointer, config::with_task_defaults, context::Ran
 const MIN_PARAMETERS_FOR_THREADS: usize = 200_000;
 /// So does a model whose parameters times its batch's steps are fewer: each operation ends before a thread has woken.
 const MIN_WORK_FOR_THREADS: usize = 1 << 28;
+/// The kernels divide a batch into at most four parts.
+const MAX_KERNEL_HELPERS: usize = 3;
 
 /// One rank's part in the state synchronization of one generation.
 pub struct StateSync<'a> {
@@ -187,6 +189,8 @@ impl StateSync<'_> {
         agent.state_warnings().iter().for_each(|warning| status.warn(&warning.field, &warning.message));
         let threads = training_threads(self.context, &agent);
         tch::set_num_threads(threads as i32);
+        rljob_agent::set_helpers(if threads == 1 { kernel_helpers(self.context) } else { 0 })
+            .map_err(|error| LearnerError::system("run a thread", error))?;
         if self.context.plan.device == Device::Cpu && settings.world_model().is_some() {
             rljob_torch::reuse_all_memory();
         }
@@ -246,6 +250,13 @@ fn training_threads(context: &RankContext, agent: &Agent) -> usize {
     let is_large = parameters >= MIN_PARAMETERS_FOR_THREADS && parameters * steps >= MIN_WORK_FOR_THREADS;
     let parallel = context.plan.device == Device::Cpu && is_large;
     if parallel { ((cores - 1) / context.learner.plan.ranks_on_host as usize).max(1) } else { 1 }
+}
+
+/// Returns the number of threads that help the kernels of a model that is too small for libtorch's threads.
+fn kernel_helpers(context: &RankContext) -> usize {
+    let cores =
+        std::thread::available_parallelism().map_or(1, usize::from) / context.learner.plan.ranks_on_host as usize;
+    if context.plan.device == Device::Cpu { cores.saturating_sub(1).min(MAX_KERNEL_HELPERS) } else { 0 }
 }
 
 /// Returns true if any part of an observation, other than the action mask, is a Box.
