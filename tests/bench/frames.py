@@ -69,7 +69,7 @@ def main() -> None:
         spec = {
             "environment": {"id": "Synthetic-v0", "kwargs": kwargs},
             "model": {"encoderFile": str(encoder)},
-            "training": {"batchSize": 2048},
+            "training": {"batchSize": 2048, "microBatchSize": 64},
             "inference": {"location": "learner"},
             "actors": {"replicas": 1, "envsPerActor": 128},
             "stop": {"seconds": 100},

@@ -51,7 +51,11 @@ def update_speed(harness: Harness, workload: str, optimizations: list[str]) -> s
 
     own = [measure("rljob"), *(measure(f"without {name}", disabled=name) for name in optimizations)]
     if workload == "natureCnn":
-        own += [measure("in f32", "f32"), measure("in bf16", "bf16"), measure("with a quarter batch", batch=max(size // 4, 32))]
+        own += [
+            measure("in f32", "f32"),
+            measure("in bf16", "bf16"),
+            measure("with a quarter batch", batch=max(size // 4, 32)),
+        ]
     return compare(harness, baselines(harness, "updates", workload, size, seconds), dict(own))
 
 
