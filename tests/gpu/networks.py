@@ -38,7 +38,7 @@ class Separate(nn.Module):
 
 
 class Recurrent(nn.Module):
-    """It steps through time, because an episode may end within an unroll. A large first value stands for such an end."""
+    """It steps through time, because an episode may end within an unroll. A large first value marks such an end."""
 
     def __init__(self) -> None:
         super().__init__()

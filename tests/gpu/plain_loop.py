@@ -62,7 +62,8 @@ class Trainer:
 
     def step(self, *batch: Tensor) -> Tensor:
         self.optimizer.zero_grad()
-        (loss := self.loss(*batch)).backward()
+        loss = self.loss(*batch)
+        torch.autograd.backward(loss)
         nn.utils.clip_grad_norm_(self.model.parameters(), 40)
         self.optimizer.step()
         return loss

@@ -1,4 +1,4 @@
-"""The checks of speed. Each times rljob with its optimizations on and off, beside a plain and a compiled PyTorch loop."""
+"""Times rljob with its optimizations on and off, beside a plain and a compiled PyTorch loop."""
 
 import json
 import sys

@@ -178,7 +178,7 @@ impl GradientBuffer {
     /// Returns the sums of the loss's terms as one vector, which is empty if no metric is a loss.
     pub(super) fn losses(&self) -> Result<Tensor> {
         let losses = (COUNTS..).zip(self.metrics).filter(|(_, metric)| metric.is_loss());
-        let ranges = losses.map(|(position, _)| position..position + 1).chain([0..0]);
+        let ranges = losses.map(|(position, _)| position..position + 1).chain(std::iter::once(0..0));
         Ok(Tensor::f_cat(&ranges.map(|range| rows(&self.sums, range)).collect::<Result<Vec<_>>>()?, 0)?)
     }
 

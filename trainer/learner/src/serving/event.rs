@@ -13,6 +13,7 @@ use crate::weights::PublishedWeights;
 pub const EVENT_QUEUE_CAPACITY: usize = 1024;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every value is of the large variant")]
 pub enum Event {
     /// An actor has opened a session.
     Opened { session: SessionId, outbox: Outbox },
