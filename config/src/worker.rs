@@ -30,6 +30,8 @@ pub const DEBUGGER_VAR: &str = "RLJOB_DEBUGGER";
 pub const METRICS_PORT_VAR: &str = "RLJOB_METRICS_PORT";
 /// The variable that selects JSON logs when it is `json`.
 pub const LOG_FORMAT_VAR: &str = "RLJOB_LOG_FORMAT";
+/// The optimizations for GPUs to turn off, separated by commas.
+pub const DISABLE_VAR: &str = "RLJOB_DISABLE";
 /// The version of [`WorkerConfig`] that this release writes. It also reads version 1, which is still written for jobs
 /// that the first release started.
 pub const CONFIG_VERSION: u32 = 2;

@@ -13,30 +13,30 @@ DEFAULT_BATCH = 2048
 Rate = dict[str, float]
 
 
-def baselines(harness: Harness, work: str, workload: str, size: int, seconds: float) -> dict[str, Rate]:
-    def measure(backend: str) -> Rate:
+def listed(rates: dict[str, Rate]) -> str:
+    return "steps/s: " + ", ".join(f"{name} {rate['stepsPerSecond']:,.0f}" for name, rate in rates.items())
+
+
+def compare(harness: Harness, own: dict[str, Rate], work: str, workload: str, size: int, seconds: float) -> str:
+    """Times the baselines, and judges `own["rljob"]`, which has the default settings."""
+
+    def baseline(backend: str) -> Rate:
         device = "cpu" if harness.cpu else "cuda"
         command = [sys.executable, BUNDLE / "plain_loop.py", work, device, workload, size, seconds, backend]
         result: Rate = harness.start(f"pytorch-{backend}", command).json()
         return result
 
-    rates = {"PyTorch": measure("none")}
+    peers = {"PyTorch": baseline("none")}
     # A small run only shows that the loop can be traced, for which one workload is enough.
     if not harness.small or workload == "ppo":
         try:
-            rates["torch.compile"] = measure("eager" if harness.small else "inductor")
+            peers["torch.compile"] = baseline("eager" if harness.small else "inductor")
         except FailedError as error:
-            raise FailedError(f"torch.compile, which needs a C compiler, gave no baseline: {error}") from error
-    return rates
-
-
-def compare(harness: Harness, peers: dict[str, Rate], own: dict[str, Rate]) -> str:
-    """The first of `own` has the default settings, and is the one that is judged."""
-    rates = peers | own
+            raise FailedError(f"{listed(own | peers)}; torch.compile gave no baseline: {error}") from error
+    rates = own | peers
     require(len({rate["parameters"] for rate in rates.values()}) == 1, f"the models differ: {rates}")
-    speedup = next(iter(own.values()))["stepsPerSecond"] / max(rate["stepsPerSecond"] for rate in peers.values())
-    each = ", ".join(f"{name} {rate['stepsPerSecond']:,.0f}" for name, rate in rates.items())
-    result = f"{speedup:.2f} times the faster baseline; steps/s: {each}"
+    speedup = own["rljob"]["stepsPerSecond"] / max(rate["stepsPerSecond"] for rate in peers.values())
+    result = f"{speedup:.2f} times the faster baseline; {listed(rates)}"
     if harness.small:
         return f"{result} (not judged at this size)"
     return require(speedup >= MIN_SPEEDUP, f"{result} (at least {MIN_SPEEDUP})")
@@ -56,7 +56,8 @@ def update_speed(harness: Harness, workload: str, optimizations: list[str]) -> s
             measure("in bf16", "bf16"),
             measure("with a quarter batch", batch=max(size // 4, 32)),
         ]
-    return compare(harness, baselines(harness, "updates", workload, size, seconds), dict(own))
+    result = compare(harness, dict(own), "updates", workload, size, seconds)
+    return require(harness.cpu or own[0][1]["graphs"] > 0, f"{result}; {own[0][1]['graphs']} graphs were captured")
 
 
 def images_speed(harness: Harness) -> str:
@@ -74,14 +75,15 @@ def images_speed(harness: Harness) -> str:
     def measure(disabled: str) -> Rate:
         job = harness.job(f"job-{disabled or 'default'}", spec, RLJOB_DISABLE=disabled)
         last = job.summary()
-        require("which is slower" not in job.log("learner-0"), f"an optimization was given up: {last.get('warnings')}")
+        lost = [line for line in job.log("learner-0").splitlines() if "is slower" in line or "to spare" in line]
+        require(not lost, f"an optimization was given up: {lost}")
         lines = [json.loads(line) for line in (job.folder / "metrics.jsonl").read_text().splitlines()]
         first = lines[len(lines) // 3] if len(lines) > 3 else {"envSteps": 0, "seconds": 0}
         rate = (last["envSteps"] - first["envSteps"]) / (last["seconds"] - first["seconds"])
         return {"stepsPerSecond": rate, "parameters": last["parameters"]}
 
     own = {"rljob": measure("")} | {f"without {name}": measure(name) for name in ["graphs", "frame-cache"]}
-    return compare(harness, baselines(harness, "end-to-end", "natureCnn", size, seconds / 3), own)
+    return compare(harness, own, "end-to-end", "natureCnn", size, seconds / 3)
 
 
 def world_model(harness: Harness, algorithm: str) -> str:

@@ -1,6 +1,6 @@
 //! Merges a user's pod template over a generated pod. The template may be any JSON.
 
-use rljob_config::worker::{CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR};
+use rljob_config::worker::{CPUS_VAR, DISABLE_VAR, FILES_VAR, LOG_FORMAT_VAR};
 use serde_json::{Map, Value, json};
 
 use crate::spec::PodTemplate;
@@ -22,7 +22,7 @@ const KEYED_LISTS: [(&str, &str); 7] = [
 /// Objects that hold one of several alternatives. A template replaces them whole, since a merge would mix alternatives.
 const ALTERNATIVES: [&str; 3] = ["env", "volumes", "readinessProbe"];
 /// The trainer's environment variables that a template may override.
-const OVERRIDABLE_VARIABLES: [&str; 3] = [CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR];
+const OVERRIDABLE_VARIABLES: [&str; 4] = [CPUS_VAR, DISABLE_VAR, FILES_VAR, LOG_FORMAT_VAR];
 
 /// Returns the container security context that the `restricted` Pod Security level requires.
 pub fn restricted_container() -> Value {

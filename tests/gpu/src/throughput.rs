@@ -42,8 +42,10 @@ pub fn measure(device: Device, workload: &str, precision: &str, size: u32, secon
         }
         Ok(f64::from(updates * size) / start.elapsed().as_secs_f64())
     };
+    // The second update captures the graphs.
+    run_for(0.)?;
     run_for(seconds / 2.)?;
     let rate = run_for(seconds)?;
     require_optimizations(&agent)?;
-    Ok(json!({"stepsPerSecond": rate, "parameters": parameters}))
+    Ok(json!({"stepsPerSecond": rate, "parameters": parameters, "graphs": rljob_agent::captured_graphs()}))
 }

@@ -1,4 +1,4 @@
-//! Counts model copies and device synchronizations, so that tests can check them without a GPU.
+//! Counts model copies, graphs and device synchronizations, so that tests can check them without a GPU.
 
 use std::{
     cell::Cell,
@@ -7,6 +7,7 @@ use std::{
 
 static COPIES: AtomicUsize = AtomicUsize::new(0);
 static PEAK_COPIES: AtomicUsize = AtomicUsize::new(0);
+static GRAPHS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static READS: Cell<u64> = const { Cell::new(0) };
@@ -20,6 +21,15 @@ pub fn model_copies() -> usize {
 /// Returns how often this thread has waited for values from a device.
 pub fn device_reads() -> u64 {
     READS.get()
+}
+
+/// Returns the number of CUDA graphs that this process has captured.
+pub fn captured_graphs() -> usize {
+    GRAPHS.load(Relaxed)
+}
+
+pub fn count_graph() {
+    GRAPHS.fetch_add(1, Relaxed);
 }
 
 pub fn count_read() {

@@ -1,6 +1,8 @@
 //! The optimizations for GPUs that this process has had to give up, which the user is told about.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, Once, PoisonError};
+
+use tch::Device;
 
 use crate::interface::Warning;
 
@@ -13,6 +15,16 @@ pub fn report(subject: &str, message: String) {
     if reported.iter().all(|warning| warning.field != subject) {
         reported.push(Warning { field: subject.into(), message });
     }
+}
+
+/// Calls [`rljob_torch::has_spare_memory`], and logs the first refusal. That is no fault, so the status does not show it.
+pub fn has_spare_memory(device: Device) -> bool {
+    static LOGGED: Once = Once::new();
+    let has_spare = rljob_torch::has_spare_memory(device);
+    if !has_spare {
+        LOGGED.call_once(|| tracing::info!("the GPU has no memory to spare for more graphs or cached frames"));
+    }
+    has_spare
 }
 
 pub fn is_reported(subject: &str) -> bool {

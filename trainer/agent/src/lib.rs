@@ -32,7 +32,7 @@ pub use algorithms::{
     python::{PythonRuntime, python_runtime, register_python_runtime},
 };
 pub use backend::Backend;
-pub use debug_counters::{device_reads, model_copies};
+pub use debug_counters::{captured_graphs, device_reads, model_copies};
 pub use error::AgentError;
 pub use interface::{ActionSelection, DevicePolicy, Job, Update};
 pub use rljob_kernels::parallel::set_helpers;

@@ -3,6 +3,9 @@
 // It calls CUDA itself because at::cuda::CUDAGraph leaves the allocator and the random generator in their capturing
 // state after a capture has failed. Captured work therefore cannot draw random numbers: that fails the capture.
 
+#include <map>
+#include <mutex>
+
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -20,17 +23,31 @@ struct GraphPool {
   int captures = 0;
 };
 
+namespace {
+
+// The streams of pools that have been freed, by device. cuBLAS keeps a workspace for every stream that it has seen, so a
+// new stream for each pool would lose some memory each time that learners heal.
+std::mutex idle_mutex;
+auto& idle_streams = *new std::multimap<c10::DeviceIndex, cudaStream_t>;
+
+// libtorch hands each of its own streams to several users, whose work would be captured too.
+cudaStream_t take_stream(c10::DeviceIndex device) {
+  const std::lock_guard lock(idle_mutex);
+  if (const auto idle = idle_streams.extract(device)) return idle.mapped();
+  const c10::cuda::CUDAGuard on_device(device);
+  cudaStream_t stream;
+  C10_CUDA_CHECK(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, 0));
+  return stream;
+}
+
+}  // namespace
+
 extern "C" {
 
 char* rljob_graph_pool_new(int index, GraphPool** out) {
   return guarded([&] {
     const auto device = static_cast<c10::DeviceIndex>(index);
-    const c10::cuda::CUDAGuard on_device(device);
-    // libtorch hands each of its own streams to several users, whose work would be captured too. This stream is never
-    // destroyed, because the allocator and cuBLAS keep its address.
-    cudaStream_t stream;
-    C10_CUDA_CHECK(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, 0));
-    *out = new GraphPool{c10::cuda::getStreamFromExternal(stream, device), at::cuda::graph_pool_handle()};
+    *out = new GraphPool{c10::cuda::getStreamFromExternal(take_stream(device), device), at::cuda::graph_pool_handle()};
   });
 }
 
@@ -38,6 +55,8 @@ char* rljob_graph_pool_free(GraphPool* pool) {
   const std::unique_ptr<GraphPool> owned(pool);
   return guarded([&] {
     while (pool->captures-- > 0) allocator::releasePool(pool->stream.device_index(), pool->id);
+    const std::lock_guard lock(idle_mutex);
+    idle_streams.emplace(pool->stream.device_index(), pool->stream);
   });
 }
 

@@ -2,9 +2,9 @@
 
 use std::{env, sync::OnceLock};
 
-use crate::error::GpuError;
+use rljob_config::worker::DISABLE_VAR;
 
-const DISABLE_VAR: &str = "RLJOB_DISABLE";
+use crate::error::GpuError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Optimization {

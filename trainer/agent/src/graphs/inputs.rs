@@ -22,6 +22,10 @@ fn is_same(one: &Tensor, other: &Tensor) -> bool {
 }
 
 impl InputBuffers {
+    pub fn release(&mut self) {
+        self.0.values_mut().for_each(|buffer| buffer.source = None);
+    }
+
     /// Copies the inputs that have changed since the last call, and returns their copies.
     pub fn load<I: Tensors>(&mut self, name: &'static str, inputs: &I) -> Result<I> {
         let mut position = 0;

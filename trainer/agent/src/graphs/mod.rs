@@ -14,7 +14,6 @@ use rljob_config::Settings;
 use rljob_torch::{
     Optimization,
     graph::{Graph, GraphPool},
-    has_spare_memory,
 };
 use tch::{Device, Kind, Tensor};
 
@@ -22,6 +21,7 @@ pub use self::tensors::{Tensors, share};
 use self::{check::Comparison, inputs::InputBuffers, tensors::map_defined};
 use crate::{
     backend::Backend,
+    debug_counters,
     error::{AgentError, Result},
     fallbacks,
     state_dict::deep_copy,
@@ -115,6 +115,11 @@ impl Graphs {
         self.0.borrow().is_some()
     }
 
+    /// Lets go of the latest inputs, which are otherwise held until the next call. Call it if they are large.
+    pub fn release_inputs(&self) {
+        self.0.borrow_mut().iter_mut().for_each(|cache| cache.inputs.release());
+    }
+
     /// Returns `compute(inputs)`. On a CPU that is all that it does.
     ///
     /// A replay does not call `compute`, and repeats its operations on the same addresses. So `compute` must get every
@@ -134,7 +139,9 @@ impl Graphs {
                 cache.inputs.load(work.name, inputs)?;
                 return captured.replay();
             }
-            Some(entry) if entry.is_some() || (cache.graph_count < MAX_GRAPHS && has_spare_memory(cache.device)) => {
+            Some(entry)
+                if entry.is_some() || (cache.graph_count < MAX_GRAPHS && fallbacks::has_spare_memory(cache.device)) =>
+            {
                 entry.take()
             }
             _ => {
@@ -230,6 +237,7 @@ impl Cache {
             Ok::<_, AgentError>(())
         })?;
         self.graph_count += 1;
+        debug_counters::count_graph();
         Ok(Captured { graph, outputs: Box::new(outputs), replays: 0, next_check: 1 })
     }
 }

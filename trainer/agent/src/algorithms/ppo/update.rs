@@ -198,6 +198,7 @@ impl Algorithm for Ppo {
                 queue.push(&mut self.optimizer, &mut self.model.parameters, &self.gradient, &self.model.graphs)?;
             }
         }
+        self.model.graphs.release_inputs();
         let (steps, values) = queue.finish(&mut self.optimizer, &self.gradient, &pass.tensors_to_read(&self.model)?)?;
         let last_epoch = match pass.receive(&values, self.sampler.steps)? {
             None => summarize(steps, self.sampler.minibatches),

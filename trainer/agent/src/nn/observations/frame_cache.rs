@@ -11,12 +11,11 @@ use rljob_core::frames::FrameBlock;
 use rljob_torch::{
     Optimization,
     device::{Fence, record_use},
-    has_spare_memory,
 };
 use tch::{Device, Tensor};
 
 use super::rows::Row;
-use crate::{error::Result, host};
+use crate::{error::Result, fallbacks, host};
 
 struct DeviceCopy {
     /// `[frames, frame_bytes]`.
@@ -45,6 +44,11 @@ struct UsedBlock<'a> {
     rows: Vec<Option<usize>>,
 }
 
+/// Returns whether to [`upload`] by frames, which holds them twice for a moment, and keeps them.
+pub fn is_usable(device: Device) -> bool {
+    device.is_cuda() && Optimization::FrameCache.is_enabled() && fallbacks::has_spare_memory(device)
+}
+
 /// Returns `[rows, observation bytes]` on a GPU. The stacks among `rows` all have frames of `frame_bytes`.
 pub fn upload(rows: &[Row<'_>], frame_bytes: usize, device: Device) -> Result<Tensor> {
     let (mut blocks, mut positions) = (Vec::new(), HashMap::new());
@@ -67,11 +71,10 @@ pub fn upload(rows: &[Row<'_>], frame_bytes: usize, device: Device) -> Result<Te
         cached_rows += used.block.count();
         table.push(frames);
     }
-    let may_cache = !missing.is_empty() && Optimization::FrameCache.is_enabled() && has_spare_memory(device);
     let (mut new_frames, mut to_cache) = (Vec::new(), Vec::new());
     for UsedBlock { block, rows } in missing {
         // A block is cached whole, so it is not worth it for a few of its frames.
-        let is_cached = may_cache && 2 * rows.iter().flatten().count() >= rows.len();
+        let is_cached = 2 * rows.iter().flatten().count() >= rows.len();
         to_cache.extend(is_cached.then_some((*block, new_frames.len())));
         for (index, row) in rows.iter_mut().enumerate().filter(|(_, row)| is_cached || row.is_some()) {
             *row = Some(cached_rows + new_frames.len());

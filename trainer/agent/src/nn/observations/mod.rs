@@ -157,7 +157,7 @@ impl InputLayout {
             return with_packed(rows, |packed| self.upload(packed, scales, device));
         }
         let bytes = match FrameStack::frame_bytes(rows.iter().filter_map(|row| row.stack())) {
-            Some(frame_bytes) if device.is_cuda() => frame_cache::upload(rows, frame_bytes, device)?,
+            Some(frame_bytes) if frame_cache::is_usable(device) => frame_cache::upload(rows, frame_bytes, device)?,
             _ => host::matrix(rows, self.bytes, device, Row::copy_to)?,
         };
         Ok(Observations { streams: vec![bytes], scales: self.upload_scales(scales, device)?, forbidden: None })
