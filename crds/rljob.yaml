@@ -49,12 +49,13 @@ spec:
           spec:
             description: >-
               What to train, for how long, and on which machines. Only the number of actors,
-              autoscaling, stop, suspend and the limits on retries and time can be edited.
+              autoscaling, stop, suspend and the limits on retries and time can be edited, and
+              the pod templates while the job is suspended.
             properties:
               activeDeadlineSeconds:
                 description: >-
                   The job fails this long after it starts or last resumes, even if it is only
-                  waiting.
+                  waiting. Time in a queue does not count.
                 format: int64
                 maximum: 1000000000
                 minimum: 1
@@ -1189,7 +1190,7 @@ spec:
               scheduling:
                 description: >-
                   Admits the learners together or not at all, through exactly one of kueue,
-                  volcano and coscheduling. Actors are admitted singly.
+                  volcano and coscheduling. The job starts with as many actors as fit.
                 properties:
                   coscheduling:
                     description: The learners are a PodGroup of the coscheduling plugin.
@@ -1201,8 +1202,8 @@ spec:
                     type: object
                   kueue:
                     description: >-
-                      The learners are one of Kueue's pod groups. Its integration for plain pods must
-                      be on.
+                      Kueue admits, preempts and resumes the job as a whole. The label
+                      kueue.x-k8s.io/queue-name does the same.
                     properties:
                       queue:
                         description: A LocalQueue in the job's namespace.
@@ -1212,7 +1213,7 @@ spec:
                     - queue
                     type: object
                   volcano:
-                    description: The learners are one of Volcano's PodGroups.
+                    description: The job is one of Volcano's PodGroups.
                     properties:
                       queue:
                         description: Volcano's queue. Left out, it is Volcano's default.
@@ -2291,94 +2292,148 @@ spec:
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && self.actors.replicas != oldSelf.actors.replicas)"
             - fieldPath: .environment
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.environment) != has(oldSelf.environment) || has(self.environment) && self.environment != oldSelf.environment)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.environment)) != (has(oldSelf.environment)) || has(self.environment) && self.environment != oldSelf.environment)"
             - fieldPath: .algorithm
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.algorithm) != has(oldSelf.algorithm) || has(self.algorithm) && self.algorithm != oldSelf.algorithm)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.algorithm)) != (has(oldSelf.algorithm)) || has(self.algorithm) && self.algorithm != oldSelf.algorithm)"
             - fieldPath: .model
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.model) != has(oldSelf.model) || has(self.model) && self.model != oldSelf.model)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.model)) != (has(oldSelf.model)) || has(self.model) && self.model != oldSelf.model)"
             - fieldPath: .training
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.training) != has(oldSelf.training) || has(self.training) && self.training != oldSelf.training)"
-            - fieldPath: .learners
-              message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.learners) != has(oldSelf.learners) || has(self.learners) && self.learners != oldSelf.learners)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.training)) != (has(oldSelf.training)) || has(self.training) && self.training != oldSelf.training)"
             - fieldPath: .inference
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.inference) != has(oldSelf.inference) || has(self.inference) && self.inference != oldSelf.inference)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.inference)) != (has(oldSelf.inference)) || has(self.inference) && self.inference != oldSelf.inference)"
             - fieldPath: .evaluation
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.evaluation) != has(oldSelf.evaluation) || has(self.evaluation) && self.evaluation != oldSelf.evaluation)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.evaluation)) != (has(oldSelf.evaluation)) || has(self.evaluation) && self.evaluation != oldSelf.evaluation)"
             - fieldPath: .files
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.files) != has(oldSelf.files) || has(self.files) && self.files != oldSelf.files)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.files)) != (has(oldSelf.files)) || has(self.files) && self.files != oldSelf.files)"
             - fieldPath: .storage
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.storage) != has(oldSelf.storage) || has(self.storage) && self.storage != oldSelf.storage)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.storage)) != (has(oldSelf.storage)) || has(self.storage) && self.storage != oldSelf.storage)"
             - fieldPath: .replay
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.replay) != has(oldSelf.replay) || has(self.replay) && self.replay != oldSelf.replay)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.replay)) != (has(oldSelf.replay)) || has(self.replay) && self.replay != oldSelf.replay)"
             - fieldPath: .scheduling
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.scheduling) != has(oldSelf.scheduling) || has(self.scheduling) && self.scheduling != oldSelf.scheduling)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.scheduling)) != (has(oldSelf.scheduling)) || has(self.scheduling) && self.scheduling != oldSelf.scheduling)"
             - fieldPath: .tracking
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.tracking) != has(oldSelf.tracking) || has(self.tracking) && self.tracking != oldSelf.tracking)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.tracking)) != (has(oldSelf.tracking)) || has(self.tracking) && self.tracking != oldSelf.tracking)"
+            - fieldPath: .learners.cpuRanks
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.learners) && has(self.learners.cpuRanks)) != (has(oldSelf.learners) && has(oldSelf.learners.cpuRanks)) || has(self.learners) && has(self.learners.cpuRanks) && self.learners.cpuRanks != oldSelf.learners.cpuRanks)"
+            - fieldPath: .learners.gpuMemoryFraction
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.learners) && has(self.learners.gpuMemoryFraction)) != (has(oldSelf.learners) && has(oldSelf.learners.gpuMemoryFraction)) || has(self.learners) && has(self.learners.gpuMemoryFraction) && self.learners.gpuMemoryFraction != oldSelf.learners.gpuMemoryFraction)"
+            - fieldPath: .learners.gpuResource
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.learners) && has(self.learners.gpuResource)) != (has(oldSelf.learners) && has(oldSelf.learners.gpuResource)) || has(self.learners) && has(self.learners.gpuResource) && self.learners.gpuResource != oldSelf.learners.gpuResource)"
+            - fieldPath: .learners.gpus
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.learners) && has(self.learners.gpus)) != (has(oldSelf.learners) && has(oldSelf.learners.gpus)) || has(self.learners) && has(self.learners.gpus) && self.learners.gpus != oldSelf.learners.gpus)"
+            - fieldPath: .learners.hostNetwork
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.learners) && has(self.learners.hostNetwork)) != (has(oldSelf.learners) && has(oldSelf.learners.hostNetwork)) || has(self.learners) && has(self.learners.hostNetwork) && self.learners.hostNetwork != oldSelf.learners.hostNetwork)"
+            - fieldPath: .learners.nccl
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.learners) && has(self.learners.nccl)) != (has(oldSelf.learners) && has(oldSelf.learners.nccl)) || has(self.learners) && has(self.learners.nccl) && self.learners.nccl != oldSelf.learners.nccl)"
+            - fieldPath: .learners.rdma
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.learners) && has(self.learners.rdma)) != (has(oldSelf.learners) && has(oldSelf.learners.rdma)) || has(self.learners) && has(self.learners.rdma) && self.learners.rdma != oldSelf.learners.rdma)"
+            - fieldPath: .learners.replicas
+              message: >-
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.learners) && has(self.learners.replicas)) != (has(oldSelf.learners) && has(oldSelf.learners.replicas)) || has(self.learners) && has(self.learners.replicas) && self.learners.replicas != oldSelf.learners.replicas)"
             - fieldPath: .actors.envsPerActor
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.actors.envsPerActor) != has(oldSelf.actors.envsPerActor) || has(self.actors.envsPerActor) && self.actors.envsPerActor != oldSelf.actors.envsPerActor)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.actors) && has(self.actors.envsPerActor)) != (has(oldSelf.actors) && has(oldSelf.actors.envsPerActor)) || has(self.actors) && has(self.actors.envsPerActor) && self.actors.envsPerActor != oldSelf.actors.envsPerActor)"
             - fieldPath: .actors.groups
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.actors.groups) != has(oldSelf.actors.groups) || has(self.actors.groups) && self.actors.groups != oldSelf.actors.groups)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.actors) && has(self.actors.groups)) != (has(oldSelf.actors) && has(oldSelf.actors.groups)) || has(self.actors) && has(self.actors.groups) && self.actors.groups != oldSelf.actors.groups)"
             - fieldPath: .actors.gpus
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.actors.gpus) != has(oldSelf.actors.gpus) || has(self.actors.gpus) && self.actors.gpus != oldSelf.actors.gpus)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.actors) && has(self.actors.gpus)) != (has(oldSelf.actors) && has(oldSelf.actors.gpus)) || has(self.actors) && has(self.actors.gpus) && self.actors.gpus != oldSelf.actors.gpus)"
             - fieldPath: .actors.gpuResource
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.actors.gpuResource) != has(oldSelf.actors.gpuResource) || has(self.actors.gpuResource) && self.actors.gpuResource != oldSelf.actors.gpuResource)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.actors) && has(self.actors.gpuResource)) != (has(oldSelf.actors) && has(oldSelf.actors.gpuResource)) || has(self.actors) && has(self.actors.gpuResource) && self.actors.gpuResource != oldSelf.actors.gpuResource)"
             - fieldPath: .actors.gpuIndices
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.actors.gpuIndices) != has(oldSelf.actors.gpuIndices) || has(self.actors.gpuIndices) && self.actors.gpuIndices != oldSelf.actors.gpuIndices)"
-            - fieldPath: .actors.template
-              message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend and the
-                limits on retries and time; delete the job and create it again
-              rule: "!(has(self.actors.template) != has(oldSelf.actors.template) || has(self.actors.template) && self.actors.template != oldSelf.actors.template)"
+                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
+                limits on retries and time, and a suspended job's templates; delete the job and
+                create it again
+              rule: "!((has(self.actors) && has(self.actors.gpuIndices)) != (has(oldSelf.actors) && has(oldSelf.actors.gpuIndices)) || has(self.actors) && has(self.actors.gpuIndices) && self.actors.gpuIndices != oldSelf.actors.gpuIndices)"
           status:
             description: How far the job is and, when it waits or fails, why.
             properties:
@@ -2586,8 +2641,8 @@ spec:
                 type: string
               conditions:
                 description: >-
-                  Running, WorkersReady, StorageReady, Checkpointed, Stalled, Suspended, Complete
-                  and Failed, each with a reason and a message.
+                  Running, WorkersReady, StorageReady, Checkpointed, Stalled, Queued, Suspended,
+                  Complete and Failed, each with a reason and a message.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2729,9 +2784,10 @@ spec:
                 minimum: 0
                 type: integer
               phase:
-                description: "The job's state in one word: Pending, Running, Suspended, Complete or Failed."
+                description: "The job's state in one word: Pending, Queued, Running, Suspended, Complete or Failed."
                 enum:
                 - Pending
+                - Queued
                 - Running
                 - Suspended
                 - Complete
@@ -2742,6 +2798,10 @@ spec:
                   What was fixed when the job started, so that upgrading the operator does not
                   change it.
                 properties:
+                  defaults:
+                    description: The administrator's defaults for the job's namespace.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   images:
                     description: The trainer's images.
                     properties:
@@ -3005,6 +3065,26 @@ spec:
                 - stepsPerSecond
                 - updates
                 type: object
+              queue:
+                description: The job's place in Kueue. Absent if it has never had one.
+                properties:
+                  admittedActors:
+                    description: >-
+                      How many actors were admitted with the learners. Each further actor has a
+                      Workload of its own.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  name:
+                    description: The LocalQueue.
+                    type: string
+                  priorityClass:
+                    description: The WorkloadPriorityClass.
+                    type: string
+                  workload:
+                    description: The Workload that requests quota for the job. Absent while the job is suspended.
+                    type: string
+                type: object
               quietSince:
                 description: >-
                   When an update was last seen, or a worker was last restarted for lack of one.
@@ -3012,7 +3092,9 @@ spec:
                 format: date-time
                 type: string
               startTime:
-                description: When the operator started the job, or last resumed it.
+                description: >-
+                  When the operator started the job, or last resumed it. Time in a queue moves it
+                  later.
                 format: date-time
                 type: string
               storage:
@@ -3053,6 +3135,16 @@ spec:
             also names a Service; use only a-z, 0-9 and '-', start with a letter and end
             with a letter or digit
           rule: "!(!self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$'))"
+        - fieldPath: .spec.learners.template
+          message: >-
+            is immutable unless the job is Suspended; run `kubectl rljob suspend JOB
+            --wait` first
+          rule: "!(((has(self.spec) && has(self.spec.learners) && has(self.spec.learners.template)) != (has(oldSelf.spec) && has(oldSelf.spec.learners) && has(oldSelf.spec.learners.template)) || has(self.spec) && has(self.spec.learners) && has(self.spec.learners.template) && self.spec.learners.template != oldSelf.spec.learners.template) && !(has(oldSelf.status) && has(oldSelf.status.phase) && oldSelf.status.phase == 'Suspended'))"
+        - fieldPath: .spec.actors.template
+          message: >-
+            is immutable unless the job is Suspended; run `kubectl rljob suspend JOB
+            --wait` first
+          rule: "!(((has(self.spec) && has(self.spec.actors) && has(self.spec.actors.template)) != (has(oldSelf.spec) && has(oldSelf.spec.actors) && has(oldSelf.spec.actors.template)) || has(self.spec) && has(self.spec.actors) && has(self.spec.actors.template) && self.spec.actors.template != oldSelf.spec.actors.template) && !(has(oldSelf.status) && has(oldSelf.status.phase) && oldSelf.status.phase == 'Suspended'))"
     served: true
     storage: true
     subresources:

@@ -18,6 +18,11 @@ trainerImage:
 # The namespaces whose jobs the operator runs. It has no access to jobs in any other. Empty means all namespaces.
 namespaces: []
 
+# What a job gets if its manifest leaves it out: template, learnerTemplate, actorTemplate, storage and scheduling.
+jobDefaults: {}
+# The same for single namespaces, such as {team-a: {scheduling: {kueue: {queue: team-a}}}}.
+namespaceJobDefaults: {}
+
 # Adds RLJobs to Kubernetes' built-in view, edit and admin roles.
 aggregatedRoles:
   enabled: true

@@ -7,6 +7,7 @@
 //! ```
 
 pub mod crd;
+mod job_defaults;
 pub mod manifest;
 pub mod pods;
 mod resolve;
@@ -14,6 +15,7 @@ pub mod spec;
 pub mod status;
 pub mod validation;
 
+pub use job_defaults::{ClusterDefaults, JobDefaults};
 pub use spec::{RLJob, RLJobSpec};
 pub use status::RLJobStatus;
 pub use validation::{Problem, Problems, validate};

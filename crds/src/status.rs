@@ -7,10 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// This constant and the next four are the condition types that the command line also reads.
+use crate::JobDefaults;
+
+/// This constant and the next five are the condition types that the command line also reads.
 pub const WORKERS_READY: &str = "WorkersReady";
 pub const STALLED: &str = "Stalled";
 pub const SUSPENDED: &str = "Suspended";
+pub const QUEUED: &str = "Queued";
 pub const CHECKPOINTED: &str = "Checkpointed";
 pub const STORAGE_READY: &str = "StorageReady";
 /// The reason of the `Checkpointed` condition of a job that has storage but no checkpoint yet.
@@ -20,14 +23,14 @@ pub const NOT_YET: &str = "NotYet";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RLJobStatus {
-    /// The job's state in one word: Pending, Running, Suspended, Complete or Failed.
+    /// The job's state in one word: Pending, Queued, Running, Suspended, Complete or Failed.
     pub phase: Phase,
-    /// Running, WorkersReady, StorageReady, Checkpointed, Stalled, Suspended, Complete and Failed, each with a reason and a message.
+    /// Running, WorkersReady, StorageReady, Checkpointed, Stalled, Queued, Suspended, Complete and Failed, each with a reason and a message.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// When the operator started the job, or last resumed it.
+    /// When the operator started the job, or last resumed it. Time in a queue moves it later.
     pub start_time: Option<Time>,
     /// When the job completed or failed.
     pub completion_time: Option<Time>,
@@ -53,6 +56,9 @@ pub struct RLJobStatus {
     pub actors: WorkersStatus,
     /// The autoscaler's target and state. Absent without actors.autoscaling.
     pub autoscaling: Option<Autoscaler>,
+    /// The job's place in Kueue. Absent if it has never had one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueStatus>,
     /// What was fixed when the job started, so that upgrading the operator does not change it.
     pub pinned: Option<Pinned>,
 }
@@ -61,6 +67,7 @@ pub struct RLJobStatus {
 pub enum Phase {
     #[default]
     Pending,
+    Queued,
     Running,
     Suspended,
     Complete,
@@ -108,6 +115,19 @@ pub struct StoragePodStatus {
     pub lost: Option<String>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct QueueStatus {
+    /// The LocalQueue.
+    pub name: Option<String>,
+    /// The WorkloadPriorityClass.
+    pub priority_class: Option<String>,
+    /// The Workload that requests quota for the job. Absent while the job is suspended.
+    pub workload: Option<String>,
+    /// How many actors were admitted with the learners. Each further actor has a Workload of its own.
+    pub admitted_actors: Option<u32>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Retry {
@@ -134,6 +154,10 @@ pub struct Pinned {
     pub settings: Value,
     /// The trainer's images.
     pub images: Images,
+    /// The administrator's defaults for the job's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Value>", extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
+    pub defaults: Option<JobDefaults>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -11,4 +11,5 @@ spec:
     - type: Resource
       resource:
         name: cpu
-        target: {type: Utilization, averageUtilization: 80}
+        # An actor uses one core by default. Utilization would be a share of its request, which is only 100m.
+        target: {type: AverageValue, averageValue: 800m}

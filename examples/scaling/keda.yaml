@@ -1,4 +1,4 @@
-# Scales the actors of the job "cartpole" so that each of their two groups works for 85% of the time.
+# Scales the actors of the job "cartpole" in the namespace "team", so that each of their two groups works for 85% of the time.
 # It needs KEDA, the chart's podMonitor, and no actors.autoscaling.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -12,5 +12,5 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: http://prometheus-operated.monitoring.svc:9090
-        query: sum(rate(rljob_actor_seconds_total{rljob_dev_job="cartpole", stage!="idle"}[2m]))
+        query: sum(rate(rljob_actor_seconds_total{namespace="team", rljob_dev_job="cartpole", stage!="idle"}[2m]))
         threshold: "1.7"

@@ -4,9 +4,11 @@ use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject},
 };
-use rljob_crds::{RLJob, RLJobSpec, RLJobStatus};
+use rljob_crds::{JobDefaults, RLJob, RLJobSpec, RLJobStatus};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+use crate::names::{PRIORITY_LABEL, QUEUE_LABEL};
 
 /// A parsed RLJob. Jobs are watched as plain JSON and parsed one by one, so that an unreadable job blocks no other job.
 #[derive(Clone, Debug)]
@@ -17,6 +19,8 @@ pub struct Job {
     pub resource_version: String,
     pub generation: i64,
     pub deleting: bool,
+    pub queue_label: Option<String>,
+    pub priority_label: Option<String>,
     /// The spec, or the reason that it cannot be parsed.
     pub spec: Result<RLJobSpec, String>,
     pub status: RLJobStatus,
@@ -29,6 +33,7 @@ impl Job {
 
     /// Parses a job. Fails if the status cannot be parsed, since no action is safe without the status.
     pub fn read(object: &DynamicObject) -> Result<Self, String> {
+        let label = |name| object.labels().get(name).filter(|value| !value.is_empty()).cloned();
         Ok(Self {
             namespace: object.namespace().unwrap_or_default(),
             name: object.name_any(),
@@ -36,9 +41,21 @@ impl Job {
             resource_version: object.resource_version().unwrap_or_default(),
             generation: object.metadata.generation.unwrap_or_default(),
             deleting: object.metadata.deletion_timestamp.is_some(),
+            queue_label: label(QUEUE_LABEL),
+            priority_label: label(PRIORITY_LABEL),
             spec: parse("spec", &object.data["spec"]),
             status: parse::<Option<_>>("status", &object.data["status"])?.unwrap_or_default(),
         })
+    }
+
+    /// Returns the job with the administrator's defaults that it started with, or else with the `current` ones.
+    pub fn with_defaults(&self, current: Option<&JobDefaults>) -> Self {
+        let defaults = self.status.pinned.as_ref().map_or(current, |pinned| pinned.defaults.as_ref());
+        let mut job = self.clone();
+        if let (Some(defaults), Ok(spec)) = (defaults, &mut job.spec) {
+            defaults.apply(spec, self.queue_label.is_some());
+        }
+        job
     }
 }
 

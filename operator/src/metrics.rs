@@ -8,7 +8,7 @@ use std::{
 use kube::{api::DynamicObject, runtime::reflector::Store};
 use rljob_telemetry::metrics::Metric;
 
-const PHASES: [&str; 5] = ["Pending", "Running", "Suspended", "Complete", "Failed"];
+const PHASES: [&str; 6] = ["Pending", "Queued", "Running", "Suspended", "Complete", "Failed"];
 
 #[derive(Default)]
 pub struct Metrics(Mutex<Counts>);

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 pub use rljob_crds::pods::{
-    ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, JOB_LABEL, ROLE_LABEL, Role, STORAGE_ROLE, UID_LABEL,
+    ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, JOB_LABEL, QUEUE_LABEL, ROLE_LABEL, Role, STORAGE_ROLE, UID_LABEL,
 };
 
 /// The label that a learner or storage pod carries until it is to be replaced. Only pods with this label have a DNS
@@ -12,7 +12,10 @@ pub const SERVING_LABEL: &str = "rljob.dev/serving";
 
 /// The label on the pods of a job with a user-supplied trainer. The exit codes of these pods decide their outcomes.
 pub const OWN_TRAINER_LABEL: &str = "rljob.dev/own-trainer";
-pub const KUEUE_GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
+/// The label with which a job names its WorkloadPriorityClass in Kueue.
+pub const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
+pub const KUEUE_GROUP: &str = "kueue.x-k8s.io";
+pub const KUEUE_VERSION: &str = "v1beta2";
 
 pub const LEARNER_PORT: u16 = 7350;
 pub const STORAGE_PORT: u16 = 7352;
@@ -46,6 +49,11 @@ pub fn learner_host(namespace: &str, job: &str, index: impl Display) -> String {
 /// Returns the host name of a job's storage pods, which is also the name of the claim that the operator creates.
 pub fn storage(job: &str) -> String {
     format!("{job}-{STORAGE_ROLE}")
+}
+
+/// Returns the name of the Workload of an actor that the job's `workload` has no quota for.
+pub fn actor_workload(workload: &str, index: u32) -> String {
+    hostname(workload, Role::Actor, index)
 }
 
 pub fn secret(job: &str) -> String {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use clap::{ArgAction, Parser, builder::NonEmptyStringValueParser, value_parser};
-use rljob_crds::status::Images;
+use rljob_crds::{ClusterDefaults, status::Images};
 use rljob_telemetry::logs::Format;
 
 use crate::render::IngressPeers;
@@ -30,6 +30,9 @@ pub struct Options {
     /// A namespace whose pods the NetworkPolicies admit to the workers' metrics. May be repeated.
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     metrics_namespace: Vec<String>,
+    /// The chart's values jobDefaults and namespaceJobDefaults, as one JSON object.
+    #[arg(long, value_name = "JSON", default_value = "{}")]
+    pub(crate) job_defaults: ClusterDefaults,
     /// The format of the operator's log, and of the logs of the jobs that it starts.
     #[arg(long, value_enum, default_value_t)]
     pub log_format: Format,

@@ -12,7 +12,7 @@ use kube::{
     api::DynamicObject,
     runtime::{controller::Action, reflector::ObjectRef},
 };
-use rljob_crds::status::Images;
+use rljob_crds::{ClusterDefaults, status::Images};
 use tokio::time::{Instant, timeout};
 
 use crate::{
@@ -53,6 +53,7 @@ pub struct Reconciler {
     children: Arc<Children>,
     trigger: Trigger,
     images: Images,
+    defaults: ClusterDefaults,
     peers: Option<IngressPeers>,
     progress_interval: Duration,
     /// The state of each job, by the job's UID.
@@ -63,7 +64,8 @@ impl Reconciler {
     pub fn new(client: Client, children: Arc<Children>, trigger: Trigger, options: &Options) -> Self {
         let progress_interval = Duration::from_secs(options.progress_seconds);
         let (images, peers) = (options.images(), options.peers(client.default_namespace()));
-        Self { client, children, trigger, images, peers, progress_interval, states: Mutex::default() }
+        let defaults = options.job_defaults.clone();
+        Self { client, children, trigger, images, defaults, peers, progress_interval, states: Mutex::default() }
     }
 
     /// Drops the state of every job whose UID is not in `uids`. The closure runs under the lock, so no job can be added
@@ -102,8 +104,13 @@ impl Reconciler {
             volume: state.provisioner.volume.clone(),
             last_restart_warning: state.last_restart_warning,
             images: self.images.clone(),
+            defaults: self.defaults.for_namespace(&job.namespace),
+            workloads: self.children.workloads(job),
         };
         let decision = plan(job, &observed, Timestamp::now());
+        if decision.status.queue.is_some() {
+            self.children.start_watching_workloads();
+        }
 
         let applier = Applier::new(self.client.clone(), job);
         if decision.status != job.status {

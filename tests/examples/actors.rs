@@ -13,7 +13,7 @@ use rljob_tests::{
 };
 
 fn thousand_actors() -> bool {
-    let mut workers = TestWorkers::new(&[]);
+    let mut workers = TestWorkers::new(&["inference.location=learner"]);
     workers.start("learner-0");
     let running = in_process_actors::start(&workers, 1000);
     let actors = &running.stats;

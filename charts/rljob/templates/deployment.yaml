@@ -44,6 +44,10 @@ spec:
             {{- range .Values.networkPolicy.metricsNamespaces | default (.Values.podMonitor.enabled | ternary (list "monitoring") list) }}
             - --metrics-namespace={{ . }}
             {{- end }}
+            {{- if or .Values.jobDefaults .Values.namespaceJobDefaults }}
+            {{- /* Kubernetes expands $(NAME) in an argument, and reads $$ as one dollar sign. */}}
+            - {{ pick .Values "jobDefaults" "namespaceJobDefaults" | toJson | replace "$" "$$" | printf "--job-defaults=%s" | quote }}
+            {{- end }}
             - --health-address=$(POD_IP)
             - --health-port=8081
           env:

@@ -41,6 +41,15 @@ rules:
     verbs: [get, create]
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups]
+    verbs: [get, create, deletecollection]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status]
+    verbs: [patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
     verbs: [get, create]
   # A job gets a ConfigMap with a copy of its files, and a PersistentVolumeClaim if it names no storage.
   - apiGroups: [""]
@@ -67,6 +76,34 @@ subjects:
     name: {{ include "rljob.name" $ }}
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
+---
+# A job in Kueue needs the node labels of its flavors and the value of its priority class, which have no namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "rljob.name" . }}-queues
+  labels: {{- include "rljob.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors, workloadpriorityclasses]
+    verbs: [get]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "rljob.name" . }}-queues
+  labels: {{- include "rljob.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "rljob.name" . }}-queues
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "rljob.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

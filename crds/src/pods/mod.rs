@@ -17,6 +17,8 @@ pub const UID_LABEL: &str = "rljob.dev/uid";
 pub const ROLE_LABEL: &str = "rljob.dev/role";
 pub const INDEX_LABEL: &str = "rljob.dev/index";
 pub const ATTEMPT_LABEL: &str = "rljob.dev/attempt";
+/// The label with which any kind of job names its LocalQueue in Kueue.
+pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 /// The role label of the pod that serves a job's volume. That pod is not a worker.
 pub const STORAGE_ROLE: &str = "storage";
 /// The user ID and group ID in the images.

@@ -70,6 +70,20 @@ pub fn merge(generated: &Value, template: &PodTemplate) -> Result<Value, String>
     Ok(pod)
 }
 
+/// Merges the template `over` onto `base`, and keeps the tolerations of both. If the two do not fit together, returns
+/// `over` alone, so that its fault is reported when a pod is made.
+pub fn layer(base: PodTemplate, over: PodTemplate) -> PodTemplate {
+    let (mut merged, patch) = (Value::Object(base), json!(over));
+    let tolerations = [&merged, &patch].map(|template| template["spec"]["tolerations"].as_array().cloned());
+    if merge_value(&mut merged, &patch, "").is_err() {
+        return over;
+    }
+    if let [Some(first), Some(second)] = tolerations {
+        merged["spec"]["tolerations"] = [first, second].concat().into();
+    }
+    serde_json::from_value(merged).expect("merging two maps gives a map")
+}
+
 fn check_fields(path: &str, object: &Map<String, Value>, allowed: &[&str]) -> Result<(), String> {
     match object.iter().find(|(name, value)| !value.is_null() && !allowed.contains(&name.as_str())) {
         Some((name, _)) => Err(format!("{path}{name} is not allowed; use only {path}{}", allowed.join(" and "))),

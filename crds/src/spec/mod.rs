@@ -37,7 +37,7 @@ pub use self::{
 use crate::status::RLJobStatus;
 
 /// What to train, for how long, and on which machines. Only the number of actors, autoscaling, stop, suspend and
-/// the limits on retries and time can be edited.
+/// the limits on retries and time can be edited, and the pod templates while the job is suspended.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "rljob.dev",
@@ -88,8 +88,8 @@ pub struct RLJobSpec {
     pub storage: StorageSpec,
     /// Sends the settings, the metrics and the final policy to exactly one of mlflow and wandb.
     pub tracking: Option<TrackingSpec>,
-    /// Admits the learners together or not at all, through exactly one of kueue, volcano and coscheduling. Actors are
-    /// admitted singly.
+    /// Admits the learners together or not at all, through exactly one of kueue, volcano and coscheduling. The job
+    /// starts with as many actors as fit.
     pub scheduling: Option<Scheduling>,
     /// Frees all pods after a checkpoint, until it is false again.
     pub suspend: Option<bool>,
@@ -101,7 +101,8 @@ pub struct RLJobSpec {
     /// has frozen gets a tenth of this, but at least 10 s.
     #[schemars(range(min = 1, max = MAX_SECONDS))]
     pub progress_deadline_seconds: Option<u32>,
-    /// The job fails this long after it starts or last resumes, even if it is only waiting.
+    /// The job fails this long after it starts or last resumes, even if it is only waiting. Time in a queue does not
+    /// count.
     #[schemars(range(min = 1, max = MAX_SECONDS))]
     pub active_deadline_seconds: Option<u32>,
     /// The job and its pods are deleted this long after it completes or fails. A claim or URI that it names

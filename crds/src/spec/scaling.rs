@@ -28,9 +28,9 @@ impl Autoscaling {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Scheduling {
-    /// The learners are one of Kueue's pod groups. Its integration for plain pods must be on.
+    /// Kueue admits, preempts and resumes the job as a whole. The label kueue.x-k8s.io/queue-name does the same.
     pub kueue: Option<Kueue>,
-    /// The learners are one of Volcano's PodGroups.
+    /// The job is one of Volcano's PodGroups.
     pub volcano: Option<Volcano>,
     /// The learners are a PodGroup of the coscheduling plugin.
     pub coscheduling: Option<Coscheduling>,

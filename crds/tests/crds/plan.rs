@@ -185,7 +185,8 @@ proptest! {
 #[test]
 fn inference_goes_where_the_device_setting_says() {
     let cases = [
-        (0, json!({}), "cpu", "cpu"),
+        (0, json!({}), "", "cpu"),
+        (0, json!({"location": "learner"}), "cpu", "cpu"),
         (1, json!({}), "cuda:0", "cuda:0"),
         (3, json!({}), "cuda:0", "cuda:1 cuda:2"),
         (2, json!({"device": "cpu"}), "cpu", "cuda:0 cuda:1"),

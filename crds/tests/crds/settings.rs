@@ -38,7 +38,8 @@ fn each_difference_has_its_name_in_a_manifest_and_both_values() {
 
 #[test]
 fn limits_counts_and_placement_are_no_difference() {
-    let old = json!({"training": {"learningRateSchedule": {"linear": {"to": 0}}, "deterministic": true}});
+    let schedule = json!({"linear": {"to": 0}});
+    let old = json!({"training": {"learningRateSchedule": schedule, "deterministic": true, "batchSize": 512}});
     let mut new = json!({
         "environment": {"id": "Maze-v0", "python": "python3.12", "maxRestarts": 9, "infoKeys": ["score"]},
         "stop": {"envSteps": 900}, "learners": {"replicas": 3, "gpus": 2}, "actors": {"replicas": 7, "groups": 1},

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
 };
 use rljob_crds::RLJobStatus;
@@ -13,9 +13,10 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
+use super::kueue;
 use crate::{
     job::Job,
-    names::SERVING_LABEL,
+    names::{SERVING_LABEL, UID_LABEL},
     plan::{Decision, Event, PodRef},
 };
 
@@ -85,8 +86,8 @@ impl<'a> Applier<'a> {
         }
     }
 
-    /// Deletes, stops and relabels the pods that the decision lists, and then deletes the job if it has expired. A
-    /// failed request for one pod does not cancel the others.
+    /// Deletes, stops and relabels the pods that the decision lists, updates its Workloads, and then deletes the job if it
+    /// has expired. A failed request for one pod does not cancel the others.
     pub async fn remove(&self, decision: &Decision) -> Result<(), Error> {
         let removals = [
             (&decision.unpublish, Removal::Unpublish),
@@ -97,6 +98,7 @@ impl<'a> Applier<'a> {
             removals.iter().flat_map(|(pods, removal)| pods.iter().map(|pod| self.remove_pod(pod, *removal))).collect();
         let results = stream::iter(requests).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await;
         results.into_iter().collect::<Result<(), _>>()?;
+        kueue::change_workloads(self, decision).await?;
         if decision.delete_job { self.delete_job().await } else { Ok(()) }
     }
 
@@ -129,6 +131,15 @@ impl<'a> Applier<'a> {
         ignore_stale(deleted.map(drop), "delete the job".into())
     }
 
+    /// Deletes the PodGroup that carries the job's UID, if there is one.
+    pub(super) async fn delete_pod_group(&self, version: &str) -> kube::Result<()> {
+        let own = ListParams::default().labels(&format!("{UID_LABEL}={}", self.job.uid));
+        let groups = self.collection("podgroups", &json!({"apiVersion": version}));
+        let request = groups.delete_collection(&DeleteParams::default(), &own).map_err(kube::Error::BuildRequest)?;
+        let result = self.client.request::<IgnoredAny>(request).await.map(drop);
+        result.or_else(|error| if is_stale(&error) { Ok(()) } else { Err(error) })
+    }
+
     /// Returns a request builder for the collection that `manifest` belongs to.
     pub(super) fn collection(&self, plural: &str, manifest: &Value) -> Request {
         let group = match manifest["apiVersion"].as_str().filter(|version| version.contains('/')) {
@@ -159,7 +170,7 @@ enum Removal {
     Delete,
 }
 
-fn ignore_stale(result: kube::Result<()>, action: String) -> Result<(), Error> {
+pub(super) fn ignore_stale(result: kube::Result<()>, action: String) -> Result<(), Error> {
     result.or_else(|error| if is_stale(&error) { Ok(()) } else { Err(Error { action, error }) })
 }
 

@@ -34,6 +34,14 @@ pub async fn create(
             );
             Err(transient("PodGroupCRDMissing", message))
         }
+        Err(kube::Error::Api(status)) if status.code == 404 && plural == "workloads" => {
+            let version = manifest["apiVersion"].as_str().unwrap_or_default();
+            let message = format!(
+                "this cluster has no Workload CRD of {version}; install Kueue 0.15 or later, or create the job again \
+                 without a queue"
+            );
+            Err(transient("WorkloadCRDMissing", message))
+        }
         result => result.map_err(|error| classify(&error, role)),
     }
 }

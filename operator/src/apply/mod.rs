@@ -3,6 +3,7 @@
 mod applier;
 mod claim;
 mod create;
+mod kueue;
 mod provision;
 
 pub use self::{

@@ -1,5 +1,5 @@
-//! Creates a job's Service, Secret, ConfigMap, NetworkPolicy, claim, PodGroup and pods, in that order, and backs off
-//! while creation fails.
+//! Creates a job's Service, Secret, ConfigMap, NetworkPolicy, PodDisruptionBudget, claim, PodGroup, pods and Workloads,
+//! in that order, and backs off while creation fails.
 
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use super::{
     applier::{Applier, CONCURRENCY},
     claim,
     create::{check_owner, classify, create, transient},
+    kueue,
 };
 use crate::{
     names::{self, Role, TOKEN_KEY, WorkerId},
@@ -32,6 +33,7 @@ pub struct Provisioner {
     /// The job's token, once it has been read or generated.
     secret: Option<String>,
     failed: Option<FailedAttempt>,
+    has_deleted_pod_group: bool,
     pub volume: Option<Volume>,
 }
 
@@ -101,6 +103,9 @@ impl Provisioner {
         if let Some(peers) = peers.filter(|_| decision.create.iter().any(|pod| pod.id.role == Role::Learner)) {
             create(applier, "networkpolicies", &render::policy(applier.job, peers), None).await?;
         }
+        if let Some(budget) = &decision.disruption_budget {
+            create(applier, "poddisruptionbudgets", budget, None).await?;
+        }
         if let Some((name, pods)) = &decision.claim {
             self.volume = Some(claim::check(applier, name, *pods).await?);
         }
@@ -111,18 +116,28 @@ impl Provisioner {
             create(applier, "pods", pod, Some(Role::Learner)).await?;
         }
         if let Some(group) = &decision.pod_group {
+            self.has_deleted_pod_group = false;
             create(applier, "podgroups", group, None).await?;
         }
+        if let Some(version) = decision.obsolete_pod_group.filter(|_| !self.has_deleted_pod_group) {
+            applier.delete_pod_group(version).await.map_err(|error| classify(&error, None))?;
+            self.has_deleted_pod_group = true;
+        }
+        let flavors = &kueue::flavors(applier, &decision.create).await?;
         // Batches start small, so that a quota or a bad template costs few requests.
         let (mut rest, mut size) = (decision.create.as_slice(), 1);
         while !rest.is_empty() {
             let (batch, later) = rest.split_at(size.min(rest.len()));
             rest = later;
-            let requests = batch.iter().map(|pod| create(applier, "pods", &pod.manifest, Some(pod.id.role)));
+            let requests = batch.iter().map(|pod| async move {
+                let mut manifest = pod.manifest.clone();
+                pod.flavors.iter().for_each(|name| render::add_placement(&mut manifest, &flavors[name]));
+                create(applier, "pods", &manifest, Some(pod.id.role)).await
+            });
             join_all(requests).await.into_iter().collect::<Result<(), _>>()?;
             size = CONCURRENCY.min(size * 2);
         }
-        Ok(())
+        kueue::create_workloads(applier, decision).await
     }
 
     /// Reads or creates the job's Secret. Secrets are fetched by name, so the operator needs no permission to list or

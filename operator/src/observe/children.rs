@@ -1,4 +1,4 @@
-//! A cache of the pods and Services that carry a job's label. It holds summaries, never whole objects.
+//! A cache of the pods, Services and Workloads that carry a job's label. It holds summaries, never whole objects.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -12,7 +12,7 @@ use futures::{SinkExt, StreamExt};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    core::PartialObjectMeta,
+    core::{NamespaceResourceScope, PartialObjectMeta},
     runtime::{
         WatchStreamExt,
         reflector::ObjectRef,
@@ -23,13 +23,21 @@ use serde::de::DeserializeOwned;
 use tokio::sync::SetOnce;
 use tracing::warn;
 
-use super::{storage::StoragePod, trigger::Trigger, worker::Worker};
+use super::{
+    storage::StoragePod,
+    trigger::Trigger,
+    worker::Worker,
+    workload::{Workload, WorkloadObject},
+};
 use crate::{job::Job, names::JOB_LABEL};
 
 #[derive(Default)]
 pub struct Children {
     pods: Cache<Child>,
     services: Cache<()>,
+    workloads: Cache<Workload>,
+    /// Set once a job uses Kueue, which most clusters do not have.
+    needs_workloads: SetOnce<()>,
 }
 
 #[derive(PartialEq)]
@@ -49,14 +57,25 @@ impl Child {
 impl Children {
     /// Keeps the cache current, and triggers a reconcile of each job whose children change.
     pub async fn watch(&self, client: Client, namespace: Option<&str>, trigger: Trigger) {
-        let (pods, services): (Api<Pod>, Api<PartialObjectMeta<Service>>) = match namespace {
-            Some(namespace) => (Api::namespaced(client.clone(), namespace), Api::namespaced(client, namespace)),
-            None => (Api::all(client.clone()), Api::all(client)),
+        let services = scoped::<PartialObjectMeta<Service>>(&client, namespace);
+        let workloads = async {
+            self.needs_workloads.wait().await;
+            self.workloads.watch(scoped::<WorkloadObject>(&client, namespace), Workload::read, trigger.clone()).await;
         };
         tokio::select! {
-            () = self.pods.watch(pods, Child::read, trigger.clone()) => {}
-            () = self.services.watch(services, |_| Some(()), trigger) => {}
+            () = self.pods.watch(scoped::<Pod>(&client, namespace), Child::read, trigger.clone()) => {}
+            () = self.services.watch(services, |_| Some(()), trigger.clone()) => {}
+            () = workloads => {}
         }
+    }
+
+    pub fn start_watching_workloads(&self) {
+        self.needs_workloads.set(()).ok();
+    }
+
+    pub fn workloads(&self, job: &Job) -> Option<BTreeMap<String, Arc<Workload>>> {
+        self.workloads.listed.get()?;
+        Some(self.workloads.for_job(job).into_iter().map(|workload| (workload.name.clone(), workload)).collect())
     }
 
     /// Waits until the cache has been filled.
@@ -80,6 +99,13 @@ impl Children {
     pub fn has_service(&self, job: &Job) -> bool {
         !self.services.for_job(job).is_empty()
     }
+}
+
+fn scoped<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
 }
 
 /// A namespace and a name.

@@ -6,11 +6,12 @@ mod monitor;
 mod storage;
 mod trigger;
 mod worker;
+mod workload;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use rljob_crds::status::Images;
+use rljob_crds::{JobDefaults, status::Images};
 use rljob_supervision::poll_result::PollResult;
 
 pub use self::{
@@ -19,6 +20,7 @@ pub use self::{
     storage::{StoragePod, Volume},
     trigger::Trigger,
     worker::{Exit, OOM_KILLED, State, Worker},
+    workload::{Assignment, Workload},
 };
 use crate::{cause::Cause, names::Role};
 
@@ -37,6 +39,10 @@ pub struct Observed {
     pub last_restart_warning: Option<Timestamp>,
     /// The images that a job starting now would get.
     pub images: Images,
+    /// The administrator's defaults that a job starting now would get.
+    pub defaults: Option<JobDefaults>,
+    /// The job's Workloads in Kueue, by name. `None` until Workloads have been listed.
+    pub workloads: Option<BTreeMap<String, Arc<Workload>>>,
 }
 
 impl Observed {

@@ -9,10 +9,7 @@ use rljob_config::outcome::Outcome;
 
 use crate::{
     cause::Cause,
-    names::{
-        ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, KUEUE_GROUP_LABEL, OWN_TRAINER_LABEL, ROLE_LABEL, Role, SERVING_LABEL,
-        WorkerId,
-    },
+    names::{ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, OWN_TRAINER_LABEL, ROLE_LABEL, Role, SERVING_LABEL, WorkerId},
 };
 
 pub const OOM_KILLED: &str = "OOMKilled";
@@ -31,8 +28,8 @@ pub struct Worker {
     pub in_service: bool,
     /// Whether a container is running and the pod has not been given the one-second deadline that stops it.
     pub needs_stopping: bool,
-    /// The number of the pod's Kueue group.
-    pub kueue_group: Option<u32>,
+    /// Whether the pod has been given a node.
+    pub is_scheduled: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,7 +80,8 @@ impl Worker {
         let deletion_deadline = pod.metadata.deletion_timestamp.as_ref().map(|time| time.0);
         let in_service = pod.labels().contains_key(SERVING_LABEL);
         let needs_stopping = runs && !stopped;
-        let kueue_group = pod.labels().get(KUEUE_GROUP_LABEL).and_then(|name| name.rsplit('-').next()?.parse().ok());
+        let is_scheduled =
+            !matches!(state, State::Starting { .. }) || pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
         Some(Self {
             id,
             name,
@@ -94,7 +92,7 @@ impl Worker {
             deletion_deadline,
             in_service,
             needs_stopping,
-            kueue_group,
+            is_scheduled,
         })
     }
 

@@ -3,14 +3,14 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rljob_crds::{
     RLJobSpec,
-    status::{Phase, STALLED, SUSPENDED, WORKERS_READY},
+    status::{Phase, QUEUED, STALLED, SUSPENDED, WORKERS_READY},
 };
 use rljob_supervision::poll_result::Unresponsive;
 
-use super::context::Context;
+use super::{context::Context, failure, kueue};
 use crate::{cause::Cause, names::Role, observe::State};
 
-const RUNNING: &str = "Running";
+pub const RUNNING: &str = "Running";
 
 /// Sets the conditions of an unfinished job that is only waiting for its learners to exit.
 pub fn describe_ending(context: &mut Context) {
@@ -38,7 +38,7 @@ pub fn describe(context: &mut Context, spec: &RLJobSpec) {
     let lacks_a_learner = learners.ready + done < learners.desired;
 
     let pending_cause = pending_cause(context);
-    let workers = match (&pending_cause, backoff_cause(context)) {
+    let workers = match (&pending_cause, backoff_cause(context).or_else(|| kueue::actors_wait_cause(context))) {
         (Some(cause), _) => cause.clone(),
         _ if all_ready => Cause::new("AllReady", &counts),
         (_, Some(cause)) => cause,
@@ -81,7 +81,7 @@ pub fn finish(context: &mut Context, phase: Phase, cause: Cause) {
     context.decision.status.phase = phase;
     context.decision.status.completion_time = Some(Time(context.now));
     set_not_running(context, &cause);
-    context.decision.status.conditions.retain(|condition| condition.type_ != SUSPENDED);
+    context.decision.status.conditions.retain(|condition| ![QUEUED, SUSPENDED].contains(&condition.type_.as_str()));
     context.decision.status.conditions.iter_mut().for_each(|condition| condition.observed_generation = None);
     if context.decision.status.phase == Phase::Complete {
         set(context, "Complete", Some(true), &cause);
@@ -95,13 +95,14 @@ pub fn finish(context: &mut Context, phase: Phase, cause: Cause) {
 /// Sets the phase and conditions of a suspended job whose pods have been freed.
 pub fn suspend(context: &mut Context, cause: Cause) {
     context.decision.status.phase = Phase::Suspended;
+    context.decision.status.conditions.retain(|condition| condition.type_ != QUEUED);
     set_not_running(context, &cause);
     if set(context, SUSPENDED, Some(true), &cause) {
         context.inform(cause);
     }
 }
 
-fn set_not_running(context: &mut Context, cause: &Cause) {
+pub fn set_not_running(context: &mut Context, cause: &Cause) {
     context
         .decision
         .status
@@ -137,7 +138,7 @@ fn pending_cause(context: &Context) -> Option<Cause> {
         State::Starting { pending_cause } => Some(pending_cause.as_ref()?.with_subject(&worker.name)),
         _ => None,
     });
-    context.observed.create_error.as_ref().map(|create_error| create_error.cause.clone()).or(stuck)
+    context.observed.create_error.as_ref().map(|error| failure::with_advice(context, &error.cause)).or(stuck)
 }
 
 fn backoff_cause(context: &Context) -> Option<Cause> {

@@ -1,5 +1,7 @@
 //! The output of planning: a job's new status and the actions to take.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use rljob_crds::RLJobStatus;
 use rljob_supervision::poller::Poll;
@@ -8,7 +10,7 @@ use serde_json::Value;
 use crate::{
     cause::Cause,
     names::WorkerId,
-    observe::{StoragePod, Worker},
+    observe::{StoragePod, Worker, Workload},
 };
 
 /// A job's new status and the actions to take. The status is written first, and if that fails, no action is taken.
@@ -20,6 +22,10 @@ pub struct Decision {
     pub service: Option<Value>,
     /// The PodGroup that the new learners belong to.
     pub pod_group: Option<Value>,
+    /// The `apiVersion` of the job's PodGroup, if the job no longer needs that group.
+    pub obsolete_pod_group: Option<&'static str>,
+    pub disruption_budget: Option<Value>,
+    pub workloads: WorkloadChanges,
     pub create: Vec<NewPod>,
     /// The names of the user's ConfigMap and of the copy that the new pods mount. No pod is created without the copy.
     pub config_maps: Option<(String, String)>,
@@ -49,6 +55,16 @@ pub struct Event {
 pub struct NewPod {
     pub id: WorkerId,
     pub manifest: Value,
+    /// The ResourceFlavors whose node labels and tolerations are added to the manifest when the pod is created.
+    pub flavors: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct WorkloadChanges {
+    pub create: Vec<Value>,
+    /// Merge patches of the status.
+    pub update: Vec<(Arc<Workload>, Value)>,
+    pub delete: Vec<Arc<Workload>>,
 }
 
 #[derive(Debug)]

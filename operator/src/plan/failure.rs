@@ -1,6 +1,6 @@
 //! The failure policy: when a job fails, and which of several causes is reported. It is checked in every phase.
 
-use rljob_crds::status::Phase;
+use rljob_crds::status::{Phase, SUSPENDED};
 
 use super::{
     conditions,
@@ -10,6 +10,7 @@ use crate::{
     cause::Cause,
     names::Role,
     observe::{Exit, OOM_KILLED, Worker},
+    render::INVALID_TEMPLATE,
 };
 
 /// How long an actor's fatal error is held back, in case it is only the consequence of a learner's error.
@@ -33,15 +34,40 @@ impl From<Cause> for Failure {
 }
 
 pub fn fail(context: &mut Context, failure: Failure) {
+    let cause = with_advice(context, &failure.cause);
+    if is_correctable(context, &cause) {
+        if conditions::set(context, conditions::RUNNING, Some(false), &cause) {
+            context.warn(cause);
+        }
+        return;
+    }
     context.decision.status.failed_pod = failure.pod;
-    conditions::finish(context, Phase::Failed, failure.cause);
+    conditions::finish(context, Phase::Failed, cause);
+}
+
+/// Returns whether `cause` is a template that may have been edited during a suspension. Failing the job for it would
+/// lose the job's work, since a failed job cannot go on.
+fn is_correctable(context: &Context, cause: &Cause) -> bool {
+    cause.reason == INVALID_TEMPLATE && conditions::find(context, SUSPENDED).is_some()
+}
+
+/// Adds to the cause of an invalid template how to correct it.
+pub fn with_advice(context: &Context, cause: &Cause) -> Cause {
+    let advice = match cause.reason.as_str() {
+        _ if is_correctable(context, cause) => "Suspend the job, correct it, and resume",
+        INVALID_TEMPLATE => "Correct it, and create the job again",
+        _ => return cause.clone(),
+    };
+    Cause::new(&cause.reason, format!("{}. {advice}", cause.message))
 }
 
 /// Returns an error if the job has failed. Returns true if the job is about to fail and is only waiting for a better
 /// cause.
 pub fn check(context: &mut Context) -> Result<bool, Failure> {
     let observed = context.observed;
-    if let Some(create_error) = observed.create_error.as_ref().filter(|create_error| create_error.permanent) {
+    if let Some(create_error) = observed.create_error.as_ref().filter(|create_error| create_error.permanent)
+        && !is_correctable(context, &create_error.cause)
+    {
         return Err(create_error.cause.clone().into());
     }
     if let Some((learner, exit)) = earliest_fatal(context, Role::Learner) {
@@ -116,6 +142,25 @@ mod tests {
         let decision = fixture.plan();
         assert_eq!(decision.message("Failed"), "job-actor-1-0: no such game");
         assert_eq!(decision.deleted(), ["actor-0-0"]);
+    }
+
+    #[test]
+    fn a_template_that_is_spoiled_during_a_suspension_can_be_corrected() {
+        let mut fixture = Fixture::training();
+        fixture.observed.workers.clear();
+        fixture.observed.poll_result = None;
+        let mut resume_with = |containers: serde_json::Value| {
+            fixture.edit(|spec| spec.suspend = Some(true));
+            assert_eq!(fixture.plan().status.phase, Phase::Suspended);
+            let template = serde_json::from_value(json!({"spec": {"containers": containers}})).unwrap();
+            fixture.edit(|spec| (spec.suspend, spec.learners.template) = (None, template));
+            fixture.plan()
+        };
+        let spoiled = resume_with(json!(1));
+        assert_eq!((spoiled.status.phase, spoiled.warnings()), (Phase::Pending, vec![INVALID_TEMPLATE]));
+        assert!(spoiled.message("Running").ends_with("Suspend the job, correct it, and resume"));
+        let corrected = resume_with(json!([{"name": "trainer", "resources": {"limits": {"memory": "9Gi"}}}]));
+        assert_eq!(corrected.create[0].manifest["spec"]["containers"][0]["resources"]["limits"]["memory"], "9Gi");
     }
 
     #[test]

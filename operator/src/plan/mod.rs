@@ -7,10 +7,13 @@ mod conditions;
 mod context;
 mod decision;
 mod failure;
+mod gang;
+mod kueue;
 mod lifetime;
 mod own_trainer;
 mod pin;
 mod progress;
+mod queued;
 mod retries;
 mod stall;
 mod starts;
@@ -26,7 +29,7 @@ use rljob_supervision::poller::{Poll, Target};
 
 use self::{context::Context, failure::Failure};
 pub use self::{
-    decision::{Decision, Event, PodRef},
+    decision::{Decision, Event, NewPod, PodRef},
     progress::ENVIRONMENT_RESTARTED,
 };
 use crate::{
@@ -43,6 +46,7 @@ pub fn plan(job: &Job, observed: &Observed, now: Timestamp) -> Decision {
     }
     // Kubernetes stores whole seconds, and a status must equal itself when it is read back.
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let job = &job.with_defaults(observed.defaults.as_ref());
     let mut context = Context { job, observed, now, decision };
     context.decision.status.observed_generation = Some(job.generation);
     for role in [Role::Learner, Role::Actor] {
@@ -58,6 +62,8 @@ pub fn plan(job: &Job, observed: &Observed, now: Timestamp) -> Decision {
         storage_pod::release(&mut context);
         lifetime::expire(&mut context);
     }
+    gang::release(&mut context);
+    kueue::release(&mut context);
     context.decision
 }
 
@@ -79,16 +85,18 @@ fn advance(context: &mut Context) -> Result<(), Failure> {
         conditions::describe_ending(context);
         return Ok(());
     }
-    if suspension::sync(context, &builder) {
+    if suspension::sync(context, &builder) || kueue::sync(context, &builder)? {
         if workers::has_live_learner(context) {
             storage_pod::sync(context, &builder)?;
         }
         storage_pod::release(context);
         return Ok(());
     }
-    lifetime::check_deadline(context, builder.spec)?;
-    if !builder.spec.has_own_trainer() {
-        stall::check(context, builder.spec)?;
+    if !gang::sync(context) {
+        lifetime::check_deadline(context, builder.spec)?;
+        if !builder.spec.has_own_trainer() {
+            stall::check(context, builder.spec)?;
+        }
     }
     if storage_pod::decide(context, &mut builder) {
         storage_pod::sync(context, &builder)?;
@@ -106,7 +114,12 @@ fn poll(context: &Context, builder: &PodBuilder) -> Option<Poll> {
         };
         Some(Target { index, attempt, address: SocketAddr::new((*serving_at)?, LEARNER_PORT), has_served: true })
     });
-    Some(Poll { learners: serving.collect(), limits: builder.limits() }).filter(|poll| !poll.learners.is_empty())
+    let mut limits = builder.limits();
+    if kueue::eviction(context).is_some() {
+        // Learners accept only limits of a later revision than theirs.
+        (limits.suspend, limits.revision) = (true, limits.revision + 1);
+    }
+    Some(Poll { learners: serving.collect(), limits }).filter(|poll| !poll.learners.is_empty())
 }
 
 #[cfg(test)]

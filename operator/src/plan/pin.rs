@@ -1,6 +1,6 @@
 //! Pins a job's settings and images in its status when it starts, and reads them back on every later reconcile.
 //!
-//! The API server rejects edits to everything else that determines a pod, including the templates.
+//! The API server rejects edits to everything else that determines a pod, except to a suspended job's templates.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_crds::{RLJob, status::Pinned, validate};
@@ -46,7 +46,8 @@ fn start<'a>(context: &mut Context<'a>) -> Result<PodBuilder<'a>, Cause> {
     for role in [Role::Learner].into_iter().chain(builder.has_actors().then_some(Role::Actor)) {
         builder.pod(WorkerId { role, index: 0, attempt: 0 })?;
     }
-    context.decision.status.pinned = Some(Pinned { version: VERSION, settings: json!(settings), images });
+    let defaults = context.observed.defaults.clone();
+    context.decision.status.pinned = Some(Pinned { version: VERSION, settings: json!(settings), images, defaults });
     context.decision.status.start_time = Some(Time(context.now));
     let actors = if builder.has_actors() { spec.actors.initial() } else { 0 };
     let message = format!("learners: {}, actors: {actors}", builder.learners());

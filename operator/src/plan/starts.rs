@@ -4,7 +4,7 @@ use super::{
     context::{Context, after},
     decision::NewPod,
     failure::Failure,
-    own_trainer, workers,
+    gang, kueue, own_trainer, workers,
 };
 use crate::{
     cause::Cause,
@@ -57,27 +57,24 @@ pub fn start_workers(context: &mut Context, builder: &PodBuilder) -> Result<(), 
         false => workers::sync(context, Role::Learner, builder.spec)?,
     };
     let actors = workers::sync(context, Role::Actor, builder.spec)?;
-    if !learners.is_empty() {
+    // Actors that were placed first could take the resources that their learners wait for.
+    let actors = if gang::awaits_learners(context) { Vec::new() } else { actors };
+    let admitted = learners.into_iter().chain(actors).filter_map(|id| Some((id, kueue::assignment(context, id)?)));
+    let pods = admitted.take(MAX_NEW_PODS).map(|(id, assignment)| {
+        let mut manifest = builder.pod(id)?;
+        assignment.updates.iter().for_each(|update| render::add_placement(&mut manifest, update));
+        Ok(NewPod { id, manifest, flavors: assignment.flavors })
+    });
+    context.decision.create = pods.collect::<Result<_, Cause>>()?;
+    if let Some(learner) = context.decision.create.first().filter(|pod| pod.id.role == Role::Learner) {
         if let Some(name) = builder.claim() {
             context.decision.claim = Some((name.into(), builder.learners()));
         }
-        context.decision.pod_group = builder.pod_group();
+        context.decision.pod_group = builder.pod_group(&learner.manifest);
+        // The learners of a user-supplied trainer all restart when one is evicted, so a budget would not help them.
+        let can_heal = builder.learners() > 1 && !builder.spec.has_own_trainer();
+        context.decision.disruption_budget = can_heal.then(|| render::budget(context.job, builder.learners()));
     }
-    let pods = learners.into_iter().chain(actors).take(MAX_NEW_PODS);
-    // A new learner joins the Kueue group of its live peers. If there are none, it starts a new group.
-    let live =
-        context.current(Role::Learner).filter(|learner| learner.disruption.is_none() && learner.exit().is_none());
-    let kueue_group = live
-        .filter_map(|learner| learner.kueue_group)
-        .max()
-        .unwrap_or(context.decision.status.learners.starts.iter().sum());
-    let pods = pods.map(|id| {
-        let mut manifest = builder.pod(id)?;
-        let number = if context.has_own_trainer() { id.attempt } else { kueue_group };
-        render::name_group(&mut manifest, context.job, number);
-        Ok(NewPod { id, manifest })
-    });
-    context.decision.create = pods.collect::<Result<_, Cause>>()?;
     context.decision.config_maps = builder.config_maps();
     context.decision.service = (!context.observed.has_service).then(|| render::service(context.job));
     Ok(())

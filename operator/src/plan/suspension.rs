@@ -25,34 +25,59 @@ pub fn sync(context: &mut Context, builder: &PodBuilder) -> bool {
         resume(context);
         return false;
     }
-    let mut workers = context.observed.workers.iter().map(AsRef::as_ref);
-    if !workers.any(|worker: &Worker| worker.deletion_deadline.is_none_or(|time| context.requeue_if_before(time))) {
-        let status = &mut context.decision.status;
-        let starts: u64 = status.learners.starts.iter().map(|&count| u64::from(count)).sum();
-        let restarts = status.progress.as_ref().map_or(0, |progress| progress.learner_restarts);
-        status.learners.resumed_starts = Some(starts.saturating_sub(restarts)).filter(|&count| count > 0);
-        let lost = status.storage.as_ref().and_then(|storage| storage.lost.as_ref());
-        let latest = status.checkpoint.as_ref().and_then(|checkpoint| checkpoint.latest.as_ref());
-        let message = match latest.filter(|_| latest != lost) {
-            Some(latest) => format!("it will resume from {latest}"),
-            None if builder.spec.has_own_trainer() => "its pods will start again".into(),
-            None if status.progress.is_some() => "it has no checkpoint, so it will start again from nothing".into(),
-            None => "it has not trained yet".into(),
-        };
-        conditions::suspend(context, Cause::new("Suspended", message));
+    if has_pods(context) {
+        free_pods(
+            context,
+            builder,
+            SUSPENDED,
+            &Cause::new("Suspending", "waiting for a checkpoint, and for the pods to go"),
+        );
         return true;
     }
-
-    let cause = Cause::new("Suspending", "waiting for a checkpoint, and for the pods to go");
-    conditions::set(context, SUSPENDED, None, &cause);
-    if builder.spec.has_own_trainer() || !(builder.has_storage() && is_saving(context)) {
-        let live = context.observed.workers.iter().filter(|worker| !worker.deleting);
-        context.decision.delete.extend(live.map(|worker| worker.as_ref().into()));
-    }
+    record_stop(context);
+    let status = &context.decision.status;
+    let lost = status.storage.as_ref().and_then(|storage| storage.lost.as_ref());
+    let latest = status.checkpoint.as_ref().and_then(|checkpoint| checkpoint.latest.as_ref());
+    let message = match latest.filter(|_| latest != lost) {
+        Some(latest) => format!("it will resume from {latest}"),
+        None if builder.spec.has_own_trainer() => "its pods will start again".into(),
+        None if status.progress.is_some() => "it has no checkpoint, so it will start again from nothing".into(),
+        None => "it has not trained yet".into(),
+    };
+    conditions::suspend(context, Cause::new("Suspended", message));
     true
 }
 
-fn is_saving(context: &mut Context) -> bool {
+/// Returns whether any worker's pod may still hold resources. A pod on a dead node never finishes terminating, so it
+/// counts only until its grace period ends.
+pub fn has_pods(context: &mut Context) -> bool {
+    context.observed.workers.iter().any(|worker| is_present(context, worker))
+}
+
+pub fn is_present(context: &mut Context, worker: &Worker) -> bool {
+    worker.deletion_deadline.is_none_or(|time| context.requeue_if_before(time))
+}
+
+/// Deletes the workers' pods once the learners have written a checkpoint. The condition `kind` is `Unknown` meanwhile.
+/// Returns whether its reason is new.
+pub fn free_pods(context: &mut Context, builder: &PodBuilder, kind: &str, cause: &Cause) -> bool {
+    let is_new = conditions::set(context, kind, None, cause);
+    if builder.spec.has_own_trainer() || !(builder.has_storage() && is_saving(context, kind)) {
+        let live = context.observed.workers.iter().filter(|worker| !worker.deleting);
+        context.decision.delete.extend(live.map(|worker| worker.as_ref().into()));
+    }
+    is_new
+}
+
+/// Records that all pods have been freed, so that the learners' next starts do not count as restarts.
+pub fn record_stop(context: &mut Context) {
+    let status = &mut context.decision.status;
+    let starts: u64 = status.learners.starts.iter().map(|&count| u64::from(count)).sum();
+    let restarts = status.progress.as_ref().map_or(0, |progress| progress.learner_restarts);
+    status.learners.resumed_starts = Some(starts.saturating_sub(restarts)).filter(|&count| count > 0);
+}
+
+fn is_saving(context: &mut Context, kind: &str) -> bool {
     let learners: Vec<_> = context.current(Role::Learner).filter(|learner| !learner.deleting).collect();
     let running = learners.iter().filter(|learner| matches!(learner.state, State::Running { .. })).count();
     let done = learners
@@ -62,7 +87,7 @@ fn is_saving(context: &mut Context) -> bool {
         .count();
     let status = &context.decision.status;
     let can_save = status.phase == Phase::Running && running > 0 && running + done == status.learners.desired as usize;
-    let since = conditions::find(context, SUSPENDED).map_or(context.now, |condition| condition.last_transition_time.0);
+    let since = conditions::find(context, kind).map_or(context.now, |condition| condition.last_transition_time.0);
     let wait_reason = context.observed.poll_result.as_ref().and_then(|poll_result| poll_result.wait_reason.as_ref());
     can_save
         && (context.requeue_if_before(after(since, STOP_TIMEOUT_SECONDS))

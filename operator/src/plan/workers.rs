@@ -117,11 +117,7 @@ mod tests {
     use rljob_crds::status::Phase;
 
     use super::*;
-    use crate::{
-        names::KUEUE_GROUP_LABEL,
-        plan::decision::NewPod,
-        testing::{Fixture, exited, preempted, progress, running, solved, terminated},
-    };
+    use crate::testing::{Fixture, exited, preempted, progress, running, solved, terminated};
 
     /// Crashes actor 0 and waits until it is replaced. Returns the delay in seconds.
     fn crash(fixture: &mut Fixture, attempt: u32) -> i64 {
@@ -216,23 +212,6 @@ mod tests {
             let decision = fixture.plan();
             assert_eq!((decision.created(), decision.status.learners.failures), (vec!["learner-1-1"], 0));
         }
-    }
-
-    #[test]
-    fn under_kueue_a_replacement_joins_its_peers_group_or_starts_a_new_one() {
-        let sections = serde_json::json!({"learners": {"replicas": 2}, "scheduling": {"kueue": {"queue": "q"}}});
-        let mut fixture = Fixture::new(sections);
-        let rounds = |fixture: &mut Fixture| -> Vec<String> {
-            let name = |pod: &NewPod| pod.manifest["metadata"]["labels"][KUEUE_GROUP_LABEL].as_str().map(String::from);
-            fixture.plan().create.iter().filter_map(name).map(|name| name.rsplit('-').next().unwrap().into()).collect()
-        };
-        assert_eq!(rounds(&mut fixture), ["0", "0"]);
-        fixture.set("learner-0-0", running());
-        std::sync::Arc::make_mut(&mut fixture.observed.workers[0]).kueue_group = Some(0);
-        fixture.set("learner-1-0", preempted());
-        assert_eq!(rounds(&mut fixture), ["0"]);
-        fixture.set("learner-0-0", preempted());
-        assert_eq!(rounds(&mut fixture), ["2", "2"]);
     }
 
     #[test]

@@ -74,10 +74,20 @@ fn nccl(gpus: &LearnerGpus, host_network: bool) -> BTreeMap<&str, &str> {
     variables
 }
 
+/// Returns how many GPUs a container's `resources` name, if any.
+pub fn requested(resources: &Value) -> Option<u64> {
+    let limits = resources["limits"].as_object()?.iter().filter(|(name, _)| is_gpu(name));
+    Some(limits.filter_map(|(_, amount)| count(amount)).sum()).filter(|&total| total > 0)
+}
+
+fn is_gpu(resource: &str) -> bool {
+    PREFIXES.iter().any(|prefix| resource.starts_with(prefix))
+}
+
 /// Returns whether a container's `resources` request GPUs, through a GPU resource or a device claim.
 fn requests_gpus(resources: &Value) -> bool {
     let mut amounts = ["limits", "requests"].into_iter().filter_map(|kind| resources[kind].as_object()).flatten();
-    amounts.any(|(name, amount)| PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && count(amount) != Some(0))
+    amounts.any(|(name, amount)| is_gpu(name) && count(amount) != Some(0))
         || resources["claims"].as_array().is_some_and(|claims| !claims.is_empty())
 }
 

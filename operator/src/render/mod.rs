@@ -1,18 +1,24 @@
-//! The manifests of a job's Service, Secret, ConfigMap, NetworkPolicy, PodGroup, claim and pods.
+//! The manifests of a job's Service, Secret, ConfigMap, NetworkPolicy, PodDisruptionBudget, PodGroup, Workloads,
+//! claim and pods.
 
 mod config;
+mod disruption;
 mod gang;
 mod gpus;
 mod metadata;
 mod network;
 mod own_trainer;
 mod pod;
+mod quantity;
 mod storage;
+mod workload;
 
 pub use self::{
     config::{files, secret},
-    gang::name_group,
+    disruption::budget,
+    gang::pod_group_version,
     network::{IngressPeers, policy, service},
-    pod::{PodBuilder, invalid_template},
+    pod::{INVALID_TEMPLATE, PodBuilder, invalid_template},
     storage::claim,
+    workload::{add_placement, workload},
 };

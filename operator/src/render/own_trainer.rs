@@ -19,7 +19,7 @@ const TENSORFLOW_PORT: u16 = 2222;
 /// Linux allows 128 KiB for one environment variable.
 const MAX_VARIABLE_BYTES: usize = 120 << 10;
 
-pub fn variables(job: &Job, settings: &Settings, id: WorkerId) -> Vec<Value> {
+pub fn variables(job: &Job, settings: &Settings, id: WorkerId, template_gpus: Option<u64>) -> Vec<Value> {
     let count = settings.learners.replicas;
     let host = |index| names::learner_host(&job.namespace, &job.name, index);
     // Long lists leave out the namespace, since the pod's search path also finds a name without it.
@@ -41,7 +41,10 @@ pub fn variables(job: &Job, settings: &Settings, id: WorkerId) -> Vec<Value> {
     ];
     if id.role == Role::Learner {
         tensorflow["task"] = json!({"type": "worker", "index": id.index});
-        let processes = settings.learners.gpus.as_ref().map_or(settings.learners.cpu_ranks, |gpus| gpus.count);
+        let gpus = settings.learners.gpus.as_ref().map(|gpus| gpus.count.into()).or(template_gpus);
+        // A job that sets `cpuRanks` has chosen its number of processes.
+        let is_chosen = job.spec.as_ref().is_ok_and(|spec| spec.learners.cpu_ranks.is_some());
+        let processes = gpus.filter(|_| !is_chosen).unwrap_or(settings.learners.cpu_ranks.into());
         variables.extend([
             ("RANK", id.index.to_string()),
             ("WORLD_SIZE", count.to_string()),

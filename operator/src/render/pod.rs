@@ -29,6 +29,7 @@ use crate::{
     },
 };
 
+pub const INVALID_TEMPLATE: &str = "InvalidTemplate";
 const OUTCOME_FILE: &str = "/dev/termination-log";
 const FILES_FOLDER: &str = "/etc/rljob/files";
 const CPU_REQUEST: &str = "100m";
@@ -85,8 +86,8 @@ impl<'a> PodBuilder<'a> {
         !self.spec.has_own_trainer() || self.spec.actors.template.is_some()
     }
 
-    pub fn pod_group(&self) -> Option<Value> {
-        gang::pod_group(self.job, self.spec.scheduling.as_ref()?, self.learners())
+    pub fn pod_group(&self, learner: &Value) -> Option<Value> {
+        gang::pod_group(self.job, self.spec.scheduling.as_ref()?, learner, self.learners())
     }
 
     /// Returns the names of `files.configMap` and of the ConfigMap that pods mount. Pods mount a copy, so that all of a
@@ -138,9 +139,12 @@ impl<'a> PodBuilder<'a> {
             metadata["labels"][SERVING_LABEL] = json!("true");
         }
         metadata["annotations"] = json!({"kubectl.kubernetes.io/default-container": CONTAINER});
+        if id.role == Role::Learner {
+            metadata["annotations"]["karpenter.sh/do-not-disrupt"] = json!("true");
+        }
 
         let mut env = match self.spec.has_own_trainer() {
-            true => own_trainer::variables(job, self.settings(), id),
+            true => own_trainer::variables(job, self.settings(), id, gpus::requested(user_resources)),
             false => self.variables(id),
         };
         env.extend(identity_variables(job));
@@ -208,7 +212,7 @@ impl<'a> PodBuilder<'a> {
             serve_metrics(&mut spec["containers"][0]);
         }
         if let Some(scheduling) = &self.spec.scheduling {
-            gang::add_to_gang(&mut pod, job, scheduling, id, self.learners());
+            gang::add_to_gang(&mut pod, job, scheduling, id.role);
         }
         Ok(pod)
     }
@@ -282,7 +286,7 @@ impl<'a> PodBuilder<'a> {
 
 pub fn invalid_template(role: Role, problem: &str) -> Cause {
     let field = role.template_field();
-    Cause::new("InvalidTemplate", format!("{field}: {problem}. Correct it, and create the job again"))
+    Cause::new(INVALID_TEMPLATE, format!("{field}: {problem}"))
 }
 
 /// Returns the variables that hold the job's token and the pod's address.

@@ -10,6 +10,7 @@ use rljob_core::{
     columns::ColumnSpec,
     context::StepContext,
     env::Transitions,
+    frames::FrameStack,
     recorder::{Recorder, UnrollStart},
     seed::Key,
     space::{Space, Spaces},
@@ -77,7 +78,8 @@ fn from_actor(bytes: &[u8]) -> Option<()> {
             whole.stacking.iter_mut().for_each(|stacking| stacking.fresh = pack(&[stacking.frames; 2]));
             decoder.decode(&mut whole).ok();
             if let Some(stacks) = decoder.decode(&mut step).ok()? {
-                step.observations = rljob_core::frames::FrameStack::pack(&stacks).into();
+                std::hint::black_box((FrameStack::pack(&stacks), FrameStack::distinct_frames(&stacks)));
+                return Some(());
             }
             let keys: Vec<_> = unpack(&step.keys).ok()?.into_iter().map(Key).collect();
             // The learner requires as many keys as it granted unrolls, which is never zero.
@@ -140,16 +142,22 @@ pub fn seeds() -> Vec<Vec<u8>> {
         episodes: vec![v1::Episode { row: 1, total: 3., ..v1::Episode::default() }],
     };
     let (observations, keys) = (vec![1; 8].into(), pack(&[1u64, 2]));
-    let stacking = Some(v1::Stacking { group: 1, frames: 2, frame_bytes: 2, fresh: pack(&[2u32, 2]) });
+    let stacked = |frames: u32, frame_bytes: u32| {
+        let stacking = Some(v1::Stacking { group: 1, frames, frame_bytes, fresh: pack(&[frames; 2]) });
+        let observations = vec![1; (2 * frames * frame_bytes) as usize].into();
+        encode(from_actor::Message::Step(v1::Step { observations, stacking, ..v1::Step::default() }))
+    };
     let context = encode_context(&StepContext::after_reset(0..2, 1));
-    let step =
-        v1::Step { observations, keys, context, stacking, transitions: Some(transitions), ..v1::Step::default() };
+    let step = v1::Step { observations, keys, context, transitions: Some(transitions), ..v1::Step::default() };
     let delivery = Delivery { ticket: 1, content: Some(Content::Unrolls(Unrolls::zeroed(&SCHEMA, 2).into())) };
     let weights = chunks::split(&v1::Weights { version: 1, values: pack(&[1f32]), generation: 1 }).remove(0);
     let wait_reason = Some(v1::WaitReason { stage: "Actors".into(), ..v1::WaitReason::default() });
     let messages = [
         (4, encode(from_actor::Message::Hello(v1::Hello { spaces, ..v1::Hello::default() }))),
         (4, encode(from_actor::Message::Step(step))),
+        // Small frames are copied, and large ones are shared.
+        (4, stacked(32, 32)),
+        (4, stacked(2, 1024)),
         (4, encode(from_actor::Message::Delivery(chunks::split(&delivery).remove(0)))),
         (5, delivery.encode_to_vec()),
         (6, FromLearner { message: Some(from_learner::Message::Weights(weights)) }.encode_to_vec()),

@@ -57,7 +57,8 @@ pub fn batch(agent: &Agent, settings: &Settings, spaces: &Spaces, seed: u64) -> 
         return batch;
     }
     batch.extras.get_mut::<f32>("log_prob").fill(-1.5);
-    for (step, ending) in [(1, Ending::Terminated), (schema.length + 2, Ending::Truncated)] {
+    let second_unroll = schema.length % batch.endings.len();
+    for (step, ending) in [(1, Ending::Terminated), (second_unroll + 2, Ending::Truncated)] {
         batch.endings[step] = ending;
     }
     batch.final_observations = batch.observations[..schema.observation_bytes].into();

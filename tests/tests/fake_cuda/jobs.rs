@@ -212,7 +212,8 @@ fn the_table_has_every_algorithm_encoder_memory_precision_and_choice_of_device()
 fn pong_trains_on_two_learners_with_no_detector_firing() {
     let Some(cuda) = FakeCuda::new() else { return };
     let settings = ["learners={replicas: 2, gpus: 2}", "actors.envsPerActor=16", "stop={envSteps: 2048}"];
-    let mut run = cuda.start("examples/gpus/auto.yaml", &[&settings[..], &["actors.replicas=1"]].concat());
+    let mut run = cuda
+        .start("examples/gpus/auto.yaml", &[&settings[..], &["actors.replicas=1", "training.batchSize=512"]].concat());
     let summary = run.complete();
     assert_no_errors(&run);
     assert!(summary["updates"] == 4 && summary["skippedUpdates"] == 0 && summary["learnerRestarts"] == 0, "{summary}");

@@ -19,7 +19,7 @@ fn with_little_memory() -> Command {
 #[test]
 fn the_plan_shows_each_examples_devices() {
     let cases = [
-        ("auto", "0 cuda:0 inference 90%|0 cuda:1 rank 0 192 90%|0 cuda:2 rank 1 160 90%"),
+        ("auto", "0 cuda:0 inference 90%|0 cuda:1 rank 0 704 90%|0 cuda:2 rank 1 672 90%"),
         ("named", "0 cuda:2 inference 90%|0 cuda:3 rank 0 4096 90%||A local run needs 4 GPUs."),
         ("budget", "0 cuda:0 inference|0 cuda:0 rank 0 8192 40%"),
         ("actors", "22.5% of its memory.|On a cluster, each asks for one nvidia.com/gpu.shared."),

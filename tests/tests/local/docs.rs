@@ -28,6 +28,11 @@ fn every_manifest_is_valid() {
     let mut count = 0;
     for (path, text) in pages() {
         for block in between(&text, "```yaml\n", "```").chain(between(&text, "<<END\n", "END\n")) {
+            if block.starts_with("jobDefaults:") {
+                let values: serde_json::Value = serde_saphyr::from_str(block).unwrap();
+                values.to_string().parse::<rljob_crds::ClusterDefaults>().unwrap();
+                continue;
+            }
             let mut whole = block.to_owned();
             if block.starts_with("spec:\n") {
                 whole.insert_str(0, "apiVersion: rljob.dev/v1alpha1\nkind: RLJob\nmetadata: {name: fragment}\n");

@@ -150,7 +150,7 @@ fn oversized_and_malformed_messages_get_an_error_and_training_goes_on() {
 
 #[test]
 fn one_learner_serves_a_thousand_actors_in_turn() {
-    let mut workers = TestWorkers::new(&[]);
+    let mut workers = TestWorkers::new(&["inference.location=learner"]);
     workers.start("learner-0");
     let running = rljob_tests::in_process_actors::start(&workers, 1000);
     let actors = &running.stats;
@@ -181,7 +181,12 @@ fn stacked_frames_cross_the_network_once() {
 
 #[test]
 fn several_devices_infer_side_by_side_with_the_newest_weights_while_actors_come_and_go() {
-    let mut workers = TestWorkers::new(&["algorithm={a2c: {}}", "model.memory=lstm", "actors.groups=4"]);
+    let mut workers = TestWorkers::new(&[
+        "algorithm={a2c: {}}",
+        "model.memory=lstm",
+        "actors.groups=4",
+        "inference.location=learner",
+    ]);
     workers.start_with("learner-0", |config| {
         let Role::Learner(plan) = &mut config.role else { unreachable!() };
         plan.inference = vec![Device::Cpu; 3];

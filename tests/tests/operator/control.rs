@@ -97,3 +97,32 @@ fn of_two_operators_one_acts_and_the_other_takes_over_when_it_is_killed() {
     drop(leader);
     assert_eq!(image("after"), "second:cpu");
 }
+
+#[test]
+fn a_suspended_job_takes_new_templates_and_survives_a_misspelled_one() {
+    let Some(cluster) = shared() else { return };
+    let job = Job::named(cluster, "edited").submit(json!({"actors": {"replicas": 0}}));
+    job.await_pods(&["learner-0-0"]);
+    let resume_with = |resources| {
+        job.edit(json!({"suspend": true}));
+        job.await_status("it is suspended", |status| status["phase"] == "Suspended");
+        let template = json!({"spec": {"containers": [{"name": "trainer", "resources": resources}]}});
+        job.edit(json!({"suspend": false, "learners": {"template": template}}));
+    };
+    resume_with(json!({"limit": {"memory": "9Gi"}}));
+    assert!(job.await_condition("Running", "False", "InvalidTemplate").ends_with("correct it, and resume"));
+    resume_with(json!({"limits": {"memory": "9Gi"}}));
+    job.await_pods(&["learner-0-1"]);
+    assert_eq!(crate::trainer(&job, "learner-0-1")["resources"]["limits"]["memory"], "9Gi");
+}
+
+#[test]
+fn a_drain_may_take_one_learner_at_a_time() {
+    let Some(cluster) = shared() else { return };
+    let job = Job::named(cluster, "drained").submit(json!({"learners": {"replicas": 3}}));
+    job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0", "learner-1-0", "learner-2-0"]);
+    let budget = job.namespace.get("poddisruptionbudget/drained")["spec"].take();
+    let labels = budget["selector"]["matchLabels"].as_object().unwrap().iter();
+    let selector: Vec<_> = labels.map(|(name, value)| format!("{name}={}", value.as_str().unwrap())).collect();
+    assert_eq!((job.namespace.list("pods", &selector.join(",")).len(), &budget["minAvailable"]), (3, &json!(2)));
+}

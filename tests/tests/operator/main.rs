@@ -9,6 +9,7 @@ mod jobs;
 mod monitoring;
 mod multi_tenancy;
 mod pitfalls;
+mod queues;
 mod released;
 mod storage;
 

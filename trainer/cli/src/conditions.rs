@@ -1,6 +1,8 @@
 //! Selects the conditions of a job that are shown to the user.
 
-use rljob_crds::status::{CHECKPOINTED, NOT_YET, Phase, RLJobStatus, STALLED, STORAGE_READY, SUSPENDED, WORKERS_READY};
+use rljob_crds::status::{
+    CHECKPOINTED, NOT_YET, Phase, QUEUED, RLJobStatus, STALLED, STORAGE_READY, SUSPENDED, WORKERS_READY,
+};
 
 /// Returns the reason and the message that explain a job's phase.
 pub fn explain_phase(status: &RLJobStatus) -> (&str, &str) {
@@ -19,6 +21,7 @@ pub fn problem_lines(status: &RLJobStatus) -> impl Iterator<Item = String> {
         (WORKERS_READY, "False"),
         (STORAGE_READY, "False"),
         (CHECKPOINTED, "False"),
+        (QUEUED, "Unknown"),
         (SUSPENDED, "Unknown"),
     ];
     let found = status.conditions.iter().filter(move |condition| {

@@ -65,7 +65,11 @@ pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<ParentLi
                 rljob_learner::run(learner, status.clone(), shutdown, rank_command).await
             }
         };
-        let outcome = result.unwrap_or_else(|error| error.outcome());
+        let outcome = result.unwrap_or_else(|error| match error {
+            // Storage that has served an earlier attempt may refuse only briefly, as while a token is renewed.
+            LearnerError::Storage(_) if attempt > 0 => Outcome { retryable: true, ..error.outcome() },
+            _ => error.outcome(),
+        });
         if let Some(tracker) = tracker {
             tracker.finish(&outcome, shutdown).await;
         }

@@ -2,6 +2,7 @@
 //! text. Paths start below `spec`.
 
 mod cel;
+mod edits;
 mod own_trainer;
 mod placement;
 mod python;
@@ -22,7 +23,7 @@ use super::help::by_algorithm;
 use crate::spec::{MAX_NAME_LENGTH, NATIVE_ENVIRONMENTS};
 
 pub fn job_rules() -> Vec<Rule> {
-    vec![
+    let names = [
         reject(
             "metadata.name",
             format!("size(self.metadata.name) > {MAX_NAME_LENGTH}"),
@@ -33,7 +34,8 @@ pub fn job_rules() -> Vec<Rule> {
             "!self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
             "also names a Service; use only a-z, 0-9 and '-', start with a letter and end with a letter or digit",
         ),
-    ]
+    ];
+    names.into_iter().chain(edits::job_rules()).collect()
 }
 
 pub fn spec_rules() -> Vec<Rule> {
@@ -52,7 +54,7 @@ pub fn spec_rules() -> Vec<Rule> {
         python::rules(),
         world_model::rules(),
         deterministic(),
-        immutable_fields(),
+        edits::spec_rules(),
     ];
     groups.into_iter().flatten().collect()
 }
@@ -320,26 +322,4 @@ fn deterministic() -> Vec<Rule> {
         ),
     ]);
     rules
-}
-
-/// Returns the rules that make fields immutable. Comparing objects also compares the contents of a schemaless pod
-/// template.
-fn immutable_fields() -> Vec<Rule> {
-    let sections =
-        ["environment", "algorithm", "model", "training", "learners", "inference", "evaluation", "files", "storage"];
-    let actors = ["envsPerActor", "groups", "gpus", "gpuResource", "gpuIndices", "template"];
-    let immutable = sections
-        .into_iter()
-        .chain(["replay", "scheduling", "tracking"])
-        .map(String::from)
-        .chain(actors.map(|field| format!("actors.{field}")));
-    let rule = |path: String| {
-        reject(
-            &path,
-            format!("has(self.{path}) != has(oldSelf.{path}) || has(self.{path}) && self.{path} != oldSelf.{path}"),
-            "is immutable, unlike the number of actors, autoscaling, stop, suspend and the limits on retries and \
-             time; delete the job and create it again",
-        )
-    };
-    immutable.map(rule).collect()
 }

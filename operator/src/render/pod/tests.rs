@@ -301,3 +301,13 @@ fn no_variable_of_the_largest_job_is_too_long_for_linux() {
     assert!(longest(1000, false) < longest(2, false) + 20);
     assert!(longest(1000, true) < 127 << 10 && longest(650, true) < 127 << 10);
 }
+
+#[test]
+fn a_users_own_trainer_gets_a_process_for_each_gpu_in_its_template() {
+    let template = with_trainer(json!({"image": "own", "resources": {"limits": {"nvidia.com/gpu": 4}}}));
+    for (cpu_ranks, processes) in [(None, "4"), (Some(2), "2")] {
+        let learners = json!({"cpuRanks": cpu_ranks, "template": template});
+        let decision = Fixture::new(json!({"environment": null, "stop": {}, "learners": learners})).plan();
+        assert_eq!(variable(&decision.create[0].manifest, "PET_NPROC_PER_NODE"), processes);
+    }
+}

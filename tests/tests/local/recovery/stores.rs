@@ -179,3 +179,21 @@ fn the_records_of_two_attempts_on_s3_are_archived_in_order() {
     assert_eq!(fs::read_dir(workers.folder().join("tensorboard")).unwrap().count(), 2);
     assert!(read_checkpoint(checkpoints(workers.folder()).last().unwrap()).state.counters.updates > ends[0]);
 }
+
+#[test]
+fn a_storage_that_briefly_refuses_a_restarted_learner_does_not_fail_the_job() {
+    let parent = tempfile::tempdir().unwrap();
+    let [root, moved] = ["root", "moved"].map(|name| parent.path().join(name));
+    let storage = format!("storage={{uri: 'file://{}', checkpointSeconds: 1}}", root.display());
+    let mut run = Run::start(CARTPOLE, &[ENDLESS, &storage, "actors.replicas=1"]);
+    eventually("a checkpoint", || run.log("learner-0").contains("the newest checkpoint is").then_some(()));
+    let learner = run.worker("learner", 0).unwrap();
+    learner.signal(Signal::STOP);
+    fs::rename(&root, &moved).unwrap();
+    fs::write(&root, "").unwrap();
+    learner.signal(Signal::KILL);
+    run.await_console("Not a directory");
+    fs::remove_file(&root).unwrap();
+    fs::rename(&moved, &root).unwrap();
+    run.await_fresh_updates();
+}

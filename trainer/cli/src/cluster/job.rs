@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 use rljob_config::Settings;
 use rljob_crds::{
     RLJob, RLJobStatus,
-    pods::{ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL, Role, STORAGE_ROLE, UID_LABEL},
+    pods::{ATTEMPT_LABEL, INDEX_LABEL, QUEUE_LABEL, ROLE_LABEL, Role, STORAGE_ROLE, UID_LABEL},
 };
 use serde_json::Value;
 
@@ -30,6 +30,7 @@ pub fn object(name: &str) -> String {
 pub struct Job {
     pub name: String,
     pub uid: String,
+    /// The job, with the administrator's defaults filled in.
     pub typed: RLJob,
     pub status: RLJobStatus,
     /// The job's JSON, as the API server returned it.
@@ -48,10 +49,14 @@ pub struct Worker {
 impl Job {
     pub fn find(kubectl: &Kubectl, name: &str) -> Result<Option<Self>> {
         let Some(object) = kubectl.get::<Value>(&object(name))? else { return Ok(None) };
-        let typed: RLJob = serde_json::from_value(object.clone())
+        let mut typed: RLJob = serde_json::from_value(object.clone())
             .with_context(|| format!("cannot understand {name}; use the rljob of the cluster's release"))?;
         let uid = typed.metadata.uid.clone().unwrap_or_default();
         let status = typed.status.clone().unwrap_or_default();
+        if let Some(defaults) = status.pinned.as_ref().and_then(|pinned| pinned.defaults.as_ref()) {
+            let has_queue_label = !object["metadata"]["labels"][QUEUE_LABEL].is_null();
+            defaults.apply(&mut typed.spec, has_queue_label);
+        }
         Ok(Some(Self { name: name.into(), uid, typed, status, object }))
     }
 

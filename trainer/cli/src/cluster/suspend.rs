@@ -63,9 +63,12 @@ fn wait_for_phase(kubectl: &Kubectl, name: &str, goal: Phase) -> Result<String> 
     };
     let check = |job: &Job| match job.status.phase {
         phase if phase == goal || phase.is_finished() => (Vec::new(), true),
-        phase => {
-            (problem_lines(&job.status).chain((phase == Phase::Pending).then(|| description(job))).collect(), false)
-        }
+        phase => (
+            problem_lines(&job.status)
+                .chain(matches!(phase, Phase::Pending | Phase::Queued).then(|| description(job)))
+                .collect(),
+            false,
+        ),
     };
     match watch(kubectl, name, |line| print_error(line), check)? {
         WatchResult::Reached(job) if job.status.phase == Phase::Failed => bail!(description(&job)),

@@ -71,7 +71,8 @@ pub fn sweep(
         let in_phase = |phase| {
             jobs.values().filter(|job| job.status.as_ref().map_or(Phase::Pending, |it| it.phase) == phase).count()
         };
-        tally.show(&format!("{} running, {} pending", in_phase(Phase::Running), in_phase(Phase::Pending)));
+        let pending = in_phase(Phase::Pending) + in_phase(Phase::Queued);
+        tally.show(&format!("{} running, {pending} pending", in_phase(Phase::Running)));
         waiting.retain_mut(|(trial, shown_problem)| {
             let name = input::name(&trial.manifest.job);
             let Some(job) = jobs.get(name) else {

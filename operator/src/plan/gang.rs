@@ -1,0 +1,65 @@
+//! Follows a job whose learners a scheduler places as a PodGroup.
+
+use rljob_crds::status::Phase;
+
+use super::{context::Context, queued};
+use crate::{cause::Cause, names::Role, observe::State, render};
+
+fn pod_group_version(context: &Context) -> Option<&'static str> {
+    render::pod_group_version(context.job.spec.as_ref().ok()?.scheduling.as_ref()?)
+}
+
+/// Returns whether the job has a PodGroup, and none of its learners has a node.
+pub fn awaits_learners(context: &Context) -> bool {
+    pod_group_version(context).is_some() && !context.current(Role::Learner).any(|learner| learner.is_scheduled)
+}
+
+/// Shows the job as queued while the scheduler has placed none of its learners. Returns whether it is queued.
+pub fn sync(context: &mut Context) -> bool {
+    if pod_group_version(context).is_none() {
+        return false;
+    }
+    if !awaits_learners(context) {
+        queued::leave(context, "the scheduler has placed the learners".into());
+    } else if let Some(State::Starting { pending_cause }) = context.current(Role::Learner).next().map(|it| &it.state) {
+        let unanswered = || Cause::new("Pending", "the scheduler has not considered the learners yet");
+        queued::enter(context, pending_cause.clone().unwrap_or_else(unanswered));
+    }
+    context.decision.status.phase == Phase::Queued
+}
+
+/// Deletes the PodGroup of a suspended or finished job, which would otherwise keep its place in the queue.
+pub fn release(context: &mut Context) {
+    let phase = context.decision.status.phase;
+    if phase == Phase::Suspended || phase.is_finished() {
+        context.decision.obsolete_pod_group = pod_group_version(context);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{Fixture, running};
+
+    #[test]
+    fn a_waiting_group_shows_the_schedulers_reason_and_has_neither_actors_nor_a_deadline() {
+        let mut fixture = Fixture::new(json!({"scheduling": {"volcano": {}}, "activeDeadlineSeconds": 100}));
+        assert_eq!(fixture.plan().created(), ["learner-0-0", "learner-1-0"]);
+        fixture.wait(10);
+        let full =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "queue full"});
+        ["learner-0-0", "learner-1-0"].into_iter().for_each(|pod| fixture.set(pod, json!({"conditions": [full]})));
+        fixture.plan();
+        fixture.wait(5000);
+        let waiting = fixture.plan();
+        assert_eq!((waiting.status.phase, waiting.message("Queued")), (Phase::Queued, "queue full"));
+        assert!(waiting.create.is_empty());
+
+        fixture.set("learner-0-0", running());
+        let placed = fixture.plan();
+        assert_eq!((placed.status.phase, placed.created()), (Phase::Pending, vec!["actor-0-0", "actor-1-0"]));
+        assert_eq!(fixture.now.duration_until(placed.requeue_at.unwrap()).as_secs(), 90);
+    }
+}
