@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
 use rljob_proto::auth::Token;
 use tokio::time::Instant;
+use tracing::warn;
 
 use super::{
     applier::{Applier, CONCURRENCY},
@@ -63,6 +64,14 @@ impl Provisioner {
         decision: &Decision,
         peers: Option<&IngressPeers>,
     ) -> Option<Duration> {
+        let job = applier.job;
+        if let Some(version) = decision.obsolete_pod_group.filter(|_| !self.has_deleted_pod_group) {
+            if let Err(error) = applier.delete_pod_group(version).await {
+                warn!(namespace = job.namespace, job = job.name, "could not delete the PodGroup: {error}");
+                return Some(MAX_DELAY);
+            }
+            self.has_deleted_pod_group = true;
+        }
         let learners: Vec<_> = decision.create.iter().map(|pod| pod.id).filter(|id| id.role == Role::Learner).collect();
         if let Some(failed) = &self.failed
             && learners.iter().all(|id| failed.learners.contains(id))
@@ -97,14 +106,19 @@ impl Provisioner {
         {
             self.ensure_secret(applier, !decision.status.learners.starts.is_empty()).await?;
         }
-        if let Some((source, copy)) = decision.config_maps.as_ref().filter(|_| !decision.create.is_empty()) {
+        let needs_files = !decision.create.is_empty() || !decision.workloads.create.is_empty();
+        if let Some((source, copy)) = decision.config_maps.as_ref().filter(|_| needs_files) {
             copy_files(applier, source, copy).await?;
         }
         if let Some(peers) = peers.filter(|_| decision.create.iter().any(|pod| pod.id.role == Role::Learner)) {
             create(applier, "networkpolicies", &render::policy(applier.job, peers), None).await?;
         }
-        if let Some(budget) = &decision.disruption_budget {
-            create(applier, "poddisruptionbudgets", budget, None).await?;
+        // A job is better off without its budget than without its learners.
+        if let Some(budget) = &decision.disruption_budget
+            && let Err(CreateError { cause, .. }) = create(applier, "poddisruptionbudgets", budget, None).await
+        {
+            let job = applier.job;
+            warn!(namespace = job.namespace, job = job.name, "the job has no PodDisruptionBudget: {}", cause.message);
         }
         if let Some((name, pods)) = &decision.claim {
             self.volume = Some(claim::check(applier, name, *pods).await?);
@@ -118,10 +132,6 @@ impl Provisioner {
         if let Some(group) = &decision.pod_group {
             self.has_deleted_pod_group = false;
             create(applier, "podgroups", group, None).await?;
-        }
-        if let Some(version) = decision.obsolete_pod_group.filter(|_| !self.has_deleted_pod_group) {
-            applier.delete_pod_group(version).await.map_err(|error| classify(&error, None))?;
-            self.has_deleted_pod_group = true;
         }
         let flavors = &kueue::flavors(applier, &decision.create).await?;
         // Batches start small, so that a quota or a bad template costs few requests.

@@ -57,6 +57,8 @@ pub struct Workload {
     pub uid: String,
     pub resource_version: String,
     pub priority: i64,
+    pub requested_actors: u32,
+    is_active: bool,
     pub conditions: Vec<Condition>,
     /// The quota that is reserved for each role. It is empty while the Workload waits.
     pub assignments: BTreeMap<Role, Assignment>,
@@ -105,6 +107,10 @@ impl Workload {
             uid: object.uid()?,
             resource_version: object.resource_version()?,
             priority: spec["priority"].as_i64().unwrap_or(0),
+            requested_actors: (items(&spec["podSets"]).find(|set| set["name"] == Role::Actor.to_string()))
+                .and_then(|set| set["count"].as_u64()?.try_into().ok())
+                .unwrap_or(0),
+            is_active: spec["active"] != false,
             conditions: serde_json::from_value(status["conditions"].clone()).unwrap_or_default(),
             assignments: items(&status["admission"]["podSetAssignments"]).filter_map(assignment).collect(),
             unready_check,
@@ -127,6 +133,11 @@ impl Workload {
 
     pub fn is_admitted(&self) -> bool {
         self.condition("Admitted", true).is_some() && self.eviction().is_none() && !self.assignments.is_empty()
+    }
+
+    /// Returns whether the Workload has no quota and has not been deactivated.
+    pub fn is_in_queue(&self) -> bool {
+        self.is_active && self.assignments.is_empty()
     }
 
     /// Returns Kueue's own reason for not admitting the Workload.

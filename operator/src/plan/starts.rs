@@ -45,11 +45,16 @@ pub fn count_workers(context: &mut Context, desired_learners: u32, desired_actor
     }
 }
 
-pub fn start_workers(context: &mut Context, builder: &PodBuilder) -> Result<(), Failure> {
+/// Returns whether it is too early to copy the job's ConfigMap.
+pub fn awaits_files(context: &mut Context, builder: &PodBuilder) -> bool {
     let status = &context.decision.status;
     let start =
         status.start_time.as_ref().filter(|_| status.learners.starts.is_empty() && builder.config_maps().is_some());
-    if start.map(|start| after(start.0, FILES_DELAY_SECONDS)).is_some_and(|time| context.requeue_if_before(time)) {
+    start.map(|start| after(start.0, FILES_DELAY_SECONDS)).is_some_and(|time| context.requeue_if_before(time))
+}
+
+pub fn start_workers(context: &mut Context, builder: &PodBuilder) -> Result<(), Failure> {
+    if awaits_files(context, builder) {
         return Ok(());
     }
     let learners = match builder.spec.has_own_trainer() {

@@ -155,3 +155,16 @@ fn a_label_queues_a_job_whose_further_actors_come_and_go_singly() {
         "9Gi"
     );
 }
+
+#[test]
+fn a_job_runs_the_files_that_it_had_when_it_was_queued() {
+    let Some(cluster) = cluster_with_kueue() else { return };
+    let job = Job::named(cluster, "files");
+    job.namespace.kubectl(&["create", "configmap", "code", "--from-literal=maze.py=first"]);
+    let job = job.submit(json!({"scheduling": {"kueue": {"queue": "team"}}, "files": {"configMap": "code"}}));
+    let workload = Workload::of(&job, "");
+    job.namespace.patch("configmap/code", &json!({"data": {"maze.py": "second"}}));
+    workload.admit(&[("learner", 1), ("actor", 2)]);
+    job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0"]);
+    assert_eq!(job.namespace.list("configmaps", "rljob.dev/job=files")[0]["data"]["maze.py"], "first");
+}

@@ -16,7 +16,7 @@ pub use self::actors::wait_cause as actors_wait_cause;
 use super::{
     conditions,
     context::{Context, after},
-    failure, queued, suspension,
+    failure, queued, starts, suspension,
 };
 use crate::{
     cause::Cause,
@@ -60,7 +60,7 @@ pub fn assignment(context: &Context, WorkerId { role, index, .. }: WorkerId) -> 
 /// Requests, follows and gives back the job's quota. Returns whether the job may start no pods.
 pub fn sync(context: &mut Context, builder: &PodBuilder) -> Result<bool, Cause> {
     let has_pods = suspension::has_pods(context);
-    if !has_pods {
+    if !has_pods || needs_first_workload(context, builder) {
         select_queue(context, builder);
     }
     let Some((queue, name)) = selected(context) else {
@@ -97,6 +97,15 @@ pub fn sync(context: &mut Context, builder: &PodBuilder) -> Result<bool, Cause> 
     Ok(true)
 }
 
+/// Returns whether a job that runs without a Workload should stop and be queued as a whole. That is so once it has lost a
+/// learner, whose replacement might never be admitted alone, unless stopping would lose its work.
+fn needs_first_workload(context: &Context, builder: &PodBuilder) -> bool {
+    let live = context.current(Role::Learner).filter(|it| it.disruption.is_none() && it.exit().is_none()).count();
+    let names_queue = builder.spec.scheduling.as_ref().is_some_and(|scheduling| scheduling.kueue.is_some());
+    let can_stop = builder.has_storage() || builder.spec.has_own_trainer();
+    names_queue && can_stop && context.decision.status.queue.is_none() && live < builder.learners() as usize
+}
+
 /// Takes the queue and the priority class from the job's spec and labels. A change makes a new Workload.
 fn select_queue(context: &mut Context, builder: &PodBuilder) {
     let in_spec = builder.spec.scheduling.as_ref().and_then(|scheduling| scheduling.kueue.as_ref());
@@ -117,7 +126,15 @@ fn wait(context: &mut Context, builder: &PodBuilder, queue: &str, name: &str) ->
     context.decision.status.queue.get_or_insert_default().admitted_actors = None;
     let workload = find(context, name);
     match workload {
+        // A Workload's counts cannot be lowered, so one that asks for too many actors is replaced.
+        Some(workload)
+            if workload.is_in_queue() && workload.requested_actors > context.decision.status.actors.desired =>
+        {
+            context.decision.status.queue = None;
+            select_queue(context, builder);
+        }
         Some(workload) => reports::stopped(context, workload),
+        None if starts::awaits_files(context, builder) => {}
         None => request(context, builder, queue, name)?,
     }
     let refusal = context.observed.create_error.as_ref().filter(|_| workload.is_none());
@@ -140,6 +157,8 @@ fn request(context: &mut Context, builder: &PodBuilder, queue: &str, name: &str)
         pod_sets.push(pod_set);
     }
     context.decision.workloads.create.push(render::workload(context.job, name, queue, pod_sets));
+    // The job runs the files that it was submitted with, however long it waits.
+    context.decision.config_maps = builder.config_maps();
     if context.observed.workloads.is_none() {
         context.requeue_if_before(after(context.now, 1));
     }

@@ -105,3 +105,27 @@ fn a_job_that_runs_without_a_workload_goes_on_and_gets_one_when_it_resumes() {
     let decision = fixture.plan();
     assert!(decision.create.is_empty() && decision.workloads.create.len() == 1);
 }
+
+#[test]
+fn a_job_that_runs_without_a_workload_is_queued_as_a_whole_when_it_loses_a_learner() {
+    let mut fixture =
+        Fixture::new(json!({"scheduling": {"kueue": {"queue": "team"}}, "storage": {"uri": "s3://runs"}}));
+    fixture.observed.workloads = Some([].into());
+    ["learner-0-0", "learner-1-0"].into_iter().for_each(|pod| fixture.set(pod, running()));
+    assert!(fixture.plan().delete.is_empty());
+    fixture.remove("learner-1-0");
+    let stopping = fixture.plan();
+    assert!(stopping.deleted() == ["learner-0-0"] && stopping.create.is_empty(), "{stopping:?}");
+    fixture.remove("learner-0-0");
+    assert_eq!(fixture.plan().workloads.create.len(), 1);
+}
+
+#[test]
+fn a_waiting_job_that_is_scaled_down_asks_for_less() {
+    let (mut fixture, workload) = queued(json!({}));
+    show(&mut fixture, &workload, &[]);
+    fixture.wait(1);
+    fixture.edit(|spec| spec.actors.replicas = 1);
+    assert_eq!(fixture.plan().workloads.delete[0].name, workload["metadata"]["name"]);
+    assert_eq!(fixture.plan().workloads.create[0]["spec"]["podSets"][1]["count"], 1);
+}
