@@ -1,5 +1,7 @@
 //! An RLJob as the operator reads it.
 
+use std::borrow::Cow;
+
 use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject},
@@ -49,10 +51,12 @@ impl Job {
     }
 
     /// Returns the job with the administrator's defaults that it started with, or else with the `current` ones.
-    pub fn with_defaults(&self, current: Option<&JobDefaults>) -> Self {
+    pub fn with_defaults(&self, current: Option<&JobDefaults>) -> Cow<'_, Self> {
         let defaults = self.status.pinned.as_ref().map_or(current, |pinned| pinned.defaults.as_ref());
-        let mut job = self.clone();
-        if let (Some(defaults), Ok(spec)) = (defaults, &mut job.spec) {
+        let mut job = Cow::Borrowed(self);
+        if let Some(defaults) = defaults
+            && let Ok(spec) = &mut job.to_mut().spec
+        {
             defaults.apply(spec, self.queue_label.is_some());
         }
         job

@@ -1,6 +1,6 @@
 //! Merges a user's pod template over a generated pod. The template may be any JSON.
 
-use rljob_config::worker::{CPUS_VAR, DISABLE_VAR, FILES_VAR, LOG_FORMAT_VAR};
+use rljob_config::worker::{CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR};
 use serde_json::{Map, Value, json};
 
 use crate::spec::PodTemplate;
@@ -22,7 +22,7 @@ const KEYED_LISTS: [(&str, &str); 7] = [
 /// Objects that hold one of several alternatives. A template replaces them whole, since a merge would mix alternatives.
 const ALTERNATIVES: [&str; 3] = ["env", "volumes", "readinessProbe"];
 /// The trainer's environment variables that a template may override.
-const OVERRIDABLE_VARIABLES: [&str; 4] = [CPUS_VAR, DISABLE_VAR, FILES_VAR, LOG_FORMAT_VAR];
+const OVERRIDABLE_VARIABLES: [&str; 3] = [CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR];
 
 /// Returns the container security context that the `restricted` Pod Security level requires.
 pub fn restricted_container() -> Value {
@@ -35,12 +35,14 @@ pub fn trainer(template: &PodTemplate) -> &Value {
     containers.into_iter().flatten().find(|container| container["name"] == CONTAINER).unwrap_or(&Value::Null)
 }
 
+/// Returns a map of those `fields` that `from` has.
+pub fn pick(from: &Value, fields: &[&str]) -> Value {
+    fields.iter().filter_map(|&field| Some((field, from.get(field)?.clone()))).collect()
+}
+
 /// Returns the part of the learners' template that an auxiliary pod needs: the named fields of the pod and of its main
 /// container, and the CPU and memory limits, which a ResourceQuota may require.
 pub fn excerpt(template: &PodTemplate, pod_fields: &[&str], container_fields: &[&str]) -> PodTemplate {
-    let pick = |from: &Value, fields: &[&str]| -> Value {
-        Value::Object(fields.iter().filter_map(|&field| Some((field.into(), from.get(field)?.clone()))).collect())
-    };
     let whole = json!(template);
     let mut container = pick(trainer(template), container_fields);
     container["resources"] = json!({"limits": pick(&trainer(template)["resources"]["limits"], &["cpu", "memory"])});

@@ -23,7 +23,7 @@ impl RLJobSpec {
             },
             _ if algorithm_spec.dreamer.as_ref().is_some_and(|it| is_large(&it.shared)) => defaults::LARGE_DREAMER,
             _ if algorithm_spec.director.as_ref().is_some_and(|it| is_large(&it.shared)) => defaults::LARGE_DIRECTOR,
-            _ if kind == AlgorithmKind::Impala && self.learners.gpus.unwrap_or(0) > 0 => defaults::IMPALA_ON_GPUS,
+            _ if kind == AlgorithmKind::Impala && self.learners.has_gpus() => defaults::IMPALA_ON_GPUS,
             _ => *kind.defaults(),
         };
         let model = model(&self.model, defaults);
@@ -196,11 +196,7 @@ fn training(job: &RLJobSpec, defaults: &Defaults) -> Training {
         initial_action_std: spec.initial_action_std,
         seed: spec.seed.unwrap_or(defaults::SEED),
         lockstep_actors: deterministic.then_some(job.actors.replicas),
-        precision: spec.precision.unwrap_or(if job.learners.gpus.unwrap_or(0) > 0 {
-            Precision::Tf32
-        } else {
-            Precision::F32
-        }),
+        precision: spec.precision.unwrap_or(if job.learners.has_gpus() { Precision::Tf32 } else { Precision::F32 }),
     }
 }
 

@@ -24,7 +24,7 @@ pub fn resolve(spec: &RLJobSpec, defaults: &Defaults, envs_per_actor: u32) -> (L
 }
 
 fn default_location(spec: &RLJobSpec, defaults: &Defaults) -> Location {
-    let has_gpus = spec.learners.gpus.unwrap_or(0) > 0 || spec.actors.gpus.unwrap_or(0.) > 0.;
+    let has_gpus = spec.learners.has_gpus() || spec.actors.gpus.unwrap_or(0.) > 0.;
     // Deterministic mode needs the learner, and a user's encoder file may be only in the learners' pods.
     let needs_learner = spec.training.deterministic == Some(true) || spec.model.encoder_file.is_some();
     if defaults.actors_infer_on_cpus && !has_gpus && !needs_learner {

@@ -101,6 +101,12 @@ pub struct ActorsSpec {
     pub template: Option<PodTemplate>,
 }
 
+impl LearnersSpec {
+    pub fn has_gpus(&self) -> bool {
+        self.gpus.is_some_and(|count| count > 0)
+    }
+}
+
 impl ActorsSpec {
     /// Returns the number of actors that the job starts with.
     pub fn initial(&self) -> u32 {

@@ -1,6 +1,6 @@
 //! The Workloads through which a job requests quota from Kueue.
 
-use rljob_crds::pods::push;
+use rljob_crds::pods::{push, template::pick};
 use serde_json::{Value, json};
 
 use super::{metadata::metadata, pod::PodBuilder};
@@ -36,9 +36,6 @@ impl PodBuilder<'_> {
     /// Returns a Workload's request for `count` pods like the one at `index`.
     pub fn pod_set(&self, role: Role, index: u32, count: u32) -> Result<Value, Cause> {
         let pod = self.pod(WorkerId { role, index, attempt: 0 })?;
-        let pick = |from: &Value, fields: &[&str]| -> Value {
-            fields.iter().filter_map(|&field| Some((field, from.get(field)?.clone()))).collect()
-        };
         let mut spec = pick(&pod["spec"], &POD_FIELDS);
         for list in ["containers", "initContainers"] {
             for container in pod["spec"][list].as_array().into_iter().flatten() {

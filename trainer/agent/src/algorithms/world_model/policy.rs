@@ -80,14 +80,16 @@ impl<B: Behavior> WorldModelPolicy<B> {
         }
         let _guard = tch::no_grad_guard();
         let (perception, backend) = (&self.perception, self.parameters.backend);
-        let matrix = |values: &[f32]| Ok(host::vector(values, backend.device)?.f_view([input.rows() as i64, -1])?);
+        let matrix = |values: &[f32]| -> Result<Tensor> {
+            Ok(host::vector(values, backend.device)?.f_view([input.rows() as i64, -1])?)
+        };
         let mut noise = Vec::new();
         for mut rng in input.keys.iter().map(|key| key.rng()) {
             noise.extend((0..self.uniform_count()).map(|_| rng.uniform()));
             perception.actions.draw_noise(&mut rng, &mut noise);
         }
-        let noise: Result<Tensor> = matrix(&noise.iter().map(|&value| value as f32).collect::<Vec<_>>());
-        let inputs = (perception.inputs.upload_rows(rows, &[], backend.device)?, (matrix(state)?, noise?));
+        let noise = matrix(&noise.iter().map(|&value| value as f32).collect::<Vec<_>>())?;
+        let inputs = (perception.inputs.upload_rows(rows, &[], backend.device)?, (matrix(state)?, noise));
         let outputs = self.graphs.run(Work::pure("inference"), &inputs, |(observations, (state, noise))| {
             let inputs = perception.inputs.prepare(observations, backend)?;
             let outputs = self.step(&inputs, observations.forbidden.as_ref(), state, || Ok(noise.shallow_clone()))?;
