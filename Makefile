@@ -47,7 +47,7 @@ lint: build tools .venv/lint.stamp .venv/test.stamp ## Formatting, lints and gen
 generate: build ## The CRD, the JSON Schema and the field reference
 	target/release/rljob-generate
 
-bench: images .venv/test.stamp ## Every figure in the docs, against its target
+bench: images fake-cuda .venv/test.stamp ## Every figure in the docs, against its target
 	cargo build --release --locked --workspace --examples
 	missed=0; for bench in equal_work throughput frames bridge replay learning off_policy world_models python_agents; do .venv/bin/python tests/bench/$$bench.py || missed=1; done; \
 	cargo test --release --locked --workspace --test fake_cuda -- --ignored --nocapture || missed=1; \

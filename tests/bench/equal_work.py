@@ -5,7 +5,7 @@ import secrets
 import statistics
 from dataclasses import dataclass
 
-from systems import CARTPOLE, DQN, GYMNASIUM, LSTM, PONG, SAC, measure_peer, measure_rate
+from systems import CARTPOLE, DQN, GYMNASIUM, LSTM, PONG, SAC, UNTUNED, measure_peer, measure_rate
 
 MAX_LAG, WINDOW = 16, 15
 TUNED = "rljob, tuned"
@@ -24,7 +24,7 @@ ENVPOOL = "environment.provider=envpool"
 ONE_PASS = f"algorithm={{ppo: {{epochs: 1, minibatches: 1, maxPolicyLag: {MAX_LAG}}}}}"
 COMPARISONS = {
     "impala": Comparison(CARTPOLE, "JAX", 1.5),
-    "defaults": Comparison(CARTPOLE, TUNED, 0.9, ("actors=null", "inference=null")),
+    "defaults": Comparison(CARTPOLE, TUNED, 0.9, UNTUNED),
     "ppo": Comparison(CARTPOLE, "JAX", 1.2, (ONE_PASS,)),
     "lstm": Comparison(LSTM, "JAX", 1.5),
     "envpool": Comparison(CARTPOLE, "Sample Factory", 3, (ENVPOOL, "actors.envsPerActor=1024")),

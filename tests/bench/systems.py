@@ -20,6 +20,8 @@ SCRIPTS = PEERS | {"JAX": "jax_ppo", "SBX": "sbx_replay"}
 WORK = {CARTPOLE: (4675, 2048), LSTM: (37_955, 2048), PONG: (1_687_719, 512), SAC: (201_988, 1), DQN: (67_586, 4)}
 # To a peer, this names the work of CARTPOLE on Gymnasium's Python environment.
 GYMNASIUM = "cartpole-gymnasium"
+# These settings leave the actors and inference of a workload to the defaults.
+UNTUNED = ("actors=null", "inference=null")
 WORK[GYMNASIUM] = WORK[CARTPOLE]
 WARM_UP, WINDOW, SOLVING_LIMIT = 5, 30, 70
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 import systems
 from systems import CARTPOLE, PEERS, PONG, SOLVE, Measurements
 
-RLJOB, BOUND = "rljob", "bound"
+RLJOB, DEFAULTS, BOUND = "rljob", "rljob with defaults", "bound"
 
 results: dict[tuple[str, str, str], list[float]] = defaultdict(list)
 
@@ -29,6 +29,8 @@ def run_round(workload: str) -> None:
         if workload == SOLVE:
             record(workload, RLJOB, systems.measure_rljob(workload, seed + turn))
     if workload == PONG:
+        # equal_work.py compares the defaults on CartPole.
+        record(workload, DEFAULTS, systems.measure_rate(PONG, [f"training.seed={seed}", *systems.UNTUNED]))
         record(workload, BOUND, systems.bound())
 
 
@@ -50,7 +52,11 @@ def ratios(workload: str) -> list[tuple[str, float, float]]:
         ("below a policy lag of 16", 16 / max(results[workload, RLJOB, "lag"]), 1),
     ]
     if workload == PONG:
-        return [*shared, ("the bound", rate / median(workload, BOUND, "steps/s"), 0.9)]
+        return [
+            *shared,
+            ("as fast with defaults", median(workload, DEFAULTS, "steps/s") / rate, 0.7),
+            ("the bound", rate / median(workload, BOUND, "steps/s"), 0.9),
+        ]
     return [
         *shared,
         ("sooner to the first update", ratio_to_best_peer("first update"), 4),

@@ -32,6 +32,9 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema {
     extras: [ColumnSpec::new::<f32>("log_prob", 1)].into(),
 });
 
+/// The size of an observation that is sent as a stack of frames.
+const STACK_BYTES: u32 = 2048;
+
 macro_rules! stored {
     ($name:literal) => {
         include_bytes!(concat!("../../../trainer/checkpoint/tests/version-1/", $name))
@@ -77,10 +80,7 @@ fn from_actor(bytes: &[u8]) -> Option<()> {
             let (mut decoder, mut whole) = (FrameDecoder::default(), step.clone());
             whole.stacking.iter_mut().for_each(|stacking| stacking.fresh = pack(&[stacking.frames; 2]));
             decoder.decode(&mut whole).ok();
-            if let Some(stacks) = decoder.decode(&mut step).ok()? {
-                std::hint::black_box((FrameStack::pack(&stacks), FrameStack::distinct_frames(&stacks)));
-                return Some(());
-            }
+            let stacks = decoder.decode(&mut step).ok()?;
             let keys: Vec<_> = unpack(&step.keys).ok()?.into_iter().map(Key).collect();
             // The learner requires as many keys as it granted unrolls, which is never zero.
             keys.first()?;
@@ -91,10 +91,20 @@ fn from_actor(bytes: &[u8]) -> Option<()> {
                 state: unpack(&step.state).ok()?,
                 pending: step.pending.map(|moves| moves.unpack()).transpose().ok()?,
             };
-            let mut recorder = Recorder::new(&SCHEMA, start).ok()?;
+            let recorder = match &stacks {
+                Some(stacks) => {
+                    let schema = Schema { observation_bytes: STACK_BYTES as usize, ..SCHEMA.clone() };
+                    Recorder::with_stacks(&schema, start, stacks.clone())
+                }
+                None => Recorder::new(&SCHEMA, start),
+            };
+            let mut recorder = recorder.ok()?;
             let transitions = Transitions::try_from(step.transitions?).ok()?;
             while recorder.remaining() > 0 {
-                recorder.observe(&step.observations, &transitions).ok()?;
+                match &stacks {
+                    Some(stacks) => recorder.observe_stacks(stacks.clone(), &transitions).ok()?,
+                    None => recorder.observe(&step.observations, &transitions).ok()?,
+                }
             }
             use_unrolls(&recorder.finish());
         }
@@ -116,7 +126,8 @@ fn delivery(delivery: Delivery) -> Option<()> {
 
 /// Splits and joins unrolls as the learner's queue and ranks do.
 fn use_unrolls(unrolls: &Unrolls) {
-    let mut batch = Unrolls::empty(&SCHEMA);
+    std::hint::black_box((FrameStack::pack(&unrolls.stacks), FrameStack::distinct_frames(&unrolls.stacks)));
+    let mut batch = Unrolls::empty(&unrolls.schema);
     (0..unrolls.count()).for_each(|row| batch.extend(unrolls, row..row + 1));
     std::hint::black_box(batch.slice(batch.count() / 2..batch.count()).present_versions().count());
 }
@@ -142,22 +153,24 @@ pub fn seeds() -> Vec<Vec<u8>> {
         episodes: vec![v1::Episode { row: 1, total: 3., ..v1::Episode::default() }],
     };
     let (observations, keys) = (vec![1; 8].into(), pack(&[1u64, 2]));
-    let stacked = |frames: u32, frame_bytes: u32| {
-        let stacking = Some(v1::Stacking { group: 1, frames, frame_bytes, fresh: pack(&[frames; 2]) });
-        let observations = vec![1; (2 * frames * frame_bytes) as usize].into();
-        encode(from_actor::Message::Step(v1::Step { observations, stacking, ..v1::Step::default() }))
-    };
     let context = encode_context(&StepContext::after_reset(0..2, 1));
     let step = v1::Step { observations, keys, context, transitions: Some(transitions), ..v1::Step::default() };
+    let stacked = |frames: u32| {
+        let (mut step, frame_bytes) = (step.clone(), STACK_BYTES / frames);
+        step.stacking = Some(v1::Stacking { group: 1, frames, frame_bytes, fresh: pack(&[frames; 2]) });
+        step.observations = vec![1; 2 * STACK_BYTES as usize].into();
+        step.transitions.iter_mut().for_each(|it| it.final_observations = vec![7; STACK_BYTES as usize].into());
+        encode(from_actor::Message::Step(step))
+    };
     let delivery = Delivery { ticket: 1, content: Some(Content::Unrolls(Unrolls::zeroed(&SCHEMA, 2).into())) };
     let weights = chunks::split(&v1::Weights { version: 1, values: pack(&[1f32]), generation: 1 }).remove(0);
     let wait_reason = Some(v1::WaitReason { stage: "Actors".into(), ..v1::WaitReason::default() });
     let messages = [
         (4, encode(from_actor::Message::Hello(v1::Hello { spaces, ..v1::Hello::default() }))),
-        (4, encode(from_actor::Message::Step(step))),
+        (4, encode(from_actor::Message::Step(step.clone()))),
         // Small frames are copied, and large ones are shared.
-        (4, stacked(32, 32)),
-        (4, stacked(2, 1024)),
+        (4, stacked(32)),
+        (4, stacked(2)),
         (4, encode(from_actor::Message::Delivery(chunks::split(&delivery).remove(0)))),
         (5, delivery.encode_to_vec()),
         (6, FromLearner { message: Some(from_learner::Message::Weights(weights)) }.encode_to_vec()),

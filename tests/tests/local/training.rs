@@ -21,7 +21,12 @@ fn ppo_solves_cartpole() {
 
 #[test]
 fn asynchronous_ppo_solves_cartpole_with_inference_on_the_actors() {
-    reaches(475, 2_000_000, &["algorithm={ppo: {maxPolicyLag: 2}}", "inference.location=learner"]);
+    reaches(475, 2_000_000, &["algorithm={ppo: {maxPolicyLag: 2}}", "inference.location=actor"]);
+}
+
+#[test]
+fn ppo_solves_cartpole_with_inference_on_the_learner() {
+    reaches(475, 500_000, &["algorithm={ppo: {}}", "inference.location=learner"]);
 }
 
 #[test]
