@@ -23,6 +23,10 @@ jobDefaults: {}
 # The same for single namespaces, such as {team-a: {scheduling: {kueue: {queue: team-a}}}}.
 namespaceJobDefaults: {}
 
+# The unfinished jobs that release 0.1 started, such as [team-a/pong]. The operator may read their tokens. `helm upgrade`
+# finds them by itself, but `helm template` and Argo CD cannot.
+firstReleaseJobs: []
+
 # Adds RLJobs to Kubernetes' built-in view, edit and admin roles.
 aggregatedRoles:
   enabled: true

@@ -7,7 +7,9 @@ use crate::{
     defaults::GPU_MEMORY_FRACTION,
     folder::Owner,
     settings::{Location, Settings},
-    worker::{Addresses, Budget, CONFIG_VERSION, Device, LearnerPlan, Limits, Listen, RankPlan, Role, WorkerConfig},
+    worker::{
+        Addresses, Budget, CONFIG_VERSION, Device, LearnerPlan, Limits, Listen, RankPlan, Role, Transport, WorkerConfig,
+    },
 };
 
 /// The share of a learner's memory budget that inference gets on a GPU where another process trains.
@@ -40,6 +42,7 @@ pub struct Launch<'a> {
     /// The output folder of a local run.
     pub output: Option<&'a str>,
     pub learners: Addresses,
+    pub transport: Transport,
     pub index: u32,
     pub attempt: u32,
     /// This field and the next two are copied to the [`LearnerPlan`].
@@ -119,6 +122,7 @@ impl Plan {
             attempt: launch.attempt,
             role,
             learners: launch.learners,
+            transport: launch.transport,
             settings: self.settings.clone(),
         }
     }

@@ -8,8 +8,10 @@ use crate::{folder::Owner, settings::Settings};
 
 /// The variable that holds a worker's [`WorkerConfig`] as JSON.
 pub const CONFIG_VAR: &str = "RLJOB_CONFIG";
-/// The variable that holds the job's token, which every gRPC call carries.
+/// The variable that holds the job's token, from which its certificates are derived.
 pub const TOKEN_VAR: &str = "RLJOB_TOKEN";
+/// The variable that turns TLS off in a local run if it is `1`.
+pub const PLAINTEXT_VAR: &str = "RLJOB_PLAINTEXT";
 /// The variable that holds the IP address at which other learners reach this one.
 pub const ADDRESS_VAR: &str = "RLJOB_ADDRESS";
 /// The variable that names the file for a worker's [`Outcome`](crate::outcome::Outcome).
@@ -49,7 +51,19 @@ pub struct WorkerConfig {
     pub role: Role,
     /// The learners' addresses. The first learner hosts the rendezvous.
     pub learners: Addresses,
+    #[serde(default)]
+    pub transport: Transport,
     pub settings: Settings,
+}
+
+/// How a job's gRPC is protected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Transport {
+    #[default]
+    MutualTls,
+    /// The token is sent with each call, and nothing is encrypted.
+    Plaintext,
 }
 
 /// Every learner's `host:port`.

@@ -30,7 +30,14 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    health, job::Job, leader::Election, metrics::Metrics, observe::Children, options::Options, reconcile::Reconciler,
+    health,
+    job::Job,
+    key::{KeyError, OperatorKey},
+    leader::Election,
+    metrics::Metrics,
+    observe::Children,
+    options::Options,
+    reconcile::Reconciler,
 };
 
 const CONCURRENT_JOBS: u16 = 32;
@@ -43,6 +50,8 @@ pub enum Error {
     Connect(#[source] kube::Error),
     #[error("could not serve the probes at {0}; change --health-address or --health-port")]
     Health(SocketAddr, #[source] io::Error),
+    #[error("could not load the operator's key from Secret {0}")]
+    Key(String, #[source] KeyError),
     #[error("could not listen for signals")]
     Signal(#[source] io::Error),
     #[error("could not renew the lease in time, so another replica may lead")]
@@ -87,6 +96,10 @@ pub async fn run(options: Options) -> Result<(), Error> {
 }
 
 async fn reconcile_all(client: Client, options: &Options, ready: &OnceLock<()>, metrics: &Arc<Metrics>) -> Error {
+    let key = match OperatorKey::load(client.clone(), &options.key_secret).await {
+        Ok(key) => key,
+        Err(error) => return Error::Key(options.key_secret.clone(), error),
+    };
     let scopes = options.scopes();
     let unlisted = AtomicUsize::new(scopes.len());
     let serve = |&scope: &Option<&'_ str>| {
@@ -97,7 +110,14 @@ async fn reconcile_all(client: Client, options: &Options, ready: &OnceLock<()>, 
                 ready.set(()).ok();
             }
         };
-        Box::pin(reconcile_scope(client.clone(), scope.map(String::from), options, metrics.clone(), listed))
+        Box::pin(reconcile_scope(
+            client.clone(),
+            scope.map(String::from),
+            options,
+            key.clone(),
+            metrics.clone(),
+            listed,
+        ))
     };
     future::select_all(scopes.iter().map(serve)).await.0
 }
@@ -107,12 +127,13 @@ async fn reconcile_scope(
     client: Client,
     scope: Option<String>,
     options: &Options,
+    key: OperatorKey,
     metrics: Arc<Metrics>,
     listed: impl FnOnce(),
 ) -> Error {
     let (trigger, triggered) = mpsc::channel(1024);
     let children = Arc::new(Children::default());
-    let reconciler = Arc::new(Reconciler::new(client.clone(), children.clone(), trigger.clone(), options));
+    let reconciler = Arc::new(Reconciler::new(client.clone(), children.clone(), trigger.clone(), options, key));
 
     let writer = Writer::new(Job::resource());
     let jobs = writer.as_reader();

@@ -50,6 +50,12 @@ impl Job {
         })
     }
 
+    /// Returns whether the first release started the job. Its images read only version 1 of a worker's configuration,
+    /// use no TLS, and have a fixed number of learners.
+    pub fn is_first_version(&self) -> bool {
+        self.status.pinned.as_ref().is_some_and(|pinned| pinned.version == 1)
+    }
+
     /// Returns the job with the administrator's defaults that it started with, or else with the `current` ones.
     pub fn with_defaults(&self, current: Option<&JobDefaults>) -> Cow<'_, Self> {
         let defaults = self.status.pinned.as_ref().map_or(current, |pinned| pinned.defaults.as_ref());

@@ -14,6 +14,7 @@ mod cause;
 mod controller;
 mod health;
 mod job;
+mod key;
 mod leader;
 mod metrics;
 mod names;

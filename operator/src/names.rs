@@ -2,6 +2,9 @@
 
 use std::fmt::Display;
 
+use crate::job::Job;
+use rljob_crds::pods::short_uid;
+
 pub use rljob_crds::pods::{
     ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, JOB_LABEL, QUEUE_LABEL, ROLE_LABEL, Role, STORAGE_ROLE, UID_LABEL,
 };
@@ -56,8 +59,11 @@ pub fn actor_workload(workload: &str, index: u32) -> String {
     hostname(workload, Role::Actor, index)
 }
 
-pub fn secret(job: &str) -> String {
-    format!("{job}-token")
+/// Returns the name of the Secret with a job's token. The operator cannot read a Secret to see whose it is, so the name
+/// differs from that of any earlier job's.
+pub fn secret(job: &Job) -> String {
+    let Job { name, uid, .. } = job;
+    if job.is_first_version() { format!("{name}-token") } else { format!("{name}-token-{}", short_uid(uid)) }
 }
 
 pub fn selector(job: &str, role: Role) -> String {

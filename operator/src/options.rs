@@ -42,6 +42,9 @@ pub struct Options {
     /// Acts only while it holds the Lease of this name in its own namespace, so that several replicas can run.
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     pub(crate) lease: Option<String>,
+    /// The Secret in its own namespace that holds the key from which jobs' tokens are derived. It is created if it is absent.
+    #[arg(long, default_value = "rljob-operator-key", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) key_secret: String,
     /// Whether each job gets a NetworkPolicy that admits only its own pods and the operator's.
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     network_policy: bool,

@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout};
 use crate::{
     apply::{self, Applier, Provisioner},
     job::Job,
+    key::OperatorKey,
     observe::{Children, Monitor, Observed, Trigger},
     options::Options,
     plan::{ENVIRONMENT_RESTARTED, plan},
@@ -52,6 +53,7 @@ pub struct Reconciler {
     client: Client,
     children: Arc<Children>,
     trigger: Trigger,
+    key: OperatorKey,
     images: Images,
     defaults: ClusterDefaults,
     peers: Option<IngressPeers>,
@@ -61,11 +63,11 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    pub fn new(client: Client, children: Arc<Children>, trigger: Trigger, options: &Options) -> Self {
+    pub fn new(client: Client, children: Arc<Children>, trigger: Trigger, options: &Options, key: OperatorKey) -> Self {
         let progress_interval = Duration::from_secs(options.progress_seconds);
         let (images, peers) = (options.images(), options.peers(client.default_namespace()));
         let defaults = options.job_defaults.clone();
-        Self { client, children, trigger, images, defaults, peers, progress_interval, states: Mutex::default() }
+        Self { client, children, trigger, key, images, defaults, peers, progress_interval, states: Mutex::default() }
     }
 
     /// Drops the state of every job whose UID is not in `uids`. The closure runs under the lock, so no job can be added
@@ -102,6 +104,7 @@ impl Reconciler {
             poll_result: state.monitor.as_ref().and_then(Monitor::poll_result),
             create_error: state.provisioner.create_error().cloned(),
             volume: state.provisioner.volume.clone(),
+            lacks_token: state.provisioner.lacks_token,
             last_restart_warning: state.last_restart_warning,
             images: self.images.clone(),
             defaults: self.defaults.for_namespace(&job.namespace),
@@ -126,17 +129,17 @@ impl Reconciler {
             }
         }
         let removed = applier.remove(&decision).await;
-        let retry = state.provisioner.provision(&applier, &decision, self.peers.as_ref()).await;
+        let retry = state.provisioner.provision(&applier, &decision, self.peers.as_ref(), &self.key).await;
 
         // A poll result as old as the deadline would make a healthy job look stalled.
         let deadline = job.spec.as_ref().map_or(u32::MAX, |spec| spec.progress_deadline_seconds());
         let interval = self.progress_interval.min(Duration::from_secs(deadline.into()) / 4);
-        match (decision.poll, state.provisioner.token()) {
-            (Some(poll), Some(token)) => match &state.monitor {
+        match (decision.poll, state.provisioner.credentials.clone()) {
+            (Some(poll), Some(credentials)) => match &state.monitor {
                 Some(monitor) => monitor.update(poll, interval),
                 None => {
                     let key = ObjectRef::new_with(&job.name, Job::resource()).within(&job.namespace);
-                    state.monitor = Some(Monitor::start(poll, token, interval, key, self.trigger.clone()));
+                    state.monitor = Some(Monitor::start(poll, credentials, interval, key, self.trigger.clone()));
                 }
             },
             _ => state.monitor = None,

@@ -1,9 +1,10 @@
 //! The gRPC protocol between actors, learners and runners, and its conversions to the types of `core` and `config`.
 
-pub mod auth;
+mod certificates;
 pub mod chunks;
 pub mod columns;
 pub mod control;
+pub mod credentials;
 pub mod packing;
 pub mod spaces;
 pub mod stacking;

@@ -9,7 +9,7 @@ use std::{
 use futures::future::join_all;
 use rljob_config::{outcome::Progress, wait::Stage, worker::Limits};
 use rljob_proto::{
-    auth::{Connection, Token},
+    credentials::{Connection, Credentials},
     root_cause,
     v1::{self, GetProgressRequest, Report, control_client::ControlClient},
 };
@@ -45,7 +45,7 @@ pub struct Poll {
 }
 
 pub struct Poller {
-    token: Token,
+    credentials: Credentials,
     learners: HashMap<Target, Learner>,
     result: PollResult,
     rates: RateWindow,
@@ -63,9 +63,9 @@ struct Learner {
 }
 
 impl Poller {
-    pub fn new(token: Token) -> Self {
+    pub fn new(credentials: Credentials) -> Self {
         Self {
-            token,
+            credentials,
             learners: HashMap::new(),
             result: PollResult::default(),
             rates: RateWindow::default(),
@@ -78,8 +78,8 @@ impl Poller {
     pub async fn poll(&mut self, poll: &Poll) -> Option<&PollResult> {
         let calls = poll.learners.iter().map(|&target| {
             let mut learner = self.learners.remove(&target).unwrap_or_default();
-            let token = &self.token;
-            async move { (target, learner.poll(token, target.address, poll.limits).await, learner) }
+            let credentials = &self.credentials;
+            async move { (target, learner.poll(credentials, target.address, poll.limits).await, learner) }
         });
         let answers = join_all(calls).await;
 
@@ -139,9 +139,9 @@ fn merge(result: &mut PollResult, reports: Vec<(u32, Report)>) {
 
 impl Learner {
     /// Polls the learner with a timeout, and tracks its missed polls.
-    async fn poll(&mut self, token: &Token, address: SocketAddr, limits: Limits) -> Result<Report, Status> {
+    async fn poll(&mut self, credentials: &Credentials, address: SocketAddr, limits: Limits) -> Result<Report, Status> {
         let started = Instant::now();
-        let answer = timeout(POLL_TIMEOUT, self.request(token, address, limits)).await;
+        let answer = timeout(POLL_TIMEOUT, self.request(credentials, address, limits)).await;
         match &answer {
             Ok(Ok(_)) => {
                 self.misses = 0;
@@ -161,12 +161,17 @@ impl Learner {
         answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
     }
 
-    async fn request(&mut self, token: &Token, address: SocketAddr, limits: Limits) -> Result<Report, Status> {
+    async fn request(
+        &mut self,
+        credentials: &Credentials,
+        address: SocketAddr,
+        limits: Limits,
+    ) -> Result<Report, Status> {
         // After a failure the client reconnects, since the connection to a dead peer may look open.
         let mut client = match self.client.take() {
             Some(client) => client,
             None => ControlClient::new(
-                token.connect(&address.to_string()).map_err(|error| Status::internal(error.to_string()))?,
+                credentials.connect(&address.to_string()).map_err(|error| Status::internal(error.to_string()))?,
             ),
         };
         let report = client.get_progress(GetProgressRequest {}).await?.into_inner();

@@ -7,10 +7,7 @@ use std::{
 };
 
 use rljob_config::worker::TOKEN_VAR;
-use rljob_proto::{
-    auth::Token,
-    v1::{GetProgressRequest, control_client::ControlClient},
-};
+use rljob_proto::v1::{GetProgressRequest, control_client::ControlClient};
 use rljob_tests::{
     cluster::{Cluster, Job},
     local::{Run, Signal},
@@ -26,7 +23,7 @@ fn local_pauses() -> Vec<f64> {
     let pause = |round: u32| {
         run.await_fresh_updates();
         let victim = run.worker("learner", round % 3).expect("the learner is running");
-        let token = Token::new(&victim.variable(TOKEN_VAR).expect("a token")).expect("a valid token");
+        let token = rljob_tests::workers::credentials(&victim.variable(TOKEN_VAR).expect("a token"));
         let address = &victim.config().expect("a configuration").learners.list()[(round as usize + 1) % 3];
         let mut survivor = ControlClient::new(token.connect(address).expect("an address"));
         let start = Instant::now();

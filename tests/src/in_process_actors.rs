@@ -5,11 +5,10 @@ use std::{sync::Arc, thread};
 use futures::future::try_join_all;
 use rljob_actor::{Actor, StageTimer};
 use rljob_core::seed::Key;
-use rljob_proto::auth::Token;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{runtime::Builder, sync::SetOnce};
 
-use crate::workers::{TOKEN, TestWorkers};
+use crate::workers::{TOKEN, TestWorkers, credentials};
 
 /// Running actors. Dropping this tells them to leave.
 pub struct InProcessActors {
@@ -38,7 +37,7 @@ pub fn start(workers: &TestWorkers, count: u32) -> InProcessActors {
             action_units: rljob_core::actions::ActionUnits::Normalized,
             index,
             learners: vec![workers.address(0).into()],
-            token: Token::new(TOKEN).expect("the token is valid"),
+            credentials: credentials(TOKEN),
             unroll_length: 32,
             groups: vec![(env, key)],
             model: None,

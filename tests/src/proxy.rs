@@ -4,7 +4,7 @@ use std::{
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
         mpsc,
     },
@@ -12,23 +12,32 @@ use std::{
     time::{Duration, Instant},
 };
 
+const RECORDED_BYTES: u64 = 1 << 20;
+
 pub struct Proxy {
     pub address: String,
-    bytes: Arc<AtomicU64>,
+    traffic: Arc<Traffic>,
+}
+
+#[derive(Default)]
+struct Traffic {
+    bytes: AtomicU64,
+    /// The first [`RECORDED_BYTES`] bytes.
+    start: Mutex<Vec<u8>>,
 }
 
 impl Proxy {
     /// Starts a proxy to `learner` that adds `delay` in each direction.
     pub fn to(learner: &str, delay: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        let proxy = Self { address: listener.local_addr().expect("an address").to_string(), bytes: Arc::default() };
+        let proxy = Self { address: listener.local_addr().expect("an address").to_string(), traffic: Arc::default() };
         let learner = learner.to_owned();
-        let bytes = proxy.bytes.clone();
+        let traffic = proxy.traffic.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(upstream) = TcpStream::connect(&learner) else { continue };
-                forward(&client, &upstream, delay, bytes.clone());
-                forward(&upstream, &client, delay, bytes.clone());
+                forward(&client, &upstream, delay, traffic.clone());
+                forward(&upstream, &client, delay, traffic.clone());
             }
         });
         proxy
@@ -36,18 +45,25 @@ impl Proxy {
 
     /// Returns the number of bytes forwarded in both directions together.
     pub fn bytes(&self) -> u64 {
-        self.bytes.load(Relaxed)
+        self.traffic.bytes.load(Relaxed)
+    }
+
+    /// Returns whether `text` was among the first bytes forwarded.
+    pub fn has_seen(&self, text: &[u8]) -> bool {
+        self.traffic.start.lock().expect("no thread has panicked").windows(text.len()).any(|bytes| bytes == text)
     }
 }
 
-fn forward(from: &TcpStream, to: &TcpStream, delay: Duration, bytes: Arc<AtomicU64>) {
+fn forward(from: &TcpStream, to: &TcpStream, delay: Duration, traffic: Arc<Traffic>) {
     let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().expect("a second handle"));
     to.set_nodelay(true).expect("a TCP socket");
     let (sender, queue) = mpsc::channel();
     thread::spawn(move || {
         let mut buffer = vec![0; 1 << 18];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
-            bytes.fetch_add(count as u64, Relaxed);
+            if traffic.bytes.fetch_add(count as u64, Relaxed) < RECORDED_BYTES {
+                traffic.start.lock().expect("no thread has panicked").extend_from_slice(&buffer[..count]);
+            }
             sender.send((Instant::now() + delay, buffer[..count].to_vec())).ok();
         }
     });

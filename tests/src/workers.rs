@@ -13,10 +13,10 @@ use rljob_config::{
     Plan,
     outcome::Outcome,
     plan::Launch,
-    worker::{ADDRESS_VAR, Addresses, CONFIG_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR, WorkerConfig},
+    worker::{ADDRESS_VAR, Addresses, CONFIG_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR, Transport, WorkerConfig},
 };
 use rljob_proto::{
-    auth::{Connection, Token},
+    credentials::{Connection, Credentials},
     v1::{self, GetProgressRequest, Report, control_client::ControlClient},
 };
 use rustix::{
@@ -33,6 +33,10 @@ use crate::{
 };
 
 pub const TOKEN: &str = "a-token-for-tests";
+
+pub fn credentials(token: &str) -> Credentials {
+    Credentials::new(token, Transport::MutualTls).expect("the token is valid")
+}
 
 /// The workers of a CartPole job with no stop condition. Each has a name such as `actor-0` or, to tell attempts apart,
 /// `actor-0-old`. Dropping this kills them.
@@ -146,7 +150,7 @@ impl TestWorkers {
     /// Connects to learner 0.
     pub fn connect(&self, token: &str) -> Connection {
         let _entered = self.runtime.enter();
-        Token::new(token).unwrap().connect(&self.addresses[0]).unwrap()
+        credentials(token).connect(&self.addresses[0]).unwrap()
     }
 
     #[track_caller]

@@ -33,6 +33,7 @@ spec:
             - --trainer-pull-policy={{ $trainer.pullPolicy }}
             - --progress-seconds={{ .Values.progressSeconds }}
             - --lease={{ include "rljob.name" . }}
+            - --key-secret={{ include "rljob.name" . }}-key
             - --network-policy={{ .Values.networkPolicy.enabled }}
             - --log-format={{ .Values.logFormat }}
             {{- range $trainer.pullSecrets }}

@@ -32,10 +32,10 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create]
-  # Each job's token is fetched by name.
+  # A job's token is derived from the operator's key, so its Secret is never read back.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, create]
+    verbs: [create]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, create]
@@ -119,6 +119,13 @@ rules:
     resources: [leases]
     resourceNames: [{{ include "rljob.name" . }}]
     verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "rljob.name" . }}-key]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -60,7 +60,11 @@ pub fn owner(name: &str, uid: &str) -> Value {
 
 /// Returns the name of the copy of `files.configMap` that a job's pods mount.
 pub fn files_copy(job: &str, uid: &str) -> String {
-    format!("{job}-files-{}", uid.split('-').next().unwrap_or(uid))
+    format!("{job}-files-{}", short_uid(uid))
+}
+
+pub fn short_uid(uid: &str) -> &str {
+    uid.split('-').next().unwrap_or(uid)
 }
 
 /// Returns the pod security context that the `restricted` Pod Security level requires.

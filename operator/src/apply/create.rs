@@ -46,7 +46,7 @@ pub async fn create(
     }
 }
 
-pub fn check_owner(applier: &Applier<'_>, plural: &str, object: &impl ResourceExt) -> Result<(), CreateError> {
+fn check_owner(applier: &Applier<'_>, plural: &str, object: &impl ResourceExt) -> Result<(), CreateError> {
     if object.owner_references().iter().any(|owner| owner.uid == applier.job.uid) {
         return Ok(());
     }

@@ -5,6 +5,7 @@ mod claim;
 mod create;
 mod kueue;
 mod provision;
+mod token;
 
 pub use self::{
     applier::{Applier, Error},

@@ -5,20 +5,22 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use rljob_proto::auth::Token;
+use rljob_config::worker::Transport;
+use rljob_proto::credentials::Credentials;
 use tokio::time::Instant;
 use tracing::warn;
 
 use super::{
     applier::{Applier, CONCURRENCY},
     claim,
-    create::{check_owner, classify, create, transient},
-    kueue,
+    create::{classify, create, transient},
+    kueue, token,
 };
 use crate::{
-    names::{self, Role, TOKEN_KEY, WorkerId},
+    key::OperatorKey,
+    names::{Role, WorkerId},
     observe::{CreateError, Volume},
     plan::Decision,
     render::{self, IngressPeers},
@@ -28,11 +30,12 @@ const MAX_DELAY: Duration = Duration::from_secs(30);
 const BACKOFF: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_secs(1)).with_max_delay(MAX_DELAY).without_max_times();
 
-/// Creates one job's objects, and keeps its token, volume and back-off between reconciles.
+/// Creates one job's objects, and keeps its credentials, volume and back-off between reconciles.
 #[derive(Default)]
 pub struct Provisioner {
-    /// The job's token, once it has been read or generated.
-    secret: Option<String>,
+    /// They are made when the job's learners are first polled.
+    pub credentials: Option<Credentials>,
+    pub lacks_token: bool,
     failed: Option<FailedAttempt>,
     has_deleted_pod_group: bool,
     pub volume: Option<Volume>,
@@ -52,10 +55,6 @@ impl Provisioner {
         self.failed.as_ref().map(|failed| &failed.error)
     }
 
-    pub fn token(&self) -> Option<Token> {
-        Token::new(self.secret.as_ref()?).ok()
-    }
-
     /// Creates the decision's objects. Returns the time until the job needs another reconcile, if it needs one. Without
     /// `peers`, the job gets no NetworkPolicy.
     pub async fn provision(
@@ -63,6 +62,7 @@ impl Provisioner {
         applier: &Applier<'_>,
         decision: &Decision,
         peers: Option<&IngressPeers>,
+        key: &OperatorKey,
     ) -> Option<Duration> {
         let job = applier.job;
         if let Some(version) = decision.obsolete_pod_group.filter(|_| !self.has_deleted_pod_group) {
@@ -81,14 +81,15 @@ impl Provisioner {
         }
         let previous = self.failed.take();
         let had_failed = previous.is_some();
-        let volume = self.volume.clone();
-        if let Err(error) = self.create_all(applier, decision, peers).await {
+        let (volume, lacked_token) = (self.volume.clone(), self.lacks_token);
+        if let Err(error) = self.create_all(applier, decision, peers, key).await {
             let mut backoff = previous.map_or_else(|| BACKOFF.build(), |failed| failed.backoff);
             let retry_at = Instant::now() + backoff.next().unwrap_or(MAX_DELAY);
             self.failed = Some(FailedAttempt { error, backoff, retry_at, learners });
         }
-        // Reconcile again at once, so that the status shows a new error, the end of an error, or the volume.
-        (volume != self.volume || had_failed || self.failed.is_some()).then_some(Duration::ZERO)
+        // Reconcile again at once, so that the status shows what has changed.
+        let has_news = volume != self.volume || lacked_token != self.lacks_token || had_failed || self.failed.is_some();
+        has_news.then_some(Duration::ZERO).or(self.lacks_token.then_some(MAX_DELAY))
     }
 
     async fn create_all(
@@ -96,15 +97,16 @@ impl Provisioner {
         applier: &Applier<'_>,
         decision: &Decision,
         peers: Option<&IngressPeers>,
+        key: &OperatorKey,
     ) -> Result<(), CreateError> {
         if let Some(service) = &decision.service {
             create(applier, "services", service, None).await?;
         }
-        if !decision.create.is_empty()
-            || decision.storage_pod.is_some()
-            || (decision.poll.is_some() && self.secret.is_none())
-        {
-            self.ensure_secret(applier, !decision.status.learners.starts.is_empty()).await?;
+        if !decision.create.is_empty() || decision.storage_pod.is_some() {
+            token::create(applier, key).await?;
+        }
+        if decision.poll.is_some() && self.credentials.is_none() {
+            self.ensure_credentials(applier, key).await?;
         }
         let needs_files = !decision.create.is_empty() || !decision.workloads.create.is_empty();
         if let Some((source, copy)) = decision.config_maps.as_ref().filter(|_| needs_files) {
@@ -150,24 +152,14 @@ impl Provisioner {
         kueue::create_workloads(applier, decision).await
     }
 
-    /// Reads or creates the job's Secret. Secrets are fetched by name, so the operator needs no permission to list or
-    /// watch them.
-    async fn ensure_secret(&mut self, applier: &Applier<'_>, in_use: bool) -> Result<(), CreateError> {
-        let (job, name) = (applier.job, names::secret(&applier.job.name));
-        let secrets = Api::<Secret>::namespaced(applier.client.clone(), &job.namespace);
-        let Some(secret) = secrets.get_opt(&name).await.map_err(|error| classify(&error, None))? else {
-            let token = match &self.secret {
-                Some(token) => token.clone(),
-                None if in_use => return Err(token_lost(&name)),
-                None => Token::generate().map_err(|error| transient("FailedCreate", format!("no token: {error}")))?,
-            };
-            applier.create("secrets", &render::secret(job, &token)).await.map_err(|error| classify(&error, None))?;
-            self.secret = Some(token);
-            return Ok(());
+    /// Makes the credentials with which the job's learners are polled.
+    async fn ensure_credentials(&mut self, applier: &Applier<'_>, key: &OperatorKey) -> Result<(), CreateError> {
+        let (token, transport) = match applier.job.is_first_version() {
+            true => (token::read(applier).await?, Transport::Plaintext),
+            false => (Some(key.token(&applier.job.uid)), Transport::MutualTls),
         };
-        check_owner(applier, "secrets", &secret)?;
-        let token = secret.data.and_then(|mut data| String::from_utf8(data.remove(TOKEN_KEY)?.0).ok());
-        self.secret = Some(token.filter(|token| Token::new(token).is_ok()).ok_or_else(|| token_lost(&name))?);
+        self.credentials = token.and_then(|token| Credentials::new(&token, transport).ok());
+        self.lacks_token = self.credentials.is_none();
         Ok(())
     }
 }
@@ -188,12 +180,4 @@ async fn copy_files(applier: &Applier<'_>, name: &str, copy: &str) -> Result<(),
          `kubectl -n {namespace} create configmap {name} --from-file=FOLDER`"
     );
     Err(transient("ConfigMapNotFound", message))
-}
-
-fn token_lost(secret: &str) -> CreateError {
-    let message = format!(
-        "Secret {secret} no longer holds the token of the running learners, so no worker can be added and no \
-         progress read; delete the job and create it again"
-    );
-    transient("TokenLost", message)
 }

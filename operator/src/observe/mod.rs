@@ -32,6 +32,8 @@ pub struct Observed {
     /// The latest poll result. `None` until the learners have been polled.
     pub poll_result: Option<PollResult>,
     pub create_error: Option<CreateError>,
+    /// Whether the job is one of the first release, whose token the operator cannot read.
+    pub lacks_token: bool,
     pub storage_pods: Vec<StoragePod>,
     /// The job's volume. `None` until the claim has been looked up.
     pub volume: Option<Volume>,

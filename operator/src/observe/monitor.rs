@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::SinkExt;
 use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
-use rljob_proto::auth::Token;
+use rljob_proto::credentials::Credentials;
 use rljob_supervision::{
     poll_result::PollResult,
     poller::{Poll, Poller},
@@ -29,7 +29,7 @@ pub struct Monitor {
 impl Monitor {
     pub fn start(
         poll: Poll,
-        token: Token,
+        credentials: Credentials,
         interval: Duration,
         job: ObjectRef<DynamicObject>,
         mut trigger: Trigger,
@@ -37,7 +37,7 @@ impl Monitor {
         let (poll, mut requests) = watch::channel((poll, interval));
         let (publish, poll_result) = watch::channel(None);
         let task = tokio::spawn(async move {
-            let mut poller = Poller::new(token);
+            let mut poller = Poller::new(credentials);
             loop {
                 let (poll, interval) = requests.borrow_and_update().clone();
                 if let Some(poll_result) = poller.poll(&poll).await

@@ -8,7 +8,7 @@ use rljob_crds::{
 use rljob_supervision::poll_result::Unresponsive;
 
 use super::{context::Context, failure, kueue};
-use crate::{cause::Cause, names::Role, observe::State};
+use crate::{cause::Cause, job::Job, names::Role, observe::State};
 
 pub const RUNNING: &str = "Running";
 
@@ -55,6 +55,14 @@ pub fn describe(context: &mut Context, spec: &RLJobSpec) {
             Some(false),
             Cause::new("Recovering", format!("a learner is missing: {}", workers.message)),
         );
+    }
+    if context.observed.lacks_token {
+        let Job { namespace, name, .. } = context.job;
+        let message = format!(
+            "release 0.1 started this job, and the operator cannot read its Secret {name}-token. The job trains on, but \
+             shows no progress and ignores edits of stop; add {namespace}/{name} to the chart's firstReleaseJobs"
+        );
+        return set_running(context, None, Cause::new("TokenUnreadable", message));
     }
     if let Some(Unresponsive { message, .. }) = poll_result.and_then(|poll_result| poll_result.silent.first()) {
         let message = format!(

@@ -13,7 +13,7 @@ pub fn secret(job: &Job, token: &str) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": metadata(job, &names::secret(&job.name)),
+        "metadata": metadata(job, &names::secret(job)),
         "immutable": true,
         "stringData": {TOKEN_KEY: token},
     })

@@ -8,7 +8,7 @@ use rljob_config::{
     settings::Tracking,
     worker::{
         ADDRESS_VAR, Addresses, CONFIG_VAR, CPUS_VAR, FILES_VAR, LOG_FORMAT_VAR, Limits, Listen, METRICS_PORT_VAR,
-        OUTCOME_VAR, TOKEN_VAR,
+        OUTCOME_VAR, TOKEN_VAR, Transport,
     },
 };
 use rljob_crds::{
@@ -48,29 +48,18 @@ pub struct PodBuilder<'a> {
     pub spec: &'a RLJobSpec,
     pub(super) images: Images,
     plan: Plan,
-    /// Whether the first release started the job. That release's images read only version 1 of a worker's
-    /// configuration.
-    is_first_version: bool,
     /// Whether learners reach the job's volume through a storage pod.
     pub has_storage_pod: bool,
 }
 
 impl<'a> PodBuilder<'a> {
     pub fn new(job: &'a Job, spec: &'a RLJobSpec, settings: &Settings, images: Images) -> Self {
-        let is_first_version = job.status.pinned.as_ref().is_some_and(|pinned| pinned.version == 1);
-        Self {
-            job,
-            spec,
-            images,
-            plan: Plan::new(settings),
-            is_first_version,
-            has_storage_pod: job.status.storage.is_some(),
-        }
+        Self { job, spec, images, plan: Plan::new(settings), has_storage_pod: job.status.storage.is_some() }
     }
 
     /// Returns whether the job's images and settings allow a storage pod.
     pub fn may_have_storage_pod(&self) -> bool {
-        !self.is_first_version && !self.spec.has_own_trainer()
+        !self.job.is_first_version() && !self.spec.has_own_trainer()
     }
 
     pub fn learners(&self) -> u32 {
@@ -95,7 +84,7 @@ impl<'a> PodBuilder<'a> {
     pub fn config_maps(&self) -> Option<(String, String)> {
         let source = self.plan.settings.files.as_ref()?.config_map.clone();
         let mounted =
-            if self.is_first_version { source.clone() } else { pods::files_copy(&self.job.name, &self.job.uid) };
+            if self.job.is_first_version() { source.clone() } else { pods::files_copy(&self.job.name, &self.job.uid) };
         Some((source, mounted))
     }
 
@@ -261,7 +250,8 @@ impl<'a> PodBuilder<'a> {
             job,
             uid,
             output: None,
-            learners: if self.is_first_version { Addresses::Listed(learners.list()) } else { learners },
+            learners: if self.job.is_first_version() { Addresses::Listed(learners.list()) } else { learners },
+            transport: Transport::MutualTls,
             index,
             attempt,
             owner: Some(&owner),
@@ -272,8 +262,8 @@ impl<'a> PodBuilder<'a> {
             Role::Learner => self.plan.learner(launch, Listen::Port(LEARNER_PORT), self.limits()),
             Role::Actor => self.plan.actor(launch),
         };
-        if self.is_first_version {
-            config.version = 1;
+        if self.job.is_first_version() {
+            (config.version, config.transport) = (1, Transport::Plaintext);
         }
         // Kubernetes expands `$(NAME)` and `$$` in a value. The JSON escape hides dollar signs from that expansion.
         let config = json!(config).to_string().replace('$', "\\u0024");
@@ -292,7 +282,7 @@ pub fn invalid_template(role: Role, problem: &str) -> Cause {
 /// Returns the variables that hold the job's token and the pod's address.
 pub(super) fn identity_variables(job: &Job) -> [Value; 2] {
     [
-        json!({"name": TOKEN_VAR, "valueFrom": {"secretKeyRef": {"name": names::secret(&job.name), "key": TOKEN_KEY}}}),
+        json!({"name": TOKEN_VAR, "valueFrom": {"secretKeyRef": {"name": names::secret(job), "key": TOKEN_KEY}}}),
         json!({"name": ADDRESS_VAR, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
     ]
 }

@@ -37,6 +37,17 @@ impl<'a> Job<'a> {
         format!("pod/{}-{pod}", self.name)
     }
 
+    /// Returns the name of the Secret with the job's token.
+    pub fn secret(&self) -> String {
+        let uid = self.namespace.get(&self.object())["metadata"]["uid"].take();
+        let suffix = format!("-{}", rljob_crds::pods::short_uid(uid.as_str().expect("the job exists")));
+        format!("secret/{}-token{}", self.name, if self.status()["pinned"]["version"] == 1 { "" } else { &suffix })
+    }
+
+    pub fn token(&self) -> String {
+        self.namespace.kubectl(&["get", &self.secret(), "-o=go-template={{.data.token | base64decode}}"])
+    }
+
     pub fn status(&self) -> Value {
         self.namespace.get(&self.object())["status"].take()
     }

@@ -104,12 +104,21 @@ impl Process {
 
     /// Returns the local ports of the process's TCP sockets.
     pub fn ports(&self) -> BTreeSet<u16> {
+        self.ports_in_state("")
+    }
+
+    pub fn listening_ports(&self) -> BTreeSet<u16> {
+        self.ports_in_state("0A")
+    }
+
+    /// `state` is a prefix of a state's code in `/proc/net/tcp`.
+    fn ports_in_state(&self, state: &str) -> BTreeSet<u16> {
         let files = self.files();
         let table = self.strings("net/tcp").concat();
         let port_if_owned = |line: &str| {
             let fields: Vec<_> = line.split_whitespace().collect();
             let port = u16::from_str_radix(fields.get(1)?.split_once(':')?.1, 16).ok()?;
-            files.contains(&format!("socket:[{}]", fields.get(9)?)).then_some(port)
+            (files.contains(&format!("socket:[{}]", fields.get(9)?)) && fields[3].starts_with(state)).then_some(port)
         };
         table.lines().filter_map(port_if_owned).collect()
     }

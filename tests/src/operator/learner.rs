@@ -7,18 +7,16 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
+use rljob_config::worker::Transport;
 use rljob_proto::{
-    auth::Token,
+    credentials::Credentials,
     v1::{
         GetProgressRequest, Limits, Report, SetLimitsResponse,
         control_server::{Control, ControlServer},
     },
 };
 use tokio::runtime::{Builder, Runtime};
-use tonic::{
-    Request, Response, Status,
-    transport::{Server, server::TcpIncoming},
-};
+use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 
 use super::kubelet::Kubelet;
 use crate::cluster::Job;
@@ -43,9 +41,9 @@ impl Learner {
     pub fn start(job: &Job, pod: &str) -> Self {
         let manifest = job.namespace.await_object(&job.pod(pod), "its creation", |_| true);
         let port = manifest["spec"]["containers"][0]["ports"][0]["containerPort"].as_u64().expect("a port") as u16;
-        let secret = format!("secret/{}-token", job.name);
-        let token = job.namespace.kubectl(&["get", &secret, "-o=go-template={{.data.token | base64decode}}"]);
-        let guard = Token::new(&token).expect("a valid token").server_interceptor();
+        let is_first_version = job.status()["pinned"]["version"] == 1;
+        let transport = if is_first_version { Transport::Plaintext } else { Transport::MutualTls };
+        let (mut builder, guard) = Credentials::new(&job.token(), transport).expect("a valid token").server();
 
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
         let _entered = runtime.enter();
@@ -56,7 +54,7 @@ impl Learner {
         let (address, incoming) = bound.expect("a free loopback address");
         let service = Service::default();
         let server = ControlServer::with_interceptor(service.clone(), guard);
-        runtime.spawn(Server::builder().serve_with_incoming(server, incoming));
+        runtime.spawn(builder.add_service(server).serve_with_incoming(incoming));
         Kubelet(job).run(pod, Some(address));
         Self { service, _runtime: runtime }
     }

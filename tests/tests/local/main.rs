@@ -14,6 +14,7 @@ mod recovery;
 mod replay;
 mod results;
 mod runs;
+mod security;
 mod supervision;
 mod training;
 mod validate;

@@ -3,9 +3,8 @@
 use futures::{StreamExt, stream};
 use rljob_config::worker::{Device, Role};
 use rljob_proto::v1::{
-    ActorReport, FromActor, GetProgressRequest, GetRequest, GetWeightsRequest, Heartbeat, Hello, Limits, SetRequest,
-    Step, acting_client::ActingClient, control_client::ControlClient, from_actor::Message, heartbeat::Phase,
-    rendezvous_client::RendezvousClient,
+    FromActor, Heartbeat, Hello, Limits, SetRequest, Step, acting_client::ActingClient, from_actor::Message,
+    heartbeat::Phase, rendezvous_client::RendezvousClient,
 };
 use rljob_tests::workers::{TOKEN, TestWorkers};
 use tonic::Code;
@@ -75,26 +74,6 @@ fn a_learner_keeps_the_limits_of_the_highest_revision() {
     workers.await_updates(5);
     workers.limit_steps(6, 1);
     assert_eq!(workers.outcome("learner-0").reason, "EnvStepsReached");
-}
-
-#[test]
-fn every_service_refuses_another_jobs_token() {
-    let mut workers = TestWorkers::new(&[]);
-    workers.start("learner-0");
-    let other = || workers.connect("another-token");
-    let refusals = workers.runtime.block_on(async {
-        [
-            ControlClient::new(other()).get_progress(GetProgressRequest {}).await.err(),
-            ControlClient::new(other()).set_limits(Limits::default()).await.err(),
-            RendezvousClient::new(other()).send_heartbeat(Heartbeat::default()).await.err(),
-            RendezvousClient::new(other()).set(SetRequest::default()).await.err(),
-            ActingClient::new(other()).send_report(ActorReport::default()).await.err(),
-            RendezvousClient::new(other()).get(GetRequest::default()).await.err(),
-            ActingClient::new(other()).get_weights(GetWeightsRequest::default()).await.err(),
-            ActingClient::new(other()).session(stream::empty()).await.err(),
-        ]
-    });
-    assert_eq!(refusals.map(|status| status.map(|status| status.code())), [Some(Code::Unauthenticated); 8]);
 }
 
 #[test]

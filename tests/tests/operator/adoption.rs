@@ -39,8 +39,7 @@ fn a_job_with_the_longest_name_gets_configured_pods_that_it_owns() {
     }
     assert!(children.iter().chain([&owner]).all(|object| object["metadata"]["finalizers"].is_null()));
 
-    let secret = format!("secret/{name}-token");
-    let token = job.namespace.kubectl(&["get", &secret, "-o=go-template={{.data.token | base64decode}}"]);
+    let token = job.token();
     let log = std::fs::read_to_string(cluster.folder().join("trainer.log")).unwrap();
     assert!(log.contains(&name) && !log.contains(&token));
     assert!(!job.namespace.kubectl(&["get", "rljobs,pods,events", "-o=json"]).contains(&token));
@@ -53,21 +52,17 @@ fn a_job_adopts_nothing_from_an_earlier_job_with_the_same_name() {
     let job = Job::named(cluster, "again").submit(spec.clone());
     Kubelet(&job).exit("learner-0-0", &Outcome::failure("NoGpu", "the first job's failure", false));
     job.await_condition("Failed", "True", "NoGpu");
+    let first_token = job.token();
     // No garbage collector runs here, so the first job's objects stay.
     job.namespace.kubectl(&["delete", &job.object()]);
     let job = job.submit(spec);
-    for leftover in [
-        "services/again",
-        "secrets/again-token",
-        "networkpolicies/again",
-        "pods/again-storage-0",
-        "pods/again-learner-0-0",
-    ] {
+    for leftover in ["services/again", "networkpolicies/again", "pods/again-storage-0", "pods/again-learner-0-0"] {
         eventually(leftover, || job.await_condition("Running", "False", "NameTaken").contains(leftover).then_some(()));
         job.namespace.kubectl(&["delete", leftover]);
     }
     job.await_condition("Running", "False", "Starting");
     job.await_pods(&["learner-0-0"]);
+    assert_ne!(job.token(), first_token);
 }
 
 #[test]
@@ -75,10 +70,10 @@ fn a_deleted_service_or_secret_is_recreated_unchanged() {
     let Some(cluster) = shared() else { return };
     let job = Job::named(cluster, "recreated").submit(json!({"actors": {"replicas": 0}}));
     job.await_pods(&["learner-0-0"]);
-    let token = job.namespace.get("secret/recreated-token")["data"].take();
-    job.namespace.kubectl(&["delete", "service/recreated", "secret/recreated-token", "--wait=false"]);
+    let token = job.token();
+    job.namespace.kubectl(&["delete", "service/recreated", &job.secret(), "--wait=false"]);
     job.namespace.await_object("service/recreated", "its recreation", |_| true);
     job.scale(1);
     job.await_pods(&["actor-0-0", "learner-0-0"]);
-    assert_eq!(job.namespace.get("secret/recreated-token")["data"], token);
+    assert_eq!(job.token(), token);
 }

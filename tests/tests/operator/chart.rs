@@ -15,8 +15,10 @@ fn the_chart_grants_few_permissions_validates_its_values_and_keeps_jobs_when_uni
     cluster.helm(&["lint", "--strict", "charts/rljob"]);
     let account = format!("--as=system:serviceaccount:default:{ACCOUNT}");
     let can = |verb, resource| cluster.try_kubectl(&["auth", "can-i", &account, verb, resource], "").is_ok();
-    assert!(can("create", "pods"));
+    assert!(can("create", "pods") && can("get", "secrets/rljob-operator-key"));
     for (verb, resource) in [
+        ("get", "secrets/another"),
+        ("patch", "secrets"),
         ("list", "secrets"),
         ("watch", "secrets"),
         ("list", "configmaps"),

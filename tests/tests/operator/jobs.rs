@@ -172,7 +172,7 @@ fn an_upgraded_operator_changes_no_running_job_and_notices_what_it_missed() {
     let Some(cluster) = cluster_with_chart() else { return };
     let operator = Operator::start(&cluster, "old");
     let template = json!({"metadata": {"labels": {"team": "a"}}});
-    let [kept, lost, locked_out] = ["kept", "lost", "locked-out"].map(|name| {
+    let [kept, lost, secretless] = ["kept", "lost", "secretless"].map(|name| {
         let job = Job::named(&cluster, name).submit(json!({"actors": {"replicas": 1, "template": template}}));
         job.await_status("its pods are recorded", |status| status["actors"]["starts"] == json!([1]));
         job
@@ -180,12 +180,14 @@ fn an_upgraded_operator_changes_no_running_job_and_notices_what_it_missed() {
     let before = kept.children();
     drop(operator);
     lost.namespace.kubectl(&["delete", &lost.pod("learner-0-0")]);
-    locked_out.namespace.kubectl(&["delete", "secret/locked-out-token"]);
-    locked_out.scale(2);
+    let token = secretless.token();
+    secretless.namespace.kubectl(&["delete", &secretless.secret()]);
+    secretless.scale(2);
     let _operator = Operator::start(&cluster, "new");
 
     lost.await_pods(&["actor-0-0", "learner-0-1"]);
-    locked_out.await_condition("WorkersReady", "False", "TokenLost");
+    secretless.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0"]);
+    assert_eq!(secretless.token(), token);
     let edit = json!({"spec": {"actors": {"template": {"metadata": {"labels": {"team": "b"}}}}}}).to_string();
     let rejection =
         kept.namespace.try_kubectl(&["patch", &kept.object(), "--type=merge", "-p", &edit], "").unwrap_err();

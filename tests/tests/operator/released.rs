@@ -5,7 +5,7 @@ use std::fs;
 use rljob_config::{outcome::Outcome, worker::CONFIG_VAR};
 use rljob_tests::{
     cluster::{Cluster, Job},
-    operator::{Kubelet, Learner, Operator, cluster_with_chart},
+    operator::{ACCOUNT, Kubelet, Learner, Operator, cluster_with_chart},
     programs::repository,
 };
 use serde_json::{Value, json};
@@ -71,6 +71,13 @@ fn a_running_job_keeps_its_pods_and_a_suspended_one_resumes() {
 
     let serving = Learner::start(&running, "learner-0-0");
     serving.state().report.progress = Some(progress(5000).into());
+    assert!(running.await_condition("Running", "Unknown", "TokenUnreadable").contains("firstReleaseJobs"));
+    cluster.helm(&["upgrade", "rljob", "charts/rljob"]);
+    let account = format!("--as=system:serviceaccount:default:{ACCOUNT}");
+    let can_get = |secret| running.namespace.try_kubectl(&["auth", "can-i", &account, "get", secret], "").is_ok();
+    assert!(can_get("secrets/running-token") && !can_get("secrets/another"));
+    // An edit has the job reconciled at once.
+    running.edit(json!({"backoffLimit": 9}));
     running.await_status("new progress", |status| status["progress"]["updates"] == 5000);
     assert_eq!(running.namespace.get(&running.pod("actor-0-0"))["metadata"]["uid"], actor["metadata"]["uid"]);
     Kubelet(&running).exit("learner-0-0", &Outcome::failure(Outcome::INTERRUPTED, "", true));

@@ -1,7 +1,7 @@
 //! The errors that end an actor.
 
 use rljob_core::{BoxError, env::EnvError};
-use rljob_proto::{MAX_MESSAGE_BYTES, auth::ConnectError};
+use rljob_proto::{MAX_MESSAGE_BYTES, credentials::ConnectError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ActorError {

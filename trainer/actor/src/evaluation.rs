@@ -10,8 +10,8 @@ use rljob_core::{
     seed::Key,
 };
 use rljob_proto::{
-    auth::Connection,
     chunks::Assembler,
+    credentials::Connection,
     packing::unpack,
     v1::{GetWeightsRequest, Score, Weights, acting_client::ActingClient},
 };

@@ -32,7 +32,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use rljob_core::{actions::ActionUnits, env::Env, seed::Key};
 use rljob_proto::{
     MAX_MESSAGE_BYTES,
-    auth::Token,
+    credentials::Credentials,
     v1::{Hello, acting_client::ActingClient},
 };
 use tokio::sync::SetOnce;
@@ -65,7 +65,7 @@ pub struct Actor {
     pub index: u32,
     /// Each learner's `host:port`.
     pub learners: Vec<String>,
-    pub token: Token,
+    pub credentials: Credentials,
     pub unroll_length: usize,
     pub action_units: ActionUnits,
     /// Each group, with the key from which its actions are sampled.
@@ -136,7 +136,9 @@ impl Actor {
 
         let mut clients = Vec::new();
         for learner in &self.learners {
-            clients.push(ActingClient::new(self.token.connect(learner)?).max_decoding_message_size(MAX_MESSAGE_BYTES));
+            clients.push(
+                ActingClient::new(self.credentials.connect(learner)?).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            );
         }
         let (wake_evaluator, wakeups) = flume::bounded(1);
         if let Some(mut evaluator) = self.evaluator {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rljob_proto::{
-    auth::Token,
+    credentials::Credentials,
     root_cause,
     v1::{GetOriginRequest, Origin, acting_client::ActingClient},
 };
@@ -13,8 +13,8 @@ use crate::{backoff::Backoff, error::ActorError};
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// Retries until the learner answers. There is no timeout, because the job's runner enforces the deadline.
-pub async fn fetch_origin(learner: &str, token: &Token) -> Result<Origin, ActorError> {
-    let mut client = ActingClient::new(token.connect(learner)?);
+pub async fn fetch_origin(learner: &str, credentials: &Credentials) -> Result<Origin, ActorError> {
+    let mut client = ActingClient::new(credentials.connect(learner)?);
     let mut backoff = Backoff::new(FIRST_RETRY_DELAY);
     let mut logged_cause = String::new();
     loop {

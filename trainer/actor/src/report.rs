@@ -7,7 +7,7 @@ use futures::future::join_all;
 use rljob_config::outcome::{ActorTime, MAX_WARNINGS};
 use rljob_core::episodes::RunningMean;
 use rljob_proto::{
-    auth::Connection,
+    credentials::Connection,
     v1::{ActorReport, Score, acting_client::ActingClient},
 };
 use tokio::{sync::Notify, time};

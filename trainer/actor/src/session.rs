@@ -5,8 +5,8 @@ use std::{collections::HashMap, time::Duration};
 use futures::{StreamExt, stream};
 use rljob_proto::{
     ATTEMPT_HEADER, ProtocolError,
-    auth::Connection,
     chunks::Assembler,
+    credentials::Connection,
     packing::unpack,
     root_cause,
     v1::{self, FromActor, FromLearner, Hello, Leave, acting_client::ActingClient, from_actor, from_learner::Message},
@@ -82,7 +82,7 @@ impl Session<'_> {
             };
 
             let cause = root_cause(&status);
-            // A rejected token is retried, since a stale DNS name can point at another job's learner for a while.
+            // A rejected certificate is retried, since a stale DNS name can point at another job's learner for a while.
             if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange | Code::Unimplemented) {
                 return Err(ActorError::Refused { learner: learner.into(), cause });
             }

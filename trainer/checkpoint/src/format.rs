@@ -49,7 +49,7 @@ impl FileEntry {
 
 /// Returns the digest in hexadecimal.
 pub fn sha256(contents: &[u8]) -> String {
-    ring::digest::digest(&ring::digest::SHA256, contents).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, contents))
 }
 
 fn damaged(file: &str, cause: impl ToString) -> Error {

@@ -3,8 +3,8 @@
 use std::fs;
 
 use rljob_checkpoint::{Checkpoint, CheckpointManager, Error, Files, Server, Store};
-use rljob_config::{folder::Owner, outcome::RETURN_WINDOW};
-use rljob_proto::auth::Token;
+use rljob_config::{folder::Owner, outcome::RETURN_WINDOW, worker::Transport};
+use rljob_proto::credentials::Credentials;
 use tempfile::TempDir;
 
 fn temp_manager() -> (TempDir, CheckpointManager) {
@@ -145,21 +145,21 @@ async fn exactly_one_of_several_concurrent_jobs_takes_ownership() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_served_volume_takes_large_files_and_only_from_its_job() {
     let folder = TempDir::new().unwrap();
-    let token = Token::new("ours").unwrap();
+    let credentials = Credentials::new("ours", Transport::MutualTls).unwrap();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let root = folder.path().join("volume");
-    let server_token = token.clone();
+    let server_credentials = credentials.clone();
     let served = root.display().to_string();
-    tokio::spawn(
-        async move { rljob_checkpoint::serve(&served, listener, &server_token, std::future::pending()).await },
-    );
-    let open = |token: &Token, folder: &str| {
-        let server = Server::new(address.to_string(), token.clone());
+    tokio::spawn(async move {
+        rljob_checkpoint::serve(&served, listener, &server_credentials, std::future::pending()).await
+    });
+    let open = |credentials: &Credentials, folder: &str| {
+        let server = Server::new(address.to_string(), credentials.clone());
         CheckpointManager { store: Store::open_through(Some(&server), &format!("/var/lib/rljob/{folder}")).unwrap() }
     };
 
-    let manager = open(&token, "job");
+    let manager = open(&credentials, "job");
     let large: Vec<_> = (0..20u32 << 20).map(|index| (index % 251) as u8).collect();
     manager.store.write("large", large.clone().into()).await.unwrap();
     assert!(fs::read(root.join("job/large")).unwrap() == large);
@@ -173,7 +173,7 @@ async fn a_served_volume_takes_large_files_and_only_from_its_job() {
         (1, checkpoint_at(1, 3, 0.))
     );
 
-    assert!(open(&Token::new("theirs").unwrap(), "job").newest().await.is_err());
-    assert!(matches!(open(&token, "..").store.write("outside", "".into()).await, Err(Error::Refused(_))));
+    assert!(open(&Credentials::new("theirs", Transport::MutualTls).unwrap(), "job").newest().await.is_err());
+    assert!(matches!(open(&credentials, "..").store.write("outside", "".into()).await, Err(Error::Refused(_))));
     assert!(!folder.path().join("outside").exists());
 }

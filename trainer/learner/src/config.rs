@@ -9,7 +9,7 @@ use rljob_config::{
     worker::{Device, LearnerPlan},
 };
 use rljob_core::space::{Space, Spaces};
-use rljob_proto::auth::Token;
+use rljob_proto::credentials::Credentials;
 use rljob_torch::GpuError;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -26,7 +26,7 @@ pub struct LearnerConfig {
     pub learners: Vec<String>,
     /// The address at which other learners reach this one.
     pub address: IpAddr,
-    pub token: Token,
+    pub credentials: Credentials,
 }
 
 impl LearnerConfig {
@@ -36,7 +36,7 @@ impl LearnerConfig {
     }
 
     pub fn storage_server(&self) -> Option<Server> {
-        self.plan.storage_server.clone().map(|name| Server::new(name, self.token.clone()))
+        self.plan.storage_server.clone().map(|name| Server::new(name, self.credentials.clone()))
     }
 
     /// Prepares the GPUs for the process that runs `local_rank`. Call it before any thread starts.

@@ -15,6 +15,7 @@ pub mod graph;
 mod group;
 mod host;
 pub mod linear;
+mod listener;
 mod member;
 mod nccl;
 mod optimizations;

@@ -66,13 +66,13 @@ pub fn run(context: WorkerContext) -> Result<Outcome> {
 /// even while the learners wait for their GPUs. The actor is built again if that guess turns out to be wrong.
 async fn prepare(context: WorkerContext, timer: Arc<StageTimer>) -> Result<Actor, Box<Outcome>> {
     let build = async |origin: Origin| {
-        let (mut config, token, timer) = (context.config.clone(), context.token.clone(), timer.clone());
+        let (mut config, credentials, timer) = (context.config.clone(), context.credentials.clone(), timer.clone());
         config.settings = config.settings.with_defaults_of(origin.defaults_version);
-        let work = move || build_actor(WorkerContext { config, token }, origin.env_steps, timer);
+        let work = move || build_actor(WorkerContext { config, credentials }, origin.env_steps, timer);
         tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
     };
     let learner = context.config.learners.list().into_iter().next().unwrap_or_default();
-    let mut origin_request = pin!(rljob_actor::fetch_origin(&learner, &context.token));
+    let mut origin_request = pin!(rljob_actor::fetch_origin(&learner, &context.credentials));
     if let Ok(origin) = tokio::time::timeout(ORIGIN_TIMEOUT, &mut origin_request).await {
         return build(origin.map_err(failure)?).await;
     }
@@ -126,7 +126,7 @@ pub fn failure(error: ActorError) -> Outcome {
 }
 
 fn build_actor(
-    WorkerContext { config, token }: WorkerContext,
+    WorkerContext { config, credentials }: WorkerContext,
     env_steps: u64,
     timer: Arc<StageTimer>,
 ) -> Result<Actor, Box<Outcome>> {
@@ -141,7 +141,7 @@ fn build_actor(
     Ok(Actor {
         index: config.index,
         learners: config.learners.list(),
-        token,
+        credentials,
         unroll_length: settings.training.unroll_length as usize,
         action_units: settings.python_agent().map_or(ActionUnits::Normalized, |_| ActionUnits::Environment),
         model: build_model(&settings, groups[0].0.spaces()).map_err(agent_failure)?,

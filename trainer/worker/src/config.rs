@@ -4,11 +4,11 @@ use std::env;
 
 use anyhow::{Context, Result, ensure};
 use rljob_config::worker::{CONFIG_VAR, CONFIG_VERSION, TOKEN_VAR, WorkerConfig};
-use rljob_proto::auth::Token;
+use rljob_proto::credentials::Credentials;
 
 pub struct WorkerContext {
     pub config: WorkerConfig,
-    pub token: Token,
+    pub credentials: Credentials,
 }
 
 pub fn required_variable(name: &str) -> Result<String> {
@@ -32,6 +32,6 @@ impl WorkerContext {
         let config = read()?;
         ensure!(!config.learners.list().is_empty(), "{CONFIG_VAR} names no learner");
         tracing::info!(job = config.job, index = config.index, attempt = config.attempt, "starting");
-        Ok(Self { config, token: Token::new(&required_variable(TOKEN_VAR)?)? })
+        Ok(Self { credentials: Credentials::new(&required_variable(TOKEN_VAR)?, config.transport)?, config })
     }
 }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// `link` connects a child rank to its parent. It is `None` in a learner's first process.
-pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<ParentLink>) -> Result<Outcome> {
+pub fn run(WorkerContext { config, credentials }: WorkerContext, link: Option<ParentLink>) -> Result<Outcome> {
     let Role::Learner(plan) = config.role else { bail!("this learner was given an actor's configuration") };
     program::enter_python(&config.settings, None)?;
     let address =
@@ -26,7 +26,8 @@ pub fn run(WorkerContext { config, token }: WorkerContext, link: Option<ParentLi
     let status = Arc::new(LearnerStatus::new(config.index, plan.limits));
     let settings = files::resolve_encoder_path(config.settings)?;
     let (uid, attempt) = (config.uid, config.attempt);
-    let learner = LearnerConfig { uid, attempt, plan, settings, learners: config.learners.list(), address, token };
+    let learner =
+        LearnerConfig { uid, attempt, plan, settings, learners: config.learners.list(), address, credentials };
     let folder = learner.plan.folder.as_ref().filter(|_| learner.plan.keeps_records && link.is_none());
     let mut tracker = None;
     // The learner itself reports a storage that cannot be opened.

@@ -10,7 +10,7 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use rljob_config::settings::CLAIM_FOLDER;
 use rljob_proto::{
-    auth::{Connection, Token},
+    credentials::{Connection, Credentials},
     root_cause,
     v1::{
         ListRequest, Part, ReadRequest, RemoveRequest, RenameRequest, WriteRequest, storage_client::StorageClient,
@@ -33,15 +33,15 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Server {
     /// The pod's DNS name and port, as `host:port`.
     name: String,
-    token: Token,
+    credentials: Credentials,
     /// The address that the name last resolved to. A pod that is being deleted loses its name, but serves a little
     /// longer.
     address: Arc<Mutex<Option<SocketAddr>>>,
 }
 
 impl Server {
-    pub fn new(name: String, token: Token) -> Self {
-        Self { name, token, address: Arc::default() }
+    pub fn new(name: String, credentials: Credentials) -> Self {
+        Self { name, credentials, address: Arc::default() }
     }
 
     async fn connect(&self) -> Result<Connection, Status> {
@@ -49,7 +49,7 @@ impl Server {
         let mut address = self.address.lock().unwrap_or_else(PoisonError::into_inner);
         *address = resolved.or(*address);
         let address = address.ok_or_else(|| Status::unavailable("its name is not in DNS yet"))?;
-        self.token.connect(&address.to_string()).map_err(|error| Status::unavailable(error.to_string()))
+        self.credentials.connect(&address.to_string()).map_err(|error| Status::unavailable(error.to_string()))
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rljob_proto::{
-    auth::Token,
+    credentials::Credentials,
     v1::{
         ListRequest, ListResponse, Part, ReadRequest, ReadResponse, RemoveRequest, RemoveResponse, RenameRequest,
         RenameResponse, WriteRequest, WriteResponse,
@@ -19,11 +19,7 @@ use rljob_proto::{
     },
 };
 use tokio::{net::TcpListener, sync::Notify, task::block_in_place, time::timeout};
-use tonic::{
-    Request, Response, Status,
-    service::InterceptorLayer,
-    transport::{Server, server::TcpIncoming},
-};
+use tonic::{Request, Response, Status, service::InterceptorLayer, transport::server::TcpIncoming};
 
 use super::{
     direct::DirectStore,
@@ -41,7 +37,7 @@ const SHUTDOWN_IDLE_TIME: Duration = Duration::from_secs(8);
 pub async fn serve(
     root: &str,
     listener: TcpListener,
-    token: &Token,
+    credentials: &Credentials,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let volume = StorageServer::new(Volume { root: root.into(), direct: DirectStore::open(root)? });
@@ -55,9 +51,8 @@ pub async fn serve(
         stop.await;
         while timeout(SHUTDOWN_IDLE_TIME, activity.notified()).await.is_ok() {}
     };
-    let mut server = Server::builder()
-        .layer(InterceptorLayer::new(token.server_interceptor()))
-        .layer(InterceptorLayer::new(record_activity));
+    let (server, guard) = credentials.server();
+    let mut server = server.layer(InterceptorLayer::new(guard)).layer(InterceptorLayer::new(record_activity));
     let router = server.add_service(volume.max_decoding_message_size(MAX_MESSAGE_BYTES));
     let served = router.serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown);
     served.await.map_err(|error| Error::Unavailable(error.to_string()))

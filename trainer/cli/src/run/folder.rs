@@ -16,7 +16,7 @@ use rljob_config::{
     settings::Difference,
 };
 use rljob_crds::{manifest, pods::Role};
-use rljob_proto::auth::Token;
+use rljob_proto::credentials::generate_token;
 use rljob_records::{LOGS, Line, METRICS, log_path};
 
 use super::{python_agent::AgentFolder, snapshot::FolderSnapshot, worker::Worker};
@@ -223,7 +223,7 @@ fn find_owner(path: &Path) -> Result<Owner> {
         );
         return Ok(owner);
     }
-    let id = Token::generate().map_err(|error| anyhow!("cannot make the run's id: {error}"))?;
+    let id = generate_token().map_err(|error| anyhow!("cannot make the run's id: {error}"))?;
     Ok(Owner::run(&id[..32], &path::absolute(path)?.display().to_string()))
 }
 

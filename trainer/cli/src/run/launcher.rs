@@ -19,10 +19,13 @@ use rljob_config::{
     local_gpus::LocalGpus,
     outcome::Outcome,
     plan::Launch,
-    worker::{self, ADDRESS_VAR, Addresses, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR},
+    worker::{
+        self, ADDRESS_VAR, Addresses, CONFIG_VAR, CPUS_VAR, FILES_VAR, Limits, Listen, OUTCOME_VAR, PLAINTEXT_VAR,
+        TOKEN_VAR, Transport,
+    },
 };
 use rljob_crds::pods::Role;
-use rljob_proto::auth::Token;
+use rljob_proto::credentials::{Credentials, generate_token};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::process::Command;
 
@@ -46,6 +49,7 @@ pub struct Launcher<'a> {
     /// The number of this machine's cores that each actor may use.
     actor_cores: usize,
     token: String,
+    transport: Transport,
     uid: String,
     /// Each learner's socket. It stays open when the learner exits, so callers are served as soon as the replacement is
     /// up.
@@ -59,7 +63,7 @@ impl<'a> Launcher<'a> {
         let files = trainer::files(&plan.settings, folders)?;
         let gpus = LocalGpus::new(&plan.settings, actors).map_err(anyhow::Error::msg)?;
         let actor_cores = thread::available_parallelism().map_or(1, usize::from).div_ceil(actors as usize);
-        let random = || Token::generate().map_err(|error| anyhow!("cannot make the job's token: {error}"));
+        let random = || generate_token().map_err(|error| anyhow!("cannot make the job's token: {error}"));
         let token = random()?;
         let uid = random()?[..16].into();
         let listeners = listen(plan.settings.learners.replicas).context("cannot listen on 127.0.0.1")?;
@@ -72,6 +76,11 @@ impl<'a> Launcher<'a> {
             files,
             actor_cores,
             token,
+            transport: if env::var(PLAINTEXT_VAR).as_deref() == Ok("1") {
+                Transport::Plaintext
+            } else {
+                Transport::MutualTls
+            },
             uid,
             listeners,
             variables: Vec::new(),
@@ -90,8 +99,8 @@ impl<'a> Launcher<'a> {
         Ok(machine.gpus.require(needed).map_err(|shortage| Outcome::failure("NoGpu", with_advice(shortage), false))?)
     }
 
-    pub fn token(&self) -> Result<Token> {
-        Ok(Token::new(&self.token)?)
+    pub fn credentials(&self) -> Result<Credentials> {
+        Ok(Credentials::new(&self.token, self.transport)?)
     }
 
     pub fn learners(&self) -> u32 {
@@ -111,6 +120,7 @@ impl<'a> Launcher<'a> {
             uid: &self.uid,
             output: Some(output),
             learners: Addresses::Numbered { count: self.learners(), host, port, port_step: 1 },
+            transport: self.transport,
             index: worker.index,
             attempt,
             owner: Some(&folder.owner),

@@ -112,7 +112,7 @@ async fn train(manifest: &Manifest, files: &UserFiles, output: Option<&Path>) ->
         .iter()
         .try_for_each(|agent| display.serve_debugger(&agent.socket()))
         .context("cannot listen for a debugger")?;
-    let mut monitor = Monitor::new(Poller::new(launcher.token()?), &folder, &display);
+    let mut monitor = Monitor::new(Poller::new(launcher.credentials()?), &folder, &display);
     let mut supervisor = Supervisor::new(&job.spec, ScalingLimit::of(&plan.settings), launcher, &folder, &display);
     let poll = supervisor.poll();
     let poll_results = monitor.poll_results();

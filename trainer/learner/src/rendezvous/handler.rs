@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use rljob_proto::{
-    auth::{ConnectError, Connection, Token},
+    credentials::{ConnectError, Connection, Credentials},
     root_cause,
     v1::{GetRequest, Heartbeat, RendezvousState, SetRequest, heartbeat::Phase, rendezvous_client::RendezvousClient},
 };
@@ -66,13 +66,13 @@ impl RendezvousHandler {
         let handler = Arc::new(Self {
             heartbeat: watch::Sender::new(Heartbeat { rank, attempts, probe_address, ..Heartbeat::default() }),
             last_response: watch::Sender::default(),
-            client: Mutex::new(RendezvousClient::new(learner.token.connect(&server_address)?)),
+            client: Mutex::new(RendezvousClient::new(learner.credentials.connect(&server_address)?)),
             status,
             runtime: Handle::current(),
             is_only_rank: learner.plan.world_size == 1,
         });
         if !handler.is_only_rank {
-            tokio::spawn(handler.clone().send_heartbeats(learner.token.clone(), server_address));
+            tokio::spawn(handler.clone().send_heartbeats(learner.credentials.clone(), server_address));
         }
         Ok(handler)
     }
@@ -82,7 +82,7 @@ impl RendezvousHandler {
     }
 
     /// Runs until the server responds that this learner has been replaced.
-    async fn send_heartbeats(self: Arc<Self>, token: Token, server_address: String) {
+    async fn send_heartbeats(self: Arc<Self>, credentials: Credentials, server_address: String) {
         let mut changes = self.heartbeat.subscribe();
         loop {
             let heartbeat =
@@ -104,7 +104,7 @@ impl RendezvousHandler {
                     self.last_response.send_modify(|last| last.error = Some(root_cause(&error)));
                     // Reconnect: the connection to a dead server may still look open, while the server's DNS name
                     // already points to its replacement.
-                    if let Ok(connection) = token.connect(&server_address) {
+                    if let Ok(connection) = credentials.connect(&server_address) {
                         *self.client.lock().unwrap_or_else(PoisonError::into_inner) = RendezvousClient::new(connection);
                     }
                 }

@@ -10,14 +10,11 @@ use futures::{TryFutureExt, future::BoxFuture};
 use rljob_config::worker::Listen;
 use rljob_proto::{
     MAX_MESSAGE_BYTES,
-    auth::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, WINDOW_BYTES},
+    credentials::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, WINDOW_BYTES},
     v1::{acting_server::ActingServer, control_server::ControlServer, rendezvous_server},
 };
 use tokio::{runtime::Builder, sync::watch, task::JoinHandle};
-use tonic::{
-    service::InterceptorLayer,
-    transport::{Server, server::TcpIncoming},
-};
+use tonic::{service::InterceptorLayer, transport::server::TcpIncoming};
 
 use self::{acting::ActingService, control::ControlService, rendezvous::RendezvousService};
 use crate::{
@@ -43,12 +40,13 @@ pub fn serve(
     let acting = ActingServer::new(ActingService::new(status.clone(), events, learner.attempt));
     let rendezvous = RendezvousServer::new(learner.learners.len(), learner.plan.world_size as usize);
     let rendezvous = Arc::new(watch::Sender::new(rendezvous));
-    let serving = Server::builder()
+    let (server, guard) = learner.credentials.server();
+    let serving = server
         .http2_keepalive_interval(Some(KEEP_ALIVE_INTERVAL))
         .http2_keepalive_timeout(Some(KEEP_ALIVE_TIMEOUT))
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
-        .layer(InterceptorLayer::new(learner.token.server_interceptor()))
+        .layer(InterceptorLayer::new(guard))
         .add_service(acting.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ControlServer::new(ControlService { status, rendezvous: rendezvous.clone() }))
         .add_service(rendezvous_server::RendezvousServer::new(RendezvousService { server: rendezvous }))
