@@ -77,7 +77,7 @@ fn a_running_job_keeps_its_pods_and_a_suspended_one_resumes() {
     let can_get = |secret| running.namespace.try_kubectl(&["auth", "can-i", &account, "get", secret], "").is_ok();
     assert!(can_get("secrets/running-token") && !can_get("secrets/another"));
     // An edit has the job reconciled at once.
-    running.edit(json!({"backoffLimit": 9}));
+    running.namespace.kubectl(&["annotate", &running.object(), "edited=yes"]);
     running.await_status("new progress", |status| status["progress"]["updates"] == 5000);
     assert_eq!(running.namespace.get(&running.pod("actor-0-0"))["metadata"]["uid"], actor["metadata"]["uid"]);
     Kubelet(&running).exit("learner-0-0", &Outcome::failure(Outcome::INTERRUPTED, "", true));
