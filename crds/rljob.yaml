@@ -1047,6 +1047,12 @@ spec:
                   hostNetwork:
                     description: "Puts learners on their hosts' network, one to a host. The baseline Pod Security level forbids it. Default: false."
                     type: boolean
+                  minReplicas:
+                    description: "Training goes on with as few learners as this while the others are missing. Can be edited. Default: 1."
+                    format: int64
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
                   nccl:
                     additionalProperties:
                       type: string
@@ -1073,7 +1079,7 @@ spec:
                     - resource
                     type: object
                   replicas:
-                    description: "Learner pods, usually one per host. Default: 1."
+                    description: "Learner pods, usually one per host. Can be edited, which changes each one's share and never the batch. Default: 1."
                     format: int64
                     maximum: 1000
                     minimum: 1
@@ -1925,6 +1931,9 @@ spec:
             - fieldPath: .actors.autoscaling.minReplicas
               message: is above maxReplicas; lower it, or raise maxReplicas
               rule: "!(has(self.actors) && has(self.actors.autoscaling) && has(self.actors.autoscaling.minReplicas) && self.actors.autoscaling.minReplicas > self.actors.autoscaling.maxReplicas)"
+            - fieldPath: .learners.minReplicas
+              message: is above learners.replicas; lower it, or raise learners.replicas
+              rule: "!((has(self.learners) && has(self.learners.minReplicas) ? self.learners.minReplicas : 1) > (has(self.learners) && has(self.learners.replicas) ? self.learners.replicas : 1))"
             - fieldPath: .scheduling
               message: "must have exactly one of kueue, volcano, coscheduling; write, for example, kueue: {queue: team}"
               rule: "!(has(self.scheduling) && (has(self.scheduling.kueue) ? 1 : 0) + (has(self.scheduling.volcano) ? 1 : 0) + (has(self.scheduling.coscheduling) ? 1 : 0) != 1)"
@@ -1967,6 +1976,11 @@ spec:
                 has no effect on a trainer of your own; remove it, or add spec.environment to
                 use the bundled one
               rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.stop) && has(self.stop.meanReturn))"
+            - fieldPath: .learners.minReplicas
+              message: >-
+                has no effect on a trainer of your own; remove it, or add spec.environment to
+                use the bundled one
+              rule: "!(!has(self.environment) && has(self.learners) && has(self.learners.template) && has(self.learners) && has(self.learners.minReplicas))"
             - fieldPath: .learners.gpuMemoryFraction
               message: >-
                 has no effect on a trainer of your own; remove it, or add spec.environment to
@@ -2292,148 +2306,145 @@ spec:
               rule: "!((has(self.training) && has(self.training.deterministic) ? self.training.deterministic : false) && self.actors.replicas != oldSelf.actors.replicas)"
             - fieldPath: .environment
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.environment)) != (has(oldSelf.environment)) || has(self.environment) && self.environment != oldSelf.environment)"
             - fieldPath: .algorithm
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.algorithm)) != (has(oldSelf.algorithm)) || has(self.algorithm) && self.algorithm != oldSelf.algorithm)"
             - fieldPath: .model
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.model)) != (has(oldSelf.model)) || has(self.model) && self.model != oldSelf.model)"
             - fieldPath: .training
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.training)) != (has(oldSelf.training)) || has(self.training) && self.training != oldSelf.training)"
             - fieldPath: .inference
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.inference)) != (has(oldSelf.inference)) || has(self.inference) && self.inference != oldSelf.inference)"
             - fieldPath: .evaluation
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.evaluation)) != (has(oldSelf.evaluation)) || has(self.evaluation) && self.evaluation != oldSelf.evaluation)"
             - fieldPath: .files
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.files)) != (has(oldSelf.files)) || has(self.files) && self.files != oldSelf.files)"
             - fieldPath: .storage
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.storage)) != (has(oldSelf.storage)) || has(self.storage) && self.storage != oldSelf.storage)"
             - fieldPath: .replay
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.replay)) != (has(oldSelf.replay)) || has(self.replay) && self.replay != oldSelf.replay)"
             - fieldPath: .scheduling
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.scheduling)) != (has(oldSelf.scheduling)) || has(self.scheduling) && self.scheduling != oldSelf.scheduling)"
             - fieldPath: .tracking
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.tracking)) != (has(oldSelf.tracking)) || has(self.tracking) && self.tracking != oldSelf.tracking)"
             - fieldPath: .learners.cpuRanks
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.learners) && has(self.learners.cpuRanks)) != (has(oldSelf.learners) && has(oldSelf.learners.cpuRanks)) || has(self.learners) && has(self.learners.cpuRanks) && self.learners.cpuRanks != oldSelf.learners.cpuRanks)"
             - fieldPath: .learners.gpuMemoryFraction
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.learners) && has(self.learners.gpuMemoryFraction)) != (has(oldSelf.learners) && has(oldSelf.learners.gpuMemoryFraction)) || has(self.learners) && has(self.learners.gpuMemoryFraction) && self.learners.gpuMemoryFraction != oldSelf.learners.gpuMemoryFraction)"
             - fieldPath: .learners.gpuResource
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.learners) && has(self.learners.gpuResource)) != (has(oldSelf.learners) && has(oldSelf.learners.gpuResource)) || has(self.learners) && has(self.learners.gpuResource) && self.learners.gpuResource != oldSelf.learners.gpuResource)"
             - fieldPath: .learners.gpus
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.learners) && has(self.learners.gpus)) != (has(oldSelf.learners) && has(oldSelf.learners.gpus)) || has(self.learners) && has(self.learners.gpus) && self.learners.gpus != oldSelf.learners.gpus)"
             - fieldPath: .learners.hostNetwork
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.learners) && has(self.learners.hostNetwork)) != (has(oldSelf.learners) && has(oldSelf.learners.hostNetwork)) || has(self.learners) && has(self.learners.hostNetwork) && self.learners.hostNetwork != oldSelf.learners.hostNetwork)"
             - fieldPath: .learners.nccl
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.learners) && has(self.learners.nccl)) != (has(oldSelf.learners) && has(oldSelf.learners.nccl)) || has(self.learners) && has(self.learners.nccl) && self.learners.nccl != oldSelf.learners.nccl)"
             - fieldPath: .learners.rdma
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.learners) && has(self.learners.rdma)) != (has(oldSelf.learners) && has(oldSelf.learners.rdma)) || has(self.learners) && has(self.learners.rdma) && self.learners.rdma != oldSelf.learners.rdma)"
-            - fieldPath: .learners.replicas
-              message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
-              rule: "!((has(self.learners) && has(self.learners.replicas)) != (has(oldSelf.learners) && has(oldSelf.learners.replicas)) || has(self.learners) && has(self.learners.replicas) && self.learners.replicas != oldSelf.learners.replicas)"
             - fieldPath: .actors.envsPerActor
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.actors) && has(self.actors.envsPerActor)) != (has(oldSelf.actors) && has(oldSelf.actors.envsPerActor)) || has(self.actors) && has(self.actors.envsPerActor) && self.actors.envsPerActor != oldSelf.actors.envsPerActor)"
             - fieldPath: .actors.groups
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.actors) && has(self.actors.groups)) != (has(oldSelf.actors) && has(oldSelf.actors.groups)) || has(self.actors) && has(self.actors.groups) && self.actors.groups != oldSelf.actors.groups)"
             - fieldPath: .actors.gpus
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.actors) && has(self.actors.gpus)) != (has(oldSelf.actors) && has(oldSelf.actors.gpus)) || has(self.actors) && has(self.actors.gpus) && self.actors.gpus != oldSelf.actors.gpus)"
             - fieldPath: .actors.gpuResource
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.actors) && has(self.actors.gpuResource)) != (has(oldSelf.actors) && has(oldSelf.actors.gpuResource)) || has(self.actors) && has(self.actors.gpuResource) && self.actors.gpuResource != oldSelf.actors.gpuResource)"
             - fieldPath: .actors.gpuIndices
               message: >-
-                is immutable, unlike the number of actors, autoscaling, stop, suspend, the
-                limits on retries and time, and a suspended job's templates; delete the job and
-                create it again
+                is immutable, unlike the numbers of learners and actors, autoscaling, stop,
+                suspend, the limits on retries and time, and a suspended job's templates; delete the
+                job and create it again
               rule: "!((has(self.actors) && has(self.actors.gpuIndices)) != (has(oldSelf.actors) && has(oldSelf.actors.gpuIndices)) || has(self.actors) && has(self.actors.gpuIndices) && self.actors.gpuIndices != oldSelf.actors.gpuIndices)"
+            - fieldPath: .learners.replicas
+              message: is immutable with a trainer of your own; delete the job and create it again
+              rule: "!(!has(self.environment) && ((has(self.learners) && has(self.learners.replicas)) != (has(oldSelf.learners) && has(oldSelf.learners.replicas)) || has(self.learners) && has(self.learners.replicas) && self.learners.replicas != oldSelf.learners.replicas))"
           status:
             description: How far the job is and, when it waits or fails, why.
             properties:
@@ -2447,21 +2458,23 @@ spec:
                     type: integer
                   failures:
                     description: >-
-                      How many of these workers' pods have failed or stalled. Evictions, preemptions
-                      and deletions do not count.
+                      How many of these workers' pods have failed, stalled or been evicted by their
+                      kubelet. Drains, preemptions and deletions do not count.
                     format: int64
                     minimum: 0
                     type: integer
                   lastFailure:
                     description: The cause of the latest failure.
                     type: string
-                  ready:
-                    description: How many of these workers are running and ready.
+                  memoryRequestMib:
+                    description: >-
+                      The least memory that these workers' new pods request, in MiB. It rises when a
+                      kubelet evicts one for its memory.
                     format: int64
                     minimum: 0
                     type: integer
-                  resumedStarts:
-                    description: How many starts followed a suspension, and so are not restarts.
+                  ready:
+                    description: How many of these workers are running and ready.
                     format: int64
                     minimum: 0
                     type: integer
@@ -2705,21 +2718,23 @@ spec:
                     type: integer
                   failures:
                     description: >-
-                      How many of these workers' pods have failed or stalled. Evictions, preemptions
-                      and deletions do not count.
+                      How many of these workers' pods have failed, stalled or been evicted by their
+                      kubelet. Drains, preemptions and deletions do not count.
                     format: int64
                     minimum: 0
                     type: integer
                   lastFailure:
                     description: The cause of the latest failure.
                     type: string
-                  ready:
-                    description: How many of these workers are running and ready.
+                  memoryRequestMib:
+                    description: >-
+                      The least memory that these workers' new pods request, in MiB. It rises when a
+                      kubelet evicts one for its memory.
                     format: int64
                     minimum: 0
                     type: integer
-                  resumedStarts:
-                    description: How many starts followed a suspension, and so are not restarts.
+                  ready:
+                    description: How many of these workers are running and ready.
                     format: int64
                     minimum: 0
                     type: integer
@@ -2811,6 +2826,11 @@ spec:
                       cuda:
                         description: The image of pods that request a GPU.
                         type: string
+                      hasAssignedIds:
+                        description: >-
+                          Whether the cluster chooses the user and group of each pod, as OpenShift does,
+                          so that pods must name none.
+                        type: boolean
                       logFormat:
                         description: The format of the workers' logs, if it is not text.
                         type: string
@@ -2991,6 +3011,11 @@ spec:
                     - training
                     - waiting
                     type: object
+                  learners:
+                    description: How many learners train now.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   meanReturn:
                     description: The mean return of the last 100 episodes. Absent until one has ended.
                     format: double
@@ -3116,6 +3141,41 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
+              view:
+                description: The learners that train together. Absent for a trainer of your own.
+                properties:
+                  attempts:
+                    description: Each learner's attempt number, by index.
+                    items:
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    type: array
+                  memberSince:
+                    description: >-
+                      For each learner, the number of the view since which that attempt has been a
+                      member without a break. It is 0 for a learner that is left out.
+                    items:
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    type: array
+                  number:
+                    description: It rises with every change.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  replicas:
+                    description: How many learners the job should have.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  restarts:
+                    description: How often learners have been started again.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                type: object
               weightChecksums:
                 description: The checksum of each rank's final weights, in rank order.
                 items:
@@ -3135,6 +3195,16 @@ spec:
             also names a Service; use only a-z, 0-9 and '-', start with a letter and end
             with a letter or digit
           rule: "!(!self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$'))"
+        - fieldPath: .spec.learners.replicas
+          message: >-
+            is immutable in a job that release 0.1 started; suspend the job, delete it, and
+            create it again
+          rule: "!(((has(self.spec) && has(self.spec.learners) && has(self.spec.learners.replicas)) != (has(oldSelf.spec) && has(oldSelf.spec.learners) && has(oldSelf.spec.learners.replicas)) || has(self.spec) && has(self.spec.learners) && has(self.spec.learners.replicas) && self.spec.learners.replicas != oldSelf.spec.learners.replicas) && has(oldSelf.status) && has(oldSelf.status.pinned) && has(oldSelf.status.pinned.version) && oldSelf.status.pinned.version == 1)"
+        - fieldPath: .spec.learners.minReplicas
+          message: >-
+            is immutable in a job that release 0.1 started; suspend the job, delete it, and
+            create it again
+          rule: "!(((has(self.spec) && has(self.spec.learners) && has(self.spec.learners.minReplicas)) != (has(oldSelf.spec) && has(oldSelf.spec.learners) && has(oldSelf.spec.learners.minReplicas)) || has(self.spec) && has(self.spec.learners) && has(self.spec.learners.minReplicas) && self.spec.learners.minReplicas != oldSelf.spec.learners.minReplicas) && has(oldSelf.status) && has(oldSelf.status.pinned) && has(oldSelf.status.pinned.version) && oldSelf.status.pinned.version == 1)"
         - fieldPath: .spec.learners.template
           message: >-
             is immutable unless the job is Suspended; run `kubectl rljob suspend JOB

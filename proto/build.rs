@@ -2,7 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=rljob");
-    let files = ["acting", "control", "rendezvous", "storage"].map(|name| format!("rljob/v1/{name}.proto"));
+    let files = ["acting", "control", "rendezvous", "storage", "view"].map(|name| format!("rljob/v1/{name}.proto"));
     let sorted_maps = ["Progress", "Score", "ActorReport.warnings"].map(|name| format!(".rljob.v1.{name}"));
     let builder =
         sorted_maps.iter().fold(tonic_prost_build::configure().bytes("."), |builder, path| builder.btree_map(path));

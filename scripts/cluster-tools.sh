@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the tools that the tests need: Kubernetes, etcd, Helm, SeaweedFS, Prometheus and actionlint into .tools/ and,
-# when run as root, Debian packages. It changes nothing if all are present, and never calls sudo.
+# Installs the tools that the tests need: Kubernetes, etcd, Helm, SeaweedFS, Azurite, Prometheus and actionlint into .tools/
+# and, when run as root, Debian packages. It changes nothing if all are present, and never calls sudo.
 #
 # The script reports each tool that it cannot install. That is a failure only with CI=true. Otherwise the tests that
 # need the tool say that they are skipped.
@@ -13,10 +13,10 @@ KUBERNETES=1.34
 if type -P micromamba >/dev/null; then KUBECTL=.tools/bin/kubectl; else KUBECTL=kubectl; fi
 
 # Each entry is PROGRAM:PACKAGE, a program and the package that provides it.
-CONDA=(etcd:etcd helm:kubernetes-helm weed:seaweedfs actionlint:actionlint
+CONDA=(etcd:etcd npm:nodejs helm:kubernetes-helm weed:seaweedfs actionlint:actionlint
   "$KUBECTL:kubernetes-client=$KUBERNETES" "kube-apiserver:kubernetes-server=$KUBERNETES")
 CONDA_FOR_NODES=(coredns:coredns "kubelet:kubernetes-node=$KUBERNETES" "kube-scheduler:kubernetes-server=$KUBERNETES")
-DEBIAN=(openssl:openssl setpriv:util-linux ip:iproute2 iptables:iptables curl:curl chromium:chromium)
+DEBIAN=(openssl:openssl setpriv:util-linux ip:iproute2 iptables:iptables curl:curl chromium:chromium lua5.1:lua5.1)
 DEBIAN_FOR_NODES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins
   conntrack:conntrack buildah:buildah mmdebstrap:mmdebstrap)
 
@@ -73,6 +73,13 @@ unpack_prometheus() (
   cd .. && rm -r debian
 )
 
+install_azurite() {
+  type -P azurite-blob >/dev/null && return
+  # Later releases need Node.js 22.
+  npm install --silent --global --ignore-scripts --prefix "$PWD/.tools" azurite@3.35.0 ||
+    report_missing "Azurite, which npm could not install."
+}
+
 # Only root on cgroup v1 can start nodes, so a container runtime is installed only in that case.
 if ((EUID == 0)) && [[ -w /sys/fs/cgroup/cpu/tasks ]]; then
   CONDA+=("${CONDA_FOR_NODES[@]}")
@@ -88,3 +95,4 @@ install_conda "${packages[@]}"
 mapfile -t packages < <(missing_packages "${DEBIAN[@]}")
 install_debian "${packages[@]}"
 unpack_prometheus
+install_azurite

@@ -9,8 +9,7 @@ permissions: {}
 
 jobs:
   build:
-    # The oldest runner, since the wheel needs a C library as new as this one's.
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-latest
     permissions:
       contents: read
       packages: write
@@ -39,14 +38,19 @@ jobs:
       - uses: azure/setup-helm@v4
       - name: Install Rust
         run: rustup default 1.95
-      - name: Build
+      # The wheel needs a C library as new as the one that it is built with, so it is built on an older system.
+      - name: Build the wheel, and train with it
         run: |
-          make wheel
-          BUILDER=docker images/build.sh operator trainer trainer-cuda
-      - name: Train with the wheel
-        run: |
-          .venv/bin/pip install target/dist/*.whl
+          docker run --rm --interactive --volume "$PWD:$PWD" --workdir "$PWD" \
+            --volume "$HOME/.cargo:/root/.cargo" --volume "$HOME/.rustup:/root/.rustup" ubuntu:22.04 bash -e <<'END'
+          apt-get update -qq </dev/null
+          apt-get install -qq --yes --no-install-recommends ca-certificates make python3-dev </dev/null
+          PATH=/root/.cargo/bin:$PATH make install </dev/null
           .venv/bin/rljob run examples/cartpole.yaml
+          END
+          sudo chown --recursive "$USER" .
+      - name: Build the images
+        run: BUILDER=docker images/build.sh operator trainer trainer-cuda
       - name: Publish the images and the chart
         env:
           USERNAME: ${{ secrets.REGISTRY_USERNAME || github.actor }}

@@ -6,6 +6,7 @@
 //! ```
 
 mod choices;
+mod compact_view;
 pub mod defaults;
 pub mod folder;
 pub mod local_gpus;

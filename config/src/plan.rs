@@ -1,6 +1,7 @@
 //! Assigns each rank its device and its share of the batch. The operator and `rljob run` both start workers from this
 //! plan.
 
+use rljob_membership::View;
 use serde::Serialize;
 
 use crate::{
@@ -48,7 +49,7 @@ pub struct Launch<'a> {
     /// This field and the next two are copied to the [`LearnerPlan`].
     pub owner: Option<&'a Owner>,
     pub storage_server: Option<&'a str>,
-    pub resumed_starts: u64,
+    pub view: Option<&'a View>,
 }
 
 impl Plan {
@@ -104,7 +105,7 @@ impl Plan {
             keeps_records,
             owner: launch.owner.cloned(),
             storage_server: launch.storage_server.map(String::from),
-            resumed_starts: launch.resumed_starts,
+            view: launch.view.cloned().unwrap_or_default(),
         };
         self.worker(launch, Role::Learner(plan))
     }

@@ -45,6 +45,9 @@ pub struct Progress {
     pub episodes: u64,
     /// Updates in which all ranks skipped a step because its loss or gradient was not finite.
     pub skipped_updates: u64,
+    /// How many learners train now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learners: Option<u32>,
     /// How often learners have been started again. Resuming a job does not count.
     pub learner_restarts: u64,
     /// How often a Python environment has failed and been restarted.

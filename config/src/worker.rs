@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use rljob_membership::View;
 use serde::{Deserialize, Serialize};
 
 use crate::{folder::Owner, settings::Settings};
@@ -49,7 +50,7 @@ pub struct WorkerConfig {
     /// The number of earlier starts of this worker.
     pub attempt: u32,
     pub role: Role,
-    /// The learners' addresses. The first learner hosts the rendezvous.
+    /// The addresses of the learners that the job had when this worker started.
     pub learners: Addresses,
     #[serde(default)]
     pub transport: Transport,
@@ -88,15 +89,31 @@ impl Default for Addresses {
 }
 
 impl Addresses {
-    /// Returns the addresses in index order.
-    pub fn list(&self) -> Vec<String> {
+    pub fn count(&self) -> u32 {
         match self {
-            Self::Listed(addresses) => addresses.clone(),
-            Self::Numbered { count, host, port, port_step } => {
-                let port = |index| u32::from(*port) + u32::from(*port_step) * index;
-                (0..*count).map(|index| format!("{}:{}", host.replace("{}", &index.to_string()), port(index))).collect()
+            Self::Listed(addresses) => addresses.len() as u32,
+            Self::Numbered { count, .. } => *count,
+        }
+    }
+
+    /// Returns a learner's address. A pattern also gives those of learners that are added later, whereas a list gives an
+    /// empty one.
+    pub fn of(&self, index: u32) -> String {
+        match self {
+            Self::Listed(addresses) => addresses.get(index as usize).cloned().unwrap_or_default(),
+            Self::Numbered { host, port, port_step, .. } => {
+                format!(
+                    "{}:{}",
+                    host.replace("{}", &index.to_string()),
+                    u32::from(*port) + u32::from(*port_step) * index
+                )
             }
         }
+    }
+
+    /// Returns the addresses in index order.
+    pub fn list(&self) -> Vec<String> {
+        (0..self.count()).map(|index| self.of(index)).collect()
     }
 }
 
@@ -112,7 +129,7 @@ pub enum Role {
 #[serde(rename_all = "camelCase")]
 pub struct LearnerPlan {
     pub listen: Listen,
-    /// The number of ranks in the whole job.
+    /// The number of ranks in the whole job. This and the ranks' numbers and shares hold while no learner is missing.
     pub world_size: u32,
     /// This learner's ranks, in order. The first runs in the learner's own process.
     pub ranks: Vec<RankPlan>,
@@ -133,9 +150,9 @@ pub struct LearnerPlan {
     pub owner: Option<Owner>,
     /// The `host:port` of the pod that serves the job's volume, if learners do not mount it.
     pub storage_server: Option<String>,
-    /// How much of the sum of the learners' attempt numbers comes from resuming the job, and not from restarts.
-    #[serde(default)]
-    pub resumed_starts: u64,
+    /// The job's view when this learner started. A runner sends later ones over gRPC.
+    #[serde(default, with = "crate::compact_view")]
+    pub view: View,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rljob_config::outcome::{CheckpointStatus, Progress};
+use rljob_membership::View;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -52,6 +53,9 @@ pub struct RLJobStatus {
     pub failed_pod: Option<String>,
     /// The job's learner pods.
     pub learners: WorkersStatus,
+    /// The learners that train together. Absent for a trainer of your own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub view: Option<View>,
     /// The job's actor pods.
     pub actors: WorkersStatus,
     /// The autoscaler's target and state. Absent without actors.autoscaling.
@@ -91,11 +95,12 @@ pub struct WorkersStatus {
     pub selector: String,
     /// How many pods each worker has had, by index. This is also the attempt number of the worker's next pod.
     pub starts: Vec<u32>,
-    /// How many starts followed a suspension, and so are not restarts.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resumed_starts: Option<u64>,
-    /// How many of these workers' pods have failed or stalled. Evictions, preemptions and deletions do not count.
+    /// How many of these workers' pods have failed, stalled or been evicted by their kubelet. Drains, preemptions and
+    /// deletions do not count.
     pub failures: u32,
+    /// The least memory that these workers' new pods request, in MiB. It rises when a kubelet evicts one for its memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_request_mib: Option<u32>,
     /// The cause of the latest failure.
     pub last_failure: Option<String>,
     /// The workers that have failed and have not yet run successfully since.
@@ -175,6 +180,9 @@ pub struct Images {
     /// The format of the workers' logs, if it is not text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_format: Option<String>,
+    /// Whether the cluster chooses the user and group of each pod, as OpenShift does, so that pods must name none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_assigned_ids: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

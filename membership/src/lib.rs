@@ -20,3 +20,5 @@ mod view;
 pub mod view_change;
 
 pub use view::View;
+
+pub const MAX_LEARNERS: u32 = 1000;

@@ -13,6 +13,8 @@ pub use rljob_crds::pods::{
 /// name.
 pub const SERVING_LABEL: &str = "rljob.dev/serving";
 
+/// The label of a learner that mounts the job's claim itself.
+pub const MOUNTS_CLAIM_LABEL: &str = "rljob.dev/mounts-claim";
 /// The label on the pods of a job with a user-supplied trainer. The exit codes of these pods decide their outcomes.
 pub const OWN_TRAINER_LABEL: &str = "rljob.dev/own-trainer";
 /// The label with which a job names its WorkloadPriorityClass in Kueue.
@@ -54,9 +56,9 @@ pub fn storage(job: &str) -> String {
     format!("{job}-{STORAGE_ROLE}")
 }
 
-/// Returns the name of the Workload of an actor that the job's `workload` has no quota for.
-pub fn actor_workload(workload: &str, index: u32) -> String {
-    hostname(workload, Role::Actor, index)
+/// Returns the name of the Workload of a worker that the job's `workload` has no quota for.
+pub fn worker_workload(workload: &str, role: Role, index: u32) -> String {
+    hostname(workload, role, index)
 }
 
 /// Returns the name of the Secret with a job's token. The operator cannot read a Secret to see whose it is, so the name

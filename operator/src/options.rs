@@ -48,6 +48,9 @@ pub struct Options {
     /// Whether each job gets a NetworkPolicy that admits only its own pods and the operator's.
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     network_policy: bool,
+    /// The cluster chooses the user and group of each pod, as OpenShift does.
+    #[arg(long)]
+    assigned_ids: bool,
     /// The address that serves /healthz, /readyz and /metrics.
     #[arg(long, default_value = "127.0.0.1")]
     pub(crate) health_address: IpAddr,
@@ -78,6 +81,7 @@ impl Options {
             pull_policy: self.trainer_pull_policy.clone(),
             pull_secrets: self.trainer_pull_secret.clone(),
             log_format: (self.log_format == Format::Json).then(|| "json".into()),
+            has_assigned_ids: self.assigned_ids,
         }
     }
 }

@@ -13,19 +13,22 @@ use kube::{
     runtime::{controller::Action, reflector::ObjectRef},
 };
 use rljob_crds::{ClusterDefaults, status::Images};
+use rljob_membership::view_change::Health;
+use rljob_supervision::{health_watcher::Healths, poller::Poll};
 use tokio::time::{Instant, timeout};
 
 use crate::{
     apply::{self, Applier, Provisioner},
     job::Job,
     key::OperatorKey,
-    observe::{Children, Monitor, Observed, Trigger},
+    observe::{Children, Monitor, Observed, PodEvents, Trigger},
     options::Options,
     plan::{ENVIRONMENT_RESTARTED, plan},
     render::IngressPeers,
 };
 
-/// The minimum time between two writes of a job's status. Changes within it are handled by one reconcile.
+/// The minimum time between two writes of a job's status. Changes within it are handled by one reconcile, except
+/// the loss of a learner, which the others wait for.
 const MIN_WRITE_INTERVAL: Duration = Duration::from_secs(1);
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -46,7 +49,19 @@ struct JobState {
     written: Option<(Instant, Option<String>)>,
     last_restart_warning: Option<Timestamp>,
     provisioner: Provisioner,
+    pod_events: PodEvents,
     monitor: Option<Monitor>,
+    /// The learners' health as the last plan saw it.
+    healths: Healths,
+}
+
+impl JobState {
+    fn has_newly_lost_learner(&self) -> bool {
+        let is_lost = |(learner, health): (_, Health)| {
+            health == Health::Unavailable && matches!(self.healths.get(&learner), Some(Health::Ready { .. }))
+        };
+        self.monitor.iter().flat_map(Monitor::healths).any(is_lost)
+    }
 }
 
 pub struct Reconciler {
@@ -88,7 +103,9 @@ impl Reconciler {
             if replaced.as_ref() == Some(&job.resource_version) {
                 return Ok(Action::requeue(MIN_WRITE_INTERVAL));
             }
-            if let Some(remaining) = MIN_WRITE_INTERVAL.checked_sub(at.elapsed()) {
+            if let Some(remaining) =
+                MIN_WRITE_INTERVAL.checked_sub(at.elapsed()).filter(|_| !state.has_newly_lost_learner())
+            {
                 return Ok(Action::requeue(remaining));
             }
         }
@@ -98,8 +115,10 @@ impl Reconciler {
     async fn reconcile_once(&self, job: &Job, state: &mut JobState) -> Result<Action, Error> {
         let (workers, storage_pods) = self.children.pods(job);
         let observed = Observed {
+            healths: state.monitor.as_ref().map(Monitor::healths).unwrap_or_default(),
             workers,
             storage_pods,
+            start_warnings: state.pod_events.warnings.clone(),
             has_service: self.children.has_service(job),
             poll_result: state.monitor.as_ref().and_then(Monitor::poll_result),
             create_error: state.provisioner.create_error().cloned(),
@@ -123,6 +142,11 @@ impl Reconciler {
             };
             let replaced = (version != job.resource_version).then(|| job.resource_version.clone());
             state.written = Some((Instant::now(), replaced));
+        }
+        state.healths = observed.healths;
+        // A new view is sent as soon as it is stored.
+        self.monitor(job, state, decision.poll.as_ref());
+        if decision.status != job.status {
             applier.publish(&decision.events).await;
             if decision.events.iter().any(|event| event.cause.reason == ENVIRONMENT_RESTARTED) {
                 state.last_restart_warning = Some(Timestamp::now());
@@ -130,23 +154,27 @@ impl Reconciler {
         }
         let removed = applier.remove(&decision).await;
         let retry = state.provisioner.provision(&applier, &decision, self.peers.as_ref(), &self.key).await;
+        // The credentials may be new.
+        self.monitor(job, state, decision.poll.as_ref());
+        removed?;
+        let reading = state.pod_events.refresh(&self.client, job, &decision.slow_pods).await;
 
+        let delay = decision.requeue_at.map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default());
+        Ok(delay.into_iter().chain(retry).chain(reading).min().map_or_else(Action::await_change, Action::requeue))
+    }
+
+    /// Starts, updates or stops the polling of the job's learners.
+    fn monitor(&self, job: &Job, state: &mut JobState, poll: Option<&Poll>) {
         // A poll result as old as the deadline would make a healthy job look stalled.
         let deadline = job.spec.as_ref().map_or(u32::MAX, |spec| spec.progress_deadline_seconds());
         let interval = self.progress_interval.min(Duration::from_secs(deadline.into()) / 4);
-        match (decision.poll, state.provisioner.credentials.clone()) {
-            (Some(poll), Some(credentials)) => match &state.monitor {
-                Some(monitor) => monitor.update(poll, interval),
-                None => {
-                    let key = ObjectRef::new_with(&job.name, Job::resource()).within(&job.namespace);
-                    state.monitor = Some(Monitor::start(poll, credentials, interval, key, self.trigger.clone()));
-                }
-            },
-            _ => state.monitor = None,
+        match (poll.cloned().zip(state.provisioner.credentials.clone()), &mut state.monitor) {
+            (Some((poll, _)), Some(monitor)) => monitor.update(poll, interval),
+            (Some((poll, credentials)), monitor) => {
+                let key = ObjectRef::new_with(&job.name, Job::resource()).within(&job.namespace);
+                *monitor = Some(Monitor::start(poll, credentials, interval, key, self.trigger.clone()));
+            }
+            (None, monitor) => *monitor = None,
         }
-        removed?;
-
-        let delay = decision.requeue_at.map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default());
-        Ok(delay.into_iter().chain(retry).min().map_or_else(Action::await_change, Action::requeue))
     }
 }

@@ -10,6 +10,7 @@ use rljob_config::{
     worker::WorkerConfig,
 };
 use rljob_crds::{RLJobSpec, status::Images};
+use rljob_membership::view_change::Health;
 use rljob_supervision::poll_result::PollResult;
 use serde_json::{Value, json};
 
@@ -95,6 +96,12 @@ impl Fixture {
 
     pub fn set(&mut self, pod: &str, status: Value) {
         self.put(pod, json!({"creationTimestamp": Time(self.now)}), status);
+    }
+
+    /// Has a learner report that it is ready, and whether it has the state of the present view.
+    pub fn set_ready(&mut self, index: u32, attempt: u32, has_state: bool) {
+        let state_view = if has_state { self.job.status.view.as_ref().unwrap().number } else { 0 };
+        self.observed.healths.insert((index, attempt), Health::Ready { state_view, has_waited: false });
     }
 
     /// Replaces all storage pods with one.

@@ -7,6 +7,8 @@ use rljob_config::{
     worker::Limits,
 };
 
+use rljob_membership::View;
+
 use crate::v1;
 
 /// Implements `From` in both directions between two structs that have the same fields. Each field after a `;` is an
@@ -28,6 +30,7 @@ macro_rules! convert_both_ways {
 
 convert_both_ways!(Limits, v1::Limits, revision, env_steps, mean_return, seconds, suspend);
 convert_both_ways!(CheckpointStatus, v1::CheckpointStatus, latest, updates, error, resumed_from, damaged; last_change);
+convert_both_ways!(View, v1::View, number, replicas, attempts, member_since, restarts);
 convert_both_ways!(Change, v1::Change, env_steps, description, kept);
 convert_both_ways!(LearnerTime, v1::LearnerTime, waiting, training, all_reduce, inference);
 convert_both_ways!(ActorTime, v1::ActorTime, environment, transport, inference, idle);
@@ -46,6 +49,7 @@ convert_both_ways!(
     seconds,
     episodes,
     skipped_updates,
+    learners,
     learner_restarts,
     environment_restarts,
     last_environment_error,

@@ -2,11 +2,13 @@
 //! the retry, stall and autoscaling policies decide what to do without any I/O.
 //!
 //! ```text
-//! learners ─Poller::round─► PollResult ─► stall, autoscale
+//! learners ─Poller::poll──► PollResult ─► stall, autoscale
+//! learners ◄─HealthWatcher─► Healths ───► rljob_membership::view_change
 //! ```
 
 mod actor_health;
 pub mod autoscale;
+pub mod health_watcher;
 pub mod poll_result;
 pub mod poller;
 pub mod rates;

@@ -19,17 +19,17 @@ pub struct PollResult {
     pub metrics: Vec<(String, f64)>,
     /// A learner's description of what it is waiting for.
     pub waiting: Option<String>,
-    /// The state of the checkpoints, from learner 0, which writes them.
+    /// The state of the checkpoints, from the leader, which writes them.
     pub checkpoint: Option<CheckpointStatus>,
     /// The most informative reason that any learner reports for the lack of an update.
     pub wait_reason: Option<WaitReason>,
-    /// The number of actors that are connected to every learner that answered.
+    /// The number of actors that are connected to every member that answered.
     pub actors: u32,
     /// The job's rates since its workers last changed.
     pub measure: Option<Rates>,
     /// The learners that have stopped answering.
     pub silent: Vec<Unresponsive>,
-    /// The actors' health. `None` unless every learner has answered and the job is training.
+    /// The actors' health. `None` unless every member has answered and the job is training.
     pub actor_health: Option<ActorHealth>,
 }
 
@@ -50,6 +50,7 @@ pub struct ActorHealth {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unresponsive {
     pub learner: u32,
+    pub attempt: u32,
     /// The error, prefixed with the learner's index and address.
     pub message: String,
     /// The time for which the learner's host has accepted connections that the learner does not serve. `None` if the
@@ -57,4 +58,6 @@ pub struct Unresponsive {
     pub frozen_seconds: Option<f64>,
     /// Whether the learner has ever served. If it has not, it may only be slow to start.
     pub has_served: bool,
+    /// Whether the others are waiting for it, as opposed to training on without it.
+    pub is_member: bool,
 }

@@ -10,8 +10,8 @@ pub fn delay(failures: u32, initial: Duration, max: Duration) -> Duration {
 }
 
 /// Returns whether a worker's count of failures is reset. The job must have made more progress than at any of the
-/// failures, since a worker that always fails at the same point may run for a long time in each attempt. Other actors
-/// may have caused that progress, so an actor must also have run stably.
-pub fn should_reset(role: Role, made_progress: bool, has_run_stably: impl FnOnce() -> bool) -> bool {
-    made_progress && (role == Role::Learner || has_run_stably())
+/// failures, since a worker that always fails at the same point may run for a long time in each attempt. Other workers
+/// may have caused that progress, so an actor must also have run stably, and a learner must have joined the training.
+pub fn should_reset(role: Role, made_progress: bool, has_joined: bool, has_run_stably: impl FnOnce() -> bool) -> bool {
+    made_progress && if role == Role::Learner { has_joined } else { has_run_stably() }
 }

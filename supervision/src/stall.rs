@@ -27,17 +27,33 @@ fn frozen_deadline(progress_deadline: f64) -> f64 {
     (progress_deadline / 10.).max(progress_deadline.min(10.))
 }
 
-/// Returns the stall, if any, of a job that has made no update for `since_update` seconds.
-pub fn detect(result: &PollResult, since_update: f64, deadline: f64) -> Option<Stall> {
-    let limit = |learner: &Unresponsive| if learner.has_served { frozen_deadline(deadline) } else { deadline };
-    let frozen = result
+fn answer_deadline(learner: &Unresponsive, progress_deadline: f64) -> f64 {
+    if learner.has_served { frozen_deadline(progress_deadline) } else { progress_deadline }
+}
+
+fn describe_silence(learner: &Unresponsive, progress_deadline: f64) -> String {
+    format!("no answer for {} s from {}", answer_deadline(learner, progress_deadline), learner.message)
+}
+
+/// Returns why a learner's attempt should be replaced although the others train on without it.
+pub fn detect_learner(result: &PollResult, (index, attempt): (u32, u32), deadline: f64) -> Option<String> {
+    let learner = result
         .silent
         .iter()
-        .filter(|learner| learner.frozen_seconds >= Some(limit(learner)) && since_update >= limit(learner));
+        .find(|learner| (learner.learner, learner.attempt) == (index, attempt) && !learner.is_member)?;
+    (learner.frozen_seconds >= Some(answer_deadline(learner, deadline))).then(|| describe_silence(learner, deadline))
+}
+
+/// Returns the stall, if any, of a job that has made no update for `since_update` seconds.
+pub fn detect(result: &PollResult, since_update: f64, deadline: f64) -> Option<Stall> {
+    let limit = |learner| answer_deadline(learner, deadline);
+    let frozen = (result.silent.iter()).filter(|learner| {
+        learner.is_member && learner.frozen_seconds >= Some(limit(learner)) && since_update >= limit(learner)
+    });
     if let Some(first) = frozen.clone().next() {
         return Some(Stall {
             reason: "NotAnswering".into(),
-            message: format!("no answer for {} s from {}", limit(first), first.message),
+            message: describe_silence(first, deadline),
             learners: frozen.map(|learner| learner.learner).collect(),
             actors: Vec::new(),
             blames_all_actors: false,
@@ -133,11 +149,22 @@ mod tests {
     #[test]
     fn a_frozen_learner_is_restarted_early_and_one_out_of_reach_never() {
         let silent = |frozen_seconds| PollResult {
-            silent: vec![Unresponsive { learner: 1, message: "learner 1".into(), frozen_seconds, has_served: true }],
+            silent: vec![Unresponsive {
+                learner: 1,
+                attempt: 0,
+                message: "learner 1".into(),
+                frozen_seconds,
+                has_served: true,
+                is_member: true,
+            }],
             ..PollResult::default()
         };
         assert_eq!(detect(&silent(Some(59.)), 100., 600.), None);
         assert_eq!(detect(&silent(Some(60.)), 100., 600.).unwrap().learners, [1]);
         assert_eq!(detect(&silent(None), 1e6, 600.), None);
+        let mut left_out = silent(Some(60.));
+        assert_eq!(detect_learner(&left_out, (1, 0), 600.), None);
+        left_out.silent[0].is_member = false;
+        assert!(detect_learner(&left_out, (1, 0), 600.).is_some() && detect(&left_out, 100., 600.).is_none());
     }
 }

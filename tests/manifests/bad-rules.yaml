@@ -742,6 +742,16 @@ spec:
   stop: {envSteps: 1000}
   model: {initFrom: "ftp://runs/a"}
 ---
+# field: spec.learners.minReplicas
+# says: is above learners.replicas
+apiVersion: rljob.dev/v1alpha1
+kind: RLJob
+metadata: {name: job}
+spec:
+  environment: {id: CartPole-v1}
+  stop: {envSteps: 1000}
+  learners: {replicas: 2, minReplicas: 3}
+---
 # field: spec.actors.autoscaling.minReplicas
 # says: is above maxReplicas
 apiVersion: rljob.dev/v1alpha1

@@ -240,6 +240,7 @@ spec:
   environment: {id: Synthetic-v0, kwargs: {stepMillis: 2}}
   stop: {envSteps: 1000}
   actors: {replicas: 0, autoscaling: {minReplicas: 4, maxReplicas: 4, maxPolicyLag: 0.5}}
+  learners: {replicas: 3, minReplicas: 3}
   scheduling: {volcano: {}}
 ---
 apiVersion: rljob.dev/v1alpha1

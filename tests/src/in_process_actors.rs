@@ -4,6 +4,7 @@ use std::{sync::Arc, thread};
 
 use futures::future::try_join_all;
 use rljob_actor::{Actor, StageTimer};
+use rljob_config::worker::Addresses;
 use rljob_core::seed::Key;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{runtime::Builder, sync::SetOnce};
@@ -36,7 +37,7 @@ pub fn start(workers: &TestWorkers, count: u32) -> InProcessActors {
         let actor = Actor {
             action_units: rljob_core::actions::ActionUnits::Normalized,
             index,
-            learners: vec![workers.address(0).into()],
+            learners: Addresses::Listed(vec![workers.address(0).into()]),
             credentials: credentials(TOKEN),
             unroll_length: 32,
             groups: vec![(env, key)],

@@ -23,7 +23,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    programs::{repository, search_path, succeed},
+    programs::{repository, run, search_path, succeed},
     wait::{eventually, while_advancing},
 };
 
@@ -167,6 +167,32 @@ impl Run {
                 .find(|pair| pair[0]["updates"].as_u64() < pair[1]["updates"].as_u64())
                 .map(|pair| pair[1].clone())
         })
+    }
+
+    /// Waits until the learners have restarted at least `restarts` times, and this many of them make updates. Returns the line
+    /// of metrics that shows it.
+    #[track_caller]
+    pub fn await_learners(&mut self, learners: u32, restarts: u64) -> Value {
+        let is_it = |line: &Value| line["learners"] == learners && line["learnerRestarts"].as_u64() >= Some(restarts);
+        eventually(&format!("{learners} learners to train"), || Some(self.await_fresh_updates()).filter(is_it))
+    }
+
+    /// Like [`Self::await_learners`], for all the learners that the run began with.
+    #[track_caller]
+    pub fn await_healing(&mut self, restarts: u64) -> Value {
+        let plan: Value =
+            serde_json::from_slice(&fs::read(self.folder().join("plan.json")).expect("a plan")).expect("JSON");
+        self.await_learners(plan["settings"]["learners"]["replicas"].as_u64().expect("a count") as u32, restarts)
+    }
+
+    /// Returns whether the reported updates have never gone back.
+    pub fn has_never_rolled_back(&self) -> bool {
+        self.metrics().iter().map(|line| line["updates"].as_u64()).is_sorted()
+    }
+
+    /// Runs `rljob scale`, and returns its error if it fails.
+    pub fn scale(&self, learners: u32) -> Result<String, String> {
+        run(rljob().arg("scale").arg(self.folder()).arg(format!("--learners={learners}")), "")
     }
 
     /// Returns the run folder.

@@ -1,4 +1,4 @@
-//! Injects seeded random faults into a local job of three learners that writes checkpoints continuously.
+//! Injects seeded random faults into a local job of two to four learners that writes checkpoints continuously.
 
 use std::{
     collections::BTreeMap,
@@ -7,6 +7,7 @@ use std::{
 };
 
 use rljob_core::seed::{Key, Rng};
+use serde_json::Value;
 
 use crate::{
     local::{Process, Run, Signal, binary, read_checkpoint},
@@ -14,36 +15,64 @@ use crate::{
     wait::eventually,
 };
 
-const JOB: [&str; 7] = [
+const JOB: [&str; 6] = [
     "learners.replicas=3",
     "actors.replicas=2",
     "stop={seconds: 1e6}",
     "storage.checkpointSeconds=0.1",
-    "training.learningRate=1e-4",
     "backoffLimit=1000",
-    "progressDeadlineSeconds=15",
+    "progressDeadlineSeconds=60",
 ];
-/// The index of the learner that is not killed before the last fifth of the faults. Its resource usage shows whether
+const MAX_LEARNERS: u32 = 4;
+/// The index of the learner that is not ended before the last fifth of the faults. Its resource usage shows whether
 /// re-forming the collective leaks.
-const SURVIVOR: u32 = 2;
+const SURVIVOR: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workload {
+    Impala,
+    /// DQN, whose replay is soon full.
+    Replay,
+    /// The DQN that is written in Python.
+    PythonAgent,
+}
+
+impl Workload {
+    fn manifest_and_settings(self) -> (&'static str, Vec<&'static str>) {
+        const REPLAY: &str = "replay={capacity: 3000, minSize: 2000, samplesPerInsert: 8, priorityExponent: 0.6}";
+        // Steps take time, so that the job leaves CPU for the workers that start.
+        let slow = "environment={id: Synthetic-v0, kwargs: {stepMillis: 1}}";
+        let (manifest, own): (_, &[_]) = match self {
+            Self::Impala => ("examples/cartpole.yaml", &["training.learningRate=1e-4", "inference.location=learner"]),
+            Self::Replay => ("tests/tests/local/replay/job.yaml", &[REPLAY, "evaluation={intervalSeconds: 2}"]),
+            Self::PythonAgent => ("examples/python-agents/dqn.yaml", &[REPLAY, "evaluation=null"]),
+        };
+        (manifest, [&JOB[..], &[slow], own].concat())
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     KillLearner,
+    /// Sends a learner SIGTERM.
+    Preempt,
+    Resize,
     KillActors,
     Freeze,
     Partition,
     KillDuringCheckpoint,
     KillDuringRecovery,
+    /// Cuts a learner off until the others train without it.
+    LongPartition,
     /// Stops a learner and never continues it, so that the runner must replace it.
     FreezeUntilReplaced,
     KillAllLearners,
 }
 
 /// A soak starts with each of these faults in order, and then draws from them at random.
-const COMMON_FAULTS: [Fault; 6] = {
+const COMMON_FAULTS: [Fault; 8] = {
     use Fault::*;
-    [KillLearner, KillActors, Freeze, Partition, KillDuringCheckpoint, KillDuringRecovery]
+    [KillLearner, Preempt, Resize, KillActors, Freeze, Partition, KillDuringCheckpoint, KillDuringRecovery]
 };
 
 /// The resources that one process holds.
@@ -66,43 +95,55 @@ struct Soak {
     run: Run,
     sandbox: Sandbox,
     rng: Rng,
+    learners: u32,
 }
 
-/// Runs a soak. Panics on a hang, a divergence, a rollback that a survivor should have prevented, or a damaged
-/// checkpoint.
-pub fn soak(seed: u64, faults: usize) -> Option<SoakReport> {
+/// Runs a soak. Panics on a hang, a divergence, a rollback that a survivor should have prevented, replay that a learner
+/// should have handed over, or a damaged checkpoint.
+pub fn soak(workload: Workload, seed: u64, faults: usize) -> Option<SoakReport> {
     let sandbox = Sandbox::new(&["iptables-restore"])?;
-    let run = Run::start_with(sandbox.command(binary("rljob")), "examples/cartpole.yaml", &JOB);
-    let mut soak = Soak { run, sandbox, rng: Key(seed).rng() };
+    let (manifest, settings) = workload.manifest_and_settings();
+    let mut rljob = sandbox.command(binary("rljob"));
+    rljob.envs(crate::local::rljob().get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut soak =
+        Soak { run: Run::start_with(rljob, manifest, &settings), sandbox, rng: Key(seed).rng(), learners: 3 };
     let mut report = SoakReport::default();
-    soak.run.await_fresh_updates();
+    let mut before = soak.await_all_learners();
     let survivor = soak.worker("learner", SURVIVOR);
     let spared = faults - faults.div_ceil(5);
     for number in 0..faults {
-        let fault = match (soak.random_below(20), COMMON_FAULTS.get(number)) {
+        let fault = match (soak.random_below(40), COMMON_FAULTS.get(number)) {
             (_, Some(&fault)) => fault,
-            (roll, _) if number == spared || (number > spared && roll < 5) => Fault::KillAllLearners,
-            (19, _) => Fault::FreezeUntilReplaced,
+            (roll, _) if number == spared || (number > spared && roll < 10) => Fault::KillAllLearners,
+            (39, _) => Fault::FreezeUntilReplaced,
+            (37 | 38, _) => Fault::LongPartition,
             _ => COMMON_FAULTS[soak.random_below(COMMON_FAULTS.len() as u32) as usize],
         };
-        eprintln!("seed {seed}, fault {number}: {fault:?}");
+        eprintln!("{workload:?}, seed {seed}, fault {number}: {fault:?}");
         soak.inject(fault);
         *report.faults.entry(fault).or_default() += 1;
-        soak.run.await_fresh_updates();
+        let after = soak.await_all_learners();
         soak.check_checkpoints();
+        if let ([Some(old), Some(new)], Fault::Preempt | Fault::Resize) = ([&before, &after].map(replay_size), fault) {
+            assert!(new >= 0.95 * old.min(3000.), "replay fell from {old} to {new}");
+        }
+        before = after;
         if number < spared {
-            let updates: Vec<_> = soak.run.metrics().iter().map(|line| line["updates"].as_u64()).collect();
-            assert!(updates.is_sorted(), "the job went back: {updates:?}");
+            assert!(soak.run.has_never_rolled_back() && survivor.is_alive(), "the job went back");
             report.usage.push([&survivor, &soak.run.process()].map(usage));
         }
     }
 
     // Learners compare their weights during training, and once more when the job completes.
     soak.run.process().signal(Signal::TERM);
-    let summary = soak.run.resume(&[&JOB[..], &["stop={envSteps: 1}"]].concat()).complete();
+    let summary = soak.run.resume(&[&settings[..], &["stop={envSteps: 1}"]].concat()).complete();
     assert_eq!(summary["weightChecksums"].as_array().map(Vec::len), Some(3), "{summary}");
     assert!(summary["checkpoint"]["damaged"].is_null(), "{summary}");
     Some(SoakReport { updates: summary["updates"].as_u64()?, ..report })
+}
+
+fn replay_size(line: &Value) -> Option<f64> {
+    line["replay"]["size"].as_f64()
 }
 
 fn usage(process: &Process) -> ResourceUsage {
@@ -125,33 +166,48 @@ impl Soak {
         eventually(&format!("{role} {index} to run"), || self.run.worker(role, index))
     }
 
+    fn await_all_learners(&mut self) -> Value {
+        eventually("removed learners to exit", || {
+            (self.learners..MAX_LEARNERS).all(|index| self.run.worker("learner", index).is_none()).then_some(())
+        });
+        self.run.await_learners(self.learners, 0)
+    }
+
     fn random_worker(&mut self) -> Process {
-        let role = if self.random_below(3) == 0 { "actor" } else { "learner" };
-        let index = self.random_below(SURVIVOR);
+        let (role, count) = if self.random_below(3) == 0 { ("actor", 2) } else { ("learner", self.learners) };
+        let index = self.random_below(count);
         self.worker(role, index)
     }
 
-    fn kill(&self, role: &str, index: u32) {
+    /// Returns the index of a learner other than the survivor.
+    fn random_victim(&mut self) -> u32 {
+        let index = self.random_below(self.learners - 1);
+        index + u32::from(index >= SURVIVOR)
+    }
+
+    /// Sends a worker `signal`, and waits until it has ended.
+    fn end(&self, role: &str, index: u32, signal: Signal) {
         let worker = self.worker(role, index);
-        worker.try_signal(Signal::KILL);
-        eventually("the worker to die", || (!worker.is_alive()).then_some(()));
+        worker.try_signal(signal);
+        eventually("the worker to end", || (!worker.is_alive()).then_some(()));
     }
 
     fn inject(&mut self, fault: Fault) {
-        let index = self.random_below(SURVIVOR);
+        let index = self.random_victim();
         match fault {
-            Fault::KillLearner => self.kill("learner", index),
-            Fault::KillActors => (0..=index).for_each(|actor| self.kill("actor", actor)),
+            Fault::KillLearner => self.end("learner", index, Signal::KILL),
+            Fault::Preempt => self.end("learner", index, Signal::TERM),
+            Fault::FreezeUntilReplaced => self.end("learner", index, Signal::STOP),
+            Fault::Resize => {
+                self.learners = 2 + (self.learners - 1 + self.random_below(2)) % (MAX_LEARNERS - 1);
+                self.run.scale(self.learners).expect("the job can be scaled");
+            }
+            Fault::KillActors => (0..=self.random_below(2)).for_each(|actor| self.end("actor", actor, Signal::KILL)),
             Fault::Freeze => {
                 let victim = self.random_worker();
                 victim.try_signal(Signal::STOP);
                 self.sleep_randomly(2000);
                 victim.try_signal(Signal::CONT);
-            }
-            Fault::FreezeUntilReplaced => {
-                let learner = self.worker("learner", index);
-                learner.try_signal(Signal::STOP);
-                eventually("the frozen learner to be ended", || (!learner.is_alive()).then_some(()));
             }
             Fault::Partition => {
                 let victim = self.random_worker();
@@ -159,14 +215,19 @@ impl Soak {
                 self.sleep_randomly(3000);
                 self.sandbox.drop_packets(&[]);
             }
+            Fault::LongPartition => {
+                let index = self.random_below(self.learners);
+                self.sandbox.drop_packets(&[self.worker("learner", index)]);
+                self.run.await_learners(self.learners - 1, 0);
+                self.sandbox.drop_packets(&[]);
+            }
             Fault::KillDuringCheckpoint => self.kill_during_checkpoint(&[0]),
-            Fault::KillAllLearners => self.kill_during_checkpoint(&[0, 1, SURVIVOR]),
+            Fault::KillAllLearners => self.kill_during_checkpoint(&(0..self.learners).collect::<Vec<_>>()),
             Fault::KillDuringRecovery => {
-                self.kill("learner", index);
-                self.worker("learner", index);
+                self.end("learner", index, Signal::KILL);
                 self.sleep_randomly(900);
-                let second = self.random_below(SURVIVOR);
-                self.kill("learner", second);
+                let second = self.random_victim();
+                self.end("learner", second, Signal::KILL);
             }
         }
     }
@@ -189,14 +250,14 @@ impl Soak {
         eventually("the learners to die", || learners.iter().all(|learner| !learner.is_alive()).then_some(()));
     }
 
-    /// Verifies every checkpoint. Learner 0 is stopped meanwhile, since it also deletes old checkpoints.
+    /// Verifies every checkpoint. The learners are stopped meanwhile, since they also delete old checkpoints.
     fn check_checkpoints(&self) {
-        let writer = self.worker("learner", 0);
-        writer.try_signal(Signal::STOP);
-        eventually("the writer to stop", || writer.is_stopped().then_some(()));
+        let learners: Vec<_> = (0..self.learners).map(|index| self.worker("learner", index)).collect();
+        learners.iter().for_each(|learner| _ = learner.try_signal(Signal::STOP));
+        eventually("the learners to stop", || learners.iter().all(Process::is_stopped).then_some(()));
         let checkpoints = self.run.checkpoints();
         assert!(!checkpoints.is_empty());
         checkpoints.iter().for_each(|folder| _ = read_checkpoint(folder));
-        writer.try_signal(Signal::CONT);
+        learners.iter().for_each(|learner| _ = learner.try_signal(Signal::CONT));
     }
 }

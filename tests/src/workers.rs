@@ -15,6 +15,10 @@ use rljob_config::{
     plan::Launch,
     worker::{ADDRESS_VAR, Addresses, CONFIG_VAR, Limits, Listen, OUTCOME_VAR, TOKEN_VAR, Transport, WorkerConfig},
 };
+use rljob_membership::{
+    View,
+    view_change::{Health, Learner, Size, next_view},
+};
 use rljob_proto::{
     credentials::{Connection, Credentials},
     v1::{self, GetProgressRequest, Report, control_client::ControlClient},
@@ -48,6 +52,8 @@ pub struct TestWorkers {
     addresses: Vec<String>,
     children: HashMap<String, Child>,
     starts: HashMap<String, u32>,
+    /// It always lists all learners, as that of a runner that cannot reach them.
+    view: View,
     scratch: TempDir,
 }
 
@@ -68,7 +74,16 @@ impl TestWorkers {
         let (sockets, addresses) = (0..plan.settings.learners.replicas).map(bind).unzip();
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let scratch = TempDir::new().unwrap();
-        Self { runtime, plan, sockets, addresses, children: HashMap::new(), starts: HashMap::new(), scratch }
+        Self {
+            runtime,
+            plan,
+            sockets,
+            addresses,
+            children: HashMap::new(),
+            starts: HashMap::new(),
+            view: View::default(),
+            scratch,
+        }
     }
 
     pub fn start(&mut self, worker: &str) {
@@ -85,10 +100,19 @@ impl TestWorkers {
         let starts = self.starts.entry(format!("{role}-{index}")).or_default();
         let attempt = *starts;
         *starts += 1;
-        let output = self.scratch.path().to_str();
+        let replicas = self.plan.settings.learners.replicas;
+        let learner = |index| {
+            let attempt = self.starts.get(&format!("learner-{index}")).map_or(0, |starts| starts - 1);
+            Learner { attempt, health: Health::Absent }
+        };
+        let learners: Vec<_> = (0..replicas).map(learner).collect();
+        if let Some(view) = next_view(&self.view, Size { replicas, min_replicas: 1 }, &learners) {
+            self.view = view;
+        }
+        let (view, output) = (Some(&self.view), self.scratch.path().to_str());
         let learners = Addresses::Listed(self.addresses.clone());
         let index = index.parse().unwrap();
-        let launch = Launch { job: "workers", uid: "1", output, learners, index, attempt, ..Launch::default() };
+        let launch = Launch { job: "workers", uid: "1", output, learners, index, attempt, view, ..Launch::default() };
         command.envs(rljob().get_envs().filter_map(|(name, value)| Some((name, value?))));
         let mut config = if role == "learner" {
             let socket = self.sockets[launch.index as usize].try_clone().unwrap();

@@ -36,6 +36,9 @@ spec:
             - --key-secret={{ include "rljob.name" . }}-key
             - --network-policy={{ .Values.networkPolicy.enabled }}
             - --log-format={{ .Values.logFormat }}
+            {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+            - --assigned-ids
+            {{- end }}
             {{- range $trainer.pullSecrets }}
             - {{ printf "--trainer-pull-secret=%s" .name | quote }}
             {{- end }}

@@ -36,12 +36,13 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  # A job's policy allows outgoing traffic if another policy denies it.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [get, create]
+    verbs: [get, list, create, patch]
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups]
-    verbs: [get, create, deletecollection]
+    verbs: [get, create, patch, deletecollection]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [get, list, watch, create, delete]
@@ -50,14 +51,15 @@ rules:
     verbs: [patch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [get, create]
+    verbs: [get, create, patch]
   # A job gets a ConfigMap with a copy of its files, and a PersistentVolumeClaim if it names no storage.
   - apiGroups: [""]
     resources: [configmaps, persistentvolumeclaims]
     verbs: [get, create]
+  # Only a pod's Events say why its volume cannot be attached.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

@@ -239,6 +239,7 @@ fn shared_defaults(d: &Defaults) -> Vec<(&'static str, Value)> {
         ("training.deterministic", json!(false)),
         ("training.precision", json!("f32")),
         ("learners.replicas", json!(1)),
+        ("learners.minReplicas", json!(1)),
         ("learners.gpus", json!(0)),
         ("learners.gpuResource", json!(defaults::GPU_RESOURCE)),
         ("learners.gpuMemoryFraction", json!(defaults::GPU_MEMORY_FRACTION)),
@@ -310,9 +311,9 @@ mod tests {
                 };
                 let algorithm =
                     path.strip_prefix("algorithm.").map_or(defaults.algorithm, |rest| rest.split('.').next().unwrap());
-                // The actor count can be edited, so it is not among the pinned settings.
+                // These counts can be edited, so they are not among the pinned settings.
                 let unchanged = resolved(algorithm, &path, other) == resolved(algorithm, &path, Value::Null);
-                assert_eq!(unchanged, path == "actors.replicas", "{path}");
+                assert_eq!(unchanged, ["actors.replicas", "learners.minReplicas"].contains(&path.as_str()), "{path}");
             }
         }
     }

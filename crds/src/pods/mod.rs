@@ -9,7 +9,7 @@ use rljob_config::settings::{CLAIM_FOLDER, Storage};
 use serde_json::{Value, json};
 
 pub use self::template::CONTAINER;
-use crate::RLJob;
+use crate::{RLJob, status::Images};
 
 pub const JOB_LABEL: &str = "rljob.dev/job";
 /// The label that distinguishes a job's pods from the pods of an earlier job with the same name.
@@ -81,7 +81,7 @@ pub fn push(list: &mut Value, item: Value) {
 }
 
 /// Mounts a claim, or else an `emptyDir`, in the first container of a pod's `spec`.
-pub fn mount_volume(spec: &mut Value, claim: Option<&str>) {
+pub fn mount_volume(spec: &mut Value, claim: Option<&str>, images: &Images) {
     let volume = match claim {
         Some(claim) => json!({"name": "storage", "persistentVolumeClaim": {"claimName": claim}}),
         None => json!({"name": "storage", "emptyDir": {}}),
@@ -89,14 +89,16 @@ pub fn mount_volume(spec: &mut Value, claim: Option<&str>) {
     push(&mut spec["volumes"], volume);
     push(&mut spec["containers"][0]["volumeMounts"], json!({"name": "storage", "mountPath": CLAIM_FOLDER}));
     // A new volume belongs to root. Changing the owner of all files at every start would delay recovery.
-    spec["securityContext"]["fsGroup"] = json!(USER);
+    if !images.has_assigned_ids {
+        spec["securityContext"]["fsGroup"] = json!(USER);
+    }
     spec["securityContext"]["fsGroupChangePolicy"] = json!("OnRootMismatch");
 }
 
 /// Lets the first container of a pod's `spec` reach the job's storage, with `claim` mounted.
-pub fn attach_storage(spec: &mut Value, storage: &Storage, claim: Option<&str>) {
+pub fn attach_storage(spec: &mut Value, storage: &Storage, claim: Option<&str>, images: &Images) {
     if claim.is_some() {
-        mount_volume(spec, claim);
+        mount_volume(spec, claim, images);
     }
     if let Some(secret) = &storage.secret_name {
         push(&mut spec["containers"][0]["envFrom"], json!({"secretRef": {"name": secret}}));

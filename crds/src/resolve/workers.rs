@@ -72,7 +72,7 @@ fn split_gpus(spec: &RLJobSpec, choice: DeviceChoice) -> (Vec<u32>, Vec<u32>) {
 
 fn learners(spec: &LearnersSpec, training: Vec<u32>) -> Learners {
     Learners {
-        replicas: spec.replicas.unwrap_or(1),
+        replicas: spec.size().replicas,
         gpus: spec.gpus.filter(|&count| count > 0).map(|count| LearnerGpus {
             count,
             training,

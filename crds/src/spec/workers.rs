@@ -6,6 +6,7 @@ use rljob_config::{
     defaults,
     settings::{Location, Rdma, schemaless},
 };
+use rljob_membership::{MAX_LEARNERS, view_change::Size};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,9 +23,12 @@ pub type PodTemplate = serde_json::Map<String, serde_json::Value>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LearnersSpec {
-    /// Learner pods, usually one per host.
-    #[schemars(range(min = 1, max = 1000))]
+    /// Learner pods, usually one per host. Can be edited, which changes each one's share and never the batch.
+    #[schemars(range(min = 1, max = MAX_LEARNERS))]
     pub replicas: Option<u32>,
+    /// Training goes on with as few learners as this while the others are missing. Can be edited.
+    #[schemars(range(min = 1, max = MAX_LEARNERS))]
+    pub min_replicas: Option<u32>,
     /// GPUs per learner. Each that trains is one rank. 0 trains on the CPU.
     #[schemars(range(max = MAX_GPUS))]
     pub gpus: Option<u32>,
@@ -102,6 +106,10 @@ pub struct ActorsSpec {
 }
 
 impl LearnersSpec {
+    pub fn size(&self) -> Size {
+        Size { replicas: self.replicas.unwrap_or(1), min_replicas: self.min_replicas.unwrap_or(1) }
+    }
+
     pub fn has_gpus(&self) -> bool {
         self.gpus.is_some_and(|count| count > 0)
     }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::problem::Problem;
 use crate::RLJobSpec;
 
-/// Linux allows 128 KiB for one variable. The margin is for names, paths and addresses.
+/// Linux allows 128 KiB for one variable. The margin is for names, paths, addresses and the view.
 const MAX_CONFIG_BYTES: usize = 120 << 10;
 
 pub fn check(spec: &RLJobSpec) -> Option<Problem> {

@@ -2,9 +2,10 @@
 
 use kube::{
     ResourceExt,
-    api::{DynamicObject, GetParams},
+    api::{DynamicObject, GetParams, Patch, PatchParams},
 };
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use super::applier::{Applier, error_message};
 use crate::{cause::Cause, names::Role, observe::CreateError, render};
@@ -17,6 +18,16 @@ pub async fn create(
     manifest: &Value,
     role: Option<Role>,
 ) -> Result<(), CreateError> {
+    create_if_absent(applier, plural, manifest, role).await.map(drop)
+}
+
+/// Returns whether the object is new.
+async fn create_if_absent(
+    applier: &Applier<'_>,
+    plural: &str,
+    manifest: &Value,
+    role: Option<Role>,
+) -> Result<bool, CreateError> {
     match applier.create(plural, manifest).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => {
             let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
@@ -24,7 +35,7 @@ pub async fn create(
                 let request = applier.collection(plural, manifest).get(name, &GetParams::default());
                 applier.client.request::<DynamicObject>(request.map_err(kube::Error::BuildRequest)?).await
             };
-            check_owner(applier, plural, &existing.await.map_err(|error| classify(&error, None))?)
+            check_owner(applier, plural, &existing.await.map_err(|error| classify(&error, None))?).map(|()| false)
         }
         Err(kube::Error::Api(status)) if status.code == 404 && plural == "podgroups" => {
             let version = manifest["apiVersion"].as_str().unwrap_or_default();
@@ -42,8 +53,21 @@ pub async fn create(
             );
             Err(transient("WorkloadCRDMissing", message))
         }
-        result => result.map_err(|error| classify(&error, role)),
+        result => result.map(|()| true).map_err(|error| classify(&error, role)),
     }
+}
+
+/// Creates an object, or gives the job's existing one the manifest's spec.
+pub async fn create_or_update(applier: &Applier<'_>, plural: &str, manifest: &Value) -> Result<(), CreateError> {
+    if create_if_absent(applier, plural, manifest, None).await? {
+        return Ok(());
+    }
+    let (name, patch) = (manifest["metadata"]["name"].as_str().unwrap_or_default(), json!({"spec": manifest["spec"]}));
+    let update = async {
+        let request = applier.collection(plural, manifest).patch(name, &PatchParams::default(), &Patch::Merge(patch));
+        applier.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await
+    };
+    update.await.map(drop).map_err(|error| classify(&error, None))
 }
 
 fn check_owner(applier: &Applier<'_>, plural: &str, object: &impl ResourceExt) -> Result<(), CreateError> {

@@ -13,7 +13,7 @@ use super::{
     create::{classify, create, transient},
 };
 use crate::{
-    names::{KUEUE_GROUP, KUEUE_VERSION, Role},
+    names::{KUEUE_GROUP, KUEUE_VERSION},
     observe::CreateError,
     plan::{Decision, NewPod},
 };
@@ -40,16 +40,17 @@ pub async fn flavors<'a>(applier: &Applier<'_>, pods: &'a [NewPod]) -> Result<Ha
     Ok(specs)
 }
 
-/// Creates the decision's Workloads. That of the learners gets the priority of the job's WorkloadPriorityClass, or else
-/// of their PriorityClass.
+/// Creates the decision's Workloads. The job's own gets the priority of the job's WorkloadPriorityClass, or else
+/// of its learners' PriorityClass.
 pub async fn create_workloads(applier: &Applier<'_>, decision: &Decision) -> Result<(), CreateError> {
     for mut workload in decision.workloads.create.iter().cloned() {
         let first_set = &workload["spec"]["podSets"][0];
         let of_job = decision.status.queue.as_ref().and_then(|queue| queue.priority_class.as_deref());
+        let own = decision.status.queue.as_ref().and_then(|queue| queue.workload.as_deref());
         let of_pods = first_set["template"]["spec"]["priorityClassName"].as_str();
         let class = (of_job.map(|name| (resource(KUEUE_GROUP, KUEUE_VERSION, "WorkloadPriorityClass"), name)))
             .or(of_pods.map(|name| (resource("scheduling.k8s.io", "v1", "PriorityClass"), name)));
-        if let Some((resource, name)) = class.filter(|_| first_set["name"] == Role::Learner.to_string()) {
+        if let Some((resource, name)) = class.filter(|_| own == workload["metadata"]["name"].as_str()) {
             let reference = json!({"group": resource.group, "kind": resource.kind, "name": name});
             workload["spec"]["priority"] = read(applier, &resource, name).await?["value"].take();
             workload["spec"]["priorityClassRef"] = reference;

@@ -5,22 +5,23 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
+use k8s_openapi::api::{core::v1::ConfigMap, networking::v1::NetworkPolicy};
+use kube::{Api, api::ListParams};
 use rljob_config::worker::Transport;
 use rljob_proto::credentials::Credentials;
+use serde_json::Value;
 use tokio::time::Instant;
 use tracing::warn;
 
 use super::{
     applier::{Applier, CONCURRENCY},
     claim,
-    create::{classify, create, transient},
+    create::{classify, create, create_or_update, transient},
     kueue, token,
 };
 use crate::{
     key::OperatorKey,
-    names::{Role, WorkerId},
+    names::{Role, UID_LABEL, WorkerId},
     observe::{CreateError, Volume},
     plan::Decision,
     render::{self, IngressPeers},
@@ -38,6 +39,8 @@ pub struct Provisioner {
     pub lacks_token: bool,
     failed: Option<FailedAttempt>,
     has_deleted_pod_group: bool,
+    /// The PodDisruptionBudget that was last sent.
+    budget: Option<Value>,
     pub volume: Option<Volume>,
 }
 
@@ -112,15 +115,23 @@ impl Provisioner {
         if let Some((source, copy)) = decision.config_maps.as_ref().filter(|_| needs_files) {
             copy_files(applier, source, copy).await?;
         }
-        if let Some(peers) = peers.filter(|_| decision.create.iter().any(|pod| pod.id.role == Role::Learner)) {
-            create(applier, "networkpolicies", &render::policy(applier.job, peers), None).await?;
+        let has_new_learner = decision.create.iter().any(|pod| pod.id.role == Role::Learner);
+        if let Some(peers) = peers.filter(|_| has_new_learner) {
+            set_network_policy(applier, peers, decision.opens_grpc).await?;
         }
         // A job is better off without its budget than without its learners.
-        if let Some(budget) = &decision.disruption_budget
-            && let Err(CreateError { cause, .. }) = create(applier, "poddisruptionbudgets", budget, None).await
-        {
-            let job = applier.job;
-            warn!(namespace = job.namespace, job = job.name, "the job has no PodDisruptionBudget: {}", cause.message);
+        let is_due = |budget: &&Value| self.budget.as_ref() != Some(budget) || has_new_learner;
+        if let Some(budget) = decision.disruption_budget.as_ref().filter(is_due) {
+            if let Err(CreateError { cause, .. }) = create_or_update(applier, "poddisruptionbudgets", budget).await {
+                let job = applier.job;
+                warn!(
+                    namespace = job.namespace,
+                    job = job.name,
+                    "could not set the PodDisruptionBudget: {}",
+                    cause.message
+                );
+            }
+            self.budget = Some(budget.clone());
         }
         if let Some((name, pods)) = &decision.claim {
             self.volume = Some(claim::check(applier, name, *pods).await?);
@@ -133,7 +144,7 @@ impl Provisioner {
         }
         if let Some(group) = &decision.pod_group {
             self.has_deleted_pod_group = false;
-            create(applier, "podgroups", group, None).await?;
+            create_or_update(applier, "podgroups", group).await?;
         }
         let flavors = &kueue::flavors(applier, &decision.create).await?;
         // Batches start small, so that a quota or a bad template costs few requests.
@@ -162,6 +173,16 @@ impl Provisioner {
         self.lacks_token = self.credentials.is_none();
         Ok(())
     }
+}
+
+/// Creates the job's NetworkPolicy, or adapts it to the namespace's other policies.
+async fn set_network_policy(applier: &Applier<'_>, peers: &IngressPeers, opens_grpc: bool) -> Result<(), CreateError> {
+    let policies = Api::<NetworkPolicy>::namespaced(applier.client.clone(), &applier.job.namespace);
+    let of_no_job = ListParams::default().labels(&format!("!{UID_LABEL}")).match_any();
+    let others = policies.list(&of_no_job).await.map_err(|error| classify(&error, None))?;
+    let is_egress_limited = others.iter().any(|policy| render::limits_egress(applier.job, policy));
+    create_or_update(applier, "networkpolicies", &render::policy(applier.job, peers, opens_grpc, is_egress_limited))
+        .await
 }
 
 /// Copies the user's ConfigMap before any pod is created. A pod whose volume is missing would hold its node's GPUs

@@ -3,6 +3,7 @@
 
 mod children;
 mod monitor;
+mod pod_events;
 mod storage;
 mod trigger;
 mod worker;
@@ -12,14 +13,15 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use rljob_crds::{JobDefaults, status::Images};
-use rljob_supervision::poll_result::PollResult;
+use rljob_supervision::{health_watcher::Healths, poll_result::PollResult};
 
 pub use self::{
     children::Children,
     monitor::Monitor,
+    pod_events::PodEvents,
     storage::{StoragePod, Volume},
     trigger::Trigger,
-    worker::{Exit, OOM_KILLED, State, Worker},
+    worker::{EVICTED, Exit, OOM_KILLED, State, Worker},
     workload::{Assignment, Workload},
 };
 use crate::{cause::Cause, names::Role};
@@ -31,10 +33,13 @@ pub struct Observed {
     pub has_service: bool,
     /// The latest poll result. `None` until the learners have been polled.
     pub poll_result: Option<PollResult>,
+    pub healths: Healths,
     pub create_error: Option<CreateError>,
     /// Whether the job is one of the first release, whose token the operator cannot read.
     pub lacks_token: bool,
     pub storage_pods: Vec<StoragePod>,
+    /// Why pods are slow to start, according to their Events, by UID.
+    pub start_warnings: BTreeMap<String, Cause>,
     /// The job's volume. `None` until the claim has been looked up.
     pub volume: Option<Volume>,
     /// When this operator last published an Event for a restart of one of the job's environments.

@@ -1,4 +1,4 @@
-//! Polls a job's learners in the background for their progress, and sends them edited limits.
+//! Polls a job's learners in the background for their progress and health, and sends them edited limits and new views.
 //!
 //! Each job has a task of its own, so a learner that does not answer delays nothing else.
 
@@ -8,22 +8,25 @@ use futures::SinkExt;
 use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
 use rljob_proto::credentials::Credentials;
 use rljob_supervision::{
+    health_watcher::{HealthWatcher, Healths},
     poll_result::PollResult,
     poller::{Poll, Poller},
 };
-use tokio::{sync::watch, task::JoinHandle, time::timeout};
+use tokio::{sync::watch, task::JoinSet, time::timeout};
 
 use super::trigger::Trigger;
 
 /// The time between rounds until training begins.
 const STARTING_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A handle to the polling task, which runs until the handle is dropped.
+/// A handle to the polling tasks, which run until the handle is dropped.
 pub struct Monitor {
     /// What to poll, and the time between rounds.
     poll: watch::Sender<(Poll, Duration)>,
     poll_result: watch::Receiver<Option<PollResult>>,
-    task: JoinHandle<()>,
+    watcher: HealthWatcher,
+    /// Dropping this ends the tasks.
+    _tasks: JoinSet<()>,
 }
 
 impl Monitor {
@@ -34,9 +37,15 @@ impl Monitor {
         job: ObjectRef<DynamicObject>,
         mut trigger: Trigger,
     ) -> Self {
+        let (mut watcher, mut tasks) = (HealthWatcher::new(credentials.clone()), JoinSet::new());
+        let (mut healths, mut health_trigger, health_job) = (watcher.healths(), trigger.clone(), job.clone());
+        watcher.update(&poll);
+        tasks.spawn(async move {
+            while healths.changed().await.is_ok() && health_trigger.send(health_job.clone()).await.is_ok() {}
+        });
         let (poll, mut requests) = watch::channel((poll, interval));
         let (publish, poll_result) = watch::channel(None);
-        let task = tokio::spawn(async move {
+        tasks.spawn(async move {
             let mut poller = Poller::new(credentials);
             loop {
                 let (poll, interval) = requests.borrow_and_update().clone();
@@ -53,11 +62,12 @@ impl Monitor {
                 }
             }
         });
-        Self { poll, poll_result, task }
+        Self { poll, poll_result, watcher, _tasks: tasks }
     }
 
     /// Sets what to poll and how often. A change starts a round at once.
-    pub fn update(&self, poll: Poll, interval: Duration) {
+    pub fn update(&mut self, poll: Poll, interval: Duration) {
+        self.watcher.update(&poll);
         let request = (poll, interval);
         if *self.poll.borrow() != request {
             self.poll.send_replace(request);
@@ -67,10 +77,8 @@ impl Monitor {
     pub fn poll_result(&self) -> Option<PollResult> {
         self.poll_result.borrow().clone()
     }
-}
 
-impl Drop for Monitor {
-    fn drop(&mut self) {
-        self.task.abort();
+    pub fn healths(&self) -> Healths {
+        self.watcher.healths().borrow().clone()
     }
 }

@@ -33,6 +33,8 @@ pub struct StoragePod {
     pub is_ready: bool,
     /// When the pod became unready, if it is running and not ready.
     pub unready_since: Option<Timestamp>,
+    /// When the pod was created, if its container has yet to start.
+    pub starting_since: Option<Timestamp>,
     pub pending_cause: Option<Cause>,
 }
 
@@ -53,6 +55,7 @@ impl StoragePod {
             has_ended: ["Failed", "Succeeded"].contains(&phase),
             is_ready: condition(&status, "Ready", "True").is_some(),
             unready_since: unready.and_then(|condition| condition.last_transition_time.as_ref()).map(|time| time.0),
+            starting_since: pod.creation_timestamp().filter(|_| phase == "Pending").map(|time| time.0),
             pending_cause: pending_cause(&status),
         })
     }

@@ -13,14 +13,17 @@ use crate::{
 };
 
 pub const OOM_KILLED: &str = "OOMKilled";
+/// The reason with which a kubelet ends a pod because its node is short of memory or disk.
+pub const EVICTED: &str = "Evicted";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Worker {
     pub id: WorkerId,
     pub name: String,
     pub uid: String,
+    pub created: Timestamp,
     pub state: State,
-    /// Why the pod was evicted, preempted or deleted, which is not a failure of the worker.
+    /// Why the pod was drained, preempted or deleted, which is not a failure of the worker.
     pub disruption: Option<Cause>,
     pub deleting: bool,
     /// When the pod's grace period ends, if the pod is being deleted.
@@ -68,8 +71,10 @@ impl Worker {
         let state = state(status, role, created, pod.labels().contains_key(OWN_TRAINER_LABEL));
         let deleting = pod.metadata.deletion_timestamp.is_some();
         // An announced eviction may still be canceled, so it counts only once the pod is ending.
-        let evicted =
-            condition(status, "DisruptionTarget", "True").filter(|_| deleting || matches!(state, State::Exited(_)));
+        let evicted = condition(status, "DisruptionTarget", "True")
+            .filter(|_| deleting || matches!(state, State::Exited(_)))
+            // A pod that its kubelet evicts has usually used more than it requested, and its replacement would too.
+            .filter(|_| status.reason.as_deref() != Some(EVICTED));
         let disruption = match evicted {
             Some(condition) => Some(cause(&condition.reason, &condition.message)),
             None => deleting.then(|| Cause::new("Deleted", "the pod was deleted")),
@@ -86,6 +91,7 @@ impl Worker {
             id,
             name,
             uid: pod.uid()?,
+            created,
             state,
             disruption,
             deleting,

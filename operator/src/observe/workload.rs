@@ -57,7 +57,9 @@ pub struct Workload {
     pub uid: String,
     pub resource_version: String,
     pub priority: i64,
-    pub requested_actors: u32,
+    requested: BTreeMap<Role, u32>,
+    /// The pods whose quota the job has given back.
+    reclaimed: BTreeMap<Role, u32>,
     is_active: bool,
     pub conditions: Vec<Condition>,
     /// The quota that is reserved for each role. It is empty while the Workload waits.
@@ -80,16 +82,25 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// Reads a list of names of pod sets with counts.
+fn counts(list: &Value) -> BTreeMap<Role, u32> {
+    items(list)
+        .filter_map(|set| Some((set["name"].as_str()?.parse().ok()?, set["count"].as_u64()?.try_into().ok()?)))
+        .collect()
+}
+
 impl Workload {
     pub fn read(object: &WorkloadObject) -> Option<Self> {
         let WorkloadObject { spec, status, .. } = object;
         let checks = || items(&status["admissionChecks"]);
+        let (requested, reclaimed) = (counts(&spec["podSets"]), counts(&status["reclaimablePods"]));
         let assignment = |granted: &Value| {
             let is_same_set = |other: &&Value| other["name"] == granted["name"];
-            let requested = &items(&spec["podSets"]).find(is_same_set)?["count"];
+            let role = granted["name"].as_str()?.parse().ok()?;
+            let needed = requested.get(&role)?.saturating_sub(reclaimed.get(&role).copied().unwrap_or(0));
             let flavors = granted["flavors"].as_object().into_iter().flatten();
             let assignment = Assignment {
-                count: granted["count"].as_u64().or(requested.as_u64())?.try_into().ok()?,
+                count: granted["count"].as_u64().map_or(needed, |count| count.min(needed.into()) as u32),
                 flavors: flavors.filter_map(|(_, flavor)| Some(flavor.as_str()?.into())).collect(),
                 updates: checks()
                     .flat_map(|check| items(&check["podSetUpdates"]))
@@ -97,24 +108,38 @@ impl Workload {
                     .cloned()
                     .collect(),
             };
-            Some((granted["name"].as_str()?.parse().ok()?, assignment))
+            Some((role, assignment))
         };
         let unready_check = checks()
             .find(|check| check["state"] != "Ready")
             .map(|check| ["name", "message"].map(|field| check[field].as_str().unwrap_or_default()).join(": "));
+        let assignments = items(&status["admission"]["podSetAssignments"]).filter_map(assignment).collect();
         Some(Self {
             name: object.name_any(),
             uid: object.uid()?,
             resource_version: object.resource_version()?,
             priority: spec["priority"].as_i64().unwrap_or(0),
-            requested_actors: (items(&spec["podSets"]).find(|set| set["name"] == Role::Actor.to_string()))
-                .and_then(|set| set["count"].as_u64()?.try_into().ok())
-                .unwrap_or(0),
+            requested,
+            reclaimed,
             is_active: spec["active"] != false,
             conditions: serde_json::from_value(status["conditions"].clone()).unwrap_or_default(),
-            assignments: items(&status["admission"]["podSetAssignments"]).filter_map(assignment).collect(),
+            assignments,
             unready_check,
         })
+    }
+
+    pub fn requested(&self, role: Role) -> u32 {
+        self.requested.get(&role).copied().unwrap_or(0)
+    }
+
+    /// Returns the number of workers, from index 0, that have quota.
+    pub fn granted(&self, role: Role) -> u32 {
+        self.assignments.get(&role).map_or(0, |assignment| assignment.count)
+    }
+
+    /// Returns whether it asks for exactly these learners, and for no more actors than these.
+    pub fn fits(&self, learners: u32, actors: u32) -> bool {
+        self.reclaimed.is_empty() && self.requested(Role::Learner) == learners && self.requested(Role::Actor) <= actors
     }
 
     pub fn condition(&self, kind: &str, value: bool) -> Option<&Condition> {

@@ -6,7 +6,7 @@ use rljob_crds::status::Phase;
 use super::{
     conditions,
     context::{Context, after},
-    workers,
+    membership, workers,
 };
 use crate::{cause::Cause, names::Role, render::PodBuilder};
 
@@ -16,10 +16,10 @@ const STRAGGLER_TIMEOUT_SECONDS: i64 = 30;
 /// Returns whether training is over. One learner's success is enough, since no learner exits before all have agreed to
 /// stop and the last checkpoint is written.
 pub fn check(context: &mut Context, builder: &PodBuilder) -> bool {
-    let successes = context.current(Role::Learner).filter(|learner| learner.succeeded());
+    let successes = membership::newest_learners(context).into_iter().filter(|learner| learner.succeeded());
     let exits: Vec<_> = successes.filter_map(|learner| learner.exit()).collect();
     let Some(first) = exits.first() else { return !builder.has_storage() && complete_from_actors(context) };
-    if exits.len() == context.decision.status.learners.desired as usize {
+    if exits.len() >= membership::size(context) as usize {
         context.decision.status.weight_checksums =
             exits.iter().flat_map(|exit| &exit.outcome.weight_checksums).cloned().collect();
     } else if context.requeue_if_before(after(first.at, STRAGGLER_TIMEOUT_SECONDS)) {

@@ -1,5 +1,8 @@
 //! Reports in conditions and Events what a job is doing or waiting for.
 
+use std::sync::Arc;
+
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rljob_crds::{
     RLJobSpec,
@@ -7,10 +10,20 @@ use rljob_crds::{
 };
 use rljob_supervision::poll_result::Unresponsive;
 
-use super::{context::Context, failure, kueue};
-use crate::{cause::Cause, job::Job, names::Role, observe::State};
+use super::{
+    context::{Context, after},
+    failure, kueue, membership,
+};
+use crate::{
+    cause::Cause,
+    job::Job,
+    names::Role,
+    observe::{State, Worker},
+};
 
 pub const RUNNING: &str = "Running";
+/// How long a pod may take to start before its Events are read.
+const SLOW_START_SECONDS: i64 = 15;
 
 /// Sets the conditions of an unfinished job that is only waiting for its learners to exit.
 pub fn describe_ending(context: &mut Context) {
@@ -35,10 +48,12 @@ pub fn describe(context: &mut Context, spec: &RLJobSpec) {
     );
 
     let done = context.current(Role::Learner).filter(|learner| learner.succeeded()).count() as u32;
-    let lacks_a_learner = learners.ready + done < learners.desired;
+    let (members, desired) = (membership::size(context), learners.desired);
+    let is_degraded = members < desired;
+    let lacks_a_learner = !is_degraded && learners.ready + done < desired;
 
     let pending_cause = pending_cause(context);
-    let workers = match (&pending_cause, backoff_cause(context).or_else(|| kueue::actors_wait_cause(context))) {
+    let workers = match (&pending_cause, backoff_cause(context).or_else(|| kueue::workers_wait_cause(context))) {
         (Some(cause), _) => cause.clone(),
         _ if all_ready => Cause::new("AllReady", &counts),
         (_, Some(cause)) => cause,
@@ -64,9 +79,10 @@ pub fn describe(context: &mut Context, spec: &RLJobSpec) {
         );
         return set_running(context, None, Cause::new("TokenUnreadable", message));
     }
-    if let Some(Unresponsive { message, .. }) = poll_result.and_then(|poll_result| poll_result.silent.first()) {
+    let silent = poll_result.and_then(|poll_result| poll_result.silent.iter().find(|learner| learner.is_member));
+    if let Some(Unresponsive { message, .. }) = silent {
         let message = format!(
-            "{message}. Progress and edits of stop need the operator to reach the learners; check any NetworkPolicy"
+            "{message}. Progress, edits of stop and training on without a learner need the operator to reach the learners; check any NetworkPolicy"
         );
         return set_running(context, None, Cause::new("Unreachable", message));
     }
@@ -74,6 +90,13 @@ pub fn describe(context: &mut Context, spec: &RLJobSpec) {
         poll_result.and_then(|poll_result| poll_result.waiting.as_ref()).map(|what| Cause::new("Waiting", what));
     if !training {
         set_running(context, Some(false), pending_cause.or(waiting).unwrap_or_else(|| Cause::new("Starting", counts)));
+    } else if is_degraded && waiting.is_none() {
+        let cause = if all_ready { "another is joining or does not answer" } else { &workers.message };
+        set_running(
+            context,
+            Some(true),
+            Cause::new("Degraded", format!("training with {members} of {desired} learners: {cause}")),
+        );
     } else if poll_result.is_some() || spec.has_own_trainer() {
         // Without a poll result the operator has just restarted, so the existing condition is kept.
         set_running(
@@ -140,13 +163,27 @@ pub fn set_running(context: &mut Context, value: Option<bool>, cause: Cause) {
 }
 
 /// Returns the cluster's explanation of why a pod cannot be created or started. Learners take precedence over actors.
-fn pending_cause(context: &Context) -> Option<Cause> {
+fn pending_cause(context: &mut Context) -> Option<Cause> {
     let mut workers = context.observed.workers.iter().filter(|worker| !worker.deleting);
+    let is_unexplained =
+        |worker: &&Arc<Worker>| worker.is_scheduled && worker.state == State::Starting { pending_cause: None };
+    let slow = workers
+        .clone()
+        .find(is_unexplained)
+        .and_then(|worker| Some(start_warning(context, &worker.uid, worker.created)?.with_subject(&worker.name)));
     let stuck = workers.find_map(|worker| match &worker.state {
         State::Starting { pending_cause } => Some(pending_cause.as_ref()?.with_subject(&worker.name)),
         _ => None,
     });
-    context.observed.create_error.as_ref().map(|error| failure::with_advice(context, &error.cause)).or(stuck)
+    context.observed.create_error.as_ref().map(|error| failure::with_advice(context, &error.cause)).or(stuck).or(slow)
+}
+
+/// Returns what a starting pod's Events warn of. They are read once the pod has been slow to start.
+pub fn start_warning(context: &mut Context, uid: &str, created: Timestamp) -> Option<Cause> {
+    if !context.requeue_if_before(after(created, SLOW_START_SECONDS)) {
+        context.decision.slow_pods.push(uid.into());
+    }
+    context.observed.start_warnings.get(uid).cloned()
 }
 
 fn backoff_cause(context: &Context) -> Option<Cause> {
@@ -225,8 +262,14 @@ mod tests {
         assert_eq!(decision.find("Running").last_transition_time.0, began);
 
         let message = "learner 1 at 10.0.0.1:7350: refused".into();
-        fixture.poll_result().silent =
-            vec![super::Unresponsive { learner: 1, message, frozen_seconds: None, has_served: true }];
+        fixture.poll_result().silent = vec![super::Unresponsive {
+            learner: 1,
+            attempt: 0,
+            message,
+            frozen_seconds: None,
+            has_served: true,
+            is_member: true,
+        }];
         let decision = fixture.plan();
         assert_eq!(decision.condition("Running"), ("Unknown", "Unreachable"));
         assert_eq!(decision.find("Running").last_transition_time.0, fixture.now);

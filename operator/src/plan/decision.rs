@@ -24,6 +24,8 @@ pub struct Decision {
     pub pod_group: Option<Value>,
     /// The `apiVersion` of the job's PodGroup, if the job no longer needs that group.
     pub obsolete_pod_group: Option<&'static str>,
+    /// Whether the NetworkPolicy admits any address to the ports of gRPC.
+    pub opens_grpc: bool,
     pub disruption_budget: Option<Value>,
     pub workloads: WorkloadChanges,
     pub create: Vec<NewPod>,
@@ -39,6 +41,8 @@ pub struct Decision {
     pub unpublish: Vec<PodRef>,
     /// The pods whose containers must stop and whose logs must be kept.
     pub stop: Vec<PodRef>,
+    /// The UIDs of the pods whose Events may say why they are slow to start.
+    pub slow_pods: Vec<String>,
     pub delete_job: bool,
     pub poll: Option<Poll>,
     /// When to reconcile again if nothing changes earlier.

@@ -6,10 +6,12 @@ mod completion;
 mod conditions;
 mod context;
 mod decision;
+mod eviction;
 mod failure;
 mod gang;
 mod kueue;
 mod lifetime;
+mod membership;
 mod own_trainer;
 mod pin;
 mod progress;
@@ -71,7 +73,8 @@ pub fn plan(job: &Job, observed: &Observed, now: Timestamp) -> Decision {
 fn advance(context: &mut Context) -> Result<(), Failure> {
     let Some(mut builder) = pin::pod_builder(context)? else { return Ok(()) };
     let actors = autoscaling::target(context, &builder);
-    starts::count_workers(context, builder.learners(), actors);
+    let learners = membership::desired_learners(context, &builder);
+    starts::count_workers(context, learners, actors);
     let is_over = if builder.spec.has_own_trainer() {
         own_trainer::complete(context, &builder)
     } else {
@@ -92,6 +95,8 @@ fn advance(context: &mut Context) -> Result<(), Failure> {
         storage_pod::release(context);
         return Ok(());
     }
+    eviction::raise_memory_requests(context, &mut builder);
+    membership::sync(context, &mut builder);
     if !gang::sync(context) {
         lifetime::check_deadline(context, builder.spec)?;
         if !builder.spec.has_own_trainer() {
@@ -108,7 +113,7 @@ fn advance(context: &mut Context) -> Result<(), Failure> {
 
 /// Returns the learners to poll, if any is serving.
 fn poll(context: &Context, builder: &PodBuilder) -> Option<Poll> {
-    let serving = context.current(Role::Learner).filter_map(|learner| {
+    let serving = membership::newest_learners(context).into_iter().filter_map(|learner| {
         let (WorkerId { index, attempt, .. }, State::Running { serving_at, .. }) = (learner.id, &learner.state) else {
             return None;
         };
@@ -119,7 +124,8 @@ fn poll(context: &Context, builder: &PodBuilder) -> Option<Poll> {
         // Learners accept only limits of a later revision than theirs.
         (limits.suspend, limits.revision) = (true, limits.revision + 1);
     }
-    Some(Poll { learners: serving.collect(), limits }).filter(|poll| !poll.learners.is_empty())
+    let view = context.decision.status.view.clone();
+    Some(Poll { learners: serving.collect(), limits, view }).filter(|poll| !poll.learners.is_empty())
 }
 
 #[cfg(test)]

@@ -9,11 +9,9 @@ use rljob_crds::status::Phase;
 use super::{
     conditions,
     context::{Context, after},
+    membership,
 };
-use crate::{
-    cause::{Cause, sanitize},
-    names::Role,
-};
+use crate::cause::{Cause, sanitize};
 
 pub const ENVIRONMENT_RESTARTED: &str = "EnvironmentRestarted";
 /// The minimum time between two `EnvironmentRestarted` Events. The status still counts every restart.
@@ -26,7 +24,8 @@ const MAX_BOTTLENECK_BYTES: usize = 32;
 /// progress goes back only when the learners do.
 pub fn record(context: &mut Context) {
     let polled = context.observed.poll_result.iter().map(|poll_result| (&poll_result.progress, poll_result.parameters));
-    let outcomes = context.current(Role::Learner).filter_map(|learner| learner.exit()).map(|exit| &exit.outcome);
+    let outcomes =
+        membership::members(context).into_iter().filter_map(|learner| learner.exit()).map(|exit| &exit.outcome);
     let outcomes: Vec<_> = outcomes.map(|outcome| (&outcome.progress, outcome.parameters)).collect();
     let is_final = !outcomes.is_empty();
     // `max_by_key` takes the last of equal items, so the outcomes are reversed to prefer the first learner's.
@@ -128,6 +127,7 @@ fn sanitize_progress(progress: &Progress) -> Progress {
         seconds: rounded(progress.seconds),
         episodes: clamp_to_i64(progress.episodes),
         skipped_updates: clamp_to_i64(progress.skipped_updates),
+        learners: progress.learners,
         learner_restarts: clamp_to_i64(progress.learner_restarts),
         environment_restarts: clamp_to_i64(progress.environment_restarts),
         last_environment_error: progress.last_environment_error.as_deref().map(sanitize),

@@ -10,6 +10,7 @@ use rljob_supervision::retry;
 use super::{
     context::{Context, after},
     failure::Failure,
+    membership,
     progress::clamp_to_i64,
 };
 use crate::{
@@ -86,7 +87,12 @@ pub fn reset_if_stable(context: &mut Context, worker: &Worker) {
     let is_new = retry.attempt != worker.id.attempt;
     // A user-supplied trainer reports no updates.
     let made_progress = work_done(context) > retry.updates || (role == Role::Actor && context.has_own_trainer());
-    if is_new && retry::should_reset(role, made_progress, || !context.requeue_if_before(after(since, STABLE_SECONDS))) {
+    let has_joined = membership::has_joined(context, worker.id);
+    if is_new
+        && retry::should_reset(role, made_progress, has_joined, || {
+            !context.requeue_if_before(after(since, STABLE_SECONDS))
+        })
+    {
         context.workers_status_mut(worker.id.role).retries.retain(|retry| retry.index != worker.id.index);
     }
 }
@@ -103,6 +109,7 @@ mod tests {
         fixture.remove("learner-1-0");
         fixture.set("learner-1-1", running());
         assert_eq!(fixture.plan().status.learners.retries.len(), 1);
+        fixture.set_ready(1, 1, true);
         fixture.poll_result().progress = Some(filling(200));
         assert_eq!(fixture.plan().status.learners.retries, []);
     }

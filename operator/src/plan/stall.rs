@@ -8,15 +8,15 @@ use super::{
     conditions,
     context::{Context, after},
     failure::Failure,
-    retries,
+    membership, retries,
 };
 use crate::{cause::Cause, names::Role, observe::Worker};
 
 pub fn check(context: &mut Context, spec: &RLJobSpec) -> Result<(), Failure> {
     let running_since = |worker: &Worker| worker.running_since().filter(|_| !worker.deleting);
-    let starts: Vec<_> = context.current(Role::Learner).filter_map(running_since).collect();
+    let starts: Vec<_> = membership::members(context).into_iter().filter_map(running_since).collect();
     let status = &context.decision.status;
-    let all_run = starts.len() == status.learners.desired as usize;
+    let all_run = starts.len() == membership::size(context) as usize;
     // Until all learners run, the job may be waiting in a scheduler's queue for a long time.
     if status.phase == Phase::Pending && !all_run {
         return Ok(());
@@ -31,6 +31,13 @@ pub fn check(context: &mut Context, spec: &RLJobSpec) -> Result<(), Failure> {
     let poll_result = context.observed.poll_result.as_ref();
     if let Some(poll_result) = poll_result {
         replace_idle_actors(context, spec, poll_result, since_update)?;
+        for learner in context.current(Role::Learner).filter(|learner| !learner.deleting) {
+            if let Some(message) =
+                stall::detect_learner(poll_result, (learner.id.index, learner.id.attempt), deadline as f64)
+            {
+                retries::count(context, learner, &Cause::new("Stalled", message), spec.backoff_limit())?;
+            }
+        }
     }
     let Some(stall) = poll_result.and_then(|poll_result| stall::detect(poll_result, since_update, deadline as f64))
     else {

@@ -76,10 +76,13 @@ pub fn start_workers(context: &mut Context, builder: &PodBuilder) -> Result<(), 
             context.decision.claim = Some((name.into(), builder.learners()));
         }
         context.decision.pod_group = builder.pod_group(&learner.manifest);
-        // The learners of a user-supplied trainer all restart when one is evicted, so a budget would not help them.
-        let can_heal = builder.learners() > 1 && !builder.spec.has_own_trainer();
-        context.decision.disruption_budget = can_heal.then(|| render::budget(context.job, builder.learners()));
     }
+    // The learners of a user-supplied trainer all restart when one is evicted, so a budget would not help them.
+    let learners = &context.decision.status.learners;
+    let has_had_several = learners.desired > 1 || learners.starts.len() > 1;
+    context.decision.disruption_budget =
+        (has_had_several && !builder.spec.has_own_trainer()).then(|| render::budget(context.job, learners.desired));
+    context.decision.opens_grpc = render::opens_grpc(context.job, builder.spec);
     context.decision.config_maps = builder.config_maps();
     context.decision.service = (!context.observed.has_service).then(|| render::service(context.job));
     Ok(())

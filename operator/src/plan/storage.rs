@@ -78,10 +78,7 @@ fn describe_claim(context: &mut Context, builder: &PodBuilder) {
         builder.learners()
     );
     let cause = Cause::new("ReadWriteOnce", message);
-    if builder.learners() > 1
-        && !builder.may_have_storage_pod()
-        && conditions::set(context, CLAIM_SHARED, Some(false), &cause)
-    {
+    if builder.learners() > 1 && !builder.is_elastic() && conditions::set(context, CLAIM_SHARED, Some(false), &cause) {
         context.warn(cause);
     }
 }

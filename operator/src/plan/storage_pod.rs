@@ -20,12 +20,13 @@ use crate::{
 const UNREADY_TIMEOUT_SECONDS: i64 = 300;
 const NODE_DISK: &str = "NodeDisk";
 
-/// Decides, before the job's first pod is created, whether the job has a storage pod. Returns false while that is
-/// undecided.
+/// Decides whether the job has a storage pod, before its first pod is created or when it grows beyond one learner. Returns
+/// false while that is undecided.
 pub fn decide(context: &mut Context, builder: &mut PodBuilder) -> bool {
     let (status, storage) = (&context.decision.status, &builder.settings().storage);
     let claim = storage.claim_name.clone().filter(|_| builder.learners() > 1);
-    let is_undecided = status.storage.is_none() && status.learners.starts.is_empty() && builder.may_have_storage_pod();
+    let is_undecided =
+        status.storage.is_none() && (status.learners.starts.is_empty() || claim.is_some()) && builder.is_elastic();
     if !is_undecided || (claim.is_none() && storage.own_volume_size.is_none()) {
         return true;
     }
@@ -141,6 +142,9 @@ fn delete_pod(context: &mut Context, pod: &StoragePod) {
 
 fn describe(context: &mut Context) {
     let pod = current(context);
+    let pending_cause = pod.and_then(|pod| {
+        (pod.pending_cause.clone()).or_else(|| conditions::start_warning(context, &pod.uid, pod.starting_since?))
+    });
     let claim = context.decision.status.storage.as_ref().and_then(|storage| storage.claim_name.as_ref());
     let cause = match (pod, claim) {
         (Some(pod), Some(claim)) if pod.is_ready => {
@@ -151,12 +155,12 @@ fn describe(context: &mut Context) {
             Cause::new(NODE_DISK, format!("{} keeps the model and the metrics on its node's disk; {advice}", pod.name))
         }
         (Some(pod), _) => {
-            pod.pending_cause.clone().unwrap_or(Cause::new("Starting", "it is not ready")).with_subject(&pod.name)
+            pending_cause.clone().unwrap_or(Cause::new("Starting", "it is not ready")).with_subject(&pod.name)
         }
         (None, _) => Cause::new("Starting", "the job has no storage pod"),
     };
     let is_new = conditions::set(context, STORAGE_READY, Some(pod.is_some_and(|pod| pod.is_ready)), &cause);
-    if is_new && pod.is_some_and(|pod| pod.pending_cause.is_some()) {
+    if is_new && pending_cause.is_some() {
         context.warn(cause);
     }
 }

@@ -3,14 +3,15 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rljob_config::{outcome::Outcome, wait::Stage};
 use rljob_crds::status::{Phase, SUSPENDED};
+use rljob_membership::View;
 
 use super::{
     conditions,
     context::{Context, after},
+    membership,
 };
 use crate::{
     cause::Cause,
-    names::Role,
     observe::{State, Worker},
     render::PodBuilder,
 };
@@ -71,14 +72,11 @@ pub fn free_pods(context: &mut Context, builder: &PodBuilder, kind: &str, cause:
 
 /// Records that all pods have been freed, so that the learners' next starts do not count as restarts.
 pub fn record_stop(context: &mut Context) {
-    let status = &mut context.decision.status;
-    let starts: u64 = status.learners.starts.iter().map(|&count| u64::from(count)).sum();
-    let restarts = status.progress.as_ref().map_or(0, |progress| progress.learner_restarts);
-    status.learners.resumed_starts = Some(starts.saturating_sub(restarts)).filter(|&count| count > 0);
+    context.decision.status.view.iter_mut().for_each(View::clear);
 }
 
 fn is_saving(context: &mut Context, kind: &str) -> bool {
-    let learners: Vec<_> = context.current(Role::Learner).filter(|learner| !learner.deleting).collect();
+    let learners: Vec<_> = membership::members(context).into_iter().filter(|learner| !learner.deleting).collect();
     let running = learners.iter().filter(|learner| matches!(learner.state, State::Running { .. })).count();
     let done = learners
         .iter()
@@ -86,7 +84,8 @@ fn is_saving(context: &mut Context, kind: &str) -> bool {
         .filter(|exit| exit.outcome.reason == Outcome::SUSPENDED)
         .count();
     let status = &context.decision.status;
-    let can_save = status.phase == Phase::Running && running > 0 && running + done == status.learners.desired as usize;
+    let can_save =
+        status.phase == Phase::Running && running > 0 && running + done == membership::size(context) as usize;
     let since = conditions::find(context, kind).map_or(context.now, |condition| condition.last_transition_time.0);
     let wait_reason = context.observed.poll_result.as_ref().and_then(|poll_result| poll_result.wait_reason.as_ref());
     can_save
@@ -156,7 +155,7 @@ mod tests {
         assert_eq!(decision.created(), PODS.map(|pod| format!("{}1", &pod[..pod.len() - 1])));
         assert_eq!((decision.condition("Suspended").0, decision.status.learners.failures), ("False", 0));
         let rljob_config::worker::Role::Learner(plan) = config(&decision.create[0].manifest).role else { panic!() };
-        assert_eq!(plan.resumed_starts, 2);
+        assert_eq!((plan.view.attempts, plan.view.restarts), (vec![1, 1], 0));
     }
 
     #[test]

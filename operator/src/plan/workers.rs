@@ -7,7 +7,7 @@ use super::{
     context::{Context, after, started},
     decision::PodRef,
     failure::Failure,
-    retries,
+    membership, retries,
 };
 use crate::{
     cause::Cause,
@@ -64,7 +64,9 @@ pub fn delete_pod(context: &mut Context, worker: &Worker) {
 /// Returns whether a current worker's pod is kept, and counts its failure if it has failed.
 fn should_keep(context: &mut Context, worker: &Worker, spec: &RLJobSpec) -> Result<bool, Failure> {
     retries::reset_if_stable(context, worker);
-    let State::Exited(exit) = &worker.state else { return Ok(!retries::is_counted(context, worker)) };
+    let State::Exited(exit) = &worker.state else {
+        return Ok(!retries::is_counted(context, worker) && !membership::is_lost_and_replaceable(context, worker));
+    };
     match exit.outcome.reason.as_str() {
         _ if exit.outcome.success && spec.has_own_trainer() => Ok(true),
         _ if exit.outcome.success && context.requeue_if_before(after(exit.at, SUCCESS_GRACE_SECONDS)) => Ok(true),
@@ -83,6 +85,7 @@ pub fn is_saving(context: &mut Context, worker: &Worker) -> bool {
         !ready && worker.disruption.as_ref().is_some_and(|cause| cause.reason == "DeletionByTaintManager");
     worker.id.role == Role::Learner
         && !is_unreachable
+        && !(worker.deleting && membership::is_lost_and_replaceable(context, worker))
         && worker.deletion_deadline.is_none_or(|time| context.requeue_if_before(time))
 }
 
@@ -97,9 +100,10 @@ pub fn publish_events(context: &mut Context, role: Role) {
     let before = if role == Role::Learner { &status.learners } else { &status.actors };
     let decision =
         |status: &RLJobStatus| status.autoscaling.as_ref().and_then(|autoscaler| autoscaler.last_decision.clone());
-    let is_explained = decision(&context.decision.status).is_some_and(|new| Some(new) != decision(status));
+    let is_explained =
+        role == Role::Actor && decision(&context.decision.status).is_some_and(|new| Some(new) != decision(status));
     if status.pinned.is_some() && before.desired != now.desired && !is_explained {
-        context.inform(Cause::new("Scaled", format!("actors: from {} to {}", before.desired, now.desired)));
+        context.inform(Cause::new("Scaled", format!("{role}s: from {} to {}", before.desired, now.desired)));
     }
     if let Some(message) = now.last_failure.filter(|_| now.failures > before.failures) {
         context.warn(Cause::new(if role == Role::Learner { "LearnerFailed" } else { "ActorFailed" }, message));
@@ -239,6 +243,7 @@ mod tests {
             assert_eq!(fixture.plan().status.phase, phase);
             fixture.remove(&format!("learner-0-{attempt}"));
             fixture.set(&format!("learner-0-{}", attempt + 1), running());
+            fixture.set_ready(0, attempt + 1, true);
             fixture.poll_result().progress = Some(progress(updates));
             fixture.plan();
         }

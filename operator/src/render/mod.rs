@@ -17,8 +17,9 @@ pub use self::{
     config::{files, secret},
     disruption::budget,
     gang::pod_group_version,
-    network::{IngressPeers, policy, service},
+    network::{IngressPeers, limits_egress, opens_grpc, policy, service},
     pod::{INVALID_TEMPLATE, PodBuilder, invalid_template},
+    quantity::parse as parse_quantity,
     storage::claim,
     workload::{add_placement, workload},
 };

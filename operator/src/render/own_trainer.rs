@@ -5,6 +5,7 @@ use rljob_config::Settings;
 use rljob_crds::{
     pods::{USER, push, template},
     spec::PodTemplate,
+    status::Images,
 };
 use serde_json::{Value, json};
 
@@ -63,7 +64,7 @@ pub fn variables(job: &Job, settings: &Settings, id: WorkerId, template_gpus: Op
 }
 
 /// Removes the parts of a generated pod that only apply to the bundled trainer.
-pub fn configure(pod: &mut Value, template: &PodTemplate) -> Result<(), String> {
+pub fn configure(pod: &mut Value, template: &PodTemplate, images: &Images) -> Result<(), String> {
     let user_container = template::trainer(template);
     if user_container["image"].is_null() && user_container["command"].is_null() {
         return Err(format!(
@@ -82,7 +83,7 @@ pub fn configure(pod: &mut Value, template: &PodTemplate) -> Result<(), String> 
         template.get("spec").map_or(&Value::Null, |spec| &spec["securityContext"]),
         &user_container["securityContext"],
     ];
-    if contexts.iter().all(|context| context["runAsNonRoot"] != false) {
+    if !images.has_assigned_ids && contexts.iter().all(|context| context["runAsNonRoot"] != false) {
         spec["securityContext"]["runAsUser"] = json!(USER);
     }
     // Otherwise Gloo resolves the pod's host name, which may not be in DNS yet.

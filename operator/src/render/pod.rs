@@ -1,6 +1,8 @@
 //! Builds a worker's pod. A running job's new pods must work with its old pods, so an incompatible change needs a new
 //! version of the pinned settings.
 
+use std::collections::BTreeMap;
+
 use rljob_config::{
     Plan, Settings,
     folder::Owner,
@@ -17,6 +19,7 @@ use rljob_crds::{
     spec::PodTemplate,
     status::Images,
 };
+use rljob_membership::View;
 use serde_json::{Value, json};
 
 use super::{gang, gpus, metadata::metadata, network, own_trainer};
@@ -24,8 +27,8 @@ use crate::{
     cause::Cause,
     job::Job,
     names::{
-        self, ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, LEARNER_PORT, METRICS_PORT, ROLE_LABEL, Role, SERVING_LABEL,
-        STORAGE_PORT, TOKEN_KEY, WorkerId,
+        self, ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, LEARNER_PORT, METRICS_PORT, MOUNTS_CLAIM_LABEL, ROLE_LABEL, Role,
+        SERVING_LABEL, STORAGE_PORT, TOKEN_KEY, WorkerId,
     },
 };
 
@@ -33,14 +36,19 @@ pub const INVALID_TEMPLATE: &str = "InvalidTemplate";
 const OUTCOME_FILE: &str = "/dev/termination-log";
 const FILES_FOLDER: &str = "/etc/rljob/files";
 const CPU_REQUEST: &str = "100m";
-/// A worker's request for memory, apart from replay and PyTorch.
-const MEMORY_REQUEST_MIB: u64 = 256;
+/// An actor's and a learner's requests for memory, apart from replay, GPUs and PyTorch.
+const ACTOR_BYTES: u64 = 256 << 20;
+const LEARNER_BYTES: u64 = 512 << 20;
+/// An estimate of the host's memory that CUDA's libraries and NCCL take for each GPU.
+const GPU_BYTES: u64 = 1536 << 20;
 /// The memory of a process that has imported PyTorch, for an agent in Python.
 const PYTORCH_BYTES: u64 = 512 << 20;
 /// The termination grace period, in which a learner finishes an update and writes a checkpoint.
 pub(super) const GRACE_SECONDS: u32 = 60;
 /// How long a pod stays on a node that Kubernetes has found to be lost, instead of the usual five minutes.
 pub(super) const LOST_NODE_SECONDS: u32 = 5;
+/// The same for a learner, which may alone have the job's state. The operator removes it sooner if another has that too.
+const LOST_LEARNER_SECONDS: u32 = 300;
 
 /// Builds a job's pods from its spec, pinned settings and images.
 pub struct PodBuilder<'a> {
@@ -48,18 +56,40 @@ pub struct PodBuilder<'a> {
     pub spec: &'a RLJobSpec,
     pub(super) images: Images,
     plan: Plan,
+    view: Option<View>,
     /// Whether learners reach the job's volume through a storage pod.
     pub has_storage_pod: bool,
+    /// The least memory that the pods of a role request.
+    pub min_memory_mib: BTreeMap<Role, u32>,
 }
 
 impl<'a> PodBuilder<'a> {
     pub fn new(job: &'a Job, spec: &'a RLJobSpec, settings: &Settings, images: Images) -> Self {
-        Self { job, spec, images, plan: Plan::new(settings), has_storage_pod: job.status.storage.is_some() }
+        let mut settings = settings.clone();
+        settings.learners.replicas = spec.learners.size().replicas;
+        Self {
+            job,
+            spec,
+            images,
+            plan: Plan::new(&settings),
+            view: None,
+            has_storage_pod: job.status.storage.is_some(),
+            min_memory_mib: BTreeMap::new(),
+        }
     }
 
-    /// Returns whether the job's images and settings allow a storage pod.
-    pub fn may_have_storage_pod(&self) -> bool {
+    /// Returns whether the job runs this release's trainer, which has views and can use a storage pod.
+    pub fn is_elastic(&self) -> bool {
         !self.job.is_first_version() && !self.spec.has_own_trainer()
+    }
+
+    /// Sets the number of learner pods, which may exceed `learners.replicas` for a while, and the view that they start with.
+    pub fn prepare_learners(&mut self, count: u32, view: View) {
+        if count != self.learners() {
+            self.plan.settings.learners.replicas = count;
+            self.plan = Plan::new(&self.plan.settings);
+        }
+        self.view = Some(view);
     }
 
     pub fn learners(&self) -> u32 {
@@ -109,9 +139,11 @@ impl<'a> PodBuilder<'a> {
         let empty = PodTemplate::new();
         let template = template.as_ref().unwrap_or(&empty);
         let gpu_tolerations = gpus::tolerations(self.settings(), id.role, &template::trainer(template)["resources"]);
+        let has_state = id.role == Role::Learner && (self.is_elastic() || self.learners() == 1);
+        let lost_node_seconds = if has_state { LOST_LEARNER_SECONDS } else { LOST_NODE_SECONDS };
         self.generate(id, template)
             .and_then(|generated| template::merge(&generated, template))
-            .map(|pod| add_tolerations(pod, Some(LOST_NODE_SECONDS), gpu_tolerations))
+            .map(|pod| add_tolerations(pod, Some(lost_node_seconds), gpu_tolerations))
             .map_err(|problem| invalid_template(id.role, &problem))
     }
 
@@ -130,6 +162,9 @@ impl<'a> PodBuilder<'a> {
         metadata["annotations"] = json!({"kubectl.kubernetes.io/default-container": CONTAINER});
         if id.role == Role::Learner {
             metadata["annotations"]["karpenter.sh/do-not-disrupt"] = json!("true");
+            if self.claim().is_some() && self.is_elastic() {
+                metadata["labels"][MOUNTS_CLAIM_LABEL] = json!("true");
+            }
         }
 
         let mut env = match self.spec.has_own_trainer() {
@@ -167,7 +202,7 @@ impl<'a> PodBuilder<'a> {
                     "imagePullPolicy": self.images.pull_policy,
                     "command": ["rljob-trainer", id.role.to_string()],
                     "env": env,
-                    "resources": resources(user_resources, self.extra_memory(id)),
+                    "resources": resources(user_resources, self.memory_request_mib(id)),
                     "terminationMessagePath": OUTCOME_FILE,
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                     "volumeMounts": mounts,
@@ -178,7 +213,7 @@ impl<'a> PodBuilder<'a> {
         let (spec, settings) = (&mut pod["spec"], &self.plan.settings);
         if id.role == Role::Learner {
             self.configure_learner(spec);
-            pods::attach_storage(spec, &settings.storage, self.claim());
+            pods::attach_storage(spec, &settings.storage, self.claim(), &self.images);
         }
         if let Some(secret) = self.tracking_of(id).and_then(|tracking| tracking.secret_name.as_ref()) {
             push(&mut spec["containers"][0]["envFrom"], json!({"secretRef": {"name": secret}}));
@@ -195,7 +230,7 @@ impl<'a> PodBuilder<'a> {
             spec["imagePullSecrets"] = self.images.pull_secrets.iter().map(|name| json!({"name": name})).collect();
         }
         if self.spec.has_own_trainer() {
-            own_trainer::configure(&mut pod, template)?;
+            own_trainer::configure(&mut pod, template, &self.images)?;
         } else if id.role == Role::Learner || !template_has_host_network {
             // Actors on the host's network serve no metrics, since the port would allow only one actor on each host.
             serve_metrics(&mut spec["containers"][0]);
@@ -206,22 +241,26 @@ impl<'a> PodBuilder<'a> {
         Ok(pod)
     }
 
-    /// Returns the job's tracking if this worker does it.
+    /// Returns the job's tracking if this worker may do it, as any learner does while it leads.
     fn tracking_of(&self, id: WorkerId) -> Option<&Tracking> {
-        self.settings().tracking.as_ref().filter(|_| id.role == Role::Learner && id.index == 0)
+        self.settings().tracking.as_ref().filter(|_| id.role == Role::Learner)
     }
 
-    /// Returns the bytes that a worker needs for replay, for an agent in Python and for a tracker.
-    fn extra_memory(&self, id: WorkerId) -> u64 {
+    fn memory_request_mib(&self, id: WorkerId) -> u64 {
         let settings = self.settings();
-        let (replay, processes_with_agent) = match id.role {
-            Role::Learner => (settings.planned_replay_memory(), settings.learners.ranks_per_learner().into()),
-            Role::Actor => (None, u64::from(settings.actor_has_policy(id.index))),
+        let (base, replay, processes_with_agent) = match id.role {
+            Role::Learner => {
+                let gpus = settings.learners.gpus.as_ref().map_or(0, |gpus| u64::from(gpus.count));
+                let ranks = settings.learners.ranks_per_learner().into();
+                (LEARNER_BYTES + gpus * GPU_BYTES, settings.planned_replay_memory(), ranks)
+            }
+            Role::Actor => (ACTOR_BYTES, None, u64::from(settings.actor_has_policy(id.index))),
         };
         let pytorch = settings.python_agent().map_or(0, |_| processes_with_agent * PYTORCH_BYTES);
         // The final policy is exported for the tracker with PyTorch.
         let tracker = self.tracking_of(id).map_or(0, |_| PYTORCH_BYTES);
-        replay.map_or(0, |memory| memory.bytes_per_learner).saturating_add(pytorch + tracker)
+        let bytes = replay.map_or(0, |memory| memory.bytes_per_learner).saturating_add(base + pytorch + tracker);
+        bytes.div_ceil(1 << 20).max(self.min_memory_mib.get(&id.role).map_or(0, |&mebibytes| mebibytes.into()))
     }
 
     /// Adds what only a learner has: a DNS name, a port, a readiness probe and anti-affinity to other learners.
@@ -241,7 +280,7 @@ impl<'a> PodBuilder<'a> {
     }
 
     fn variables(&self, WorkerId { role, index, attempt }: WorkerId) -> Vec<Value> {
-        let Job { name: job, uid, namespace, status, .. } = self.job;
+        let Job { name: job, uid, namespace, .. } = self.job;
         let host = names::learner_host(namespace, job, "{}");
         let learners = Addresses::Numbered { count: self.learners(), host, port: LEARNER_PORT, port_step: 0 };
         let owner = Owner::job(namespace, job);
@@ -256,7 +295,7 @@ impl<'a> PodBuilder<'a> {
             attempt,
             owner: Some(&owner),
             storage_server: self.has_storage_pod.then_some(&server),
-            resumed_starts: status.learners.resumed_starts.unwrap_or_default(),
+            view: self.view.as_ref(),
         };
         let mut config = match role {
             Role::Learner => self.plan.learner(launch, Listen::Port(LEARNER_PORT), self.limits()),
@@ -318,8 +357,8 @@ fn cpus_variable(user_resources: &Value) -> Value {
     json!({"name": CPUS_VAR, "valueFrom": {"resourceFieldRef": {"resource": resource, "divisor": "1"}}})
 }
 
-fn resources(user_resources: &Value, extra_bytes: u64) -> Value {
-    let memory = format!("{}Mi", MEMORY_REQUEST_MIB + extra_bytes.div_ceil(1 << 20));
+fn resources(user_resources: &Value, memory_mib: u64) -> Value {
+    let memory = format!("{memory_mib}Mi");
     let requests = [("cpu", CPU_REQUEST), ("memory", &memory)];
     let mut resources = json!({"requests": {}});
     // Kubernetes takes a lone limit as the request too, and refuses a request above the limit.

@@ -20,7 +20,7 @@ const SUFFIXES: [(&str, f64); 13] = [
     ("P", 1e15),
 ];
 
-fn parse(quantity: &Value) -> Option<f64> {
+pub fn parse(quantity: &Value) -> Option<f64> {
     let Some(text) = quantity.as_str() else { return quantity.as_f64() };
     let suffixed = SUFFIXES.iter().find_map(|&(suffix, scale)| Some((text.strip_suffix(suffix)?, scale)));
     let (number, scale) = suffixed.unwrap_or((text, 1.));

@@ -11,7 +11,10 @@ use super::{
 use crate::{
     cause::Cause,
     job::Job,
-    names::{self, ATTEMPT_LABEL, CONTAINER, ROLE_LABEL, Role, SERVING_LABEL, STORAGE_PORT, STORAGE_ROLE},
+    names::{
+        self, ATTEMPT_LABEL, CONTAINER, MOUNTS_CLAIM_LABEL, ROLE_LABEL, Role, SERVING_LABEL, STORAGE_PORT,
+        STORAGE_ROLE, UID_LABEL,
+    },
 };
 
 /// The fields of the learners' template that the storage pod inherits. They decide whether a pod may run at all, and
@@ -53,6 +56,14 @@ impl PodBuilder<'_> {
                 "hostname": hostname,
                 "subdomain": job.name,
                 "restartPolicy": "Always",
+                // If the job has grown from one learner, the claim is attached to that learner's node.
+                "affinity": {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
+                    "weight": 100,
+                    "podAffinityTerm": {
+                        "topologyKey": "kubernetes.io/hostname",
+                        "labelSelector": {"matchLabels": {UID_LABEL: job.uid, MOUNTS_CLAIM_LABEL: "true"}},
+                    },
+                }]}},
                 "terminationGracePeriodSeconds": GRACE_SECONDS,
                 "automountServiceAccountToken": false,
                 "enableServiceLinks": false,
@@ -71,7 +82,7 @@ impl PodBuilder<'_> {
                 }],
             },
         });
-        pods::mount_volume(&mut pod["spec"], claim);
+        pods::mount_volume(&mut pod["spec"], claim, images);
         let inherited =
             template::excerpt(&self.spec.learners.template.clone().unwrap_or_default(), &POD_FIELDS, &CONTAINER_FIELDS);
         let pod = template::merge(&pod, &inherited).map_err(|problem| invalid_template(Role::Learner, &problem))?;

@@ -77,12 +77,13 @@ impl<'a> Job<'a> {
         updates(&self.await_status("training advances", |status| updates(status) > updates(&ready)))
     }
 
-    /// Waits until the learners have restarted `restarts` times in total, and then until training advances. Returns the
+    /// Waits until the learners have restarted `restarts` times in total and all train, and then until training advances. Returns the
     /// number of updates.
     #[track_caller]
     pub fn await_healing(&self, restarts: u64) -> u64 {
         let healed = self.await_status("the learners restart", |status| {
             status["progress"]["learnerRestarts"].as_u64() >= Some(restarts)
+                && status["progress"]["learners"] == status["learners"]["desired"]
         });
         let updates = |status: &Value| status["progress"]["updates"].as_u64().unwrap_or_default();
         updates(&self.await_status("training advances", |status| updates(status) > updates(&healed)))

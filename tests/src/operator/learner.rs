@@ -5,13 +5,14 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     process,
     sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
 };
 
 use rljob_config::worker::Transport;
 use rljob_proto::{
     credentials::Credentials,
     v1::{
-        GetProgressRequest, Limits, Report, SetLimitsResponse,
+        GetProgressRequest, Health, Limits, Report, SetLimitsResponse, View, WatchHealthRequest,
         control_server::{Control, ControlServer},
     },
 };
@@ -26,6 +27,10 @@ pub struct State {
     pub report: Report,
     /// The limits that the operator sent last.
     pub limits: Option<Limits>,
+    /// The view that the operator sent last.
+    pub view: View,
+    /// Whether the learner claims to have the state of that view.
+    pub has_state: bool,
     /// While this is set, `GetProgress` calls never return.
     pub frozen: bool,
     pub polls: u32,
@@ -88,5 +93,26 @@ impl Control for Service {
         state.report.limits_revision = request.get_ref().revision;
         state.limits = Some(request.into_inner());
         Ok(Response::new(SetLimitsResponse {}))
+    }
+
+    async fn watch_health(&self, request: Request<WatchHealthRequest>) -> Result<Response<Health>, Status> {
+        let WatchHealthRequest { view, known, wait_seconds } = request.into_inner();
+        view.into_iter().for_each(|view| self.state().view = view);
+        let health = || {
+            let State { view, has_state, .. } = &*self.state();
+            Health {
+                view: view.number,
+                is_ready: true,
+                state_view: view.number * u32::from(*has_state),
+                has_waited: false,
+            }
+        };
+        let change = async {
+            while Some(health()) == known {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(wait_seconds.into()), change).await.ok();
+        Ok(Response::new(health()))
     }
 }

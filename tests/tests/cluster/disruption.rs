@@ -35,6 +35,7 @@ fn a_job_keeps_training_through_an_upgrade_and_the_loss_of_its_operator_and_of_a
     let healed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job.await_healing(1)));
     cluster.set_link(node, true);
     assert!(healed.unwrap() > before && !job.event_reasons().contains("RolledBack"));
+    assert_eq!(job.await_event("Warning", "LearnersMissing"), "training with 1 of 2 learners");
     eventually("the old attempt to go", || job.namespace.get(&job.pod("learner-0-0")).is_null().then_some(()));
     job.edit_stop(json!({"envSteps": 1}));
     let status = job.await_status("the job completes", |status| status["phase"] == "Complete");

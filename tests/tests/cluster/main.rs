@@ -4,6 +4,7 @@ mod claims;
 mod disruption;
 mod experiments;
 mod jobs;
+mod network_policy;
 mod plugin;
 mod recovery;
 mod scaling;

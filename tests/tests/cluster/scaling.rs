@@ -1,9 +1,9 @@
-//! Scaling the actors with the job's autoscaler and with a HorizontalPodAutoscaler.
+//! Resizing the learners, and scaling the actors with the job's autoscaler and with a HorizontalPodAutoscaler.
 
 use rljob_tests::{cluster::Job, manifests::AUTOSCALING_EXAMPLE, programs::repository};
 use serde_json::json;
 
-use crate::cluster;
+use crate::{claims::create_claim, cluster};
 
 fn apply(example: &str, job: &Job) {
     job.namespace.kubectl(&["apply", "-f", repository().join(example).to_str().unwrap()]);
@@ -43,4 +43,32 @@ fn a_horizontal_pod_autoscaler_scales_the_actors() {
     assert_eq!(job.namespace.list("pods", &scale).len(), 2);
     apply("examples/scaling/hpa.yaml", &job);
     job.await_pods(&["actor-0-0", "actor-1-0", "actor-2-0", "learner-0-0"]);
+}
+
+#[test]
+fn a_job_on_a_claim_grows_trains_on_while_a_learner_has_no_node_and_shrinks() {
+    let Some(cluster) = &cluster() else { return };
+    let job = Job::named(cluster, "elastic");
+    create_claim(&job);
+    // Each node has room for one learner.
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"rljob.dev/role": "learner"}}});
+    let apart = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let learners = json!({"template": {"spec": {"affinity": apart}}});
+    let job = job.submit(json!({"storage": {"claimName": "runs"}, "learners": learners, "actors": {"replicas": 1}}));
+    job.await_training(1);
+
+    job.edit(json!({"learners": {"replicas": 3}}));
+    job.await_status("two learners train", |status| status["progress"]["learners"] == 2);
+    assert!(job.await_condition("Running", "True", "Degraded").starts_with("training with 2 of 3 learners"));
+    job.await_training(1);
+    job.edit(json!({"learners": {"replicas": 1}}));
+    job.await_pods(&["actor-0-0", "learner-0-0"]);
+    job.await_status("one learner trains", |status| status["progress"]["learners"] == 1);
+    job.edit_stop(json!({"envSteps": 1}));
+    let status = job.await_status("the job completes", |status| status["phase"] == "Complete");
+    assert!(
+        status["learners"]["failures"] == 0 && status["checkpoint"]["updates"] == status["progress"]["updates"],
+        "{status}"
+    );
+    assert!(!job.event_reasons().contains("RolledBack"));
 }

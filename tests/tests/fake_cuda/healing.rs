@@ -23,11 +23,8 @@ fn start_training(cuda: &FakeCuda, settings: &[&str]) -> Run {
 /// Waits until the job trains again after `restarts` restarts, and checks that it lost no update.
 #[track_caller]
 fn await_healing(run: &mut Run, restarts: u64) {
-    eventually("the restarts", || {
-        (run.await_fresh_updates()["learnerRestarts"].as_u64() >= Some(restarts)).then_some(())
-    });
-    assert_eq!(run.await_fresh_updates()["learnerRestarts"], restarts);
-    assert!(run.metrics().iter().map(|line| line["updates"].as_u64()).is_sorted());
+    assert_eq!(run.await_healing(restarts)["learnerRestarts"], restarts);
+    assert!(run.has_never_rolled_back());
     assert!(!run.console().contains("resumed from"));
     assert_no_errors(run);
 }
@@ -125,8 +122,8 @@ fn a_broken_gpu_of_a_child_rank_or_of_an_actor_is_named_and_loses_no_update() {
     run.await_console("restarting learner-0: the GPU cuda:1 (Fake GPU B");
     cuda.inject(2, "break-in-kernel");
     run.await_console("restarting actor-0: the GPU cuda:0 (Fake GPU C");
-    eventually("the restart", || (run.await_fresh_updates()["learnerRestarts"] == 1).then_some(()));
-    assert!(run.metrics().iter().map(|line| line["updates"].as_u64()).is_sorted());
+    assert_eq!(run.await_healing(1)["learnerRestarts"], 1);
+    assert!(run.has_never_rolled_back());
     assert_no_errors(&run);
 }
 
@@ -209,5 +206,20 @@ fn an_interrupted_learner_saves_the_state_from_its_gpu() {
     run.process().signal(Signal::INT);
     run.wait();
     assert!(read_checkpoint(run.checkpoints().last().unwrap()).state.counters.updates >= reported);
+    assert_no_errors(&run);
+}
+
+#[test]
+fn a_job_on_gpus_grows_and_shrinks_and_takes_smaller_passes_when_a_share_no_longer_fits() {
+    let Some(cuda) = FakeCuda::new() else { return };
+    let model = ["model.hidden=[2048]", "training.batchSize=8192", "actors.envsPerActor=256", "inference.device=cpu"];
+    let mut run =
+        start_training(&cuda, &[&model[..], &["learners={replicas: 4, gpus: 1, gpuMemoryFraction: 0.005}"]].concat());
+    assert!(run.await_learners(4, 0)["microBatchSize"].is_null());
+    assert!(run.scale(5).unwrap_err().contains("GPU"));
+    run.scale(1).unwrap();
+    assert!(run.await_learners(1, 0)["microBatchSize"].as_u64().is_some_and(|steps| steps < 8192));
+    run.scale(2).unwrap();
+    assert!(run.await_learners(2, 0)["learnerRestarts"] == 0 && run.has_never_rolled_back());
     assert_no_errors(&run);
 }

@@ -3,7 +3,7 @@
 use futures::{StreamExt, stream};
 use rljob_config::worker::{Device, Role};
 use rljob_proto::v1::{
-    FromActor, Heartbeat, Hello, Limits, SetRequest, Step, acting_client::ActingClient, from_actor::Message,
+    FromActor, Heartbeat, Hello, Limits, SetRequest, Step, View, acting_client::ActingClient, from_actor::Message,
     heartbeat::Phase, rendezvous_client::RendezvousClient,
 };
 use rljob_tests::workers::{TOKEN, TestWorkers};
@@ -118,7 +118,13 @@ fn oversized_and_malformed_messages_get_an_error_and_training_goes_on() {
         [
             session.await.err(),
             rendezvous.set(SetRequest { value: vec![0; 5 << 20].into(), ..SetRequest::default() }).await.err(),
-            rendezvous.send_heartbeat(Heartbeat { rank: u32::MAX, ..Heartbeat::default() }).await.err(),
+            rendezvous
+                .send_heartbeat(Heartbeat {
+                    view: Some(View { replicas: u32::MAX, ..View::default() }),
+                    ..Heartbeat::default()
+                })
+                .await
+                .err(),
             raw.unary(wrong_type, path, codec).await.err(),
         ]
     });
@@ -205,7 +211,7 @@ fn a_peer_that_has_joined_but_cannot_be_reached_is_named() {
     workers.start("learner-0");
     // The second learner's socket refuses connections until that learner starts.
     let (probe_address, phase) = (workers.address(1).to_owned(), Phase::Waiting.into());
-    let heartbeat = Heartbeat { rank: 1, attempts: vec![0, 0], phase, probe_address, ..Heartbeat::default() };
+    let heartbeat = Heartbeat { rank: 1, view_number: 1, phase, probe_address, ..Heartbeat::default() };
     workers.runtime.block_on(RendezvousClient::new(workers.connect(TOKEN)).send_heartbeat(heartbeat)).unwrap();
     workers.await_report("a report of the unreachable peer", |report| {
         report.waiting.contains("a connection to learner 1")

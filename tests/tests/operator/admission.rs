@@ -65,7 +65,7 @@ fn rejects_each_bad_manifest_for_its_own_reason() {
 }
 
 #[test]
-fn accepts_edits_to_the_actor_count_and_the_limits() {
+fn accepts_edits_to_the_numbers_of_workers_and_the_limits() {
     let Some(namespace) = namespace("edit") else { return };
     let template = json!({"spec": {"nodeSelector": {"pool": "a"}}});
     let training = json!({"learningRate": 1, "learningRateSchedule": {"points": [{"envSteps": 9, "value": 0}]}});
@@ -74,6 +74,10 @@ fn accepts_edits_to_the_actor_count_and_the_limits() {
         json!({"training": training, "learners": {"template": template}, "actors": {"template": template}}),
     );
     edit(&namespace, &json!({"actors": {"replicas": 0}, "stop": {"envSteps": null, "meanReturn": 10}})).unwrap();
+    edit(&namespace, &json!({"learners": {"replicas": 3, "minReplicas": 2}})).unwrap();
+    assert!(
+        edit(&namespace, &json!({"learners": {"replicas": 1}})).unwrap_err().contains("is above learners.replicas")
+    );
     let limits = ["backoffLimit", "progressDeadlineSeconds", "activeDeadlineSeconds", "ttlSecondsAfterFinished"];
     limits.into_iter().for_each(|limit| _ = edit(&namespace, &json!({limit: 9, "suspend": true})).unwrap());
     let spec = &namespace.get("rljob/job")["spec"];
@@ -91,7 +95,6 @@ fn rejects_every_other_edit() {
         ("model", json!({"model": {"hidden": [8]}})),
         ("training", json!({"training": {"seed": 2}})),
         ("training", json!({"training": null})),
-        ("learners.replicas", json!({"learners": {"replicas": 2}})),
         ("learners.hostNetwork", json!({"learners": {"hostNetwork": true}})),
         ("learners.template", json!({"learners": template("b")})),
         ("learners.template", json!({"learners": null})),
@@ -106,6 +109,16 @@ fn rejects_every_other_edit() {
         let why = edit(&namespace, &change).expect_err(field);
         assert!(why.contains(&format!("spec.{field}: ")) && why.contains("is immutable"), "{why}");
     }
+}
+
+#[test]
+fn rejects_resizing_a_trainer_of_the_users_own() {
+    let Some(namespace) = namespace("own") else { return };
+    let learners = json!({"template": {"spec": {"containers": [{"name": "trainer", "image": "own"}]}}});
+    namespace.apply(
+        &json!({"apiVersion": "rljob.dev/v1alpha1", "kind": "RLJob", "metadata": {"name": "job"}, "spec": {"learners": learners}}),
+    );
+    assert!(edit(&namespace, &json!({"learners": {"replicas": 2}})).unwrap_err().contains("a trainer of your own"));
 }
 
 #[test]

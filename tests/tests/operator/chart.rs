@@ -31,6 +31,11 @@ fn the_chart_grants_few_permissions_validates_its_values_and_keeps_jobs_when_uni
     let misspelled = cluster.command("helm").args(["template", "charts/rljob", "--set=trainerImage.cudaTg=1"]).output();
     assert!(String::from_utf8_lossy(&misspelled.unwrap().stderr).contains("cudaTg"));
 
+    let has_assigned_ids = |arguments: &[&str]| {
+        cluster.helm(&[&["template", "charts/rljob"], arguments].concat()).contains("--assigned-ids")
+    };
+    assert!(has_assigned_ids(&["--api-versions=security.openshift.io/v1"]) && !has_assigned_ids(&[]));
+
     // The CRD is a template, so an upgrade brings it up to date.
     assert!(cluster.helm(&["get", "manifest", "rljob"]).contains("kind: CustomResourceDefinition"));
     let job = Job::named(&cluster, "kept").submit(json!({}));

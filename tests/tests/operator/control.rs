@@ -1,4 +1,4 @@
-//! Suspension, deadlines, stalls, the NetworkPolicy and leader election.
+//! Suspension, deadlines, stalls and leader election.
 
 use rljob_config::outcome::{CheckpointStatus, Outcome};
 use rljob_tests::{
@@ -58,26 +58,6 @@ fn a_stalled_job_names_what_it_waits_for_and_has_it_replaced() {
         Some(rljob_proto::v1::WaitReason { stage, what, learners: vec![], actors: vec![1] });
     assert!(job.await_condition("Stalled", "True", "Actors").ends_with("waiting for unrolls from actor 1"));
     job.await_pods(&["actor-0-0", "actor-1-1", "learner-0-0"]);
-}
-
-#[test]
-fn the_network_policy_admits_the_jobs_own_pods_and_the_charts_operator() {
-    let Some(cluster) = shared() else { return };
-    let job = Job::named(cluster, "fenced").submit(json!({}));
-    job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0"]);
-    let policy = job.namespace.get("networkpolicy/fenced")["spec"].take();
-    let selector = |peer: &serde_json::Value| {
-        let labels = peer["podSelector"]["matchLabels"].as_object().unwrap().iter();
-        labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap())).collect::<Vec<_>>().join(",")
-    };
-    let [job_rule, operator] = &policy["ingress"].as_array().unwrap()[..] else { panic!("{policy}") };
-    assert!(selector(&policy) == selector(&job_rule["from"][0]) && selector(&policy).contains("rljob.dev/uid="));
-    assert_eq!(job.namespace.list("pods", &selector(&policy)).len(), 4);
-    let operator_peer = &operator["from"][0];
-    assert_eq!(operator_peer["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"], "default");
-    assert!(
-        cluster.kubectl(&["get", "deployments", "-o=name", "-l", &selector(operator_peer)]).contains("rljob-operator")
-    );
 }
 
 #[test]

@@ -3,11 +3,13 @@
 
 mod admission;
 mod adoption;
+mod argo_cd;
 mod chart;
 mod control;
 mod jobs;
 mod monitoring;
 mod multi_tenancy;
+mod network;
 mod pitfalls;
 mod queues;
 mod released;

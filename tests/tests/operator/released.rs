@@ -87,6 +87,9 @@ fn a_running_job_keeps_its_pods_and_a_suspended_one_resumes() {
     assert_subset(&expected, &config(&successor));
     assert_eq!(successor["spec"]["containers"][0]["image"], learner["spec"]["containers"][0]["image"]);
 
+    let resize = ["patch", &running.object(), "--type=merge", "-p", r#"{"spec": {"learners": {"replicas": 2}}}"#];
+    assert!(running.namespace.try_kubectl(&resize, "").unwrap_err().contains("that release 0.1 started"));
+
     suspended.edit(json!({"suspend": false}));
     suspended.await_pods(&["actor-0-1", "learner-0-1"]);
     Kubelet(&suspended).exit("learner-0-1", &Outcome::success("EnvStepsReached", "done"));

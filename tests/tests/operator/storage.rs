@@ -70,3 +70,24 @@ fn a_default_class_gives_a_job_a_claim_that_outlasts_its_pods() {
     );
     assert_eq!(claim["metadata"]["ownerReferences"][0]["name"], "kept");
 }
+
+#[test]
+fn a_claim_that_is_stuck_on_another_node_is_reported_with_the_way_to_free_it() {
+    let Some(cluster) = shared() else { return };
+    let job = Job::named(cluster, "stuck");
+    create_claim(&job, "ReadWriteOnce");
+    let learners = json!({"template": {"spec": {"nodeName": "second"}}});
+    let job = job.submit(json!({"storage": {"claimName": "runs"}, "learners": learners, "actors": {"replicas": 0}}));
+    let pod = job.namespace.await_object(&job.pod("learner-0-0"), "its creation", |_| true)["metadata"].take();
+    job.namespace.apply(&json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": "attach"},
+        "involvedObject": {"kind": "Pod", "namespace": pod["namespace"], "name": pod["name"], "uid": pod["uid"]},
+        "type": "Warning",
+        "reason": "FailedAttachVolume",
+        "message": "Multi-Attach error for volume \"runs\" Volume is already used by pod(s) another",
+    }));
+    let message = job.await_condition("Running", "False", "FailedAttachVolume");
+    assert!(message.starts_with("stuck-learner-0-0: Multi-Attach") && message.contains("out-of-service"), "{message}");
+}

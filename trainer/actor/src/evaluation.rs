@@ -42,11 +42,10 @@ pub struct Evaluator {
 }
 
 impl Evaluator {
-    /// Evaluates the learner's newest weights repeatedly, until the actor stops. A message on `wakeups` ends any wait.
+    /// Evaluates the leader's newest weights repeatedly, until the actor stops. A message on `wakeups` ends any wait.
     pub(crate) fn run(
         &mut self,
         runtime: &Handle,
-        mut learner: ActingClient<Connection>,
         actor: &ActorState,
         wakeups: &flume::Receiver<()>,
     ) -> Result<(), ActorError> {
@@ -56,9 +55,13 @@ impl Evaluator {
             let is_final = actor.training_is_over();
             // Failures are retried silently, because the sessions already log a learner that is unreachable.
             let fetched = runtime.block_on(async {
+                let mut views = actor.learners.view.subscribe();
+                let leader = views.borrow_and_update().leader()?;
+                let mut learner = actor.learners.client(leader).ok()?;
                 let fetch = timeout(FETCH_TIMEOUT, fetch_weights(&mut learner, last_score.clone()));
                 tokio::select! {
                     fetched = fetch => fetched.ok()?.ok(),
+                    _ = views.changed() => None,
                     _ = actor.stopping.wait() => None,
                 }
             });

@@ -1,12 +1,17 @@
-//! The queues that carry grants from the sessions to the groups.
+//! The queue that carries grants from the sessions to the groups.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Condvar, Mutex, PoisonError},
+};
 
 use flume::{Receiver, Sender};
 use rljob_proto::{
     ProtocolError,
     v1::{Actions, Grant, from_actor::Message},
 };
+
+use crate::mutex::lock;
 
 /// A grant that has yet to be filled, with the channels to and from its session. Both close when the session does.
 pub struct OpenGrant {
@@ -16,61 +21,85 @@ pub struct OpenGrant {
     pub actions: Receiver<Actions>,
 }
 
-/// The sending end of the queues, which the sessions share.
-///
-/// The queues are unbounded, because each learner limits its open grants to the actor's slots or to one batch.
-pub struct GrantRouter {
-    queues: Vec<Sender<OpenGrant>>,
-    routing: Routing,
-}
-
 /// Decides which groups may fill a grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Routing {
     /// Any idle group fills it.
     AnyGroup,
-    /// The groups are dealt out to the learners, and each fills only its learner's grants. The number of groups must be
-    /// a multiple of the number of learners.
+    /// The groups are dealt out to the members of the view, and each fills only its learner's grants. A learner that is dealt
+    /// none is served by any.
     ByLearner,
     /// The grant names the group, as it does in deterministic mode.
     Lockstep,
 }
 
+/// The queue is unbounded, because each learner limits its open grants to the actor's slots or to one batch.
+#[derive(Default)]
+struct Queue {
+    /// Each grant with its learner, oldest first.
+    grants: VecDeque<(u32, OpenGrant)>,
+    /// The learner that each group is dealt to. It is empty unless the routing is by learner.
+    learner_of_group: Vec<u32>,
+    is_closed: bool,
+}
+
+type Shared = Arc<(Mutex<Queue>, Condvar)>;
+
+/// The sending end of the queue, which the sessions share.
+pub struct GrantRouter {
+    shared: Shared,
+    groups: usize,
+    routing: Routing,
+    actor: u32,
+}
+
 /// A group's receiving end. As an iterator it blocks until the next grant is due, and ends when the router is dropped.
 pub struct GrantQueue {
-    receiver: Receiver<OpenGrant>,
-    /// Grants that arrived before their turn, by generation and position. In lockstep, grants from different learners
-    /// can overtake each other.
-    out_of_order: BTreeMap<(u64, u64), OpenGrant>,
-    /// The generation and position of the next grant to fill in lockstep.
+    shared: Shared,
+    group: usize,
+    /// The generation and position of the next grant to fill in lockstep. Grants from different learners can overtake each
+    /// other.
     next_turn: (u64, u64),
 }
 
-/// Returns the router and a queue for each group. Groups that may fill the same grants share one channel.
-pub fn channels(groups: usize, learners: usize, routing: Routing) -> (GrantRouter, Vec<GrantQueue>) {
-    let channels = match routing {
-        Routing::AnyGroup => 1,
-        Routing::ByLearner => learners,
-        Routing::Lockstep => groups,
-    };
-    let (senders, receivers): (_, Vec<_>) = (0..channels).map(|_| flume::unbounded()).unzip();
-    let queues = receivers.iter().cycle().take(groups).map(|receiver| GrantQueue {
-        receiver: receiver.clone(),
-        out_of_order: BTreeMap::new(),
-        next_turn: (0, 0),
-    });
-    (GrantRouter { queues: senders, routing }, queues.collect())
+impl GrantRouter {
+    pub fn new(actor: u32, groups: usize, routing: Routing) -> Self {
+        Self { shared: Shared::default(), groups, routing, actor }
+    }
+
+    pub fn queue(&self, group: usize) -> GrantQueue {
+        GrantQueue { shared: self.shared.clone(), group, next_turn: (0, 0) }
+    }
+
+    /// Deals the groups out to `members`. Each actor begins where the one before it ended, which evens out any remainder.
+    pub fn deal(&self, members: &[u32]) {
+        if self.routing == Routing::ByLearner {
+            let first = self.actor as usize * self.groups % members.len();
+            lock(&self.shared.0).learner_of_group =
+                members.iter().copied().cycle().skip(first).take(self.groups).collect();
+            self.shared.1.notify_all();
+        }
+    }
+
+    /// Queues a grant from the learner with the index `learner`.
+    pub fn send(&self, learner: u32, open: OpenGrant) -> Result<(), ProtocolError> {
+        if let Some(turn) = open.grant.turn.filter(|turn| turn.group as usize >= self.groups) {
+            return Err(ProtocolError(format!("a grant names group {}", turn.group)));
+        }
+        lock(&self.shared.0).grants.push_back((learner, open));
+        if self.routing == Routing::AnyGroup {
+            self.shared.1.notify_one()
+        } else {
+            self.shared.1.notify_all()
+        }
+        Ok(())
+    }
 }
 
-impl GrantRouter {
-    /// Queues a grant from the learner with the index `learner`.
-    pub fn send(&self, learner: usize, open: OpenGrant) -> Result<(), ProtocolError> {
-        let unnamed = if self.routing == Routing::ByLearner { learner } else { 0 };
-        let group = open.grant.turn.map_or(unnamed, |turn| turn.group as usize);
-        let queue = self.queues.get(group).ok_or_else(|| ProtocolError(format!("a grant names group {group}")))?;
-        // Sending fails only if the group has stopped, and the group's thread reports why.
-        queue.send(open).ok();
-        Ok(())
+impl Drop for GrantRouter {
+    fn drop(&mut self) {
+        lock(&self.shared.0).is_closed = true;
+        self.shared.1.notify_all();
     }
 }
 
@@ -78,17 +107,29 @@ impl Iterator for GrantQueue {
     type Item = OpenGrant;
 
     fn next(&mut self) -> Option<OpenGrant> {
+        let group = self.group;
+        let own_turn = |open: &OpenGrant| {
+            open.grant.turn.filter(|turn| turn.group as usize == group).map(|turn| (turn.generation, turn.position))
+        };
+        let mut queue = lock(&self.shared.0);
         loop {
-            if let Some(open) = self.out_of_order.remove(&self.next_turn) {
+            let Queue { grants, learner_of_group, is_closed } = &mut *queue;
+            // A new generation of learners starts again at position 0, and the grants of earlier ones are dropped.
+            let starts = grants.iter().filter_map(|(_, open)| own_turn(open)).map(|(generation, _)| (generation, 0));
+            self.next_turn = starts.fold(self.next_turn, Ord::max);
+            grants.retain(|(_, open)| own_turn(open).is_none_or(|turn| turn >= self.next_turn));
+            let is_due = |(learner, open): &(u32, OpenGrant)| match open.grant.turn {
+                Some(_) => own_turn(open) == Some(self.next_turn),
+                None => learner_of_group.get(group) == Some(learner) || !learner_of_group.contains(learner),
+            };
+            if let Some((_, open)) = grants.iter().position(is_due).and_then(|position| grants.remove(position)) {
                 self.next_turn.1 += u64::from(open.grant.unrolls);
                 return Some(open);
             }
-            let open = self.receiver.recv().ok()?;
-            let Some(turn) = open.grant.turn else { return Some(open) };
-            // A new generation of learners starts again at position 0, and the grants of earlier ones are dropped.
-            self.next_turn = self.next_turn.max((turn.generation, 0));
-            self.out_of_order.insert((turn.generation, turn.position), open);
-            self.out_of_order = self.out_of_order.split_off(&self.next_turn);
+            if *is_closed {
+                return None;
+            }
+            queue = self.shared.1.wait(queue).unwrap_or_else(PoisonError::into_inner);
         }
     }
 }
@@ -99,17 +140,40 @@ mod tests {
 
     use super::*;
 
+    fn send(router: &GrantRouter, learner: u32, grant: Grant) {
+        router.send(learner, OpenGrant { grant, outbox: flume::bounded(1).0, actions: flume::bounded(1).1 }).unwrap();
+    }
+
+    fn tickets(queue: &mut GrantQueue, count: usize) -> Vec<u64> {
+        queue.take(count).map(|open| open.grant.ticket).collect()
+    }
+
     #[test]
     fn in_lockstep_a_group_takes_its_grants_by_position_within_the_newest_generation() {
-        let (router, queues) = channels(2, 1, Routing::Lockstep);
-        let first = [(0, 1, 5, 1, 7), (1, 1, 2, 3, 7), (2, 0, 0, 4, 7), (3, 1, 0, 2, 7)];
-        let after_a_gap = [(4, 0, 5, 1, 7), (5, 0, 1, 1, 8), (6, 0, 4, 1, 7), (7, 0, 0, 1, 8)];
-        for (ticket, group, position, unrolls, generation) in first.into_iter().chain(after_a_gap) {
-            let grant = Grant { ticket, unrolls, turn: Some(Turn { group, position, generation }), ..Grant::default() };
-            router.send(0, OpenGrant { grant, outbox: flume::bounded(1).0, actions: flume::bounded(1).1 }).unwrap();
+        let router = GrantRouter::new(0, 2, Routing::Lockstep);
+        let mut queues = [0, 1].map(|group| router.queue(group));
+        let send_all = |grants: [(u64, u32, u64, u32, u64); 4]| {
+            for (ticket, group, position, unrolls, generation) in grants {
+                let turn = Some(Turn { group, position, generation });
+                send(&router, 0, Grant { ticket, unrolls, turn, ..Grant::default() });
+            }
+        };
+        send_all([(0, 1, 5, 1, 7), (1, 1, 2, 3, 7), (2, 0, 0, 4, 7), (3, 1, 0, 2, 7)]);
+        assert_eq!(tickets(&mut queues[0], 1), [2]);
+        send_all([(4, 0, 5, 1, 7), (5, 0, 1, 1, 8), (6, 0, 4, 1, 7), (7, 0, 0, 1, 8)]);
+        drop(router);
+        assert_eq!(queues.map(|mut queue| tickets(&mut queue, 9)), [vec![7, 5], vec![3, 1, 0]]);
+    }
+
+    #[test]
+    fn a_group_serves_the_member_that_it_is_dealt_to_and_any_that_has_no_group() {
+        let router = GrantRouter::new(0, 2, Routing::ByLearner);
+        let queues = [0, 1].map(|group| router.queue(group));
+        router.deal(&[1, 3, 4]);
+        for learner in [3, 4, 1] {
+            send(&router, learner, Grant { ticket: learner.into(), ..Grant::default() });
         }
         drop(router);
-        let tickets = |queue: GrantQueue| queue.map(|open| open.grant.ticket).collect::<Vec<_>>();
-        assert_eq!(queues.into_iter().map(tickets).collect::<Vec<_>>(), [vec![2, 7, 5], vec![3, 1, 0]]);
+        assert_eq!(queues.map(|mut queue| tickets(&mut queue, 9)), [vec![4, 1], vec![3]]);
     }
 }

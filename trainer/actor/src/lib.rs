@@ -18,6 +18,7 @@ mod evaluation;
 mod grants;
 mod group;
 mod learner_inference;
+mod learners;
 mod mutex;
 mod origin;
 mod report;
@@ -25,16 +26,13 @@ mod session;
 mod stage_timer;
 mod state;
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{collections::BTreeSet, pin::pin, sync::Arc, thread, time::Duration};
 
 use futures::future::LocalBoxFuture;
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use rljob_config::worker::Addresses;
 use rljob_core::{actions::ActionUnits, env::Env, seed::Key};
-use rljob_proto::{
-    MAX_MESSAGE_BYTES,
-    credentials::Credentials,
-    v1::{Hello, acting_client::ActingClient},
-};
+use rljob_proto::{MAX_MESSAGE_BYTES, credentials::Credentials, v1::Hello};
 use tokio::sync::SetOnce;
 
 pub use crate::{
@@ -48,9 +46,10 @@ pub use crate::{
 };
 use crate::{
     actor_inference::SharedModel,
-    grants::GrantQueue,
+    grants::{GrantQueue, GrantRouter},
     group::{FillError, Group},
     learner_inference::StepStreamer,
+    learners::Learners,
     session::Session,
     stage_timer::Stage,
     state::ActorState,
@@ -63,8 +62,7 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Actor {
     pub index: u32,
-    /// Each learner's `host:port`.
-    pub learners: Vec<String>,
+    pub learners: Addresses,
     pub credentials: Credentials,
     pub unroll_length: usize,
     pub action_units: ActionUnits,
@@ -90,7 +88,8 @@ impl Actor {
     /// The future is boxed so that it is compiled in this crate, which is fully optimized.
     pub fn run(self, shutdown: &SetOnce<()>) -> LocalBoxFuture<'_, Result<(), ActorError>> {
         Box::pin(async move {
-            let state = Arc::new(ActorState::new(self.index, self.env_steps));
+            let learners = Learners::new(self.learners.clone(), self.credentials.clone());
+            let state = Arc::new(ActorState::new(self.index, self.env_steps, learners));
             let close_timeout = self.close_timeout;
             let (thread_guard, threads_ended) = flume::bounded::<()>(0);
             let result = self.serve(&state, thread_guard, shutdown).await;
@@ -102,7 +101,7 @@ impl Actor {
         })
     }
 
-    /// Starts a thread for each group and for the evaluator, and runs a session with each learner.
+    /// Starts a thread for each group and for the evaluator, and runs a session with each learner, as those come and go.
     ///
     /// Each thread holds a clone of `thread_guard` until it has closed its environments.
     async fn serve(
@@ -113,12 +112,13 @@ impl Actor {
     ) -> Result<(), ActorError> {
         let hello = self.hello()?;
         let model = self.model.map(|model| Arc::new(SharedModel::new(model)));
-        let (router, queues) = grants::channels(self.groups.len(), self.learners.len(), self.routing);
+        let router = GrantRouter::new(self.index, self.groups.len(), self.routing);
         let (error_sender, errors) = flume::bounded(self.groups.len() + 1);
         // All actors have the same number of members.
         let members: usize = self.groups.iter().map(|(env, _)| env.count()).sum();
         let mut next_env_id = u64::from(self.index) * members as u64;
-        for (((env, key), queue), index) in self.groups.into_iter().zip(queues).zip(0..) {
+        for ((env, key), index) in self.groups.into_iter().zip(0..) {
+            let queue = router.queue(index as usize);
             let streamer = StepStreamer::new(&env.spaces().observation, index);
             let first_env_id = next_env_id;
             next_env_id += env.count() as u64;
@@ -134,17 +134,11 @@ impl Actor {
             });
         }
 
-        let mut clients = Vec::new();
-        for learner in &self.learners {
-            clients.push(
-                ActingClient::new(self.credentials.connect(learner)?).max_decoding_message_size(MAX_MESSAGE_BYTES),
-            );
-        }
         let (wake_evaluator, wakeups) = flume::bounded(1);
         if let Some(mut evaluator) = self.evaluator {
-            let (runtime, learner, state) = (tokio::runtime::Handle::current(), clients[0].clone(), state.clone());
+            let (runtime, state) = (tokio::runtime::Handle::current(), state.clone());
             thread::spawn(move || {
-                if let Err(error) = evaluator.run(&runtime, learner, &state, &wakeups) {
+                if let Err(error) = evaluator.run(&runtime, &state, &wakeups) {
                     error_sender.send(error).ok();
                 }
                 drop(evaluator);
@@ -152,29 +146,37 @@ impl Actor {
             });
         }
 
-        let sessions = self.learners.iter().zip(&clients).enumerate().map(|(learner_index, (learner, client))| {
-            let session = Session {
-                learner,
-                learner_index,
-                hello: &hello,
-                router: &router,
-                model: model.as_deref(),
-                wake_evaluator: &wake_evaluator,
-                state,
-                shutdown,
-            };
-            session.run(client.clone())
-        });
-        let mut sessions: FuturesUnordered<_> = sessions.collect();
-        let grace_period = tokio::select! {
-            biased;
-            _ = shutdown.wait() => DRAIN_TIMEOUT,
-            // If the actor exited at once, a learner that is a moment behind would count it as lost.
-            Some(result) = sessions.next() => result.map(|()| FINISH_TIMEOUT)?,
-            Ok(error) = errors.recv_async() => return Err(error),
-            never = state.reporter.run(&clients, &self.timer, || state.training_is_over()) => match never {},
+        let session = |learner_index| {
+            let (hello, router, model, wake_evaluator) = (&hello, &router, model.as_deref(), &wake_evaluator);
+            let session = Session { learner_index, hello, router, model, wake_evaluator, state, shutdown };
+            session.run().map(move |result| result.map(|()| learner_index))
         };
-        tokio::time::timeout(grace_period, sessions.count()).await.ok();
+        let mut sessions = FuturesUnordered::new();
+        let mut views = state.learners.view.subscribe();
+        let mut reports = pin!(state.reporter.run(&state.learners, &self.timer, || state.training_is_over()));
+        let (grace_period, finished) = loop {
+            let wanted = views.borrow_and_update().addressed_learners();
+            sessions.extend((sessions.len() as u32..wanted).map(session));
+            tokio::select! {
+                biased;
+                _ = shutdown.wait() => break (DRAIN_TIMEOUT, None),
+                // If the actor exited at once, a learner that is a moment behind would count it as lost.
+                Some(result) = sessions.next() => break (FINISH_TIMEOUT, Some(result?)),
+                Ok(error) = errors.recv_async() => return Err(error),
+                _ = views.changed() => {}
+                never = &mut reports => match never {},
+            }
+        };
+        // The sessions of learners that are left out have no grants, and are not told that the job is over.
+        let mut awaited: BTreeSet<_> = views.borrow().members().filter(|&member| Some(member) != finished).collect();
+        let drain = async {
+            while !awaited.is_empty()
+                && let Some(Ok(learner)) = sessions.next().await
+            {
+                awaited.remove(&learner);
+            }
+        };
+        tokio::time::timeout(grace_period, drain).await.ok();
         Ok(())
     }
 
@@ -191,7 +193,7 @@ impl Actor {
         let slots = match self.model {
             // The model stays locked from a gradient's first step to its last, so a second grant could only grow stale.
             Some(Model::Gradients(_)) => 1,
-            _ => self.groups.len().div_ceil(self.learners.len()),
+            _ => self.groups.len(),
         };
         Ok(Hello {
             actor: self.index,

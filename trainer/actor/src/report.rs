@@ -1,4 +1,4 @@
-//! Sends each learner an [`ActorReport`] about once a second, with the actor's time in each stage, environment
+//! Sends each member of the view an [`ActorReport`] about once a second, with the actor's time in each stage, environment
 //! restarts, `info` statistics, warnings and evaluation scores.
 
 use std::{collections::BTreeMap, convert::Infallible, mem, sync::Mutex, time::Duration};
@@ -6,13 +6,10 @@ use std::{collections::BTreeMap, convert::Infallible, mem, sync::Mutex, time::Du
 use futures::future::join_all;
 use rljob_config::outcome::{ActorTime, MAX_WARNINGS};
 use rljob_core::episodes::RunningMean;
-use rljob_proto::{
-    credentials::Connection,
-    v1::{ActorReport, Score, acting_client::ActingClient},
-};
+use rljob_proto::v1::{ActorReport, Score};
 use tokio::{sync::Notify, time};
 
-use crate::{mutex::lock, stage_timer::StageTimer};
+use crate::{learners::Learners, mutex::lock, stage_timer::StageTimer};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// The shortest gap between reports, however often they are flushed.
@@ -75,7 +72,7 @@ impl Reporter {
     /// Sends reports forever. An unreachable learner misses a report, which is harmless to training.
     pub async fn run(
         &self,
-        learners: &[ActingClient<Connection>],
+        learners: &Learners,
         timer: &StageTimer,
         training_is_over: impl Fn() -> bool,
     ) -> Infallible {
@@ -99,10 +96,15 @@ impl Reporter {
                 final_report_of,
                 ..pending
             };
-            let send = async |mut learner: ActingClient<_>| {
-                time::timeout(SEND_TIMEOUT, learner.send_report(report.clone())).await
+            let send = async |learner: u32| {
+                let mut client = learners.client(learner).ok()?;
+                tokio::select! {
+                    _ = time::timeout(SEND_TIMEOUT, client.send_report(report.clone())) => Some(()),
+                    () = learners.departure(learner, None) => None,
+                }
             };
-            join_all(learners.iter().cloned().map(send)).await;
+            let members: Vec<_> = learners.view.borrow().members().collect();
+            join_all(members.into_iter().map(send)).await;
             time::sleep(MIN_REPORT_INTERVAL).await;
         }
     }

@@ -3,13 +3,13 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, stream};
+use rljob_membership::View;
 use rljob_proto::{
     ATTEMPT_HEADER, ProtocolError,
     chunks::Assembler,
-    credentials::Connection,
     packing::unpack,
     root_cause,
-    v1::{self, FromActor, FromLearner, Hello, Leave, acting_client::ActingClient, from_actor, from_learner::Message},
+    v1::{self, FromActor, FromLearner, Hello, Leave, from_actor, from_learner::Message},
 };
 use tokio::sync::SetOnce;
 use tonic::{Code, Response, Status, Streaming};
@@ -26,9 +26,7 @@ const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
 const OUTBOX_CAPACITY: usize = 16;
 
 pub struct Session<'a> {
-    /// The learner's `host:port`.
-    pub learner: &'a str,
-    pub learner_index: usize,
+    pub learner_index: u32,
     pub hello: &'a Hello,
     pub router: &'a GrantRouter,
     pub model: Option<&'a SharedModel>,
@@ -46,19 +44,31 @@ fn learner_attempt<T>(response: &Response<T>) -> u32 {
 
 impl Session<'_> {
     /// Stays connected until the learner says that the job is over or, during a shutdown, until the stream ends.
-    pub async fn run(self, mut client: ActingClient<Connection>) -> Result<(), ActorError> {
-        let learner = self.learner;
+    pub async fn run(self) -> Result<(), ActorError> {
+        let (learners, index) = (&self.state.learners, self.learner_index);
+        let learner = &*learners.addresses.of(index);
         let mut latest_attempt = 0;
         let mut backoff = Backoff::new(FIRST_RETRY_DELAY);
         let mut logged_cause = String::new();
         loop {
+            // A learner that the job no longer has is left alone until the job grows again.
+            let mut views = learners.view.subscribe();
+            let is_wanted = async { drop(views.wait_for(|view| index < view.addressed_learners()).await) };
+            let Some(()) = self.unless_shutdown(is_wanted).await else { return Ok(()) };
+            let mut client = learners.client(index)?;
             let (outbox, outgoing) = flume::bounded(OUTBOX_CAPACITY);
             let hello = stream::iter([from_actor::Message::Hello(self.hello.clone())]);
             let messages = hello.chain(outgoing.into_stream().flat_map(stream::iter));
-            let connect = client.session(messages.map(|message| FromActor { message: Some(message) }));
+            let connect = async {
+                tokio::select! {
+                    response = client.session(messages.map(|message| FromActor { message: Some(message) })) => response,
+                    status = self.departure(None) => Err(status),
+                }
+            };
             let status = match self.unless_shutdown(connect).await {
                 None => return Ok(()),
                 Some(Ok(response)) if learner_attempt(&response) < latest_attempt => {
+                    learners.disconnect(index);
                     Status::unavailable("it has been replaced")
                 }
                 Some(Ok(response)) => {
@@ -75,6 +85,7 @@ impl Session<'_> {
                             Ok(()) => return Ok(()),
                             Err(status) => status,
                         },
+                        status = self.departure(Some(latest_attempt)) => status,
                         never = leave_on_shutdown => never,
                     }
                 }
@@ -92,6 +103,14 @@ impl Session<'_> {
             }
             self.unless_shutdown(backoff.sleep()).await;
         }
+    }
+
+    /// Waits until the other learners have gone on without this one. If it is cut off, a group would otherwise wait for its
+    /// actions until the connection times out.
+    async fn departure(&self, attempt: Option<u32>) -> Status {
+        self.state.learners.departure(self.learner_index, attempt).await;
+        self.state.learners.disconnect(self.learner_index);
+        Status::unavailable("the other learners have gone on without it")
     }
 
     /// Awaits `future`, or returns `None` as soon as the actor is told to shut down.
@@ -134,6 +153,12 @@ impl Session<'_> {
                     {
                         let values = unpack(&values).map_err(invalid)?;
                         model.receive_weights(generation, Weights { version, values });
+                    }
+                }
+                Some(Message::View(view)) => {
+                    let view = View::from(view);
+                    if self.state.learners.learn(&view) {
+                        self.router.deal(&view.members().collect::<Vec<_>>());
                     }
                 }
                 Some(Message::Evaluate(_)) => {

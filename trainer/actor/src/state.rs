@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::sync::SetOnce;
 
-use crate::report::Reporter;
+use crate::{learners::Learners, report::Reporter};
 
 pub struct ActorState {
     /// The job's step count, as of the latest grant.
@@ -13,11 +13,13 @@ pub struct ActorState {
     /// Set when the actor's threads must close their environments.
     pub stopping: SetOnce<()>,
     pub reporter: Reporter,
+    pub learners: Learners,
 }
 
 impl ActorState {
-    pub fn new(actor_index: u32, env_steps: u64) -> Self {
+    pub fn new(actor_index: u32, env_steps: u64, learners: Learners) -> Self {
         Self {
+            learners,
             env_steps: env_steps.into(),
             training_is_over: false.into(),
             stopping: SetOnce::new(),

@@ -16,6 +16,9 @@ pub enum Error {
     /// Another job or run owns the folder.
     #[error("{folder} belongs to {owner}")]
     Owned { folder: String, owner: String },
+    /// It has the fields of [`Verdict::Fenced`](rljob_membership::fencing::Verdict::Fenced).
+    #[error("the job's learners have gone on in view {view}")]
+    Fenced { view: u32, is_same_epoch: bool },
     /// Other learners have claimed a later fencing epoch.
     #[error("later learners have taken over the job's storage")]
     Superseded,

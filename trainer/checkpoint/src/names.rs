@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use rljob_membership::fencing::Claim;
+
 /// The name of a checkpoint's folder. Names are ordered from oldest to newest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CheckpointName {
@@ -33,27 +35,14 @@ impl fmt::Display for CheckpointName {
     }
 }
 
-/// The name of the empty file by which a job's learners claim a fencing epoch.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Claim {
-    pub epoch: u32,
-    /// The sum of the attempt numbers of the learners that made the claim.
-    pub attempts: u64,
-    /// The job's UID.
-    pub uid: String,
+/// Returns the name of the empty file that stands for a claim.
+pub fn claim_name(Claim { epoch, view, uid }: &Claim) -> String {
+    format!("{epoch:04}-{view}-{uid}")
 }
 
-impl Claim {
-    pub fn parse(text: &str) -> Option<Self> {
-        let [epoch, attempts, uid] = split_fields(text)?;
-        Some(Self { epoch: epoch.parse().ok()?, attempts: attempts.parse().ok()?, uid: uid.into() })
-    }
-}
-
-impl fmt::Display for Claim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04}-{}-{}", self.epoch, self.attempts, self.uid)
-    }
+pub fn parse_claim(name: &str) -> Option<Claim> {
+    let [epoch, view, uid] = split_fields(name)?;
+    Some(Claim { epoch: epoch.parse().ok()?, view: view.parse().ok()?, uid: uid.into() })
 }
 
 fn split_fields(text: &str) -> Option<[&str; 3]> {

@@ -4,6 +4,7 @@ use std::fs;
 
 use rljob_checkpoint::{Checkpoint, CheckpointManager, Error, Files, Server, Store};
 use rljob_config::{folder::Owner, outcome::RETURN_WINDOW, worker::Transport};
+use rljob_membership::fencing::Claim;
 use rljob_proto::credentials::Credentials;
 use tempfile::TempDir;
 
@@ -84,15 +85,21 @@ async fn a_later_format_is_refused_and_not_reported_as_damage() {
 
 #[tokio::test]
 async fn a_later_claim_fences_off_earlier_learners() {
-    let (_folder, manager) = temp_manager();
-    assert_eq!(manager.claim("job", 0).await.unwrap(), 1);
+    let (folder, manager) = temp_manager();
+    let authorize = async |epoch, view| manager.authorize(&Claim { epoch, view, uid: "job".into() }).await;
+    assert_eq!(manager.begin_epoch("job", 1).await.unwrap(), 1);
     manager.write(&checkpoint_at(1, 900, 0.), 0).await.unwrap();
-    assert_eq!(manager.claim("job", 2).await.unwrap(), 2);
-    assert!(matches!(manager.write(&checkpoint_at(1, 901, 0.), 0).await, Err(Error::Superseded)));
-    assert!(matches!(manager.claim("job", 1).await, Err(Error::Superseded)));
+    authorize(1, 1).await.unwrap();
+    authorize(1, 2).await.unwrap();
+    assert!(matches!(authorize(1, 1).await, Err(Error::Fenced { view: 2, is_same_epoch: true })));
+    assert_eq!(manager.begin_epoch("job", 4).await.unwrap(), 2);
+    assert!(matches!(authorize(1, 2).await, Err(Error::Fenced { view: 4, is_same_epoch: false })));
+    assert!(matches!(manager.begin_epoch("job", 3).await, Err(Error::Fenced { .. })));
     manager.write(&checkpoint_at(2, 5, 0.), 0).await.unwrap();
     assert_eq!(manager.newest().await.unwrap().unwrap().checkpoint.state.counters.updates, 5);
-    assert_eq!(manager.claim("a-later-job-of-its-name", 0).await.unwrap(), 3);
+    assert_eq!(manager.begin_epoch("a-later-job-of-its-name", 1).await.unwrap(), 3);
+    assert!(matches!(authorize(2, 4).await, Err(Error::Superseded)));
+    assert_eq!(fs::read_dir(folder.path().join("lineages")).unwrap().count(), 1);
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ mod policy;
 mod progress_line;
 mod report;
 mod run;
+mod scale;
 mod signals;
 mod summary;
 mod sweep;
@@ -64,6 +65,8 @@ enum Command {
         #[command(flatten)]
         files: FileArgs,
     },
+    /// Change the number of learners of a run on this machine
+    Scale(scale::Scale),
     /// Run a job for each point of a grid or a random search. Running it again finishes what is missing
     Sweep(sweep::Sweep),
     /// Check manifests by the API server's rules, without a cluster
@@ -131,6 +134,7 @@ fn dispatch(Arguments { command, kubectl, events_for }: Arguments, is_plugin: bo
         Command::Doctor { job } => return doctor::doctor(job.as_ref()),
         Command::Validate { files } => return Ok(validate::validate(&files)),
         Command::Cluster(command) => return command.run(kubectl),
+        Command::Scale(scale) => scale.run()?,
         Command::Init(init) => init.run()?,
         Command::Plan { job, json } => plan::print(&job.load()?.job, json)?,
         Command::Report(report) => report.run()?,

@@ -1,14 +1,16 @@
 //! A learner's configuration.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use rljob_agent::AgentError;
 use rljob_checkpoint::Server;
 use rljob_config::{
+    Plan,
     settings::{Settings, Task},
-    worker::{Device, LearnerPlan},
+    worker::{Addresses, Device, LearnerPlan, Listen},
 };
 use rljob_core::space::{Space, Spaces};
+use rljob_membership::{View, rendezvous::Participant};
 use rljob_proto::credentials::Credentials;
 use rljob_torch::GpuError;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -22,8 +24,7 @@ pub struct LearnerConfig {
     pub attempt: u32,
     pub plan: LearnerPlan,
     pub settings: Settings,
-    /// Every learner's `host:port`.
-    pub learners: Vec<String>,
+    pub learners: Addresses,
     /// The address at which other learners reach this one.
     pub address: IpAddr,
     pub credentials: Credentials,
@@ -33,6 +34,39 @@ impl LearnerConfig {
     /// Returns this learner's index among the job's learners.
     pub fn index(&self) -> u32 {
         self.plan.ranks[0].learner
+    }
+
+    /// Returns the configuration for training in `view`, of which this learner must be a member. The ranks get new numbers
+    /// and new shares of the same batch, and the settings count only the members.
+    pub fn in_view(&self, view: &View) -> Self {
+        let mut config = self.clone();
+        config.settings.learners.replicas = view.size();
+        let shares = Plan::new(&config.settings).ranks;
+        let position = view.position(self.index());
+        let plan = &mut config.plan;
+        for (own, share) in plan.ranks.iter_mut().zip(shares.iter().filter(|rank| Some(rank.learner) == position)) {
+            (own.rank, own.batch_size, own.first_unroll) = (share.rank, share.batch_size, share.first_unroll);
+        }
+        plan.world_size = shares.len() as u32;
+        if plan.listen == Listen::Stdin {
+            plan.ranks_on_host = plan.world_size;
+        }
+        plan.view = view.clone();
+        config
+    }
+
+    /// Returns what one of this learner's ranks knows of the job's membership at its start.
+    pub fn participant(&self, local_rank: usize) -> Participant {
+        let ranks = self.plan.ranks.len() as u32;
+        Participant::new(self.index(), self.attempt, local_rank as u32, ranks, self.plan.view.clone())
+    }
+
+    /// Returns a learner's `host:port`. This learner's own needs no DNS, where its name may be late or gone.
+    pub fn address_of(&self, learner: u32) -> String {
+        match self.plan.listen {
+            Listen::Port(port) if learner == self.index() => SocketAddr::new(self.address, port).to_string(),
+            _ => self.learners.of(learner),
+        }
     }
 
     pub fn storage_server(&self) -> Option<Server> {

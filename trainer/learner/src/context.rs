@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rljob_config::{Settings, worker::RankPlan};
+use rljob_membership::View;
 
 use crate::{
     config::{LearnerConfig, torch_device},
@@ -10,13 +11,25 @@ use crate::{
 };
 
 pub struct RankContext {
-    /// State synchronization fills in the defaults of `learner.settings` that depend on the run and on the spaces.
+    /// The configuration in the current view. State synchronization fills in the defaults of `learner.settings` that
+    /// depend on the run and on the spaces.
     pub learner: LearnerConfig,
+    pub local_rank: usize,
     pub plan: RankPlan,
     pub status: Arc<LearnerStatus>,
 }
 
 impl RankContext {
+    /// Takes the rank's number and its share of the batch in `view`.
+    pub fn enter(&mut self, view: &View) {
+        self.learner = self.learner.in_view(view);
+        self.plan = self.learner.plan.ranks[self.local_rank].clone();
+    }
+
+    pub fn view(&self) -> &View {
+        &self.learner.plan.view
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.learner.settings
     }
@@ -27,10 +40,10 @@ impl RankContext {
 
     /// Returns true for the first rank of each learner, which runs in the process that serves actors.
     pub fn is_first_local_rank(&self) -> bool {
-        self.learner.plan.ranks[0].rank == self.plan.rank
+        self.local_rank == 0
     }
 
-    /// Returns true for the first rank of the whole job, which reads the storage and writes the regular checkpoints.
+    /// Returns true for the first rank of the view's leader, which reads the storage and writes the regular checkpoints.
     pub fn is_rank_zero(&self) -> bool {
         self.plan.rank == 0
     }

@@ -152,6 +152,7 @@ impl From<rljob_checkpoint::Error> for LearnerError {
         match error {
             rljob_checkpoint::Error::Damaged(causes) => Self::CheckpointsDamaged(causes),
             rljob_checkpoint::Error::Superseded => Self::Superseded(error.to_string()),
+            rljob_checkpoint::Error::Fenced { .. } => CollectiveError(error.to_string()).into(),
             rljob_checkpoint::Error::Owned { .. } => Self::FolderOwned(error.to_string()),
             other => Self::Storage(other.to_string()),
         }

@@ -13,7 +13,7 @@
 //! To follow a batch to its update, read `serving/pipeline.rs`, which collects unrolls into batches, then
 //! `training/scatter.rs`, which splits a batch among the ranks, then `training/training_loop.rs`.
 //!
-//! To follow how a job heals after it loses a learner, read `rank.rs`, then `rendezvous/`, which forms a new
+//! To follow how a job heals after it loses or gains a learner, read `rank.rs`, then `rendezvous/`, which forms a new
 //! collective, then `training/sync_state.rs`, which copies the newest state to every rank.
 
 mod batch;

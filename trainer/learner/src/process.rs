@@ -56,15 +56,15 @@ pub async fn run(
 pub async fn run_child(
     learner: LearnerConfig,
     link: ParentLink,
+    status: Arc<LearnerStatus>,
     shutdown: &SetOnce<()>,
 ) -> Result<Outcome, LearnerError> {
     let source = link.attach()?;
-    let status = Arc::new(LearnerStatus::new(learner.index(), learner.plan.limits));
     let rank = Rank::new(&learner, link.local_rank, status.clone(), None)?;
     let mut training = pin!(spawn_thread("rank", move || rank.run(source)));
     tokio::select! {
         result = &mut training => return result,
-        _ = shutdown.wait() => status.request_shutdown(),
+        _ = shutdown.wait() => status.request_departure(),
     }
     if learner.settings.replay.is_some() {
         timeout(SHUTDOWN_TIMEOUT, training).await.ok();
@@ -106,9 +106,13 @@ async fn serve_and_train(
         Err(error) if training.is_terminated() => return Err(error),
         // The rank is still running, and saves its state before it stops. It may even reach a stop condition first.
         Err(error) => {
-            status.request_shutdown();
+            if matches!(error, LearnerError::Interrupted) {
+                status.request_departure()
+            } else {
+                status.request_shutdown()
+            }
             let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
-            // Each child has a shard of replay of its own to save meanwhile.
+            // Each child has a shard of replay of its own to hand over or save meanwhile.
             let children_saved = async {
                 if learner.settings.replay.is_some() {
                     timeout_at(deadline, children.terminate()).await.ok();

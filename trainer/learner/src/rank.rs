@@ -6,10 +6,10 @@
 //!         └──────────── a peer is lost: keep the recovery state ────────────┘
 //! ```
 //!
-//! This loop is how a job heals. When a learner is lost, the runner starts a replacement. The replacement's first
-//! heartbeat ends the current generation, which makes the surviving ranks' collective operations fail. Each survivor
-//! still holds a [`RecoveryState`]: a copy of its state after the last confirmed update. All ranks then join the next
-//! generation, load the newest of those copies, and continue. If no rank has a copy, they load the newest checkpoint.
+//! This loop is how a job heals. When a learner is lost or returns, the runner sends a new view, which ends the current
+//! generation and makes the ranks' collective operations fail. Each rank still holds a [`RecoveryState`]: a copy of its
+//! state after the last confirmed update. The ranks of the new view then take new shares of the batch, load the newest of
+//! those copies, and continue. If no rank has a copy, they load the newest checkpoint.
 
 use std::{
     sync::Arc,
@@ -19,6 +19,7 @@ use std::{
 
 use rljob_agent::AgentError;
 use rljob_config::{outcome::Outcome, worker::Device};
+use rljob_membership::replication::UpdateStage;
 use rljob_torch::{
     check_gpu,
     device::{StreamPurpose, set_thread_stream},
@@ -29,7 +30,7 @@ use crate::{
     config::LearnerConfig,
     context::RankContext,
     error::LearnerError,
-    rendezvous::{Connector, Membership, TimedCollective},
+    rendezvous::{Connector, TimedCollective},
     replay::RankReplay,
     status::LearnerStatus,
     training::{BatchSource, BestStateSelector, MemoryTrial, RecoveryState, StateSync, TrainingLoop},
@@ -63,7 +64,8 @@ impl Rank {
         status: Arc<LearnerStatus>,
         checkpointer: Option<Arc<Checkpointer>>,
     ) -> Result<Self, LearnerError> {
-        let context = RankContext { learner: learner.clone(), plan: learner.plan.ranks[local_rank].clone(), status };
+        let context =
+            RankContext { learner: learner.clone(), local_rank, plan: learner.plan.ranks[local_rank].clone(), status };
         Ok(Self {
             connector: Connector::start(&context)?,
             context,
@@ -103,34 +105,33 @@ impl Rank {
 
     fn run_generation(&mut self, source: &mut dyn BatchSource) -> Result<Outcome, LearnerError> {
         let membership = Arc::new(self.connector.join(&self.context)?);
-        self.failed_starts.begin(membership.restarts());
+        self.failed_starts.begin(membership.view.number);
+        self.context.enter(&membership.view);
+        source.begin_generation(&self.context.learner, membership.generation.into(), membership.clone())?;
         let mut ranks = self.connector.connect(&self.context, &membership, self.recovery.is_some())?;
         // After a failure, leave before `ranks` is dropped. Dropping it aborts the collective, which can be slow, and
         // the other ranks should not wait for that.
-        self.sync_and_train(&membership, source, &mut ranks).inspect_err(|_| self.connector.leave())
+        self.sync_and_train(source, &mut ranks).inspect_err(|_| self.connector.leave())
     }
 
     fn sync_and_train(
         &mut self,
-        membership: &Arc<Membership>,
         source: &mut dyn BatchSource,
         ranks: &mut TimedCollective,
     ) -> Result<Outcome, LearnerError> {
-        source.begin_generation(membership.generation, membership.clone());
         let state_sync = StateSync {
             context: &mut self.context,
             ranks,
             checkpointer: self.checkpointer.as_deref(),
             memory_trial: &mut self.memory_trial,
             recovery: &mut self.recovery,
-            restarts: membership.restarts(),
         };
-        let state = state_sync.sync_state(source)?;
-        self.connector.mark_synced(membership);
+        let mut state = state_sync.sync_state(source)?;
         self.failed_starts.reset();
-        if self.replay.is_none() {
-            self.replay = RankReplay::new(&self.context, &state)?;
+        if !state.is_from_live_rank {
+            self.best_state = BestStateSelector::default();
         }
+        RankReplay::begin_generation(&mut self.replay, &self.context, &mut state, ranks)?;
 
         let training_loop = TrainingLoop {
             context: &self.context,
@@ -141,6 +142,7 @@ impl Rank {
             recovery: &mut self.recovery,
             replay: self.replay.as_mut(),
             state,
+            stage: UpdateStage::default(),
             illustrations: Default::default(),
         };
         training_loop.run()
@@ -164,19 +166,19 @@ impl Rank {
     }
 }
 
-/// Counts the consecutive generations that have not reached training. The count restarts when a learner is replaced.
+/// Counts the consecutive generations that have not reached training. The count restarts with each view.
 #[derive(Default)]
 struct FailedStarts {
-    /// The number of learner restarts in the last generation.
-    restarts: u64,
+    /// The number of the last generation's view.
+    view: u32,
     count: u32,
 }
 
 impl FailedStarts {
     /// Counts a new generation as failed until [`reset`](Self::reset) is called.
-    fn begin(&mut self, restarts: u64) {
-        self.count = if restarts == self.restarts { self.count + 1 } else { 1 };
-        self.restarts = restarts;
+    fn begin(&mut self, view: u32) {
+        self.count = if view == self.view { self.count + 1 } else { 1 };
+        self.view = view;
     }
 
     fn reset(&mut self) {

@@ -9,6 +9,7 @@
 //! sequence. This crate does not depend on libtorch, and does no I/O.
 
 mod allocation;
+mod balance;
 pub mod chunk;
 mod frames;
 mod items;
@@ -18,6 +19,7 @@ mod shard;
 mod sum_tree;
 
 pub use allocation::{Allocation, ShardSummary, importance_weights};
+pub use balance::{Balance, ShardLoad, Transfer};
 pub use frames::observation_size;
 pub use items::{
     DISCOUNT, ItemKind, ReplayLayout, STATE, STORED, TRUNCATED, WEIGHT, agent_bytes_per_step, stored_column,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    iter,
+    iter, mem,
     sync::{Arc, Weak},
 };
 
@@ -87,6 +87,20 @@ impl ReplayShard {
             end: 0,
             max_priority: 0.,
             unfinished: HashMap::new(),
+        }
+    }
+
+    /// Changes the capacity, and evicts the oldest segments that no longer fit.
+    pub fn set_capacity(&mut self, capacity: u64) {
+        self.capacity = capacity;
+        while self.entries.len() > 1 && self.end - self.start() > capacity {
+            self.evict();
+        }
+        if capacity as usize > self.tree.leaves() {
+            let old = mem::replace(&mut self.tree, SumTree::new(capacity as usize));
+            for step in self.start()..self.end {
+                self.tree.set(self.leaf(step), old.get((step % old.leaves() as u64) as usize));
+            }
         }
     }
 
@@ -236,14 +250,31 @@ impl ReplayShard {
 
     /// Lists the segments for a checkpoint, oldest first. It copies no observations.
     pub fn saved_segments(&self) -> Vec<SavedSegment> {
+        self.entries.iter().map(|entry| self.save(entry)).collect()
+    }
+
+    /// Lists the oldest segments for another shard: as many as stay within both limits, and at least one.
+    pub fn oldest_segments(&self, max_steps: u64, max_bytes: usize) -> Vec<SavedSegment> {
+        let mut bytes = 0;
+        let fits = |Entry { segment, first_step, .. }: &&Entry| {
+            bytes += segment.bytes();
+            let earlier_steps = first_step - self.start();
+            earlier_steps == 0 || (earlier_steps + segment.steps() as u64 <= max_steps && bytes <= max_bytes)
+        };
+        self.entries.iter().take_while(fits).map(|entry| self.save(entry)).collect()
+    }
+
+    /// Removes this many of the oldest segments.
+    pub fn remove_oldest(&mut self, segments: usize) {
+        (0..segments).for_each(|_| self.evict());
+    }
+
+    fn save(&self, Entry { segment, first_step, .. }: &Entry) -> SavedSegment {
         // Uniform sampling has no priorities to keep, and gives each item the same one.
         let root = if self.priority_exponent > 0. { self.priority_exponent.recip() } else { 1. };
-        let saved = |Entry { segment, first_step, .. }: &Entry| {
-            let steps = (*first_step..).take(self.items_of(segment).0);
-            let lower = |priority: f64| if priority == SUPPRESSED_PRIORITY { 0. } else { priority.powf(root) as f32 };
-            let priorities = steps.map(|step| lower(self.tree.get(self.leaf(step)))).collect();
-            SavedSegment { segment: Arc::downgrade(segment), priorities }
-        };
-        self.entries.iter().map(saved).collect()
+        let steps = (*first_step..).take(self.items_of(segment).0);
+        let lower = |priority: f64| if priority == SUPPRESSED_PRIORITY { 0. } else { priority.powf(root) as f32 };
+        let priorities = steps.map(|step| lower(self.tree.get(self.leaf(step)))).collect();
+        SavedSegment { segment: Arc::downgrade(segment), priorities }
     }
 }

@@ -27,7 +27,7 @@ use crate::{
     exit, files, metrics, program,
 };
 
-/// How long an actor waits for learner 0 before it starts its environments as for a new run.
+/// How long an actor waits for a learner before it starts its environments as for a new run.
 const ORIGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run(context: WorkerContext) -> Result<Outcome> {
@@ -60,9 +60,9 @@ pub fn run(context: WorkerContext) -> Result<Outcome> {
     })
 }
 
-/// Builds the actor for the job's step count and version of defaults, which come from learner 0.
+/// Builds the actor for the job's step count and version of defaults, which come from a learner.
 ///
-/// If learner 0 is slow to answer, the actor is built as for a new run meanwhile, so that a broken environment fails
+/// If the learners are slow to answer, the actor is built as for a new run meanwhile, so that a broken environment fails
 /// even while the learners wait for their GPUs. The actor is built again if that guess turns out to be wrong.
 async fn prepare(context: WorkerContext, timer: Arc<StageTimer>) -> Result<Actor, Box<Outcome>> {
     let build = async |origin: Origin| {
@@ -71,8 +71,7 @@ async fn prepare(context: WorkerContext, timer: Arc<StageTimer>) -> Result<Actor
         let work = move || build_actor(WorkerContext { config, credentials }, origin.env_steps, timer);
         tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
     };
-    let learner = context.config.learners.list().into_iter().next().unwrap_or_default();
-    let mut origin_request = pin!(rljob_actor::fetch_origin(&learner, &context.credentials));
+    let mut origin_request = pin!(rljob_actor::fetch_origin(&context.config.learners, &context.credentials));
     if let Ok(origin) = tokio::time::timeout(ORIGIN_TIMEOUT, &mut origin_request).await {
         return build(origin.map_err(failure)?).await;
     }
@@ -140,7 +139,7 @@ fn build_actor(
     }
     Ok(Actor {
         index: config.index,
-        learners: config.learners.list(),
+        learners: config.learners,
         credentials,
         unroll_length: settings.training.unroll_length as usize,
         action_units: settings.python_agent().map_or(ActionUnits::Normalized, |_| ActionUnits::Environment),

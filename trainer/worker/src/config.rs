@@ -30,7 +30,7 @@ pub fn read() -> Result<WorkerConfig> {
 impl WorkerContext {
     pub fn from_environment() -> Result<Self> {
         let config = read()?;
-        ensure!(!config.learners.list().is_empty(), "{CONFIG_VAR} names no learner");
+        ensure!(config.learners.count() > 0, "{CONFIG_VAR} names no learner");
         tracing::info!(job = config.job, index = config.index, attempt = config.attempt, "starting");
         Ok(Self { credentials: Credentials::new(&required_variable(TOKEN_VAR)?, config.transport)?, config })
     }

@@ -23,16 +23,15 @@ pub fn run(WorkerContext { config, credentials }: WorkerContext, link: Option<Pa
     program::enter_python(&config.settings, None)?;
     let address =
         required_variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
-    let status = Arc::new(LearnerStatus::new(config.index, plan.limits));
     let settings = files::resolve_encoder_path(config.settings)?;
     let (uid, attempt) = (config.uid, config.attempt);
-    let learner =
-        LearnerConfig { uid, attempt, plan, settings, learners: config.learners.list(), address, credentials };
+    let learner = LearnerConfig { uid, attempt, plan, settings, learners: config.learners, address, credentials };
+    let status = Arc::new(LearnerStatus::new(&learner, link.map_or(0, |link| link.local_rank)));
     let folder = learner.plan.folder.as_ref().filter(|_| learner.plan.keeps_records && link.is_none());
     let mut tracker = None;
     // The learner itself reports a storage that cannot be opened.
     if let Some(store) = folder.and_then(|folder| Store::open_through(learner.storage_server().as_ref(), folder).ok()) {
-        if let Some(tracking) = learner.settings.tracking.as_ref().filter(|_| config.index == 0) {
+        if let Some(tracking) = &learner.settings.tracking {
             rljob_tracking::check(tracking)?;
             tracker = Some(Arc::new(JobTracker::new(
                 config.job,
@@ -44,7 +43,7 @@ pub fn run(WorkerContext { config, credentials }: WorkerContext, link: Option<Pa
         }
         records::start(store, config.index, status.clone(), tracker.clone());
     }
-    let has_pictures = learner.settings.world_model().is_some() && config.index == 0 && link.is_none();
+    let has_pictures = learner.settings.world_model().is_some() && link.is_none();
     if let Some(folder) = learner.plan.folder.as_ref().filter(|_| has_pictures) {
         pictures::start(learner.storage_server(), folder, status.clone());
     }
@@ -60,7 +59,7 @@ pub fn run(WorkerContext { config, credentials }: WorkerContext, link: Option<Pa
     };
     let outcome = exit::run_with_shutdown(async |shutdown| {
         let result = match link {
-            Some(link) => rljob_learner::run_child(learner, link, shutdown).await,
+            Some(link) => rljob_learner::run_child(learner, link, status.clone(), shutdown).await,
             None => {
                 metrics::serve_learner(status.clone());
                 rljob_learner::run(learner, status.clone(), shutdown, rank_command).await

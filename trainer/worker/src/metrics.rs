@@ -56,6 +56,7 @@ pub fn serve_learner(status: Arc<LearnerStatus>) {
         ];
         metrics.extend(counters.map(|(name, help, count)| Metric::counter(name, help).value(count as f64)));
         metrics.extend([
+            Metric::gauge("learners", "Learners that train now.").value(progress.learners.map(f64::from)),
             Metric::gauge("steps_per_second", "Agent steps trained on in a second.").value(progress.steps_per_second),
             Metric::gauge("mean_return", "The mean return of the last 100 episodes.").value(progress.mean_return),
             Metric::gauge("policy_lag", "Updates between acting and training.").value(progress.policy_lag),

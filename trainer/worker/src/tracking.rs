@@ -1,7 +1,7 @@
-//! Sends a cluster job to its tracker, from learner 0.
+//! Sends a cluster job to its tracker, from the learner that leads.
 //!
 //! The tracker follows a file, and the job's storage may be remote. So this keeps a copy of the stored `metrics.jsonl`
-//! in the pod: first what earlier attempts wrote, and then each line once it is stored too.
+//! in the pod: first what earlier leaders wrote, and then each line once it is stored too.
 
 use std::{
     fs::{self, File},
@@ -64,6 +64,11 @@ impl JobTracker {
         }
     }
 
+    /// Leaves the tracked run to the next leader.
+    pub fn stop(&self) {
+        self.started().take();
+    }
+
     async fn start(&self) -> Result<()> {
         let id = match self.store.read(ID_FILE, MAX_ID_BYTES).await?.and_then(|text| serde_json::from_slice(&text).ok())
         {
@@ -101,6 +106,7 @@ impl JobTracker {
     /// Ends the tracked run if the job has ended. Otherwise the next attempt continues it, and must not be kept waiting.
     pub async fn finish(&self, outcome: &Outcome, shutdown: &SetOnce<()>) {
         let state = match outcome {
+            _ if !self.status.leads() => return,
             Outcome { success: true, .. } => State::Complete,
             Outcome { retryable: false, .. } if outcome.reason != Outcome::SUSPENDED && !shutdown.initialized() => {
                 State::Failed

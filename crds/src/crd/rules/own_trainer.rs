@@ -15,6 +15,7 @@ pub fn rules() -> Vec<Rule> {
         "tracking",
         "stop.envSteps",
         "stop.meanReturn",
+        "learners.minReplicas",
         "learners.gpuMemoryFraction",
         "actors.autoscaling",
         "actors.envsPerActor",

@@ -1,6 +1,6 @@
-//! The rules on autoscaling and gang scheduling.
+//! The rules on the numbers of workers, and on gang scheduling.
 
-use super::cel::{Rule, exactly_one, has, object_name, reject};
+use super::cel::{Rule, exactly_one, get, has, object_name, reject};
 
 pub fn rules() -> Vec<Rule> {
     let min_replicas = "actors.autoscaling.minReplicas";
@@ -9,6 +9,11 @@ pub fn rules() -> Vec<Rule> {
             min_replicas,
             format!("{} && self.{min_replicas} > self.actors.autoscaling.maxReplicas", has(min_replicas)),
             "is above maxReplicas; lower it, or raise maxReplicas",
+        ),
+        reject(
+            "learners.minReplicas",
+            format!("{} > {}", get("learners.minReplicas", 1), get("learners.replicas", 1)),
+            "is above learners.replicas; lower it, or raise learners.replicas",
         ),
         exactly_one("scheduling", &["kueue", "volcano", "coscheduling"], "kueue: {queue: team}"),
         object_name("scheduling.kueue.queue", "LocalQueue"),

@@ -1,9 +1,9 @@
 //! Runs a job only while Kueue admits it.
 //!
 //! One Workload requests the learners and the first actors together. When Kueue evicts it, the job stops as it does for
-//! a suspension, and only then gives the quota back. Each further actor has a Workload of its own.
+//! a suspension, and only then gives the quota back. Each further worker has a Workload of its own.
 
-mod actors;
+mod further;
 mod reports;
 #[cfg(test)]
 mod tests;
@@ -12,11 +12,11 @@ use std::sync::Arc;
 
 use rljob_crds::status::{Phase, QUEUED, QueueStatus};
 
-pub use self::actors::wait_cause as actors_wait_cause;
+pub use self::further::wait_cause as workers_wait_cause;
 use super::{
     conditions,
     context::{Context, after},
-    failure, queued, starts, suspension,
+    failure, membership, queued, starts, suspension,
 };
 use crate::{
     cause::Cause,
@@ -54,7 +54,7 @@ pub fn assignment(context: &Context, WorkerId { role, index, .. }: WorkerId) -> 
     let Some((_, name)) = selected(context) else { return Some(Assignment::default()) };
     let granted = |name: &str| admitted(context, name)?.assignments.get(&role);
     let together = granted(&name).filter(|assignment| index < assignment.count);
-    together.or_else(|| granted(&names::actor_workload(&name, index))).cloned()
+    together.or_else(|| granted(&names::worker_workload(&name, role, index))).cloned()
 }
 
 /// Requests, follows and gives back the job's quota. Returns whether the job may start no pods.
@@ -70,15 +70,17 @@ pub fn sync(context: &mut Context, builder: &PodBuilder) -> Result<bool, Cause> 
         return Ok(false);
     };
     if let Some(workload) = admitted(context, &name) {
-        let actors = workload.assignments.get(&Role::Actor).map_or(0, |assignment| assignment.count);
+        let actors = workload.granted(Role::Actor);
         context.decision.status.queue.get_or_insert_default().admitted_actors = Some(actors);
         if builder.spec.scheduling.as_ref().and_then(render::pod_group_version).is_none() {
             queued::leave(context, format!("queue {queue} admitted the learners and {actors} actors"));
         }
-        let learners = &context.decision.status.learners;
-        let are_ready = learners.ready >= learners.desired;
+        let are_ready = context.decision.status.learners.ready >= membership::size(context);
         reports::pods_ready(context, workload, are_ready);
-        actors::sync(context, builder, &queue, workload, actors)?;
+        reports::removed_learners(context, workload);
+        [Role::Learner, Role::Actor]
+            .into_iter()
+            .try_for_each(|role| further::sync(context, builder, &queue, workload, role))?;
         return Ok(false);
     }
     match eviction(context) {
@@ -126,9 +128,9 @@ fn wait(context: &mut Context, builder: &PodBuilder, queue: &str, name: &str) ->
     context.decision.status.queue.get_or_insert_default().admitted_actors = None;
     let workload = find(context, name);
     match workload {
-        // A Workload's counts cannot be lowered, so one that asks for too many actors is replaced.
+        // A Workload's counts cannot be changed, so one that asks for too many actors or for other learners is replaced.
         Some(workload)
-            if workload.is_in_queue() && workload.requested_actors > context.decision.status.actors.desired =>
+            if workload.is_in_queue() && !workload.fits(builder.learners(), context.decision.status.actors.desired) =>
         {
             context.decision.status.queue = None;
             select_queue(context, builder);
@@ -184,12 +186,13 @@ pub fn release(context: &mut Context) {
             .any(|worker| !matches!(worker.state, State::Exited(_)) && suspension::is_present(context, worker));
     let is_waiting = phase == Phase::Queued && admitted(context, &current).is_none();
     for (name, workload) in workloads {
-        let is_of_an_actor = !current.is_empty() && actors::index(&current, name).is_some();
+        let is_of_a_worker =
+            [Role::Learner, Role::Actor].into_iter().any(|role| further::index(&current, role, name).is_some());
         if *name == current {
             if is_over {
                 reports::finished(context, workload);
             }
-        } else if !is_of_an_actor || is_over || is_waiting {
+        } else if !is_of_a_worker || is_over || is_waiting {
             context.decision.workloads.delete.push(workload.clone());
         }
     }

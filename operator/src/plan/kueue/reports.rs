@@ -6,7 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rljob_crds::status::Phase;
 use serde_json::{Value, json};
 
-use crate::{observe::Workload, plan::context::Context};
+use crate::{
+    names::Role,
+    observe::Workload,
+    plan::{context::Context, suspension},
+};
 
 const PODS_READY: &str = "PodsReady";
 /// Kueue's reasons for pods that have not been ready yet, and that are no longer ready. Each has its own timeout.
@@ -26,6 +30,18 @@ pub fn pods_ready(context: &mut Context, workload: &Arc<Workload>, are_ready: bo
     };
     let message = if are_ready { "The pods are ready" } else { "The pods are not ready" };
     update(context, workload, json!({}), &[(PODS_READY, are_ready, reason)], message);
+}
+
+/// Gives back the quota of the learners that the job no longer has, once their pods are gone.
+pub fn removed_learners(context: &mut Context, workload: &Arc<Workload>) {
+    let present = context.observed.with_role(Role::Learner).filter(|learner| suspension::is_present(context, learner));
+    let needed =
+        present.map(|learner| learner.id.index + 1).max().unwrap_or(0).max(context.decision.status.learners.desired);
+    if needed < workload.granted(Role::Learner) {
+        let reclaimable =
+            json!([{"name": Role::Learner.to_string(), "count": workload.requested(Role::Learner) - needed}]);
+        context.decision.workloads.update.push((workload.clone(), json!({"reclaimablePods": reclaimable})));
+    }
 }
 
 /// Gives back the quota of an evicted Workload whose pods are gone.

@@ -129,3 +129,23 @@ fn a_waiting_job_that_is_scaled_down_asks_for_less() {
     assert_eq!(fixture.plan().workloads.delete[0].name, workload["metadata"]["name"]);
     assert_eq!(fixture.plan().workloads.create[0]["spec"]["podSets"][1]["count"], 1);
 }
+
+#[test]
+fn a_further_learner_waits_for_quota_while_the_others_train_and_a_removed_one_gives_its_quota_back() {
+    let (mut fixture, _) = training();
+    (0..2).for_each(|index| fixture.set_ready(index, 0, true));
+    fixture.edit(|spec| spec.learners.replicas = Some(3));
+    let waiting = fixture.plan();
+    assert!(waiting.create.is_empty() && waiting.condition("Running") == ("True", "Degraded"), "{waiting:?}");
+    assert!(waiting.message("Running").ends_with("learner 2 waits in queue team"));
+    show(&mut fixture, &waiting.workloads.create[0], &["Admitted"]);
+    assert_eq!(fixture.plan().created(), ["learner-2-0"]);
+
+    fixture.edit(|spec| spec.learners.replicas = Some(1));
+    let reclaimed = |decision: crate::plan::Decision| {
+        decision.workloads.update.into_iter().find_map(|(_, status)| status.get("reclaimablePods").cloned())
+    };
+    assert_eq!(reclaimed(fixture.plan()), None);
+    fixture.remove("learner-1-0");
+    assert_eq!(reclaimed(fixture.plan()), Some(json!([{"name": "learner", "count": 1}])));
+}

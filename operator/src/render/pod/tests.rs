@@ -128,11 +128,12 @@ fn memory_of_atari_job(algorithm: &str, learners: Value) -> [Value; 2] {
 #[test]
 fn each_learner_requests_the_memory_of_its_part_of_replay_and_an_actor_does_not() {
     let plain = json!(["256Mi", null]);
-    assert_eq!(memory_of_atari_job("ppo", json!({})), [plain.clone(), plain.clone()]);
+    assert_eq!(memory_of_atari_job("ppo", json!({})), [json!(["512Mi", null]), plain.clone()]);
+    assert_eq!(memory_of_atari_job("ppo", json!({"gpus": 2}))[0][0], "3584Mi");
     for (replicas, ranks) in [(1, 1), (1, 4), (4, 1)] {
         let [learner, actor] = memory_of_atari_job("dqn", json!({"replicas": replicas, "cpuRanks": ranks}));
         let mebibytes: u64 = learner[0].as_str().unwrap().strip_suffix("Mi").unwrap().parse().unwrap();
-        let bytes_per_step = ((mebibytes - MEMORY_REQUEST_MIB) << 20) * replicas / 1_000_000;
+        let bytes_per_step = ((mebibytes << 20) - LEARNER_BYTES) * replicas / 1_000_000;
         assert!((84 * 84..=7500).contains(&bytes_per_step), "{replicas} learners each request {learner}");
         assert_eq!((&learner[1], &actor), (&Value::Null, &plain));
     }
@@ -175,13 +176,19 @@ fn the_jobs_files_are_mounted_read_only_in_every_pod() {
 }
 
 #[test]
-fn a_pod_leaves_a_lost_node_in_seconds_unless_its_template_says_otherwise() {
+fn an_actor_leaves_a_lost_node_in_seconds_and_a_learner_in_minutes_unless_its_template_says_otherwise() {
     let custom = json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "tolerationSeconds": 600});
-    let pod = render(Role::Learner, json!({"template": {"spec": {"tolerations": [custom]}}})).unwrap();
-    let tolerations = pod["spec"]["tolerations"].as_array().unwrap().iter();
-    let seconds: Vec<_> =
-        tolerations.map(|toleration| (toleration["key"].as_str().unwrap(), &toleration["tolerationSeconds"])).collect();
-    assert_eq!(seconds, [("node.kubernetes.io/not-ready", &json!(600)), ("node.kubernetes.io/unreachable", &json!(5))]);
+    for (role, wait) in [(Role::Actor, 5), (Role::Learner, 300)] {
+        let pod = render(role, json!({"template": {"spec": {"tolerations": [custom]}}})).unwrap();
+        let tolerations = pod["spec"]["tolerations"].as_array().unwrap().iter();
+        let seconds: Vec<_> = tolerations
+            .map(|toleration| (toleration["key"].as_str().unwrap(), &toleration["tolerationSeconds"]))
+            .collect();
+        assert_eq!(
+            seconds,
+            [("node.kubernetes.io/not-ready", &json!(600)), ("node.kubernetes.io/unreachable", &json!(wait))]
+        );
+    }
 }
 
 #[test]
@@ -309,5 +316,25 @@ fn a_users_own_trainer_gets_a_process_for_each_gpu_in_its_template() {
         let learners = json!({"cpuRanks": cpu_ranks, "template": template});
         let decision = Fixture::new(json!({"environment": null, "stop": {}, "learners": learners})).plan();
         assert_eq!(variable(&decision.create[0].manifest, "PET_NPROC_PER_NODE"), processes);
+    }
+}
+
+#[test]
+fn no_pod_names_a_user_or_a_group_where_the_cluster_assigns_them() {
+    let own_trainer = json!({"environment": null, "stop": {}, "actors": {}, "learners": {"template": with_trainer(json!({"image": "own"}))}});
+    for sections in [
+        json!({"storage": {"claimName": "runs"}}),
+        json!({"storage": {"claimName": "runs"}, "learners": {}}),
+        own_trainer,
+    ] {
+        let names_ids = [false, true].map(|has_assigned_ids| {
+            let mut fixture = Fixture::new(sections.clone());
+            fixture.observed.images.has_assigned_ids = has_assigned_ids;
+            fixture.observed.volume = Some(crate::observe::Volume::Exclusive);
+            let decision = fixture.plan();
+            let pods = decision.create.iter().map(|pod| &pod.manifest).chain(&decision.storage_pod);
+            pods.map(Value::to_string).any(|pod| pod.contains(r#""runAsUser""#) || pod.contains(r#""fsGroup""#))
+        });
+        assert_eq!(names_ids, [true, false], "{sections}");
     }
 }

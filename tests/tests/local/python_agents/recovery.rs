@@ -5,7 +5,6 @@ use std::fs;
 use rljob_tests::{
     local::{Run, Signal},
     programs::repository,
-    wait::eventually,
 };
 
 use super::{MANIFEST, script, start};
@@ -22,9 +21,9 @@ fn a_killed_learner_heals_with_no_update_lost_and_the_code_that_the_run_began_wi
     fs::write(folder.path().join("auditors.py"), "half an edit").unwrap();
     for (restarts, index) in (1..).zip([0, 1]) {
         run.worker("learner", index).unwrap().signal(Signal::KILL);
-        eventually("healing", || (run.await_fresh_updates()["learnerRestarts"] == restarts).then_some(()));
+        assert_eq!(run.await_healing(restarts)["learnerRestarts"], restarts);
     }
-    assert!(run.metrics().iter().map(|line| line["updates"].as_u64()).is_sorted());
+    assert!(run.has_never_rolled_back());
     assert!(!run.console().contains("resumed from"));
     run.await_console("auditors.py has been edited");
     assert!(fs::read_to_string(run.folder().join("agent/auditors.py")).unwrap().contains("class Counted"));

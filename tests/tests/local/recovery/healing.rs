@@ -9,17 +9,6 @@ use rljob_tests::{
 
 use super::start_training;
 
-#[track_caller]
-fn await_healing(run: &mut Run, restarts: u64) {
-    eventually("the restart", || {
-        (run.await_fresh_updates()["learnerRestarts"].as_u64() >= Some(restarts)).then_some(())
-    });
-}
-
-fn never_rolled_back(run: &Run) -> bool {
-    run.metrics().iter().map(|line| line["updates"].as_u64()).is_sorted()
-}
-
 #[test]
 fn each_learner_in_turn_is_killed_and_replaced_from_a_live_peer() {
     for job in [&["learners.cpuRanks=2"][..], &["algorithm={ppo: {epochs: 1}}", "inference.location=learner"]] {
@@ -28,10 +17,10 @@ fn each_learner_in_turn_is_killed_and_replaced_from_a_live_peer() {
         for (restarts, index) in (1..).zip([0, 1]) {
             let survivor = run.worker("learner", 1 - index).unwrap();
             run.worker("learner", index).unwrap().signal(Signal::KILL);
-            await_healing(&mut run, restarts);
+            run.await_healing(restarts);
             assert!(survivor.is_alive() && run.log(&format!("learner-{index}")).contains("adopted the state"));
         }
-        assert!(never_rolled_back(&run) && actor.is_alive() && !run.console().contains("resumed from"));
+        assert!(run.has_never_rolled_back() && actor.is_alive() && !run.console().contains("resumed from"));
     }
 }
 
@@ -47,8 +36,8 @@ fn a_replacement_copies_the_state_while_no_actor_answers() {
         eventually("the replacement's copy", || (adoptions(&run) > before).then_some(()));
     }
     actor.signal(Signal::CONT);
-    await_healing(&mut run, 2);
-    assert!(never_rolled_back(&run) && !run.console().contains("resumed from"));
+    run.await_healing(2);
+    assert!(run.has_never_rolled_back() && !run.console().contains("resumed from"));
 }
 
 #[test]
@@ -57,7 +46,7 @@ fn the_only_learner_resumes_from_its_checkpoint() {
     eventually("a checkpoint", || run.checkpoints().pop());
     run.worker("learner", 0).unwrap().signal(Signal::KILL);
     run.await_console("resumed from");
-    await_healing(&mut run, 1);
+    run.await_healing(1);
 }
 
 #[test]
@@ -65,8 +54,8 @@ fn a_child_rank_that_dies_restarts_its_learner_and_loses_no_update() {
     let mut run = start_training(&["learners.cpuRanks=2"]);
     run.worker("learner", 0).unwrap().children()[0].signal(Signal::KILL);
     run.await_console("rank 1 ended with signal: 9");
-    await_healing(&mut run, 1);
-    assert!(never_rolled_back(&run));
+    run.await_healing(1);
+    assert!(run.has_never_rolled_back());
 }
 
 #[test]
@@ -75,8 +64,8 @@ fn a_frozen_learner_is_named_and_replaced() {
     let survivor = run.worker("learner", 1).unwrap();
     run.worker("learner", 0).unwrap().signal(Signal::STOP);
     run.await_console("restarting learner-0: no ");
-    await_healing(&mut run, 1);
-    assert!(survivor.is_alive() && never_rolled_back(&run));
+    run.await_healing(1);
+    assert!(survivor.is_alive() && run.has_never_rolled_back());
 }
 
 #[test]

@@ -1,11 +1,16 @@
 //! Local jobs that lose their workers, their storage or their checkpoints.
 
+mod azure;
 mod checkpoints;
+mod elasticity;
 mod healing;
 mod ownership;
 mod stores;
 
-use rljob_tests::local::Run;
+use rljob_tests::{
+    local::Run,
+    soak::{Workload, soak},
+};
 
 const CARTPOLE: &str = "examples/cartpole.yaml";
 const ENDLESS: &str = "stop={seconds: 1e6}";
@@ -19,6 +24,6 @@ fn start_training(settings: &[&str]) -> Run {
 
 #[test]
 fn a_short_soak_has_no_hang_no_divergence_and_no_damaged_checkpoint() {
-    let Some(report) = rljob_tests::soak::soak(1, 9) else { return };
-    assert!(report.faults.len() >= 7 && report.updates > 0, "{report:?}");
+    let Some(report) = soak(Workload::Replay, 1, 11) else { return };
+    assert!(report.faults.len() >= 9 && report.updates > 0, "{report:?}");
 }

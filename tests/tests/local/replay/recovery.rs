@@ -25,7 +25,7 @@ fn a_survivor_keeps_its_shard_and_training_does_not_wait_for_the_lost_one() {
     let mut run = start(&[ENDLESS, "learners.replicas=2", "replay={minSize: 40000, samplesPerInsert: 200}"]);
     let before = run.await_fresh_updates();
     run.worker("learner", 1).unwrap().signal(Signal::KILL);
-    let after = eventually("healing", || Some(run.await_fresh_updates()).filter(|line| line["learnerRestarts"] == 1));
+    let after = run.await_healing(1);
     assert!(size(&after) >= 0.49 * size(&before) && size(&after) < 40_000., "{before} and then {after}");
     assert!(number(&after["updates"]) > number(&before["updates"]) && !run.console().contains("resumed from"));
 }
@@ -137,4 +137,34 @@ fn one_step_that_makes_an_update_overflow_does_not_fail_the_job() {
         let summary = start(&job).complete();
         assert!((1. ..10.).contains(&number(&summary["skippedUpdates"])), "{summary}");
     }
+}
+
+#[test]
+fn a_learner_that_leaves_hands_over_its_shard_and_one_that_joins_gets_its_part() {
+    // Replay fills at once, and then hardly grows.
+    let replay = "replay={capacity: 10000, minSize: 8000, samplesPerInsert: 2000}";
+    let mut run = start(&[ENDLESS, "learners={replicas: 2, cpuRanks: 2}", replay, "storage.checkpointSeconds=3600"]);
+    let has_all_steps = |line: &serde_json::Value| size(line) == number(&line["envSteps"]);
+    run.await_fresh_updates();
+    run.worker("learner", 0).unwrap().signal(Signal::TERM);
+    assert!(has_all_steps(&run.await_learners(2, 1)));
+    assert_eq!(run.log("learner-0").matches("handed over replay steps_left=0").count(), 2);
+    for learners in [1, 3] {
+        run.scale(learners).unwrap();
+        assert!(has_all_steps(&run.await_learners(learners, 1)));
+    }
+    run.await_fresh_updates();
+    run.process().signal(Signal::INT);
+    run.wait();
+    let steps = number(&run.summary()["envSteps"]);
+    let bytes =
+        |folder: &Path| fs::read_dir(folder).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>();
+    let shards: Vec<_> =
+        fs::read_dir(run.folder().join("replay")).unwrap().map(|shard| bytes(&shard.unwrap().path())).collect();
+    assert!(
+        shards.len() == 6 && shards.iter().max() < shards.iter().min().map(|least| least * 5 / 4).as_ref(),
+        "{shards:?}"
+    );
+    run.resume(&[ENDLESS, replay]).await_fresh_updates();
+    assert!((steps..steps + 500.).contains(&steps_resumed(&run)), "{steps}");
 }

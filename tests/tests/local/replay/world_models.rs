@@ -38,8 +38,8 @@ fn a_killed_learner_heals_and_the_job_resumes_with_its_replay_on_one_rank() {
     let mut run = start(&[&job[..], &["learners.replicas=2", "stop.envSteps=1e9"]].concat());
     run.await_steps_beyond(400);
     run.worker("learner", 0).unwrap().signal(Signal::KILL);
-    eventually("healing", || (run.await_fresh_updates()["learnerRestarts"] == 1).then_some(()));
-    assert!(run.metrics().iter().map(|line| line["updates"].as_u64()).is_sorted());
+    assert_eq!(run.await_healing(1)["learnerRestarts"], 1);
+    assert!(run.has_never_rolled_back());
     run.process().signal(Signal::TERM);
     run.wait();
     let before = run.summary();

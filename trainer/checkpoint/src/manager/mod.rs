@@ -1,22 +1,20 @@
-//! Manages one run's checkpoints. This file claims fencing epochs, and writes and loads checkpoints.
+//! Manages one run's checkpoints. This file writes and loads them. A learner calls [`CheckpointManager::authorize`]
+//! before it changes anything.
 
 mod best;
+mod claims;
 mod records;
 mod retention;
-
-use bytes::Bytes;
 
 pub use self::best::Best;
 use crate::{
     error::Error,
     format::{Checkpoint, Files, MANIFEST, Manifest},
-    names::{CheckpointName, Claim},
+    names::CheckpointName,
     store::Store,
 };
 
 const CHECKPOINTS: &str = "checkpoints";
-/// The folder of the claims on fencing epochs.
-const CLAIMS: &str = "lineages";
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
 /// The checkpoints in one run's storage.
@@ -61,28 +59,6 @@ impl CheckpointManager {
     async fn staged(&self) -> Result<Vec<CheckpointName>, Error> {
         let folders = self.store.list(CHECKPOINTS).await?.folders;
         Ok(folders.iter().filter_map(|folder| CheckpointName::parse(folder.strip_prefix('.')?)).collect())
-    }
-
-    async fn claims(&self) -> Result<Vec<Claim>, Error> {
-        Ok(self.store.list(CLAIMS).await?.files.iter().filter_map(|file| Claim::parse(file)).collect())
-    }
-
-    /// Claims and returns the next fencing epoch for the job with this UID, whose learners' attempt numbers add up to
-    /// `attempts`. Fails if later attempts of the same job have made a claim.
-    pub async fn claim(&self, uid: &str, attempts: u64) -> Result<u32, Error> {
-        let claims = self.claims().await?;
-        if claims.iter().any(|claim| claim.uid == uid && claim.attempts > attempts) {
-            return Err(Error::Superseded);
-        }
-        // Checkpoints may have been copied here without their claims.
-        let newest = self.names().await?.first().map(|name| name.epoch);
-        let epoch = claims.iter().map(|claim| claim.epoch).chain(newest).max().unwrap_or(0).saturating_add(1);
-        let claim = Claim { epoch, attempts, uid: uid.into() };
-        self.store.write(&format!("{CLAIMS}/{claim}"), Bytes::new()).await?;
-        for old in claims {
-            self.store.remove_file(&format!("{CLAIMS}/{old}")).await.ok();
-        }
-        Ok(epoch)
     }
 
     /// Loads the newest intact checkpoint. The manager's location may be a run or a single checkpoint.
@@ -169,9 +145,6 @@ impl CheckpointManager {
     ) -> Result<CheckpointName, Error> {
         let counters = &checkpoint.state.counters;
         let name = CheckpointName { epoch: counters.fencing_epoch, updates: counters.updates, learner };
-        if self.claims().await?.iter().any(|claim| claim.epoch > name.epoch) {
-            return Err(Error::Superseded);
-        }
         for existing in self.names().await?.into_iter().filter(|&existing| supersedes(existing, name)) {
             if self.is_finished(existing).await? {
                 return Ok(existing);

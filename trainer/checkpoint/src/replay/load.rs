@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::OnceLock};
 use rljob_replay::{ReplayLayout, Segment, chunk};
 
 use super::{
-    Division, MAX_FILE_BYTES, REPLAY, ReplayStore, chunk_file,
+    Division, MAX_FILE_BYTES, REPLAY, ReplayStore, ShardOwner, chunk_file,
     index::{self, IndexEntry},
 };
 use crate::{error::Error, format::sha256, tensors};
@@ -26,8 +26,11 @@ impl ReplayStore {
     /// Returns the parts that this rank is to [`read`](Self::read), oldest first, and what is wrong with any index that it
     /// had to skip. All of a job's ranks together get each segment once.
     pub async fn find(&mut self) -> Result<(Vec<ChunkPart>, Vec<String>), Error> {
-        let Some((division, mut shards)) = self.newest_division().await? else { return Ok(Default::default()) };
-        let is_taken_over = division.ranks == self.owner.ranks;
+        let Some((division, mut shards)) = self.division_to_read().await? else { return Ok(Default::default()) };
+        let is_present =
+            |(folder, _): &(String, _)| self.owner.ranks.iter().any(|&rank| *folder == division.folder(rank));
+        let has_same_ranks = division.ranks as usize == self.owner.ranks.len() && shards.iter().all(is_present);
+        let is_taken_over = if self.owner.division.is_some() { division == self.division } else { has_same_ranks };
         if is_taken_over {
             self.division = division;
             shards.retain(|(folder, _)| *folder == self.own_folder());
@@ -46,8 +49,22 @@ impl ReplayStore {
                 self.store.write(&format!("{folder}/{}", self.own_index()), bytes).await?;
             }
         }
-        let (rank, ranks) = if is_taken_over { (0, 1) } else { (self.owner.rank, self.owner.ranks) };
-        Ok((share_of(indexes, rank as usize, ranks as usize), damaged))
+        let ShardOwner { rank, ranks, division, .. } = &self.owner;
+        let (share, shares) = match division {
+            _ if is_taken_over => (0, 1),
+            Some(_) => (*rank as usize, self.division.ranks as usize),
+            None => (ranks.partition_point(|other| other < rank), ranks.len()),
+        };
+        Ok((share_of(indexes, share, shares), damaged))
+    }
+
+    /// A rank that joins others reads an earlier division only if its share of that has never been saved in theirs.
+    async fn division_to_read(&self) -> Result<Option<(Division, Vec<(String, String)>)>, Error> {
+        let own_index = self.newest_index(&self.own_folder()).await?.filter(|_| self.owner.division.is_some());
+        match own_index {
+            Some(index) => Ok(Some((self.division.clone(), vec![(self.own_folder(), index)]))),
+            None => self.newest_division().await,
+        }
     }
 
     /// Returns the newest complete division with its shards or, if none is complete, the newest that has a shard.
@@ -59,7 +76,7 @@ impl ReplayStore {
         let mut incomplete = None;
         for division in divisions.into_iter().rev() {
             let shards = self.saved_shards(&division, &folders).await?;
-            if shards.len() == division.ranks as usize {
+            if shards.len() >= division.ranks as usize {
                 return Ok(Some((division, shards)));
             }
             incomplete = incomplete.or((!shards.is_empty()).then_some((division, shards)));

@@ -6,15 +6,20 @@
 //!         index-0003-000001       the segments that the shard holds; its writer's epoch and attempt
 //! ```
 //!
-//! A *division* is one set of shards. A job that resumes on as many ranks takes over the newest division's folders, and
-//! writes only what is new. On any other number, it splits the segments evenly and begins a new division. The old one is
-//! removed once the new one is complete.
+//! A *division* is one set of shards. A rank's number here is the one that it has while no learner is missing. A job that
+//! resumes on the same ranks takes over the newest division's folders, and writes only what is new. On any others, it splits
+//! the segments evenly and begins a new division. The old one is removed once the new one is complete. A rank that joins
+//! a running job takes over its own folder in that job's division.
 
 mod index;
 mod load;
 mod save;
+mod transfer;
 
-pub use self::load::{ChunkPart, LoadedSegments};
+pub use self::{
+    load::{ChunkPart, LoadedSegments},
+    transfer::{decode_segments, encode_segments},
+};
 use crate::{error::Error, format::sha256, store::Store};
 
 const REPLAY: &str = "replay";
@@ -26,7 +31,10 @@ const MAX_FILE_BYTES: u64 = 1 << 34;
 #[derive(Clone, Debug)]
 pub struct ShardOwner {
     pub rank: u32,
-    pub ranks: u32,
+    /// All ranks that train now, in order.
+    pub ranks: Vec<u32>,
+    /// The division of the ranks that this one joins. It is `None` if they all start together.
+    pub division: Option<DivisionId>,
     /// The job's fencing epoch, and the attempt of the rank's learner. A writer with higher ones replaces this one.
     pub epoch: u32,
     pub attempt: u32,
@@ -35,6 +43,9 @@ pub struct ShardOwner {
     /// Describes all that decides what the steps mean. Replay of another identity is ignored.
     pub identity: String,
 }
+
+/// A division's epoch and number of ranks, as one number that is never 0.
+pub type DivisionId = u64;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Division {
@@ -67,7 +78,14 @@ impl ReplayStore {
     /// Returns the store for a rank that has not [found](Self::find) any replay yet.
     pub fn new(store: Store, owner: ShardOwner) -> Self {
         let identity = sha256(owner.identity.as_bytes())[..12].into();
-        Self { division: Division { epoch: owner.epoch, ranks: owner.ranks, identity }, store, owner }
+        let (epoch, ranks) =
+            owner.division.map_or((owner.epoch, owner.ranks.len() as u32), |id| ((id >> 32) as u32, id as u32));
+        Self { division: Division { epoch, ranks, identity }, store, owner }
+    }
+
+    /// Returns the division that this rank writes to. It is final once [`find`](Self::find) has succeeded.
+    pub fn division(&self) -> DivisionId {
+        (u64::from(self.division.epoch) << 32) + u64::from(self.division.ranks)
     }
 
     fn own_folder(&self) -> String {

@@ -108,7 +108,7 @@ impl ReplayStore {
         let folders = self.store.list(REPLAY).await?.folders;
         let is_old = |it: Division| it != self.division && it.epoch < self.owner.epoch;
         let old: Vec<_> = folders.iter().filter(|name| Division::of_folder(name).is_some_and(is_old)).collect();
-        if !old.is_empty() && self.saved_shards(&self.division, &folders).await?.len() == self.owner.ranks as usize {
+        if !old.is_empty() && self.saved_shards(&self.division, &folders).await?.len() >= self.division.ranks as usize {
             for name in old {
                 // Another rank may be removing it too.
                 self.store.remove_folder(&format!("{REPLAY}/{name}")).await.ok();

@@ -178,7 +178,7 @@ fn manifest(name: &str, job: &Job, image: Option<&str>, workers: &[Worker]) -> R
     let storage = job.settings().storage;
     let learner_template = job.typed.spec.learners.template.clone().unwrap_or_default();
     let served_claim = job.status.storage.as_ref().and_then(|storage| storage.claim_name.as_deref());
-    pods::attach_storage(&mut pod["spec"], &storage, storage.claim_name.as_deref().or(served_claim));
+    pods::attach_storage(&mut pod["spec"], &storage, storage.claim_name.as_deref().or(served_claim), images);
 
     let placement = placement(&storage, &json!(learner_template)["spec"], workers);
     for (field, value) in placement.as_object().into_iter().flatten() {

@@ -14,6 +14,8 @@ const MIN_HEALTHY_UPTIME: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct FailureHistory {
     pub last_start: Option<Instant>,
+    /// Whether the latest attempt of a learner has had the training state.
+    pub has_joined: bool,
     pub failures_in_a_row: u32,
     /// The highest number of updates that the job had made at any of this worker's failures.
     max_updates: u64,
@@ -23,7 +25,7 @@ impl FailureHistory {
     /// Records a failure, and returns the delay before the next attempt.
     pub fn fail(&mut self, role: Role, now: Instant, updates: u64) -> Duration {
         let ran_long_enough = || self.last_start.is_some_and(|start| now - start >= MIN_HEALTHY_UPTIME);
-        let resets = retry::should_reset(role, updates > self.max_updates, ran_long_enough);
+        let resets = retry::should_reset(role, updates > self.max_updates, self.has_joined, ran_long_enough);
         self.failures_in_a_row = if resets { 1 } else { self.failures_in_a_row + 1 };
         self.max_updates = self.max_updates.max(updates);
         retry::delay(self.failures_in_a_row, FIRST_DELAY, MAX_DELAY)
@@ -38,7 +40,7 @@ mod tests {
     fn back_off_doubles_until_the_job_gets_further_and_an_actor_lasts() {
         let now = Instant::now();
         let delays = |role, attempts: [(Duration, u64); 4]| {
-            let mut history = FailureHistory { last_start: Some(now), ..FailureHistory::default() };
+            let mut history = FailureHistory { last_start: Some(now), has_joined: true, ..FailureHistory::default() };
             attempts.map(|(lifetime, updates)| history.fail(role, now + lifetime, updates).as_millis())
         };
         let attempts = [(Duration::ZERO, 9), (MIN_HEALTHY_UPTIME, 5), (Duration::ZERO, 9), (Duration::ZERO, 10)];

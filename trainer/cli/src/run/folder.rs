@@ -15,7 +15,7 @@ use rljob_config::{
     outcome::Progress,
     settings::Difference,
 };
-use rljob_crds::{manifest, pods::Role};
+use rljob_crds::manifest;
 use rljob_proto::credentials::generate_token;
 use rljob_records::{LOGS, Line, METRICS, log_path};
 
@@ -48,8 +48,8 @@ pub struct Folder {
     attempts: RefCell<BTreeMap<String, u32>>,
     /// The owner of this folder and, with `storage.uri`, of the folder at that URI.
     pub owner: Owner,
-    /// How many of the learners' earlier starts were not restarts.
-    pub resumed_starts: u64,
+    /// How often the learners of earlier runs were restarted.
+    pub earlier_restarts: u64,
     /// The [work](Progress::work_done) in the last line of an earlier run's metrics, or 0.
     pub earlier_work: u64,
     /// Whether the folder held no results when it was claimed.
@@ -61,7 +61,7 @@ pub struct Folder {
 impl Folder {
     /// Claims `output`, or else the first free `runs/<job>-<number>`. No two runs can hold the same folder.
     /// `saves_elsewhere` means that the job keeps its checkpoints at `storage.uri`, not in this folder.
-    pub fn claim(output: Option<&Path>, job: &str, learners: u32, saves_elsewhere: bool) -> Result<Self> {
+    pub fn claim(output: Option<&Path>, job: &str, saves_elsewhere: bool) -> Result<Self> {
         let path = output.map_or_else(|| create_numbered_folder(job), |path| Ok(path.into()))?;
         let owner = find_owner(&path)?;
         let unwritable =
@@ -79,9 +79,6 @@ impl Folder {
         let completed = layout::read_json(&path, SUMMARY)["phase"] == "Complete";
         let last_line =
             serde_json::from_slice::<Line>(&truncate_partial_line(&metrics).map_err(unwritable)?).unwrap_or_default();
-        let starts = (0..learners).filter_map(|index| attempts.get(&Worker { role: Role::Learner, index }.to_string()));
-        let resumed_starts =
-            starts.map(|&count| u64::from(count)).sum::<u64>().saturating_sub(last_line.progress.learner_restarts);
         let snapshot = FolderSnapshot::take(&path).map_err(unwritable)?;
         let has_results = metrics.metadata().is_ok_and(|file| file.len() > 0) || layout::has_checkpoint(&path);
         let folder = Self {
@@ -89,7 +86,7 @@ impl Folder {
             metrics,
             attempts: RefCell::new(attempts),
             owner,
-            resumed_starts,
+            earlier_restarts: last_line.progress.learner_restarts,
             earlier_work: last_line.progress.work_done(),
             is_new: !has_results,
             is_taken_over: Cell::new(false),
@@ -188,6 +185,11 @@ impl Folder {
 
     pub fn metrics(&self) -> &File {
         &self.metrics
+    }
+
+    /// Returns how often `worker` has been started, which is the number of its next attempt.
+    pub fn starts(&self, worker: Worker) -> u32 {
+        self.attempts.borrow().get(&worker.to_string()).copied().unwrap_or_default()
     }
 
     /// Counts another start of `worker`, and returns its attempt number.

@@ -13,7 +13,7 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rljob_config::{
     Plan,
     local_gpus::LocalGpus,
@@ -25,6 +25,7 @@ use rljob_config::{
     },
 };
 use rljob_crds::pods::Role;
+use rljob_membership::View;
 use rljob_proto::credentials::{Credentials, generate_token};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::process::Command;
@@ -32,7 +33,7 @@ use tokio::process::Command;
 use super::{folder::Folder, worker::Worker};
 use crate::{layout, trainer};
 
-/// The ports on which the first of several learners may listen. They are below Linux's range of ephemeral ports.
+/// The ports on which the first learner may listen. They are below Linux's range of ephemeral ports.
 const PORTS: Range<u16> = 20_000..31_000;
 const OPENMP_WAIT_VAR: &str = "OMP_WAIT_POLICY";
 pub const VISIBLE_GPUS_VAR: &str = "CUDA_VISIBLE_DEVICES";
@@ -42,8 +43,9 @@ const RENDERING_GPU_VAR: &str = "MUJOCO_EGL_DEVICE_ID";
 pub struct Launcher<'a> {
     trainer: PathBuf,
     job: &'a str,
-    plan: &'a Plan,
+    plan: Plan,
     gpus: LocalGpus,
+    max_actors: u32,
     limits: Limits,
     files: OsString,
     /// The number of this machine's cores that each actor may use.
@@ -59,7 +61,7 @@ pub struct Launcher<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    pub fn new(job: &'a str, plan: &'a Plan, limits: Limits, folders: &[PathBuf], actors: u32) -> Result<Self> {
+    pub fn new(job: &'a str, plan: Plan, limits: Limits, folders: &[PathBuf], actors: u32) -> Result<Self> {
         let files = trainer::files(&plan.settings, folders)?;
         let gpus = LocalGpus::new(&plan.settings, actors).map_err(anyhow::Error::msg)?;
         let actor_cores = thread::available_parallelism().map_or(1, usize::from).div_ceil(actors as usize);
@@ -72,6 +74,7 @@ impl<'a> Launcher<'a> {
             job,
             plan,
             gpus,
+            max_actors: actors,
             limits,
             files,
             actor_cores,
@@ -87,9 +90,33 @@ impl<'a> Launcher<'a> {
         })
     }
 
+    /// Prepares for starting `replicas` learners. After a failure nothing has changed.
+    pub fn resize(&mut self, replicas: u32) -> Result<()> {
+        let mut settings = self.plan.settings.clone();
+        settings.learners.replicas = replicas;
+        if replicas as usize > self.listeners.len() {
+            let gpus = LocalGpus::new(&settings, self.max_actors).map_err(anyhow::Error::msg)?;
+            ensure!(
+                gpus.actors == self.gpus.actors,
+                "the further learners' GPUs are the actors'; start the run again with more learners"
+            );
+            self.require_gpus(gpus.gpus_needed()).map_err(|outcome| anyhow!(outcome.message))?;
+            let ports = (self.address(0).port()..).take(replicas as usize).skip(self.listeners.len());
+            let further: Vec<_> =
+                ports.map(bind).collect::<io::Result<_>>().context("cannot listen on the next learner's port")?;
+            self.listeners.extend(further);
+            self.gpus = gpus;
+        }
+        self.plan = Plan::new(&settings);
+        Ok(())
+    }
+
     /// Checks that the machine has enough GPUs. A worker cannot check that, since it sees only the GPUs assigned to it.
     pub fn check_gpus(&self) -> Result<(), Box<Outcome>> {
-        let needed = self.gpus.gpus_needed();
+        self.require_gpus(self.gpus.gpus_needed())
+    }
+
+    fn require_gpus(&self, needed: u32) -> Result<(), Box<Outcome>> {
         if needed == 0 {
             return Ok(());
         }
@@ -103,6 +130,7 @@ impl<'a> Launcher<'a> {
         Ok(Credentials::new(&self.token, self.transport)?)
     }
 
+    /// Returns the most learners that the run has had.
     pub fn learners(&self) -> u32 {
         self.listeners.len() as u32
     }
@@ -111,7 +139,7 @@ impl<'a> Launcher<'a> {
         self.listeners[learner as usize].1
     }
 
-    pub fn command(&self, worker: Worker, attempt: u32, folder: &Folder) -> Result<Command> {
+    pub fn command(&self, worker: Worker, attempt: u32, view: &View, folder: &Folder) -> Result<Command> {
         let output = folder.path().to_str().context("the output folder's name is not UTF-8; choose another")?;
         let host = Ipv4Addr::LOCALHOST.to_string();
         let port = self.address(0).port();
@@ -119,13 +147,13 @@ impl<'a> Launcher<'a> {
             job: self.job,
             uid: &self.uid,
             output: Some(output),
-            learners: Addresses::Numbered { count: self.learners(), host, port, port_step: 1 },
+            learners: Addresses::Numbered { count: view.addressed_learners(), host, port, port_step: 1 },
             transport: self.transport,
             index: worker.index,
             attempt,
             owner: Some(&folder.owner),
             storage_server: None,
-            resumed_starts: folder.resumed_starts,
+            view: Some(view),
         };
         let mut command = Command::new(&self.trainer);
         command.envs(self.variables.clone());
@@ -178,20 +206,17 @@ impl<'a> Launcher<'a> {
 fn listen(learners: u32) -> io::Result<Vec<(TcpListener, SocketAddr)>> {
     let hard_limit = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: hard_limit, maximum: hard_limit }).ok();
-    let bind = |port: u16| {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-        let address = listener.local_addr()?;
-        io::Result::Ok((listener, address))
-    };
-    let mut result = bind(0).map(|only| vec![only]);
-    for attempt in (0..100).filter(|_| learners > 1) {
+    let try_once = |attempt| {
         let first = PORTS.start + (RandomState::new().hash_one(attempt) % PORTS.len() as u64) as u16;
-        result = (first..).take(learners as usize).map(bind).collect();
-        if result.is_ok() {
-            break;
-        }
-    }
-    result
+        (first..).take(learners as usize).map(bind).collect::<io::Result<_>>()
+    };
+    (1..100).fold(try_once(0), |result, attempt| result.or_else(|_| try_once(attempt)))
+}
+
+fn bind(port: u16) -> io::Result<(TcpListener, SocketAddr)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+    let address = listener.local_addr()?;
+    Ok((listener, address))
 }
 
 /// Returns a worker's `CUDA_VISIBLE_DEVICES`, which makes it number its GPUs from 0, as in a pod. `indices` refer to

@@ -91,10 +91,10 @@ async fn train(manifest: &Manifest, files: &UserFiles, output: Option<&Path>) ->
         output.map(|output| output.join(layout::FILES)).filter(|kept| kept.join(layout::SCRIPT_MODULE).is_file());
     let definitions = files.definitions.clone().or(kept.and_then(|kept| kept.canonicalize().ok()));
     let folders: Vec<_> = files.folders.iter().cloned().chain(definitions).collect();
-    let mut launcher = Launcher::new(input::name(job), &plan, limits, &folders, job.spec.actors.max_replicas())?;
+    let mut launcher = Launcher::new(input::name(job), plan.clone(), limits, &folders, job.spec.actors.max_replicas())?;
     launcher.variables.extend(agent.iter().flat_map(AgentFolder::variables));
     let saves_elsewhere = plan.settings.storage.uri.is_some();
-    let folder = Folder::claim(output, input::name(job), plan.settings.learners.replicas, saves_elsewhere)?;
+    let folder = Folder::claim(output, input::name(job), saves_elsewhere)?;
     folder.check_records(&plan.settings)?;
     let description = RunDescription { manifest, settings: &plan.settings, files, agent: agent.as_ref() };
     // An earlier run's records stay until this run trains, since it may yet be refused or have nothing left to do.
@@ -113,7 +113,7 @@ async fn train(manifest: &Manifest, files: &UserFiles, output: Option<&Path>) ->
         .try_for_each(|agent| display.serve_debugger(&agent.socket()))
         .context("cannot listen for a debugger")?;
     let mut monitor = Monitor::new(Poller::new(launcher.credentials()?), &folder, &display);
-    let mut supervisor = Supervisor::new(&job.spec, ScalingLimit::of(&plan.settings), launcher, &folder, &display);
+    let mut supervisor = Supervisor::new(job, ScalingLimit::of(&plan.settings), launcher, &folder, &display)?;
     let poll = supervisor.poll();
     let poll_results = monitor.poll_results();
     let mut signal = None;

@@ -19,6 +19,8 @@ const MIN_WRITE_INTERVAL: Duration = Duration::from_secs(10);
 /// The copies on the host of the states that may be the run's best.
 #[derive(Default)]
 pub struct BestCandidates {
+    /// The fencing epoch of the states.
+    epoch: u32,
     /// The states that await a score: the one being evaluated and, at the end of the job, the final one.
     unscored: VecDeque<Checkpoint>,
     /// The best state and its mean return, until that state has been written.
@@ -29,6 +31,10 @@ pub struct BestCandidates {
 
 impl BestCandidates {
     pub fn add(&mut self, checkpoint: Checkpoint, mean_return: Option<f64>) {
+        let epoch = checkpoint.state.counters.fencing_epoch;
+        if epoch > self.epoch {
+            *self = Self { epoch, ..Self::default() };
+        }
         match mean_return {
             // In a tie, the state that has trained for longer wins.
             Some(mean_return) if self.best_return.is_none_or(|best| mean_return >= best) => {

@@ -85,6 +85,9 @@ impl Checkpointer {
                 match folder.as_ref().map_or(Ok(T::default()), |folder| runtime.block_on(operation(folder))) {
                     Err(Error::Unavailable(cause)) => status.record_storage_error(cause),
                     result => {
+                        if let Err(Error::Fenced { view, .. }) = result {
+                            status.mark_fenced(view);
+                        }
                         status.clear_storage_error();
                         sender.send(result.map_err(Into::into)).ok();
                         return;
@@ -127,7 +130,7 @@ impl Checkpointer {
     /// The result holds the fencing epoch of all later checkpoints, and the changes as they were recorded.
     pub fn claim_folder(
         &self,
-        restarts: u64,
+        view: u32,
         changes: Vec<Change>,
         old_settings_checkpoint: Option<String>,
     ) -> Receiver<Result<(u32, Vec<Change>), LearnerError>> {
@@ -136,13 +139,13 @@ impl Checkpointer {
             if let Some(owner) = &owner {
                 folder.take_ownership(owner).await?;
             }
-            let fencing_epoch = folder.claim(&job_uid, restarts).await?;
+            let fencing_epoch = folder.begin_epoch(&job_uid, view).await?;
             let mut changes = changes.clone();
             match &old_settings_checkpoint {
                 Some(location) => folder.begin_new_settings(&mut changes, location).await?,
                 None => folder.record_changes(&changes).await?,
             }
-            status.init_checkpoint_status();
+            status.init_checkpoint_status(fencing_epoch);
             Ok((fencing_epoch, changes))
         })
     }
@@ -192,29 +195,29 @@ impl Checkpointer {
         self.tasks.send(Task::AddBestCandidate(Box::new(checkpoint), mean_return)).ok();
     }
 
-    /// Waits until the best state so far has been written.
+    /// Waits until the queued checkpoint and the best state so far have been written, or have been refused.
     pub async fn flush(&self) {
+        self.request_flush().recv_async().await.ok();
+    }
+
+    fn request_flush(&self) -> Receiver<()> {
         let (sender, receiver) = flume::bounded(0);
         self.tasks.send(Task::Flush(sender)).ok();
-        receiver.recv_async().await.ok();
+        receiver
     }
 
     /// Writes `checkpoint` and waits for it, for at most [`SAVE_ON_EXIT_TIMEOUT`].
     ///
     /// Every exiting learner does this, because any one may hold the only copy of the state. Learners with a higher
     /// index start later. When many exit together, most therefore find that the checkpoint is already written.
+    /// The write is refused if other learners have gone on without this one.
     pub fn save_before_exit(&self, checkpoint: DeviceCheckpoint) {
         let (updates, env_steps) = (checkpoint.counters.updates, checkpoint.counters.env_steps);
-        let start = Instant::now();
+        let deadline = Instant::now() + SAVE_ON_EXIT_TIMEOUT;
         if self.needs_save(updates, env_steps) {
             thread::sleep(Duration::from_millis(300) * (self.learner_index + 1).ilog2());
             self.save(checkpoint);
-        }
-        while self.needs_save(updates, env_steps)
-            && start.elapsed() < SAVE_ON_EXIT_TIMEOUT
-            && !self.status.is_superseded()
-        {
-            thread::sleep(Duration::from_millis(5));
+            self.request_flush().recv_deadline(deadline).ok();
         }
     }
 }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use flume::{Receiver, RecvTimeoutError, Sender};
 use rljob_checkpoint::{Checkpoint, CheckpointManager, Error};
+use rljob_membership::fencing::Claim;
 use tokio::runtime::Runtime;
 
 use super::{
@@ -29,7 +30,7 @@ impl CheckpointWriter {
         Self { folder, learner, status, unsaved: None, candidates: BestCandidates::default(), pending_flush: None }
     }
 
-    /// Runs until the handle is dropped, or until the storage shows that this learner has been replaced.
+    /// Runs until the handle is dropped.
     pub fn run(mut self, runtime: &Runtime, tasks: &Receiver<Task>) {
         let mut delays = retry_delays();
         loop {
@@ -52,7 +53,15 @@ impl CheckpointWriter {
                     self.pending_flush = None;
                     delays = retry_delays();
                 }
-                Err(error @ Error::Superseded) => return self.status.mark_superseded(error.to_string()),
+                Err(error @ (Error::Fenced { .. } | Error::Superseded)) => {
+                    tracing::info!("nothing is written, since {error}");
+                    match error {
+                        Error::Fenced { view, .. } => self.status.mark_fenced(view),
+                        _ => self.status.mark_superseded(error.to_string()),
+                    }
+                    (self.unsaved, self.pending_flush) = (None, None);
+                    self.candidates = BestCandidates::default();
+                }
                 Err(error) => self.status.record_storage_error(error.to_string()),
             }
         }
@@ -89,28 +98,37 @@ impl CheckpointWriter {
         let is_due = self.unsaved.is_some()
             || self.candidates.is_write_due()
             || (self.pending_flush.is_some() && self.candidates.unwritten.is_some());
-        let Some(folder) = self.folder.clone().filter(|_| is_due) else { return Ok(()) };
+        let Some((folder, claim)) = self.folder.clone().filter(|_| is_due).zip(self.status.claim()) else {
+            return Ok(());
+        };
+        // A state of an earlier epoch is no part of the job's history any more.
+        self.unsaved.take_if(|checkpoint| checkpoint.state.counters.fencing_epoch != claim.epoch);
+        self.candidates.unwritten.take_if(|(_, checkpoint)| checkpoint.state.counters.fencing_epoch != claim.epoch);
         let mut written = Vec::new();
         if let Some(checkpoint) = &self.unsaved {
+            folder.authorize(&claim).await?;
             let (location, updates) = folder.write(checkpoint, self.learner.index()).await?;
             folder.record_changes(&checkpoint.state.counters.changes).await?;
             tracing::info!(updates, "the newest checkpoint is {location}");
             written.push((location, updates));
             self.unsaved = None;
         }
-        let best_result = self.write_best(&folder).await.map(|best| written.extend(best));
+        let best_result = self.write_best(&folder, &claim).await.map(|best| written.extend(best));
         // Prune first: the process may exit once success is reported.
-        if let Err(error) = folder.prune(self.learner.settings.storage.keep_last as usize).await {
+        if !written.is_empty()
+            && let Err(error) = folder.prune(self.learner.settings.storage.keep_last as usize).await
+        {
             tracing::warn!("old checkpoints could not be removed: {error}");
         }
-        self.status.record_checkpoints(written, best_result.is_ok());
+        self.status.record_checkpoints(claim.epoch, written, best_result.is_ok());
         best_result
     }
 
     /// Writes the best state, and returns its location and update count. Returns `None` if there is no such state, or
     /// if an earlier attempt has written a better one.
-    async fn write_best(&mut self, folder: &CheckpointManager) -> Result<Option<(String, u64)>, Error> {
+    async fn write_best(&mut self, folder: &CheckpointManager, claim: &Claim) -> Result<Option<(String, u64)>, Error> {
         let Some((mean_return, checkpoint)) = &self.candidates.unwritten else { return Ok(None) };
+        folder.authorize(claim).await?;
         let start = Instant::now();
         let result = self.write_if_better(folder, checkpoint, *mean_return).await;
         self.candidates.postpone_next_write(start.elapsed());

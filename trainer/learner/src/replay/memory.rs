@@ -17,12 +17,27 @@ use crate::{context::RankContext, error::LearnerError};
 /// The memory that each rank needs besides replay: for libtorch, a small model and the batches in flight.
 const RANK_BYTES: u64 = 256 << 20;
 
-/// Fails with a message unless the shards of this many of the job's ranks fit in this host or container.
-pub fn check_replay_memory(settings: &Settings, memory: ReplayMemory, ranks_on_host: u32) -> Result<(), String> {
+/// Returns the bytes of this host or container.
+fn memory_limit() -> u64 {
     let system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-    let limit = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    let available = limit.saturating_sub(RANK_BYTES * u64::from(ranks_on_host));
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+}
+
+fn available_to_replay(limit: u64, ranks_on_host: u32) -> u64 {
+    limit.saturating_sub(RANK_BYTES * u64::from(ranks_on_host))
+}
+
+/// Returns the most steps of this size that one rank's shard can hold.
+pub fn max_steps(context: &RankContext, bytes_per_step: u64) -> u64 {
+    let ranks_on_host = context.learner.plan.ranks_on_host;
+    available_to_replay(memory_limit(), ranks_on_host) / u64::from(ranks_on_host) / bytes_per_step.max(1)
+}
+
+/// Fails with a message unless the shards of this many of the job's ranks fit in this host or container.
+pub fn check_replay_memory(settings: &Settings, memory: ReplayMemory, ranks_on_host: u32) -> Result<(), String> {
+    let limit = memory_limit();
+    let available = available_to_replay(limit, ranks_on_host);
     let needed = (memory.bytes / u64::from(settings.learners.world_size())).saturating_mul(ranks_on_host.into());
     let Some(replay) = settings.replay.filter(|_| needed > available) else { return Ok(()) };
     let fitting = (replay.capacity as f64 * available as f64 / needed as f64) as u64;
@@ -37,22 +52,24 @@ pub fn check_replay_memory(settings: &Settings, memory: ReplayMemory, ranks_on_h
 }
 
 /// Checks the memory for observations of `space`. Any `unrolls` show which of them are stacks, and how long episodes are.
+/// Returns the bytes of a step. It assumes that no learner is missing, since the shards of fewer grow only as far as they fit.
 pub fn check(
     context: &RankContext,
     space: &Space,
     schema: &Schema,
     unrolls: Option<&Unrolls>,
-) -> Result<(), LearnerError> {
-    let (settings, plan) = (context.settings(), &context.learner.plan);
+) -> Result<u64, LearnerError> {
+    let (mut settings, plan) = (context.settings().clone(), &context.learner.plan);
+    settings.learners.replicas = context.view().addressed_learners();
     let count = |is_counted: fn(Ending) -> bool| {
         unrolls.iter().flat_map(|unrolls| &unrolls.endings).filter(|&&ending| is_counted(ending)).count() as f64
     };
     let episodes_per_step = count(Ending::ends) / count(|ending| ending != Ending::Absent).max(1.);
     let size = observation_size(space, unrolls).plus(agent_bytes_per_step(schema));
     let Some(memory) = settings.replay_memory(size, episodes_per_step) else {
-        return Ok(());
+        return Ok(0);
     };
-    check_replay_memory(settings, memory, plan.ranks_on_host).map_err(LearnerError::OutOfMemory)?;
+    check_replay_memory(&settings, memory, plan.ranks_on_host).map_err(LearnerError::OutOfMemory)?;
     // Only a learner on a cluster keeps the records, and only there is memory requested.
     let requested = settings.planned_replay_memory().map_or(0, |planned| planned.bytes_per_learner);
     if plan.keeps_records && memory.bytes_per_learner > requested + RANK_BYTES {
@@ -64,5 +81,5 @@ pub fn check(
         );
         context.status.warn("replay.capacity", &message);
     }
-    Ok(())
+    Ok(memory.bytes_per_step)
 }

@@ -1,8 +1,10 @@
 //! A rank's shard of replay. It outlives the generations of the collective, so a rank that survives a lost learner keeps
-//! it. A rank that starts afresh reads its shard back from the job's storage.
+//! it. A rank that starts afresh reads its shard back from the job's storage. When ranks come and go, steps move between
+//! their shards.
 
 mod faults;
 mod memory;
+mod rebalance;
 mod storage_thread;
 
 use std::{
@@ -12,7 +14,7 @@ use std::{
 
 use flume::{Receiver, RecvTimeoutError};
 use rljob_agent::Update;
-use rljob_checkpoint::{LoadedSegments, ShardOwner};
+use rljob_checkpoint::{DivisionId, LoadedSegments, ShardOwner};
 use rljob_config::settings::Replay;
 use rljob_core::{
     seed::{Key, Purpose},
@@ -33,6 +35,11 @@ use crate::{
 pub struct RankReplay {
     pub settings: Replay,
     shard: ReplayShard,
+    /// The job's fencing epoch when the shard was made.
+    epoch: u32,
+    bytes_per_step: u64,
+    /// Whether steps may have to move between the shards of this generation.
+    is_uneven: bool,
     /// The space of observations, until the memory has been checked against real ones.
     unchecked_space: Option<Space>,
     /// It is `None` if the job has no storage.
@@ -46,13 +53,43 @@ pub struct RankReplay {
 }
 
 impl RankReplay {
+    /// Gives the rank a shard for the new generation, if its agent has replay. All ranks must call it together.
+    pub fn begin_generation(
+        replay: &mut Option<Self>,
+        context: &RankContext,
+        state: &mut TrainingState,
+        ranks: &mut dyn Collective,
+    ) -> Result<(), LearnerError> {
+        if context.settings().replay.is_none() {
+            return Ok(());
+        }
+        // The ranks that begin an epoch read all that storage has, which includes the shards of an earlier one.
+        let is_undivided = |storage: &StorageThread| storage.division().is_none();
+        replay.take_if(|it| it.epoch != state.tracker.fencing_epoch || it.storage.as_ref().is_some_and(is_undivided));
+        let own_division = replay.as_ref().and_then(|replay| replay.storage.as_ref()?.division());
+        let division = ranks.all_gather(own_division.unwrap_or(0))?.into_iter().max().filter(|&id| id > 0);
+        if replay.is_none() {
+            *replay = Self::new(context, state, division)?;
+        }
+        let Some(replay) = replay else { return Ok(()) };
+        // One failure is often followed by another, so a job that has healed saves at once.
+        replay.next_save_at = Instant::now();
+        // A job that heals trains on at once, while the new ranks read their shards.
+        replay.is_uneven = state.is_from_live_rank && (division.is_some() || replay.storage.is_none());
+        if replay.is_uneven { Ok(()) } else { replay.await_all_shards(context, state, ranks) }
+    }
+
     /// Returns `None` for an on-policy agent. Fails if the capacity cannot fit in memory.
-    pub fn new(context: &RankContext, state: &TrainingState) -> Result<Option<Self>, LearnerError> {
+    fn new(
+        context: &RankContext,
+        state: &TrainingState,
+        division: Option<DivisionId>,
+    ) -> Result<Option<Self>, LearnerError> {
         let (settings, TrainingState { agent, tracker, spaces, .. }) = (context.settings(), state);
         let (Some(replay), Some(kind), Some(counters)) = (settings.replay, agent.replay_items(), tracker.replay) else {
             return Ok(None);
         };
-        memory::check(context, &spaces.observation, agent.schema(), None)?;
+        let bytes_per_step = memory::check(context, &spaces.observation, agent.schema(), None)?;
         if context.status.limits().env_steps.is_some_and(|limit| limit <= replay.min_size) {
             context
                 .status
@@ -62,19 +99,29 @@ impl RankReplay {
         let layout = ReplayLayout::new(settings, spaces, agent.schema(), kind);
         // The name of the stored column describes the extras and the state of an agent in Python.
         let stored = stored_column(agent.schema()).map_or("", |column| &column.name);
+        let first_rank_of = |learner: u32| learner * context.learner.plan.ranks.len() as u32;
         let owner = ShardOwner {
-            rank,
-            ranks,
+            rank: first_rank_of(context.learner.index()) + context.local_rank as u32,
+            ranks: context
+                .view()
+                .members()
+                .flat_map(|learner| first_rank_of(learner)..first_rank_of(learner + 1))
+                .collect(),
+            division,
             epoch: tracker.fencing_epoch,
             attempt: context.learner.attempt,
             first_epoch: counters.first_epoch,
             identity: settings.replay_identity() + stored,
         };
         let (storage, loading) = StorageThread::start(context, owner, layout.clone())?.unzip();
-        let capacity = (replay.capacity + u64::from(rank)) / u64::from(ranks);
+        let capacity =
+            ((replay.capacity + u64::from(rank)) / u64::from(ranks)).min(memory::max_steps(context, bytes_per_step));
         Ok(Some(Self {
             settings: replay,
             shard: ReplayShard::new(layout, capacity, replay.priority_exponent),
+            epoch: tracker.fencing_epoch,
+            bytes_per_step,
+            is_uneven: false,
             unchecked_space: Some(spaces.observation.clone()),
             storage,
             loading,
@@ -84,19 +131,13 @@ impl RankReplay {
         }))
     }
 
-    /// If no rank had a live state, waits until all have read their shards, and has the limiter wait for any steps that
-    /// they lack. A job that heals trains on at once, while the new ranks read theirs. All ranks must call it together.
-    pub fn begin_generation(
+    /// Waits until all ranks have read their shards, and has the limiter wait for any steps that they lack.
+    fn await_all_shards(
         &mut self,
         context: &RankContext,
         state: &mut TrainingState,
         ranks: &mut dyn Collective,
     ) -> Result<(), LearnerError> {
-        // One failure is often followed by another, so a job that has healed saves at once.
-        self.next_save_at = Instant::now();
-        if state.is_from_live_rank {
-            return Ok(());
-        }
         let start = Instant::now();
         while !all_ready(context, ranks, self.loading.is_none())? {
             let deadline = Instant::now() + SYNC_INTERVAL;
@@ -185,7 +226,7 @@ impl RankReplay {
         shards: &[ShardSummary],
     ) -> Result<(), LearnerError> {
         if let Some(space) = self.unchecked_space.take_if(|_| unrolls.count() > 0) {
-            memory::check(context, &space, &unrolls.schema, Some(unrolls))?;
+            self.bytes_per_step = memory::check(context, &space, &unrolls.schema, Some(unrolls))?;
         }
         self.shard.insert(unrolls, errors, shards.iter().map(|shard| shard.max_priority).fold(0., f64::max));
         self.is_changed = true;

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     thread,
@@ -10,7 +10,7 @@ use std::{
 };
 
 use flume::{Receiver, Sender};
-use rljob_checkpoint::{Error, LoadedSegments, ReplayStore, ShardOwner, Store};
+use rljob_checkpoint::{DivisionId, Error, LoadedSegments, ReplayStore, ShardOwner, Store};
 use rljob_replay::{ReplayLayout, SavedSegment};
 use tokio::runtime::{Builder, Runtime};
 
@@ -26,6 +26,7 @@ pub struct StorageThread {
     saves: Sender<Vec<SavedSegment>>,
     is_saving: Arc<AtomicBool>,
     faults: Arc<Mutex<StorageFaults>>,
+    division: Arc<OnceLock<DivisionId>>,
 }
 
 impl StorageThread {
@@ -38,11 +39,11 @@ impl StorageThread {
         let Some(folder) = &context.learner.plan.folder else { return Ok(None) };
         let store = ReplayStore::new(Store::open_through(context.learner.storage_server().as_ref(), folder)?, owner);
         let ((saves, requests), (loaded, loading)) = (flume::unbounded::<Vec<_>>(), flume::bounded(2));
-        let handle = Self { saves, is_saving: Arc::default(), faults: Arc::default() };
-        let (faults, flag) = (handle.faults.clone(), handle.is_saving.clone());
+        let handle = Self { saves, is_saving: Arc::default(), faults: Arc::default(), division: Arc::default() };
+        let (faults, flag, division) = (handle.faults.clone(), handle.is_saving.clone(), handle.division.clone());
         let run = move |runtime| {
             let mut worker = Worker { store, runtime, faults };
-            if let Err(error) = worker.load(&layout, &loaded) {
+            if let Err(error) = worker.load(&layout, &loaded, &division) {
                 loaded.send(Err(LearnerError::Storage(format!("the job's replay cannot be read: {error}")))).ok();
             }
             drop(loaded);
@@ -59,6 +60,11 @@ impl StorageThread {
 
     pub fn faults(&self) -> StorageFaults {
         *self.faults.lock().unwrap()
+    }
+
+    /// Returns the division that the shard is saved in, once that is known.
+    pub fn division(&self) -> Option<DivisionId> {
+        self.division.get().copied()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -98,11 +104,21 @@ impl Worker {
     }
 
     /// A damaged file costs only its own steps.
-    fn load(&mut self, layout: &ReplayLayout, loaded: &Sender<Loaded>) -> Result<(), Error> {
+    fn load(
+        &mut self,
+        layout: &ReplayLayout,
+        loaded: &Sender<Loaded>,
+        division: &OnceLock<DivisionId>,
+    ) -> Result<(), Error> {
         let (parts, mut damaged) = self.retry(Duration::MAX, async |store| store.find().await)?;
+        division.get_or_init(|| self.store.division());
         for part in parts {
             match self.retry(Duration::MAX, async |store| store.read(&part, layout).await) {
-                Ok(segments) => _ = loaded.send(Ok(segments)),
+                Ok(segments) => {
+                    if loaded.send(Ok(segments)).is_err() {
+                        return Ok(());
+                    }
+                }
                 Err(Error::Damaged(cause)) => damaged.push(cause),
                 Err(error) => return Err(error),
             }

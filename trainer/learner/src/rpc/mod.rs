@@ -8,13 +8,14 @@ use std::{io, net::TcpListener, os::fd::AsFd, sync::Arc, thread};
 
 use futures::{TryFutureExt, future::BoxFuture};
 use rljob_config::worker::Listen;
+use rljob_membership::{MAX_LEARNERS, View};
 use rljob_proto::{
     MAX_MESSAGE_BYTES,
     credentials::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, WINDOW_BYTES},
-    v1::{acting_server::ActingServer, control_server::ControlServer, rendezvous_server},
+    v1::{self, acting_server::ActingServer, control_server::ControlServer, rendezvous_server},
 };
 use tokio::{runtime::Builder, sync::watch, task::JoinHandle};
-use tonic::{service::InterceptorLayer, transport::server::TcpIncoming};
+use tonic::{Status, service::InterceptorLayer, transport::server::TcpIncoming};
 
 use self::{acting::ActingService, control::ControlService, rendezvous::RendezvousService};
 use crate::{
@@ -38,8 +39,7 @@ pub fn serve(
     let _entered = runtime.enter();
     let listener = listen(learner).map_err(|error| LearnerError::system("listen for actors", error))?;
     let acting = ActingServer::new(ActingService::new(status.clone(), events, learner.attempt));
-    let rendezvous = RendezvousServer::new(learner.learners.len(), learner.plan.world_size as usize);
-    let rendezvous = Arc::new(watch::Sender::new(rendezvous));
+    let rendezvous = Arc::new(watch::Sender::new(RendezvousServer::default()));
     let (server, guard) = learner.credentials.server();
     let serving = server
         .http2_keepalive_interval(Some(KEEP_ALIVE_INTERVAL))
@@ -48,10 +48,18 @@ pub fn serve(
         .initial_connection_window_size(WINDOW_BYTES)
         .layer(InterceptorLayer::new(guard))
         .add_service(acting.max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(ControlServer::new(ControlService { status, rendezvous: rendezvous.clone() }))
-        .add_service(rendezvous_server::RendezvousServer::new(RendezvousService { server: rendezvous }))
+        .add_service(ControlServer::new(ControlService { status: status.clone(), rendezvous: rendezvous.clone() }))
+        .add_service(rendezvous_server::RendezvousServer::new(RendezvousService { status, server: rendezvous }))
         .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown);
     Ok(runtime.spawn(serving.map_err(|error| LearnerError::system("serve", error))))
+}
+
+fn check_view(view: v1::View) -> Result<View, Status> {
+    let lengths = [view.replicas as usize, view.attempts.len(), view.member_since.len()];
+    match lengths.into_iter().all(|learners| learners <= MAX_LEARNERS as usize) {
+        true => Ok(view.into()),
+        false => Err(Status::invalid_argument(format!("a view has at most {MAX_LEARNERS} learners"))),
+    }
 }
 
 fn listen(learner: &LearnerConfig) -> io::Result<tokio::net::TcpListener> {

@@ -1,6 +1,6 @@
 //! The sessions of the connected actors, and the order in which they get grants.
 //!
-//! Each actor offers a number of *slots*. A slot can hold one open grant.
+//! Each actor offers a number of *slots*. A slot can hold one open grant. The members of a view divide the slots.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -73,6 +73,8 @@ pub struct ActorRegistry {
     pub total_slots: usize,
     /// The sum of the group sizes of all slots.
     pub total_environments: usize,
+    /// The number of other learners that the actors serve.
+    other_learners: u32,
 }
 
 impl ActorRegistry {
@@ -93,22 +95,33 @@ impl ActorRegistry {
     /// Records a session's hello, which makes its slots available for grants.
     pub fn register(&mut self, id: SessionId, hello: Hello) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
-        self.idle_slots.extend(std::iter::repeat_n(id, hello.slots as usize));
+        let slots = hello.slots.div_ceil(self.other_learners + 1) as usize;
+        self.idle_slots.extend(std::iter::repeat_n(id, if session.draining { 0 } else { slots }));
         self.count += 1;
-        self.total_slots += hello.slots as usize;
-        self.total_environments += hello.slots as usize * hello.group_size as usize;
+        self.total_slots += slots;
+        self.total_environments += slots * hello.group_size as usize;
         session.hello = Some(hello);
     }
 
     pub fn remove(&mut self, id: SessionId) -> Option<Session> {
         let session = self.sessions.remove(&id)?;
         if let Some(hello) = &session.hello {
+            let slots = hello.slots.div_ceil(self.other_learners + 1) as usize;
             self.idle_slots.retain(|&other| other != id);
             self.count -= 1;
-            self.total_slots -= hello.slots as usize;
-            self.total_environments -= hello.slots as usize * hello.group_size as usize;
+            self.total_slots -= slots;
+            self.total_environments -= slots * hello.group_size as usize;
         }
         Some(session)
+    }
+
+    /// Takes this learner's part of each actor's slots, as one of `learners`. No grant may be open.
+    pub fn divide_slots(&mut self, learners: u32) {
+        let mut sessions = std::mem::take(&mut self.sessions);
+        let hellos: Vec<_> =
+            sessions.iter_mut().filter_map(|(&id, session)| Some((id, session.hello.take()?))).collect();
+        *self = Self { sessions, other_learners: learners - 1, ..Self::default() };
+        hellos.into_iter().for_each(|(id, hello)| self.register(id, hello));
     }
 
     pub fn get_mut(&mut self, id: SessionId) -> Option<&mut Session> {

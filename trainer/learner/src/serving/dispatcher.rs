@@ -27,7 +27,9 @@ use crate::{
 const HEALTH_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Dispatcher {
+    /// The configuration in the view of the latest generation, once the learner `has_joined` one.
     learner: LearnerConfig,
+    has_joined: bool,
     status: Arc<LearnerStatus>,
     /// This channel is unbounded, but credits limit the number of batches in it.
     to_rank: Sender<RankMessage>,
@@ -48,7 +50,16 @@ impl Dispatcher {
         events: Sender<Event>,
     ) -> Self {
         let actors = ActorRegistry::default();
-        Self { learner: learner.clone(), status, to_rank, events, actors, spaces: None, pipeline: None }
+        Self {
+            learner: learner.clone(),
+            has_joined: false,
+            status,
+            to_rank,
+            events,
+            actors,
+            spaces: None,
+            pipeline: None,
+        }
     }
 
     /// Handles events until [`Event::Finish`], and then tells all actors to exit.
@@ -92,8 +103,10 @@ impl Dispatcher {
                 Ok(()) => {}
             },
             Event::Closed { session, rejection } => self.close_session(session, rejection),
+            Event::GenerationBegan { learner, generation } => self.begin_generation(*learner, generation),
             Event::WeightsPublished { weights, counters, sizes } => {
-                self.pipeline_for(&weights, sizes)?.publish(weights, counters);
+                let pipeline = self.pipeline.take().map_or_else(|| self.build_pipeline(&weights, sizes), Ok)?;
+                self.pipeline.insert(pipeline).publish(weights, counters);
             }
             Event::InferenceDone(result) => {
                 let pipeline = self.pipeline.as_mut().expect("inference workers belong to a pipeline");
@@ -105,19 +118,20 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Returns the pipeline. It is built for the first weights, and reset when `weights` begin a new generation.
-    fn pipeline_for(&mut self, weights: &PublishedWeights, sizes: ModelSizes) -> Result<&mut Pipeline, LearnerError> {
-        let pipeline = match self.pipeline.take() {
-            Some(pipeline) if pipeline.generation() == weights.generation => pipeline,
-            Some(mut pipeline) => {
-                for session in pipeline.reset(&self.learner, weights) {
-                    self.close_session(session, Some(Status::unavailable("the learners have re-formed")));
-                }
-                pipeline
-            }
-            None => self.build_pipeline(weights, sizes)?,
-        };
-        Ok(self.pipeline.insert(pipeline))
+    /// Tells the actors of the view, and closes the sessions whose grants are from an earlier generation.
+    fn begin_generation(&mut self, learner: LearnerConfig, generation: u64) {
+        self.learner = learner;
+        self.has_joined = true;
+        self.actors.broadcast(&self.view_message());
+        let sessions = self.pipeline.as_mut().map(|pipeline| pipeline.reset(&self.learner, generation));
+        for session in sessions.into_iter().flatten() {
+            self.close_session(session, Some(Status::unavailable("the learners have re-formed")));
+        }
+        self.actors.divide_slots(self.learner.plan.view.size());
+    }
+
+    fn view_message(&self) -> from_learner::Message {
+        from_learner::Message::View(self.learner.plan.view.clone().into())
     }
 
     fn build_pipeline(&self, weights: &PublishedWeights, sizes: ModelSizes) -> Result<Pipeline, LearnerError> {
@@ -191,6 +205,8 @@ impl Dispatcher {
         }
         tracing::info!(actor = hello.actor, "an actor joined");
         self.status.set_frames_per_step(hello.frames_per_step);
+        let view = self.has_joined.then(|| self.view_message());
+        self.actors.get_mut(id).into_iter().for_each(|session| session.outbox.send(view.clone()));
         self.actors.register(id, hello);
         self.report_connected_actors();
         Ok(())

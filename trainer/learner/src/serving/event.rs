@@ -7,7 +7,7 @@ use rljob_proto::v1::from_actor::Message;
 use tonic::Status;
 
 use super::actor_registry::{Outbox, SessionId};
-use crate::weights::PublishedWeights;
+use crate::{config::LearnerConfig, weights::PublishedWeights};
 
 /// When this many events are queued, the gRPC server stops reading from actors.
 pub const EVENT_QUEUE_CAPACITY: usize = 1024;
@@ -21,6 +21,8 @@ pub enum Event {
     Message { session: SessionId, message: Message, stacks: Option<Vec<FrameStack>> },
     /// A session has ended. `rejection` is the error to send to the actor, in case it is still listening.
     Closed { session: SessionId, rejection: Option<Status> },
+    /// The first rank has joined a generation, in whose view the learner has this configuration.
+    GenerationBegan { learner: Box<LearnerConfig>, generation: u64 },
     /// The first rank has published new weights.
     WeightsPublished { weights: PublishedWeights, counters: Counters, sizes: ModelSizes },
     /// An inference thread has finished a batch.

@@ -99,14 +99,11 @@ impl Pipeline {
         }
     }
 
-    pub fn generation(&self) -> u64 {
-        self.weights.generation
-    }
-
-    /// Drops all open grants and queued unrolls, for the new generation of `weights`. Returns the sessions that had
-    /// open grants, which the caller must close.
-    pub fn reset(&mut self, learner: &LearnerConfig, weights: &PublishedWeights) -> Vec<SessionId> {
-        self.scheduler = GrantScheduler::new(learner, self.agents, weights.generation);
+    /// Drops all open grants and queued unrolls, and sends no grant until the new `generation` has published weights.
+    /// Returns the sessions that had open grants, which the caller must close.
+    pub fn reset(&mut self, learner: &LearnerConfig, generation: u64) -> Vec<SessionId> {
+        self.scheduler = GrantScheduler::new(learner, self.agents, generation);
+        self.share = learner_share(learner);
         self.queue = Queue::new(&self.sizes.schema, self.share);
         self.publications = 0;
         if let Some(buffer) = &mut self.reorder_buffer {
@@ -146,7 +143,9 @@ impl Pipeline {
 
     /// Sends every grant that is possible now. An actor that runs inference itself first gets the newest weights.
     pub fn send_grants(&mut self, actors: &mut ActorRegistry) -> Result<(), LearnerError> {
-        while let Some(scheduled) = self.scheduler.next_grant(actors, self.share, self.agents) {
+        while self.publications > 0
+            && let Some(scheduled) = self.scheduler.next_grant(actors, self.share, self.agents)
+        {
             let ScheduledGrant { session: id, unrolls, turn } = scheduled;
             let Some(session) = actors.get_mut(id) else { continue };
             if session.open_grants == 0 {

@@ -114,6 +114,10 @@ impl ActorStats {
         self.evaluation = self.evaluation.take().or(counters.evaluation.clone());
     }
 
+    pub fn forget_evaluation(&mut self) {
+        self.evaluation = None;
+    }
+
     pub fn add_to_counters(&self, counters: SavedCounters) -> SavedCounters {
         SavedCounters {
             environment_restarts: self.environment_restarts,

@@ -19,6 +19,10 @@ impl LearnerStatus {
         let mut state = self.lock();
         state.connected_actors = count;
         state.has_evaluator = has_evaluator;
+        if count > 0 && !std::mem::replace(&mut state.has_had_actor, true) {
+            drop(state);
+            self.announce_health();
+        }
     }
 
     /// Records what the serving thread found in its periodic check of actors and inference.

@@ -2,16 +2,27 @@
 
 use rljob_config::{folder::Change, outcome::CheckpointStatus};
 
-use super::LearnerStatus;
+use super::{LearnerStatus, State};
+
+impl State {
+    /// Forgets the checkpoints of an earlier epoch, which may have more updates than the job has now.
+    pub(super) fn enter_epoch(&mut self, epoch: u32) {
+        if std::mem::replace(&mut self.checkpoint_epoch, epoch) != epoch {
+            (self.checkpoint, self.has_written_checkpoint, self.resumed_steps) = (None, false, 0);
+        }
+    }
+}
 
 impl LearnerStatus {
     pub(crate) fn set_checkpoint_status(&self, checkpoint: CheckpointStatus) {
         self.lock().checkpoint = Some(checkpoint);
     }
 
-    /// Makes reports include a checkpoint status, even before the first checkpoint is written.
-    pub(crate) fn init_checkpoint_status(&self) {
-        self.lock().checkpoint.get_or_insert_default();
+    /// Makes reports include a checkpoint status for a new epoch, even before its first checkpoint is written.
+    pub(crate) fn init_checkpoint_status(&self, epoch: u32) {
+        let mut state = self.lock();
+        state.enter_epoch(epoch);
+        state.checkpoint.get_or_insert_default();
     }
 
     /// Returns the number of updates in the newest checkpoint.
@@ -29,10 +40,13 @@ impl LearnerStatus {
         env_steps > state.resumed_steps && !state.has_written_checkpoint
     }
 
-    /// Records the location and update count of each checkpoint in `written`. If `all_succeeded`, also clears the
+    /// Records the location and update count of each checkpoint in `written`, of this `epoch`. If `all_succeeded`, also clears the
     /// storage error.
-    pub(crate) fn record_checkpoints(&self, written: Vec<(String, u64)>, all_succeeded: bool) {
+    pub(crate) fn record_checkpoints(&self, epoch: u32, written: Vec<(String, u64)>, all_succeeded: bool) {
         let mut state = self.lock();
+        if epoch != state.checkpoint_epoch {
+            return;
+        }
         state.has_written_checkpoint |= !written.is_empty();
         let checkpoint = state.checkpoint.get_or_insert_default();
         for (location, updates) in written {

@@ -4,12 +4,11 @@ mod actor_stats;
 mod actors;
 mod checkpoints;
 mod evaluation;
+mod membership;
 
 use std::{
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
+    collections::BTreeSet,
+    sync::{Mutex, MutexGuard, PoisonError, atomic::AtomicU64},
     time::{Duration, Instant},
 };
 
@@ -20,10 +19,13 @@ use rljob_config::{
     worker::Limits,
 };
 use rljob_core::picture::Picture;
+use rljob_membership::rendezvous::Participant;
 use rljob_proto::v1::{ActorHealth, Origin, Report};
 
-use self::actor_stats::ActorStats;
-use crate::{error::LearnerError, weights::PublishedWeights};
+use tokio::sync::watch;
+
+use self::{actor_stats::ActorStats, membership::Shutdown};
+use crate::{config::LearnerConfig, weights::PublishedWeights};
 
 /// Longer waits are reported.
 pub const LONG_WAIT: Duration = Duration::from_secs(3);
@@ -32,8 +34,13 @@ pub const LONG_WAIT: Duration = Duration::from_secs(3);
 pub struct LearnerStatus {
     state: Mutex<State>,
     inference_nanos: AtomicU64,
-    shutdown_requested: AtomicBool,
+    /// It is marked as changed whenever the learner's health may have changed, too.
+    participant: watch::Sender<Participant>,
     learner_index: u32,
+    uid: String,
+    ranks: usize,
+    started_at: Instant,
+    is_deterministic: bool,
 }
 
 /// A copy of a learner's progress and metrics at one moment.
@@ -54,6 +61,12 @@ struct State {
     superseded: Option<String>,
     /// Whether training is over, after which no stall is reported.
     finished: bool,
+    shutdown: Shutdown,
+    /// The fencing epoch and the view in which the rank last adopted a state.
+    adopted: Option<(u32, u32)>,
+    /// The learner's further ranks that have started.
+    started_ranks: BTreeSet<u32>,
+    has_had_actor: bool,
 
     progress: Option<Progress>,
     /// The metrics of the last update.
@@ -77,6 +90,8 @@ struct State {
     inference_responded_at: Option<Instant>,
 
     checkpoint: Option<CheckpointStatus>,
+    /// The fencing epoch that `checkpoint` and the next two fields describe.
+    checkpoint_epoch: u32,
     /// Whether this start of the learner has written a checkpoint.
     has_written_checkpoint: bool,
     resumed_steps: u64,
@@ -145,12 +160,17 @@ impl State {
 }
 
 impl LearnerStatus {
-    pub fn new(learner_index: u32, limits: Limits) -> Self {
+    /// Returns the status of the process that runs the learner's `local_rank`.
+    pub fn new(learner: &LearnerConfig, local_rank: usize) -> Self {
         Self {
-            state: Mutex::new(State { limits, ..State::default() }),
+            state: Mutex::new(State { limits: learner.plan.limits, ..State::default() }),
             inference_nanos: AtomicU64::new(0),
-            shutdown_requested: AtomicBool::new(false),
-            learner_index,
+            participant: watch::Sender::new(learner.participant(local_rank)),
+            learner_index: learner.index(),
+            uid: learner.uid.clone(),
+            ranks: learner.plan.ranks.len(),
+            started_at: Instant::now(),
+            is_deterministic: learner.settings.training.lockstep_actors.is_some(),
         }
     }
 
@@ -169,7 +189,7 @@ impl LearnerStatus {
 /// Reports.
 impl LearnerStatus {
     /// Returns the response to the runner's poll. `straggler` describes a rank that keeps the others waiting, if
-    /// learner 0 knows of one.
+    /// this learner leads and knows of one.
     pub(crate) fn report(&self, straggler: Option<WaitReason>) -> Report {
         let state = self.lock();
         let waiting = match &state.waiting {
@@ -249,29 +269,6 @@ impl LearnerStatus {
         }
     }
 
-    /// Asks the rank to stop as soon as it safely can.
-    pub(crate) fn request_shutdown(&self) {
-        self.shutdown_requested.store(true, Ordering::Relaxed);
-    }
-
-    /// Records that a later attempt has replaced this learner, which makes the rank stop.
-    pub(crate) fn mark_superseded(&self, cause: String) {
-        self.lock().superseded = Some(cause);
-    }
-
-    pub(crate) fn is_superseded(&self) -> bool {
-        self.lock().superseded.is_some()
-    }
-
-    /// Fails if this learner has been replaced or asked to shut down.
-    pub(crate) fn ensure_active(&self) -> Result<(), LearnerError> {
-        match self.lock().superseded.clone() {
-            Some(cause) => Err(LearnerError::Superseded(cause)),
-            None if self.shutdown_requested.load(Ordering::Relaxed) => Err(LearnerError::Interrupted),
-            None => Ok(()),
-        }
-    }
-
     /// Records that training is over, with its final progress.
     pub(crate) fn mark_finished(&self, progress: Progress) {
         let mut state = self.lock();
@@ -303,19 +300,12 @@ impl LearnerStatus {
         self.lock().parameter_count = Some(count);
     }
 
-    pub(crate) fn set_all_reduce_bandwidth(&self, bytes_per_second: u64) {
-        self.lock().all_reduce_bytes_per_second = Some(bytes_per_second);
+    pub(crate) fn set_all_reduce_bandwidth(&self, bytes_per_second: Option<u64>) {
+        self.lock().all_reduce_bytes_per_second = bytes_per_second;
     }
 
     pub(crate) fn set_micro_batch_size(&self, steps: Option<u32>) {
         self.lock().micro_batch_size = steps;
-    }
-
-    /// Sets the reported rate to zero, because training has been interrupted.
-    pub(crate) fn mark_paused(&self) {
-        if let Some(progress) = &mut self.lock().progress {
-            progress.steps_per_second = 0.;
-        }
     }
 
     /// Adds a warning to the job's progress. Only the first message on each subject is kept.

@@ -7,7 +7,7 @@ use rljob_core::counters::Counters;
 use rljob_core::space::Spaces;
 use rljob_torch::Store;
 
-use crate::{batch::Batch, error::LearnerError};
+use crate::{batch::Batch, config::LearnerConfig, error::LearnerError};
 
 /// A rank's connection to the rest of its learner.
 ///
@@ -15,8 +15,13 @@ use crate::{batch::Batch, error::LearnerError};
 /// first, and wait until it has an answer. All ranks of a learner must therefore make the same sequence of calls to
 /// [`spaces`](Self::spaces) and [`next_batch`](Self::next_batch), with a `sync_step` between any two calls.
 pub trait BatchSource {
-    /// Starts receiving for `generation`, which lasts until `store` closes.
-    fn begin_generation(&mut self, generation: u64, store: Arc<dyn Store>);
+    /// Starts receiving for `generation`, which lasts until `store` closes. `learner` has the shares in its view.
+    fn begin_generation(
+        &mut self,
+        learner: &LearnerConfig,
+        generation: u64,
+        store: Arc<dyn Store>,
+    ) -> Result<(), LearnerError>;
 
     /// Returns the environment's spaces, or `None` if no actor has connected yet.
     fn spaces(&mut self, timeout: Duration) -> Result<Option<Spaces>, LearnerError>;

@@ -1,11 +1,12 @@
-//! The state that training starts from when no rank has one: the job's newest checkpoint, or else another job's
-//! weights, or else new weights from the seed.
+//! The state that training starts from when no rank has every reported update: the newer of the job's newest
+//! checkpoint and a rank's outdated state, or else another job's weights, or else new weights from the seed.
 
 use flume::{Receiver, RecvTimeoutError};
 use rljob_agent::{Agent, Backend};
 use rljob_checkpoint::{Checkpoint, LoadedCheckpoint, ReplayCounters, SavedCounters};
 use rljob_config::Settings;
 use rljob_core::space::Spaces;
+use rljob_membership::replication::is_newer_than_stored;
 use rljob_torch::Collective;
 
 use super::{
@@ -25,6 +26,17 @@ pub enum StoredState {
     JobCheckpoint(LoadedCheckpoint),
     /// The checkpoint that `model.initFrom` names.
     InitialWeights(LoadedCheckpoint),
+    /// The state of a rank that was left out for a while, which is newer than anything in storage.
+    Outdated(Box<Checkpoint>),
+}
+
+impl StoredState {
+    pub fn or_outdated(self, outdated: Checkpoint) -> Self {
+        let position =
+            |checkpoint: &Checkpoint| (checkpoint.state.counters.fencing_epoch, checkpoint.state.counters.updates);
+        let stored = if let Self::JobCheckpoint(found) = &self { Some(position(&found.checkpoint)) } else { None };
+        if is_newer_than_stored(position(&outdated), stored) { Self::Outdated(outdated.into()) } else { self }
+    }
 }
 
 /// Finds and loads the initial state on rank 0, while the other ranks wait in `all_ready`.
@@ -51,35 +63,40 @@ impl InitialStateLoader<'_> {
         settings: &Settings,
         spaces: &Spaces,
         stored: StoredState,
-        restarts: u64,
     ) -> Result<Checkpoint, LearnerError> {
         let mut agent = Agent::new(settings, spaces, Backend::new(self.context.device()))?;
         let mut counters = SavedCounters::default();
-        if let Some(checkpointer) = self.checkpointer {
-            let mut old_settings_checkpoint = None;
-            match stored {
-                StoredState::JobCheckpoint(found) => {
-                    let resumed = resume(&mut agent, &found, settings, spaces, &self.context.status.limits())?;
-                    for warning in agent.state_warnings() {
-                        self.context.status.warn(&warning.field, &warning.message);
-                    }
-                    checkpointer.report_resumed(&found);
-                    counters = resumed.counters;
-                    old_settings_checkpoint = resumed.has_new_settings.then_some(found.location);
+        let mut old_settings_checkpoint = None;
+        match &stored {
+            StoredState::JobCheckpoint(found) => {
+                let resumed = resume(&mut agent, found, settings, spaces, &self.context.status.limits())?;
+                for warning in agent.state_warnings() {
+                    self.context.status.warn(&warning.field, &warning.message);
                 }
-                StoredState::InitialWeights(found) => {
-                    load_initial_weights(&mut agent, &found, settings, spaces)?;
-                    for damage in &found.damaged {
-                        tracing::warn!("{damage}");
-                    }
-                    tracing::info!("starting from the weights in {}", found.location);
-                }
-                StoredState::Nothing => {}
+                counters = resumed.counters;
+                old_settings_checkpoint = resumed.has_new_settings.then(|| found.location.clone());
             }
-            let claim = checkpointer.claim_folder(restarts, counters.changes, old_settings_checkpoint);
-            let (fencing_epoch, changes) = self.await_storage(claim)?;
-            counters.fencing_epoch = fencing_epoch;
-            counters.changes = changes;
+            StoredState::InitialWeights(found) => {
+                load_initial_weights(&mut agent, found, settings, spaces)?;
+                for damage in &found.damaged {
+                    tracing::warn!("{damage}");
+                }
+                tracing::info!("starting from the weights in {}", found.location);
+            }
+            StoredState::Outdated(checkpoint) => {
+                agent.load_state_dict(&checkpoint.state_dict)?;
+                counters = checkpoint.state.counters.clone();
+                tracing::info!(updates = counters.updates, "resuming from the state of a learner that was left out");
+            }
+            StoredState::Nothing => {}
+        }
+        if let Some(checkpointer) = self.checkpointer.filter(|checkpointer| checkpointer.has_folder()) {
+            let claim =
+                checkpointer.claim_folder(self.context.view().number, counters.changes, old_settings_checkpoint);
+            (counters.fencing_epoch, counters.changes) = self.await_storage(claim)?;
+            if let StoredState::JobCheckpoint(found) = &stored {
+                checkpointer.report_resumed(found);
+            }
         }
         let first_replay = ReplayCounters { first_epoch: counters.fencing_epoch, ..ReplayCounters::default() };
         counters.replay = settings.replay.map(|_| counters.replay.unwrap_or(first_replay));

@@ -18,10 +18,13 @@ const TRIAL_BUDGET_FRACTION: f64 = 0.85;
 /// Inference on the training GPU leaves training this many times the peak memory of the trial.
 const TRAINING_MARGIN: f64 = 1.05;
 
-/// The result of this rank's trial, which runs once and is reused in later generations.
+/// The result of this rank's trial. It runs again only in a view that gives the rank more steps than it has been tried with.
 #[derive(Default)]
 pub struct MemoryTrial {
-    has_run: bool,
+    tried_steps: Option<u32>,
+    /// The fraction of the GPU's memory that inference takes beside training. It is measured once, because the inference
+    /// threads keep their batch size.
+    inference_peak: Option<f64>,
     /// The micro-batch size in steps, if the configured size did not fit.
     reduced_size: Option<u32>,
 }
@@ -35,14 +38,15 @@ impl MemoryTrial {
         spaces: &Spaces,
         ranks: &mut dyn Collective,
     ) -> Result<Settings, LearnerError> {
-        if !self.has_run {
+        let steps = context.settings().steps_per_pass(&context.plan);
+        if Some(steps) > self.tried_steps {
             let activity = context.settings().python_agent().map_or("a trial update", |_| "the agent to be made");
             context.status.set_waiting(Stage::AllReduce, activity, None);
-            let result = find_reduced_size(context, spaces);
+            let result = self.find_reduced_size(context, spaces);
             // Restore the full budget, even if the trial failed.
             set_gpu_memory_limit(&context.plan, |budget| budget)?;
             self.reduced_size = result?;
-            self.has_run = true;
+            self.tried_steps = Some(steps);
         }
         // A rank that needs no reduction sends 0.
         let sizes = ranks.all_gather(self.reduced_size.unwrap_or(0).into())?;
@@ -60,30 +64,41 @@ impl MemoryTrial {
         }
         Ok(settings)
     }
-}
 
-/// Halves the micro-batch until an update fits in memory. Returns its size in steps, or `None` if the configured size
-/// fits.
-fn find_reduced_size(context: &RankContext, spaces: &Spaces) -> Result<Option<u32>, LearnerError> {
-    let settings = context.settings();
-    let (unroll_length, batch_size) = (settings.item_length(), settings.steps_per_pass(&context.plan));
-    // If the actors compute the gradients, the learner needs no trial. An agent in Python has no micro-batches to fit.
-    if batch_size == 0 || settings.python_agent().is_some() || rljob_agent::builder(settings).actors_send_gradients() {
-        return Ok(None);
-    }
-    let configured_steps = settings.training.micro_batch_size.map_or(batch_size, |steps| steps.min(batch_size));
-    let configured_unrolls = configured_steps / unroll_length;
-    let mut unrolls = configured_unrolls;
-    loop {
-        set_gpu_memory_limit(&context.plan, |budget| budget * TRIAL_BUDGET_FRACTION)?;
-        match try_update(context, spaces, unrolls).and_then(|peak| try_inference(context, spaces, peak)) {
-            Ok(()) => return Ok((unrolls < configured_unrolls).then_some(unrolls * unroll_length)),
-            Err(LearnerError::OutOfMemory(cause)) if unrolls == 1 => {
-                return Err(nothing_fits_error(context, spaces, &cause));
-            }
-            Err(LearnerError::OutOfMemory(_)) => unrolls = unrolls.div_ceil(2),
-            Err(error) => return Err(error),
+    /// Halves the micro-batch until an update fits in memory. Returns its size in steps, or `None` if the configured size
+    /// fits.
+    fn find_reduced_size(&mut self, context: &RankContext, spaces: &Spaces) -> Result<Option<u32>, LearnerError> {
+        let settings = context.settings();
+        let (unroll_length, batch_size) = (settings.item_length(), settings.steps_per_pass(&context.plan));
+        // If the actors compute the gradients, the learner needs no trial. An agent in Python has no micro-batches to fit.
+        if batch_size == 0
+            || settings.python_agent().is_some()
+            || rljob_agent::builder(settings).actors_send_gradients()
+        {
+            return Ok(None);
         }
+        let configured_steps = settings.training.micro_batch_size.map_or(batch_size, |steps| steps.min(batch_size));
+        let configured_unrolls = configured_steps / unroll_length;
+        let mut unrolls = configured_unrolls;
+        loop {
+            let beside_inference = |budget: f64| (budget - self.inference_peak.unwrap_or(0.)) / TRAINING_MARGIN;
+            set_gpu_memory_limit(&context.plan, |budget| {
+                (budget * TRIAL_BUDGET_FRACTION).min(beside_inference(budget))
+            })?;
+            let inference = |peak| self.inference_peak.map_or_else(|| try_inference(context, spaces, peak), Ok);
+            match try_update(context, spaces, unrolls).and_then(inference) {
+                Ok(peak) => {
+                    self.inference_peak = Some(peak);
+                    break;
+                }
+                Err(LearnerError::OutOfMemory(_)) if unrolls > 1 => unrolls = unrolls.div_ceil(2),
+                // A later trial also has the rank's recovery state and its inference in memory, so it is too strict.
+                Err(LearnerError::OutOfMemory(_)) if self.inference_peak.is_some() => break,
+                Err(LearnerError::OutOfMemory(cause)) => return Err(nothing_fits_error(context, spaces, &cause)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok((unrolls < configured_unrolls).then_some(unrolls * unroll_length))
     }
 }
 
@@ -102,12 +117,12 @@ fn try_update(context: &RankContext, spaces: &Spaces, micro_batch_unrolls: u32) 
 }
 
 /// If this process also runs inference on its training GPU, both can peak at the same time. This finds the largest
-/// inference batch that fits in the memory that training leaves, and records it in the status.
-fn try_inference(context: &RankContext, spaces: &Spaces, training_peak: f64) -> Result<(), LearnerError> {
-    let RankContext { learner, plan, status } = context;
+/// inference batch that fits in the memory that training leaves, and records it in the status. Returns its peak.
+fn try_inference(context: &RankContext, spaces: &Spaces, training_peak: f64) -> Result<f64, LearnerError> {
+    let RankContext { learner, plan, status, .. } = context;
     let device = context.device();
     if !device.is_cuda() || !context.is_first_local_rank() || !learner.plan.inference.contains(&plan.device) {
-        return Ok(());
+        return Ok(0.);
     }
     set_gpu_memory_limit(plan, |budget| budget - training_peak * TRAINING_MARGIN)?;
     let mut policy = rljob_agent::policy(&learner.settings, spaces, device).map_err(without_advice)?;
@@ -116,7 +131,7 @@ fn try_inference(context: &RankContext, spaces: &Spaces, training_peak: f64) -> 
     let rows = max_batch_rows(policy.as_mut(), None).map_err(convert)?;
     status.set_max_inference_rows(rows);
     drop(policy);
-    take_gpu_peak(plan).map(drop)
+    take_gpu_peak(plan)
 }
 
 /// Sets the memory limit of this rank's GPU to a function of its budget. Both are fractions of the GPU's memory.

@@ -230,6 +230,7 @@ impl ProgressTracker {
             seconds,
             episodes: self.episodes,
             skipped_updates: self.skipped_updates,
+            learners: Some(self.learners as u32),
             learner_restarts: self.learner_restarts,
             replay: self.replay_progress(),
             ..Progress::default()

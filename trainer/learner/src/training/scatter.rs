@@ -65,11 +65,21 @@ impl BatchScatter {
 }
 
 impl BatchSource for BatchScatter {
-    fn begin_generation(&mut self, generation: u64, _: Arc<dyn Store>) {
+    fn begin_generation(
+        &mut self,
+        learner: &LearnerConfig,
+        generation: u64,
+        _: Arc<dyn Store>,
+    ) -> Result<(), LearnerError> {
         self.generation = generation;
         for child in &mut self.children {
             child.generation = generation;
         }
+        if let Splitter::Shares(_) = self.splitter {
+            self.splitter = Splitter::new(learner);
+        }
+        let event = Event::GenerationBegan { learner: Box::new(learner.clone()), generation };
+        self.to_serving.send(event).map_err(|_| LearnerError::ServingStopped)
     }
 
     fn spaces(&mut self, timeout: Duration) -> Result<Option<Spaces>, LearnerError> {

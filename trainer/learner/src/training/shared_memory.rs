@@ -28,6 +28,7 @@ use rljob_torch::{CollectiveError, Store};
 use super::batch_source::BatchSource;
 use crate::{
     batch::{Batch, BatchData, Collected},
+    config::LearnerConfig,
     error::LearnerError,
 };
 
@@ -157,8 +158,14 @@ impl SharedMemoryReader {
 }
 
 impl BatchSource for SharedMemoryReader {
-    fn begin_generation(&mut self, generation: u64, store: Arc<dyn Store>) {
+    fn begin_generation(
+        &mut self,
+        _: &LearnerConfig,
+        generation: u64,
+        store: Arc<dyn Store>,
+    ) -> Result<(), LearnerError> {
         self.generation = Some((generation, store));
+        Ok(())
     }
 
     fn spaces(&mut self, _: Duration) -> Result<Option<Spaces>, LearnerError> {
@@ -196,7 +203,7 @@ mod tests {
             (SharedMemoryWriter::new(memory, writer_socket), SharedMemoryReader::new(reopened, reader_socket).unwrap());
         writer.send_none().unwrap();
         writer.generation = 2;
-        reader.begin_generation(2, Arc::new(rljob_torch::MemoryStore::default()));
+        reader.generation = Some((2, Arc::new(rljob_torch::MemoryStore::default())));
         let extras = [ColumnSpec::new::<f32>("log_prob", 1)].into();
         let schema = Schema { length: 1, observation_bytes: 2, action_width: 3, state_size: 4, extras };
         reader.schema = Some(schema.clone());

@@ -21,7 +21,7 @@ pub struct TrainingState {
     pub spaces: Spaces,
     pub task: Task,
     pub clock: TrainingClock,
-    /// Whether the state came from a live rank, as opposed to a checkpoint or new weights.
+    /// Whether the state came from a rank that had every reported update. Any other state begins a fencing epoch.
     pub is_from_live_rank: bool,
 }
 

@@ -1,13 +1,16 @@
 //! State synchronization, which gives every rank of a new generation the same state.
 //!
-//! The state is the [`RecoveryState`] with the most updates. If no rank has one, rank 0 provides the
+//! The state is the newest [`RecoveryState`] that has every reported update. If no rank has one, rank 0 provides the
 //! [initial state](super::initial_state).
+
+use std::iter;
 
 use bytes::Bytes;
 use rljob_agent::{Agent, AgentError, Backend};
 use rljob_checkpoint::{Checkpoint, Files};
 use rljob_config::{Settings, wait::Stage, worker::Device};
 use rljob_core::space::{ACTION_MASK, Leaf, Space, Spaces};
+use rljob_membership::replication::{Offer, Source};
 use rljob_proto::v1::Origin;
 use rljob_torch::Collective;
 
@@ -35,15 +38,14 @@ pub struct StateSync<'a> {
     pub checkpointer: Option<&'a Checkpointer>,
     pub memory_trial: &'a mut MemoryTrial,
     pub recovery: &'a mut Option<RecoveryState>,
-    /// How often the job's learners had restarted when this generation formed.
-    pub restarts: u64,
 }
 
 impl StateSync<'_> {
     /// Returns the state to train, once an actor has connected to every learner. All ranks must call it together.
     pub fn sync_state(mut self, source: &mut dyn BatchSource) -> Result<TrainingState, LearnerError> {
-        let live_spaces = self.spaces_of_live_state()?;
-        let stored = if live_spaces.is_none() && self.context.is_rank_zero() {
+        let origin = self.choose_source()?;
+        let live_spaces = origin.rank().map(|root| self.broadcast_spaces(root)).transpose()?;
+        let stored = if !matches!(origin, Source::Current(_)) && self.context.is_rank_zero() {
             self.initial_state_loader().find()?
         } else {
             StoredState::Nothing
@@ -55,8 +57,9 @@ impl StateSync<'_> {
             // Copy a live state before waiting for actors. They may take long to connect, and the only rank that has
             // the state could be lost meanwhile.
             Some(spaces) => {
-                let state = self.load_newest_state(spaces, stored)?;
+                let state = self.load_newest_state(spaces, origin, stored)?;
                 *self.recovery = Some(state.copy_for_recovery()?);
+                self.context.status.mark_adopted(state.tracker.fencing_epoch, self.context.view());
                 let (actual, expected) = (self.await_actor_spaces(source)?, &state.spaces);
                 if actual != *expected {
                     let message =
@@ -68,21 +71,30 @@ impl StateSync<'_> {
             // Without a live state, the model cannot be built until an actor has reported the spaces.
             None => {
                 let spaces = self.await_actor_spaces(source)?;
-                self.load_newest_state(spaces, stored)?
+                self.load_newest_state(spaces, origin, stored)?
             }
         };
         state.tracker.agent_names = self.context.status.agent_names();
         Ok(state)
     }
 
-    /// Returns the spaces of the first rank that has a recovery state, or `None` if no rank has one.
-    fn spaces_of_live_state(&mut self) -> Result<Option<Spaces>, LearnerError> {
-        let local_spaces = self.recovery.as_ref().map(|recovery| recovery.spaces().clone());
-        if self.ranks.size() == 1 {
-            return Ok(local_spaces);
-        }
-        let has_state = self.ranks.all_gather(local_spaces.is_some().into())?;
-        let Some(root) = has_state.iter().position(|&flag| flag == 1) else { return Ok(None) };
+    fn choose_source(&mut self) -> Result<Source, LearnerError> {
+        // A rank without a state sends the view 0.
+        let state_view = self.recovery.as_ref().and(self.context.status.claim()).map_or(0, |claim| claim.view);
+        let state_views = self.ranks.all_gather(state_view.into())?;
+        let updates = self.ranks.all_gather(self.recovery.as_ref().map_or(0, RecoveryState::updates))?;
+        let view = self.context.view();
+        let learners =
+            view.members().flat_map(|learner| iter::repeat_n(learner, self.context.learner.plan.ranks.len()));
+        let offer = |((learner, state_view), updates)| {
+            (state_view > 0).then(|| Offer::new(view, learner, state_view as u32, updates))
+        };
+        Ok(Source::choose(&learners.zip(state_views).zip(updates).map(offer).collect::<Vec<_>>()))
+    }
+
+    /// Returns the spaces of the recovery state of the rank `root`.
+    fn broadcast_spaces(&mut self, root: usize) -> Result<Spaces, LearnerError> {
+        let local_spaces = self.recovery.as_ref().map(RecoveryState::spaces);
         let json = self.ranks.broadcast_bytes(serde_json::json!(local_spaces).to_string().as_bytes(), root)?;
         serde_json::from_slice(&json).map_err(|error| LearnerError::system("read a peer's spaces", error))
     }
@@ -94,7 +106,7 @@ impl StateSync<'_> {
     /// Waits until rank 0 has finished using the storage. Rank 0 reports that it is not ready until then.
     fn wait_for_all_ranks(&mut self) -> Result<(), LearnerError> {
         while !all_ready(self.context, self.ranks, true)? {
-            self.context.status.set_waiting(Stage::AllReduce, "learner 0 to read the job's storage", None);
+            self.context.status.set_waiting(Stage::AllReduce, "the first learner to read the job's storage", None);
         }
         Ok(())
     }
@@ -109,7 +121,9 @@ impl StateSync<'_> {
                 (found.checkpoint.state.settings.defaults_version, found.checkpoint.state.counters.env_steps)
             }
             StoredState::InitialWeights(found) => (found.checkpoint.state.settings.defaults_version, 0),
-            StoredState::Nothing => (local_version, self.recovery.as_ref().map_or(0, RecoveryState::env_steps)),
+            StoredState::Nothing | StoredState::Outdated(_) => {
+                (local_version, self.recovery.as_ref().map_or(0, RecoveryState::env_steps))
+            }
         };
         // A rank that has not seen a state yet sends the newest version, so the minimum is the state's version.
         let versions = self.ranks.all_gather(version.into())?;
@@ -145,32 +159,33 @@ impl StateSync<'_> {
     }
 
     /// Broadcasts the newest state from the rank that has it, and loads it into a new agent.
-    fn load_newest_state(&mut self, spaces: Spaces, stored: StoredState) -> Result<TrainingState, LearnerError> {
+    fn load_newest_state(
+        &mut self,
+        spaces: Spaces,
+        source: Source,
+        mut stored: StoredState,
+    ) -> Result<TrainingState, LearnerError> {
         tch::set_num_threads(1);
         self.context.learner.settings = with_task_defaults(self.context.settings(), &spaces)?;
         let settings = self.memory_trial.fit_settings(self.context, &spaces, self.ranks)?;
 
-        let live_rank = self.rank_with_most_updates()?;
-        let root = live_rank.unwrap_or(0);
-        let checkpoint = if self.ranks.rank() != root {
-            None
-        } else if let Some(recovery) = &self.recovery {
-            Some(recovery.to_host(&settings, &spaces, &self.context.status)?)
-        } else {
-            let restarts = self.restarts;
-            Some(self.initial_state_loader().load(&settings, &spaces, stored, restarts)?)
-        };
+        if let Some(root) = source.rank() {
+            let own = self.recovery.as_ref().filter(|_| self.ranks.rank() == root);
+            let own = own.map(|recovery| recovery.to_host(&settings, &spaces, &self.context.status)).transpose()?;
+            let checkpoint = broadcast_checkpoint(own, root, self.ranks)?;
+            if let Source::Current(_) = source {
+                return self.restore(checkpoint, &settings, spaces, Some(root));
+            }
+            stored = stored.or_outdated(checkpoint);
+        }
+        let initial = self
+            .context
+            .is_rank_zero()
+            .then(|| self.initial_state_loader().load(&settings, &spaces, stored))
+            .transpose()?;
         self.wait_for_all_ranks()?;
-        let checkpoint = broadcast_checkpoint(checkpoint, root, self.ranks)?;
-        self.restore(checkpoint, &settings, spaces, live_rank)
-    }
-
-    /// Returns the lowest rank whose recovery state has the most updates, or `None` if no rank has a state.
-    fn rank_with_most_updates(&mut self) -> Result<Option<usize>, LearnerError> {
-        // A rank sends its update count plus one, so that 0 means that it has no state.
-        let counts = self.ranks.all_gather(self.recovery.as_ref().map_or(0, |recovery| recovery.updates() + 1))?;
-        let highest = counts.iter().copied().max().unwrap_or(0);
-        Ok(counts.iter().position(|&count| count > 0 && count == highest))
+        let checkpoint = broadcast_checkpoint(initial, 0, self.ranks)?;
+        self.restore(checkpoint, &settings, spaces, None)
     }
 
     /// Builds the training state from `checkpoint`, which came from `live_rank` if that is set.
@@ -211,10 +226,10 @@ impl StateSync<'_> {
             status.record_settings_change(change.clone());
         }
 
-        let restarts = self.restarts.saturating_sub(learner.plan.resumed_starts);
+        let view = &learner.plan.view;
         let clock = TrainingClock::starting_from(counters.seconds);
         let synchronous = settings.collection().batches_ahead == 0;
-        let mut tracker = ProgressTracker::new(synchronous, learner.learners.len(), restarts, counters);
+        let mut tracker = ProgressTracker::new(synchronous, view.size() as usize, view.restarts, counters);
         tracker.info_keys = settings.environment.info_keys().into();
         if settings.training.normalize_observations == Some(true) && !has_box_observation(&spaces) {
             status.warn("training.normalizeObservations", "it has no effect, since no part of an observation is a Box");

@@ -22,7 +22,7 @@ const EPISODE_FIELDS: usize = 4;
 const SECTION_HEADER: usize = 4;
 
 /// Combines the `local` status of every rank, and returns the same result on all of them. Fails if this learner has
-/// been replaced or asked to shut down.
+/// been replaced or asked to shut down, or if the generation has ended.
 ///
 /// All ranks must call it the same number of times. A rank that is waiting for anything else must keep calling it
 /// about every [`SYNC_INTERVAL`].
@@ -32,6 +32,10 @@ pub fn sync_step(
     local: StepStatus,
 ) -> Result<StepStatus, LearnerError> {
     context.status.ensure_active()?;
+    // A rank that is alone has no collective operation that could fail.
+    if context.status.participant().generation().is_none() {
+        return Err(LearnerError::generation_ended());
+    }
     context.status.set_busy(true);
     let step = local.all_reduce(context.settings().environment.info_keys().len(), ranks)?;
     step.replay_faults.warn(&context.status);
@@ -49,6 +53,8 @@ pub fn all_ready(context: &RankContext, ranks: &mut dyn Collective, ready: bool)
 pub struct StepStatus {
     /// The number of ranks that have no batch yet. The update waits until this is 0.
     pub unready_ranks: usize,
+    /// The number of ranks that have been asked to leave, and are handing over their replay.
+    pub departing_ranks: usize,
     pub stop: Option<StopReason>,
     /// The value of `stop.envSteps`. Only rank 0 sets it, so that all ranks' schedules change at the same update.
     pub step_limit: Option<u64>,
@@ -120,6 +126,7 @@ impl StepStatus {
             self.step_limit.unwrap_or(0) as f64,
             self.replay_faults.damaged_files as f64,
             self.replay_faults.failed_saves as f64,
+            self.departing_ranks as f64,
         ];
         header.extend(StopReason::ALL.map(|reason| f64::from(self.stop == Some(reason))));
         header.extend(self.times.to_array());
@@ -127,9 +134,10 @@ impl StepStatus {
     }
 
     fn decode_header(header: &[f64]) -> Self {
-        let (stop_counts, times) = header[7..].split_at(StopReason::ALL.len());
+        let (stop_counts, times) = header[8..].split_at(StopReason::ALL.len());
         Self {
             unready_ranks: header[0] as usize,
+            departing_ranks: header[7] as usize,
             total_lag: header[1] as u64,
             episodes: header[2] as u64,
             steps: header[3] as u64,
@@ -189,7 +197,14 @@ mod tests {
                 times,
                 ..StepStatus::default()
             },
-            StepStatus { unready_ranks: 1, stop, step_limit: Some(99), replay_faults, ..StepStatus::default() },
+            StepStatus {
+                unready_ranks: 1,
+                departing_ranks: 1,
+                stop,
+                step_limit: Some(99),
+                replay_faults,
+                ..StepStatus::default()
+            },
             StepStatus {
                 steps: 3,
                 total_lag: 2,
@@ -200,6 +215,7 @@ mod tests {
         ];
         let expected = &StepStatus {
             unready_ranks: 1,
+            departing_ranks: 1,
             stop,
             step_limit: Some(99),
             times,

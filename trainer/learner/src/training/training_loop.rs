@@ -15,6 +15,7 @@ use rljob_config::{
     wait::Stage,
 };
 use rljob_core::{frames, unrolls::Unrolls};
+use rljob_membership::replication::UpdateStage;
 use rljob_torch::Collective;
 
 use super::{
@@ -52,6 +53,7 @@ pub struct TrainingLoop<'a> {
     pub recovery: &'a mut Option<RecoveryState>,
     pub replay: Option<&'a mut RankReplay>,
     pub state: TrainingState,
+    pub stage: UpdateStage,
     pub illustrations: Illustrations,
 }
 
@@ -64,15 +66,17 @@ enum Work {
 
 impl TrainingLoop<'_> {
     pub fn run(mut self) -> Result<Outcome, LearnerError> {
-        if let Some(replay) = &mut self.replay {
-            replay.begin_generation(self.context, &mut self.state, self.ranks)?;
-        }
         *self.recovery = None;
         self.update_recovery_state()?;
+        self.context.status.mark_adopted(self.state.tracker.fencing_epoch, self.context.view());
+        self.context.status.defer_departure(self.replay.is_some() && self.context.view().size() > 1);
         self.publish_weights()?;
         let result = self.train_until_stopped().and_then(|reason| self.finish(reason));
-        // A job's only rank is never interrupted during an update, so it copies its state only when it stops.
-        if self.ranks.size() == 1 && result.as_ref().is_err_and(LearnerError::leaves_state_valid) {
+        // A rank that is alone is never interrupted during an update, so it copies its state only when it stops.
+        if self.ranks.size() == 1
+            && self.stage.may_keep()
+            && result.as_ref().is_err_and(LearnerError::leaves_state_valid)
+        {
             *self.recovery = Some(self.state.copy_for_recovery()?);
         }
         result
@@ -89,20 +93,27 @@ impl TrainingLoop<'_> {
         let mut consecutive_skips = 0;
         // Whether a collected batch has been taken whose credit has not returned to the actors.
         let mut holds_credit = false;
+        let mut has_departing_rank = false;
         // Discard the time that state synchronization spent in the collective.
         self.ranks.take_seconds();
         loop {
             // 1. Wait briefly for this rank's shard of a batch, then exchange statuses with the other ranks.
+            if let Some(replay) = &mut self.replay {
+                replay.rebalance(context, self.ranks, has_departing_rank)?;
+            }
             let step_start = clock.seconds();
             let progress = self.state.tracker.recent(step_start);
             let local = self.prepare_step(&mut next_batch, &progress, times)?;
             let step = sync_step(context, self.ranks, local)?;
+            self.stage.commit();
+            has_departing_rank = step.departing_ranks > 0;
             times = StageTimes { sync_step: self.ranks.take_seconds(), ..StageTimes::default() };
             self.state.tracker.record_times(step.times);
             self.state.tracker.replay_size = step.shards.iter().map(|shard| shard.steps).sum();
 
             // 2. Every rank has completed the previous update, so losing a rank can no longer undo that update. It is
             //    safe to report it and to save it.
+            assert!(self.stage.may_report());
             context.status.set_progress(Progress { replay: self.state.tracker.replay_progress(), ..progress });
             if let Some(reason) = step.stop {
                 self.best_state.save_candidate(context, self.checkpointer, &self.state, Moment::Final)?;
@@ -191,6 +202,7 @@ impl TrainingLoop<'_> {
         Ok(StepStatus {
             shards: self.replay.iter_mut().map(|replay| replay.prepare_step()).collect::<Result<_, _>>()?,
             replay_faults: self.replay.as_deref().map(RankReplay::storage_faults).unwrap_or_default(),
+            departing_ranks: context.status.is_departing().into(),
             stop,
             step_limit: limits.env_steps.filter(|_| context.is_rank_zero()),
             times: if context.is_first_local_rank() { times } else { StageTimes::default() },
@@ -230,6 +242,7 @@ impl TrainingLoop<'_> {
                 Work::Update(self.update(unrolls, context.plan.first_unroll as usize)?.skipped)
             }
             (Some(BatchData::Gradient { gradient, .. }), _) => {
+                self.stage.apply();
                 let result = agent.apply(gradient, counters);
                 Work::Update(self.record_update(result)?.skipped)
             }
@@ -256,12 +269,14 @@ impl TrainingLoop<'_> {
     /// Makes one update together with the other ranks. The agent computes the loss, all-reduces the gradient and steps
     /// the optimizer.
     fn update(&mut self, unrolls: &Unrolls, first_unroll: usize) -> Result<Update, LearnerError> {
+        self.stage.apply();
         let result = self.state.agent.update(unrolls, first_unroll, self.state.tracker.counters(), self.ranks);
         self.record_update(result)
     }
 
     fn record_update(&mut self, result: Result<Update, AgentError>) -> Result<Update, LearnerError> {
         let mut update = confirm_update(result, self.ranks)?;
+        self.stage.confirm();
         let TrainingState { tracker, clock, .. } = &mut self.state;
         tracker.record_update(self.context.settings().training.batch_size, update.skipped.is_some(), clock.seconds());
         tracing::debug!(device = %self.context.plan.device, updates = tracker.updates(), frame_bytes_copied = frames::copied_bytes(), "updated");
@@ -271,12 +286,13 @@ impl TrainingLoop<'_> {
     }
 
     fn publish_weights(&mut self) -> Result<(), LearnerError> {
+        assert!(self.stage.may_keep());
         self.batch_source.publish_weights(self.state.tracker.advance_weight_version(), &mut self.state.agent)
     }
 
     /// Copies the state if the job has several ranks, because losing a peer can leave the next update half done.
     fn update_recovery_state(&mut self) -> Result<(), LearnerError> {
-        if self.ranks.size() > 1 {
+        if self.ranks.size() > 1 && self.stage.may_keep() {
             *self.recovery = Some(self.state.copy_for_recovery()?);
         }
         Ok(())
@@ -322,6 +338,7 @@ impl TrainingLoop<'_> {
     }
 
     fn finish(&mut self, reason: StopReason) -> Result<Outcome, LearnerError> {
+        self.context.status.defer_departure(false);
         let progress = self.state.tracker.overall(self.state.clock.seconds());
         save_final_state(self.context, self.ranks, self.checkpointer, self.replay.as_deref_mut(), &self.state)?;
         let mut weight_checksums = self.verify_checksums()?;

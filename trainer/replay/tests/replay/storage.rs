@@ -53,7 +53,15 @@ impl Rank {
 const TRANSITION: ItemKind = ItemKind::Transition { n_steps: 1 };
 
 fn owner(epoch: u32, rank: u32, ranks: u32) -> ShardOwner {
-    ShardOwner { rank, ranks, epoch, attempt: 0, first_epoch: 1, identity: "Test-v0".into() }
+    ShardOwner {
+        rank,
+        ranks: (0..ranks).collect(),
+        division: None,
+        epoch,
+        attempt: 0,
+        first_epoch: 1,
+        identity: "Test-v0".into(),
+    }
 }
 
 async fn start_all(run: &Path, epoch: u32, ranks: u32) -> Vec<Rank> {

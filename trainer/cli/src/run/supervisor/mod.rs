@@ -1,44 +1,55 @@
 //! Starts the workers, decides when the job is over, and stops what is left.
 
+mod membership;
 mod policies;
 
 use std::{collections::BTreeMap, fs, io, process::ExitStatus, time::Duration};
 
 use anyhow::Context;
 use rljob_config::outcome::Outcome;
-use rljob_crds::{RLJobSpec, pods::Role, status::Autoscaler};
+use rljob_crds::{RLJob, RLJobSpec, pods::Role, status::Autoscaler};
+use rljob_membership::{View, view_change::Size};
 use rljob_supervision::{
     autoscale::{self, ScalingLimit},
+    health_watcher::HealthWatcher,
     poll_result::PollResult,
-    poller::{Poll, Target},
+    poller::Poll,
 };
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     sync::watch,
     task::JoinSet,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, interval, sleep_until, timeout},
 };
 
 use super::{
     display::Display, exit, failures::FailureHistory, folder::Folder, launcher::Launcher, process::Process,
     worker::Worker,
 };
-use crate::signals::Signals;
+use crate::{scale, signals::Signals};
 
 /// How long a worker has between SIGTERM and SIGKILL, as in a pod.
 const GRACE_PERIOD: Duration = Duration::from_secs(60);
 /// How long the other learners have to exit once one has completed the job.
 const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(10);
+const SCALE_REQUEST_INTERVAL: Duration = Duration::from_millis(100);
 
 struct RunningWorker {
     leader: Pid,
     attempt: u32,
     /// Set when the worker has been killed for a stall, to the description of that stall.
     stall_message: Option<String>,
+    /// Whether the worker has been sent SIGTERM because the job has shrunk.
+    is_retired: bool,
 }
 
 pub struct Supervisor<'a> {
+    job: &'a RLJob,
     spec: &'a RLJobSpec,
+    /// The numbers of learners, which `rljob scale` may have changed.
+    size: Size,
+    view: View,
+    watcher: HealthWatcher,
     autoscaler: Option<Autoscaler>,
     scaling_limit: ScalingLimit,
     launcher: Launcher<'a>,
@@ -61,20 +72,26 @@ pub struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub fn new(
-        spec: &'a RLJobSpec,
+        job: &'a RLJob,
         scaling_limit: ScalingLimit,
         launcher: Launcher<'a>,
         folder: &'a Folder,
         display: &'a Display,
-    ) -> Self {
-        Self {
+    ) -> anyhow::Result<Self> {
+        let spec = &job.spec;
+        scale::discard_request(folder.path());
+        Ok(Self {
+            job,
             spec,
+            size: spec.learners.size(),
+            view: View { restarts: folder.earlier_restarts, ..View::default() },
+            watcher: HealthWatcher::new(launcher.credentials()?),
             autoscaler: autoscale::sync_with_spec(None, &spec.actors, None),
             scaling_limit,
             launcher,
             folder,
             display,
-            poll: watch::Sender::new(Poll { learners: Vec::new(), limits: spec.limits(0) }),
+            poll: watch::Sender::new(Poll { learners: Vec::new(), limits: spec.limits(0), view: None }),
             running: BTreeMap::new(),
             exits: JoinSet::new(),
             failures: BTreeMap::new(),
@@ -82,7 +99,7 @@ impl<'a> Supervisor<'a> {
             outcomes: BTreeMap::new(),
             work_done: 0,
             last_activity: Instant::now(),
-        }
+        })
     }
 
     pub fn poll(&self) -> watch::Receiver<Poll> {
@@ -92,12 +109,14 @@ impl<'a> Supervisor<'a> {
     /// Runs until the learners have completed the job, or else returns the cause of its failure.
     pub async fn run(&mut self, mut poll_results: watch::Receiver<PollResult>) -> Result<(), Box<Outcome>> {
         self.launcher.check_gpus()?;
+        self.update_view();
+        let (mut healths, mut ticks) = (self.watcher.healths(), interval(SCALE_REQUEST_INTERVAL));
         for (role, count) in [(Role::Learner, self.launcher.learners()), (Role::Actor, self.actors())] {
             (0..count).try_for_each(|index| self.start(Worker { role, index }))?;
         }
         let deadline_seconds = self.spec.active_deadline_seconds;
         let deadline = Instant::now() + Duration::from_secs(deadline_seconds.unwrap_or_default().into());
-        while !self.outcomes.values().any(|outcome| outcome.success) {
+        while !self.has_succeeded() {
             tokio::select! {
                 biased;
                 Some(Ok((worker, status))) = self.exits.join_next() => {
@@ -105,7 +124,10 @@ impl<'a> Supervisor<'a> {
                     if !outcome.success && self.is_wanted(worker) {
                         self.schedule_restart(worker, outcome)?;
                     }
+                    self.update_view();
                 }
+                Ok(()) = healths.changed() => self.update_view(),
+                _ = ticks.tick() => self.answer_scale_request()?,
                 Some(Ok(worker)) = self.restarts.join_next() => self.start(worker)?,
                 Ok(()) = poll_results.changed() => {
                     let polled = poll_results.borrow_and_update().clone();
@@ -117,11 +139,13 @@ impl<'a> Supervisor<'a> {
                 }
             }
         }
-        timeout(STRAGGLER_TIMEOUT, self.wait_for_exits(|worker| worker.role == Role::Learner)).await.ok();
+        let view = self.view.clone();
+        let is_member = |worker: &Worker| worker.role == Role::Learner && view.since(worker.index) > 0;
+        timeout(STRAGGLER_TIMEOUT, self.wait_for_exits(is_member)).await.ok();
         Ok(())
     }
 
-    /// Stops every worker, and returns the learners' outcomes in order of index. Another signal ends the grace period
+    /// Stops every worker, and returns the outcomes of the last view's members in order of index. Another signal ends the grace period
     /// early.
     pub async fn stop(mut self, signals: &mut Signals) -> Vec<Outcome> {
         self.signal(Signal::TERM);
@@ -132,7 +156,11 @@ impl<'a> Supervisor<'a> {
         }
         self.signal(Signal::KILL);
         self.wait_for_exits(|_| true).await;
-        self.outcomes.into_values().collect()
+        self.view.members().filter_map(|index| self.outcomes.remove(&index)).collect()
+    }
+
+    fn has_succeeded(&self) -> bool {
+        self.outcomes.values().any(|outcome| outcome.success)
     }
 
     fn actors(&self) -> u32 {
@@ -140,45 +168,38 @@ impl<'a> Supervisor<'a> {
     }
 
     fn is_wanted(&self, worker: Worker) -> bool {
-        worker.role == Role::Learner || worker.index < self.actors()
+        worker.index < if worker.role == Role::Learner { self.size.replicas } else { self.actors() }
     }
 
-    /// Starts `worker`, unless it is running or no longer wanted. An actor that is still draining is started again once
+    /// Starts `worker`, unless it is running or no longer wanted. A worker that is still leaving is started again once
     /// it has exited.
     fn start(&mut self, worker: Worker) -> Result<(), Box<Outcome>> {
         if self.running.contains_key(&worker) || !self.is_wanted(worker) {
             return Ok(());
         }
-        self.failures.entry(worker).or_default().last_start = Some(Instant::now());
+        let history = self.failures.entry(worker).or_default();
+        (history.last_start, history.has_joined) = (Some(Instant::now()), false);
         // An earlier attempt's outcome must not be mistaken for this attempt's.
         let _ = fs::remove_file(self.folder.outcome(worker));
         let attempt = self.folder.next_attempt(worker);
-        let command = self.launcher.command(worker, attempt, self.folder);
+        let command = self.launcher.command(worker, attempt, &self.view, self.folder);
         let process = command
             .and_then(|command| {
                 let program = command.as_std().get_program().display().to_string();
                 Process::start(command).with_context(|| format!("cannot start {program}"))
             })
             .map_err(|error| Outcome::failure("StartFailed", format!("{worker}: {error:#}"), false))?;
-        self.running.insert(worker, RunningWorker { leader: process.leader(), attempt, stall_message: None });
+        self.running.insert(
+            worker,
+            RunningWorker { leader: process.leader(), attempt, stall_message: None, is_retired: false },
+        );
         self.exits.spawn(async move { (worker, process.wait().await) });
         if worker.role == Role::Learner {
             self.outcomes.remove(&worker.index);
             self.last_activity = Instant::now();
-            self.update_poll_targets();
+            self.update_view();
         }
         Ok(())
-    }
-
-    fn update_poll_targets(&self) {
-        let learners = self.running.iter().filter(|(worker, _)| worker.role == Role::Learner);
-        let target = |(&Worker { index, .. }, running): (_, &RunningWorker)| Target {
-            index,
-            attempt: running.attempt,
-            address: self.launcher.address(index),
-            has_served: false,
-        };
-        self.poll.send_modify(|poll| poll.learners = learners.map(target).collect());
     }
 
     /// Records that `worker` has exited, and returns its outcome.
@@ -189,7 +210,7 @@ impl<'a> Supervisor<'a> {
         }
         if worker.role == Role::Learner {
             self.outcomes.insert(worker.index, outcome.clone());
-            self.update_poll_targets();
+            self.update_poll();
         }
         outcome
     }

@@ -45,6 +45,7 @@ impl Supervisor<'_> {
         }
         let deadline = f64::from(self.spec.progress_deadline_seconds());
         self.kill_idle_actors(polled, deadline);
+        self.kill_frozen_learners(polled, deadline);
         let Some(stall) = stall::detect(polled, self.last_activity.elapsed().as_secs_f64(), deadline) else { return };
         self.display.note(&format!("stalled ({}): {}", stall.reason, stall.message));
         self.last_activity = Instant::now();
@@ -55,6 +56,17 @@ impl Supervisor<'_> {
             };
             if blamed {
                 running.stall_message = Some(stall.message.clone());
+                let _ = kill_process(running.leader, Signal::KILL);
+            }
+        }
+    }
+
+    /// Kills the frozen learners that the others train on without.
+    fn kill_frozen_learners(&mut self, polled: &PollResult, deadline: f64) {
+        let learners = self.running.iter_mut().filter(|(worker, _)| worker.role == Role::Learner);
+        for (worker, running) in learners.filter(|(_, running)| running.stall_message.is_none()) {
+            running.stall_message = stall::detect_learner(polled, (worker.index, running.attempt), deadline);
+            if running.stall_message.is_some() {
                 let _ = kill_process(running.leader, Signal::KILL);
             }
         }
@@ -80,15 +92,15 @@ impl Supervisor<'_> {
     pub(super) fn scale(&mut self, polled: &PollResult) -> Result<(), Box<Outcome>> {
         let before = self.actors();
         let Some((autoscaler, measure)) = self.autoscaler.as_mut().zip(polled.measure.as_ref()) else { return Ok(()) };
-        // Nothing is decided while a learner is between two attempts. It is not polled, so the other learners'
-        // measurements would look healthy.
-        let decision = self
-            .outcomes
-            .is_empty()
-            .then(|| autoscale::decide(autoscaler, &self.spec.actors, self.scaling_limit, measure));
+        // Nothing is decided while a learner is missing, since the job's speed would soon change again.
+        let is_whole = self.view.size() == self.size.replicas
+            && self.view.members().all(|index| !self.outcomes.contains_key(&index));
+        let decision = is_whole.then(|| autoscale::decide(autoscaler, &self.spec.actors, self.scaling_limit, measure));
         let Some(decision) = decision.flatten() else { return Ok(()) };
         self.display.note(&decision.message);
-        for (_, running) in self.running.iter().filter(|(worker, _)| !self.is_wanted(**worker)) {
+        for (_, running) in
+            self.running.iter().filter(|(worker, _)| worker.role == Role::Actor && !self.is_wanted(**worker))
+        {
             let _ = kill_process(running.leader, Signal::TERM);
         }
         (before..self.actors()).try_for_each(|index| self.start(Worker { role: Role::Actor, index }))
