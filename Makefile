@@ -51,7 +51,7 @@ bench: images fake-cuda .venv/test.stamp ## Every figure in the docs, against it
 	cargo build --release --locked --workspace --examples
 	missed=0; for bench in equal_work throughput encryption frames bridge replay learning off_policy world_models python_agents; do .venv/bin/python tests/bench/$$bench.py || missed=1; done; \
 	cargo test --release --locked --workspace --test fake_cuda -- --ignored --nocapture || missed=1; \
-	for bench in links healing actors scale tensorflow; do target/release/examples/$$bench || missed=1; done; exit $$missed
+	for bench in links healing actors scale many_jobs tensorflow; do target/release/examples/$$bench || missed=1; done; exit $$missed
 
 soak: build tools .venv/test.stamp ## The model checker's larger scenarios, and 1,000 random faults from SEED
 	cargo test --release --locked --workspace --test model -- --ignored --nocapture

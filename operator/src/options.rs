@@ -61,8 +61,11 @@ pub struct Options {
 
 impl Options {
     pub(crate) fn peers(&self, namespace: &str) -> Option<IngressPeers> {
-        self.network_policy
-            .then(|| IngressPeers { operator_namespace: namespace.into(), scrapers: self.metrics_namespace.clone() })
+        self.network_policy.then(|| IngressPeers {
+            operator_namespace: namespace.into(),
+            scrapers: self.metrics_namespace.clone(),
+            is_ipv6: std::env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|host| host.contains(':')),
+        })
     }
 
     /// Returns the scopes to watch. Each is a namespace, or `None` for all namespaces.

@@ -1,54 +1,20 @@
 //! Part of `make bench`: the operator with thousands of pods, on a real control plane.
 
-use std::{
-    process::ExitCode,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{process::ExitCode, thread, time::Duration};
 
 use rljob_tests::{
-    cluster::{Cluster, Job, Namespace},
+    cluster::{Cluster, Job},
     median,
-    operator::{Learner, Operator, cluster_with_chart},
+    operator::{Learner, Operator, cartpole_jobs, cluster_with_chart, requests, seconds_to_pods},
     sandbox::Daemon,
 };
 use serde_json::{Value, json};
 
-fn pod_count(namespace: &Namespace) -> u64 {
-    let path = format!("/api/v1/namespaces/{}/pods?limit=1", namespace.name);
-    let page: Value = serde_json::from_str(&namespace.cluster.kubectl(&["get", "--raw", &path])).expect("JSON");
-    page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) + page["items"].as_array().map_or(0, Vec::len) as u64
-}
-
-/// Submits the manifests, and returns the seconds until their namespace has `count` pods.
-fn seconds_to_pods(namespace: &Namespace, items: Vec<Value>, count: u64) -> f64 {
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-    let start = Instant::now();
-    namespace
-        .try_kubectl(&["create", "--validate=false", "-f", "-"], &list.to_string())
-        .expect("the manifests are admitted");
-    while pod_count(namespace) < count {
-        assert!(start.elapsed() < Duration::from_secs(900), "the pods were not created in time");
-        thread::sleep(Duration::from_millis(count / 10));
-    }
-    start.elapsed().as_secs_f64()
-}
-
-fn jobs(count: u32, actors: u32) -> Vec<Value> {
-    let spec = json!({"environment": {"id": "CartPole-v1"}, "stop": {"seconds": 1}, "actors": {"replicas": actors}});
-    let job = |index| json!({"apiVersion": "rljob.dev/v1alpha1", "kind": "RLJob", "metadata": {"name": format!("job-{index}")}, "spec": spec});
-    (0..count).map(job).collect()
-}
-
 fn start() -> (Operator, Cluster) {
     let cluster = cluster_with_chart().expect("a control plane");
     let operator = Operator::start(&cluster, "trainer");
-    seconds_to_pods(&cluster.namespace("warm"), jobs(1, 9), 10);
+    seconds_to_pods(&cluster.namespace("warm"), cartpole_jobs(1, 9), 10);
     (operator, cluster)
-}
-
-fn peak_mib(operator: &Operator) -> f64 {
-    operator.process().status_value("VmHWM") as f64 / 1024.
 }
 
 /// Compares the operator with Kubernetes' Job controller. The Job's pods are copies of an actor pod, so that the API
@@ -60,10 +26,10 @@ fn compare_with_job_controller() -> bool {
     for _ in 0..3 {
         let (operator, cluster) = start();
         let namespace = cluster.namespace("ours");
-        operator_seconds.push(seconds_to_pods(&namespace, jobs(1, 1000), 1001));
+        operator_seconds.push(seconds_to_pods(&namespace, cartpole_jobs(1, 1000), 1001));
         Job { namespace, name: "job-0".into() }
             .await_status("every pod is recorded", |status| status["actors"]["starts"][999] == 1);
-        memory.push(peak_mib(&operator));
+        memory.push(operator.peak_mib());
         drop(operator);
 
         let kubeconfig = format!("--kubeconfig={}/kubeconfig", cluster.folder().display());
@@ -107,29 +73,21 @@ fn compare_with_job_controller() -> bool {
 }
 
 fn writes(cluster: &Cluster) -> u64 {
-    let metrics = cluster.kubectl(&["get", "--raw", "/metrics"]);
-    let is_write = |line: &&str| {
-        line.starts_with("apiserver_request_total")
-            && ["POST", "PUT", "PATCH", "DELETE"].iter().any(|verb| line.contains(verb))
-            && ["rljobs", "pods", "events", "services", "secrets"]
-                .iter()
-                .any(|kind| line.contains(&format!("resource=\"{kind}\"")))
-    };
-    metrics.lines().filter(is_write).filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum()
+    requests(cluster, &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
 }
 
 fn growth() -> bool {
     let [small, large] = [50, 500].map(|count| {
         let (operator, cluster) = start();
         let namespace = cluster.namespace("many");
-        let seconds = seconds_to_pods(&namespace, jobs(count, 19), u64::from(count) * 20);
+        let seconds = seconds_to_pods(&namespace, cartpole_jobs(count, 19), u64::from(count) * 20);
         let recorded = || {
             namespace.kubectl(&["get", "rljobs", "-o=jsonpath={.items[*].status.actors.starts}"]).matches('1').count()
         };
         rljob_tests::wait::eventually("the jobs to settle", || (recorded() == count as usize * 19).then_some(()));
         let before = writes(&cluster);
         thread::sleep(Duration::from_secs(20));
-        let memory = peak_mib(&operator);
+        let memory = operator.peak_mib();
         let idle_writes = writes(&cluster) - before;
         println!("{count} jobs of 20 pods: {seconds:.1} s and {memory:.1} MiB; then {idle_writes} writes in 20 s");
         (seconds, memory, idle_writes)
@@ -143,8 +101,9 @@ fn growth() -> bool {
 /// Measures a new job's latency while more learners are frozen than the operator has concurrent reconciles.
 fn latency_with_frozen_learners() -> bool {
     let (_operator, cluster) = start();
-    let latency =
-        || median(&(0..7).map(|_| seconds_to_pods(&cluster.namespace("new"), jobs(1, 9), 10)).collect::<Vec<_>>());
+    let latency = || {
+        median(&(0..7).map(|_| seconds_to_pods(&cluster.namespace("new"), cartpole_jobs(1, 9), 10)).collect::<Vec<_>>())
+    };
     let stuck: Vec<_> =
         (0..40).map(|_| Job::named(&cluster, "stuck").submit(json!({"actors": {"replicas": 0}}))).collect();
     let learners: Vec<_> = stuck.iter().map(|job| Learner::start(job, "learner-0-0")).collect();

@@ -2,6 +2,7 @@
 
 mod kubelet;
 mod learner;
+mod load;
 
 use std::{
     fs::{self, File},
@@ -13,7 +14,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-pub use self::{kubelet::Kubelet, learner::Learner};
+pub use self::{
+    kubelet::Kubelet,
+    learner::Learner,
+    load::{cartpole_jobs, requests, seconds_to_pods},
+};
 use crate::{
     cluster::Cluster,
     local::{Process, binary},
@@ -51,6 +56,10 @@ impl Operator {
         Process::find(self.process.id()).expect("the operator has not been reaped")
     }
 
+    pub fn peak_mib(&self) -> f64 {
+        self.process().status_value("VmHWM") as f64 / 1024.
+    }
+
     pub fn start_with(cluster: &Cluster, repository: &str, args: &[&str]) -> Self {
         let config = cluster.kubectl(&["config", "view", "--flatten", "-o=json"]);
         let mut config: Value = serde_json::from_str(&config).expect("kubectl prints JSON");
@@ -61,7 +70,10 @@ impl Operator {
         let mut command = cluster.command("setpriv");
         command.args(["--pdeathsig", "KILL"]).arg(binary("rljob-operator")).env("KUBECONFIG", kubeconfig);
         command.args([format!("--trainer-image={repository}:cpu"), format!("--trainer-cuda-image={repository}:cuda")]);
-        command.args(["--progress-seconds=1", "--health-port=0"]).args(args).env_remove("RUST_LOG");
+        if !args.iter().any(|arg| arg.starts_with("--progress-seconds")) {
+            command.arg("--progress-seconds=1");
+        }
+        command.arg("--health-port=0").args(args).env_remove("RUST_LOG");
         let log = cluster.folder().join(format!("{repository}.log"));
         command.stdin(Stdio::null()).stdout(File::create(&log).expect("the cluster's folder is writable"));
 

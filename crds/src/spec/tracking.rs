@@ -14,7 +14,7 @@ pub struct TrackingSpec {
     pub mlflow: Option<MlflowSpec>,
     /// Weights & Biases. It needs the Python package wandb.
     pub wandb: Option<WandbSpec>,
-    /// A Secret in the job's namespace whose keys become learner 0's variables, such as WANDB_API_KEY or
+    /// A Secret in the job's namespace whose keys become the learners' variables, such as WANDB_API_KEY or
     /// MLFLOW_TRACKING_TOKEN. A local run passes on its own variables.
     #[schemars(length(max = 253))]
     pub secret_name: Option<String>,

@@ -15,7 +15,8 @@ use crate::{
 
 /// The port on which Istio's ambient mode delivers all traffic to a pod.
 const AMBIENT_PORT: u16 = 15008;
-/// The addresses from which a kubelet's probes come in that mode.
+/// The addresses from which a kubelet's probes come in that mode, over IPv4 and IPv6. A policy names only the cluster's
+/// own family, because one IPv6 block keeps kube-router 1 from enforcing any policy.
 const AMBIENT_PROBES: [&str; 2] = ["169.254.7.127/32", "fd16:9254:7127:1337:ffff:ffff:ffff:ffff/128"];
 /// OpenShift's DNS pods listen on the second.
 const DNS_PORTS: [u16; 2] = [53, 5353];
@@ -47,6 +48,8 @@ pub struct IngressPeers {
     pub operator_namespace: String,
     /// The namespaces whose pods may read metrics.
     pub scrapers: Vec<String>,
+    /// Whether the cluster's primary addresses are IPv6.
+    pub is_ipv6: bool,
 }
 
 /// Returns whether a policy limits the outgoing traffic of all of the job's pods.
@@ -77,7 +80,8 @@ pub fn policy(job: &Job, peers: &IngressPeers, opens_grpc: bool, is_egress_limit
         ingress.push(json!({"from": scrapers, "ports": ports(&[METRICS_PORT, AMBIENT_PORT])}));
     }
     let grpc_ports = ports(&[LEARNER_PORT, STORAGE_PORT]);
-    ingress.push(json!({"from": AMBIENT_PROBES.map(|cidr| json!({"ipBlock": {"cidr": cidr}})), "ports": grpc_ports}));
+    let probes = json!({"ipBlock": {"cidr": AMBIENT_PROBES[usize::from(peers.is_ipv6)]}});
+    ingress.push(json!({"from": [probes], "ports": grpc_ports}));
     let dns = DNS_PORTS.map(|port| ["UDP", "TCP"].map(|protocol| json!({"port": port, "protocol": protocol})));
     let mut egress = vec![json!({"to": [{"podSelector": job_pods}]}), json!({"ports": dns.as_flattened()})];
     if opens_grpc {

@@ -12,11 +12,15 @@ pub struct Kubelet<'a>(pub &'a Job<'a>);
 impl Kubelet<'_> {
     /// Marks a pod as running and ready. The operator polls a learner at `address`, if there is one.
     pub fn run(&self, pod: &str, address: Option<IpAddr>) {
+        self.patch_status(pod, Self::running_status(address));
+    }
+
+    pub fn running_status(address: Option<IpAddr>) -> Value {
         let mut status = trainer_status(json!({"running": {}}));
         status["phase"] = json!("Running");
         status["podIP"] = json!(address);
         status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
-        self.patch_status(pod, status);
+        status
     }
 
     pub fn exit(&self, pod: &str, outcome: &Outcome) {

@@ -4,7 +4,10 @@ use std::{
     future,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     process,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -36,7 +39,11 @@ pub struct State {
     pub polls: u32,
 }
 
+/// The loopback addresses that one process may use.
+const HOSTS: u32 = 1 << 12;
+
 pub struct Learner {
+    pub address: IpAddr,
     service: Service,
     _runtime: Runtime,
 }
@@ -48,20 +55,25 @@ impl Learner {
         let port = manifest["spec"]["containers"][0]["ports"][0]["containerPort"].as_u64().expect("a port") as u16;
         let is_first_version = job.status()["pinned"]["version"] == 1;
         let transport = if is_first_version { Transport::Plaintext } else { Transport::MutualTls };
-        let (mut builder, guard) = Credentials::new(&job.token(), transport).expect("a valid token").server();
+        let learner = Self::serve(&job.token(), transport, port);
+        Kubelet(job).run(pod, Some(learner.address));
+        learner
+    }
 
+    /// Serves on a loopback address of its own, since the port is fixed.
+    pub fn serve(token: &str, transport: Transport, port: u16) -> Self {
+        static NEXT_HOST: AtomicU32 = AtomicU32::new(2);
+        let (mut builder, guard) = Credentials::new(token, transport).expect("a valid token").server();
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
         let _entered = runtime.enter();
-        // The port is fixed, so each learner binds a different loopback address.
-        let [.., high, low] = process::id().to_be_bytes();
-        let mut addresses = (2..255).map(|host| IpAddr::from(Ipv4Addr::new(127, high, low, host)));
-        let bound = addresses.find_map(|ip| Some((ip, TcpIncoming::bind(SocketAddr::new(ip, port)).ok()?)));
-        let (address, incoming) = bound.expect("a free loopback address");
+        let network = u32::from(Ipv4Addr::new(127, 0, 0, 0)) + process::id() % HOSTS * HOSTS;
+        let next_address = |_| IpAddr::from(Ipv4Addr::from(network + NEXT_HOST.fetch_add(1, Relaxed) % HOSTS));
+        let bind = |ip| Some((ip, TcpIncoming::bind(SocketAddr::new(ip, port)).ok()?));
+        let (address, incoming) = (0..HOSTS).map(next_address).find_map(bind).expect("a free loopback address");
         let service = Service::default();
         let server = ControlServer::with_interceptor(service.clone(), guard);
         runtime.spawn(builder.add_service(server).serve_with_incoming(incoming));
-        Kubelet(job).run(pod, Some(address));
-        Self { service, _runtime: runtime }
+        Self { address, service, _runtime: runtime }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -109,7 +121,7 @@ impl Control for Service {
         };
         let change = async {
             while Some(health()) == known {
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                tokio::time::sleep(Duration::from_millis(50) * wait_seconds).await;
             }
         };
         tokio::time::timeout(Duration::from_secs(wait_seconds.into()), change).await.ok();

@@ -61,6 +61,9 @@ fn a_job_on_a_claim_grows_trains_on_while_a_learner_has_no_node_and_shrinks() {
     job.await_status("two learners train", |status| status["progress"]["learners"] == 2);
     assert!(job.await_condition("Running", "True", "Degraded").starts_with("training with 2 of 3 learners"));
     job.await_training(1);
+    // Unlike local tests, a pod has no privilege with which to close Gloo's port.
+    let log = job.namespace.kubectl(&["logs", &job.pod("learner-0-0")]);
+    assert!(log.contains("size=2") && !log.contains("could not be closed"), "{log}");
     job.edit(json!({"learners": {"replicas": 1}}));
     job.await_pods(&["actor-0-0", "learner-0-0"]);
     job.await_status("one learner trains", |status| status["progress"]["learners"] == 1);

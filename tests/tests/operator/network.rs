@@ -19,7 +19,7 @@ fn the_network_policy_admits_the_jobs_own_pods_and_the_charts_operator() {
     assert!(selector(&policy) == selector(&job_rule["from"][0]) && selector(&policy).contains("rljob.dev/uid="));
     assert_eq!(job.namespace.list("pods", &selector(&policy)).len(), 4);
     assert_eq!(json!([operator["ports"][1]["port"], policy["policyTypes"]]), json!([15008, ["Ingress"]]));
-    assert_eq!(ambient_probes["from"][0]["ipBlock"]["cidr"], "169.254.7.127/32");
+    assert_eq!(ambient_probes["from"], json!([{"ipBlock": {"cidr": "169.254.7.127/32"}}]));
     let operator_peer = &operator["from"][0];
     assert_eq!(operator_peer["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"], "default");
     assert!(

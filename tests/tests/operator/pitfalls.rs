@@ -64,7 +64,13 @@ fn only_pods_and_services_with_a_jobs_label_are_watched() {
     Job::named(cluster, "watched").submit(json!({"actors": {"replicas": 0}})).await_pods(&["learner-0-0"]);
     let log = fs::read_to_string(cluster.folder().join("audit.jsonl")).unwrap();
     let requests = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let children: Vec<_> = requests.filter(|request| request["objectRef"]["resource"] != "rljobs").collect();
+    // NetworkPolicies and Events are listed when they are needed, and are never watched.
+    let is_cached = |request: &Value| {
+        request["verb"] == "watch"
+            || !["networkpolicies", "events"].map(Value::from).contains(&request["objectRef"]["resource"])
+    };
+    let children: Vec<_> =
+        requests.filter(|request| request["objectRef"]["resource"] != "rljobs" && is_cached(request)).collect();
     assert!(children.iter().any(|request| request["objectRef"]["resource"] == "pods"));
     for request in children {
         assert!(request["requestURI"].as_str().unwrap().contains("labelSelector=rljob.dev%2Fjob"), "{request}");

@@ -1,7 +1,8 @@
 //! Closes Gloo's port once its ranks have connected.
 //!
 //! Gloo authenticates nobody, and keeps listening although no further rank can join. Closing its socket would crash its
-//! event loop, so the socket gets a filter that drops every packet. Connections that were accepted are not affected.
+//! event loop, so the socket is bound to a network interface that does not exist, which needs no privilege since Linux
+//! 5.7. Connections that were accepted are not affected.
 
 use std::{fs, io, mem, os::fd::RawFd};
 
@@ -14,7 +15,7 @@ pub fn close_published(published: &[u8]) -> io::Result<usize> {
     let descriptors = fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let is_published = |address: [u8; ADDRESS_BYTES]| published.windows(ADDRESS_BYTES).any(|bytes| bytes == address);
     let sockets: Vec<RawFd> = descriptors.filter(|&fd| listening_address(fd).is_some_and(is_published)).collect();
-    sockets.iter().try_for_each(|&socket| drop_all_packets(socket)).map(|()| sockets.len())
+    sockets.iter().try_for_each(|&socket| bind_to_no_interface(socket)).map(|()| sockets.len())
 }
 
 /// Returns the start of the `sockaddr` of `fd`, if that is a listening socket.
@@ -29,14 +30,11 @@ fn listening_address(fd: RawFd) -> Option<[u8; ADDRESS_BYTES]> {
     (succeeded && is_listening != 0).then_some(address)
 }
 
-fn drop_all_packets(socket: RawFd) -> io::Result<()> {
-    let mut keep_no_bytes = libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: 0 };
-    let program = libc::sock_fprog { len: 1, filter: &mut keep_no_bytes };
-    let size = mem::size_of_val(&program) as libc::socklen_t;
-    // SAFETY: the kernel copies the program, which is valid for the call.
-    match unsafe {
-        libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, (&raw const program).cast(), size)
-    } {
+fn bind_to_no_interface(socket: RawFd) -> io::Result<()> {
+    let (index, size) = (libc::c_int::MAX, mem::size_of::<libc::c_int>() as libc::socklen_t);
+    // SAFETY: the kernel copies the index, which is valid for the call.
+    match unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, (&raw const index).cast(), size) }
+    {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
