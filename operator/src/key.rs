@@ -15,7 +15,9 @@ pub enum KeyError {
     Api(#[from] kube::Error),
     #[error("there is no source of random numbers: {0}")]
     Random(String),
-    #[error("its field `{FIELD}` must hold at least {MIN_BYTES} bytes; correct it, or delete the Secret")]
+    #[error(
+        "its field `{FIELD}` must hold at least {MIN_BYTES} bytes; correct it, or delete the Secret if no job is unfinished"
+    )]
     TooShort,
 }
 

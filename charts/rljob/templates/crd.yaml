@@ -1330,8 +1330,9 @@ spec:
                     type: object
                   secretName:
                     description: >-
-                      A Secret in the job's namespace whose keys become learner 0's variables, such
-                      as WANDB_API_KEY or MLFLOW_TRACKING_TOKEN. A local run passes on its own variables.
+                      A Secret in the job's namespace whose keys become the learners' variables, such
+                      as WANDB_API_KEY or MLFLOW_TRACKING_TOKEN. A local run passes on its own
+                      variables.
                     maxLength: 253
                     type: string
                   wandb:

@@ -36,11 +36,13 @@ const BACKOFF: ExponentialBuilder =
 pub struct Provisioner {
     /// They are made when the job's learners are first polled.
     pub credentials: Option<Credentials>,
+    token: Option<String>,
     pub lacks_token: bool,
     failed: Option<FailedAttempt>,
     has_deleted_pod_group: bool,
-    /// The PodDisruptionBudget that was last sent.
+    /// The PodDisruptionBudget and the PodGroup that were last sent.
     budget: Option<Value>,
+    pod_group: Option<Value>,
     pub volume: Option<Volume>,
 }
 
@@ -106,7 +108,12 @@ impl Provisioner {
             create(applier, "services", service, None).await?;
         }
         if !decision.create.is_empty() || decision.storage_pod.is_some() {
-            token::create(applier, key).await?;
+            // Pods that the first release started have a random token, which a derived one would not match.
+            let has_pods = decision.status.learners.ready + decision.status.actors.ready > 0;
+            let derived = (!applier.job.is_first_version() || !has_pods).then(|| key.token(&applier.job.uid));
+            if let Some(token) = self.token.clone().or(derived) {
+                token::create(applier, &token).await?;
+            }
         }
         if decision.poll.is_some() && self.credentials.is_none() {
             self.ensure_credentials(applier, key).await?;
@@ -142,9 +149,12 @@ impl Provisioner {
         if let Some(pod) = &decision.storage_pod {
             create(applier, "pods", pod, Some(Role::Learner)).await?;
         }
-        if let Some(group) = &decision.pod_group {
+        if let Some(group) =
+            decision.pod_group.as_ref().filter(|&it| self.pod_group.as_ref() != Some(it) || has_new_learner)
+        {
             self.has_deleted_pod_group = false;
             create_or_update(applier, "podgroups", group).await?;
+            self.pod_group = Some(group.clone());
         }
         let flavors = &kueue::flavors(applier, &decision.create).await?;
         // Batches start small, so that a quota or a bad template costs few requests.
@@ -169,7 +179,8 @@ impl Provisioner {
             true => (token::read(applier).await?, Transport::Plaintext),
             false => (Some(key.token(&applier.job.uid)), Transport::MutualTls),
         };
-        self.credentials = token.and_then(|token| Credentials::new(&token, transport).ok());
+        self.credentials = token.as_ref().and_then(|token| Credentials::new(token, transport).ok());
+        self.token = token;
         self.lacks_token = self.credentials.is_none();
         Ok(())
     }

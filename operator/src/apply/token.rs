@@ -5,15 +5,14 @@ use kube::Api;
 
 use super::{applier::Applier, create::classify};
 use crate::{
-    key::OperatorKey,
     names::{self, TOKEN_KEY},
     observe::CreateError,
     render,
 };
 
 /// Creates the job's Secret, unless it exists.
-pub async fn create(applier: &Applier<'_>, key: &OperatorKey) -> Result<(), CreateError> {
-    match applier.create("secrets", &render::secret(applier.job, &key.token(&applier.job.uid))).await {
+pub async fn create(applier: &Applier<'_>, token: &str) -> Result<(), CreateError> {
+    match applier.create("secrets", &render::secret(applier.job, token)).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
         result => result.map_err(|error| classify(&error, None)),
     }

@@ -9,7 +9,10 @@ use rljob_config::outcome::Outcome;
 
 use crate::{
     cause::Cause,
-    names::{ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, OWN_TRAINER_LABEL, ROLE_LABEL, Role, SERVING_LABEL, WorkerId},
+    names::{
+        ATTEMPT_LABEL, CONTAINER, INDEX_LABEL, MOUNTS_CLAIM_LABEL, OWN_TRAINER_LABEL, ROLE_LABEL, Role, SERVING_LABEL,
+        WorkerId,
+    },
 };
 
 pub const OOM_KILLED: &str = "OOMKilled";
@@ -33,6 +36,9 @@ pub struct Worker {
     pub needs_stopping: bool,
     /// Whether the pod has been given a node.
     pub is_scheduled: bool,
+    /// Whether Kubernetes has found the pod's node lost.
+    pub is_node_lost: bool,
+    pub mounts_claim: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +93,11 @@ impl Worker {
         let needs_stopping = runs && !stopped;
         let is_scheduled =
             !matches!(state, State::Starting { .. }) || pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
+        // The node controller marks only the pod as not ready. A kubelet gives a container or a readiness gate as the cause.
+        let is_node_lost = matches!(state, State::Running { serving_at: Some(_), .. })
+            && condition(status, "ContainersReady", "False").is_none()
+            && condition(status, "Ready", "False")
+                .is_some_and(|it| it.reason.as_deref() != Some("ReadinessGatesNotReady"));
         Some(Self {
             id,
             name,
@@ -99,6 +110,8 @@ impl Worker {
             in_service,
             needs_stopping,
             is_scheduled,
+            is_node_lost,
+            mounts_claim: pod.labels().contains_key(MOUNTS_CLAIM_LABEL),
         })
     }
 

@@ -82,7 +82,8 @@ pub fn describe(context: &mut Context, spec: &RLJobSpec) {
     let silent = poll_result.and_then(|poll_result| poll_result.silent.iter().find(|learner| learner.is_member));
     if let Some(Unresponsive { message, .. }) = silent {
         let message = format!(
-            "{message}. Progress, edits of stop and training on without a learner need the operator to reach the learners; check any NetworkPolicy"
+            "{message}. Progress, edits of stop and training on without a learner need the operator to reach the \
+             learners; check any NetworkPolicy, and that the operator's key is the one that the job started under"
         );
         return set_running(context, None, Cause::new("Unreachable", message));
     }

@@ -96,18 +96,20 @@ pub fn has_joined(context: &Context, WorkerId { index, attempt, .. }: WorkerId) 
         .is_none_or(|view| view_change::has_state(view, index, Learner { attempt, health }))
 }
 
-/// Returns whether a learner's node is lost, while another learner that answers has the job's state.
-pub fn is_lost_and_replaceable(context: &Context, worker: &Worker) -> bool {
-    let health = |id: WorkerId| context.observed.healths.get(&(id.index, id.attempt));
-    // Kubernetes marks the pods of a lost node as not ready, and leaves the status of their containers as it was.
-    let is_node_lost = matches!(worker.state, State::Running { ready: false, serving_at: Some(_), .. });
-    let has_state =
-        |other: &Worker| matches!(health(other.id), Some(Health::Ready { .. })) && has_joined(context, other.id);
+/// Returns whether `worker` is a learner, and another that answers has the job's state.
+pub fn is_replaceable(context: &Context, worker: &Worker) -> bool {
+    let has_state = |other: &Worker| other.id != worker.id && answers(context, other) && has_joined(context, other.id);
     worker.id.role == Role::Learner
         && context.decision.status.view.is_some()
-        && is_node_lost
-        && !matches!(health(worker.id), Some(Health::Ready { .. }))
         && members(context).into_iter().any(has_state)
+}
+
+pub fn is_lost_and_replaceable(context: &Context, worker: &Worker) -> bool {
+    worker.is_node_lost && !answers(context, worker) && is_replaceable(context, worker)
+}
+
+fn answers(context: &Context, Worker { id, .. }: &Worker) -> bool {
+    matches!(context.observed.healths.get(&(id.index, id.attempt)), Some(Health::Ready { .. }))
 }
 
 #[cfg(test)]
@@ -174,6 +176,21 @@ mod tests {
         fixture.terminate("learner-0-0", 60, lost);
         let decision = fixture.plan();
         assert_eq!((decision.created(), decision.status.learners.failures), (vec!["learner-0-1"], 0));
+    }
+
+    #[test]
+    fn a_new_learner_that_waits_for_a_sidecar_or_a_readiness_gate_is_kept() {
+        for (reason, containers) in [("ContainersNotReady", "False"), ("ReadinessGatesNotReady", "True")] {
+            let mut fixture = training(json!({"replicas": 2}));
+            let mut unready = running();
+            unready["conditions"] = json!([
+                {"type": "Ready", "status": "False", "reason": reason},
+                {"type": "ContainersReady", "status": containers},
+            ]);
+            fixture.set("learner-0-0", unready);
+            fixture.observed.healths.insert((0, 0), Health::Unavailable);
+            assert!(fixture.plan().delete.is_empty());
+        }
     }
 
     #[test]

@@ -71,12 +71,11 @@ pub fn start_workers(context: &mut Context, builder: &PodBuilder) -> Result<(), 
         Ok(NewPod { id, manifest, flavors: assignment.flavors })
     });
     context.decision.create = pods.collect::<Result<_, Cause>>()?;
-    if let Some(learner) = context.decision.create.first().filter(|pod| pod.id.role == Role::Learner) {
-        if let Some(name) = builder.claim() {
-            context.decision.claim = Some((name.into(), builder.learners()));
-        }
-        context.decision.pod_group = builder.pod_group(&learner.manifest);
+    let has_new_learner = context.decision.create.first().is_some_and(|pod| pod.id.role == Role::Learner);
+    if let Some(name) = builder.claim().filter(|_| has_new_learner) {
+        context.decision.claim = Some((name.into(), builder.learners()));
     }
+    context.decision.pod_group = gang::pod_group(context, builder)?;
     // The learners of a user-supplied trainer all restart when one is evicted, so a budget would not help them.
     let learners = &context.decision.status.learners;
     let has_had_several = learners.desired > 1 || learners.starts.len() > 1;

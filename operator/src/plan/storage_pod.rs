@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cause::Cause,
     names,
-    observe::{StoragePod, Volume},
+    observe::{StoragePod, Volume, Worker},
     render::{self, PodBuilder},
 };
 
@@ -77,6 +77,15 @@ pub fn count(context: &mut Context) {
 /// Returns whether the job has a storage pod that cannot serve yet.
 pub fn is_pending(context: &Context) -> bool {
     context.decision.status.storage.is_some() && current(context).is_none_or(|pod| !pod.is_ready)
+}
+
+/// Returns whether the storage pod cannot start while `worker`, a learner from before the job grew, mounts the claim.
+pub fn is_blocked_by(context: &Context, worker: &Worker) -> bool {
+    let is_blocked = |pod: &StoragePod| {
+        let cause = pod.pending_cause.as_ref().or(context.observed.start_warnings.get(&pod.uid));
+        cause.is_some_and(|cause| ["Unschedulable", "FailedAttachVolume"].contains(&cause.reason.as_str()))
+    };
+    worker.mounts_claim && current(context).is_some_and(|pod| !pod.is_ready && is_blocked(pod))
 }
 
 /// Keeps one storage pod running.
@@ -230,6 +239,22 @@ mod tests {
                 (plan.storage_server.is_some(), plan.folder.as_deref()),
                 (of_storage_pod.is_some(), Some("/var/lib/rljob/job"))
             );
+        }
+    }
+
+    #[test]
+    fn a_learner_whose_mount_blocks_the_storage_pod_is_replaced_once_another_has_the_state() {
+        let mut fixture = fixture(json!({"claimName": "runs"}), Volume::Exclusive).trained();
+        let first = fixture.observed.workers.iter_mut().find(|worker| worker.name.ends_with("learner-0-0")).unwrap();
+        std::sync::Arc::make_mut(first).mounts_claim = true;
+        let blocked = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        for (conditions, has_state, deleted) in
+            [(json!([]), true, 0), (json!([blocked]), false, 0), (json!([blocked]), true, 1)]
+        {
+            fixture.set_storage(0, json!({"phase": "Pending", "conditions": conditions}));
+            fixture.set_ready(0, 0, true);
+            fixture.set_ready(1, 0, has_state);
+            assert_eq!(fixture.plan().deleted(), ["learner-0-0"][..deleted]);
         }
     }
 

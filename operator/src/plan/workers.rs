@@ -7,7 +7,7 @@ use super::{
     context::{Context, after, started},
     decision::PodRef,
     failure::Failure,
-    membership, retries,
+    membership, retries, storage_pod,
 };
 use crate::{
     cause::Cause,
@@ -65,7 +65,10 @@ pub fn delete_pod(context: &mut Context, worker: &Worker) {
 fn should_keep(context: &mut Context, worker: &Worker, spec: &RLJobSpec) -> Result<bool, Failure> {
     retries::reset_if_stable(context, worker);
     let State::Exited(exit) = &worker.state else {
-        return Ok(!retries::is_counted(context, worker) && !membership::is_lost_and_replaceable(context, worker));
+        let must_release_claim =
+            storage_pod::is_blocked_by(context, worker) && membership::is_replaceable(context, worker);
+        let is_lost = membership::is_lost_and_replaceable(context, worker);
+        return Ok(!retries::is_counted(context, worker) && !is_lost && !must_release_claim);
     };
     match exit.outcome.reason.as_str() {
         _ if exit.outcome.success && spec.has_own_trainer() => Ok(true),

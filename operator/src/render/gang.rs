@@ -15,15 +15,15 @@ pub fn pod_group_version(scheduling: &Scheduling) -> Option<&'static str> {
     volcano.or(scheduling.coscheduling.as_ref().map(|_| "scheduling.x-k8s.io/v1alpha1"))
 }
 
-/// Returns the PodGroup of `count` learners whose pods are like `learner`.
-pub fn pod_group(job: &Job, scheduling: &Scheduling, learner: &Value, count: u32) -> Option<Value> {
+/// Returns the PodGroup of `count` learners whose pods are like `learner`, of which `minimum` must be placed together.
+pub fn pod_group(job: &Job, scheduling: &Scheduling, learner: &Value, count: u32, minimum: u32) -> Option<Value> {
     let version = pod_group_version(scheduling)?;
-    let mut spec = json!({"minMember": count});
+    let mut spec = json!({"minMember": minimum});
     if let Some(Volcano { queue }) = &scheduling.volcano {
         spec["queue"] = json!(queue.as_deref().unwrap_or("default"));
         spec["minResources"] = quantity::total_requests(learner, count);
         // The group has the actors too, which must not stand in for learners.
-        spec["minTaskMember"] = json!({Role::Learner.to_string(): count});
+        spec["minTaskMember"] = json!({Role::Learner.to_string(): minimum});
         if let Some(class) = learner["spec"].get("priorityClassName") {
             spec["priorityClassName"] = class.clone();
         }

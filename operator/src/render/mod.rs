@@ -16,7 +16,7 @@ mod workload;
 pub use self::{
     config::{files, secret},
     disruption::budget,
-    gang::pod_group_version,
+    gang::{pod_group, pod_group_version},
     network::{IngressPeers, limits_egress, opens_grpc, policy, service},
     pod::{INVALID_TEMPLATE, PodBuilder, invalid_template},
     quantity::parse as parse_quantity,

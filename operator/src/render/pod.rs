@@ -105,10 +105,6 @@ impl<'a> PodBuilder<'a> {
         !self.spec.has_own_trainer() || self.spec.actors.template.is_some()
     }
 
-    pub fn pod_group(&self, learner: &Value) -> Option<Value> {
-        gang::pod_group(self.job, self.spec.scheduling.as_ref()?, learner, self.learners())
-    }
-
     /// Returns the names of `files.configMap` and of the ConfigMap that pods mount. Pods mount a copy, so that all of a
     /// job's pods run the same code.
     pub fn config_maps(&self) -> Option<(String, String)> {

@@ -45,15 +45,16 @@ fn a_pod_group_needs_its_crd_places_learners_first_and_is_deleted_on_suspension(
         install_crd(cluster, "PodGroup", group, version, "Namespaced");
         job.await_condition("Queued", "True", "Pending");
         job.await_pods(&["learner-0-0", "learner-1-0"]);
+        let name = format!("podgroups.{group}/gang");
+        let pod_group = job.namespace.get(&name);
         Kubelet(&job).run("learner-0-0", None);
+        job.namespace.await_object(&name, "a lower minimum", |placed| placed["spec"]["minMember"] == 1);
         job.await_pods(&["actor-0-0", "learner-0-0", "learner-1-0"]);
 
         let [learner, actor] = ["learner-1-0", "actor-0-0"].map(|pod| job.namespace.get(&job.pod(pod)));
         assert_eq!(learner.pointer(membership), Some(&json!("gang")));
         assert_eq!(actor.pointer(membership).is_some(), scheduler == "volcano");
         assert_ne!(learner["spec"]["schedulerName"], "default-scheduler");
-        let name = format!("podgroups.{group}/gang");
-        let pod_group = job.namespace.get(&name);
         let spec = &pod_group["spec"];
         assert!(spec["minMember"] == 2 && pod_group["metadata"]["ownerReferences"][0]["name"] == "gang");
         if scheduler == "volcano" {

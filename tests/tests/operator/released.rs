@@ -80,8 +80,10 @@ fn a_running_job_keeps_its_pods_and_a_suspended_one_resumes() {
     running.namespace.kubectl(&["annotate", &running.object(), "edited=yes"]);
     running.await_status("new progress", |status| status["progress"]["updates"] == 5000);
     assert_eq!(running.namespace.get(&running.pod("actor-0-0"))["metadata"]["uid"], actor["metadata"]["uid"]);
+    running.namespace.kubectl(&["delete", &running.secret()]);
     Kubelet(&running).exit("learner-0-0", &Outcome::failure(Outcome::INTERRUPTED, "", true));
     let successor = running.namespace.await_object(&running.pod("learner-0-1"), "its creation", |_| true);
+    assert_eq!(running.token(), "old");
     let mut expected = config(&learner);
     expected["attempt"] = json!(1);
     assert_subset(&expected, &config(&successor));

@@ -17,6 +17,8 @@ pub struct RankContext {
     pub local_rank: usize,
     pub plan: RankPlan,
     pub status: Arc<LearnerStatus>,
+    /// The job's `learners.replicas` when this process started, for which its memory was planned.
+    pub planned_learners: u32,
 }
 
 impl RankContext {
@@ -28,6 +30,11 @@ impl RankContext {
 
     pub fn view(&self) -> &View {
         &self.learner.plan.view
+    }
+
+    /// Returns whether the rank has a larger share of the batch than was planned, or than it has when no learner is missing.
+    pub fn has_enlarged_share(&self) -> bool {
+        self.view().size() < self.view().replicas.max(self.planned_learners)
     }
 
     pub fn settings(&self) -> &Settings {

@@ -82,6 +82,10 @@ impl LearnerError {
         matches!(self, PeerLost(_) | LockstepActorLost(_) | Interrupted | ServingStopped)
     }
 
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::OutOfMemory(_) | Self::UserCode("OutOfMemory", _))
+    }
+
     pub fn inference(error: BoxError) -> Self {
         match error.downcast().map(|error| *error) {
             Ok(AgentError::OutOfMemory(cause)) => Self::OutOfMemory(format!(

@@ -18,7 +18,7 @@ use std::{
 };
 
 use rljob_agent::AgentError;
-use rljob_config::{outcome::Outcome, worker::Device};
+use rljob_config::{outcome::Outcome, wait::Stage, worker::Device};
 use rljob_membership::replication::UpdateStage;
 use rljob_torch::{
     check_gpu,
@@ -64,8 +64,8 @@ impl Rank {
         status: Arc<LearnerStatus>,
         checkpointer: Option<Arc<Checkpointer>>,
     ) -> Result<Self, LearnerError> {
-        let context =
-            RankContext { learner: learner.clone(), local_rank, plan: learner.plan.ranks[local_rank].clone(), status };
+        let (plan, planned_learners) = (learner.plan.ranks[local_rank].clone(), learner.plan.view.replicas.max(1));
+        let context = RankContext { learner: learner.clone(), local_rank, plan, status, planned_learners };
         Ok(Self {
             connector: Connector::start(&context)?,
             context,
@@ -91,6 +91,11 @@ impl Rank {
             // A failed GPU first shows up as a failed collective, which a new generation would not fix.
             if let Device::Cuda(index) = self.context.plan.device {
                 check_gpu(index)?;
+            }
+            // Steps that a departing learner has handed over are no longer in storage.
+            self.replay.iter_mut().for_each(|replay| _ = replay.try_save());
+            if self.needs_more_learners(&error) {
+                self.await_more_learners(&error);
             }
             // A shutdown or a replacement of this learner is the real cause of any error that followed it.
             let error = self.context.status.ensure_active().err().unwrap_or(error);
@@ -148,10 +153,27 @@ impl Rank {
         training_loop.run()
     }
 
+    /// Returns whether `error` is due to a share of the batch that has grown too large.
+    fn needs_more_learners(&self, error: &LearnerError) -> bool {
+        error.is_out_of_memory() && self.context.has_enlarged_share() && self.recovery.is_some()
+    }
+
+    /// Blocks until a view has more learners than the last one, or this learner has to stop.
+    fn await_more_learners(&self, cause: &LearnerError) {
+        let (status, size) = (&self.context.status, self.context.view().size());
+        status.set_busy(false);
+        let what = format!("more learners than {size}, since its share of the batch does not fit: {cause}");
+        status.set_waiting(Stage::Training, what, None);
+        while status.ensure_active().is_ok() && status.participant().view().size() <= size {
+            thread::sleep(REJOIN_DELAY_STEP);
+        }
+    }
+
     /// A rank that has a state never gives up on its peers, because it may hold the only copy.
     fn should_rejoin(&self, error: &LearnerError) -> bool {
-        matches!(error, LearnerError::PeerLost(_) | LearnerError::LockstepActorLost(_))
-            && (self.recovery.is_some() || self.failed_starts.count < MAX_FAILED_STARTS)
+        let may_retry = self.recovery.is_some() || self.failed_starts.count < MAX_FAILED_STARTS;
+        let has_lost_peer = matches!(error, LearnerError::PeerLost(_) | LearnerError::LockstepActorLost(_));
+        (has_lost_peer && may_retry) || self.needs_more_learners(error)
     }
 
     fn save_before_exit(&mut self, error: &LearnerError) {

@@ -22,10 +22,9 @@ pub enum GpuError {
 }
 
 impl GpuError {
-    /// Returns whether restarting the worker may succeed. A GPU that is missing at a later `attempt` than the first has
-    /// most likely failed since the first.
-    pub fn is_retryable(&self, attempt: u32) -> bool {
-        matches!(self, Self::Failed(_)) || (matches!(self, Self::TooFew(_)) && attempt > 0)
+    /// Returns whether restarting the worker may succeed. A GPU that is missing in a job that `has_run` has most likely failed.
+    pub fn is_retryable(&self, has_run: bool) -> bool {
+        matches!(self, Self::Failed(_)) || (matches!(self, Self::TooFew(_)) && has_run)
     }
 }
 

@@ -37,7 +37,7 @@ pub fn run(context: WorkerContext) -> Result<Outcome> {
     }
     if let Err(error) = claim_gpu(&context.config.settings) {
         let message = format!("actors.gpus asks for a GPU, but {error}. Set actors.gpus to 0 to do without");
-        return Ok(Outcome::failure("NoGpu", message, error.is_retryable(context.config.attempt)));
+        return Ok(Outcome::failure("NoGpu", message, error.is_retryable(context.config.attempt > 0)));
     }
     exit::run_with_shutdown(async |shutdown| {
         let interrupted = LearnerError::Interrupted.outcome();

@@ -25,6 +25,8 @@ pub fn run(WorkerContext { config, credentials }: WorkerContext, link: Option<Pa
         required_variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
     let settings = files::resolve_encoder_path(config.settings)?;
     let (uid, attempt) = (config.uid, config.attempt);
+    // A learner that is restarted or added joins a job whose settings have worked before.
+    let is_job_proven = attempt > 0 || plan.view.number > 1;
     let learner = LearnerConfig { uid, attempt, plan, settings, learners: config.learners, address, credentials };
     let status = Arc::new(LearnerStatus::new(&learner, link.map_or(0, |link| link.local_rank)));
     let folder = learner.plan.folder.as_ref().filter(|_| learner.plan.keeps_records && link.is_none());
@@ -48,7 +50,7 @@ pub fn run(WorkerContext { config, credentials }: WorkerContext, link: Option<Pa
         pictures::start(learner.storage_server(), folder, status.clone());
     }
     if let Err(error) = learner.claim_devices(link.map_or(0, |link| link.local_rank)) {
-        return Ok(Outcome { retryable: error.is_retryable(attempt), ..LearnerError::from(error).outcome() });
+        return Ok(Outcome { retryable: error.is_retryable(is_job_proven), ..LearnerError::from(error).outcome() });
     }
 
     let program = program::binary()?;
@@ -66,8 +68,10 @@ pub fn run(WorkerContext { config, credentials }: WorkerContext, link: Option<Pa
             }
         };
         let outcome = result.unwrap_or_else(|error| match error {
-            // Storage that has served an earlier attempt may refuse only briefly, as while a token is renewed.
-            LearnerError::Storage(_) if attempt > 0 => Outcome { retryable: true, ..error.outcome() },
+            // Storage that has served the job may refuse only briefly, as while a token is renewed.
+            LearnerError::Storage(_) if is_job_proven || status.claim().is_some() => {
+                Outcome { retryable: true, ..error.outcome() }
+            }
             _ => error.outcome(),
         });
         if let Some(tracker) = tracker {

@@ -202,6 +202,17 @@ class Counted(rljob.Agent):
         return {"count": self.count}
 
 
+class NeedsTwoRanks(Counted):
+    """Runs out of memory in the middle of an update if one rank has the whole batch."""
+
+    def update(self, batch, ranks):
+        metrics = super().update(batch, ranks)
+        if ranks.size == 1:
+            self.count = -1
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return metrics
+
+
 class Endings(rljob.Agent):
     """Checks that a terminal step of CartPole is followed by the state in which the pole has fallen."""
 

@@ -30,6 +30,15 @@ fn a_killed_learner_heals_with_no_update_lost_and_the_code_that_the_run_began_wi
 }
 
 #[test]
+fn a_survivor_whose_share_no_longer_fits_keeps_the_state_and_waits_for_more_learners() {
+    let mut run = start("auditors:NeedsTwoRanks", "{}", &["learners.replicas=2", "stop.envSteps=1e9"]);
+    run.await_steps_beyond(0);
+    run.worker("learner", 0).unwrap().signal(Signal::KILL);
+    assert_eq!(run.await_healing(1)["learnerRestarts"], 1);
+    assert!(run.log("learner-1").contains("waiting for more learners than 1") && run.has_never_rolled_back());
+}
+
+#[test]
 fn a_run_resumes_on_other_ranks_and_with_another_learning_rate_only_if_that_is_allowed() {
     let mut run = start("auditors:Counted", "{}", &["learners.cpuRanks=2"]);
     run.complete();

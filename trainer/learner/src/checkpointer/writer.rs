@@ -105,6 +105,10 @@ impl CheckpointWriter {
         self.unsaved.take_if(|checkpoint| checkpoint.state.counters.fencing_epoch != claim.epoch);
         self.candidates.unwritten.take_if(|(_, checkpoint)| checkpoint.state.counters.fencing_epoch != claim.epoch);
         let mut written = Vec::new();
+        // The learners that stay have the newest state too, and their claim will soon keep this one from writing.
+        if self.status.is_departing() && self.status.participant().view().size() > 1 {
+            written.extend(self.write_best(&folder, &claim).await?);
+        }
         if let Some(checkpoint) = &self.unsaved {
             folder.authorize(&claim).await?;
             let (location, updates) = folder.write(checkpoint, self.learner.index()).await?;

@@ -17,27 +17,31 @@ use crate::{context::RankContext, error::LearnerError};
 /// The memory that each rank needs besides replay: for libtorch, a small model and the batches in flight.
 const RANK_BYTES: u64 = 256 << 20;
 
-/// Returns the bytes of this host or container.
-fn memory_limit() -> u64 {
+/// A shard that grows beyond its planned size may take this fraction of the memory that nothing else uses.
+const GROWTH_FRACTION: f64 = 0.75;
+
+/// Returns the total and the unused bytes of this host or container.
+fn total_and_free_memory() -> (u64, u64) {
     let system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+    let (total, free) = (system.total_memory(), system.available_memory());
+    system
+        .cgroup_limits()
+        .map_or((total, free), |it| (it.total_memory, it.total_memory.saturating_sub(it.rss).min(free)))
 }
 
-fn available_to_replay(limit: u64, ranks_on_host: u32) -> u64 {
-    limit.saturating_sub(RANK_BYTES * u64::from(ranks_on_host))
-}
-
-/// Returns the most steps of this size that one rank's shard can hold.
-pub fn max_steps(context: &RankContext, bytes_per_step: u64) -> u64 {
-    let ranks_on_host = context.learner.plan.ranks_on_host;
-    available_to_replay(memory_limit(), ranks_on_host) / u64::from(ranks_on_host) / bytes_per_step.max(1)
+/// Returns the most steps of this size that one rank's shard may hold, if it holds `steps` now.
+pub fn max_steps(context: &RankContext, capacity: u64, steps: u64, bytes_per_step: u64) -> u64 {
+    let plan = &context.learner.plan;
+    let planned = capacity.div_ceil(u64::from(context.planned_learners) * plan.ranks.len() as u64);
+    let free_steps = total_and_free_memory().1 / u64::from(plan.ranks_on_host) / bytes_per_step.max(1);
+    planned.max(((steps + free_steps) as f64 * GROWTH_FRACTION) as u64)
 }
 
 /// Fails with a message unless the shards of this many of the job's ranks fit in this host or container.
 pub fn check_replay_memory(settings: &Settings, memory: ReplayMemory, ranks_on_host: u32) -> Result<(), String> {
-    let limit = memory_limit();
-    let available = available_to_replay(limit, ranks_on_host);
+    let (limit, _) = total_and_free_memory();
+    let available = limit.saturating_sub(RANK_BYTES * u64::from(ranks_on_host));
     let needed = (memory.bytes / u64::from(settings.learners.world_size())).saturating_mul(ranks_on_host.into());
     let Some(replay) = settings.replay.filter(|_| needed > available) else { return Ok(()) };
     let fitting = (replay.capacity as f64 * available as f64 / needed as f64) as u64;

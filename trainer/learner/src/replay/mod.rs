@@ -114,8 +114,12 @@ impl RankReplay {
             identity: settings.replay_identity() + stored,
         };
         let (storage, loading) = StorageThread::start(context, owner, layout.clone())?.unzip();
-        let capacity =
-            ((replay.capacity + u64::from(rank)) / u64::from(ranks)).min(memory::max_steps(context, bytes_per_step));
+        let capacity = ((replay.capacity + u64::from(rank)) / u64::from(ranks)).min(memory::max_steps(
+            context,
+            replay.capacity,
+            0,
+            bytes_per_step,
+        ));
         Ok(Some(Self {
             settings: replay,
             shard: ReplayShard::new(layout, capacity, replay.priority_exponent),
@@ -195,7 +199,7 @@ impl RankReplay {
     }
 
     /// Queues a save of any changes, unless the storage thread is busy. Returns whether nothing is left to queue.
-    fn try_save(&mut self) -> bool {
+    pub fn try_save(&mut self) -> bool {
         let Some(storage) = self.storage.as_ref().filter(|_| self.is_changed) else { return true };
         if self.loading.is_none() && storage.is_idle() {
             storage.save(self.shard.saved_segments());

@@ -24,7 +24,8 @@ impl RankReplay {
         if !self.is_uneven && !has_departing_rank {
             return Ok(());
         }
-        let (rank, max_steps) = (ranks.rank(), memory::max_steps(context, self.bytes_per_step));
+        let (rank, steps) = (ranks.rank(), self.shard.summary().steps);
+        let max_steps = memory::max_steps(context, self.settings.capacity, steps, self.bytes_per_step);
         for _ in 0..TRANSFERS_BETWEEN_UPDATES {
             let shards = self.gather_loads(context, ranks, max_steps)?;
             let segment_steps = self.shard.layout().schema.length as u64;

@@ -9,8 +9,9 @@ use tokio::sync::watch;
 use super::{LearnerStatus, State};
 use crate::error::LearnerError;
 
-/// How long a new learner waits for an actor before it counts as ready. The whole group waits for a member without one.
-const ACTOR_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a new learner waits for an actor before it counts as ready. The whole group waits for a member without one,
+/// and a cluster's DNS may give actors its old address for 30 seconds.
+const ACTOR_TIMEOUT: Duration = Duration::from_secs(35);
 /// How long the learners of a job that starts wait for those that are missing.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a learner that is asked to leave may go on handing over its replay. A spot node's notice can be 30 seconds.

@@ -73,7 +73,7 @@ impl TrainingLoop<'_> {
         self.publish_weights()?;
         let result = self.train_until_stopped().and_then(|reason| self.finish(reason));
         // A rank that is alone is never interrupted during an update, so it copies its state only when it stops.
-        if self.ranks.size() == 1
+        if !self.copies_each_update()
             && self.stage.may_keep()
             && result.as_ref().is_err_and(LearnerError::leaves_state_valid)
         {
@@ -290,9 +290,13 @@ impl TrainingLoop<'_> {
         self.batch_source.publish_weights(self.state.tracker.advance_weight_version(), &mut self.state.agent)
     }
 
-    /// Copies the state if the job has several ranks, because losing a peer can leave the next update half done.
+    /// Returns whether an update can be left half done: by the loss of a peer, or by a share that no longer fits in memory.
+    fn copies_each_update(&self) -> bool {
+        self.ranks.size() > 1 || self.context.has_enlarged_share()
+    }
+
     fn update_recovery_state(&mut self) -> Result<(), LearnerError> {
-        if self.ranks.size() > 1 && self.stage.may_keep() {
+        if self.copies_each_update() && self.stage.may_keep() {
             *self.recovery = Some(self.state.copy_for_recovery()?);
         }
         Ok(())
