@@ -157,10 +157,13 @@ fn a_learner_that_leaves_hands_over_its_shard_and_one_that_joins_gets_its_part()
     run.process().signal(Signal::INT);
     run.wait();
     let steps = number(&run.summary()["envSteps"]);
-    let bytes =
-        |folder: &Path| fs::read_dir(folder).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>();
+    // An index has an entry for each segment, whereas a chunk may also hold segments that have moved on.
+    let index_bytes = |folder: &Path| {
+        let mut files = fs::read_dir(folder).unwrap().map(Result::unwrap);
+        files.find(|file| file.file_name().to_string_lossy().starts_with("index-")).unwrap().metadata().unwrap().len()
+    };
     let shards: Vec<_> =
-        fs::read_dir(run.folder().join("replay")).unwrap().map(|shard| bytes(&shard.unwrap().path())).collect();
+        fs::read_dir(run.folder().join("replay")).unwrap().map(|shard| index_bytes(&shard.unwrap().path())).collect();
     assert!(
         shards.len() == 6 && shards.iter().max() < shards.iter().min().map(|least| least * 5 / 4).as_ref(),
         "{shards:?}"
