@@ -153,9 +153,10 @@ run_node() {
   # Zeros keep kube-proxy from changing the host's conntrack settings.
   spawn kube-proxy kube-proxy --kubeconfig "$KUBECONFIG" --cluster-cidr=10.244.0.0/16 --oom-score-adj=0 \
     --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
+  spawn kubelet kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "10.200.0.1$n"
   if type -P kube-router >/dev/null; then
+    await "node$n to register" kubectl get node "node$n"
     spawn kube-router kube-router --kubeconfig "$KUBECONFIG" --run-router=false --run-service-proxy=false
   fi
-  spawn kubelet kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "10.200.0.1$n"
   wait
 }
