@@ -64,6 +64,7 @@ fn measure(token: &str, address: &str, fault: impl FnOnce() + Send) -> Pauses {
 /// Sends `signal` to each of three learners in turn.
 fn local(signal: Signal) -> Vec<Pauses> {
     let mut run = Run::start("examples/cartpole.yaml", &["learners.replicas=3", "stop={seconds: 1e6}"]);
+    run.await_steps_beyond(0);
     let round = |round: u32| {
         run.await_healing(round.into());
         let victim = run.worker("learner", round % 3).expect("the learner is running");
