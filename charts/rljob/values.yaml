@@ -67,7 +67,7 @@ resources:
     cpu: 50m
     memory: 64Mi
   limits:
-    memory: 512Mi
+    memory: 1Gi
 nodeSelector: {}
 tolerations: []
 affinity: {}  # if empty, the replicas prefer separate nodes

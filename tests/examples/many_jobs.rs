@@ -18,9 +18,11 @@ use rljob_tests::{
 use serde_json::{Value, json};
 
 const JOBS: u32 = 1000;
+/// Each job has a learner, two actors and a storage pod.
+const PODS: u64 = 4;
 /// The chart's defaults.
 const PROGRESS_SECONDS: u32 = 5;
-const MEMORY_LIMIT_MIB: f64 = 512.;
+const MEMORY_LIMIT_MIB: f64 = 1024.;
 const WINDOW_SECONDS: u32 = 30;
 
 /// Returns the two fields that `template` prints for each object, of which the first is its job's name.
@@ -82,16 +84,17 @@ fn request_rate(cluster: &Cluster, work: impl FnOnce()) -> f64 {
 fn main() -> ExitCode {
     let cluster = cluster_with_chart().expect("a control plane");
     let operator = Operator::start_with(&cluster, "trainer", &[&format!("--progress-seconds={PROGRESS_SECONDS}")]);
-    let submit_one = || seconds_to_pods(&cluster.namespace("one"), cartpole_jobs(1, 2), 3);
+    let submit_one = || seconds_to_pods(&cluster.namespace("one"), cartpole_jobs(1, 2), PODS);
     let alone = median(&[(); 5].map(|()| submit_one()));
 
     let namespace = cluster.namespace("many");
     let mut seconds = 0.;
-    let rate =
-        request_rate(&cluster, || seconds = seconds_to_pods(&namespace, cartpole_jobs(JOBS, 2), 3 * u64::from(JOBS)));
+    let rate = request_rate(&cluster, || {
+        seconds = seconds_to_pods(&namespace, cartpole_jobs(JOBS, 2), PODS * u64::from(JOBS))
+    });
     let delays = delays(&namespace);
     println!(
-        "{JOBS} jobs of 3 workers: {seconds:.1} s at {rate:.0} requests a second, and {:.0} MiB; a job waits {:.0} s for its pods, and at most {:.0} s",
+        "{JOBS} jobs of {PODS} pods: {seconds:.1} s at {rate:.0} requests a second, and {:.0} MiB; a job waits {:.0} s for its pods, and at most {:.0} s",
         operator.peak_mib(),
         median(&delays),
         delays.iter().copied().fold(0., f64::max),

@@ -80,11 +80,11 @@ fn growth() -> bool {
     let [small, large] = [50, 500].map(|count| {
         let (operator, cluster) = start();
         let namespace = cluster.namespace("many");
-        let seconds = seconds_to_pods(&namespace, cartpole_jobs(count, 19), u64::from(count) * 20);
+        let seconds = seconds_to_pods(&namespace, cartpole_jobs(count, 18), u64::from(count) * 20);
         let recorded = || {
             namespace.kubectl(&["get", "rljobs", "-o=jsonpath={.items[*].status.actors.starts}"]).matches('1').count()
         };
-        rljob_tests::wait::eventually("the jobs to settle", || (recorded() == count as usize * 19).then_some(()));
+        rljob_tests::wait::eventually("the jobs to settle", || (recorded() == count as usize * 18).then_some(()));
         let before = writes(&cluster);
         thread::sleep(Duration::from_secs(20));
         let memory = operator.peak_mib();
