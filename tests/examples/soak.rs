@@ -1,4 +1,4 @@
-//! The program behind `make soak`. Usage: `soak [SEED] [FAULTS]`. It divides the faults among jobs that run side by side.
+//! The program behind `make soak`. Usage: `soak [SEED] [FAULTS]`. It divides the faults among five jobs.
 
 use std::{env, process::ExitCode, thread, time::Instant};
 
@@ -6,23 +6,23 @@ use rljob_tests::soak::{ResourceUsage, SoakReport, Workload, soak};
 
 /// The largest allowed ratio of a process's usage in the last quarter of the soak to its usage in the second.
 const MAX_GROWTH: f64 = 1.1;
-/// Each job's workload, and its share of the faults in percent. Learners in Python take longest to start.
-const JOBS: [(Workload, usize); 5] = [
-    (Workload::Impala, 22),
-    (Workload::Impala, 22),
-    (Workload::Replay, 22),
-    (Workload::Replay, 22),
-    (Workload::PythonAgent, 12),
+/// Each job's workload, and its share of the faults in percent. The jobs of a round run side by side. Learners in Python
+/// need several seconds of a core to start, so their job has the machine to itself.
+const ROUNDS: [&[(Workload, usize)]; 2] = [
+    &[(Workload::PythonAgent, 8)],
+    &[(Workload::Impala, 23), (Workload::Impala, 23), (Workload::Replay, 23), (Workload::Replay, 23)],
 ];
 
 fn main() -> ExitCode {
     let argument = |index, default| env::args().nth(index).map_or(default, |text| text.parse().expect("a number"));
     let (seed, faults, start) = (argument(1, 1), argument(2, 1000), Instant::now());
-    let start_job = |(number, (workload, share))| {
-        (workload, thread::spawn(move || soak(workload, (seed * JOBS.len() + number) as u64, faults * share / 100)))
+    let mut seeds = (10 * seed as u64)..;
+    let mut start_job = |&(workload, share): &(Workload, usize)| {
+        let seed = seeds.next().expect("the range is endless");
+        (workload, thread::spawn(move || soak(workload, seed, faults * share / 100)))
     };
     let mut has_passed = true;
-    for (workload, job) in JOBS.into_iter().enumerate().map(start_job).collect::<Vec<_>>() {
+    for (workload, job) in ROUNDS.into_iter().flat_map(|jobs| jobs.iter().map(&mut start_job).collect::<Vec<_>>()) {
         let report = job.join().ok().flatten();
         has_passed &= report.is_some_and(|report| {
             println!("{workload:?}: {} updates, {:?}", report.updates, report.faults);
