@@ -9,8 +9,8 @@ const MAX_GROWTH: f64 = 1.1;
 /// Each job's workload, and its share of the faults in percent. The jobs of a round run side by side. Learners in Python
 /// need several seconds of a core to start, so their job has the machine to itself.
 const ROUNDS: [&[(Workload, usize)]; 2] = [
-    &[(Workload::PythonAgent, 8)],
     &[(Workload::Impala, 23), (Workload::Impala, 23), (Workload::Replay, 23), (Workload::Replay, 23)],
+    &[(Workload::PythonAgent, 8)],
 ];
 
 fn main() -> ExitCode {

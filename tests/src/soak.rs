@@ -45,7 +45,10 @@ impl Workload {
         let (manifest, own): (_, &[_]) = match self {
             Self::Impala => ("examples/cartpole.yaml", &["training.learningRate=1e-4", "inference.location=learner"]),
             Self::Replay => ("tests/tests/local/replay/job.yaml", &[REPLAY, "evaluation={intervalSeconds: 2}"]),
-            Self::PythonAgent => ("examples/python-agents/dqn.yaml", &[REPLAY, "evaluation=null"]),
+            // A shard drops whole unrolls, so they must be short beside this capacity.
+            Self::PythonAgent => {
+                ("examples/python-agents/dqn.yaml", &[REPLAY, "evaluation=null", "training.unrollLength=8"])
+            }
         };
         (manifest, [&JOB[..], &[slow], own].concat())
     }

@@ -42,6 +42,8 @@ impl RankReplay {
                     context.status.request_shutdown();
                     return Err(LearnerError::Interrupted);
                 }
+                // The shards are evened out once the learner has left, so none may be cut to its quota yet.
+                Transfer::Done if shards.iter().any(|shard| shard.is_leaving) => break,
                 Transfer::Done => {
                     self.shard.set_capacity(quota);
                     self.is_uneven = false;
