@@ -104,6 +104,8 @@ impl Rank {
                 return Err(error);
             }
             tracing::warn!(rank = self.context.plan.rank, "re-forming: {error}");
+            // The next generation's buffers have other sizes, so what was freed would add up.
+            rljob_torch::release_free_memory();
             thread::sleep(self.failed_starts.rejoin_delay());
         }
     }

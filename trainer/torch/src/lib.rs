@@ -33,7 +33,7 @@ pub use group::{ProcessGroup, loopback};
 pub use host::{host_slice, host_slice_mut};
 pub use member::Member;
 pub use optimizations::Optimization;
-pub use process::{exit, on_fatal_error, reuse_all_memory, reuse_memory, warn_once};
+pub use process::{exit, limit_heaps, on_fatal_error, release_free_memory, reuse_all_memory, reuse_memory, warn_once};
 pub use store::{MemoryStore, Store};
 
 /// The release of libtorch that this crate was compiled for.

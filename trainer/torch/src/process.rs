@@ -53,6 +53,26 @@ pub fn reuse_all_memory() {
     }
 }
 
+/// Limits the C library to one heap for each core. Each heap keeps its freed memory, and the threads of every new
+/// collective would otherwise bring further heaps into use.
+pub fn limit_heaps() {
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
+    // SAFETY: `mallopt` has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, cores.max(2) as libc::c_int)
+    };
+}
+
+/// Gives the memory that [`reuse_memory`] has kept back to the kernel.
+pub fn release_free_memory() {
+    // SAFETY: `malloc_trim` has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// Ends the process without running libtorch's static destructors, which crash if another thread is inside libtorch.
 pub fn exit(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.

@@ -21,6 +21,7 @@ use crate::{
 pub fn run(WorkerContext { config, credentials }: WorkerContext, link: Option<ParentLink>) -> Result<Outcome> {
     let Role::Learner(plan) = config.role else { bail!("this learner was given an actor's configuration") };
     program::enter_python(&config.settings, None)?;
+    rljob_torch::limit_heaps();
     let address =
         required_variable(ADDRESS_VAR)?.parse().with_context(|| format!("{ADDRESS_VAR} is not an IP address"))?;
     let settings = files::resolve_encoder_path(config.settings)?;

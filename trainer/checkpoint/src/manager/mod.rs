@@ -156,7 +156,7 @@ impl CheckpointManager {
         if written.is_err() && self.store.is_folder() {
             let staged = self.staged().await.unwrap_or_default();
             for partial in staged.into_iter().filter(|partial| partial.position() < name.position()).chain([name]) {
-                self.store.remove_folder(&staging_folder(partial)).await.ok();
+                self.remove_staged(partial).await.ok();
             }
         }
         written.map(|()| name)
@@ -169,15 +169,29 @@ impl CheckpointManager {
         for (file, contents) in Files::NAMES.into_iter().zip(files.0.clone()) {
             self.store.write(&format!("{staging}/{file}"), contents).await?;
         }
-        // A learner that has finished a newer checkpoint may have pruned these files as leftovers.
-        let present = self.store.list(&staging).await?.files;
-        if !Files::NAMES.iter().all(|name| present.iter().any(|file| file == name)) {
-            return Err(Error::Unavailable(format!(
-                "{} was removed while it was being written",
-                self.store.locate(&staging)
-            )));
-        }
+        self.ensure_unpruned(&staging).await?;
         self.store.write(&format!("{staging}/{MANIFEST}"), files.manifest()).await?;
+        self.ensure_unpruned(&staging).await?;
         if self.store.is_folder() { self.store.rename(&staging, &checkpoint_folder(name)).await } else { Ok(()) }
+    }
+
+    /// Fails if a learner that has finished a newer checkpoint has pruned the files in `folder` as leftovers.
+    async fn ensure_unpruned(&self, folder: &str) -> Result<(), Error> {
+        let present = self.store.list(folder).await?.files;
+        if Files::NAMES.iter().all(|name| present.iter().any(|file| file == name)) {
+            return Ok(());
+        }
+        self.store.remove_folder(folder).await.ok();
+        Err(Error::Unavailable(format!("{} was removed while it was being written", self.store.locate(folder))))
+    }
+
+    /// Removes a staging folder. It is renamed first, so that a learner that still writes it cannot publish a part of it.
+    async fn remove_staged(&self, name: CheckpointName) -> Result<(), Error> {
+        let discarded = staging_folder(CheckpointName { learner: u32::MAX, ..name });
+        if name.learner != u32::MAX {
+            self.store.remove_folder(&discarded).await?;
+            self.store.rename(&staging_folder(name), &discarded).await?;
+        }
+        self.store.remove_folder(&discarded).await
     }
 }

@@ -13,14 +13,17 @@ impl CheckpointManager {
             if self.is_finished(name).await? {
                 finished.push(name);
             } else {
-                unfinished.push((name, checkpoint_folder(name)));
+                unfinished.push(name);
             }
         }
         let Some(newest) = finished.first().map(|name| name.position()) else { return Ok(()) };
-        unfinished.extend(self.staged().await?.into_iter().map(|name| (name, staging_folder(name))));
         // An unfinished checkpoint that is not older than the newest may still be being written.
-        for (_, folder) in unfinished.iter().filter(|(name, _)| name.position() < newest) {
-            self.store.remove_folder(folder).await?;
+        let is_stale = |name: &CheckpointName| name.position() < newest;
+        for name in unfinished.into_iter().filter(is_stale) {
+            self.store.remove_folder(&checkpoint_folder(name)).await?;
+        }
+        for name in self.staged().await?.into_iter().filter(is_stale) {
+            self.remove_staged(name).await?;
         }
 
         let mut protected = self.kept_by_changes().await?;
