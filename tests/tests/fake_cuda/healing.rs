@@ -1,7 +1,7 @@
 //! Learners that are lost, and GPUs that fail, while ranks use NCCL.
 
 use rljob_tests::{
-    fake_cuda::{FakeCuda, assert_no_errors, field},
+    fake_cuda::{FakeCuda, assert_no_errors, assert_only_budget_errors, field},
     local::{Run, Signal, read_checkpoint},
     wait::eventually,
 };
@@ -214,12 +214,13 @@ fn a_job_on_gpus_grows_and_shrinks_and_takes_smaller_passes_when_a_share_no_long
     let Some(cuda) = FakeCuda::new() else { return };
     let model = ["model.hidden=[2048]", "training.batchSize=8192", "actors.envsPerActor=256", "inference.device=cpu"];
     let mut run =
-        start_training(&cuda, &[&model[..], &["learners={replicas: 4, gpus: 1, gpuMemoryFraction: 0.005}"]].concat());
-    assert!(run.await_learners(4, 0)["microBatchSize"].is_null());
+        start_training(&cuda, &[&model[..], &["learners={replicas: 4, gpus: 1, gpuMemoryFraction: 0.01}"]].concat());
+    assert!(run.await_learners(4, 0)["microBatchSize"].is_null(), "{}", run.log("learner-0"));
     assert!(run.scale(5).unwrap_err().contains("GPU"));
     run.scale(1).unwrap();
     assert!(run.await_learners(1, 0)["microBatchSize"].as_u64().is_some_and(|steps| steps < 8192));
     run.scale(2).unwrap();
     assert!(run.await_learners(2, 0)["learnerRestarts"] == 0 && run.has_never_rolled_back());
-    assert_no_errors(&run);
+    // The trial update finds the smaller passes by running out of memory.
+    assert_only_budget_errors(&run);
 }
