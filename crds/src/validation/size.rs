@@ -12,12 +12,14 @@ use crate::RLJobSpec;
 
 /// Linux allows 128 KiB for one variable. The margin is for names, paths, addresses and the view.
 const MAX_CONFIG_BYTES: usize = 120 << 10;
+/// The bytes of the empty view and the transport, which belong to that margin.
+const RUNNER_BYTES: usize = 128;
 
 pub fn check(spec: &RLJobSpec) -> Option<Problem> {
     let config = Plan::new(&spec.resolve()).learner(Launch::default(), Listen::Stdin, Limits::default());
     // In a pod's configuration, each dollar sign is escaped as six bytes.
     let size = |json: String| json.len() + 5 * json.matches('$').count();
-    let bytes = size(json!(config).to_string());
+    let bytes = size(json!(config).to_string()).saturating_sub(RUNNER_BYTES);
     if bytes <= MAX_CONFIG_BYTES || spec.has_own_trainer() {
         return None;
     }
