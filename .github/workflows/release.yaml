@@ -42,10 +42,11 @@ jobs:
       - name: Build the wheel, and train with it
         run: |
           docker run --rm --interactive --volume "$PWD:$PWD" --workdir "$PWD" \
-            --volume "$HOME/.cargo:/root/.cargo" --volume "$HOME/.rustup:/root/.rustup" ubuntu:22.04 bash -e <<'END'
+            --volume "$HOME/.cargo:/cargo" --env CARGO_HOME=/cargo \
+            --volume "$HOME/.rustup:/rustup" --env RUSTUP_HOME=/rustup ubuntu:22.04 bash -e <<'END'
           apt-get update -qq </dev/null
           apt-get install -qq --yes --no-install-recommends ca-certificates make python3-dev </dev/null
-          PATH=/root/.cargo/bin:$PATH make install </dev/null
+          PATH=$CARGO_HOME/bin:$PATH make install </dev/null
           .venv/bin/rljob run examples/cartpole.yaml
           END
           sudo chown --recursive "$USER" .
