@@ -4,8 +4,8 @@ use std::fmt;
 
 use rljob_membership::fencing::Claim;
 
-/// The name of a checkpoint's folder. Names are ordered from oldest to newest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The name of a checkpoint's folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CheckpointName {
     /// The fencing epoch.
     pub epoch: u32,

@@ -1,11 +1,12 @@
 //! Tests of writing, loading, pruning and fencing checkpoints, in a local folder and on a served volume.
 
-use std::fs;
+use std::{fs, future::poll_fn, pin::pin, task::Poll};
 
 use rljob_checkpoint::{Checkpoint, CheckpointManager, Error, Files, Server, Store};
 use rljob_config::{folder::Owner, outcome::RETURN_WINDOW, worker::Transport};
 use rljob_membership::fencing::Claim;
 use rljob_proto::credentials::Credentials;
+use serde_json::Value;
 use tempfile::TempDir;
 
 fn temp_manager() -> (TempDir, CheckpointManager) {
@@ -103,7 +104,7 @@ async fn a_later_claim_fences_off_earlier_learners() {
 }
 
 #[tokio::test]
-async fn copies_of_one_update_count_once() {
+async fn copies_of_one_update_count_once_and_the_leaders_is_loaded() {
     let (folder, manager) = temp_manager();
     manager.write(&checkpoint_at(1, 1, 0.), 0).await.unwrap();
     for learner in 0..3 {
@@ -113,6 +114,40 @@ async fn copies_of_one_update_count_once() {
     }
     manager.prune(2).await.unwrap();
     assert_eq!(names(&manager).await[0], "0001-000000000001-0");
+    assert!(manager.newest().await.unwrap().unwrap().location.ends_with("0001-000000000002-0"));
+}
+
+#[tokio::test]
+async fn a_leader_that_is_replaced_during_a_write_leaves_nothing_damaged_and_keeps_its_successors_best() {
+    let (old, new) = (checkpoint_at(1, 1, 5.), checkpoint_at(1, 2, 9.));
+    let mut pruned_writes = 0;
+    for requests in 0.. {
+        let (_folder, manager) = temp_manager();
+        let mut write = pin!(manager.write_best(&old, 0, 5., &Value::Null));
+        // Each poll makes one request to the storage.
+        let mut polls = 0..requests;
+        let until_frozen = poll_fn(|context| match polls.next() {
+            Some(_) => write.as_mut().poll(context).map(Some),
+            None => Poll::Ready(None),
+        });
+        if until_frozen.await.is_some() {
+            break;
+        }
+        let was_published = names(&manager).await.iter().any(|name| !name.starts_with('.'));
+        manager.write_best(&new, 1, 9., &Value::Null).await.unwrap();
+        manager.prune(2).await.unwrap();
+        pruned_writes += usize::from(write.await.is_err());
+
+        for name in names(&manager).await.iter().filter(|name| !name.starts_with('.')) {
+            let checkpoint = CheckpointManager::open(&manager.store.locate(&format!("checkpoints/{name}"))).unwrap();
+            assert!(checkpoint.newest().await.unwrap().is_some(), "{name}, after {requests} requests");
+        }
+        // No storage can check the record and replace it in one request.
+        if !was_published {
+            assert_eq!(manager.best_so_far().await.unwrap().unwrap().mean_return, 9., "after {requests} requests");
+        }
+    }
+    assert!(pruned_writes > 0);
 }
 
 #[tokio::test]

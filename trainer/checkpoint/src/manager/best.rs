@@ -35,7 +35,7 @@ impl Best {
     /// Returns whether a state after `updates` updates, with `mean_return` by the same measure, should replace this
     /// checkpoint as the best. A tie goes to the new state unless it is the same update, so that a resumed run does not
     /// write its first state again.
-    pub fn is_replaced_by(&self, mean_return: f64, updates: u64) -> bool {
+    fn is_replaced_by(&self, mean_return: f64, updates: u64) -> bool {
         let is_same = CheckpointName::parse(&self.checkpoint).is_some_and(|name| name.updates == updates);
         mean_return > self.mean_return || (mean_return == self.mean_return && !is_same)
     }
@@ -62,16 +62,22 @@ impl CheckpointManager {
         }
     }
 
-    /// Writes a checkpoint even if there are newer ones, and records it as the best. Returns its location.
+    /// Writes a checkpoint even if there are newer ones, records it as the best, and returns its location. Returns
+    /// `None` if the run has a better one by the same `evaluation`.
     pub async fn write_best(
         &self,
         checkpoint: &Checkpoint,
         learner: u32,
         mean_return: f64,
         evaluation: &Value,
-    ) -> Result<String, Error> {
+    ) -> Result<Option<String>, Error> {
+        let updates = checkpoint.state.counters.updates;
+        let is_better = |best: &Best| best.evaluation == *evaluation && !best.is_replaced_by(mean_return, updates);
         let mut by_earlier_measures = Vec::new();
         if let Some(previous) = self.best_so_far().await? {
+            if is_better(&previous) {
+                return Ok(None);
+            }
             by_earlier_measures = previous.by_earlier_measures;
             if previous.evaluation != *evaluation {
                 by_earlier_measures.push(previous.checkpoint);
@@ -79,10 +85,14 @@ impl CheckpointManager {
         }
         let name =
             self.write_unless(checkpoint, learner, |existing, new| existing.position() == new.position()).await?;
+        // During a long upload, another learner may have become the leader and recorded its own best.
+        if self.recorded_best().await?.is_some_and(|best| is_better(&best)) {
+            return Ok(None);
+        }
         let best =
             Best { checkpoint: name.to_string(), mean_return, evaluation: evaluation.clone(), by_earlier_measures };
         self.store.write(BEST_FILE, encode(&best)).await?;
-        Ok(self.store.locate(&checkpoint_folder(name)))
+        Ok(Some(self.store.locate(&checkpoint_folder(name))))
     }
 
     /// Returns the record in `best.json`, unless the file is missing or damaged or its checkpoint is gone.

@@ -6,6 +6,8 @@ mod claims;
 mod records;
 mod retention;
 
+use std::cmp::Reverse;
+
 pub use self::best::Best;
 use crate::{
     error::Error,
@@ -16,6 +18,8 @@ use crate::{
 
 const CHECKPOINTS: &str = "checkpoints";
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+/// The learner index in the name of a staging folder that is being removed. No learner has it.
+const DISCARDED: u32 = u32::MAX;
 
 /// The checkpoints in one run's storage.
 #[derive(Clone, Debug)]
@@ -47,11 +51,12 @@ impl CheckpointManager {
         Ok(Self { store: Store::open(location)? })
     }
 
-    /// Returns the names of the run's checkpoints, newest first.
+    /// Returns the names of the run's checkpoints, newest first. Among copies of one update the leader's is first, since
+    /// the job's status names that one.
     async fn names(&self) -> Result<Vec<CheckpointName>, Error> {
         let folders = self.store.list(CHECKPOINTS).await?.folders;
         let mut names: Vec<_> = folders.iter().filter_map(|folder| CheckpointName::parse(folder)).collect();
-        names.sort_by(|one, other| other.cmp(one));
+        names.sort_by_key(|name| (Reverse(name.position()), name.learner));
         Ok(names)
     }
 
@@ -187,8 +192,8 @@ impl CheckpointManager {
 
     /// Removes a staging folder. It is renamed first, so that a learner that still writes it cannot publish a part of it.
     async fn remove_staged(&self, name: CheckpointName) -> Result<(), Error> {
-        let discarded = staging_folder(CheckpointName { learner: u32::MAX, ..name });
-        if name.learner != u32::MAX {
+        let discarded = staging_folder(CheckpointName { learner: DISCARDED, ..name });
+        if name.learner != DISCARDED {
             self.store.remove_folder(&discarded).await?;
             self.store.rename(&staging_folder(name), &discarded).await?;
         }

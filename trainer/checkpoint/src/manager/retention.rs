@@ -20,7 +20,10 @@ impl CheckpointManager {
         // An unfinished checkpoint that is not older than the newest may still be being written.
         let is_stale = |name: &CheckpointName| name.position() < newest;
         for name in unfinished.into_iter().filter(is_stale) {
-            self.store.remove_folder(&checkpoint_folder(name)).await?;
+            let folder = checkpoint_folder(name);
+            self.store.remove_folder(&folder).await?;
+            // A learner that was still uploading may have added the manifest since the folder was listed.
+            self.store.remove_file(&format!("{folder}/{MANIFEST}")).await?;
         }
         for name in self.staged().await?.into_iter().filter(is_stale) {
             self.remove_staged(name).await?;

@@ -104,20 +104,32 @@ impl CheckpointWriter {
         // A state of an earlier epoch is no part of the job's history any more.
         self.unsaved.take_if(|checkpoint| checkpoint.state.counters.fencing_epoch != claim.epoch);
         self.candidates.unwritten.take_if(|(_, checkpoint)| checkpoint.state.counters.fencing_epoch != claim.epoch);
+        let result = self.write_all(&folder, &claim).await;
+        // A new leader prunes the write that this learner had begun, and that is no failure of the storage.
+        if let Err(Error::Unavailable(_)) = result
+            && let Err(fenced @ (Error::Fenced { .. } | Error::Superseded)) = folder.authorize(&claim).await
+        {
+            return Err(fenced);
+        }
+        result
+    }
+
+    async fn write_all(&mut self, folder: &CheckpointManager, claim: &Claim) -> Result<(), Error> {
         let mut written = Vec::new();
-        // The learners that stay have the newest state too, and their claim will soon keep this one from writing.
+        // The learners that stay have the newest state too, and their claim will soon keep this one from writing. If
+        // this write fails, it is tried again below.
         if self.status.is_departing() && self.status.participant().view().size() > 1 {
-            written.extend(self.write_best(&folder, &claim).await?);
+            written.extend(self.write_best(folder, claim).await.unwrap_or_default());
         }
         if let Some(checkpoint) = &self.unsaved {
-            folder.authorize(&claim).await?;
+            folder.authorize(claim).await?;
             let (location, updates) = folder.write(checkpoint, self.learner.index()).await?;
             folder.record_changes(&checkpoint.state.counters.changes).await?;
             tracing::info!(updates, "the newest checkpoint is {location}");
             written.push((location, updates));
             self.unsaved = None;
         }
-        let best_result = self.write_best(&folder, &claim).await.map(|best| written.extend(best));
+        let best_result = self.write_best(folder, claim).await.map(|best| written.extend(best));
         // Prune first: the process may exit once success is reported.
         if !written.is_empty()
             && let Err(error) = folder.prune(self.learner.settings.storage.keep_last as usize).await
@@ -133,28 +145,13 @@ impl CheckpointWriter {
     async fn write_best(&mut self, folder: &CheckpointManager, claim: &Claim) -> Result<Option<(String, u64)>, Error> {
         let Some((mean_return, checkpoint)) = &self.candidates.unwritten else { return Ok(None) };
         folder.authorize(claim).await?;
-        let start = Instant::now();
-        let result = self.write_if_better(folder, checkpoint, *mean_return).await;
+        let (protocol, start) = (evaluation_protocol(&self.learner.settings), Instant::now());
+        let (updates, mean_return) = (checkpoint.state.counters.updates, *mean_return);
+        let result = folder.write_best(checkpoint, self.learner.index(), mean_return, &protocol).await;
         self.candidates.postpone_next_write(start.elapsed());
-        if result.is_ok() {
-            self.candidates.unwritten = None;
-        }
-        result
-    }
-
-    async fn write_if_better(
-        &self,
-        folder: &CheckpointManager,
-        checkpoint: &Checkpoint,
-        mean_return: f64,
-    ) -> Result<Option<(String, u64)>, Error> {
-        let protocol = evaluation_protocol(&self.learner.settings);
-        let updates = checkpoint.state.counters.updates;
-        let stored = folder.best_so_far().await?;
-        if stored.is_some_and(|best| best.evaluation == protocol && !best.is_replaced_by(mean_return, updates)) {
-            return Ok(None);
-        }
-        let location = folder.write_best(checkpoint, self.learner.index(), mean_return, &protocol).await?;
+        let location = result?;
+        self.candidates.unwritten = None;
+        let Some(location) = location else { return Ok(None) };
         tracing::info!(updates, mean_return, "the best checkpoint is {location}");
         Ok(Some((location, updates)))
     }
