@@ -112,6 +112,8 @@ def ctrl_c_and_a_killed_script_leave_a_checkpoint():
     for folder in ("interrupted", "killed"):
         pid, terminal = pty.fork()
         if pid == 0:
+            # A shell that runs the tests in the background makes them ignore this signal.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
             script = f"import rljob; rljob.train({ENDLESS}, {folder!r})"
             os.execvp("sh", ["sh", "-c", 'stty rows 40 cols 160; exec "$@"', "sh", sys.executable, "-c", script])
         shown = b""
