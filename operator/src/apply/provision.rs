@@ -3,21 +3,22 @@
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::future::join_all;
 use k8s_openapi::api::{core::v1::ConfigMap, networking::v1::NetworkPolicy};
 use kube::{Api, api::ListParams};
 use rljob_config::worker::Transport;
 use rljob_proto::credentials::Credentials;
 use serde_json::Value;
-use tokio::time::Instant;
 use tracing::warn;
 
 use super::{
     applier::{Applier, CONCURRENCY},
+    budget::DisruptionBudget,
     claim,
     create::{classify, create, create_or_update, transient},
-    kueue, token,
+    kueue,
+    retry::{MAX_DELAY, Retry},
+    token,
 };
 use crate::{
     key::OperatorKey,
@@ -26,10 +27,6 @@ use crate::{
     plan::Decision,
     render::{self, IngressPeers},
 };
-
-const MAX_DELAY: Duration = Duration::from_secs(30);
-const BACKOFF: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(Duration::from_secs(1)).with_max_delay(MAX_DELAY).without_max_times();
 
 /// Creates one job's objects, and keeps its credentials, volume and back-off between reconciles.
 #[derive(Default)]
@@ -40,16 +37,15 @@ pub struct Provisioner {
     pub lacks_token: bool,
     failed: Option<FailedAttempt>,
     has_deleted_pod_group: bool,
-    /// The PodDisruptionBudget and the PodGroup that were last sent.
-    budget: Option<Value>,
+    budget: DisruptionBudget,
+    /// The PodGroup that was last sent.
     pod_group: Option<Value>,
     pub volume: Option<Volume>,
 }
 
 struct FailedAttempt {
     error: CreateError,
-    backoff: ExponentialBackoff,
-    retry_at: Instant,
+    retry: Retry,
     /// The learners that were to be created when the error occurred. Any other learner is tried at once, since the
     /// whole job waits for it.
     learners: Vec<WorkerId>,
@@ -80,21 +76,20 @@ impl Provisioner {
         let learners: Vec<_> = decision.create.iter().map(|pod| pod.id).filter(|id| id.role == Role::Learner).collect();
         if let Some(failed) = &self.failed
             && learners.iter().all(|id| failed.learners.contains(id))
-            && let Some(remaining) = failed.retry_at.checked_duration_since(Instant::now())
+            && !failed.retry.is_due()
         {
-            return Some(remaining);
+            return Some(failed.retry.remaining());
         }
         let previous = self.failed.take();
         let had_failed = previous.is_some();
         let (volume, lacked_token) = (self.volume.clone(), self.lacks_token);
         if let Err(error) = self.create_all(applier, decision, peers, key).await {
-            let mut backoff = previous.map_or_else(|| BACKOFF.build(), |failed| failed.backoff);
-            let retry_at = Instant::now() + backoff.next().unwrap_or(MAX_DELAY);
-            self.failed = Some(FailedAttempt { error, backoff, retry_at, learners });
+            let retry = Retry::after(previous.map(|failed| failed.retry));
+            self.failed = Some(FailedAttempt { error, retry, learners });
         }
         // Reconcile again at once, so that the status shows what has changed.
         let has_news = volume != self.volume || lacked_token != self.lacks_token || had_failed || self.failed.is_some();
-        has_news.then_some(Duration::ZERO).or(self.lacks_token.then_some(MAX_DELAY))
+        has_news.then_some(Duration::ZERO).or(self.budget.time_until_retry()).or(self.lacks_token.then_some(MAX_DELAY))
     }
 
     async fn create_all(
@@ -126,20 +121,7 @@ impl Provisioner {
         if let Some(peers) = peers.filter(|_| has_new_learner) {
             set_network_policy(applier, peers, decision.opens_grpc).await?;
         }
-        // A job is better off without its budget than without its learners.
-        let is_due = |budget: &&Value| self.budget.as_ref() != Some(budget) || has_new_learner;
-        if let Some(budget) = decision.disruption_budget.as_ref().filter(is_due) {
-            if let Err(CreateError { cause, .. }) = create_or_update(applier, "poddisruptionbudgets", budget).await {
-                let job = applier.job;
-                warn!(
-                    namespace = job.namespace,
-                    job = job.name,
-                    "could not set the PodDisruptionBudget: {}",
-                    cause.message
-                );
-            }
-            self.budget = Some(budget.clone());
-        }
+        self.budget.sync(applier, decision.disruption_budget.as_ref(), has_new_learner).await;
         if let Some((name, pods)) = &decision.claim {
             self.volume = Some(claim::check(applier, name, *pods).await?);
         }

@@ -8,7 +8,7 @@ use rljob_tests::{
 };
 use serde_json::json;
 
-use crate::{progress, shared};
+use crate::{progress, set_quota, shared};
 
 #[test]
 fn a_suspended_job_frees_its_pods_after_the_checkpoint_and_gets_new_ones() {
@@ -97,11 +97,16 @@ fn a_suspended_job_takes_new_templates_and_survives_a_misspelled_one() {
 }
 
 #[test]
-fn a_drain_may_take_one_learner_at_a_time() {
+fn a_drain_may_take_one_learner_at_a_time_even_if_the_budget_was_refused_at_first() {
     let Some(cluster) = shared() else { return };
-    let job = Job::named(cluster, "drained").submit(json!({"learners": {"replicas": 3}}));
+    let job = Job::named(cluster, "drained");
+    set_quota(&job, "count/poddisruptionbudgets.policy", 0);
+    let job = job.submit(json!({"learners": {"replicas": 3}}));
     job.await_pods(&["actor-0-0", "actor-1-0", "learner-0-0", "learner-1-0", "learner-2-0"]);
-    let budget = job.namespace.get("poddisruptionbudget/drained")["spec"].take();
+    let budgets = || job.namespace.list("poddisruptionbudgets", "");
+    assert!(budgets().is_empty());
+    job.namespace.kubectl(&["delete", "quota/small"]);
+    let budget = eventually("the budget", || budgets().pop())["spec"].take();
     let labels = budget["selector"]["matchLabels"].as_object().unwrap().iter();
     let selector: Vec<_> = labels.map(|(name, value)| format!("{name}={}", value.as_str().unwrap())).collect();
     assert_eq!((job.namespace.list("pods", &selector.join(",")).len(), &budget["minAvailable"]), (3, &json!(2)));

@@ -120,10 +120,7 @@ fn an_actor_that_is_evicted_from_a_dead_node_is_replaced_and_not_counted() {
 fn a_quota_error_is_shown_on_the_job_until_the_quota_is_lifted() {
     let Some(cluster) = shared() else { return };
     let job = Job::named(cluster, "quota");
-    job.namespace.kubectl(&["create", "quota", "small", "--hard=pods=2"]);
-    // No controller runs here to fill this in.
-    let usage = json!({"status": {"hard": {"pods": "2"}, "used": {"pods": "0"}}}).to_string();
-    job.namespace.kubectl(&["patch", "quota/small", "--subresource=status", "--type=merge", "-p", &usage]);
+    crate::set_quota(&job, "pods", 2);
     let job = job.submit(json!({"actors": {"replicas": 3}}));
     assert!(job.await_condition("Running", "False", "FailedCreate").contains("exceeded quota: small"));
     assert!(job.await_event("Warning", "FailedCreate").contains("exceeded quota: small"));

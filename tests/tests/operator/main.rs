@@ -22,7 +22,7 @@ use rljob_tests::{
     cluster::{Cluster, Job},
     operator::{Operator, cluster_with_chart},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Returns the API server and operator that are shared by the tests that modify neither the operator nor the CRD.
 fn shared() -> Option<&'static Cluster> {
@@ -38,4 +38,12 @@ fn trainer(job: &Job, pod: &str) -> Value {
 
 fn progress(updates: u64) -> Progress {
     Progress { updates, env_steps: 100 * updates, mean_return: Some(updates as f64), ..Progress::default() }
+}
+
+/// Creates the ResourceQuota `small` in the job's namespace.
+fn set_quota(job: &Job, resource: &str, limit: u32) {
+    job.namespace.kubectl(&["create", "quota", "small", &format!("--hard={resource}={limit}")]);
+    // No controller runs here to fill this in.
+    let usage = json!({"status": {"hard": {resource: limit.to_string()}, "used": {resource: "0"}}}).to_string();
+    job.namespace.kubectl(&["patch", "quota/small", "--subresource=status", "--type=merge", "-p", &usage]);
 }
