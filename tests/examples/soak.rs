@@ -36,22 +36,24 @@ fn main() -> ExitCode {
 /// Prints the use of resources, and returns whether it has stayed level.
 fn is_flat(report: &SoakReport) -> bool {
     type Metric = fn(&ResourceUsage) -> u64;
-    let metrics: [(&str, Metric); 3] = [
-        ("resident KiB", |usage| usage.resident_kib),
-        ("threads", |usage| usage.threads),
-        ("open files", |usage| usage.files),
+    // The last field says whether the number varies with the load. Its late median is then held to its early peak.
+    let metrics: [(&str, Metric, bool); 4] = [
+        ("resident KiB", |usage| usage.resident_kib, false),
+        ("threads", |usage| usage.threads, false),
+        ("pooled threads", |usage| usage.pooled_threads, true),
+        ("open files", |usage| usage.files, false),
     ];
     let mut is_flat = true;
     for (index, process) in ["the learner that was never killed", "rljob"].into_iter().enumerate() {
-        for (name, metric) in metrics {
-            let median = |quarter: usize| {
-                let part = report.usage.chunks(report.usage.len() / 4).nth(quarter).expect("four quarters");
+        for (name, metric, varies) in metrics {
+            let [early, late] = [1, 3].map(|quarter| {
+                let part = &report.usage[quarter * report.usage.len() / 4..(quarter + 1) * report.usage.len() / 4];
                 let mut values: Vec<_> = part.iter().map(|usage| metric(&usage[index])).collect();
                 values.sort_unstable();
-                values[values.len() / 2]
-            };
-            let early = median(1);
-            let late = median(3);
+                values
+            });
+            let early = early[if varies { early.len() - 1 } else { early.len() / 2 }];
+            let late = late[late.len() / 2];
             println!("{process}, {name}: {early} in the second quarter, {late} in the last");
             is_flat &= late as f64 <= MAX_GROWTH * early as f64 + 1.;
         }

@@ -15,14 +15,14 @@ use crate::{
     wait::eventually,
 };
 
-const JOB: [&str; 6] = [
-    "learners.replicas=3",
+const JOB: [&str; 5] = [
     "actors.replicas=2",
     "stop={seconds: 1e6}",
     "storage.checkpointSeconds=0.1",
     "backoffLimit=1000",
     "progressDeadlineSeconds=60",
 ];
+const FIRST_LEARNERS: u32 = 3;
 const MAX_LEARNERS: u32 = 4;
 /// The index of the learner that is not ended before the last fifth of the faults. Its resource usage shows whether
 /// re-forming the collective leaks.
@@ -82,14 +82,18 @@ const COMMON_FAULTS: [Fault; 8] = {
 #[derive(Clone, Copy, Debug)]
 pub struct ResourceUsage {
     pub resident_kib: u64,
+    /// The threads outside Tokio's pools.
     pub threads: u64,
+    /// The threads of Tokio's pools for blocking calls, which grow with a burst of writes and shrink when they are idle.
+    pub pooled_threads: u64,
     pub files: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct SoakReport {
     pub faults: BTreeMap<Fault, u32>,
-    /// The usage of the surviving learner and of `rljob`, after each fault that spared that learner.
+    /// The usage of the surviving learner and of `rljob`, after each fault that spared that learner and left the job at
+    /// its first size. Each peer takes several sockets, so other sizes cannot be compared with it.
     pub usage: Vec<[ResourceUsage; 2]>,
     pub updates: u64,
 }
@@ -105,11 +109,17 @@ struct Soak {
 /// should have handed over, or a damaged checkpoint.
 pub fn soak(workload: Workload, seed: u64, faults: usize) -> Option<SoakReport> {
     let sandbox = Sandbox::new(&["iptables-restore"])?;
-    let (manifest, settings) = workload.manifest_and_settings();
+    let (manifest, mut settings) = workload.manifest_and_settings();
+    let replicas = format!("learners.replicas={FIRST_LEARNERS}");
+    settings.push(&replicas);
     let mut rljob = sandbox.command(binary("rljob"));
     rljob.envs(crate::local::rljob().get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let mut soak =
-        Soak { run: Run::start_with(rljob, manifest, &settings), sandbox, rng: Key(seed).rng(), learners: 3 };
+    let mut soak = Soak {
+        run: Run::start_with(rljob, manifest, &settings),
+        sandbox,
+        rng: Key(seed).rng(),
+        learners: FIRST_LEARNERS,
+    };
     let mut report = SoakReport::default();
     let mut before = soak.await_all_learners();
     let survivor = soak.worker("learner", SURVIVOR);
@@ -133,14 +143,16 @@ pub fn soak(workload: Workload, seed: u64, faults: usize) -> Option<SoakReport> 
         before = after;
         if number < spared {
             assert!(soak.run.has_never_rolled_back() && survivor.is_alive(), "the job went back");
-            report.usage.push([&survivor, &soak.run.process()].map(usage));
+            if soak.learners == FIRST_LEARNERS {
+                report.usage.push([&survivor, &soak.run.process()].map(usage));
+            }
         }
     }
 
     // Learners compare their weights during training, and once more when the job completes.
     soak.run.process().signal(Signal::TERM);
     let summary = soak.run.resume(&[&settings[..], &["stop={envSteps: 1}"]].concat()).complete();
-    assert_eq!(summary["weightChecksums"].as_array().map(Vec::len), Some(3), "{summary}");
+    assert_eq!(summary["weightChecksums"].as_array().map(Vec::len), Some(FIRST_LEARNERS as usize), "{summary}");
     assert!(summary["checkpoint"]["damaged"].is_null(), "{summary}");
     Some(SoakReport { updates: summary["updates"].as_u64()?, ..report })
 }
@@ -151,8 +163,10 @@ fn replay_size(line: &Value) -> Option<f64> {
 
 fn usage(process: &Process) -> ResourceUsage {
     let resident_kib = process.status_value("VmRSS");
-    let threads = process.status_value("Threads");
-    ResourceUsage { resident_kib, threads, files: process.files().len() as u64 }
+    let names = process.thread_names();
+    let pooled_threads = names.iter().filter(|name| *name == "tokio-rt-worker").count() as u64;
+    let threads = names.len() as u64 - pooled_threads;
+    ResourceUsage { resident_kib, threads, pooled_threads, files: process.files().len() as u64 }
 }
 
 impl Soak {
