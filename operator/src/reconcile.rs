@@ -21,14 +21,15 @@ use crate::{
     apply::{self, Applier, Provisioner},
     job::Job,
     key::OperatorKey,
+    names::WorkerId,
     observe::{Children, Monitor, Observed, PodEvents, Trigger},
     options::Options,
-    plan::{ENVIRONMENT_RESTARTED, plan},
+    plan::{ENVIRONMENT_RESTARTED, MAX_NEW_PODS, plan},
     render::IngressPeers,
 };
 
-/// The minimum time between two writes of a job's status. Changes within it are handled by one reconcile, except
-/// the loss of a learner, which the others wait for.
+/// The minimum time between two writes of a job's status. Changes within it are handled by one reconcile. It
+/// delays neither the response to a lost learner, which the others wait for, nor the next pods of a job that starts.
 const MIN_WRITE_INTERVAL: Duration = Duration::from_secs(1);
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -53,6 +54,8 @@ struct JobState {
     monitor: Option<Monitor>,
     /// The learners' health as the last plan saw it.
     healths: Healths,
+    /// The workers that the last reconcile created, if it left others for the next one.
+    unfinished_start: Option<Vec<WorkerId>>,
 }
 
 impl JobState {
@@ -103,8 +106,9 @@ impl Reconciler {
             if replaced.as_ref() == Some(&job.resource_version) {
                 return Ok(Action::requeue(MIN_WRITE_INTERVAL));
             }
-            if let Some(remaining) =
-                MIN_WRITE_INTERVAL.checked_sub(at.elapsed()).filter(|_| !state.has_newly_lost_learner())
+            if let Some(remaining) = MIN_WRITE_INTERVAL.checked_sub(at.elapsed())
+                && !state.has_newly_lost_learner()
+                && !self.can_continue_start(&job, &state)
             {
                 return Ok(Action::requeue(remaining));
             }
@@ -112,7 +116,17 @@ impl Reconciler {
         timeout(RECONCILE_TIMEOUT, self.reconcile_once(&job, &mut state)).await.map_err(|_| Error::Timeout)?
     }
 
+    /// Returns whether the job has more pods to create, and the cache shows the last ones. Until it does, a plan would
+    /// request those again.
+    fn can_continue_start(&self, job: &Job, state: &JobState) -> bool {
+        state.unfinished_start.as_ref().is_some_and(|created| {
+            let (workers, _) = self.children.pods(job);
+            created.iter().all(|id| workers.binary_search_by_key(id, |worker| worker.id).is_ok())
+        })
+    }
+
     async fn reconcile_once(&self, job: &Job, state: &mut JobState) -> Result<Action, Error> {
+        state.unfinished_start = None;
         let (workers, storage_pods) = self.children.pods(job);
         let observed = Observed {
             healths: state.monitor.as_ref().map(Monitor::healths).unwrap_or_default(),
@@ -154,6 +168,11 @@ impl Reconciler {
         }
         let removed = applier.remove(&decision).await;
         let retry = state.provisioner.provision(&applier, &decision, self.peers.as_ref(), &self.key).await;
+        // No worker is planned until the job's volume is known.
+        let has_found_volume = observed.volume.is_none() && state.provisioner.volume.is_some();
+        if decision.create.len() == MAX_NEW_PODS || (decision.create.is_empty() && has_found_volume) {
+            state.unfinished_start = Some(decision.create.iter().map(|pod| pod.id).collect());
+        }
         // The credentials may be new.
         self.monitor(job, state, decision.poll.as_ref());
         removed?;

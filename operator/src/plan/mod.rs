@@ -33,6 +33,7 @@ use self::{context::Context, failure::Failure};
 pub use self::{
     decision::{Decision, Event, NewPod, PodRef},
     progress::ENVIRONMENT_RESTARTED,
+    starts::MAX_NEW_PODS,
 };
 use crate::{
     job::Job,
@@ -183,6 +184,6 @@ mod tests {
     #[test]
     fn a_large_job_starts_in_bounded_passes() {
         let decision = Fixture::new(json!({"actors": {"replicas": 10_000}})).plan();
-        assert_eq!(decision.create.len(), super::starts::MAX_NEW_PODS);
+        assert_eq!(decision.create.len(), super::MAX_NEW_PODS);
     }
 }
