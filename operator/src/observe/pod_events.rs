@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::core::v1::Event;
 use kube::{Api, Client, api::ListParams};
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 use tracing::warn;
 
 use crate::{cause::Cause, job::Job};
@@ -13,6 +13,8 @@ use crate::{cause::Cause, job::Job};
 /// Listing Events is costly for the API server, so the interval doubles between these while the same pods wait.
 const MIN_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_INTERVAL: Duration = Duration::from_secs(120);
+/// Few jobs list Events at once, so that many slow pods do not hold up the reconciles of other jobs.
+static READERS: Semaphore = Semaphore::const_new(2);
 
 #[derive(Default)]
 pub struct PodEvents {
@@ -35,6 +37,7 @@ impl PodEvents {
         if let Some(remaining) = self.read.and_then(|(at, interval)| interval.checked_sub(at.elapsed())) {
             return Some(remaining);
         }
+        let Ok(_permit) = READERS.try_acquire() else { return Some(MIN_INTERVAL) };
         let events = Api::<Event>::namespaced(client.clone(), &job.namespace);
         for uid in uids {
             match events.list(&ListParams::default().fields(&format!("involvedObject.uid={uid}"))).await {

@@ -33,7 +33,7 @@ pub struct StoragePod {
     pub is_ready: bool,
     /// When the pod became unready, if it is running and not ready.
     pub unready_since: Option<Timestamp>,
-    /// When the pod was created, if its container has yet to start.
+    /// When the pod was created, if it has a node and its container has yet to start.
     pub starting_since: Option<Timestamp>,
     pub pending_cause: Option<Cause>,
 }
@@ -45,6 +45,7 @@ impl StoragePod {
         let status = pod.status.clone().unwrap_or_default();
         let attempt = pod.labels().get(ATTEMPT_LABEL)?.parse().ok()?;
         let phase = status.phase.as_deref().unwrap_or_default();
+        let has_node = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
         let unready = condition(&status, "Ready", "False").filter(|_| phase == "Running");
         Some(Self {
             name: Some(pod.name_any()).filter(|name| name.ends_with(&format!("-{STORAGE_ROLE}-{attempt}")))?,
@@ -55,7 +56,7 @@ impl StoragePod {
             has_ended: ["Failed", "Succeeded"].contains(&phase),
             is_ready: condition(&status, "Ready", "True").is_some(),
             unready_since: unready.and_then(|condition| condition.last_transition_time.as_ref()).map(|time| time.0),
-            starting_since: pod.creation_timestamp().filter(|_| phase == "Pending").map(|time| time.0),
+            starting_since: pod.creation_timestamp().filter(|_| has_node && phase == "Pending").map(|time| time.0),
             pending_cause: pending_cause(&status),
         })
     }
