@@ -4,6 +4,9 @@
 //! offers no transactions, so a write that has passed this check may still finish. It cannot do harm: either it is a part of
 //! the later group's history, or it belongs to an earlier fencing epoch, which readers do not prefer.
 
+/// [`Claim::judge`] or [`Claim::judge_new_epoch`].
+pub type Judge = fn(&Claim, &[Claim]) -> Verdict;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Claim {
     /// The fencing epoch. A new one begins whenever the job's history may fork.
@@ -25,7 +28,8 @@ pub enum Verdict {
         /// Whether they have continued the claimant's history.
         is_same_epoch: bool,
     },
-    /// Another job has begun a later epoch, or learners of this one have in a view that is no later.
+    /// Another job has begun a later epoch, or learners of this one have in a view that is no later. A claimant that is
+    /// beginning an epoch also gets this verdict if they have begun the same one, and must then choose again.
     Overtaken,
 }
 
@@ -45,6 +49,16 @@ impl Claim {
             None if stored.iter().any(|other| other.epoch > self.epoch) => Verdict::Overtaken,
             None if stored.contains(self) => Verdict::Allowed,
             None => Verdict::Unclaimed,
+        }
+    }
+
+    /// Decides whether the claimant may begin its epoch. Two leaders that both list the claims before either has stored its
+    /// own choose the same epoch, and their histories must not share it.
+    pub fn judge_new_epoch(&self, stored: &[Self]) -> Verdict {
+        let is_taken = stored.iter().any(|other| other.epoch == self.epoch && other != self);
+        match self.judge(stored) {
+            Verdict::Allowed | Verdict::Unclaimed if is_taken => Verdict::Overtaken,
+            verdict => verdict,
         }
     }
 

@@ -1,6 +1,12 @@
 //! Tests of writing, loading, pruning and fencing checkpoints, in a local folder and on a served volume.
 
-use std::{fs, future::poll_fn, pin::pin, task::Poll};
+use std::{
+    fs,
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::mpsc,
+    task::Poll,
+};
 
 use rljob_checkpoint::{Checkpoint, CheckpointManager, Error, Files, Server, Store};
 use rljob_config::{folder::Owner, outcome::RETURN_WINDOW, worker::Transport};
@@ -8,6 +14,7 @@ use rljob_membership::fencing::Claim;
 use rljob_proto::credentials::Credentials;
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::task::spawn_blocking;
 
 fn temp_manager() -> (TempDir, CheckpointManager) {
     let folder = TempDir::new().unwrap();
@@ -35,6 +42,26 @@ async fn names(manager: &CheckpointManager) -> Vec<String> {
     let mut names = manager.store.list("checkpoints").await.unwrap().folders;
     names.sort();
     names
+}
+
+/// Runs a test that calls [`make_requests`]. A local folder's requests run on blocking threads, and this runtime has one.
+fn with_one_blocking_thread(test: impl Future<Output = ()>) {
+    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build().unwrap().block_on(test);
+}
+
+/// Lets an operation complete exactly this many requests to the storage. Returns its result if it needed fewer.
+async fn make_requests<T>(mut operation: Pin<&mut impl Future<Output = T>>, requests: usize) -> Option<T> {
+    for _ in 0..requests {
+        // The blocking thread is held during the poll, so that the poll cannot get past its first request.
+        let (release, held) = mpsc::channel::<()>();
+        spawn_blocking(move || held.recv());
+        if let Poll::Ready(result) = poll_fn(|context| Poll::Ready(operation.as_mut().poll(context))).await {
+            return Some(result);
+        }
+        drop(release);
+        spawn_blocking(|| ()).await.unwrap();
+    }
+    None
 }
 
 #[tokio::test]
@@ -103,6 +130,34 @@ async fn a_later_claim_fences_off_earlier_learners() {
     assert_eq!(fs::read_dir(folder.path().join("lineages")).unwrap().count(), 1);
 }
 
+#[test]
+fn two_leaders_that_start_at_once_never_begin_the_same_epoch() {
+    with_one_blocking_thread(async {
+        for (slow_view, fast_view) in [(4, 3), (3, 4)] {
+            for requests in 0.. {
+                let (_folder, manager) = temp_manager();
+                let mut slow = pin!(manager.begin_epoch("job", slow_view));
+                if make_requests(slow.as_mut(), requests).await.is_some() {
+                    assert!(requests > 2, "the slow leader was never interrupted");
+                    break;
+                }
+                let fast = manager.begin_epoch("job", fast_view).await;
+                let slow = match slow.await {
+                    Err(Error::Unavailable(_)) => manager.begin_epoch("job", slow_view).await,
+                    result => result,
+                };
+                let (earlier, later) = if slow_view < fast_view { (slow, fast) } else { (fast, slow) };
+                let epoch = later.unwrap();
+                match earlier {
+                    Ok(earlier) => assert!(earlier < epoch, "both began epoch {epoch} after {requests} requests"),
+                    Err(error) => assert!(matches!(error, Error::Fenced { view: 4, .. }), "{error}"),
+                }
+                manager.authorize(&Claim { epoch, view: 4, uid: "job".into() }).await.unwrap();
+            }
+        }
+    });
+}
+
 #[tokio::test]
 async fn copies_of_one_update_count_once_and_the_leaders_is_loaded() {
     let (folder, manager) = temp_manager();
@@ -117,37 +172,34 @@ async fn copies_of_one_update_count_once_and_the_leaders_is_loaded() {
     assert!(manager.newest().await.unwrap().unwrap().location.ends_with("0001-000000000002-0"));
 }
 
-#[tokio::test]
-async fn a_leader_that_is_replaced_during_a_write_leaves_nothing_damaged_and_keeps_its_successors_best() {
-    let (old, new) = (checkpoint_at(1, 1, 5.), checkpoint_at(1, 2, 9.));
-    let mut pruned_writes = 0;
-    for requests in 0.. {
-        let (_folder, manager) = temp_manager();
-        let mut write = pin!(manager.write_best(&old, 0, 5., &Value::Null));
-        // Each poll makes one request to the storage.
-        let mut polls = 0..requests;
-        let until_frozen = poll_fn(|context| match polls.next() {
-            Some(_) => write.as_mut().poll(context).map(Some),
-            None => Poll::Ready(None),
-        });
-        if until_frozen.await.is_some() {
-            break;
-        }
-        let was_published = names(&manager).await.iter().any(|name| !name.starts_with('.'));
-        manager.write_best(&new, 1, 9., &Value::Null).await.unwrap();
-        manager.prune(2).await.unwrap();
-        pruned_writes += usize::from(write.await.is_err());
+#[test]
+fn a_leader_that_is_replaced_during_a_write_leaves_nothing_damaged_and_keeps_its_successors_best() {
+    with_one_blocking_thread(async {
+        let (old, new) = (checkpoint_at(1, 1, 5.), checkpoint_at(1, 2, 9.));
+        let mut pruned_writes = 0;
+        for requests in 0.. {
+            let (_folder, manager) = temp_manager();
+            let mut write = pin!(manager.write_best(&old, 0, 5., &Value::Null));
+            if make_requests(write.as_mut(), requests).await.is_some() {
+                break;
+            }
+            let was_published = names(&manager).await.iter().any(|name| !name.starts_with('.'));
+            manager.write_best(&new, 1, 9., &Value::Null).await.unwrap();
+            manager.prune(2).await.unwrap();
+            pruned_writes += usize::from(write.await.is_err());
 
-        for name in names(&manager).await.iter().filter(|name| !name.starts_with('.')) {
-            let checkpoint = CheckpointManager::open(&manager.store.locate(&format!("checkpoints/{name}"))).unwrap();
-            assert!(checkpoint.newest().await.unwrap().is_some(), "{name}, after {requests} requests");
+            for name in names(&manager).await.iter().filter(|name| !name.starts_with('.')) {
+                let checkpoint =
+                    CheckpointManager::open(&manager.store.locate(&format!("checkpoints/{name}"))).unwrap();
+                assert!(checkpoint.newest().await.unwrap().is_some(), "{name}, after {requests} requests");
+            }
+            // No storage can check the record and replace it in one request.
+            if !was_published {
+                assert_eq!(manager.best_so_far().await.unwrap().unwrap().mean_return, 9., "after {requests} requests");
+            }
         }
-        // No storage can check the record and replace it in one request.
-        if !was_published {
-            assert_eq!(manager.best_so_far().await.unwrap().unwrap().mean_return, 9., "after {requests} requests");
-        }
-    }
-    assert!(pruned_writes > 0);
+        assert!(pruned_writes > 0);
+    });
 }
 
 #[tokio::test]

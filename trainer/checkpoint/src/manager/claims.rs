@@ -1,7 +1,7 @@
 //! Stores and reads the claims by which later learners [fence off](rljob_membership::fencing) earlier ones.
 
 use bytes::Bytes;
-use rljob_membership::fencing::{Claim, Verdict};
+use rljob_membership::fencing::{Claim, Judge, Verdict};
 
 use super::CheckpointManager;
 use crate::{
@@ -24,7 +24,7 @@ impl CheckpointManager {
     pub async fn begin_epoch(&self, uid: &str, view: u32) -> Result<u32, Error> {
         let newest_stored = self.names().await?.first().map(|name| name.epoch);
         let claim = Claim::for_new_epoch(uid, view, &self.claims().await?, newest_stored);
-        match self.authorize(&claim).await {
+        match self.authorize_by(Claim::judge_new_epoch, &claim).await {
             Err(Error::Superseded) => Err(Error::Unavailable("other learners began an epoch at the same time".into())),
             result => result.map(|()| claim.epoch),
         }
@@ -32,12 +32,16 @@ impl CheckpointManager {
 
     /// Fails unless the claimant may write. If its claim is not in storage yet, stores it first.
     pub async fn authorize(&self, claim: &Claim) -> Result<(), Error> {
+        self.authorize_by(Claim::judge, claim).await
+    }
+
+    async fn authorize_by(&self, judge: Judge, claim: &Claim) -> Result<(), Error> {
         let mut stored = self.claims().await?;
-        if claim.judge(&stored) == Verdict::Unclaimed {
+        if judge(claim, &stored) == Verdict::Unclaimed {
             self.store.write(&path(claim), Bytes::new()).await?;
             stored = self.claims().await?;
         }
-        match claim.judge(&stored) {
+        match judge(claim, &stored) {
             Verdict::Allowed => {}
             Verdict::Unclaimed => {
                 return Err(Error::Unavailable(format!("{} did not appear", self.store.locate(&path(claim)))));
