@@ -2,7 +2,7 @@
 
 use rljob_membership::{
     View,
-    fencing::{Claim, Verdict},
+    fencing::{Claim, Judge, Verdict},
     rendezvous::{Coordinator, Generation, Participant, Phase},
     replication::{Offer, Source, UpdateStage, is_newer_than_stored},
     view_change::Health,
@@ -195,7 +195,7 @@ impl System {
         let group = (leader.participant.leads() && !is_finished).then(|| self.group_of(at))??;
         let mut next = group.iter().all(is_in_it).then(|| self.clone())?;
         let weights = match operation {
-            Operation::SyncState => match next.find_state(at, &group) {
+            Operation::SyncState => match next.find_state(scenario, at, &group) {
                 Some(weights) => Some(weights),
                 None => return Some(next),
             },
@@ -213,7 +213,7 @@ impl System {
     }
 
     /// Returns the state that the group starts from. Beginning an epoch takes two calls, so that others can act in between.
-    fn find_state(&mut self, at: usize, group: &[usize]) -> Option<Weights> {
+    fn find_state(&mut self, scenario: &Scenario, at: usize, group: &[usize]) -> Option<Weights> {
         let view = self.nodes[at].participant.view().clone();
         let offer = |&member: &usize| {
             let Node { index, kept, state_view, .. } = &self.nodes[member];
@@ -233,15 +233,16 @@ impl System {
             return None;
         };
         let weights = Weights { epoch: claim.epoch, ..self.nodes[at].training.weights.clone() };
-        self.authorize(at, claim).then_some(weights)
+        let judge = if scenario.has(Bug::SharesNewEpoch) { Claim::judge } else { Claim::judge_new_epoch };
+        self.authorize(at, judge, claim).then_some(weights)
     }
 
-    fn authorize(&mut self, at: usize, claim: Claim) -> bool {
-        if claim.judge(&self.claims) == Verdict::Unclaimed {
+    fn authorize(&mut self, at: usize, judge: Judge, claim: Claim) -> bool {
+        if judge(&claim, &self.claims) == Verdict::Unclaimed {
             self.claims.retain(|other| !claim.replaces(other));
             self.claims.push(claim.clone());
         }
-        let verdict = claim.judge(&self.claims);
+        let verdict = judge(&claim, &self.claims);
         if let Verdict::Fenced { view, .. } = verdict {
             self.nodes[at].participant.hear_of(view);
             self.nodes[at].settle();
@@ -299,7 +300,7 @@ impl System {
         let weights = node.kept.as_ref().filter(|_| writes)?;
         let mut next = self.clone();
         let claim = Claim { epoch: weights.epoch, view: node.state_view, uid: UID.into() };
-        if scenario.has(Bug::IgnoresClaims) || next.authorize(at, claim) {
+        if scenario.has(Bug::IgnoresClaims) || next.authorize(at, Claim::judge, claim) {
             next.audit.wrote(node.state_view);
             if Some(weights.position()) > self.newest_checkpoint.as_ref().map(Weights::position) {
                 next.newest_checkpoint = Some(weights.clone());

@@ -7,54 +7,28 @@
 mod audit;
 mod faults;
 mod learner;
+mod random_runs;
 mod runner;
 mod system;
 
-use rljob_core::seed::{Key, Rng};
-use stateright::{Checker, Chooser, HasDiscoveries, Model};
+use stateright::{Checker, HasDiscoveries, Model};
 
-use crate::system::{Action, Bug, Delay, Delay::*, Scenario, System};
+use crate::{
+    random_runs::simulate,
+    system::{Bug, Delay, Delay::*, Scenario},
+};
 
 const ALL_DELAYS: &[Delay] = &[Readiness, Views, Heartbeats, Completions, Checkpoints];
 const ONE_FAULT: Scenario =
     Scenario { starts_trained: true, min_replicas: 1, faults: 1, updates: 1, delays: ALL_DELAYS, bug: None };
 const TWO_FAULTS: Scenario = Scenario { faults: 2, delays: &[], ..ONE_FAULT };
+const EIGHT_FAULTS: Scenario = Scenario { starts_trained: false, faults: 8, updates: 4, ..ONE_FAULT };
 
 /// Visits every state, and fails with a trace unless all properties hold.
 fn verify(scenario: Scenario) {
     let checker = scenario.checker().threads(2).spawn_dfs().join();
     println!("{scenario:?}: {} states", checker.unique_state_count());
     checker.assert_properties();
-}
-
-/// Takes this many steps along random runs.
-fn simulate(scenario: Scenario, steps: usize) {
-    scenario.checker().target_state_count(steps).spawn_simulation(1, SpreadFaults).join().assert_properties();
-}
-
-/// Chooses faults rarely, so that they fall all over a run.
-#[derive(Clone)]
-struct SpreadFaults;
-
-impl Chooser<Scenario> for SpreadFaults {
-    type State = Rng;
-
-    fn new_state(&self, seed: u64) -> Rng {
-        Key(seed).rng()
-    }
-
-    fn choose_initial_state(&self, _: &mut Rng, _: &[System]) -> usize {
-        0
-    }
-
-    fn choose_action(&self, rng: &mut Rng, _: &System, actions: &[Action]) -> usize {
-        loop {
-            let index = rng.bits() as usize % actions.len();
-            if !matches!(actions[index], Action::Fault(_)) || rng.uniform() < 0.02 {
-                return index;
-            }
-        }
-    }
 }
 
 #[test]
@@ -69,15 +43,22 @@ fn any_two_faults_are_withstood() {
 
 #[test]
 fn random_runs_from_the_start_withstand_eight_faults() {
-    simulate(Scenario { starts_trained: false, faults: 8, updates: 4, ..ONE_FAULT }, 500_000);
+    simulate(EIGHT_FAULTS, 500_000);
+}
+
+#[test]
+#[should_panic(expected = "no earlier one of its epoch does\" is broken by")]
+fn random_runs_find_a_planted_bug() {
+    simulate(Scenario { bug: Some(Bug::SharesNewEpoch), ..EIGHT_FAULTS }, 500_000);
 }
 
 #[test]
 #[ignore = "it takes minutes; `make soak` runs it"]
 fn larger_scenarios() {
     verify(Scenario { min_replicas: 2, ..TWO_FAULTS });
-    verify(Scenario { starts_trained: false, ..TWO_FAULTS });
     verify(Scenario { updates: 2, ..TWO_FAULTS });
+    // Two faults from the job's start make over 100 million states, so the random runs below cover more than one.
+    verify(Scenario { starts_trained: false, faults: 1, ..TWO_FAULTS });
     for min_replicas in [1, 2] {
         simulate(Scenario { starts_trained: false, min_replicas, faults: 12, updates: 6, ..ONE_FAULT }, 10_000_000);
     }

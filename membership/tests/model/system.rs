@@ -48,6 +48,8 @@ pub enum Bug {
     /// The runner takes any learner that is ready to have the newest state.
     TrustsAnyState,
     IgnoresClaims,
+    /// A leader begins an epoch that another has just begun.
+    SharesNewEpoch,
     /// A rank does not pass the leader's answers on while it is a member.
     StaysInEndedGeneration,
 }
