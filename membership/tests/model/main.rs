@@ -57,7 +57,7 @@ fn random_runs_find_a_planted_bug() {
 fn larger_scenarios() {
     verify(Scenario { min_replicas: 2, ..TWO_FAULTS });
     verify(Scenario { updates: 2, ..TWO_FAULTS });
-    // Two faults from the job's start make over 100 million states, so the random runs below cover more than one.
+    // A search of two faults from the job's start takes too long, so only the random runs below cover that.
     verify(Scenario { starts_trained: false, faults: 1, ..TWO_FAULTS });
     for min_replicas in [1, 2] {
         simulate(Scenario { starts_trained: false, min_replicas, faults: 12, updates: 6, ..ONE_FAULT }, 10_000_000);
