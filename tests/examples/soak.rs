@@ -58,5 +58,8 @@ fn is_flat(report: &SoakReport) -> bool {
             is_flat &= late as f64 <= MAX_GROWTH * early as f64 + 1.;
         }
     }
+    if !is_flat {
+        println!("the last threads of the learner that was never killed: {:?}", report.last_threads);
+    }
     is_flat
 }

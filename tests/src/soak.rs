@@ -95,6 +95,8 @@ pub struct SoakReport {
     /// The usage of the surviving learner and of `rljob`, after each fault that spared that learner and left the job at
     /// its first size. Each peer takes several sockets, so other sizes cannot be compared with it.
     pub usage: Vec<[ResourceUsage; 2]>,
+    /// The names of the surviving learner's threads when the last of `usage` was taken.
+    pub last_threads: Vec<String>,
     pub updates: u64,
 }
 
@@ -145,6 +147,7 @@ pub fn soak(workload: Workload, seed: u64, faults: usize) -> Option<SoakReport> 
             assert!(soak.run.has_never_rolled_back() && survivor.is_alive(), "the job went back");
             if soak.learners == FIRST_LEARNERS {
                 report.usage.push([&survivor, &soak.run.process()].map(usage));
+                report.last_threads = survivor.thread_names();
             }
         }
     }

@@ -22,7 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rustc-link-arg={rpath}");
     println!("cargo::metadata=link_arg={rpath}");
 
-    let sources = ["shim/collective.cpp", "shim/device.cpp", "shim/linear.cpp", "shim/process.cpp"];
+    let sources = ["shim/collective.cpp", "shim/device.cpp", "shim/gloo.cpp", "shim/linear.cpp", "shim/process.cpp"];
     compiler(torch).include("shim").define("USE_C10D_GLOO", None).files(sources).compile("rljob_shim");
     if lib.join("libtorch_cuda.so").exists() {
         build_nccl(torch, &lib)?;

@@ -17,7 +17,7 @@ struct Member {
 // The backend and its running operation. Rust holds an opaque pointer to this.
 struct Handle {
   c10::intrusive_ptr<c10d::Backend> backend;
-  // The running operation and its tensor. An abandoned operation keeps writing to the tensor until the backend is
+  // The running operation and its tensor. An abandoned NCCL operation keeps writing to the tensor until the backend is
   // aborted.
   c10::intrusive_ptr<c10d::Work> unfinished;
   at::Tensor unfinished_tensor;
@@ -28,3 +28,5 @@ struct Handle {
 // The signature of `rljob_nccl_backend`, which lives in a separate shared object. A factory may throw.
 using BackendFactory = void(const c10::intrusive_ptr<c10d::Store>& store, const Member& member,
                             c10::intrusive_ptr<c10d::Backend>& backend);
+
+BackendFactory gloo_backend;

@@ -2,8 +2,6 @@
 
 #include <thread>
 
-#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-
 #include "backend.h"
 #include "guarded.h"
 
@@ -20,6 +18,8 @@ struct StoreCallbacks {
 struct Cancellation {
   const void* context;
   bool (*is_cancelled)(const void* context);
+
+  void check() const { TORCH_CHECK(!is_cancelled(context), "the group was dissolved"); }
 };
 
 namespace {
@@ -71,37 +71,19 @@ class Store final : public c10d::Store {
   StoreCallbacks callbacks_;
 };
 
-void gloo_backend(const c10::intrusive_ptr<c10d::Store>& store, const Member& member,
-                  c10::intrusive_ptr<c10d::Backend>& backend) {
-  auto options = c10d::ProcessGroupGloo::Options::create(milliseconds(member.connect_timeout_ms));
-  options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname(member.address));
-  options->threads = 1;
-  backend = c10::make_intrusive<c10d::ProcessGroupGloo>(store, member.rank, member.size, options);
-  backend->setTimeout(milliseconds(member.timeout_ms));
-}
-
-// Waits for `work`. A peer that is frozen or cut off closes no connection, so only cancellation can end the wait before
-// its timeout.
-void wait_for(c10d::Work& work, const at::Tensor& tensor, const Cancellation& cancellation, milliseconds timeout) {
+// Waits for NCCL's `work`. A peer that is frozen or cut off closes no connection, so only cancellation can end the wait
+// before its timeout.
+void wait_for(c10d::Work& work, const Cancellation& cancellation, milliseconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!work.isCompleted()) {
-    TORCH_CHECK(!cancellation.is_cancelled(cancellation.context), "the group was dissolved");
+    cancellation.check();
     TORCH_CHECK(std::chrono::steady_clock::now() < deadline, "an operation took over ", timeout.count(), " ms");
-    if (tensor.is_cuda()) {
-      // A wait that times out would abort NCCL's communicator.
-      std::this_thread::sleep_for(std::chrono::microseconds(20));
-    } else {
-      try {
-        work.wait(milliseconds(50));
-      } catch (const std::exception&) {
-        // Either this short wait timed out, or the operation failed and its error is rethrown below.
-      }
-    }
+    // A wait that times out would abort the communicator.
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
+  // On an error, `wait` would abort the communicator on this thread, with no deadline.
   if (const auto error = work.exception()) std::rethrow_exception(error);
-  // On an error, NCCL's wait would abort the communicator on this thread, with no deadline.
-  if (tensor.is_cuda()) return work.synchronize();
-  work.wait();
+  work.synchronize();
 }
 
 }  // namespace
@@ -124,11 +106,13 @@ char* rljob_backend_run(Handle* handle, const at::Tensor* tensor, int root, Canc
   return guarded([&] {
     TORCH_CHECK(!handle->unfinished_tensor.defined(), "an earlier operation of this group failed");
     handle->unfinished_tensor = *tensor;
+    if (tensor->is_cpu()) cancellation.check();
     std::vector<at::Tensor> tensors{*tensor};
     c10d::BroadcastOptions options;
     options.rootRank = root;
     handle->unfinished = root < 0 ? handle->backend->allreduce(tensors) : handle->backend->broadcast(tensors, options);
-    wait_for(*handle->unfinished, *tensor, cancellation, milliseconds(timeout_ms));
+    // Gloo's operation has already finished.
+    if (tensor->is_cuda()) wait_for(*handle->unfinished, cancellation, milliseconds(timeout_ms));
     TORCH_CHECK(!handle->interrupted, "the operation was interrupted");
     handle->unfinished.reset();
     handle->unfinished_tensor.reset();

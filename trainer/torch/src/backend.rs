@@ -118,8 +118,7 @@ unsafe extern "C" fn is_cancelled(store: *const c_void) -> bool {
     unsafe { &*store.cast::<Arc<dyn Store>>() }.is_closed()
 }
 
-/// A Gloo or NCCL backend. Dropping aborts it, which can block: Gloo waits for an abandoned operation, and NCCL waits
-/// for its GPU.
+/// A Gloo or NCCL backend. Dropping aborts it, which can block: NCCL waits for its GPU, and Gloo for its event loop.
 pub struct Backend {
     handle: *mut c_void,
     store: Arc<dyn Store>,
@@ -163,7 +162,7 @@ impl Backend {
         self.handle
     }
 
-    /// Returns whether an operation has failed. A failed operation may still be running.
+    /// Returns whether an operation has failed. A failed NCCL operation may still be running.
     pub fn has_failed(&self) -> bool {
         self.failed
     }

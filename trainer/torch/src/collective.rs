@@ -11,11 +11,15 @@ impl CollectiveError {
     pub fn dissolved() -> Self {
         Self("the group was dissolved".into())
     }
+
+    pub(crate) fn no_thread(error: std::io::Error) -> Self {
+        Self(format!("could not start a thread: {error}"))
+    }
 }
 
 /// Every rank must make the same calls in the same order, with contiguous tensors of the same size and kind.
 /// A tensor may be on the host or on the rank's training device. After an error its contents are garbage, and
-/// an operation that was abandoned may still write to it: never use it again.
+/// on a GPU an operation that was abandoned may still write to it: never use it again.
 ///
 /// A result on a GPU may be wrong even with no error. Keep, publish and report nothing that depends on one until
 /// [`confirm`](Self::confirm) has succeeded.

@@ -125,30 +125,6 @@ mod tests {
     }
 
     #[test]
-    fn closing_the_store_ends_a_wait_for_a_peer_that_stays_connected() {
-        /// A store that closes 100 ms after the instant in its second field is set.
-        struct Closable(Arc<MemoryStore>, std::sync::OnceLock<std::time::Instant>);
-        impl Store for Closable {
-            fn set(&self, key: &str, value: &[u8]) -> bool {
-                self.0.set(key, value)
-            }
-            fn get(&self, key: &str, timeout: Duration) -> Option<Vec<u8>> {
-                self.0.get(key, timeout)
-            }
-            fn is_closed(&self) -> bool {
-                self.1.get().is_some_and(|from| from.elapsed() > Duration::from_millis(100))
-            }
-        }
-        let store = Arc::new(MemoryStore::default());
-        let closable = Arc::new(Closable(store.clone(), Default::default()));
-        let idle = thread::spawn(move || ProcessGroup::join(store, loopback_member(1, 2)).unwrap());
-        let mut group = ProcessGroup::join(closable.clone(), loopback_member(0, 2)).unwrap();
-        let _idle = idle.join().unwrap();
-        closable.1.set(std::time::Instant::now()).unwrap();
-        assert_eq!(group.sum(&mut [1.]).unwrap_err().0, "the group was dissolved");
-    }
-
-    #[test]
     fn a_peer_that_never_comes_is_an_error() {
         let member = Member { timeout: Duration::from_millis(50), ..loopback_member(0, 2) };
         let error = ProcessGroup::join(Arc::new(MemoryStore::default()), member).err().unwrap().to_string();

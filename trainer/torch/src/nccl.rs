@@ -25,6 +25,7 @@ use crate::{
 /// An abort waits for the GPU. An abort that takes longer than this means that the GPU or its driver hangs.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const WATCHDOG_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Nccl {
     /// `None` only while being dropped. The watchdog comes first, so that it stops before the backend is freed.
@@ -59,8 +60,7 @@ impl Nccl {
         let backend = Backend::new(Some(Factory(factory)), store.clone(), &member, member.timeout)?;
         let handle = backend.handle();
         // SAFETY: `parts` keeps the backend until the watchdog has been dropped.
-        let watchdog = unsafe { Watchdog::start(handle, store.clone(), member.timeout) };
-        let watchdog = watchdog.map_err(|error| CollectiveError(format!("could not start a thread: {error}")))?;
+        let watchdog = unsafe { Watchdog::start(handle, store.clone(), member.timeout, WATCHDOG_INTERVAL) }?;
         let nccl = Self { parts: Some((watchdog, backend)), gpu: device_index(member.device).cast_unsigned() };
         loop {
             let mut connected = false;

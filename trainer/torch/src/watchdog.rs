@@ -1,11 +1,11 @@
-//! Aborts an NCCL operation whose calling thread is blocked.
+//! Aborts an operation whose calling thread is blocked.
 //!
-//! The calling thread polls CUDA to learn whether the operation has finished. That query blocks while another thread
-//! holds the context's lock, and the other thread may be waiting for the NCCL kernel, which spins for a lost peer.
+//! Gloo's operations always block it. With NCCL it polls CUDA to learn whether the operation has finished. That query
+//! blocks while another thread holds the context's lock, and the other thread may be waiting for the NCCL kernel, which
+//! spins for a lost peer.
 
 use std::{
     ffi::c_void,
-    io,
     sync::{
         Arc, Mutex, PoisonError,
         mpsc::{self, RecvTimeoutError, Sender},
@@ -14,11 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{backend::rljob_backend_interrupt, shim::into_result, store::Store};
-
-/// The time between checks. An operation must be overdue at two checks in a row, which leaves the calling thread this
-/// long to abandon the operation itself.
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+use crate::{backend::rljob_backend_interrupt, collective::CollectiveError, shim::into_result, store::Store};
 
 struct Handle(*const c_void);
 
@@ -33,11 +29,17 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    /// Starts a thread that aborts the backend if an operation exceeds `timeout`, or runs while `store` is closed.
+    /// Starts a thread that aborts the backend if an operation exceeds `timeout`, or runs while `store` is closed. The
+    /// operation must be overdue at two checks in a row, which leaves the calling thread one `interval` to end it itself.
     ///
     /// # Safety
     /// `handle` is the shim's handle of a backend, and outlives the watchdog.
-    pub unsafe fn start(handle: *const c_void, store: Arc<dyn Store>, timeout: Duration) -> io::Result<Self> {
+    pub unsafe fn start(
+        handle: *const c_void,
+        store: Arc<dyn Store>,
+        timeout: Duration,
+        interval: Duration,
+    ) -> Result<Self, CollectiveError> {
         let running_since = Arc::new(Mutex::new(None::<Instant>));
         let shared = running_since.clone();
         let (stop, stopped) = mpsc::channel();
@@ -46,7 +48,7 @@ impl Watchdog {
             // This captures the whole `Handle`, which is `Send`, and not only its pointer.
             let handle = handle;
             let mut was_overdue = false;
-            while stopped.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 let since = *shared.lock().unwrap_or_else(PoisonError::into_inner);
                 let is_overdue = since.is_some_and(|since| since.elapsed() > timeout || store.is_closed());
                 if is_overdue && was_overdue {
@@ -58,7 +60,7 @@ impl Watchdog {
                 was_overdue = is_overdue;
             }
         };
-        let thread = thread::Builder::new().name("nccl-watchdog".into()).spawn(watch)?;
+        let thread = thread::Builder::new().name("watchdog".into()).spawn(watch).map_err(CollectiveError::no_thread)?;
         Ok(Self { running_since, stop, thread: Some(thread) })
     }
 

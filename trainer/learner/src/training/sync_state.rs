@@ -190,7 +190,7 @@ impl StateSync<'_> {
 
     /// Builds the training state from `checkpoint`, which came from `live_rank` if that is set.
     ///
-    /// The agent is always a new one, because an abandoned all-reduce may still write to the old agent's gradient.
+    /// The agent is always a new one, because an abandoned NCCL all-reduce may still write to the old agent's gradient.
     fn restore(
         &self,
         checkpoint: Checkpoint,
