@@ -1,10 +1,10 @@
-//! The stand-in is in no wheel and no image.
+//! The stand-in is in no wheel and no image, and the trainer starts without libtorch's CUDA half.
 
 use std::{fs, process::Command};
 
 use rljob_tests::{
     fake_cuda::FakeCuda,
-    local::python,
+    local::{binary, python},
     programs::{output, repository, skip, succeed},
 };
 
@@ -29,4 +29,10 @@ fn the_wheel_and_the_trainers_image_hold_the_trainer_and_not_the_stand_in() {
         return skip("the trainer's image is missing; run `make images`");
     }
     assert_eq!(has_stand_in_and_trainer(image), [false, true]);
+}
+
+#[test]
+fn the_trainer_does_not_link_the_cuda_half_of_libtorch() {
+    let libraries = succeed(Command::new("ldd").arg(binary("rljob-trainer")));
+    assert!(libraries.contains("libtorch_cpu.so") && !libraries.contains("libtorch_cuda.so"), "{libraries}");
 }

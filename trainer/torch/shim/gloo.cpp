@@ -30,9 +30,12 @@ at::Tensor flat_memory(const at::Tensor& tensor) {
 
 // Both operations run on the calling thread, and return no `Work`. Once one has returned or thrown, nothing writes to
 // its tensor.
-class AbortableGloo final : public c10d::ProcessGroupGloo {
+//
+// A subclass of `ProcessGroupGloo` would refer to a function that libtorch_cuda.so also defines, and so link that library.
+class AbortableGloo final : public c10d::Backend {
  public:
-  using ProcessGroupGloo::ProcessGroupGloo;
+  explicit AbortableGloo(c10::intrusive_ptr<Backend> gloo)
+      : Backend(gloo->getRank(), gloo->getSize()), gloo_(std::move(gloo)) {}
 
   // A ring all-reduce. Each segment goes round once to be summed, and once more to be copied, so that all ranks get the
   // same bits.
@@ -99,11 +102,11 @@ class AbortableGloo final : public c10d::ProcessGroupGloo {
   // transfers of one tag in order.
   WorkPtr start_send(const at::Tensor& values, int offset) {
     std::vector<at::Tensor> tensors{values};
-    return values.numel() ? send(tensors, (rank_ + size_ + offset) % size_, /*tag=*/0) : WorkPtr();
+    return values.numel() ? gloo_->send(tensors, (rank_ + size_ + offset) % size_, /*tag=*/0) : WorkPtr();
   }
   WorkPtr start_receive(const at::Tensor& values, int offset) {
     std::vector<at::Tensor> tensors{values};
-    return values.numel() ? recv(tensors, (rank_ + size_ + offset) % size_, /*tag=*/0) : WorkPtr();
+    return values.numel() ? gloo_->recv(tensors, (rank_ + size_ + offset) % size_, /*tag=*/0) : WorkPtr();
   }
 
   void wait_for(const WorkPtr& transfer) {
@@ -119,6 +122,7 @@ class AbortableGloo final : public c10d::ProcessGroupGloo {
     return !aborted_;
   }
 
+  const c10::intrusive_ptr<Backend> gloo_;
   std::mutex mutex_;
   c10d::Work* awaited_ = nullptr;
   bool aborted_ = false;
@@ -128,10 +132,11 @@ class AbortableGloo final : public c10d::ProcessGroupGloo {
 
 void gloo_backend(const c10::intrusive_ptr<c10d::Store>& store, const Member& member,
                   c10::intrusive_ptr<c10d::Backend>& backend) {
-  auto options = AbortableGloo::Options::create(std::chrono::milliseconds(member.connect_timeout_ms));
-  options->devices.push_back(AbortableGloo::createDeviceForHostname(member.address));
+  auto options = c10d::ProcessGroupGloo::Options::create(std::chrono::milliseconds(member.connect_timeout_ms));
+  options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname(member.address));
   // Only Gloo's own collectives need worker threads.
   options->threads = 0;
-  backend = c10::make_intrusive<AbortableGloo>(store, member.rank, member.size, options);
+  backend = c10::make_intrusive<c10d::ProcessGroupGloo>(store, member.rank, member.size, options);
   backend->setTimeout(std::chrono::milliseconds(member.timeout_ms));
+  backend = c10::make_intrusive<AbortableGloo>(std::move(backend));
 }

@@ -1,5 +1,5 @@
 // The torch wheel leaves out Gloo's headers, which ProcessGroupGloo.hpp includes. These declarations are
-// enough to parse that header. The shim uses only c10d's own interface.
+// enough to parse that header. The shim only constructs the group, and calls nothing declared here.
 #pragma once
 
 #include <chrono>
